@@ -1,0 +1,26 @@
+"""Options as dataclasses, and the entry point that fills them from absl flags.
+
+This is all of bertkit that a script imports at module level. It does not import TensorFlow.
+"""
+
+from typing import Any
+
+from ..errors import UsageError
+from .command import main, parse
+from .fields import Options, option
+from .shared import DeviceOptions, FineTuningOptions, RunOptions, TextOptions
+
+Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of a loss
+
+__all__ = [
+    "DeviceOptions",
+    "FineTuningOptions",
+    "Options",
+    "RunOptions",
+    "Tensors",
+    "TextOptions",
+    "UsageError",
+    "main",
+    "option",
+    "parse",
+]

@@ -1,0 +1,80 @@
+"""Declaring options. A subclass changes a default by declaring the field again, plainly."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ..errors import UsageError
+
+
+class About(NamedTuple):
+    help: str
+    least: float | None = None
+    above: float | None = None
+    most: float | None = None
+    below: float | None = None
+    choices: tuple[str, ...] = ()
+    alias: str | None = None
+    required: bool = False
+    free: bool = False  # a rerun may change it and still continue the same run
+    remembered: bool = False  # stored in model/, and the default when that model is used again
+
+
+def option(default: Any, help: str, **about: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"about": About(help, **about)})
+
+
+@dataclasses.dataclass
+class Options:
+    given: frozenset[str] = dataclasses.field(default=frozenset(), repr=False, kw_only=True)
+
+    @classmethod
+    def about(cls) -> dict[str, About]:
+        """Every option, the script's own first."""
+        found: dict[str, About] = {}
+        for owner in cls.__mro__:
+            for name in vars(owner).get("__annotations__", {}):
+                about = owner.__dataclass_fields__[name].metadata.get("about")  # type: ignore[attr-defined]
+                if about and name not in found:
+                    found[name] = about
+        return found
+
+    def __post_init__(self) -> None:
+        for name, about in self.about().items():
+            value = getattr(self, name)
+            if value == "":
+                value = None
+                setattr(self, name, None)
+            if value is None and about.required:
+                raise UsageError(f"--{name} is required: {about.help}")
+            if value is not None and (needed := _unmet(value, about)):
+                raise UsageError(f"--{name} must be {needed}, not {value}.")
+
+    def is_given(self, name: str) -> bool:
+        return name in self.given or getattr(self, name) != self.__dataclass_fields__[name].default
+
+    def fill(self, values: Mapping[str, Any]) -> None:
+        """Sets those of the options that the user left out."""
+        for name, value in values.items():
+            if name in self.__dataclass_fields__ and not self.is_given(name):
+                setattr(self, name, value)
+
+    def values(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (self.about() if names is None else names)}
+
+
+def _unmet(value: Any, about: About) -> str | None:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "a finite number"
+    if about.choices and value not in about.choices:
+        return f"one of {', '.join(about.choices)}"
+    if about.least is not None and value < about.least:
+        return f"at least {about.least}"
+    if about.above is not None and value <= about.above:
+        return f"above {about.above}"
+    if about.most is not None and value > about.most:
+        return f"at most {about.most}"
+    if about.below is not None and value >= about.below:
+        return f"under {about.below}"
+    return None

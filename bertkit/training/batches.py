@@ -1,0 +1,160 @@
+"""Examples, and the batches made of them.
+
+Shuffled epochs form one endless stream, which depends only on the seed. So the batch of any step
+can be found without reading those before it. No Python runs in these pipelines: on a TPU they run
+on its hosts.
+"""
+
+import functools
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from ..data import records
+from ..data.records import BLOCK, RecordFile
+from ..data.sequences import Features
+
+WINDOW = 256  # blocks of records that are shuffled together in memory
+Dataset = tf.data.Dataset
+plain = tf.autograph.experimental.do_not_convert  # these functions have nothing to convert
+
+
+class Examples(Protocol):
+    count: int
+    shapes: Mapping[str, tuple[int, ...]]  # of one example's features
+
+    @property
+    def checksum(self) -> int: ...
+
+    def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
+        """The endless stream, in full batches, less its first `skip` examples."""
+
+    def in_order(self, batch_size: int) -> Dataset:
+        """Each example once. The last batch may be short."""
+
+
+def _permutation(count: Any, seed: int, turn: Any) -> tf.Tensor:
+    key = tf.stack([tf.constant(seed, tf.int64), tf.cast(turn, tf.int64)])
+    return tf.random.experimental.stateless_shuffle(tf.range(count), key, alg="philox")
+
+
+class Arrays:
+    """Examples in memory: features whose first axis is the example."""
+
+    def __init__(self, features: Mapping[str, Any]) -> None:
+        self.features = {name: tf.convert_to_tensor(value) for name, value in features.items()}
+        self.count = len(self.features["input_ids"])
+        self.shapes: Mapping[str, tuple[int, ...]] = {n: tuple(v.shape[1:]) for n, v in self.features.items()}
+
+    @property
+    def checksum(self) -> int:
+        arrays = (np.asarray(self.features[name]) for name in sorted(self.features))
+        return functools.reduce(lambda crc, array: zlib.crc32(array.data, crc), arrays, 0)
+
+    def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
+        first, offset = divmod(skip, self.count)
+        order = Dataset.counter(first).flat_map(
+            plain(lambda epoch: Dataset.from_tensor_slices(_permutation(self.count, seed, epoch)))
+        )
+        return self._gather(order.skip(offset).batch(batch_size, drop_remainder=True))
+
+    def in_order(self, batch_size: int) -> Dataset:
+        return self._gather(Dataset.range(self.count).batch(batch_size))
+
+    def _gather(self, rows: Dataset) -> Dataset:
+        return rows.map(plain(lambda r: {n: tf.gather(v, r) for n, v in self.features.items()}))
+
+
+class Records:
+    """Examples in TFRecord files, of any size.
+
+    Each epoch shuffles the blocks of all files, then the records within each WINDOW blocks.
+    Up to 262,144 records, that is a full shuffle.
+    """
+
+    def __init__(
+        self, files: Sequence[RecordFile], shapes: Mapping[str, tuple[int, ...]], limit: int | None = None
+    ) -> None:
+        self.files, self.shapes = files, shapes
+        self.count = min(sum(file.count for file in files), limit or 2**62)
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(repr([file.checksum for file in self.files]).encode())
+
+    def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
+        paths = tf.constant([file.path for file in self.files])
+        blocks = [
+            (index, offset, min(BLOCK, file.count - number * BLOCK))
+            for index, file in enumerate(self.files)
+            for number, offset in enumerate(file.block_offsets)
+        ]
+        table = tf.constant(np.array(blocks, np.int64))
+        per_epoch = -(-len(blocks) // WINDOW)
+
+        def blocks_of(window: Any) -> tf.Tensor:
+            # The windows of an epoch differ by one block at most, so that none is poorly mixed.
+            order = _permutation(len(blocks), seed, window // per_epoch)
+            return tf.gather(table, order[window % per_epoch :: per_epoch])
+
+        def read(window: tf.Tensor) -> Dataset:
+            rows = Dataset.from_tensor_slices(blocks_of(window))
+            stored = rows.flat_map(plain(lambda row: records.read_block(paths[row[0]], row[1])))
+            return stored.batch(min(WINDOW * BLOCK, self.count)).flat_map(
+                plain(lambda all_: Dataset.from_tensor_slices(tf.gather(all_, _permutation(tf.size(all_), seed, -1 - window))))
+            )
+
+        epoch, offset = divmod(skip, self.count)
+        window = epoch * per_epoch
+        while offset >= (size := int(tf.reduce_sum(blocks_of(window)[:, 2]))):
+            window, offset = window + 1, offset - size
+        stream = Dataset.counter(window).flat_map(plain(read)).skip(offset)
+        return self._parse(stream.batch(batch_size, drop_remainder=True))
+
+    def in_order(self, batch_size: int) -> Dataset:
+        stream = tf.data.TFRecordDataset([file.path for file in self.files])
+        return self._parse(stream.take(self.count).batch(batch_size))
+
+    def _parse(self, batches: Dataset) -> Dataset:
+        return batches.map(plain(lambda batch: records.parse(batch, self.shapes)))
+
+
+def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:
+    """Adds `example_weights`, and makes each kind of weight add up to 1 over the batch."""
+    batch = {"example_weights": tf.ones(tf.shape(batch["input_ids"])[:1]), **batch}
+    return batch | {
+        name: tf.math.divide_no_nan(value, tf.reduce_sum(value) + epsilons.get(name, 0.0))
+        for name, value in batch.items()
+        if name.endswith("_weights")
+    }
+
+
+def split(batch: Features, parts: int, rows: int) -> Features:
+    """[batch, ...] → [parts, rows, ...]. The rows that fill it are all zero, weights included."""
+
+    def one(value: tf.Tensor) -> tf.Tensor:
+        missing = parts * rows - tf.shape(value)[0]
+        filled = tf.pad(value, [[0, missing]] + [[0, 0]] * (value.shape.rank - 1))
+        return tf.reshape(filled, [parts, rows, *value.shape[1:]])
+
+    return {name: one(value) for name, value in batch.items()}
+
+
+def distribute(strategy: tf.distribute.Strategy, batches: Dataset, batch_size: int) -> Any:
+    """Gives each replica its rows of every batch. All get the same shape, always."""
+    replicas = strategy.num_replicas_in_sync
+    shares = batches.map(plain(lambda batch: split(batch, replicas, -(-batch_size // replicas))))
+
+    def for_worker(context: tf.distribute.InputContext) -> Dataset:
+        local = replicas // context.num_input_pipelines
+        first = local * context.input_pipeline_id
+        mine = shares.map(plain(lambda batch: {n: v[first : first + local] for n, v in batch.items()}))
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        return mine.unbatch().prefetch(2 * local).with_options(options)
+
+    return strategy.distribute_datasets_from_function(for_worker)

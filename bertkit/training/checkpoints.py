@@ -1,0 +1,98 @@
+"""Checkpoints: the weights, Adam's state and the step, flat and by name, as Google's are.
+
+So one reader continues our runs and Google's, and `--init_checkpoint` takes either.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ..console import log
+from ..data import files
+from ..errors import UsageError
+from ..modeling import ModelError
+from ..modeling.base import Bert
+from ..modeling.sources import step_order
+from ..modeling.weight_files import open_tf1, tf1_name
+from ..modeling.weights import named_weights
+from .optimizer import Adam
+
+
+def prefixes(folder: str) -> list[str]:
+    """The newest first. A checkpoint's index is written last, so only whole ones are listed."""
+    names = files.gfile.listdir(folder) if files.gfile.isdir(folder) else []
+    found = [name.removesuffix(".index") for name in names if name.endswith(".index")]
+    return [os.path.join(folder, name) for name in sorted(found, key=step_order, reverse=True)]
+
+
+class Checkpoints:
+    """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`."""
+
+    def __init__(self, folder: str, model: Bert, optimizer: Adam, *, keep: int, writes: bool, slots: bool = True, **extras: tf.Variable) -> None:
+        self.folder, self.keep, self.writes = folder, keep, writes
+        self.step = optimizer.step
+        self.extras = {"global_step": optimizer.step, **extras}
+        self.weights = named_weights(model)  # in the order of the optimizer's variables
+        self.slots = {"": optimizer.variables}
+        if slots:
+            self.slots |= {"/adam_m": optimizer.m, "/adam_v": optimizer.v}
+
+    def save(self) -> str:
+        prefix = os.path.join(self.folder, f"model.ckpt-{int(self.step.numpy())}")
+        if not self.writes:
+            return prefix
+        values = dict(self.extras)
+        for slot, variables in self.slots.items():
+            for (name, weight), variable in zip(self.weights.items(), variables, strict=True):
+                values[tf1_name(name, weight.flipped) + slot] = variable
+        files.gfile.makedirs(self.folder)
+        files.remove(f"{prefix}.index")
+        try:
+            tensors = [variable.value() for variable in values.values()]
+            tf.raw_ops.SaveV2(prefix=prefix, tensor_names=list(values), shape_and_slices=[""] * len(values), tensors=tensors)
+        finally:
+            # Any later ones were passed over as damaged.
+            self._keep_only([p for p in prefixes(self.folder) if step_order(p) <= step_order(prefix)][: self.keep])
+        return prefix
+
+    def discard(self, step: int) -> str | None:
+        """Removes the checkpoints from `step` on. Returns the newest that is left."""
+        kept = [prefix for prefix in prefixes(self.folder) if step_order(prefix)[-1] < step]
+        if self.writes and files.gfile.isdir(self.folder):
+            self._keep_only(kept)
+        return kept[0] if kept else None
+
+    def _keep_only(self, kept: list[str]) -> None:
+        """Also removes what a killed or failed save left behind."""
+        whole = {os.path.basename(p) + end for p in kept for end in (".index", ".data-00000-of-00001")}
+        for name in sorted(files.gfile.listdir(self.folder), reverse=True):  # an index before its data
+            if name.startswith("model.ckpt-") and name not in whole:
+                files.remove(os.path.join(self.folder, name))
+
+    def restore_newest(self, only: Sequence[str] = ()) -> bool:
+        """Restores the newest sound checkpoint, or `only` some of its extras, if there is one."""
+        for prefix in prefixes(self.folder):
+            try:
+                self.restore(prefix, only)
+                return True
+            except (ModelError, UsageError):
+                log.warning(f"The checkpoint {prefix} is damaged, and is passed over.")
+        return False
+
+    def restore(self, prefix: str, only: Sequence[str] = ()) -> None:
+        """Reads everything before it assigns anything, so a damaged file changes nothing."""
+        values: list[tuple[tf.Variable, Any]] = []
+        for slot, variables in self.slots.items():
+            stored = open_tf1(prefix, slot)
+            for (name, weight), variable in zip(self.weights.items(), variables, strict=True):
+                if name not in stored:
+                    raise UsageError(f"{prefix} has no {name}{slot}, so its run cannot be continued. To start from its weights, use --init_checkpoint.")
+                value = stored[name].read()
+                values.append((variable, value.T if weight.flipped else value))
+            if not slot:
+                values += [(v, stored[name].read()) for name, v in self.extras.items() if name in stored]
+        for variable, value in values:
+            if not only or any(variable is self.extras[name] for name in only):
+                variable.assign(value)

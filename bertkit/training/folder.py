@@ -1,0 +1,158 @@
+"""An output folder: whose run it holds, and writing results to it."""
+
+import importlib.metadata
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import filelock
+import keras
+import tensorflow as tf
+
+from .. import __version__
+from ..data import files
+from ..errors import UsageError
+from ..flags import RunOptions
+from .checkpoints import prefixes
+
+FORMAT_VERSION = 1
+FOLDERS = ["checkpoints", "model", "saved_model", "tensorboard"]
+PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file"]
+DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
+
+
+class OutputFolder:
+    """With several workers, only the chief `writes`."""
+
+    def __init__(self, name: str, writes: bool) -> None:
+        self.name, self.writes = name, writes
+        self._record: dict[str, Any] = {}
+        self._lock: filelock.BaseFileLock | None = None
+        self._curves: dict[str, Any] = {}
+        if files.is_file(name):
+            raise UsageError(f"--output_dir={name} is a file. Name a folder.")
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self.name, *names)
+
+    def owns(self, checkpoint: str | None) -> bool:
+        """Whether a checkpoint is this folder, or one that its run wrote."""
+        inner = os.path.relpath(_resolved(checkpoint), _resolved(self.name)) if checkpoint else ".."
+        return inner.split(os.sep)[0] in (".", *FOLDERS)
+
+    @property
+    def has_model(self) -> bool:
+        return files.is_file(self.path("model", "config.json"))
+
+    def claim(self, options: RunOptions, kind: str, data_checksum: int | None) -> None:
+        """Makes the folder this run's. It refuses to mix two runs, or to lose one."""
+        if not self.writes:
+            return
+        files.gfile.makedirs(self.name)
+        self._take_lock()
+        stored = self._read_record()
+        values = options.values()
+        for name in PATH_OPTIONS:  # the same from any folder, unless it is a Hugging Face name
+            if values[name] and (os.path.exists(values[name]) or os.path.exists(f"{values[name]}.index")):
+                values[name] = _resolved(values[name])
+        record = {
+            "format_version": FORMAT_VERSION,
+            "model": kind,
+            "data_checksum": data_checksum,
+            "options": values,
+            "versions": {"bertkit": __version__, "tensorflow": tf.__version__, "keras": keras.__version__, "numpy": importlib.metadata.version("numpy")},
+            "results": [],
+        }
+        own_model = not options.do_train and (not options.init_checkpoint or self.owns(options.init_checkpoint))
+        occupied = self.has_model or prefixes(self.path("checkpoints"))
+        if own_model:
+            record = stored or record
+        elif occupied and not options.overwrite:
+            if differences := _differences(stored, record, options):
+                raise UsageError(
+                    f"{self.name} holds another run: {'; '.join(differences)}. Choose another "
+                    "--output_dir, or add --overwrite to discard that run."
+                )
+            record["results"] = stored["results"]
+        else:
+            # A folder with no record is the user's own, whatever the things in it are called.
+            ours = [*FOLDERS, *stored.get("results", [])] if stored or options.overwrite else []
+            if not options.do_train and not occupied:
+                ours, record["results"] = [], stored.get("results", [])
+            for name in ours:
+                files.remove(self.path(name))
+        self._record = record
+        files.write_json(self.path("run.json"), record)
+
+    def _take_lock(self) -> None:
+        if files.is_remote(self.name):
+            return
+        self._lock = filelock.FileLock(self.path(".lock"), blocking=False, is_singleton=True)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"Another process is using {self.name}. Wait for it, or choose another --output_dir.") from None
+
+    def _read_record(self) -> dict[str, Any]:
+        path = self.path("run.json")
+        record = files.read_json(path) if files.is_file(path) else {}
+        if not isinstance(record, dict) or (record and "format_version" not in record):
+            raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
+        if record.get("format_version", 0) > FORMAT_VERSION:
+            raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit to use it.")
+        return record
+
+    def write_text(self, name: str, text: str) -> None:
+        if self.writes:
+            files.write_text(self.result(name), text)
+
+    def write_json(self, name: str, value: Any) -> None:
+        if self.writes:
+            files.write_json(self.result(name), value)
+
+    def result(self, name: str) -> str:
+        """The path of a result, which is noted so that --overwrite removes it and nothing else."""
+        if self.writes and name not in self._record["results"]:
+            self._record["results"].append(name)
+            files.write_json(self.path("run.json"), self._record)
+        return self.path(name)
+
+    def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
+        if not self.writes:
+            return
+        if curve not in self._curves:
+            self._curves[curve] = tf.summary.create_file_writer(self.path("tensorboard", curve), flush_millis=20_000, max_queue=1000)
+        with self._curves[curve].as_default(step):
+            for name, value in values.items():
+                tf.summary.scalar(name, value)
+
+    def flush(self) -> None:
+        for writer in self._curves.values():
+            writer.flush()
+
+    def close(self) -> None:
+        self.flush()
+        if self._lock:
+            self._lock.release(force=True)
+
+
+def _resolved(path: Any) -> str:
+    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any], options: RunOptions) -> list[str]:
+    if not stored:
+        return ["it has a model but no run.json"]
+    if stored["model"] != wanted["model"]:
+        return [f"it is of a {stored['model']}"]
+    before, now = stored["options"], wanted["options"]
+    if before["do_train"] != now["do_train"]:
+        return ["it trained a model (to use that, leave out --init_checkpoint)" if before["do_train"] else "it exported a model"]
+    fixed = [name for name, about in options.about().items() if not about.free] if options.do_train else ["init_checkpoint"]
+    # An option that the stored run did not know had its default.
+    before = {name: field.default for name, field in options.__dataclass_fields__.items()} | before
+    found = [f"--{name} was {before[name]} and is now {now[name]}" for name in fixed if before[name] != now[name]]
+    if not found and stored["data_checksum"] != wanted["data_checksum"]:
+        source = ", ".join(f"--{name}={before[name]}" for name in DATA_OPTIONS if before.get(name))
+        found.append(f"its training data ({source or 'the default'}) differed from these")
+    return found

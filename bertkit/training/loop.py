@@ -1,0 +1,170 @@
+"""The training loop. The updates are compiled; this bookkeeping around them is plain Python."""
+
+import contextlib
+import dataclasses
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from ..console import describe, log, progress
+from ..errors import UsageError
+from ..flags import RunOptions
+from ..modeling.weights import named_weights
+from . import batches, steps
+from .checkpoints import Checkpoints
+from .folder import OutputFolder
+from .optimizer import Adam, Schedule
+from .strategy import Devices
+
+SAVE_SECONDS = 600
+CURVE_POINTS = 500
+
+
+@dataclasses.dataclass
+class Task:
+    """All that a script tells the trainer."""
+
+    examples: batches.Examples
+    loss: steps.Loss
+    schedule: Schedule
+    score: Callable[[], Mapping[str, float]] | None = None  # scores the dev set
+    best_by: str = "accuracy"  # the score that --keep_best goes by; a loss is best when lowest
+    epsilons: Mapping[str, float] = dataclasses.field(default_factory=dict)  # see batches.weigh
+
+
+class Trainer:
+    def __init__(self, model: Any, task: Task, devices: Devices, folder: OutputFolder, options: RunOptions, parts: int) -> None:
+        self.task, self.devices, self.folder, self.options = task, devices, folder, options
+        with devices.strategy.scope():
+            variables = [weight.variable.value for weight in named_weights(model).values()]
+            self.optimizer = Adam(variables, task.schedule, options.adam_bias_correction, options.precision == "float16")
+        self.update = steps.make_update(model, task.loss, self.optimizer, devices.strategy, options, seed=options.seed, parts=parts)
+        self.updates = steps.repeated(self.update)
+
+        self.best_score = tf.Variable(-math.inf, dtype=tf.float64)
+        common = {"model": model, "optimizer": self.optimizer, "writes": devices.is_chief}
+        self.checkpoints = Checkpoints(
+            folder.path("checkpoints"), keep=options.keep_checkpoint_max, log2_loss_scale=self.optimizer.log2_loss_scale, **common
+        )
+        self.best = Checkpoints(folder.path("checkpoints", "best"), keep=1, slots=False, score=self.best_score, **common)
+
+    @property
+    def step(self) -> int:
+        return int(self.optimizer.step.numpy())
+
+    def resume(self, other_run: str | None = None) -> None:
+        """Continues from this folder's newest sound checkpoint, or else from the other run's."""
+        total = self.task.schedule.steps
+        if self.options.keep_best:
+            self.best.restore_newest(only=["score"])
+        if self.checkpoints.restore_newest():
+            log.info(f"This run has finished its {total:,} steps." if self.step == total else f"Continuing from step {self.step:,}.")
+        elif other_run:
+            self.checkpoints.restore(other_run)
+            if self.step >= total:
+                raise UsageError(f"{self.options.resume_from} has done {self.step:,} steps, and this run ends at {total:,}. Count its steps in the total.")
+            log.info(f"Continuing {self.options.resume_from} from step {self.step:,}.")
+
+    def train(self) -> None:
+        if self.step < self.task.schedule.steps:
+            with _stop_requests() as signals, progress("Training", self.task.schedule.steps, "step", initial=self.step, delay=0, leave=True, smoothing=0.05, disable=not self.devices.is_chief) as bar:
+                self._loop(signals, bar)
+        if self.options.keep_best:
+            if self.best.restore_newest():
+                log.info(f"Keeping the weights of step {self.step:,}, which had the best {self.task.best_by}.")
+            else:
+                log.warning("The best checkpoint is lost, so the last weights are kept.")
+
+    def _loop(self, signals: list[int], bar: Any) -> None:
+        options, task, done = self.options, self.task, self.step
+        total, size = task.schedule.steps, options.train_batch_size
+        stream = task.examples.shuffled(size, options.seed, skip=done * size)
+        stream = stream.map(batches.plain(lambda batch: batches.weigh(batch, task.epsilons)))
+        iterator = iter(batches.distribute(self.devices.strategy, stream, size))
+        per_call = options.iterations_per_loop or (100 if options.tpu else 1)
+        saved_at, recent = time.monotonic(), []
+
+        while done < total:
+            next_save = _next_multiple(done, options.save_checkpoints_steps)
+            next_score = self._next_score(done)
+            count = min(done + per_call, next_save, next_score, total) - done
+            results = self.update(iterator) if per_call == 1 else self.updates(iterator, tf.constant(count))
+            values = {name: float(value) for name, value in results.items()}
+            values["loss"] = sum(value for name, value in values.items() if name != "gradient_norm")
+            if not all(map(math.isfinite, values.values())):
+                raise self._diverged(done)
+            done += count
+
+            recent.append(values)
+            if len(recent) * per_call >= min(total // CURVE_POINTS, 100) or done == total:
+                means = {name: sum(v[name] for v in recent) / len(recent) for name in values}
+                self.folder.plot("train", done, means | {"learning_rate": float(task.schedule.rate(done - 1))})
+                bar.set_postfix_str(f"loss {means['loss']:.4f}", refresh=False)
+                recent = []
+            bar.update(count)
+
+            # The script scores the last step itself, so that is needed here only to compare it.
+            if options.keep_best if done == total else done == next_score:
+                self._score(done)
+            stopping = self.devices.agree(bool(signals)) and done < total
+            if stopping or done in (next_save, total) or time.monotonic() - saved_at > SAVE_SECONDS:
+                self.checkpoints.save()
+                saved_at = time.monotonic()
+            if stopping:
+                log.warning(f"Stopped, and saved at step {done:,}. Rerun the command to continue.")
+                raise SystemExit(128 + (signals or [signal.SIGTERM])[0])
+
+    def _next_score(self, done: int) -> int:
+        if self.task.score is None:
+            return self.task.schedule.steps
+        if self.options.eval_steps:
+            return _next_multiple(done, self.options.eval_steps)
+        size = self.options.train_batch_size
+        return -(-_next_multiple(done * size, self.task.examples.count) // size)
+
+    def _score(self, done: int) -> None:
+        assert self.task.score
+        metrics = self.task.score()
+        self.folder.plot("dev", done, metrics)
+        log.info(f"Step {done:,}, dev set: {describe({n: v for n, v in metrics.items() if isinstance(v, float)})}")
+        score = metrics[self.task.best_by] * (-1 if self.task.best_by.endswith("loss") else 1)
+        if self.options.keep_best and score > self.best_score:
+            self.best_score.assign(score)
+            self.best.save()
+
+    def _diverged(self, done: int) -> UsageError:
+        kept = self.checkpoints.discard(done)  # one saved at `done` holds the weights that failed
+        return UsageError(
+            f"The loss or its gradient became NaN at step {done + 1:,}, so training stopped. "
+            + (f"The last good checkpoint is {kept}. " if kept else "")
+            + "Lower --learning_rate, or warm up for longer."
+        )
+
+
+def _next_multiple(value: int, period: int) -> int:
+    return (value // period + 1) * period
+
+
+@contextlib.contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second one acts at once."""
+    received: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+
+    def note(number: int, _: Any) -> None:
+        received.append(number)
+        signal.signal(number, previous[signal.Signals(number)])
+
+    for number in previous:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

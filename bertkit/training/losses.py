@@ -1,0 +1,16 @@
+"""The parts of a loss.
+
+Each term is a weighted sum, and its weights are a feature of the batch, named `*_weights`. Before
+an update is split among replicas and parts, they are divided by their total over the whole update.
+So the parts' losses and gradients need only be added up, and the result is exact.
+"""
+
+import tensorflow as tf
+
+
+def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+def weighted_sum(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values * weights)

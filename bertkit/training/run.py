@@ -1,0 +1,196 @@
+"""One run of a script: the steps that every task takes, in the order that a script calls them."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+import keras
+import numpy as np
+
+from .. import serving, staging
+from ..console import describe, log
+from ..data import files
+from ..errors import UsageError
+from ..flags import FineTuningOptions, RunOptions
+from ..modeling import BertConfig, Pretrained
+from ..modeling.base import Bert
+from . import batches, checkpoints, steps, strategy
+from .folder import OutputFolder
+from .loop import Task, Trainer
+from .optimizer import Schedule
+from .start import Start, find_start
+
+Metrics = Mapping[str, float]
+DEFAULT_CHECKPOINT = "google-bert/bert-base-uncased"
+
+
+class Run:
+    """Create it first: it chooses the devices, before TensorFlow does anything else."""
+
+    model: Bert
+
+    def __init__(
+        self, options: RunOptions, task_name: str, head: type[Bert], default_checkpoint: str | None = DEFAULT_CHECKPOINT
+    ) -> None:
+        self.options, self.head = options, head
+        self.devices = strategy.choose(options)
+        options.output_dir = options.output_dir or os.path.join("output", task_name.lower())
+        self.folder = OutputFolder(options.output_dir, self.devices.is_chief)
+        self.step = 0  # of the weights in the model
+        self.settings: dict[str, Any] = {}  # to store with the model, beside the remembered options
+        self._predictors: dict[Any, Callable[..., dict[str, np.ndarray]]] = {}
+
+        if options.do_train:
+            self.devices.require_shared([options.output_dir])
+            if options.train_batch_size % self.devices.replicas:
+                raise UsageError(f"--train_batch_size is {options.train_batch_size}, which {self.devices.replicas} replicas cannot share evenly. Use a multiple.")
+            if not options.resume_from:
+                options.init_checkpoint = options.init_checkpoint or default_checkpoint
+            for name in ("init_checkpoint", "resume_from"):
+                if self.folder.owns(getattr(options, name)):
+                    raise UsageError(f"--{name} is in --output_dir, which training would replace. Choose another --output_dir; to continue a run, rerun its command.")
+        elif not options.init_checkpoint and not self.folder.has_model:
+            raise UsageError(f"{options.output_dir} holds no model. Train one with --do_train, or name one with --init_checkpoint.")
+        elif self.checkpoint and self.checkpoint.may_be(head.architecture):
+            self.settings = dict(self.checkpoint.settings)
+            options.fill({n: v for n, v in self.settings.items() if n in self._remembered()})
+            self.step = self.settings.get("step", 0)
+
+    def _remembered(self) -> list[str]:
+        return [name for name, about in self.options.about().items() if about.remembered]
+
+    @functools.cached_property
+    def checkpoint(self) -> Pretrained | None:
+        """The weights to start from. Opened on first use, since that may be a long download."""
+        options = self.options
+        source = options.init_checkpoint or (None if options.do_train else options.output_dir)
+        if options.resume_from:
+            source = (checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints")) or [options.resume_from])[0]
+        return staging.open_pretrained(source) if source else None
+
+    @functools.cached_property
+    def start(self) -> Start:
+        return find_start(self.options, self.checkpoint)
+
+    def build(self, training_set: batches.Examples | None = None, **arguments: Any) -> Any:
+        """Makes the model and gives it its weights, and then claims the output folder."""
+        options, (checkpoint, config) = self.options, (self.start.checkpoint, self.start.config)
+        if options.dropout is not None:
+            config = config.with_dropout(options.dropout)
+        keras.utils.set_random_seed(options.seed)
+        policy = "float32" if options.precision == "float32" else f"mixed_{options.precision}"
+        with self.devices.strategy.scope():
+            self.model = self.head(config, dtype=policy, **arguments)
+        fresh = self.model.load_pretrained(checkpoint) if checkpoint else []
+        if fresh and not options.do_train:
+            raise UsageError(
+                f"{checkpoint} has no {' or '.join(fresh)} for this task, and a random one would give "
+                "meaningless results. Train it with --do_train, or name a trained model."
+            )
+        self.folder.claim(options, self.head.__name__, training_set.checksum if training_set else None)
+        self.devices.agree()
+
+        shape = f"{config.num_hidden_layers} layers, {config.hidden_size} wide, {self.model.count_params():,} parameters"
+        log.info(f"Model: {shape}, {f'from {checkpoint}' if checkpoint else 'all from random weights'}.")
+        if fresh:
+            log.info(f"Starting from random weights: the {' and the '.join(fresh)}.")
+        log.info(f"Running on {self.devices}, in {options.precision}{', compiled by XLA' if options.static_shapes else ''}.")
+        return self.model
+
+    def fine_tune(self, examples: batches.Examples, loss: steps.Loss, score: Callable[[], Metrics], best_by: str) -> None:
+        """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
+        options = self.options
+        assert isinstance(options, FineTuningOptions)
+        total = math.ceil(examples.count * Fraction(str(options.num_train_epochs)) / options.train_batch_size)
+        schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
+        self.train(Task(examples, loss, schedule, score if options.needs_dev else None, best_by))
+
+    def train(self, task: Task, before: Callable[[], object] | None = None) -> None:
+        """Trains, or continues to. `before` is called if no update has been made yet."""
+        options = self.options
+        share = options.train_batch_size // self.devices.replicas
+        parts = options.gradient_accumulation_steps or self._parts_that_fit(share, task.examples.shapes["input_ids"])
+        if parts > share:
+            raise UsageError(f"--gradient_accumulation_steps is {parts}, but a replica's batch has only {share} examples. Lower it.")
+        log.info(
+            f"Training on {task.examples.count:,} examples: {task.schedule.steps:,} steps of "
+            f"{options.train_batch_size} ({share} a replica{f', in {parts} parts' if parts > 1 else ''}), "
+            f"peak rate {task.schedule.peak:g} after {task.schedule.warmup_steps:,} warm-up steps."
+        )
+        trainer = Trainer(self.model, task, self.devices, self.folder, options, parts)
+        if options.resume_from and not (self.checkpoint and self.checkpoint.tf1_prefix):
+            raise UsageError(f"{options.resume_from} has no checkpoint with Adam's state. To start from its weights, use --init_checkpoint.")
+        trainer.resume(self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None)
+        if self.folder.writes:  # so that a checkpoint can be opened by itself
+            files.write_text(self.folder.path("checkpoints", "config.json"), self.model.config_json(**self._stored()))
+            self._write_vocabulary(self.folder.path("checkpoints"))
+        if before and trainer.step == 0:
+            before()
+        try:
+            trainer.train()
+        finally:
+            self.folder.flush()
+        self.step = trainer.step
+
+    def _parts_that_fit(self, rows: int, shape: tuple[int, ...]) -> int:
+        """On a CPU, no part may need more memory than 8 rows of 384 tokens do in BASE: 5 GB."""
+
+        def floats_kept(config: BertConfig, tokens: int, length: int) -> int:
+            return tokens * config.num_hidden_layers * (27 * config.hidden_size + 3 * config.num_attention_heads * length)
+
+        if self.devices.kind != "CPU":
+            return 1
+        fit = floats_kept(BertConfig(), 8 * 384, 384) // floats_kept(self.model.config, math.prod(shape), shape[-1])
+        return math.ceil(rows / max(fit, 1))
+
+    def predict(self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None) -> dict[str, np.ndarray]:
+        """The model's outputs for every example, in order; or what `keep` makes of each batch's."""
+        if keep not in self._predictors:
+            self._predictors[keep] = steps.make_predict(self.model, self.devices.strategy, self.options, keep)
+        return self._predictors[keep](examples, batch_size)
+
+    def report(self, metrics: Metrics, googles: Metrics | None = None) -> None:
+        """Writes and prints the dev set's scores. `googles` are those for eval_results.txt."""
+        self.folder.write_json("metrics.json", metrics)
+        results = {**(googles or metrics), "global_step": self.step}
+        self.folder.write_text("eval_results.txt", "".join(f"{n} = {results[n]:.8g}\n" for n in sorted(results)))
+        if self.options.do_train:
+            self.folder.plot("dev", self.step, metrics)
+        log.info(f"Dev set: {describe(metrics)}")
+
+    def report_test(self, metrics: Metrics | None) -> None:
+        """Writes and prints the test set's scores. With no labels there are none, old or new."""
+        if metrics:
+            self.folder.write_json("test_metrics.json", metrics)
+            log.info(f"Test set: {describe(metrics)}")
+        elif self.folder.writes:
+            files.remove(self.folder.path("test_metrics.json"))
+
+    def finish(self) -> None:
+        """Exports the model, if this run is to, and lets go of the folder."""
+        if self.options.do_export and self.folder.writes:
+            with staging.replacing_folder(self.folder.path("model"), "config.json") as draft:
+                self.model.save_pretrained(draft, **self._stored())
+                self._write_vocabulary(draft)
+                # A SavedModel is plain float32, for one device, whatever the model was trained on.
+                plain = self.devices.kind == "CPU" and self.devices.replicas == 1 and self.options.precision == "float32"
+                model = self.model if plain else self.head.from_pretrained(draft)
+            with staging.replacing_folder(self.folder.path("saved_model"), "saved_model.pb") as draft:
+                serving.export(model, self.start.tokenizer if self.start.vocabulary else None, self._stored(), draft)
+            if not self.start.vocabulary:
+                log.warning("No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. --vocab_file adds them.")
+            log.info(f"Saved the model to {self.folder.path('model')} and {self.folder.path('saved_model')}.")
+        else:
+            log.info(f"The results are in {self.folder.name}.")
+        self.folder.close()
+        self.devices.agree()
+
+    def _stored(self) -> dict[str, Any]:
+        return self.settings | self.options.values(self._remembered()) | {"step": self.step}
+
+    def _write_vocabulary(self, folder: str) -> None:
+        if self.start.vocabulary:
+            self.start.vocabulary.write(os.path.join(folder, "vocab.txt"), self.model.config.max_position_embeddings)

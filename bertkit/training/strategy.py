@@ -1,0 +1,115 @@
+"""Choosing the devices. This must come before TensorFlow's first op."""
+
+import dataclasses
+import json
+import os
+import socket
+import urllib.parse
+from collections.abc import Iterable
+
+import keras
+import tensorflow as tf
+
+from ..errors import UsageError
+from ..flags import DeviceOptions
+
+CONNECT_SECONDS = 15
+
+
+@dataclasses.dataclass
+class Devices:
+    strategy: tf.distribute.Strategy
+    kind: str = "CPU"
+    workers: int = 1  # processes that run the script
+    is_chief: bool = True  # the one of them that writes
+    is_remote: bool = False  # the devices' hosts are other machines, which run no Python of ours
+
+    @property
+    def replicas(self) -> int:
+        return int(self.strategy.num_replicas_in_sync)
+
+    def __str__(self) -> str:
+        text = f"the {self.kind}" if self.replicas == 1 else f"{self.replicas} {self.kind} replicas"
+        return text + (f" on {self.workers} workers" if self.workers > 1 else "")
+
+    def agree(self, flag: bool = False) -> bool:
+        """Waits for all workers, and tells whether any of them has the flag set."""
+        if self.workers == 1:
+            return flag
+        votes = self.strategy.run(lambda: tf.constant(float(flag)))
+        return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
+
+    def require_shared(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if self.is_remote and (path.startswith("file://") or "://" not in path):
+                raise UsageError(f"The TPU's hosts cannot read {path}, on this machine. Use a gs:// path.")
+
+
+def choose(options: DeviceOptions) -> Devices:
+    keras.config.set_dtype_policy("float32")  # a model is given its precision when it is built
+    if options.tpu:
+        return _tpu(options)
+    gpus = tf.config.list_physical_devices("GPU")
+    count = options.num_replicas or max(len(gpus), 1)
+    if gpus and count > len(gpus):
+        raise UsageError(f"--num_replicas is {count}, but {len(gpus)} GPUs are visible. Lower it.")
+    kind = "GPU" if gpus else "CPU"
+    if tasks := _cluster_tasks():
+        if options.num_replicas:
+            raise UsageError("With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out --num_replicas.")
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        return Devices(strategy, kind, tasks, is_chief=strategy.extended.should_checkpoint)
+    if not gpus and count == 1:
+        return Devices(tf.distribute.get_strategy())
+    if not gpus and len(tf.config.get_logical_device_configuration(_cpu()) or []) < count:
+        try:
+            tf.config.set_logical_device_configuration(_cpu(), [tf.config.LogicalDeviceConfiguration()] * count)
+        except RuntimeError:
+            raise UsageError("--num_replicas cannot split the CPU once TensorFlow has started. Use a new process.") from None
+    return Devices(tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)]), kind)
+
+
+def _cpu() -> tf.config.PhysicalDevice:
+    return tf.config.list_physical_devices("CPU")[0]
+
+
+def _cluster_tasks() -> int:
+    """The number of workers that TF_CONFIG describes."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not (cluster := config.get("cluster")):
+            return 0
+        _ = cluster[config["task"]["type"]][int(config["task"]["index"])]
+        return len(cluster.get("chief", [])) + len(cluster.get("worker", []))
+    except (ValueError, LookupError, AttributeError, TypeError):
+        raise UsageError(
+            "TF_CONFIG must be JSON that lists the workers and says which this is: "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+        ) from None
+
+
+def _tpu(options: DeviceOptions) -> Devices:
+    assert options.tpu
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
+            options.tpu, zone=options.tpu_zone, project=options.gcp_project
+        )
+        # The connect call would wait for ever for a host that is not there.
+        for address in resolver.cluster_spec().as_dict().get("worker", []):
+            host = urllib.parse.urlsplit(f"//{address}")
+            socket.create_connection((host.hostname, host.port or 8470), CONNECT_SECONDS).close()
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        strategy = tf.distribute.TPUStrategy(resolver)
+    except (tf.errors.OpError, OSError, ImportError, RuntimeError, ValueError) as error:
+        cause = (getattr(error, "message", None) or str(error) or type(error).__name__).splitlines()[0]
+        raise UsageError(
+            f"Cannot use the TPU {options.tpu!r}: {cause.rstrip('.')}. Check that it is running, and "
+            "that requirements-tpu.txt is installed. On a TPU VM use --tpu=local; a name may need "
+            "--tpu_zone and --gcp_project."
+        ) from None
+    devices = Devices(strategy, "TPU", is_remote=options.tpu != "local")
+    for name, count in options.values(["num_tpu_cores", "num_replicas"]).items():
+        if count not in (None, devices.replicas):
+            raise UsageError(f"--{name} is {count}, but this TPU has {devices.replicas} cores. Leave it out.")
+    return devices

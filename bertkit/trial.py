@@ -1,0 +1,47 @@
+"""Pre-training with no corpus named: a short trial, of the install or of a TPU, on embedded text."""
+
+from . import staging
+from .console import log
+from .data import Vocabulary, corpus, record_making
+from .data.shards import Recipe
+from .data.vocabulary_learning import learn_vocabulary
+from .errors import UsageError
+from .flags import RunOptions
+from .training import Run
+
+VOCAB_SIZE = 2000
+
+
+def make_records(job: Run, max_predictions: int) -> tuple[str, str]:
+    """Writes the embedded corpus as records. Returns their name, and that of the held-out ones."""
+    options = job.options
+    log.info(
+        f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "
+        "the embedded corpus: the topics of Python's help()."
+    )
+    documents = list(corpus.embedded_documents().values())
+    if options.vocab_file:
+        vocabulary: Vocabulary | None = Vocabulary.read(options.vocab_file)
+    elif job.checkpoint:
+        vocabulary = Vocabulary.find(job.checkpoint.folder)
+    else:
+        vocabulary = learn_vocabulary((s for document in documents for s in document), VOCAB_SIZE)
+    if vocabulary is None:
+        raise UsageError(f"{job.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file.")
+    # A TPU's hosts must be able to read the records.
+    folder = job.folder.path("trial") if job.devices.is_remote else staging.scratch()
+    name = f"{folder}/embedded.tfrecord"
+    recipe = Recipe(vocabulary, options.max_seq_length, max_predictions, seed=options.seed)
+    record_making.make_records(documents, name, recipe, holdout_fraction=0.1)
+    return name, record_making.holdout_name(name)
+
+
+def show_next_command(options: RunOptions) -> None:
+    place = "gs://BUCKET/" if options.tpu else ""
+    device = f" --tpu={options.tpu} --precision=bfloat16" if options.tpu else ""
+    log.info(
+        "To pre-train BASE as the paper does, on records from create_pretraining_data.py:\n"
+        f"  python run_pretraining.py{device} --model_size=base --input_file={place}RECORDS "
+        f"--output_dir={place}output/base --train_batch_size=256 --learning_rate=1e-4 "
+        "--num_train_steps=1000000 --num_warmup_steps=10000"
+    )

@@ -1,0 +1,11 @@
+"""From files to batches: the tokenizer, the readers, and each task's encoding and decoding.
+
+Whatever a SavedModel does is written here once, as batched core TensorFlow ops. Training and
+evaluation call the same code.
+"""
+
+from .errors import DataError
+from .tokenizer import Tokenizer
+from .vocabulary import Vocabulary
+
+__all__ = ["DataError", "Tokenizer", "Vocabulary"]

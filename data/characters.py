@@ -1,0 +1,116 @@
+"""What Google's tokenizer does with each Unicode character, as tables that a graph can hold.
+
+Core TensorFlow has no Unicode categories, case mapping or normal forms that agree with Python's,
+so we ask Python once, here, about every character.
+"""
+
+import functools
+import itertools
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+
+# The kinds of character.
+LETTER = 0  # part of a word
+ALONE = 1  # a word by itself: punctuation and CJK ideographs
+SPACE = 2
+CONTROL = 3  # dropped
+ACCENT = 4  # dropped, but counted as part of the character before it
+KIND = 7  # the bits of an entry that hold its kind
+# For Greek's final sigma: a character that has case, and one that the rule looks past.
+CASED, TRANSPARENT = 8, 16
+REPLACEMENT_SHIFT = 5  # the remaining bits: a row of `replacements`, or 0 to stay as it is
+
+BLOCK_BITS = 7
+MARKS = range(0x300, 0x370)  # Combining Diacritical Marks
+CJK = [
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x2A6DF),
+    (0x2A700, 0x2CEAF),
+    (0x2F800, 0x2FA1F),
+]
+# Outside these ranges there are only ideographs, private use and unassigned code points.
+VARIED = [(0, 0x3400), (0x4DC0, 0x4E00), (0xA000, 0xD800), (0xF900, 0x1FC00), (0x2F800, 0x2FA20)]
+TAGS = (0xE0000, 0xE01F0)
+
+
+class Tables(NamedTuple):
+    """The entry of code point c is entries[block_starts[c >> BLOCK_BITS] + its low bits]."""
+
+    block_starts: np.ndarray
+    entries: np.ndarray
+    replacements: np.ndarray  # [rows, 3] code points, padded with 0
+
+
+@functools.cache
+def character_tables(lower_case: bool, strip_accents: bool) -> Tables:
+    entries = np.zeros(0x110000, np.int32)
+    replacements = [""]
+    for point in itertools.chain(*(range(*span) for span in [*VARIED, TAGS])):
+        character = chr(point)
+        category = unicodedata.category(character)
+        if category == "Cn":
+            continue
+        entry, changed = _kind(character, category), character
+        if lower_case:
+            changed = character.lower()
+            if (character + "Σ").lower()[-1] == "ς":
+                entry |= CASED
+            elif entry == CONTROL or ("A" + character + "Σ").lower()[-1] == "ς":
+                entry |= TRANSPARENT
+        if strip_accents:
+            changed = without_accents(changed)
+        if not changed:
+            entry |= ACCENT
+        elif changed != character:
+            entry |= len(replacements) << REPLACEMENT_SHIFT
+            replacements.append(changed)
+        entries[point] = entry
+    for first, last in CJK:
+        entries[first : last + 1] |= ALONE
+
+    # Most blocks are alike, so keeping each once takes the table from 4 MB to 0.2 MB.
+    blocks: dict[bytes, int] = {}
+    rows = entries.reshape(-1, 1 << BLOCK_BITS)
+    starts = [blocks.setdefault(row.tobytes(), len(blocks)) << BLOCK_BITS for row in rows]
+    return Tables(
+        np.array(starts, np.int32),
+        np.frombuffer(b"".join(blocks), np.int32),
+        np.array(replacements).view(np.int32).reshape(len(replacements), -1),
+    )
+
+
+def _kind(character: str, category: str) -> int:
+    if character in "\t\n\r" or category[0] == "Z":
+        return SPACE
+    if character == "\ufffd" or category in ("Cc", "Cf"):
+        return CONTROL
+    # Google counts ASCII's symbols, such as $ and ^, as punctuation.
+    if category[0] == "P" or (character.isascii() and not character.isalnum()):
+        return ALONE
+    return LETTER
+
+
+def without_accents(text: str) -> str:
+    if text.isascii():
+        return text
+    return "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
+
+
+@functools.cache
+def compositions() -> tuple[np.ndarray, np.ndarray]:
+    """Sorted keys, letter × 1024 + mark, and the one character that NFC makes of each pair.
+
+    Unicode's own list of pairs would not do: it has no ê + dot below, only ẹ + circumflex.
+    """
+    latin = [*range(0x41, 0x250), *range(0x1E00, 0x1F00)]
+    pairs = [
+        (letter * 1024 + mark, ord(composed))
+        for letter, mark in itertools.product(latin, MARKS)
+        if len(composed := unicodedata.normalize("NFC", chr(letter) + chr(mark))) == 1
+    ]
+    keys, characters = np.array(pairs, np.int32).T
+    return keys, characters

@@ -1,0 +1,5 @@
+"""The error that this package raises for bad input."""
+
+
+class DataError(ValueError):
+    """A file cannot be used. The message gives the place, the cause and the fix."""

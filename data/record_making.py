@@ -1,0 +1,176 @@
+"""From a corpus of any size to pre-training records, in bounded memory.
+
+1. The corpus is streamed into pieces of text, and held-out documents are set aside.
+2. Each piece is tokenized.                                          (in parallel)
+3. For each pass, the documents are dealt at random among shards.
+4. Each shard becomes records; its random Bs come from its own documents.   (in parallel)
+5. The shards are put in place, and the manifest is written.
+"""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import math
+import os
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from . import files, manifest, records, shards
+from .corpus import Document
+from .errors import DataError
+from .records import RecordFile
+from .shards import Bundle, Recipe, Shard
+
+PIECE_CHARACTERS = 2**22
+SHARD_TOKENS = 2**21
+MOST_SHARDS_IN_ONE_FILE = 32  # up to here, about 400 MB, the records are one file, as Google's are
+
+# Calls a function on each item, for the files that it writes. The last argument labels the work.
+Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
+
+
+def one_by_one(function: Callable[[Any], None], items: Sequence[Any], label: str) -> None:
+    for item in items:
+        function(item)
+
+
+def holdout_name(output_file: str) -> str:
+    """records.tfrecord → records.holdout.tfrecord"""
+    stem, extension = os.path.splitext(output_file.split(",")[0].strip())
+    return f"{stem}.holdout{extension}"
+
+
+def make_records(
+    documents: Iterable[Document],
+    output_file: str,
+    recipe: Recipe,
+    holdout_fraction: float = 0.0,
+    mapper: Mapper = one_by_one,
+) -> dict[str, collections.Counter[str]]:
+    """Returns the counts of `output_file` and, with a `holdout_fraction`, of its `holdout_name`."""
+    outputs = [output_file, *([holdout_name(output_file)] if holdout_fraction else [])]
+    work = output_file.split(",")[0].strip() + manifest.UNFINISHED_SUFFIX
+    resuming = files.gfile.isdir(work)
+    try:
+        pieces = _split(documents, recipe, holdout_fraction, work)
+        mapper(functools.partial(shards.tokenize_piece, recipe), sum(pieces, []), "Tokenizing")
+        counts = {output: collections.Counter[str]() for output in outputs}
+        plans = [_plan(pieces[i], recipe, counts[output], i) for i, output in enumerate(outputs)]
+    except DataError:
+        if not resuming:
+            files.remove(work)
+        raise
+    mapper(functools.partial(shards.write_shard, recipe), sum(plans, []), "Writing records")
+
+    # Until the end, the folder of work and the lack of a manifest tell readers to keep out.
+    for name in [*_names(output_file), holdout_name(output_file)]:
+        _withdraw(name)
+    for output, plan in reversed(list(zip(outputs, plans, strict=True))):
+        results = [files.read_json(f"{shard.path}.json") for shard in plan]
+        for result in results:
+            counts[output].update(result["counts"])
+        _publish([RecordFile(**result["index"]) for result in results], _names(output), recipe)
+    files.remove(work)
+    return counts
+
+
+def _names(output_file: str) -> list[str]:
+    return [name.strip() for name in output_file.split(",") if name.strip()]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode("utf-8", "replace")).hexdigest()[:16]
+
+
+def _split(documents: Iterable[Document], recipe: Recipe, fraction: float, work: str) -> list[list[str]]:
+    """The pieces for training, and those held out. A piece is named after all that it depends on,
+    so whatever an earlier job left under that name can be used."""
+    pieces: list[list[str]] = [[], []]
+    pending: list[list[Document]] = [[], []]
+    sizes = [0, 0]
+    tokenizer = _digest(recipe.vocabulary)
+
+    def flush(side: int) -> None:
+        text = json.dumps(pending[side], ensure_ascii=False)
+        path = os.path.join(work, f"piece-{side}-{len(pieces[side])}-{_digest(tokenizer, text)}")
+        if not files.is_file(f"{path}.json"):
+            files.write_text(f"{path}.text", text)
+        pieces[side].append(path)
+        pending[side], sizes[side] = [], 0
+
+    # Held-out documents are evenly spaced from a random start, which gives the exact fraction.
+    phase = random.Random(recipe.seed).random()
+    for index, document in enumerate(documents):
+        side = int(phase + (index + 1) * fraction) - int(phase + index * fraction)
+        pending[side].append(document)
+        sizes[side] += sum(map(len, document))
+        if sizes[side] >= PIECE_CHARACTERS:
+            flush(side)
+    for side in (0, 1):
+        if pending[side]:
+            flush(side)
+    return pieces
+
+
+def _plan(pieces: list[str], recipe: Recipe, counts: collections.Counter[str], side: int) -> list[Shard]:
+    bundles: list[Bundle] = []
+    for piece in pieces:
+        found, piece_counts = shards.read_bundles(piece)
+        bundles += found
+        counts.update(piece_counts)
+    if not bundles:
+        raise DataError(
+            "No document was held out. Raise --holdout_fraction, or put blank lines between documents."
+            if side
+            else "No text is left to train on. Check the files, and --holdout_fraction."
+        )
+
+    rng = random.Random(recipe.seed + side)
+    deals: list[tuple[list[Bundle], int]] = []
+    if (passes := SHARD_TOKENS // counts["tokens"]) >= 1:  # a shard holds the corpus, maybe many times
+        deals = [(bundles, min(passes, left)) for left in range(recipe.dupe_factor, 0, -passes)]
+    else:
+        # Two bundles at least, so that a shard has another document for its random Bs.
+        hands = max(1, min(math.ceil(counts["tokens"] / SHARD_TOKENS), len(bundles) // 2))
+        for _ in range(recipe.dupe_factor):
+            deck = rng.sample(bundles, len(bundles))
+            deals += [(deck[hand::hands], 1) for hand in range(hands)]
+    stem = os.path.join(os.path.dirname(pieces[0]), f"shard-{_digest(recipe, pieces)}")
+    return [Shard(f"{stem}-{i}", *deal, rng.getrandbits(63)) for i, deal in enumerate(deals)]
+
+
+def _withdraw(name: str) -> None:
+    """Removes the records that an earlier job wrote under this name, the manifest first."""
+    try:
+        earlier = manifest.Manifest.find(name)
+    except DataError:
+        earlier = None
+    files.remove(name + manifest.SUFFIX)
+    for file in earlier.files if earlier else []:
+        files.remove(file.path)
+
+
+def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
+    def finish(name: str, placed: list[RecordFile]) -> None:
+        lengths = recipe.max_seq_length, recipe.max_predictions_per_seq
+        manifest.Manifest(*lengths, recipe.vocabulary, placed).write(name)
+
+    if len(names) == 1 and len(made) > MOST_SHARDS_IN_ONE_FILE:
+        placed = []
+        for index, file in enumerate(made):
+            placed.append(dataclasses.replace(file, path=f"{names[0]}-{index:05}-of-{len(made):05}"))
+            files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
+            files.gfile.rename(file.path, placed[-1].path, overwrite=True)
+        finish(names[0], placed)
+        return
+    # Several names share the records evenly, as in Google's script.
+    stream = itertools.chain.from_iterable(records.read(file.path) for file in made)
+    total = sum(file.count for file in made)
+    shares = [len(range(index, total, len(names))) for index in range(len(names))]
+    written = [records.write(n, itertools.islice(stream, s)) for n, s in zip(names, shares, strict=True)]
+    for file in reversed(written):
+        finish(file.path, [file])

@@ -1,0 +1,40 @@
+"""BERT as Keras 3 layers, on any backend.
+
+Shapes in this package use these axes: batch, length (positions in a row), tokens (the positions
+computed, over all rows), hidden, heads and width (hidden / heads).
+"""
+
+import importlib
+import sys
+
+if __name__ == "modeling":
+    # In a checkout this folder has two names. Both must give the same classes.
+    importlib.import_module("bertkit.modeling")
+    for _name in [name for name in sys.modules if name.startswith("bertkit.modeling")]:
+        sys.modules[_name.removeprefix("bertkit.")] = sys.modules[_name]
+else:
+    from .config import BertConfig
+    from .encoder import BertModel
+    from .errors import ModelError
+    from .heads import (
+        BertClassifier,
+        BertMultipleChoice,
+        BertPretrainer,
+        BertSpanLabeler,
+        BertTokenClassifier,
+    )
+    from .padding import find_real_tokens
+    from .sources import Pretrained
+
+__all__ = [
+    "BertClassifier",
+    "BertConfig",
+    "BertModel",
+    "BertMultipleChoice",
+    "BertPretrainer",
+    "BertSpanLabeler",
+    "BertTokenClassifier",
+    "ModelError",
+    "Pretrained",
+    "find_real_tokens",
+]

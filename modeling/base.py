@@ -1,0 +1,87 @@
+"""What the encoder and every head share: opening checkpoints, and saving."""
+
+import dataclasses
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+
+from . import weights
+from .config import BertConfig
+from .layers import Block, Dropout
+from .sources import FORMAT_VERSION, Pretrained
+
+log = logging.getLogger("bertkit")
+
+
+class Bert(Block, keras.Model):
+    architecture: str  # the class that opens this model in Transformers
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.seeds = keras.random.SeedGenerator()
+
+    def make_dropout(self, training: bool | None) -> Dropout:
+        """Dropout for callers, such as `fit`, that bring no seeds of their own."""
+        return Dropout(self.seeds.next() if training else None)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: str | os.PathLike[str] | Pretrained,
+        config: BertConfig | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Opens a TF1 checkpoint, a Hugging Face name or folder, or an output folder.
+
+        A head that the checkpoint lacks starts from random weights, and a warning names it.
+        """
+        checkpoint = source if isinstance(source, Pretrained) else Pretrained(source)
+        model = cls(checkpoint.config(config), **cls.arguments_for(checkpoint, kwargs))
+        for part in model.load_pretrained(checkpoint):
+            log.warning("The %s starts from random weights: %s has none to fit.", part, checkpoint)
+        return model
+
+    @classmethod
+    def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments, completed from a checkpoint."""
+        return given
+
+    def load_pretrained(self, checkpoint: Pretrained) -> list[str]:
+        """Takes the checkpoint's weights. Returns the heads that it left at random weights."""
+        return weights.load(self, checkpoint, skip=self.foreign_heads(checkpoint))
+
+    def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
+        """The checkpoint's layers that have one of our names but another meaning."""
+        return ()
+
+    def save_pretrained(self, folder: str | os.PathLike[str], **settings: Any) -> None:
+        """Writes `config.json` and `model.safetensors`. `settings` are kept for the scripts."""
+        path = Path(folder)
+        path.mkdir(parents=True, exist_ok=True)
+        (path / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
+        weights.save(self, path / "model.safetensors")
+
+    def config_json(self, **settings: Any) -> str:
+        ours = {"bertkit": {"format_version": FORMAT_VERSION, **settings}}
+        return json.dumps(self.transformers_config() | ours, indent=2, ensure_ascii=False) + "\n"
+
+    def transformers_config(self) -> dict[str, Any]:
+        return {"architectures": [self.architecture], **self.config.to_transformers()}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "config": dataclasses.asdict(self.config),
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        model = cls(**config | {"config": BertConfig(**config["config"])})
+        model.trainable = model.trainable  # passes it down to the layers, made after it was set
+        return model

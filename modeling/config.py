@@ -1,0 +1,142 @@
+"""The sizes of a BERT (§3), and the two JSON dialects that store them."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from .errors import ModelError
+
+# name: (layers, hidden). Every released size has heads 64 wide and a feed-forward of 4 × hidden.
+PRESETS = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+
+# ours: Transformers'. As in Google's code, our "gelu" is the tanh form; theirs is the erf form.
+ACTIVATION_NAMES = {
+    "gelu": "gelu_pytorch_tanh",
+    "gelu_erf": "gelu",
+    "relu": "relu",
+    "tanh": "tanh",
+    "linear": "linear",
+}
+FROM_TRANSFORMERS = {"gelu_new": "gelu"} | {v: k for k, v in ACTIVATION_NAMES.items()}
+
+# Settings of Transformers' BERT which, at any other value, make it a different model.
+FIXED = {
+    "model_type": "bert",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "tie_word_embeddings": True,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class BertConfig:
+    """The fields of Google's `bert_config.json`. The defaults are BASE."""
+
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not (type(value) is int and value > 0):
+                raise ModelError(f"{field.name} must be a whole number above 0, not {value!r}.")
+            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
+                raise ModelError(f"{field.name} must be at least 0 and under 1, not {value!r}.")
+        if self.hidden_act not in list(ACTIVATION_NAMES):
+            known = ", ".join(ACTIVATION_NAMES)
+            raise ModelError(f"hidden_act must be one of {known}, not {self.hidden_act!r}.")
+        if self.hidden_size % self.num_attention_heads:
+            raise ModelError(
+                f"hidden_size ({self.hidden_size}) must be a multiple of num_attention_heads "
+                f"({self.num_attention_heads})."
+            )
+
+    @classmethod
+    def from_preset(cls, name: str, **changes: Any) -> Self:
+        """One of the released sizes, from "tiny" to "large"."""
+        if name.lower() not in PRESETS:
+            raise ModelError(f"There is no model size {name!r}. Choose from {', '.join(PRESETS)}.")
+        layers, hidden = PRESETS[name.lower()]
+        sizes = {
+            "num_hidden_layers": layers,
+            "hidden_size": hidden,
+            "num_attention_heads": hidden // 64,
+            "intermediate_size": 4 * hidden,
+        }
+        return cls(**(sizes | changes))
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any], source: str = "config") -> Self:
+        """Reads Transformers' dialect if there is a `model_type`, else Google's."""
+        for name, expected in FIXED.items():
+            if fields.get(name, expected) != expected:
+                raise ModelError(
+                    f"{source} is not a BERT: its {name} is {fields[name]!r}, not {expected!r}. "
+                    "Use a BERT, such as google-bert/bert-base-uncased or, for other languages, "
+                    "google-bert/bert-base-multilingual-cased."
+                )
+        for name in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads"):
+            if name not in fields:
+                raise ModelError(f"{source} is not a BERT config: it has no {name}.")
+        known = {f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields}
+        if "model_type" in fields:
+            activation = str(known.get("hidden_act", "gelu"))
+            known["hidden_act"] = FROM_TRANSFORMERS.get(activation, activation)
+        try:
+            return cls(**known)
+        except ModelError as error:
+            raise ModelError(f"{source}: {error}") from None
+
+    @classmethod
+    def from_json_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads Google's `bert_config.json` or Transformers' `config.json`."""
+        return cls.from_dict(read_fields(Path(path)), str(path))
+
+    @classmethod
+    def from_pretrained(cls, source: str | os.PathLike[str]) -> "BertConfig":
+        """The config that comes with a checkpoint, folder or Hugging Face name."""
+        from .sources import Pretrained  # which imports this module
+
+        return Pretrained(source).config()
+
+    def to_transformers(self) -> dict[str, Any]:
+        """The fields of a `config.json`. Transformers refuses an integer for a float."""
+        fields = dataclasses.asdict(self)
+        fields |= {f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float}
+        return {"model_type": "bert", **fields, "hidden_act": ACTIVATION_NAMES[self.hidden_act]}
+
+    def with_dropout(self, rate: float) -> Self:
+        return dataclasses.replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+
+
+def read_fields(path: Path) -> dict[str, Any]:
+    """The JSON object in a config file."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise ModelError(f"{path} must hold one JSON object, with the model's sizes.")
+    return fields

@@ -1,0 +1,36 @@
+"""The input representation (§3, Figure 2): word piece + segment + position."""
+
+from typing import Any
+
+from keras import ops
+
+from .config import BertConfig
+from .layers import Block, Dropout
+from .padding import Layout, Tensor
+
+
+class Embeddings(Block):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+
+        def table(name: str, rows: int) -> Tensor:
+            # In float32 at any precision: a cast would be of the whole table, for a few rows.
+            shape = (rows, config.hidden_size)
+            return self.add_weight(shape, self.initializer(), autocast=False, name=name)
+
+        self.words = table("words", config.vocab_size)
+        self.segments = table("segments", config.type_vocab_size)
+        self.positions = table("positions", config.max_position_embeddings)
+        self.norm = self.make_norm("norm")
+
+    def call(
+        self, input_ids: Tensor, segment_ids: Tensor, *, layout: Layout, dropout: Dropout
+    ) -> Tensor:
+        """Two [batch, length] grids of ids → [tokens, hidden]."""
+        positions = ops.zeros_like(input_ids) + ops.arange(layout.length, dtype="int32")
+        summed = (
+            ops.take(self.words, layout.pack(input_ids), axis=0)
+            + ops.take(self.segments, layout.pack(segment_ids), axis=0)
+            + ops.take(self.positions, layout.pack(positions), axis=0)
+        )
+        return dropout(self.norm(summed), self.config.hidden_dropout_prob)

@@ -1,0 +1,123 @@
+"""The encoder (§3): embeddings, a stack of Transformer layers, and the pooler."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+from keras import ops
+
+from .attention import Attention, Visibility
+from .base import Bert
+from .config import BertConfig
+from .embeddings import Embeddings
+from .errors import ModelError
+from .layers import ACTIVATIONS, Block, Dropout
+from .padding import Layout, RealTokens, Tensor
+
+
+class EncoderLayer(Block):
+    """Attention, then a feed-forward network. Each is followed by a residual and LayerNorm."""
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.attention = Attention(config, dtype=self.dtype_policy, name="attention")
+        self.attention_norm = self.make_norm("attention_norm")
+        self.expand = self.make_dense("expand", config.hidden_size, config.intermediate_size)
+        self.contract = self.make_dense("contract", config.intermediate_size, config.hidden_size)
+        self.output_norm = self.make_norm("output_norm")
+
+    def call(self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout) -> Tensor:
+        """The new values of `queries`, which are all of `tokens` or some of them."""
+        rate = self.config.hidden_dropout_prob
+        attended = self.attention(queries, tokens, sees=sees, dropout=dropout)
+        x = self.attention_norm(queries + dropout(attended, rate))
+        transformed = self.contract(ACTIVATIONS[self.config.hidden_act](self.expand(x)))
+        return self.output_norm(x + dropout(transformed, rate))
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertModel(Bert):
+    """The encoder alone, to use as it is or as a layer of another Keras model.
+
+    It takes a dict of [batch, length] integers: `input_ids` and, optionally, `input_mask` and
+    `segment_ids`. It gives a dict of:
+
+        sequence_output   [batch, length, hidden], the paper's T; zero at padding
+        pooled_output     [batch, hidden], the paper's C, unless built with `pooler=False`
+        hidden_states     with `all_layers=True`, the embeddings' output and then each layer's
+    """
+
+    architecture = "BertModel"
+
+    def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        hidden, dtype = config.hidden_size, self.dtype_policy
+        self.embeddings = Embeddings(config, dtype=dtype, name="embeddings")
+        self.stack = [
+            EncoderLayer(config, dtype=dtype, name=f"layer_{index}")
+            for index in range(config.num_hidden_layers)
+        ]
+        self.pooler = self.make_dense("pooler", hidden, hidden) if pooler else None
+
+    def call(
+        self,
+        inputs: Mapping[str, Tensor],
+        training: bool | None = False,
+        *,
+        dropout: Dropout | None = None,
+        real_tokens: RealTokens | None = None,
+        positions: Tensor | None = None,
+        all_layers: bool = False,
+    ) -> dict[str, Any]:
+        """Encodes a batch.
+
+        Args:
+            dropout: the masks to use, for a caller that chooses its own seeds.
+            real_tokens: what `find_real_tokens` gives. With it, no arithmetic is spent on padding.
+            positions: [batch, chosen], starting with 0 for the pooler. The last layer then
+                computes only these, and `sequence_output` is [batch, chosen, hidden].
+        """
+        dropout = dropout or self.make_dropout(training)
+        ids, mask, segments = self._unpack(inputs)
+        layout = Layout(ids, real_tokens)
+        visible = layout.crop(mask)
+
+        def to_grid(tokens: Tensor) -> Tensor:
+            grid = layout.spread(tokens) * ops.cast(visible != 0, tokens.dtype)[:, :, None]
+            if real_tokens is None:
+                return grid
+            return ops.pad(grid, ((0, 0), (0, ops.shape(ids)[1] - layout.length), (0, 0)))
+
+        states = [
+            self.embeddings(layout.crop(ids), layout.crop(segments), layout=layout, dropout=dropout)
+        ]
+        sees = Visibility(layout, layout, visible)
+        for layer in self.stack:
+            queries = states[-1]
+            if positions is not None and layer is self.stack[-1]:
+                queries = layout.select(queries, positions)
+                sees = Visibility(Layout(positions), layout, visible)
+            states.append(layer(queries, states[-1], sees=sees, dropout=dropout))
+
+        last = to_grid(states[-1]) if positions is None else sees.queries.spread(states[-1])
+        outputs: dict[str, Any] = {"sequence_output": last}
+        if self.pooler is not None:
+            outputs["pooled_output"] = ops.tanh(self.pooler(last[:, 0]))
+        if all_layers:
+            outputs["hidden_states"] = [*map(to_grid, states[:-1]), last]
+        return outputs
+
+    def _unpack(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        ids = ops.cast(inputs["input_ids"], "int32")
+        length, limit = ids.shape[-1], self.config.max_position_embeddings
+        if isinstance(length, int) and length > limit:
+            raise ModelError(f"These rows have {length} positions; the model has only {limit}.")
+        mask = ops.cast(inputs.get("input_mask", ops.ones_like(ids)), "int32")
+        return ids, mask, ops.cast(inputs.get("segment_ids", ops.zeros_like(ids)), "int32")
+
+    @property
+    def encoder(self) -> "BertModel":
+        return self
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"pooler": self.pooler is not None}

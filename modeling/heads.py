@@ -1,0 +1,199 @@
+"""The heads: pre-training's two (§3.1), and one small layer for each kind of task (§4, §5.3).
+
+Each model takes the encoder's inputs and arguments, and gives a dict of float32 logits.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from .base import Bert
+from .config import BertConfig
+from .encoder import BertModel
+from .errors import ModelError
+from .layers import ACTIVATIONS, Dropout
+from .padding import RealTokens, Tensor
+from .sources import Pretrained
+
+Features = Mapping[str, Tensor]
+
+
+class Head(Bert):
+    """An encoder, and a `logits` method that says what to do with it."""
+
+    reads_pooler = True
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.encoder = BertModel(config, self.reads_pooler, dtype=self.dtype_policy, name="bert")
+
+    def call(
+        self,
+        inputs: Features,
+        training: bool | None = False,
+        *,
+        dropout: Dropout | None = None,
+        real_tokens: RealTokens | None = None,
+    ) -> dict[str, Tensor]:
+        dropout = dropout or self.make_dropout(training)
+        logits = self.logits(inputs, dropout=dropout, real_tokens=real_tokens)
+        return {name: ops.cast(value, "float32") for name, value in logits.items()}
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def pooled(self, inputs: Features, **how: Any) -> Tensor:
+        """C, after dropout. Nothing else of the last layer is computed."""
+        first = ops.zeros_like(inputs["input_ids"][:, :1])
+        pooled = self.encoder(inputs, positions=first, **how)["pooled_output"]
+        return how["dropout"](pooled, self.config.hidden_dropout_prob)
+
+    def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
+        # Transformers calls the last layer of three different heads "classifier".
+        return () if checkpoint.may_be(self.architecture) else ("classifier",)
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertPretrainer(Head):
+    """Masked LM and next-sentence prediction.
+
+    Gives `masked_lm_logits` [batch, predictions, vocabulary] for the input's `masked_lm_positions`
+    (without them, for every position) and `next_sentence_logits` [batch, 2].
+    """
+
+    architecture = "BertForPreTraining"
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.transform = self.make_dense("transform", config.hidden_size, config.hidden_size)
+        self.transform_norm = self.make_norm("transform_norm")
+        self.word_bias = self.add_weight((config.vocab_size,), "zeros", name="word_bias")
+        self.next_sentence = self.make_dense("next_sentence", config.hidden_size, 2)
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        if "masked_lm_positions" in inputs:
+            positions = ops.pad(inputs["masked_lm_positions"], ((0, 0), (1, 0)))  # [CLS] first
+            encoded = self.encoder(inputs, positions=positions, **how)
+            chosen = encoded["sequence_output"][:, 1:]
+        else:
+            encoded = self.encoder(inputs, **how)
+            chosen = encoded["sequence_output"]
+        batch, predictions, hidden = ops.shape(chosen)
+        words = self.word_logits(ops.reshape(chosen, (-1, hidden)))
+        return {
+            "masked_lm_logits": ops.reshape(words, (batch, predictions, self.config.vocab_size)),
+            "next_sentence_logits": self.next_sentence(encoded["pooled_output"]),
+        }
+
+    def word_logits(self, tokens: Tensor) -> Tensor:
+        """[tokens, hidden] → [tokens, vocabulary], through the input embeddings: they are tied."""
+        x = self.transform_norm(ACTIVATIONS[self.config.hidden_act](self.transform(tokens)))
+        words = ops.cast(self.encoder.embeddings.words, x.dtype)
+        return ops.matmul(x, ops.transpose(words)) + ops.cast(self.word_bias, x.dtype)
+
+
+class LabelHead(Head):
+    """A head with one logit for each label. Give the `labels`, or only their number."""
+
+    def __init__(
+        self,
+        config: BertConfig,
+        num_labels: int | None = None,
+        labels: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(config, **kwargs)
+        self.labels = tuple(labels or (f"LABEL_{index}" for index in range(num_labels or 2)))
+        if num_labels not in (None, len(self.labels)):
+            raise ModelError(f"num_labels is {num_labels}, but there are {len(self.labels)} labels.")
+        self.classifier = self.make_dense("classifier", config.hidden_size, len(self.labels))
+
+    @classmethod
+    def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
+        size, names = checkpoint.head_size(cls.architecture), checkpoint.labels(cls.architecture)
+        if given.get("labels") or given.get("num_labels") not in (None, size):
+            return given
+        return given | {"num_labels": size, "labels": names}
+
+    def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
+        same_size = checkpoint.head_size(self.architecture) == len(self.labels)
+        same_names = checkpoint.labels(self.architecture) in (None, self.labels)
+        return () if same_size and same_names else ("classifier",)
+
+    def transformers_config(self) -> dict[str, Any]:
+        return super().transformers_config() | {
+            "id2label": dict(enumerate(self.labels)),
+            "label2id": {label: index for index, label in enumerate(self.labels)},
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"labels": list(self.labels)}
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertClassifier(LabelHead):
+    """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels]. With one label it is a regression."""
+
+    architecture = "BertForSequenceClassification"
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        return {"logits": self.classifier(self.pooled(inputs, **how))}
+
+    def transformers_config(self) -> dict[str, Any]:
+        problem = "regression" if len(self.labels) == 1 else "single_label_classification"
+        return super().transformers_config() | {"problem_type": problem}
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertTokenClassifier(LabelHead):
+    """NER (§5.3): `logits` = Tᵢ·Wᵀ, [batch, length, labels]."""
+
+    architecture = "BertForTokenClassification"
+    reads_pooler = False
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        tokens = self.encoder(inputs, **how)["sequence_output"]
+        return {"logits": self.classifier(how["dropout"](tokens, self.config.hidden_dropout_prob))}
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertSpanLabeler(Head):
+    """SQuAD (§4.2): `start_logits` = S·Tᵢ and `end_logits` = E·Tᵢ, [batch, length].
+
+    Padding gets -10000, so a softmax over positions leaves it out.
+    """
+
+    architecture = "BertForQuestionAnswering"
+    reads_pooler = False
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.span = self.make_dense("span", config.hidden_size, 2)  # its columns are S and E
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        logits = self.span(self.encoder(inputs, **how)["sequence_output"])
+        if "input_mask" in inputs:
+            logits = ops.where(inputs["input_mask"][:, :, None] != 0, logits, -10000.0)
+        return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertMultipleChoice(Head):
+    """SWAG (§4.4): inputs are [batch, choices, length]; `logits` = V·Cᵢ, [batch, choices]."""
+
+    architecture = "BertForMultipleChoice"
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.classifier = self.make_dense("classifier", config.hidden_size, 1)
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        batch, choices, length = ops.shape(inputs["input_ids"])
+        names = [name for name in ("input_ids", "input_mask", "segment_ids") if name in inputs]
+        rows = {name: ops.reshape(inputs[name], (-1, length)) for name in names}
+        return {"logits": ops.reshape(self.classifier(self.pooled(rows, **how)), (batch, choices))}
+
+    def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
+        return () if checkpoint.head_size(self.architecture) == 1 else ("classifier",)

@@ -1,0 +1,65 @@
+"""Stock Keras parts, set to BERT's arithmetic where Keras's defaults differ."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from .config import BertConfig
+from .padding import Tensor
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": lambda x: ops.gelu(x, approximate=True),
+    "gelu_erf": lambda x: x * (0.5 + 0.5 * ops.erf(x * 0.5**0.5)),
+    "relu": ops.relu,
+    "tanh": ops.tanh,
+    "linear": lambda x: x,
+}
+
+
+class Block(keras.layers.Layer):
+    """A layer that makes its weights at once: the config fixes their shapes."""
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config = config
+        self.built = True
+
+    def initializer(self) -> keras.Initializer:
+        """A new one for each weight: a Keras initializer gives the same values at every call."""
+        return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+
+    def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
+        layer = keras.layers.Dense(
+            outputs, kernel_initializer=self.initializer(), dtype=self.dtype_policy, name=name
+        )
+        layer.build((None, inputs))
+        return layer
+
+    def make_norm(self, name: str) -> keras.layers.LayerNormalization:
+        layer = keras.layers.LayerNormalization(
+            epsilon=self.config.layer_norm_eps, dtype=self.dtype_policy, name=name
+        )
+        layer.build((None, self.config.hidden_size))
+        return layer
+
+
+class Dropout:
+    """The dropout of one forward pass. With no seed it is off.
+
+    Each mask depends only on the pass's seed (two integers) and on how many were drawn before it,
+    so a resumed run draws the same masks, and replicas with their own seeds draw different ones.
+    """
+
+    def __init__(self, seed: Tensor | None) -> None:
+        self.seed = seed
+        self.drawn = 0
+
+    def __call__(self, x: Tensor, rate: float) -> Tensor:
+        if self.seed is None or rate == 0:
+            return x
+        self.drawn += 1
+        # Drawn in float32, or the mask would change with the precision.
+        noise = keras.random.uniform(ops.shape(x), seed=self.seed + self.drawn, dtype="float32")
+        return x * (ops.cast(noise >= rate, x.dtype) * (1 / (1 - rate)))

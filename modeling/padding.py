@@ -1,0 +1,79 @@
+"""Skipping padding: the encoder works on one [tokens, hidden] matrix of real tokens.
+
+    input_mask   1 1 0 0      indices  0 1 3 4 5      rows   0 1 1
+                 1 1 1 0                                     2 3 4
+
+Only attention needs to know which tokens share a row, so only attention spreads the matrix back.
+"""
+
+from typing import Any, NamedTuple
+
+from keras import ops
+
+Tensor = Any  # of whichever backend Keras runs on
+
+
+class RealTokens(NamedTuple):
+    """Two gathers, each the other's inverse. Their shapes carry the sizes that vary by batch."""
+
+    indices: Tensor  # [tokens]: each token's place in the flattened [batch, longest] grid
+    rows: Tensor  # [batch, longest]: each place's row in the matrix; padding repeats a real one
+
+
+def find_real_tokens(input_mask: Tensor, sizes: int | None = None) -> RealTokens:
+    """Locates the real tokens. The sizes depend on the mask's values, so call it outside XLA.
+
+    XLA compiles each shape anew. For it, give `sizes`: the number of tokens is then rounded up to
+    one of that many values, and the longest row to one of half as many.
+    """
+    length = ops.shape(input_mask)[-1]
+    positions = ops.arange(length, dtype="int32")
+    # Position 0 always counts, so that even a row of nothing but padding has a token of its own.
+    real = ops.logical_or(ops.reshape(input_mask, (-1, length)) != 0, positions == 0)
+    real = ops.cast(real, "int32")
+    longest = ops.max(real * positions, initial=0) + 1
+    if sizes:
+        longest = _round_up(longest, length, max(sizes // 2, 1))
+    flat = ops.reshape(real[:, :longest], (-1,))
+    indices = ops.nonzero(flat)[0]
+    if sizes:  # The filler repeats the first token. Nothing reads it, so it gets no gradient.
+        count = ops.sum(flat)
+        indices = ops.pad(indices, [[0, _round_up(count, ops.size(real), sizes) - count]])
+    return RealTokens(indices, ops.reshape(ops.cumsum(flat) - 1, (-1, longest)))
+
+
+def _round_up(size: Tensor, limit: Tensor, steps: int) -> Tensor:
+    step = -(-limit // steps)
+    return ops.minimum(-(-size // step) * step, limit)
+
+
+class Layout:
+    """Moves values between a [batch, length, ...] grid and a [tokens, ...] matrix.
+
+    Without `real_tokens` every position is a token, and both moves are reshapes.
+    """
+
+    def __init__(self, grid: Tensor, real_tokens: RealTokens | None = None) -> None:
+        self.real_tokens = real_tokens
+        self.batch, self.length = ops.shape(grid if real_tokens is None else real_tokens.rows)[:2]
+
+    def crop(self, grid: Tensor) -> Tensor:
+        """Drops the columns that are padding in every row."""
+        return grid[:, : self.length]
+
+    def pack(self, grid: Tensor) -> Tensor:
+        flat = ops.reshape(grid, (-1, *grid.shape[2:]))
+        return flat if self.real_tokens is None else ops.take(flat, self.real_tokens.indices, axis=0)
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        if self.real_tokens is None:
+            return ops.reshape(tokens, (self.batch, self.length, tokens.shape[-1]))
+        return ops.take(tokens, self.real_tokens.rows, axis=0)
+
+    def select(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """The tokens at [batch, chosen] positions, as a [batch × chosen, hidden] matrix."""
+        row_starts = ops.arange(self.batch, dtype="int32")[:, None] * self.length
+        places = ops.reshape(row_starts + ops.cast(positions, "int32"), (-1,))
+        if self.real_tokens is not None:
+            places = ops.take(ops.reshape(self.real_tokens.rows, (-1,)), places, axis=0)
+        return ops.take(tokens, places, axis=0)

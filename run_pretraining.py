@@ -1,0 +1,132 @@
+"""Pre-trains BERT on masked LM and next-sentence prediction (§3.1, A.2).
+
+    python run_pretraining.py --input_file=records/train.tfrecord --model_size=base \\
+        --eval_file=records/train.holdout.tfrecord --output_dir=output/my-bert \\
+        --train_batch_size=256 --learning_rate=1e-4 --num_train_steps=1000000
+
+The records come from create_pretraining_data.py, ours or Google's. With no --input_file, a small
+model is pre-trained for a minute or so on text that comes with Python.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from bertkit import flags
+from bertkit.flags import Tensors, UsageError, option
+
+SIZES = ("tiny", "mini", "small", "medium", "base", "large")
+TRIAL = {"max_seq_length": 64, "max_predictions_per_seq": 10, "num_train_steps": 600, "learning_rate": 1e-3, "eval_batch_size": 64}
+
+
+@dataclasses.dataclass
+class Options(flags.RunOptions):
+    input_file: str | None = option(None, "The records: files, folders or patterns, with commas between.", free=True)
+    eval_file: str | None = option(None, "Held-out records to score. Default: the first of --input_file.", free=True)
+    model_size: str | None = option(None, "The size of a new model.", choices=SIZES)
+    max_predictions_per_seq: int = option(20, "As in the records, from which both lengths are read.", least=1)
+    num_train_steps: int = option(100_000, "Updates in all.", least=1)
+    num_warmup_steps: int = option(10_000, "Updates in which the rate rises.", least=0)
+    max_eval_steps: int | None = option(None, "Batches to score. Default: all of --eval_file, or 100 of --input_file.", least=1, free=True)
+    eval_batch_size: int = 8
+
+    def __post_init__(self) -> None:
+        self.model_size = self.model_size and self.model_size.lower()
+        super().__post_init__()
+        model = self.init_checkpoint or self.resume_from or self.bert_config_file
+        if self.model_size and model:
+            raise UsageError(f"--model_size is for a new model, but {model} has a size of its own. Leave one out.")
+        if self.do_train and self.input_file and not (self.model_size or model):
+            raise UsageError("Say which model to train: --model_size (tiny to large), --bert_config_file or --init_checkpoint.")
+        if self.keep_best and self.input_file and not self.eval_file:
+            raise UsageError("--keep_best needs held-out records to go by. Name them with --eval_file.")
+
+
+def loss(outputs: Tensors, batch: Tensors) -> Tensors:
+    from bertkit.training import cross_entropy, weighted_sum
+
+    words = cross_entropy(outputs["masked_lm_logits"], batch["masked_lm_ids"])
+    pairs = cross_entropy(outputs["next_sentence_logits"], batch["next_sentence_labels"])
+    return {
+        "masked_lm_loss": weighted_sum(words, batch["masked_lm_weights"]),
+        "next_sentence_loss": weighted_sum(pairs, batch["example_weights"]),
+    }
+
+
+def run(options: Options) -> None:
+    from bertkit import trial
+    from bertkit.console import describe, log
+    from bertkit.modeling import BertPretrainer
+    from bertkit.scoring import pretraining
+    from bertkit.training import Records, Run, Schedule, Task, find_start
+
+    job = Run(options, "pretraining", BertPretrainer, default_checkpoint=None)
+    is_trial = not options.input_file and (options.do_train or (options.do_eval and not options.eval_file))
+    train_name, dev_name = options.input_file, options.eval_file
+    if is_trial:
+        options.fill(TRIAL)
+        options.fill({"num_warmup_steps": options.num_train_steps // 10})
+        train_name, held_out = trial.make_records(job, options.max_predictions_per_seq)
+        dev_name = dev_name or held_out
+
+    train, dev = read(options, train_name, dev_name)
+    opened = [records for records in (train, dev) if records]
+    job.devices.require_shared(file.path for records in opened for file in records.files)
+    vocabulary = next((records.vocabulary for records in opened if records.vocabulary), None)
+    job.start = find_start(options, job.checkpoint, size=options.model_size or "tiny", of_records=vocabulary)
+    for records in opened:
+        records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
+
+    examples = Records(train.files, train.shapes) if options.do_train else None
+    job.build(examples)
+
+    def score() -> dict[str, float]:
+        steps = options.max_eval_steps or (0 if dev_name else 100)
+        scored = Records(dev.files, dev.shapes, limit=steps * options.eval_batch_size)
+        return pretraining.score(job.predict(scored, options.eval_batch_size, pretraining.tally))
+
+    def show_baseline() -> None:
+        log.info(f"Held out, before training: {describe(score())}")
+
+    if examples:
+        schedule = Schedule(options.learning_rate, options.num_train_steps, options.num_warmup_steps)
+        if schedule.warmup_steps > schedule.steps:
+            log.warning(f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower --num_warmup_steps.")
+        # The original divides the masked-LM loss by the number of predictions plus 1e-5.
+        task = Task(examples, loss, schedule, best_by="loss", epsilons={"masked_lm_weights": 1e-5})
+        task.score = score if dev and (dev_name or options.eval_steps) else None
+        job.train(task, before=show_baseline if dev and dev_name else None)
+    if options.do_eval:
+        if not dev_name:
+            log.info("With no --eval_file, these scores are on the first records of --input_file.")
+        metrics = score()
+        job.report(metrics, googles={n: v for n, v in metrics.items() if n != "eval_examples"})
+    job.finish()
+    if is_trial:
+        trial.show_next_command(options)
+
+
+def read(options: Options, train_name: str | None, dev_name: str | None) -> tuple[Any, Any]:
+    """The records to train on and to score, as far as this run needs them. They set the lengths."""
+    from bertkit.data.pretraining_records import open_records
+
+    needs_train = options.do_train or (options.needs_dev and not dev_name)
+    train = open_records(train_name) if train_name and needs_train else None
+    dev = (open_records(dev_name) if dev_name else train) if options.needs_dev or options.eval_file else None
+    if records := train or dev:
+        for name in ("max_seq_length", "max_predictions_per_seq"):
+            if name in options.given and getattr(options, name) != getattr(records, name):
+                raise UsageError(f"--{name} is {getattr(options, name)}, but {records.name} was made with {getattr(records, name)}. Leave the flag out.")
+        options.max_predictions_per_seq = records.max_predictions_per_seq
+        options.max_seq_length = records.max_seq_length
+    if train and dev and dev_name:
+        train.require_apart(dev)
+    return train, dev
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags.main(Options, run, argv)
+
+
+if __name__ == "__main__":
+    main()
