@@ -13,7 +13,7 @@ from . import console
 from .errors import UsageError
 
 Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
-WORTH_PROCESSES = 8  # items. A new process takes as long to start as a few of them take to do.
+WORTH_PROCESSES = 3  # items. A new process takes about as long to start as one takes to do.
 
 
 def on_cores(workers: int | None) -> Mapper:

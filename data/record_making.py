@@ -26,8 +26,8 @@ from .records import RecordFile
 from .shards import Bundle, Recipe, Shard
 
 PIECE_CHARACTERS = 2**22
-SHARD_TOKENS = 2**21
-MOST_SHARDS_IN_ONE_FILE = 32  # up to here, about 400 MB, the records are one file, as Google's are
+SHARD_TOKENS = 2**23  # a corpus that fits in one shard, with all its passes, gets Google's very records
+MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one file, as Google's are
 
 # Calls a function on each item, for the files that it writes. The last argument labels the work.
 Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
@@ -96,7 +96,7 @@ def _split(documents: Iterable[Document], recipe: Recipe, fraction: float, work:
 
     def flush(side: int) -> None:
         text = json.dumps(pending[side], ensure_ascii=False)
-        path = os.path.join(work, f"piece-{side}-{len(pieces[side])}-{_digest(tokenizer, text)}")
+        path = os.path.join(work, f"piece-{side}-{len(pieces[side]):06}-{_digest(tokenizer, text)}")
         if not files.is_file(f"{path}.json"):
             files.write_text(f"{path}.text", text)
         pieces[side].append(path)
@@ -140,7 +140,8 @@ def _plan(pieces: list[str], recipe: Recipe, counts: collections.Counter[str], s
             deck = rng.sample(bundles, len(bundles))
             deals += [(deck[hand::hands], 1) for hand in range(hands)]
     stem = os.path.join(os.path.dirname(pieces[0]), f"shard-{_digest(recipe, pieces)}")
-    return [Shard(f"{stem}-{i}", *deal, rng.getrandbits(63)) for i, deal in enumerate(deals)]
+    seeds = (recipe.seed + (2 * index + side << 64) for index in itertools.count())
+    return [Shard(f"{stem}-{index}", *deal, next(seeds)) for index, deal in enumerate(deals)]
 
 
 def _withdraw(name: str) -> None:
@@ -167,10 +168,7 @@ def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
             files.gfile.rename(file.path, placed[-1].path, overwrite=True)
         finish(names[0], placed)
         return
-    # Several names share the records evenly, as in Google's script.
+    # Several names take the records in turn, as in Google's script.
     stream = itertools.chain.from_iterable(records.read(file.path) for file in made)
-    total = sum(file.count for file in made)
-    shares = [len(range(index, total, len(names))) for index in range(len(names))]
-    written = [records.write(n, itertools.islice(stream, s)) for n, s in zip(names, shares, strict=True)]
-    for file in reversed(written):
+    for file in reversed(records.write_in_turn(names, stream)):
         finish(file.path, [file])

@@ -1,8 +1,10 @@
 """TFRecord files of `tf.train.Example`s: writing them, indexing them, reading any block of one."""
 
+import contextlib
 import dataclasses
+import itertools
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,12 +66,18 @@ def parse(records: tf.Tensor, shapes: Mapping[str, tuple[int, ...]]) -> Features
 
 
 def write(path: str, records: Iterable[bytes]) -> RecordFile:
-    index = RecordFile(path)
-    with files.replacing(path) as draft, tf.io.TFRecordWriter(draft) as writer:
-        for record in records:
+    return write_in_turn([path], records)[0]
+
+
+def write_in_turn(paths: Sequence[str], records: Iterable[bytes]) -> list[RecordFile]:
+    indexes = [RecordFile(path) for path in paths]
+    with contextlib.ExitStack() as stack:
+        drafts = [stack.enter_context(files.replacing(path)) for path in paths]
+        writers = [stack.enter_context(tf.io.TFRecordWriter(draft)) for draft in drafts]
+        for record, (writer, index) in zip(records, itertools.cycle(zip(writers, indexes, strict=True))):
             writer.write(record)
             index.add(record)
-    return index
+    return indexes
 
 
 def read(path: str) -> Iterator[bytes]:

@@ -1,13 +1,16 @@
-"""Task #2, next-sentence prediction (§3.1): choosing the spans A and B of each example."""
+"""Task #2, next-sentence prediction (§3.1): choosing the spans A and B of each example.
+
+Here and in `masking`, random numbers are drawn in the order in which Google's script draws them,
+so that the same seed gives the same examples.
+"""
 
 import bisect
 import itertools
 import random
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-
-from .sequences import share_room
 
 
 class TokenizedCorpus(NamedTuple):
@@ -16,44 +19,49 @@ class TokenizedCorpus(NamedTuple):
     documents: list[int]  # the sentence at which each document begins, and then the end
 
 
-class Pairs(NamedTuple):
-    """Places in a corpus's `ids`. The arrays are [pairs, 2], for A and B."""
-
-    starts: np.ndarray
-    lengths: np.ndarray
-    is_random_next: np.ndarray  # [pairs]
+class Pair(NamedTuple):
+    a: range  # of the corpus's `ids`
+    b: range
+    is_random_next: bool
 
 
-def choose_pairs(
-    corpus: TokenizedCorpus, room: int, short_seq_prob: float, passes: int, seed: int
-) -> Pairs:
+def sentence_pairs(
+    corpus: TokenizedCorpus, room: int, short_seq_prob: float, passes: int, rng: random.Random
+) -> Iterator[Pair]:
     """Goes through every document `passes` times. A and B together have at most `room` tokens."""
-    rng = random.Random(seed)
     bounds, documents = corpus.sentences, list(itertools.pairwise(corpus.documents))
+    rng.shuffle(documents)
 
     def reach(first: int, tokens: int, limit: int) -> int:
         """The end of the fewest sentences from `first`, one at least, that have so many tokens."""
         return bisect.bisect_left(bounds, bounds[first] + tokens, first + 1, limit)
 
-    rows = []
-    for index, (a, last) in [*enumerate(documents)] * passes:
+    def other_than(document: tuple[int, int]) -> tuple[int, int]:
+        draws = (rng.choice(documents) for _ in range(10))
+        return next((other for other in draws if other != document), document)
+
+    for document in documents * passes:
+        a, last = document
         # Some examples are short, as they will be in fine-tuning.
         target = rng.randint(2, room) if rng.random() < short_seq_prob else room
         while a < last:
             end = reach(a, target, last)
             middle = rng.randrange(a + 1, end) if end > a + 1 else end
-            b, b_end = middle, end
+            first, b = range(bounds[a], bounds[middle]), middle
             is_random = middle == end or rng.random() < 0.5
             if is_random:
-                other = (index + rng.randint(1, max(len(documents) - 1, 1))) % len(documents)
-                b = rng.randrange(*documents[other])
-                b_end = reach(b, target - (bounds[middle] - bounds[a]), documents[other][1])
-            rows.append((bounds[a], bounds[b], bounds[middle], bounds[b_end], is_random))
+                other = other_than(document)
+                b = rng.randrange(*other)
+                end = reach(b, target - len(first), other[1])
+            yield Pair(*_trim(first, range(bounds[b], bounds[end]), room, rng), is_random)
             a = middle if is_random else end  # the true B, if unused, opens the next example
 
-    table = np.array(rows, np.int32)
-    starts, lengths = table[:, :2], table[:, 2:4] - table[:, :2]
-    kept = np.stack(share_room(lengths[:, 0], lengths[:, 1], room), axis=1)
-    # Each token that has to go is taken from the front or the back, at random.
-    from_front = np.random.default_rng(rng.getrandbits(64)).binomial(lengths - kept, 0.5)
-    return Pairs((starts + from_front).astype(np.int32), kept, table[:, 4])
+
+def _trim(a: range, b: range, room: int, rng: random.Random) -> tuple[range, range]:
+    """Takes a token at a time from the longer span, from its front or its back at random."""
+    starts, lengths = [a.start, b.start], [len(a), len(b)]
+    for _ in range(len(a) + len(b) - room):
+        longer = lengths[1] >= lengths[0]
+        starts[longer] += rng.random() < 0.5
+        lengths[longer] -= 1
+    return range(starts[0], starts[0] + lengths[0]), range(starts[1], starts[1] + lengths[1])

@@ -32,7 +32,7 @@ class Spans(NamedTuple):
         """The values at [rows, width] offsets into each row; 0 outside the row."""
         inside = (offsets >= 0) & (offsets < self.lengths[:, None])
         places = tf.where(inside, self.starts[:, None] + offsets + 1, 0)
-        return tf.gather(tf.pad(self.values, [[1, 0]]), places)
+        return tf.gather(tf.concat([[0], self.values], 0), places)
 
 
 def share_room(first: tf.Tensor, second: tf.Tensor, room: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:

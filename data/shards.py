@@ -6,23 +6,26 @@ result is already there. So any number of workers can run them, in any order, an
 A file of tokens is a stream of int32: ids, with a mark after each sentence and each document.
 """
 
+import array
+import collections
 import dataclasses
 import functools
 import itertools
-from typing import NamedTuple
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import files, records
-from .masking import mask_tokens
-from .sentence_pairs import TokenizedCorpus, choose_pairs
+from . import files, masking, records
+from .sentence_pairs import TokenizedCorpus, sentence_pairs
 from .sequences import Spans, frame
 from .tokenizer import Tokenizer, count_pieces
 from .vocabulary import Vocabulary
 
 SENTENCE_END, DOCUMENT_END = -1, -2
 BUNDLE_TOKENS = 2**14
-ROWS_AT_ONCE_TOKENS = 2**19
+TOKENS_AT_ONCE = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,30 +94,47 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
     """Writes one file of shuffled records, and then its index and counts, as `.json`."""
     if files.is_file(f"{shard.path}.json"):
         return
-    corpus, vocabulary = _load(shard.bundles), recipe.vocabulary
-    length = recipe.max_seq_length
-    pairs = choose_pairs(corpus, length - 3, recipe.short_seq_prob, shard.passes, shard.seed)
-    rng = np.random.default_rng(shard.seed)
-    order = rng.permutation(len(pairs.starts))
-    examples, tallies = [], []
-    for rows in np.array_split(order, -(-len(order) * length // ROWS_AT_ONCE_TOKENS)):
-        a, b = (Spans(corpus.ids, pairs.starts[rows, i], pairs.lengths[rows, i]) for i in (0, 1))
-        features = {name: value.numpy() for name, value in frame(vocabulary, a, b, length).items()}
-        features |= mask_tokens(
-            features["input_ids"],
-            features["input_mask"],
-            vocabulary,
-            rng,
-            masked_lm_prob=recipe.masked_lm_prob,
-            max_predictions=recipe.max_predictions_per_seq,
-            whole_words=recipe.do_whole_word_mask,
-        )
-        features["next_sentence_labels"] = pairs.is_random_next[rows]
-        examples += records.serialize(features)
-        tallies.append(_tally(features, vocabulary))
-    counts = {name: sum(tally[name] for tally in tallies) for name in tallies[0]}
-    index = records.write(shard.path, examples)
+    corpus, rng = _load(shard.bundles), random.Random(shard.seed)
+    table = _draw_examples(corpus, recipe, shard.passes, rng)
+    order = list(range(len(table)))
+    rng.shuffle(order)
+    counts = collections.Counter[str]()
+
+    def examples() -> Iterator[bytes]:
+        rows = -(-TOKENS_AT_ONCE // recipe.max_seq_length)
+        for first in range(0, len(order), rows):
+            features = _features(corpus.ids, table[order[first : first + rows]], recipe)
+            counts.update(_tally(features, recipe.vocabulary))
+            yield from records.serialize(features)
+
+    index = records.write(shard.path, examples())
     files.write_json(f"{shard.path}.json", {"index": vars(index), "counts": counts})
+
+
+def _draw_examples(corpus: TokenizedCorpus, recipe: Recipe, passes: int, rng: random.Random) -> np.ndarray:
+    """A row for each example: A's start and length, B's, its label, then (position, id shown)s."""
+    vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
+    continues = np.array([token.startswith("##") for token in vocabulary.tokens])[corpus.ids]
+    singles = [(position,) for position in range(recipe.max_seq_length)]
+    table = array.array("i")
+    for a, b, is_random in sentence_pairs(corpus, recipe.max_seq_length - 3, recipe.short_seq_prob, passes, rng):
+        length = len(a) + len(b) + 3
+        words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + 2 : length - 1]
+        if recipe.do_whole_word_mask:
+            joins = continues[a.start : a.stop].tolist() + continues[b.start : b.stop].tolist()
+            words = masking.whole_words([position for (position,) in words], joins)
+        quota = min(most, max(1, round(length * recipe.masked_lm_prob)))
+        chosen = masking.choose_predictions(words, quota, vocabulary, rng)
+        table.extend((a.start, len(a), b.start, len(b), is_random))
+        table.extend(itertools.chain(*chosen, (0, 0) * (most - len(chosen))))
+    return np.frombuffer(table, np.intc).reshape(-1, 5 + 2 * most)
+
+
+def _features(ids: np.ndarray, rows: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
+    a, b = Spans(ids, rows[:, 0], rows[:, 1]), Spans(ids, rows[:, 2], rows[:, 3])
+    features = {n: v.numpy() for n, v in frame(recipe.vocabulary, a, b, recipe.max_seq_length).items()}
+    features |= masking.apply_predictions(features["input_ids"], rows[:, 5::2], rows[:, 6::2])
+    return features | {"next_sentence_labels": rows[:, 4]}
 
 
 def _load(bundles: list[Bundle]) -> TokenizedCorpus:
