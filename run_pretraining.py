@@ -74,6 +74,8 @@ def run(options: Options) -> None:
     job.devices.require_shared(file.path for records in opened for file in records.files)
     vocabulary = next((records.vocabulary for records in opened if records.vocabulary), None)
     job.start = find_start(options, job.checkpoint, size=options.model_size or "tiny", of_records=vocabulary)
+    if not opened:  # an export alone
+        options.fill({"max_seq_length": job.settings.get("max_seq_length", job.start.config.max_position_embeddings)})
     for records in opened:
         records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
 

@@ -78,10 +78,11 @@ def _explain(error: Exception) -> str | None:
 
 def import_tensorflow(tpu: str | None = None) -> None:
     """Imports TensorFlow without its start-up noise. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
     if tpu:
         _prepare_tpu(tpu)
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -1,6 +1,5 @@
 """Pre-training with no corpus named: a short trial, of the install or of a TPU, on embedded text."""
 
-from . import staging
 from .console import log
 from .data import Vocabulary, corpus, record_making
 from .data.shards import Recipe
@@ -28,9 +27,7 @@ def make_records(job: Run, max_predictions: int) -> tuple[str, str]:
         vocabulary = learn_vocabulary((s for document in documents for s in document), VOCAB_SIZE)
     if vocabulary is None:
         raise UsageError(f"{job.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file.")
-    # A TPU's hosts must be able to read the records.
-    folder = job.folder.path("trial") if job.devices.is_remote else staging.scratch()
-    name = f"{folder}/embedded.tfrecord"
+    name = f"{job.scratch()}/embedded.tfrecord"
     recipe = Recipe(vocabulary, options.max_seq_length, max_predictions, seed=options.seed)
     record_making.make_records(documents, name, recipe, holdout_fraction=0.1)
     return name, record_making.holdout_name(name)

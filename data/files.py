@@ -7,7 +7,7 @@ import io
 import json
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -77,34 +77,38 @@ def _files_under(path: str) -> list[str]:
 def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
     """Streams a file's lines, without their endings or a byte-order mark. It may be gzipped."""
     require_file(path)
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    done, unfinished = 0, ""
     with gfile.GFile(path, "rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if path.lower().endswith(".gz") else raw
-        while True:
-            try:
-                chunk = file.read(max(2**20, len(unfinished)))  # doubles, to stay linear
-                text = unfinished + decoder.decode(chunk, final=not chunk)
-            except UnicodeError as error:
-                good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-                line = done + good.count(b"\n") + 1
-                raise DataError(
-                    f"{path}, line {line}: this is not {encoding.upper()} text. Save the file as "
-                    "UTF-8, or name its encoding, such as --encoding=cp1252 or --encoding=utf-16."
-                ) from None
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise DataError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
-            *lines, unfinished = (text if done else text.removeprefix("\ufeff")).split("\n")
-            if max(len(unfinished), len(lines[0]) if lines else 0) > MAX_LINE:
-                raise DataError(
-                    f"{path}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it."
-                )
-            done += len(lines)
-            yield from lines
-            if not chunk:
-                break
+        try:
+            yield from decode_lines(file.read, path, encoding)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
+
+
+def decode_lines(read: Callable[[int], bytes], name: str, encoding: str) -> Iterator[str]:
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    done, unfinished, chunk = 0, "", b"?"
+    while chunk:
+        chunk = read(max(2**20, len(unfinished)))  # it doubles, so a long line takes linear time
+        try:
+            text = unfinished + decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise DataError(_undecodable(name, done + good.count(b"\n") + 1, encoding)) from None
+        *lines, unfinished = (text if done else text.removeprefix("\ufeff")).split("\n")
+        if max(len(unfinished), len(lines[0]) if lines else 0) > MAX_LINE:
+            raise DataError(f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it.")
+        done += len(lines)
+        yield from lines
     if unfinished:
         yield unfinished
+
+
+def _undecodable(name: str, line: int, encoding: str) -> str:
+    return (
+        f"{name}, line {line}: this is not {encoding.upper()} text. Save it as UTF-8, or name its "
+        "encoding, such as --encoding=cp1252 or --encoding=utf-16."
+    )
 
 
 def read_json(path: str, encoding: str = "utf-8") -> Any:

@@ -38,3 +38,19 @@ def differences(values: tf.Tensor) -> tf.Tensor:
 
 def rows(values: tf.Tensor, row_splits: tf.Tensor) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_splits(values, row_splits, validate=False)
+
+
+def characters(texts: tf.Tensor, which: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """texts[which][starts:ends], counted as the tokenizer counts: a bad byte is one U+FFFD."""
+    bounds, points = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
+    chosen = tf.gather(points, ranges(tf.gather(bounds, which) + starts, ends - starts))
+    return tf.raw_ops.UnicodeEncode(input_values=chosen, input_splits=splits(ends - starts), output_encoding="UTF-8")
+
+
+def padded(values: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:
+    """[7, 8, 9], [0, 2, 3] → [[7, 8], [9, 0]]"""
+    lengths = differences(row_splits)
+    columns = tf.range(tf.maximum(tf.reduce_max(lengths), 0))[None, :]
+    blank = tf.zeros(tf.concat([[1], tf.shape(values)[1:]], 0), values.dtype)
+    places = tf.where(columns < lengths[:, None], row_splits[:-1, None] + columns + 1, 0)
+    return tf.gather(tf.concat([blank, values], 0), places)

@@ -45,7 +45,7 @@ class Block(keras.layers.Layer):
         return layer
 
 
-class Dropout:
+class Dropout(keras.random.SeedGenerator):
     """The dropout of one forward pass. With no seed it is off.
 
     Each mask depends only on the pass's seed (two integers) and on how many were drawn before it,
@@ -53,13 +53,17 @@ class Dropout:
     """
 
     def __init__(self, seed: Tensor | None) -> None:
-        self.seed = seed
+        # Keras takes a tensor as a seed only from a SeedGenerator. This one has no variable.
+        self.seed: Tensor = seed
         self.drawn = 0
+
+    def next(self, ordered: bool = True) -> Tensor:
+        self.drawn += 1
+        return self.seed + self.drawn
 
     def __call__(self, x: Tensor, rate: float) -> Tensor:
         if self.seed is None or rate == 0:
             return x
-        self.drawn += 1
         # Drawn in float32, or the mask would change with the precision.
-        noise = keras.random.uniform(ops.shape(x), seed=self.seed + self.drawn, dtype="float32")
+        noise = keras.random.uniform(ops.shape(x), seed=self, dtype="float32")
         return x * (ops.cast(noise >= rate, x.dtype) * (1 / (1 - rate)))

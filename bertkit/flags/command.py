@@ -43,15 +43,16 @@ def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptio
         _, *rest = values(["bertkit", *arguments])
     except flags.Error as error:
         raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
-    if rest:
+    if rest and not hasattr(options_class, "arguments"):
         raise UsageError(f"{rest[0]!r} belongs to no flag. Write flags as --name=value, with no spaces.")
     given = {name: values[name].value for name in options_class.about() if values[name].present}
-    return options_class(**given, given=frozenset(given))
+    return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
 
 
 def _define(options_class: type[Options]) -> flags.FlagValues:
     """The flags are not absl's global ones, so any number of scripts can share a process."""
     values = flags.FlagValues()
+    values.set_gnu_getopt(True)
     fields = {field.name: field for field in dataclasses.fields(options_class)}
     for name, about in options_class.about().items():
         kind = (typing.get_args(fields[name].type) or [fields[name].type])[0]

@@ -6,6 +6,8 @@ import os
 from ..errors import UsageError
 from .fields import Options, option
 
+SPLIT_FLAGS = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}
+
 
 @dataclasses.dataclass
 class TextOptions(Options):
@@ -119,3 +121,8 @@ class FineTuningOptions(RunOptions, TextOptions):
     predict_batch_size: int = option(32, "Examples predicted at a time.", least=1, free=True)
     num_train_epochs: float = option(3.0, "Passes over the training set.", above=0)
     warmup_proportion: float = option(0.1, "The share of the updates in which the rate rises.", least=0, most=1)
+
+    def splits(self) -> dict[str, str | None]:
+        """The splits that this run reads, each with the file named for it, if one is."""
+        needed = {"train": self.do_train, "dev": self.needs_dev, "test": self.do_predict}
+        return {split: getattr(self, flag) for split, flag in SPLIT_FLAGS.items() if needed[split]}

@@ -1,25 +1,65 @@
 """Writing a SavedModel that needs nothing but `import tensorflow`."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from ..data import Tokenizer
+from ..data import Tokenizer, files
 from ..data.sequences import INPUTS, Features
 from ..modeling import BertMultipleChoice, BertPretrainer, find_real_tokens
 from ..modeling.base import Bert
+from .signatures import Parts, Signature, text_signatures
+
+FORMAT_VERSION = 1
+ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
+MAX_TEXT_BYTES = 2_000_000
+TOO_LONG = f"A text may have {MAX_TEXT_BYTES:,} bytes at most. Split it."
 
 
-def export(model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any], folder: str) -> None:
+def make_signatures(model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Functions by name. They all call one trace of the model, which keeps the SavedModel small."""
     called = model.encoder if isinstance(model, BertPretrainer) else model
     shape = [None] * (3 if isinstance(model, BertMultipleChoice) else 2)
 
-    @tf.function(input_signature=[tf.TensorSpec(shape, tf.int32, name) for name in INPUTS], autograph=False)
+    @tf.function(autograph=False)
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Features:
         inputs = dict(zip(INPUTS, (input_ids, input_mask, segment_ids), strict=True))
-        return called(inputs, real_tokens=find_real_tokens(input_mask))
+        return dict(called(inputs, real_tokens=find_real_tokens(input_mask)))
 
+    forward = ids.get_concrete_function(*(tf.TensorSpec(shape, tf.int32, name) for name in INPUTS))
+    if tokenizer is None:
+        return {"ids": forward, "serving_default": forward}
+    parts = Parts(model, forward, tokenizer, settings)
+    signatures = text_signatures(type(model).__name__, settings)
+    return {"ids": forward} | {name: _trace(parts, signature) for name, signature in signatures.items()}
+
+
+def _trace(parts: Parts, signature: Signature) -> Any:
+    function, ranks = signature
+
+    def checked(**texts: tf.Tensor) -> Features:
+        rows = tf.stack([tf.shape(value)[0] for value in texts.values()])
+        longest = tf.reduce_max([tf.reduce_max(tf.strings.length(value)) for value in texts.values()])
+        checks = [
+            tf.raw_ops.Assert(condition=longest <= MAX_TEXT_BYTES, data=[TOO_LONG]),
+            tf.raw_ops.Assert(condition=tf.reduce_all(rows == rows[0]), data=["The inputs must have the same number of rows."]),
+        ]
+        with tf.control_dependencies(checks):
+            texts = {name: tf.identity(value) for name, value in texts.items()}
+        return function(parts, **texts)
+
+    checked.__name__ = function.__name__
+    specs = {name: tf.TensorSpec([None] * rank, tf.string, name) for name, rank in ranks.items()}
+    return tf.function(checked, autograph=False).get_concrete_function(**specs)
+
+
+def export(model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any], folder: str) -> None:
+    # Only the variables and the table are tracked. Keras's objects would add nothing but size.
     root = tf.Module()
     root.weights = [weight.value for weight in model.weights]
-    tf.saved_model.save(root, folder, {"ids": ids})
+    root.vocabulary = tokenizer.match_pieces.table if tokenizer else None
+    tf.saved_model.save(root, folder, make_signatures(model, tokenizer, settings))
+    about = {"format_version": FORMAT_VERSION, "model": type(model).__name__, "takes_text": bool(tokenizer), **settings}
+    files.write_json(os.path.join(folder, ABOUT_FILE), about)

@@ -102,20 +102,14 @@ class OutputFolder:
             raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit to use it.")
         return record
 
-    def write_text(self, name: str, text: str) -> None:
-        if self.writes:
-            files.write_text(self.result(name), text)
-
-    def write_json(self, name: str, value: Any) -> None:
-        if self.writes:
-            files.write_json(self.result(name), value)
-
-    def result(self, name: str) -> str:
-        """The path of a result, which is noted so that --overwrite removes it and nothing else."""
-        if self.writes and name not in self._record["results"]:
+    def write(self, name: str, content: Any) -> None:
+        """Writes a result, and notes its name so that --overwrite removes it and nothing else."""
+        if not self.writes:
+            return
+        if name not in self._record["results"]:
             self._record["results"].append(name)
             files.write_json(self.path("run.json"), self._record)
-        return self.path(name)
+        (files.write_text if isinstance(content, str) else files.write_json)(self.path(name), content)
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         if not self.writes:

@@ -11,8 +11,10 @@ import keras
 import numpy as np
 
 from .. import serving, staging
-from ..console import describe, log
+from ..console import describe, log, report_fit
 from ..data import files
+from ..data.sequences import Features
+from ..data.tokenizer import count_pieces
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, Pretrained
@@ -75,16 +77,24 @@ class Run:
     def start(self) -> Start:
         return find_start(self.options, self.checkpoint)
 
+    def scratch(self) -> str:
+        """A folder for files that this run makes for itself. A TPU's hosts must be able to read it."""
+        return self.folder.path("scratch") if self.devices.is_remote else staging.scratch()
+
+    def describe(self, split: str, features: Features, cut: Any = None) -> None:
+        """Says how large a split is, how well the vocabulary suits it, and how many rows were cut."""
+        ids, vocabulary = features["input_ids"].numpy(), self.start.tokenizer.vocabulary
+        is_text = (features["input_mask"].numpy() == 1) & (ids != vocabulary.ids["[CLS]"]) & (ids != vocabulary.ids["[SEP]"])
+        rows = f"{len(ids):,} rows" + ("" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens")
+        report_fit(f"{split.capitalize()} ({rows})", count_pieces(vocabulary, ids[is_text]))
+
     def build(self, training_set: batches.Examples | None = None, **arguments: Any) -> Any:
         """Makes the model and gives it its weights, and then claims the output folder."""
         options, (checkpoint, config) = self.options, (self.start.checkpoint, self.start.config)
         if options.dropout is not None:
-            config = config.with_dropout(options.dropout)
+            self.start.config = config.with_dropout(options.dropout)
         keras.utils.set_random_seed(options.seed)
-        policy = "float32" if options.precision == "float32" else f"mixed_{options.precision}"
-        with self.devices.strategy.scope():
-            self.model = self.head(config, dtype=policy, **arguments)
-        fresh = self.model.load_pretrained(checkpoint) if checkpoint else []
+        self.model, fresh = self.start.build(self.head, self.devices.strategy, options.precision, **arguments)
         if fresh and not options.do_train:
             raise UsageError(
                 f"{checkpoint} has no {' or '.join(fresh)} for this task, and a random one would give "
@@ -154,9 +164,9 @@ class Run:
 
     def report(self, metrics: Metrics, googles: Metrics | None = None) -> None:
         """Writes and prints the dev set's scores. `googles` are those for eval_results.txt."""
-        self.folder.write_json("metrics.json", metrics)
+        self.folder.write("metrics.json", metrics)
         results = {**(googles or metrics), "global_step": self.step}
-        self.folder.write_text("eval_results.txt", "".join(f"{n} = {results[n]:.8g}\n" for n in sorted(results)))
+        self.folder.write("eval_results.txt", "".join(f"{n} = {results[n]:.8g}\n" for n in sorted(results)))
         if self.options.do_train:
             self.folder.plot("dev", self.step, metrics)
         log.info(f"Dev set: {describe(metrics)}")
@@ -164,10 +174,16 @@ class Run:
     def report_test(self, metrics: Metrics | None) -> None:
         """Writes and prints the test set's scores. With no labels there are none, old or new."""
         if metrics:
-            self.folder.write_json("test_metrics.json", metrics)
+            self.folder.write("test_metrics.json", metrics)
             log.info(f"Test set: {describe(metrics)}")
         elif self.folder.writes:
             files.remove(self.folder.path("test_metrics.json"))
+
+    def write(self, results: Mapping[str, Any]) -> None:
+        """Writes files to the output folder, by name: text as it is, anything else as JSON."""
+        for name, content in results.items():
+            self.folder.write(name, content)
+        log.info(f"Wrote {', '.join(results)} in {self.folder.name}.")
 
     def finish(self) -> None:
         """Exports the model, if this run is to, and lets go of the folder."""
@@ -183,8 +199,8 @@ class Run:
             if not self.start.vocabulary:
                 log.warning("No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. --vocab_file adds them.")
             log.info(f"Saved the model to {self.folder.path('model')} and {self.folder.path('saved_model')}.")
-        else:
-            log.info(f"The results are in {self.folder.name}.")
+        if self.devices.is_remote:
+            files.remove(self.scratch())
         self.folder.close()
         self.devices.agree()
 

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+from typing import Any
+
+import tensorflow as tf
 
 from .. import staging
 from ..console import log
@@ -9,6 +12,7 @@ from ..data import Tokenizer, Vocabulary
 from ..errors import UsageError
 from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
+from ..modeling.base import Bert
 
 
 @dataclasses.dataclass
@@ -22,6 +26,13 @@ class Start:
         if self.vocabulary is None:
             raise UsageError(f"{self.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file.")
         return Tokenizer(self.vocabulary)
+
+    def build(self, head: type[Bert], strategy: tf.distribute.Strategy, precision: str, **arguments: Any) -> tuple[Bert, list[str]]:
+        """The model, and those of its heads that the checkpoint had no weights for."""
+        policy = "float32" if precision == "float32" else f"mixed_{precision}"
+        with strategy.scope():
+            model = head(self.config, dtype=policy, **arguments)
+        return model, model.load_pretrained(self.checkpoint) if self.checkpoint else []
 
 
 def find_start(

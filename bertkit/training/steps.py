@@ -93,8 +93,8 @@ def _sum_over(function: Any, count: Any) -> Any:
 
 
 def make_predict(
-    model: Bert, strategy: tf.distribute.Strategy, options: DeviceOptions, keep: Loss | None = None
-) -> Callable[[batches.Examples, int], dict[str, np.ndarray]]:
+    model: Callable[..., Features], strategy: tf.distribute.Strategy, options: DeviceOptions, keep: Loss | None = None
+) -> Callable[..., dict[str, np.ndarray]]:
     """A function that gives the model's outputs, or what `keep` makes of them, for every example."""
 
     def forward(batch: Features, real_tokens: RealTokens | None) -> Features:
@@ -106,10 +106,10 @@ def make_predict(
         outputs = strategy.run(lambda share: _run(forward, share, options), (batch,))
         return {name: strategy.gather(value, axis=0) for name, value in outputs.items()}
 
-    def predict(examples: batches.Examples, batch_size: int) -> dict[str, np.ndarray]:
+    def predict(examples: batches.Examples, batch_size: int, quiet: bool = False) -> dict[str, np.ndarray]:
         iterator = iter(batches.distribute(strategy, examples.in_order(batch_size), batch_size))
         results = []
-        with progress("Predicting", examples.count, "example") as bar:
+        with progress("Predicting", examples.count, "example", disable=quiet) as bar:
             for done in range(0, examples.count, batch_size):
                 rows = min(batch_size, examples.count - done)
                 results.append({name: value.numpy()[:rows] for name, value in step(next(iterator)).items()})

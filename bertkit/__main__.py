@@ -1,0 +1,36 @@
+"""The `bertkit` command: `bertkit run_squad …` is `python run_squad.py …`."""
+
+import importlib
+import sys
+
+from . import __version__
+
+COMMANDS = {
+    "create_vocab": "learn a WordPiece vocabulary",
+    "create_pretraining_data": "turn text into pre-training records",
+    "run_pretraining": "pre-train on masked LM and next-sentence prediction",
+    "run_classifier": "classify or score texts and pairs: GLUE, or your own table",
+    "run_squad": "answer questions",
+    "run_ner": "find named entities",
+    "run_swag": "choose among endings",
+    "extract_features": "write each token's vectors",
+    "predict": "give a model text, and print its answers as JSON Lines",
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    command = name.removesuffix(".py").replace("-", "_")
+    if command in COMMANDS:
+        importlib.import_module(f"bertkit.{command}").main(arguments)
+    elif name == "--version":
+        print(__version__)
+    elif name in ("-h", "--help", "help"):
+        print("Usage: bertkit COMMAND [flags]. `bertkit COMMAND --help` lists a command's flags.\n")
+        print("\n".join(f"  {command:25}{about}" for command, about in COMMANDS.items()))
+    else:
+        sys.exit(f"Error: there is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
+
+
+if __name__ == "__main__":
+    main()

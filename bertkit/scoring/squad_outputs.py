@@ -1,0 +1,58 @@
+"""A SQuAD model's answers beside its questions: their scores, and Google's three files."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..data.sequences import Features
+from ..data.spans import Candidates
+from ..data.squad import Question, Questions
+from . import squad
+
+
+class Answers:
+    def __init__(self, data: Questions, candidates: Candidates, best: Features, version_2: bool) -> None:
+        self.data, self.version_2 = data, version_2
+        self.candidates = Candidates(*(column.numpy() for column in candidates))
+        spans = zip(data.questions, best["start"].numpy(), best["end"].numpy(), strict=True)
+        self.predictions = {question.id: question.context[start:end] for question, start, end in spans}
+        self.null_odds = dict(zip(self.predictions, best["null_odds"].numpy().tolist(), strict=True))
+
+    def _spans(self, index: int, question: Question) -> Iterator[dict[str, Any]]:
+        """Each different text once, the best first."""
+        c, seen = self.candidates, set()
+        for row in range(c.splits[index], c.splits[index + 1]):
+            if (text := question.context[c.start[row] : c.end[row]]) not in seen:
+                seen.add(text)
+                yield {"text": text, "start_logit": float(c.start_logit[row]), "end_logit": float(c.end_logit[row])}
+
+    def scores(self) -> dict[str, float]:
+        questions = self.data.questions
+        if not self.data.has_answers:
+            return {}
+        metrics = squad.score(questions, self.predictions, self.version_2)
+        if self.version_2:
+            spans = {q.id: next(self._spans(i, q), {"text": ""})["text"] for i, q in enumerate(questions)}
+            metrics |= squad.best_threshold(questions, spans, self.null_odds)
+        return metrics
+
+    def files(self, n_best_size: int) -> dict[str, Any]:
+        n_best = {q.id: self._n_best(index, q, n_best_size) for index, q in enumerate(self.data.questions)}
+        files = {"predictions.json": self.predictions, "nbest_predictions.json": n_best}
+        return files | ({"null_odds.json": self.null_odds} if self.version_2 else {})
+
+    def _n_best(self, index: int, question: Question, size: int) -> list[dict[str, Any]]:
+        def total(entry: dict[str, Any]) -> float:
+            return float(entry["start_logit"] + entry["end_logit"])
+
+        entries = list(itertools.islice(self._spans(index, question), size))
+        if self.version_2 or not entries:  # "no answer" is listed even if it is not among the best
+            start, end = self.candidates.null_logits[index].tolist()
+            null = {"text": "", "start_logit": start, "end_logit": end}
+            entries = sorted([*entries, null], key=total, reverse=True)
+            entries = entries if entries[-1] is null else entries[:size]
+        weights = np.exp(np.array([total(entry) for entry in entries]) - total(entries[0]))
+        shares = (weights / weights.sum()).tolist()
+        return [{"text": e["text"], "probability": p} | e for e, p in zip(entries, shares, strict=True)]

@@ -1,0 +1,141 @@
+"""What each kind of model takes and gives. The steps are those of `data`, which evaluation uses.
+
+Every output is dense, and has a row for each row of the input, as TensorFlow Serving requires.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from ..data import Tokenizer, classification, entities, masks, ragged, raw_words, spans, swag, tagging, windows
+from ..data.sequences import INPUTS, Features
+
+TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
+
+
+@dataclasses.dataclass
+class Parts:
+    model: Any
+    forward: Any  # the `ids` signature, traced
+    tokenizer: Tokenizer
+    settings: Mapping[str, Any]
+
+    @property
+    def length(self) -> int:
+        return int(self.settings["max_seq_length"])
+
+    def run(self, features: Features) -> Features:
+        return self.forward(*(features[name] for name in INPUTS))
+
+    def run_in_turns(self, features: Features, names: list[str]) -> Features:
+        """The same, a few rows at a time."""
+        rows, length = tf.unstack(tf.shape(features["input_ids"]))
+        step = tf.maximum(TOKENS_AT_ONCE // length, 1)
+        turns = tf.maximum((rows + step - 1) // step, 1)
+        shapes = {name: value.shape for name, value in self.forward.structured_outputs.items()}
+
+        def turn(index: tf.Tensor, results: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+            outputs = self.run({n: v[index * step : (index + 1) * step] for n, v in features.items()})
+            return index + 1, [array.write(index, outputs[name]) for name, array in zip(names, results, strict=True)]
+
+        arrays = [tf.TensorArray(tf.float32, turns, infer_shape=False, element_shape=shapes[name]) for name in names]
+        _, arrays = tf.while_loop(lambda index, _: index < turns, turn, (0, arrays), parallel_iterations=1)
+        return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
+
+
+def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
+    features, _ = classification.encode(parts.tokenizer, text, text_pair, parts.length)
+    return classification.decode(parts.run(features)["logits"], parts.model.labels)
+
+
+def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:
+    settings = parts.settings
+    sizes = windows.Sizes(*(settings[name] for name in windows.Sizes._fields))
+    rows = windows.slide(parts.tokenizer, question, context, sizes)
+    outputs = parts.run_in_turns(rows.features, ["start_logits", "end_logits"])
+    candidates = spans.rank_spans(rows, outputs, settings["n_best_size"], settings["max_answer_length"])
+    threshold = settings["null_score_diff_threshold"] if settings["version_2_with_negative"] else None
+    return spans.best_answers(candidates, context, threshold)
+
+
+def _tag(parts: Parts, words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    rows = tagging.encode(parts.tokenizer, words, splits, parts.length)
+    return tagging.decode(rows, parts.run_in_turns(rows.features, ["logits"])["logits"])
+
+
+def find_entities(parts: Parts, text: tf.Tensor) -> Features:
+    words = raw_words.split(text, raw_words.Rules(**parts.settings.get("word_rules", {})))
+    tags, probabilities = _tag(parts, words.words, words.text_splits)
+    found = entities.group(tags, words.text_splits, parts.model.labels)
+    splits, sizes = tf.searchsorted(found.start, words.text_splits), found.end - found.start
+    start, end = tf.gather(words.starts, found.start), tf.gather(words.ends, found.end - 1)
+    own = tf.gather(probabilities, ragged.ranges(found.start, sizes))
+    columns = {
+        "text": ragged.characters(text, ragged.row_of_each(ragged.differences(splits)), start, end),
+        "type": found.type,
+        "start": start,
+        "end": end,
+        "score": tf.math.segment_mean(own, ragged.row_of_each(sizes)),
+    }
+    return {n: ragged.padded(v, splits) for n, v in columns.items()} | {"count": ragged.differences(splits)}
+
+
+def tag_words(parts: Parts, words: tf.Tensor) -> Features:
+    """Shorter rows of `words` are padded with "", and so are their tags."""
+    places = tf.cast(tf.where(words != ""), tf.int32)
+    splits = ragged.splits(tf.math.count_nonzero(words != "", 1, dtype=tf.int32))
+    tags, probabilities = _tag(parts, tf.gather_nd(words, places), splits)
+    return {
+        "tags": tf.gather(["", *parts.model.labels], _scatter(places, tags + 1, words)),
+        "scores": _scatter(places, probabilities, words),
+    }
+
+
+def _scatter(places: tf.Tensor, values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(like), values.dtype), places, values)
+
+
+def choose(parts: Parts, context: tf.Tensor, endings: tf.Tensor) -> Features:
+    features, _ = swag.encode(parts.tokenizer, context, endings, parts.length)
+    return swag.decode(parts.run(features)["logits"])
+
+
+def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
+    rows, splits = masks.encode(parts.tokenizer, text, parts.length)
+    tokens = parts.run_in_turns(rows.features, ["sequence_output"])["sequence_output"]
+    logits = parts.model.word_logits(tf.gather_nd(tokens, rows.places))
+    return masks.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.tokens))
+
+
+def embed(parts: Parts, text: tf.Tensor) -> Features:
+    features, _ = classification.encode(parts.tokenizer, text, None, parts.length)
+    outputs, mask = parts.run(features), features["input_mask"]
+    vectors, count = outputs["sequence_output"], tf.reduce_sum(mask, 1)
+    return {
+        **({"pooled": outputs["pooled_output"]} if "pooled_output" in outputs else {}),
+        "mean": tf.reduce_sum(vectors, 1) / tf.cast(count, tf.float32)[:, None],
+        "token_vectors": vectors,
+        "tokens": tf.gather(["", *parts.tokenizer.vocabulary.tokens], (features["input_ids"] + 1) * mask),
+        "count": count,
+    }
+
+
+Signature = tuple[Callable[..., Features], dict[str, int]]  # and the rank of each input
+TEXT, PAIR = {"text": 1}, {"text": 1, "text_pair": 1}
+BY_MODEL: dict[str, dict[str, Signature]] = {
+    "BertClassifier": {"serving_default": (classify, TEXT)},
+    "BertSpanLabeler": {"serving_default": (answer, {"question": 1, "context": 1})},
+    "BertTokenClassifier": {"serving_default": (find_entities, TEXT), "words": (tag_words, {"words": 2})},
+    "BertMultipleChoice": {"serving_default": (choose, {"context": 1, "endings": 2})},
+    "BertPretrainer": {"serving_default": (fill_masks, TEXT), "embed": (embed, TEXT)},
+    "BertModel": {"serving_default": (embed, TEXT), "embed": (embed, TEXT)},
+}
+
+
+def text_signatures(kind: str, settings: Mapping[str, Any]) -> dict[str, Signature]:
+    if kind == "BertClassifier" and settings.get("pairs") is not False:
+        # Someone else's checkpoint does not say whether it takes pairs, so it is offered both.
+        return BY_MODEL[kind] | {"serving_default" if settings.get("pairs") else "pair": (classify, PAIR)}
+    return BY_MODEL[kind]

@@ -1,0 +1,30 @@
+"""Texts and pairs as BERT's input, for GLUE and users' own tables alike (§4.1)."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from .sequences import Features, Spans, cut_and_frame
+from .tokenizer import Tokenizer
+
+Texts = Sequence[str] | tf.Tensor
+
+
+def encode(
+    tokenizer: Tokenizer, texts: Texts, pairs: Texts | None, max_length: int, *, pad: bool = False
+) -> tuple[Features, tf.Tensor]:
+    """The features, padded to the longest row or with `pad` to `max_length`; and which were cut."""
+    first = Spans.of(tokenizer(texts).ids)
+    second = None if pairs is None else Spans.of(tokenizer(pairs).ids)
+    return cut_and_frame(tokenizer.vocabulary, first, second, max_length, pad=pad)
+
+
+def decode(logits: tf.Tensor, labels: Sequence[str]) -> Features:
+    if len(labels) == 1:
+        return {"score": logits[:, 0]}
+    names = tf.constant(labels)
+    return {
+        "label": tf.gather(names, tf.argmax(logits, 1)),
+        "probabilities": tf.nn.softmax(logits),
+        "labels": tf.broadcast_to(names, tf.shape(logits)),
+    }

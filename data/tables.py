@@ -1,0 +1,183 @@
+"""Tables as people save them: CSV, TSV or JSON Lines, with the columns found by name."""
+
+import csv
+import dataclasses
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from . import files
+from .errors import DataError
+
+SEPARATORS = "\t,;|"
+HEADER_WITHIN = 30  # lines: above the header there may be a title or notes
+MAX_FIELD = 2**24  # characters
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+Rows = list[tuple[int, list[Any]]]  # each with the line that it starts on
+
+
+@dataclasses.dataclass
+class Table:
+    path: str
+    header: list[str]
+    rows: list[list[Any]]
+    lines: list[int]
+    separator: str | None  # None for JSON Lines
+
+    def find(self, names: Iterable[str]) -> list[int]:
+        """The columns with one of these names, whatever their case and spacing."""
+        keys = set(map(key, names))
+        return [index for index, name in enumerate(self.header) if key(name) in keys]
+
+    def column(self, names: Sequence[str], fix: str = "Correct the header.") -> int:
+        """The one column with one of these names."""
+        found = self.find(names)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise DataError(f"{self.path}: {self.names(found)} could each be the {names[0]} column. {fix}")
+        raise DataError(f"{self.path} has no {names[0]} column. Its columns are {self.names()}. {fix}")
+
+    def names(self, columns: Iterable[int] | None = None) -> str:
+        chosen = self.header if columns is None else [self.header[index] for index in columns]
+        return ", ".join(repr(name[:40]) for name in chosen[:30])
+
+    def cells(self, column: int) -> list[str]:
+        """As text, without the spaces around it. In JSON, null is empty."""
+        for line, row in zip(self.lines, self.rows, strict=True):
+            if isinstance(row[column], list | dict):
+                raise DataError(f"{self.path}, line {line}: {self.header[column]} must be one text or number, not a list or object.")
+        return [_text(row[column]).strip() for row in self.rows]
+
+    def where(self, keep: Sequence[int]) -> "Table":
+        return dataclasses.replace(self, rows=[self.rows[i] for i in keep], lines=[self.lines[i] for i in keep])
+
+
+def key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def read_table(
+    path: str, expected: Iterable[str], encoding: str = "utf-8", *, raw_tabs: bool = False, headless: Sequence[str] = ()
+) -> Table:
+    """Reads a table whose header has some of the `expected` names.
+
+    With `raw_tabs`, quotes between tabs are always text, as in GLUE. `headless` names the columns
+    of a file that has no header.
+    """
+    lines = list(files.read_lines(path, encoding))
+    first = next((line for line in lines if line.strip()), None)
+    if first is None:
+        raise DataError(f"{path} is empty. Check the path.")
+    if re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()) or first.lstrip().startswith('{"'):
+        return _read_json_lines(path, lines)
+
+    start, separator, found = _find_header(lines, set(map(key, expected)))
+    if headless and not found:
+        header, rows = list(headless), _split_rows(path, lines, start, separator, raw_tabs)
+    else:
+        (_, header), *rows = _split_rows(path, lines, start, separator, raw_tabs)
+        header = [name.strip() for name in header]
+    while header and not header[-1]:
+        header.pop()
+    if not rows and found:
+        raise DataError(f"{path} has a header but no rows. Check the file.")
+    table = Table(path, header, [], [], separator)
+    for line, cells in rows if found or headless else ():  # else the missing column is the message
+        if len(header) == 1:
+            cells = [separator.join(cells).rstrip(separator)]
+        if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
+            raise DataError(
+                f"{path}, line {line}: the row has {len(cells)} of {len(header)} columns. "
+                + ("Complete it." if len(cells) < len(header) else f"Put quotes around text that holds {separator!r}.")
+            )
+        if cells[: len(header)] != header:  # files that were joined repeat it
+            table.rows.append(cells[: len(header)])
+            table.lines.append(line)
+    return table
+
+
+def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str, bool]:
+    """Where the table starts, its separator, and whether that line has an expected name."""
+    candidates = []
+    for index, line in enumerate([*_filled(lines)][:HEADER_WITHIN]):
+        for separator in SEPARATORS:
+            cells = [cell.strip().strip('"') for cell in lines[line].split(separator)]
+            named = len(expected.intersection(map(key, cells)))
+            is_row = len([*filter(None, cells)]) > 1 and not lines[line].lower().startswith("sep=")
+            rank = (named, -index, len(cells)) if named else (0, is_row, -index, separator == "\t" and is_row, len(cells))
+            candidates.append((rank, line, separator, len(cells)))
+    if not candidates:
+        return 0, ",", False
+    rank, line, separator, width = max(candidates, key=lambda candidate: candidate[0])
+    return line, separator if width > 1 else ",", bool(rank[0])
+
+
+def _filled(lines: list[str]) -> Iterator[int]:
+    """The first lines that hold more than separators."""
+    return (i for i, line in enumerate(lines[: 10 * HEADER_WITHIN]) if line.strip(SEPARATORS + ' "'))
+
+
+def _split_rows(path: str, lines: list[str], start: int, separator: str, raw_tabs: bool) -> Rows:
+    """Spreadsheets quote a TSV's cells. Most programs do not, and there a quote is only text."""
+    raw = _without_blanks((n, line.split(separator)) for n, line in enumerate(lines[start:], start + 1))
+    if separator == "\t" and raw_tabs and not lines[start].startswith('"'):
+        return raw
+    may_be_raw = len(raw[0][1]) == 1 if separator != "\t" else len({len(cells) for _, cells in raw}) == 1
+    try:
+        quoted = _without_blanks(_parse_quotes(path, lines, start, separator))
+    except DataError:
+        if may_be_raw or separator == "\t":
+            return raw
+        raise
+    return raw if separator == "\t" and may_be_raw and len(quoted) != len(raw) else quoted or raw
+
+
+def _parse_quotes(path: str, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(MAX_FIELD)
+    reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=separator, strict=True, skipinitialspace=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f'{path}, line {line}: this row cannot be read ({error}). Close its quotes, and write a quote inside quotes as "".') from None
+
+
+def _without_blanks(rows: Iterable[tuple[int, list[str]]]) -> Rows:
+    return [(line, cells) for line, cells in rows if any(cell.strip() for cell in cells)] or [(1, [""])]
+
+
+def _read_json_lines(path: str, lines: list[str]) -> Table:
+    if "".join(lines[:HEADER_WITHIN]).lstrip().startswith("["):
+        raise DataError(f"{path} is one JSON array. Write it as JSON Lines: one object a line, with no brackets or commas between.")
+    objects = {n: files.parse_json(line, path, n) for n, line in enumerate(lines, 1) if line.strip()}
+    for line, value in objects.items():
+        if not isinstance(value, dict):
+            raise DataError(f'{path}, line {line}: each line must be a JSON object, such as {{"text": "…", "label": "…"}}.')
+    header = list(dict.fromkeys(name for value in objects.values() for name in value))
+    if len(header) > 1000:
+        raise DataError(f"{path} has {len(header):,} different keys. Give every line the same ones.")
+    return Table(path, header, [[value.get(name) for name in header] for value in objects.values()], list(objects), None)
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t") -> str:
+    """JSON Lines, or a table in which text stays text: never a formula, or a shifted column."""
+    if separator is None:
+        return "".join(json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False) + "\n" for row in rows)
+
+    def guarded(cell: Any) -> Any:
+        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if risky and not NUMBER.fullmatch(cell.strip()) else cell
+
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(map(guarded, row) for row in (header, *rows))
+    return text.getvalue()
