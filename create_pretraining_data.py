@@ -16,45 +16,74 @@ from bertkit.flags import option
 
 @dataclasses.dataclass
 class Options(flags.TextOptions):
-    input_file: str = option(None, "The text: files, folders or patterns, with commas between.", required=True)
-    output_file: str = option(None, "The records to write. Commas share them among files.", required=True)
+    input_file: str = option(
+        None, "The text: files, folders or patterns, with commas between.", required=True
+    )
+    output_file: str = option(
+        None, "The records to write. Commas share them among files.", required=True
+    )
     vocab_file: str = option(None, "The vocab.txt of the model to train.", required=True)
-    do_lower_case: bool | None = option(None, "Lower-case the text. Default: as the vocabulary needs.")
-    max_seq_length: int = option(128, "Tokens in an example, with [CLS] and [SEP].", least=5, most=2**16)
+    do_lower_case: bool | None = option(
+        None, "Lower-case the text. Default: as the vocabulary needs."
+    )
+    max_seq_length: int = option(
+        128, "Tokens in an example, with [CLS] and [SEP].", least=5, most=2**16
+    )
     max_predictions_per_seq: int = option(20, "The most tokens to predict in one example.", least=1)
     masked_lm_prob: float = option(0.15, "The share of the tokens to predict.", above=0, most=1)
     do_whole_word_mask: bool = option(False, "Choose all pieces of a word together.")
-    short_seq_prob: float = option(0.1, "The share of documents that aim for a shorter length.", least=0, most=1)
+    short_seq_prob: float = option(
+        0.1, "The share of documents that aim for a shorter length.", least=0, most=1
+    )
     dupe_factor: int = option(10, "Passes over the text, each with new pairs and masks.", least=1)
     seed: int = option(12345, "Decides the pairs, masks and order.", least=0, alias="random_seed")
-    holdout_fraction: float = option(0.0, "The share of documents to set aside, as *.holdout.*, for --eval_file.", least=0, below=1)
+    holdout_fraction: float = option(
+        0.0,
+        "The share of documents to set aside, as *.holdout.*, for --eval_file.",
+        least=0,
+        below=1,
+    )
     num_workers: int | None = option(None, "Processes to use. Default: one for each core.", least=1)
-    beam_options: str | None = option(None, 'Work on an Apache Beam cluster, with these flags: "--runner=…".')
+    beam_options: str | None = option(
+        None, 'Work on an Apache Beam cluster, with these flags: "--runner=…".'
+    )
 
 
 def run(options: Options) -> None:
-    from bertkit import workers
-    from bertkit.console import log, report_fit
     from bertkit.data import Vocabulary, corpus, files, record_making
     from bertkit.data.pretraining_records import describe_first
     from bertkit.data.shards import Recipe
+
+    from bertkit import workers
+    from bertkit.console import log, report_fit
 
     paths = files.find_files(options.input_file)
     for name in options.output_file.split(","):
         files.require_writable(name.strip(), inputs=[*paths, options.vocab_file])
     vocabulary = Vocabulary.read(options.vocab_file, options.do_lower_case)
     if vocabulary.do_lower_case != (own := Vocabulary.read(options.vocab_file)).do_lower_case:
-        log.warning(f"{options.vocab_file} is {own.casing}, but --do_lower_case makes the text {vocabulary.casing}.")
-    if (needed := round(options.max_seq_length * options.masked_lm_prob)) > options.max_predictions_per_seq:
+        log.warning(
+            f"{options.vocab_file} is {own.casing}, but --do_lower_case makes the text "
+            f"{vocabulary.casing}."
+        )
+    if (
+        needed := round(options.max_seq_length * options.masked_lm_prob)
+    ) > options.max_predictions_per_seq:
         log.warning(
             f"Long examples will have under {options.masked_lm_prob:.0%} of their tokens masked. "
             f"That share needs --max_predictions_per_seq={needed}."
         )
 
     recipe = Recipe(vocabulary, **options.values(f.name for f in dataclasses.fields(Recipe)[1:]))
-    mapper = workers.on_beam(options.beam_options) if options.beam_options else workers.on_cores(options.num_workers)
+    mapper = (
+        workers.on_beam(options.beam_options)
+        if options.beam_options
+        else workers.on_cores(options.num_workers)
+    )
     documents = corpus.read_documents(paths, options.encoding)
-    written = record_making.make_records(documents, options.output_file, recipe, options.holdout_fraction, mapper)
+    written = record_making.make_records(
+        documents, options.output_file, recipe, options.holdout_fraction, mapper
+    )
 
     report_fit(f"The text ({vocabulary.casing})", written[options.output_file])
     for name, counts in written.items():

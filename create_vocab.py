@@ -16,7 +16,9 @@ SAMPLE_SENTENCES = 50_000  # on which the result is measured
 
 @dataclasses.dataclass
 class Options(flags.TextOptions):
-    input_file: str = option(None, "The text: files, folders or patterns, with commas between.", required=True)
+    input_file: str = option(
+        None, "The text: files, folders or patterns, with commas between.", required=True
+    )
     output_file: str = option(None, "The vocabulary to write, one token a line.", required=True)
     vocab_size: int = option(30000, "Tokens in the vocabulary.", least=6)
     do_lower_case: bool = option(False, "Lower-case the text.")
@@ -27,10 +29,11 @@ def run(options: Options) -> None:
     import itertools
     from collections.abc import Iterator
 
-    from bertkit.console import log, report_fit
     from bertkit.data import Tokenizer, corpus, files
     from bertkit.data.tokenizer import count_pieces
     from bertkit.data.vocabulary_learning import learn_vocabulary
+
+    from bertkit.console import log, report_fit
 
     paths = files.find_files(options.input_file)
     files.require_writable(options.output_file, inputs=paths)
@@ -38,7 +41,9 @@ def run(options: Options) -> None:
     def sentences() -> Iterator[str]:
         return itertools.chain.from_iterable(corpus.read_documents(paths, options.encoding))
 
-    vocabulary = learn_vocabulary(sentences(), options.vocab_size, options.do_lower_case, options.strip_accents)
+    vocabulary = learn_vocabulary(
+        sentences(), options.vocab_size, options.do_lower_case, options.strip_accents
+    )
     vocabulary.write(options.output_file)
 
     log.info(f"Wrote {len(vocabulary):,} tokens ({vocabulary.casing}) to {options.output_file}.")

@@ -19,54 +19,81 @@ BATCHES_AT_ONCE = 4
 
 @dataclasses.dataclass
 class Options(flags.DeviceOptions, flags.TextOptions):
-    input_file: str = option(None, 'A text, or a pair with " ||| " between, on each line.', required=True)
+    input_file: str = option(
+        None, 'A text, or a pair with " ||| " between, on each line.', required=True
+    )
     output_file: str = option(None, "The JSON Lines or .npz file to write.", required=True)
-    layers: str = option("-1,-2,-3,-4", "The layers, with commas between: 0 is the first, -1 the last.", required=True)
+    layers: str = option(
+        "-1,-2,-3,-4",
+        "The layers, with commas between: 0 is the first, -1 the last.",
+        required=True,
+    )
     batch_size: int = option(32, "Lines computed at a time.", least=1)
-    use_one_hot_embeddings: bool = option(False, "Google's, for TPUs. It changes no value, and is not needed.")
+    use_one_hot_embeddings: bool = option(
+        False, "Google's, for TPUs. It changes no value, and is not needed."
+    )
     init_checkpoint: str | None = "google-bert/bert-base-uncased"
 
 
 def run(options: Options) -> None:
     import numpy as np
     import tensorflow as tf
+    from bertkit.data import classification, files
+    from bertkit.modeling import BertModel
 
     from bertkit import staging
     from bertkit.console import log, progress
-    from bertkit.data import classification, files
-    from bertkit.modeling import BertModel
     from bertkit.training import Arrays, find_start, steps, strategy
 
     devices = strategy.choose(options)
-    lines = [line.strip().rpartition(" ||| ") for line in files.read_lines(options.input_file, options.encoding)]
+    lines = [
+        line.strip().rpartition(" ||| ")
+        for line in files.read_lines(options.input_file, options.encoding)
+    ]
     if not any(map(any, lines)):
         raise UsageError(f"{options.input_file} is empty. It needs a text on each line.")
     files.require_writable(options.output_file, inputs=[options.input_file])
     start = find_start(options, staging.open_pretrained(options.init_checkpoint or ""))
     layers = choose_layers(options, start.config.num_hidden_layers)
 
-    texts, pairs = [a if bar else b for a, bar, b in lines], [b if bar else "" for _, bar, b in lines]
-    features, cut = classification.encode(start.tokenizer, texts, pairs, options.max_seq_length, pad=True)
+    texts, pairs = (
+        [a if bar else b for a, bar, b in lines],
+        [b if bar else "" for _, bar, b in lines],
+    )
+    features, cut = classification.encode(
+        start.tokenizer, texts, pairs, options.max_seq_length, pad=True
+    )
     if count := int(cut.numpy().sum()):
-        log.warning(f"{count:,} lines are cut to {options.max_seq_length} tokens. --max_seq_length keeps more.")
+        log.warning(
+            f"{count:,} lines are cut to {options.max_seq_length} tokens. --max_seq_length keeps "
+            "more."
+        )
     model, _ = start.build(BertModel, devices.strategy, options.precision, pooler=False)
 
     def chosen_layers(batch: Tensors, **how: Any) -> Tensors:
         states = model(batch, all_layers=True, **how)["hidden_states"][1:]
-        return {"values": tf.cast(tf.stack([states[index] for index in layers], axis=2), tf.float32)}
+        return {
+            "values": tf.cast(tf.stack([states[index] for index in layers], axis=2), tf.float32)
+        }
 
     predict = steps.make_predict(chosen_layers, devices.strategy, options)
     real = features["input_mask"].numpy() == 1
     names = np.array(start.tokenizer.vocabulary.tokens)
-    tokens = [names[ids[mask]] for ids, mask in zip(features["input_ids"].numpy(), real, strict=True)]
+    tokens = [
+        names[ids[mask]] for ids, mask in zip(features["input_ids"].numpy(), real, strict=True)
+    ]
 
     def vectors() -> Iterator[np.ndarray]:
         """[tokens, layers, hidden] for each line. Only a few batches are in memory at a time."""
         size = BATCHES_AT_ONCE * options.batch_size
         with progress("Extracting", len(lines), "line") as bar:
             for first in range(0, len(lines), size):
-                some = Arrays({name: value[first : first + size] for name, value in features.items()})
-                for row, values in enumerate(predict(some, options.batch_size, quiet=True)["values"], first):
+                some = Arrays(
+                    {name: value[first : first + size] for name, value in features.items()}
+                )
+                for row, values in enumerate(
+                    predict(some, options.batch_size, quiet=True)["values"], first
+                ):
                     yield values[real[row]]
                 bar.update(some.count)
 
@@ -77,7 +104,10 @@ def run(options: Options) -> None:
             write(local or draft, tokens, layers, vectors())
             if local:
                 files.gfile.copy(local, draft, overwrite=True)
-        log.info(f"Wrote layers {', '.join(map(str, layers))} of {int(real.sum()):,} tokens, from {len(lines):,} lines, to {options.output_file}.")
+        log.info(
+            f"Wrote layers {', '.join(map(str, layers))} of {int(real.sum()):,} tokens, from "
+            f"{len(lines):,} lines, to {options.output_file}."
+        )
     else:
         sum(1 for _ in vectors())  # every worker computes its share
     devices.agree()
@@ -87,22 +117,39 @@ def choose_layers(options: Options, depth: int) -> list[int]:
     try:
         layers = [int(index) for index in options.layers.split(",")]
     except ValueError:
-        raise UsageError(f"--layers must be whole numbers with commas between, such as -1,-2, not {options.layers}.") from None
+        raise UsageError(
+            "--layers must be whole numbers with commas between, such as -1,-2, not "
+            f"{options.layers}."
+        ) from None
     if not options.is_given("layers"):
         return layers[:depth]
     if wrong := [index for index in layers if not -depth <= index < depth]:
-        raise UsageError(f"--layers has {wrong[0]}, but the model has {depth} layers. Use {-depth} to {depth - 1}.")
+        raise UsageError(
+            f"--layers has {wrong[0]}, but the model has {depth} layers. Use {-depth} to "
+            f"{depth - 1}."
+        )
     return layers
 
 
-def write_json_lines(path: str, tokens: list[Any], layers: list[int], vectors: Iterable[Any]) -> None:
+def write_json_lines(
+    path: str, tokens: list[Any], layers: list[int], vectors: Iterable[Any]
+) -> None:
     with open(path, "w", encoding="utf-8") as file:
         for line, (names, values) in enumerate(zip(tokens, vectors, strict=True)):
             features = [
-                {"token": name, "layers": [{"index": i, "values": v} for i, v in zip(layers, by_layer, strict=True)]}
-                for name, by_layer in zip(names.tolist(), values.astype(float).round(6).tolist(), strict=True)
+                {
+                    "token": name,
+                    "layers": [
+                        {"index": i, "values": v} for i, v in zip(layers, by_layer, strict=True)
+                    ],
+                }
+                for name, by_layer in zip(
+                    names.tolist(), values.astype(float).round(6).tolist(), strict=True
+                )
             ]
-            file.write(json.dumps({"linex_index": line, "features": features}) + "\n")  # Google's spelling
+            file.write(
+                json.dumps({"linex_index": line, "features": features}) + "\n"
+            )  # Google's spelling
 
 
 def write_arrays(path: str, tokens: list[Any], layers: list[int], vectors: Iterable[Any]) -> None:
@@ -113,10 +160,17 @@ def write_arrays(path: str, tokens: list[Any], layers: list[int], vectors: Itera
     lines = np.repeat(np.arange(len(tokens)), [len(names) for names in tokens])
     with open(path, "wb") as file:
         np.savez(file, tokens=np.concatenate(tokens), lines=lines, layers=np.array(layers))
-    with zipfile.ZipFile(path, "a") as archive, archive.open("values.npy", "w", force_zip64=True) as member:
+    with (
+        zipfile.ZipFile(path, "a") as archive,
+        archive.open("values.npy", "w", force_zip64=True) as member,
+    ):
         for line, values in enumerate(vectors):
             if not line:
-                header = {"descr": "<f4", "fortran_order": False, "shape": (len(lines), *values.shape[1:])}
+                header = {
+                    "descr": "<f4",
+                    "fortran_order": False,
+                    "shape": (len(lines), *values.shape[1:]),
+                }
                 np.lib.format.write_array_header_1_0(member, header)
             member.write(values.astype("<f4").tobytes())
 

@@ -17,7 +17,11 @@ from bertkit.flags import Tensors, UsageError, option
 
 @dataclasses.dataclass
 class Options(flags.FineTuningOptions):
-    document_context: bool = option(True, "Fill each sentence's row with its document, in files that mark them with -DOCSTART-.", remembered=True)
+    document_context: bool = option(
+        True,
+        "Fill each sentence's row with its document, in files that mark them with -DOCSTART-.",
+        remembered=True,
+    )
     max_seq_length: int = 256
     train_batch_size: int = 16
     num_train_epochs: float = 4.0
@@ -26,13 +30,18 @@ class Options(flags.FineTuningOptions):
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     from bertkit.training import cross_entropy, weighted_sum
 
-    return {"loss": weighted_sum(cross_entropy(outputs["logits"], batch["label_ids"]), batch["label_weights"])}
+    return {
+        "loss": weighted_sum(
+            cross_entropy(outputs["logits"], batch["label_ids"]), batch["label_weights"]
+        )
+    }
 
 
 def run(options: Options) -> None:
-    from bertkit.console import log
     from bertkit.data import conll, entities, raw_words, tagging
     from bertkit.modeling import BertTokenClassifier
+
+    from bertkit.console import log
     from bertkit.scoring.entities import Comparison
     from bertkit.training import Arrays, Run
 
@@ -40,50 +49,82 @@ def run(options: Options) -> None:
     splits = {}
     for split, path in options.splits().items():
         if not path and not options.data_dir and (options.train_file or not options.do_train):
-            raise UsageError(f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]} or --data_dir.")
-        splits[split] = conll.read(path or conll.locate(split, options.data_dir), options.encoding, needs_tags=split != "test")
+            raise UsageError(
+                f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]} or --data_dir."
+            )
+        splits[split] = conll.read(
+            path or conll.locate(split, options.data_dir),
+            options.encoding,
+            needs_tags=split != "test",
+        )
     labels = choose_labels(job, splits.get("train"))
-    tag_ids = {split: entities.tag_ids(data, labels) for split, data in splits.items() if split != "test"}
+    tag_ids = {
+        split: entities.tag_ids(data, labels) for split, data in splits.items() if split != "test"
+    }
 
     rows = {split: encode(job, split, data) for split, data in splits.items()}
-    examples = Arrays(tagging.with_labels(rows["train"], tag_ids["train"])) if options.do_train else None
+    examples = (
+        Arrays(tagging.with_labels(rows["train"], tag_ids["train"])) if options.do_train else None
+    )
     job.build(examples, labels=labels)
 
     def predict(split: str) -> list[str]:
         size = options.eval_batch_size if split == "dev" else options.predict_batch_size
-        ids, _ = tagging.decode(rows[split], job.predict(Arrays(rows[split].features), size)["logits"])
+        ids, _ = tagging.decode(
+            rows[split], job.predict(Arrays(rows[split].features), size)["logits"]
+        )
         return [labels[index] for index in ids.numpy()]
 
     if examples:
         job.settings["word_rules"] = raw_words.Rules.learn(splits["train"].all("words"))._asdict()
-        job.fine_tune(examples, loss, lambda: Comparison(splits["dev"], predict("dev")).scores(), best_by="f1")
+        job.fine_tune(
+            examples, loss, lambda: Comparison(splits["dev"], predict("dev")).scores(), best_by="f1"
+        )
     if options.do_eval:
         dev = Comparison(splits["dev"], tags := predict("dev"))
         log.info(f"\n{dev.by_type()}\n")
         job.report(dev.scores())
-        job.write({"eval_predictions.conll": conll.format_predictions(splits["dev"], tags), "errors.tsv": dev.errors()})
+        job.write(
+            {
+                "eval_predictions.conll": conll.format_predictions(splits["dev"], tags),
+                "errors.tsv": dev.errors(),
+            }
+        )
     if options.do_predict:
         tags = predict("test")
-        job.report_test(Comparison(splits["test"], tags).scores() if splits["test"].has_tags else {})
+        job.report_test(
+            Comparison(splits["test"], tags).scores() if splits["test"].has_tags else {}
+        )
         job.write({"predictions.conll": conll.format_predictions(splits["test"], tags)})
     job.finish()
 
 
 def encode(job: Any, split: str, data: Any) -> Any:
     import tensorflow as tf
-
-    from bertkit.console import log
     from bertkit.data import ragged, tagging
     from bertkit.data.tokenizer import as_tensor
+
+    from bertkit.console import log
 
     options, documents = job.options, None
     if options.document_context and data.marks_documents:
         documents = tf.constant([sentence.document for sentence in data.sentences])
     elif options.document_context and "document_context" in options.given:
-        log.warning(f"{data.path} marks no documents with -DOCSTART-, so each sentence stands alone.")
+        log.warning(
+            f"{data.path} marks no documents with -DOCSTART-, so each sentence stands alone."
+        )
     splits = ragged.splits(tf.constant([len(sentence.words) for sentence in data.sentences]))
-    rows = tagging.encode(job.start.tokenizer, as_tensor(data.all("words")), splits, options.max_seq_length, documents, pad=True)
-    job.describe(split + (", with document context" if documents is not None else ""), rows.features)
+    rows = tagging.encode(
+        job.start.tokenizer,
+        as_tensor(data.all("words")),
+        splits,
+        options.max_seq_length,
+        documents,
+        pad=True,
+    )
+    job.describe(
+        split + (", with document context" if documents is not None else ""), rows.features
+    )
     return rows
 
 
@@ -96,7 +137,10 @@ def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
     if stored and {label[2:] for label in needed} <= {label[2:] for label in stored}:
         return tuple(stored)
     if not train:
-        raise UsageError(f"{job.checkpoint} has no tagging head with named tags. Train it with --do_train, or name a trained model.")
+        raise UsageError(
+            f"{job.checkpoint} has no tagging head with named tags. Train it with --do_train, or "
+            "name a trained model."
+        )
     return needed
 
 

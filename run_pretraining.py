@@ -16,18 +16,35 @@ from bertkit import flags
 from bertkit.flags import Tensors, UsageError, option
 
 SIZES = ("tiny", "mini", "small", "medium", "base", "large")
-TRIAL = {"max_seq_length": 64, "max_predictions_per_seq": 10, "num_train_steps": 600, "learning_rate": 1e-3, "eval_batch_size": 64}
+TRIAL = {
+    "max_seq_length": 64,
+    "max_predictions_per_seq": 10,
+    "num_train_steps": 600,
+    "learning_rate": 1e-3,
+    "eval_batch_size": 64,
+}
 
 
 @dataclasses.dataclass
 class Options(flags.RunOptions):
-    input_file: str | None = option(None, "The records: files, folders or patterns, with commas between.", free=True)
-    eval_file: str | None = option(None, "Held-out records to score. Default: the first of --input_file.", free=True)
+    input_file: str | None = option(
+        None, "The records: files, folders or patterns, with commas between.", free=True
+    )
+    eval_file: str | None = option(
+        None, "Held-out records to score. Default: the first of --input_file.", free=True
+    )
     model_size: str | None = option(None, "The size of a new model.", choices=SIZES)
-    max_predictions_per_seq: int = option(20, "As in the records, from which both lengths are read.", least=1)
+    max_predictions_per_seq: int = option(
+        20, "As in the records, from which both lengths are read.", least=1
+    )
     num_train_steps: int = option(100_000, "Updates in all.", least=1)
     num_warmup_steps: int = option(10_000, "Updates in which the rate rises.", least=0)
-    max_eval_steps: int | None = option(None, "Batches to score. Default: all of --eval_file, or 100 of --input_file.", least=1, free=True)
+    max_eval_steps: int | None = option(
+        None,
+        "Batches to score. Default: all of --eval_file, or 100 of --input_file.",
+        least=1,
+        free=True,
+    )
     eval_batch_size: int = 8
 
     def __post_init__(self) -> None:
@@ -35,11 +52,19 @@ class Options(flags.RunOptions):
         super().__post_init__()
         model = self.init_checkpoint or self.resume_from or self.bert_config_file
         if self.model_size and model:
-            raise UsageError(f"--model_size is for a new model, but {model} has a size of its own. Leave one out.")
+            raise UsageError(
+                f"--model_size is for a new model, but {model} has a size of its own. Leave one "
+                "out."
+            )
         if self.do_train and self.input_file and not (self.model_size or model):
-            raise UsageError("Say which model to train: --model_size (tiny to large), --bert_config_file or --init_checkpoint.")
+            raise UsageError(
+                "Say which model to train: --model_size (tiny to large), --bert_config_file or "
+                "--init_checkpoint."
+            )
         if self.keep_best and self.input_file and not self.eval_file:
-            raise UsageError("--keep_best needs held-out records to go by. Name them with --eval_file.")
+            raise UsageError(
+                "--keep_best needs held-out records to go by. Name them with --eval_file."
+            )
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
@@ -54,14 +79,17 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
+    from bertkit.modeling import BertPretrainer
+
     from bertkit import trial
     from bertkit.console import describe, log
-    from bertkit.modeling import BertPretrainer
     from bertkit.scoring import pretraining
     from bertkit.training import Records, Run, Schedule, Task, find_start
 
     job = Run(options, "pretraining", BertPretrainer, default_checkpoint=None)
-    is_trial = not options.input_file and (options.do_train or (options.do_eval and not options.eval_file))
+    is_trial = not options.input_file and (
+        options.do_train or (options.do_eval and not options.eval_file)
+    )
     train_name, dev_name = options.input_file, options.eval_file
     if is_trial:
         options.fill(TRIAL)
@@ -73,9 +101,17 @@ def run(options: Options) -> None:
     opened = [records for records in (train, dev) if records]
     job.devices.require_shared(file.path for records in opened for file in records.files)
     vocabulary = next((records.vocabulary for records in opened if records.vocabulary), None)
-    job.start = find_start(options, job.checkpoint, size=options.model_size or "tiny", of_records=vocabulary)
+    job.start = find_start(
+        options, job.checkpoint, size=options.model_size or "tiny", of_records=vocabulary
+    )
     if not opened:  # an export alone
-        options.fill({"max_seq_length": job.settings.get("max_seq_length", job.start.config.max_position_embeddings)})
+        options.fill(
+            {
+                "max_seq_length": job.settings.get(
+                    "max_seq_length", job.start.config.max_position_embeddings
+                )
+            }
+        )
     for records in opened:
         records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
 
@@ -91,9 +127,14 @@ def run(options: Options) -> None:
         log.info(f"Held out, before training: {describe(score())}")
 
     if examples:
-        schedule = Schedule(options.learning_rate, options.num_train_steps, options.num_warmup_steps)
+        schedule = Schedule(
+            options.learning_rate, options.num_train_steps, options.num_warmup_steps
+        )
         if schedule.warmup_steps > schedule.steps:
-            log.warning(f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower --num_warmup_steps.")
+            log.warning(
+                f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower "
+                "--num_warmup_steps."
+            )
         # The original divides the masked-LM loss by the number of predictions plus 1e-5.
         task = Task(examples, loss, schedule, best_by="loss", epsilons={"masked_lm_weights": 1e-5})
         task.score = score if dev and (dev_name or options.eval_steps) else None
@@ -114,11 +155,18 @@ def read(options: Options, train_name: str | None, dev_name: str | None) -> tupl
 
     needs_train = options.do_train or (options.needs_dev and not dev_name)
     train = open_records(train_name) if train_name and needs_train else None
-    dev = (open_records(dev_name) if dev_name else train) if options.needs_dev or options.eval_file else None
+    dev = (
+        (open_records(dev_name) if dev_name else train)
+        if options.needs_dev or options.eval_file
+        else None
+    )
     if records := train or dev:
         for name in ("max_seq_length", "max_predictions_per_seq"):
             if name in options.given and getattr(options, name) != getattr(records, name):
-                raise UsageError(f"--{name} is {getattr(options, name)}, but {records.name} was made with {getattr(records, name)}. Leave the flag out.")
+                raise UsageError(
+                    f"--{name} is {getattr(options, name)}, but {records.name} was made with "
+                    f"{getattr(records, name)}. Leave the flag out."
+                )
         options.max_predictions_per_seq = records.max_predictions_per_seq
         options.max_seq_length = records.max_seq_length
     if train and dev and dev_name:

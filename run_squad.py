@@ -19,13 +19,30 @@ QUESTIONS_AT_ONCE = 1000
 
 @dataclasses.dataclass
 class Options(flags.FineTuningOptions):
-    version_2_with_negative: bool | None = option(None, "Some questions have no answer. Default: as the files show.", remembered=True)
-    doc_stride: int = option(128, "Tokens from one window of a long passage to the next.", least=1, remembered=True)
+    version_2_with_negative: bool | None = option(
+        None, "Some questions have no answer. Default: as the files show.", remembered=True
+    )
+    doc_stride: int = option(
+        128, "Tokens from one window of a long passage to the next.", least=1, remembered=True
+    )
     max_query_length: int = option(64, "A longer question is cut.", least=1, remembered=True)
-    n_best_size: int = option(20, "Starts and ends to pair, and answers to list.", least=1, most=512, free=True, remembered=True)
-    max_answer_length: int = option(30, "Tokens in the longest answer.", least=1, free=True, remembered=True)
-    null_score_diff_threshold: float = option(0.0, "The margin by which no answer must beat the best span.", free=True, remembered=True)
-    verbose_logging: bool = option(False, "Google's, for answers that fail to align. Here none can.", free=True)
+    n_best_size: int = option(
+        20,
+        "Starts and ends to pair, and answers to list.",
+        least=1,
+        most=512,
+        free=True,
+        remembered=True,
+    )
+    max_answer_length: int = option(
+        30, "Tokens in the longest answer.", least=1, free=True, remembered=True
+    )
+    null_score_diff_threshold: float = option(
+        0.0, "The margin by which no answer must beat the best span.", free=True, remembered=True
+    )
+    verbose_logging: bool = option(
+        False, "Google's, for answers that fail to align. Here none can.", free=True
+    )
     max_seq_length: int = 384
     eval_batch_size: int = 8
     predict_batch_size: int = 8
@@ -40,10 +57,11 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
-    from bertkit.console import log
     from bertkit.data import spans, windows
     from bertkit.data.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
+
+    from bertkit.console import log
     from bertkit.scoring.squad_outputs import Answers
     from bertkit.training import Arrays, Run
 
@@ -53,18 +71,30 @@ def run(options: Options) -> None:
     sizes = windows.Sizes(options.max_seq_length, options.doc_stride, options.max_query_length)
     sizes.check()
     version_2 = bool(options.version_2_with_negative)
-    log.info("As in SQuAD 2.0, a question may have no answer." if version_2 else "As in SQuAD 1.1, every question has an answer.")
+    log.info(
+        "As in SQuAD 2.0, a question may have no answer."
+        if version_2
+        else "As in SQuAD 1.1, every question has an answer."
+    )
 
     examples = write_training_records(job, splits.pop("train"), sizes) if options.do_train else None
     job.build(examples)
 
     def predict(split: str) -> Answers:
         data = splits[split]
-        questions, contexts = as_tensor([q.text for q in data.questions]), as_tensor([q.context for q in data.questions])
+        questions, contexts = (
+            as_tensor([q.text for q in data.questions]),
+            as_tensor([q.context for q in data.questions]),
+        )
         rows = windows.slide(tokenizer, questions, contexts, sizes, pad=True)
-        outputs = job.predict(Arrays(rows.features), options.eval_batch_size if split == "dev" else options.predict_batch_size)
+        outputs = job.predict(
+            Arrays(rows.features),
+            options.eval_batch_size if split == "dev" else options.predict_batch_size,
+        )
         candidates = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
-        best = spans.best_answers(candidates, contexts, options.null_score_diff_threshold if version_2 else None)
+        best = spans.best_answers(
+            candidates, contexts, options.null_score_diff_threshold if version_2 else None
+        )
         return Answers(data, candidates, best, version_2)
 
     if examples:
@@ -91,25 +121,36 @@ def read(options: Options) -> dict[str, Any]:
         if split != "train":
             path = path or options.predict_file or options.eval_file
         if not path and options.train_file and not options.data_dir:
-            raise UsageError("There are no questions to score. Give --eval_file, or --do_train alone.")
-        path = path or squad.locate("train" if split == "train" else "dev", options.data_dir, version_2)
+            raise UsageError(
+                "There are no questions to score. Give --eval_file, or --do_train alone."
+            )
+        path = path or squad.locate(
+            "train" if split == "train" else "dev", options.data_dir, version_2
+        )
         if path not in by_path:
-            by_path[path] = squad.read(path, options.encoding, needs_answers=split != "test", version_2=bool(version_2))
+            by_path[path] = squad.read(
+                path, options.encoding, needs_answers=split != "test", version_2=bool(version_2)
+            )
         splits[split] = data = by_path[path]
         if data.is_version_2 and not version_2 and "version_2_with_negative" in options.given:
-            raise UsageError(f"{path} is SQuAD 2.0, with questions that have no answer. Leave out --version_2_with_negative=false.")
-    options.version_2_with_negative = bool(version_2) or any(data.is_version_2 for data in splits.values())
+            raise UsageError(
+                f"{path} is SQuAD 2.0, with questions that have no answer. Leave out "
+                "--version_2_with_negative=false."
+            )
+    options.version_2_with_negative = bool(version_2) or any(
+        data.is_version_2 for data in splits.values()
+    )
     return splits
 
 
 def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
     """Each window is an example. They go to a file as they are made, and stream back from it."""
     import tensorflow as tf
-
-    from bertkit.console import log
     from bertkit.data import records, squad, windows
     from bertkit.data.sequences import INPUTS
     from bertkit.data.tokenizer import as_tensor
+
+    from bertkit.console import log
     from bertkit.training import Records
 
     questions, answers = squad.answer_spans(data)
@@ -117,15 +158,24 @@ def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
     def examples() -> Iterator[bytes]:
         for first in range(0, len(questions), QUESTIONS_AT_ONCE):
             some = slice(first, first + QUESTIONS_AT_ONCE)
-            texts, contexts = as_tensor([q.text for q in questions[some]]), as_tensor([q.context for q in questions[some]])
+            texts, contexts = (
+                as_tensor([q.text for q in questions[some]]),
+                as_tensor([q.context for q in questions[some]]),
+            )
             rows = windows.slide(job.start.tokenizer, texts, contexts, sizes, pad=True)
             if not first:
                 job.describe("train, at its start", rows.features)
-            yield from records.serialize(rows.features | windows.answer_positions(rows, *tf.unstack(answers[some], axis=1)))
+            yield from records.serialize(
+                rows.features | windows.answer_positions(rows, *tf.unstack(answers[some], axis=1))
+            )
 
     index = records.write(f"{job.scratch()}/train.tfrecord", examples())
     log.info(f"{len(questions):,} training questions make {index.count:,} windows.")
-    return Records([index], dict.fromkeys(INPUTS, (sizes.max_seq_length,)) | {"start_positions": (), "end_positions": ()})
+    return Records(
+        [index],
+        dict.fromkeys(INPUTS, (sizes.max_seq_length,))
+        | {"start_positions": (), "end_positions": ()},
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -25,16 +25,20 @@ class Options(flags.FineTuningOptions):
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     from bertkit.training import cross_entropy, weighted_sum
 
-    return {"loss": weighted_sum(cross_entropy(outputs["logits"], batch["label_ids"]), batch["example_weights"])}
+    return {
+        "loss": weighted_sum(
+            cross_entropy(outputs["logits"], batch["label_ids"]), batch["example_weights"]
+        )
+    }
 
 
 def run(options: Options) -> None:
     import numpy as np
     import tensorflow as tf
-
     from bertkit.data import swag
     from bertkit.data.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
+
     from bertkit.scoring.classifier_outputs import Predictions
     from bertkit.training import Arrays, Run
 
@@ -42,31 +46,57 @@ def run(options: Options) -> None:
     splits = {}
     for split, path in options.splits().items():
         if not path and options.train_file and not options.data_dir:
-            raise UsageError(f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]}, or --do_train alone.")
-        splits[split] = swag.read(path or swag.locate(split, options.data_dir), options.encoding, needs_labels=split != "test")
+            raise UsageError(
+                f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]}, or --do_train alone."
+            )
+        splits[split] = swag.read(
+            path or swag.locate(split, options.data_dir),
+            options.encoding,
+            needs_labels=split != "test",
+        )
     gold = {split: np.array(data.labels, np.int32) for split, data in splits.items() if data.labels}
 
     examples = {}
     for split, data in splits.items():
         endings = tf.reshape(as_tensor([ending for row in data.endings for ending in row]), [-1, 4])
-        features, cut = swag.encode(job.start.tokenizer, as_tensor(data.texts), endings, options.max_seq_length, pad=True)
+        features, cut = swag.encode(
+            job.start.tokenizer, as_tensor(data.texts), endings, options.max_seq_length, pad=True
+        )
         job.describe(split, features, cut)
-        examples[split] = Arrays(features | ({"label_ids": gold[split]} if split == "train" else {}))
+        examples[split] = Arrays(
+            features | ({"label_ids": gold[split]} if split == "train" else {})
+        )
     job.build(examples.get("train"))
 
     def predict(split: str) -> Predictions:
         size = options.eval_batch_size if split == "dev" else options.predict_batch_size
-        return Predictions(splits[split], gold.get(split), job.predict(examples[split], size)["logits"], swag.LABELS)
+        return Predictions(
+            splits[split],
+            gold.get(split),
+            job.predict(examples[split], size)["logits"],
+            swag.LABELS,
+        )
 
     def score(predictions: Predictions) -> dict[str, float]:
-        return {n: v for n, v in predictions.scores().items() if n in ("accuracy", "loss", "eval_examples")}
+        return {
+            n: v
+            for n, v in predictions.scores().items()
+            if n in ("accuracy", "loss", "eval_examples")
+        }
 
     if options.do_train:
         job.fine_tune(examples["train"], loss, lambda: score(predict("dev")), best_by="accuracy")
     if options.do_eval:
         dev = predict("dev")
         metrics = score(dev)
-        job.report(metrics, googles={"eval_accuracy": metrics["accuracy"], "eval_loss": metrics["loss"], "loss": metrics["loss"]})
+        job.report(
+            metrics,
+            googles={
+                "eval_accuracy": metrics["accuracy"],
+                "eval_loss": metrics["loss"],
+                "loss": metrics["loss"],
+            },
+        )
         job.write({"errors.tsv": dev.errors()})
     if options.do_predict:
         test = predict("test")

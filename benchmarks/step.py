@@ -45,13 +45,17 @@ def main() -> None:
     steps.make_update = make_timed_update
     with tempfile.TemporaryDirectory() as folder:
         try:
-            importlib.import_module(f"bertkit.{script}").main([*arguments, "--do_train", f"--output_dir={folder}"])
+            importlib.import_module(f"bertkit.{script}").main(
+                [*arguments, "--do_train", f"--output_dir={folder}"]
+            )
         finally:
             if rest := seconds[1:]:
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
                 print(
-                    f"First step {seconds[0]:.1f} s. Then a median of {statistics.median(rest):.3f} s "
-                    f"({min(rest):.3f} to {max(rest):.3f}, {len(rest)} steps). Peak memory {peak:.1f} GB."
+                    f"First step {seconds[0]:.1f} s. Then a median of "
+                    f"{statistics.median(rest):.3f} s "
+                    f"({min(rest):.3f} to {max(rest):.3f}, {len(rest)} steps). Peak memory "
+                    f"{peak:.1f} GB."
                 )
 
 

@@ -15,7 +15,9 @@ _scripts = os.path.join(__path__[0], "scripts")
 __path__.append(_scripts if os.path.isdir(_scripts) else os.path.dirname(__path__[0]))
 
 
-def load(source: str | os.PathLike[str], *, batch_size: int = 32, **settings: Any) -> "Predictor[Any]":
+def load(
+    source: str | os.PathLike[str], *, batch_size: int = 32, **settings: Any
+) -> "Predictor[Any]":
     """Opens an output folder, a SavedModel, a checkpoint or a Hugging Face name, to predict with.
 
     `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the

@@ -67,10 +67,14 @@ def _explain(error: Exception) -> str | None:
     if kind == "UnimplementedError" and "File system scheme" in text:
         return f"{cause}. Paths may be local or gs://."
     if kind in ("UnavailableError", "DeadlineExceededError"):
-        return f"A worker or a remote file cannot be reached ({cause}). Rerun the command to continue."
-    about_a_path = kind in ("NotFoundError", "FailedPreconditionError", "AlreadyExistsError") and re.search(
-        "No such file|a directory|File exists|Read-only", text
-    )
+        return (
+            f"A worker or a remote file cannot be reached ({cause}). Rerun the command to continue."
+        )
+    about_a_path = kind in (
+        "NotFoundError",
+        "FailedPreconditionError",
+        "AlreadyExistsError",
+    ) and re.search("No such file|a directory|File exists|Read-only", text)
     if isinstance(error, OSError) or kind == "PermissionDeniedError" or about_a_path:
         return f"{cause}. Check the path and its permissions."
     return None
@@ -122,12 +126,21 @@ def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
     """A progress bar, shown once the work has taken a while. In a log file it is rarely redrawn."""
     interval = 0.5 if sys.stderr.isatty() else 30
     defaults = {"delay": min(4 * interval, 30), "leave": False, "dynamic_ncols": True}
-    return tqdm(desc=label, total=total, unit=unit, mininterval=interval, maxinterval=60, **defaults | settings)
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        mininterval=interval,
+        maxinterval=60,
+        **defaults | settings,
+    )
 
 
 def describe(values: Mapping[str, Any]) -> str:
     """accuracy 0.7451, f1 0.8312"""
-    return ", ".join(f"{n} {v:.4f}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items())
+    return ", ".join(
+        f"{n} {v:.4f}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items()
+    )
 
 
 def report_fit(what: str, counts: Mapping[str, int]) -> None:
@@ -137,6 +150,7 @@ def report_fit(what: str, counts: Mapping[str, int]) -> None:
     log.info(f"{what}: {counts['tokens']:,} tokens, {per_word:.2f} a word, {unknown:.2%} [UNK].")
     if unknown > 0.02:
         log.warning(
-            f"The vocabulary cannot spell {unknown:.0%} of this text. Use one made for its language, "
+            f"The vocabulary cannot spell {unknown:.0%} of this text. Use one made for its "
+            "language, "
             "such as that of google-bert/bert-base-multilingual-cased."
         )

@@ -31,7 +31,9 @@ class Options(flags.TextOptions):
     input_file: str | None = option(None, "A file with one input a line.")
     batch_size: int = option(32, "Inputs computed at a time.", least=1)
     embed: bool = option(False, "Give a pre-trained model's vectors, and do not fill [MASK].")
-    version_2_with_negative: bool | None = option(None, "Let a SQuAD model give no answer. Default: as it was saved.")
+    version_2_with_negative: bool | None = option(
+        None, "Let a SQuAD model give no answer. Default: as it was saved."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +58,9 @@ def run(options: Options) -> None:
     predictor = bertkit.load(source, batch_size=options.batch_size, **settings)
     predict = getattr(predictor, "embed", None) if options.embed else predictor
     if predict is None:
-        raise UsageError(f"--embed is for pre-trained models, and {source} is fine-tuned. Use extract_features.")
+        raise UsageError(
+            f"--embed is for pre-trained models, and {source} is fine-tuned. Use extract_features."
+        )
 
     numbered = enumerate(lines, 1)
     typed = not texts and not options.input_file and sys.stdin.isatty()
@@ -67,7 +71,9 @@ def run(options: Options) -> None:
             try:
                 results = predict(**{name: [row[name] for row in inputs] for name in names})
             except UsageError as error:
-                raise UsageError(f"{origin}, from line {numbers[0]}: {error} Put ||| between the parts.") from None
+                raise UsageError(
+                    f"{origin}, from line {numbers[0]}: {error} Put ||| between the parts."
+                ) from None
             _print(results)
 
 
@@ -77,7 +83,10 @@ def _parse(line: str, names: Sequence[str], origin: str, number: int) -> dict[st
     if line.lstrip().startswith('{"'):
         fields = files.parse_json(line, origin, number)
         if names[0] not in fields:
-            raise UsageError(f"{origin}, line {number}: it has no {names[0]!r}. This model takes {' and '.join(names)}.")
+            raise UsageError(
+                f"{origin}, line {number}: it has no {names[0]!r}. This model takes "
+                f"{' and '.join(names)}."
+            )
         return {name: fields[name] for name in names if name in fields}
     if names[-1] == "endings":
         context, *endings = map(str.strip, line.split("|||"))

@@ -14,7 +14,9 @@ from .errors import UsageError
 from .modeling import Pretrained
 from .modeling.sources import step_order
 
-COMPANIONS = re.compile(r"(bert_)?config\.json|vocab\.txt|tokenizer(_config)?\.json|model.*\.safetensors")
+COMPANIONS = re.compile(
+    r"(bert_)?config\.json|vocab\.txt|tokenizer(_config)?\.json|model.*\.safetensors"
+)
 
 
 def scratch() -> str:
@@ -46,7 +48,9 @@ def open_pretrained(source: str) -> Pretrained:
         names = gfile.listdir(folder) if gfile.isdir(folder) else []
         indexes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
         prefix = prefix or max(indexes, key=step_order, default="")
-        wanted = [n for n in names if COMPANIONS.fullmatch(n) or (prefix and n.startswith(f"{prefix}."))]
+        wanted = [
+            n for n in names if COMPANIONS.fullmatch(n) or (prefix and n.startswith(f"{prefix}."))
+        ]
         if not prefix and not any(name.endswith(".safetensors") for name in wanted):
             raise UsageError(f"There is no checkpoint at {source}. Check the path.")
         local = scratch()

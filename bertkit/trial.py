@@ -26,7 +26,9 @@ def make_records(job: Run, max_predictions: int) -> tuple[str, str]:
     else:
         vocabulary = learn_vocabulary((s for document in documents for s in document), VOCAB_SIZE)
     if vocabulary is None:
-        raise UsageError(f"{job.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file.")
+        raise UsageError(
+            f"{job.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file."
+        )
     name = f"{job.scratch()}/embedded.tfrecord"
     recipe = Recipe(vocabulary, options.max_seq_length, max_predictions, seed=options.seed)
     record_making.make_records(documents, name, recipe, holdout_fraction=0.1)

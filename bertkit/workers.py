@@ -21,7 +21,9 @@ def on_cores(workers: int | None) -> Mapper:
         count = min(workers or _cores(), len(items))
         pool: concurrent.futures.Executor
         if count > 1 and len(items) >= WORTH_PROCESSES:
-            pool = concurrent.futures.ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start)
+            pool = concurrent.futures.ProcessPoolExecutor(
+                count, multiprocessing.get_context("spawn"), _start
+            )
         else:
             pool = concurrent.futures.ThreadPoolExecutor(max(count, 1))
         try:
@@ -54,7 +56,9 @@ def _start() -> None:
 
     threading.Thread(target=follow_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", CUDA_VISIBLE_DEVICES="")
+    os.environ.update(
+        TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", CUDA_VISIBLE_DEVICES=""
+    )
     console.import_tensorflow()
 
 
@@ -62,7 +66,9 @@ def on_beam(beam_options: str) -> Mapper:
     try:
         import apache_beam as beam
     except ImportError:
-        raise UsageError('--beam_options needs Apache Beam. In the checkout, run `pip install ".[beam]"`.') from None
+        raise UsageError(
+            '--beam_options needs Apache Beam. In the checkout, run `pip install ".[beam]"`.'
+        ) from None
 
     def mapper(function: Callable[[Any], None], items: Sequence[Any], label: str) -> None:
         with beam.Pipeline(argv=shlex.split(beam_options)) as pipeline:

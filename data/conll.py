@@ -20,7 +20,8 @@ TAG = re.compile(r"O|[BIESLU]-\S+")
 NO_DATA = (
     "Name the data, with --data_dir or with --train_file and --eval_file. CoNLL-2003 cannot be "
     "downloaded, because its Reuters text is licensed: ask NIST for the Reuters corpus "
-    "(https://trec.nist.gov/data/reuters/reuters.html), and build eng.train, eng.testa and eng.testb "
+    "(https://trec.nist.gov/data/reuters/reuters.html), and build eng.train, eng.testa and "
+    "eng.testb "
     "with the scripts at https://www.clips.uantwerpen.be/conll2003/ner/."
 )
 
@@ -55,13 +56,20 @@ def locate(split: str, data_dir: str | None) -> str:
         raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
     names = [name for name in sorted(files.gfile.listdir(data_dir)) if not name.startswith(".")]
     for pattern in FILE_NAMES[split]:
-        found = [name for name in names if re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name.lower())]
+        found = [
+            name
+            for name in names
+            if re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name.lower())
+        ]
         if len(found) == 1:
             return os.path.join(data_dir, found[0])
         if found:
             break
     flag = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}[split]
-    raise DataError(f"In {data_dir}, which has {', '.join(names[:10]) or 'no files'}, no one file is the {split} set. Name it with --{flag}.")
+    raise DataError(
+        f"In {data_dir}, which has {', '.join(names[:10]) or 'no files'}, no one file is the "
+        f"{split} set. Name it with --{flag}."
+    )
 
 
 def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
@@ -79,14 +87,19 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
         raise DataError(f"{path} is empty. It needs a word and its tag on each line.")
 
     data = Tagged(path, sentences, marks_documents)
-    if not needs_tags and not any(tag == "O" or tag.startswith(("B-", "I-")) for tag in data.all("tags")):
+    if not needs_tags and not any(
+        tag == "O" or tag.startswith(("B-", "I-")) for tag in data.all("tags")
+    ):
         for sentence in sentences:
             sentence.tags = []
     for sentence in sentences:
         for line, word, tag in zip(sentence.lines, sentence.words, sentence.tags, strict=False):
             if not TAG.fullmatch(tag):
                 cause = f"{tag[:30]!r} is not a tag" if tag else f"{word[:30]!r} has no tag"
-                raise DataError(f"{path}, line {line}: {cause}. End each line with a space or tab and a tag such as O, B-PER or I-PER.")
+                raise DataError(
+                    f"{path}, line {line}: {cause}. End each line with a space or tab and a tag "
+                    "such as O, B-PER or I-PER."
+                )
     return data
 
 
@@ -115,6 +128,9 @@ def format_predictions(data: Tagged, predicted: Sequence[str]) -> str:
         if sentence.document != document:
             lines += ["\t".join([DOCUMENT_MARK, *"O" * (1 + data.has_tags)]), ""]
             document = sentence.document
-        lines += ["\t".join([word, *sentence.tags[i : i + 1], next(tags)]) for i, word in enumerate(sentence.words)]
+        lines += [
+            "\t".join([word, *sentence.tags[i : i + 1], next(tags)])
+            for i, word in enumerate(sentence.words)
+        ]
         lines.append("")
     return "\n".join(lines) + "\n"

@@ -28,7 +28,9 @@ def read_documents(paths: Sequence[str], encoding: str = "utf-8") -> Iterator[Do
                 yield document
                 document, size = [], 0
         if empty:
-            raise DataError(f"{path} is empty. It needs text, one sentence a line; or leave it out.")
+            raise DataError(
+                f"{path} is empty. It needs text, one sentence a line; or leave it out."
+            )
         if document:
             yield document
 

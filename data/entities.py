@@ -1,7 +1,7 @@
 """From tags to entities and back, in any scheme: IOB1, IOB2, BIOES or BILOU.
 
-    words    Ann   Lee   Bo    left
-    tags     I-PER I-PER B-PER O      →   PER 0:2, PER 2:3
+words    Ann   Lee   Bo    left
+tags     I-PER I-PER B-PER O      →   PER 0:2, PER 2:3
 """
 
 import re
@@ -33,9 +33,18 @@ def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str])
 
     # Between each two words, and at both ends: is there a boundary?
     size = tf.size(tag_ids)
-    boundary = tf.math.unsorted_segment_sum(tf.ones_like(sentence_splits), sentence_splits, size + 1) > 0
-    boundary |= tf.pad(opens, [[0, 1]]) | tf.pad(closes, [[1, 0]]) | (tf.pad(kind, [[0, 1]]) != tf.pad(kind, [[1, 0]]))
-    start, last = ragged.where(boundary[:-1] & (kind >= 0)), ragged.where(boundary[1:] & (kind >= 0))
+    boundary = (
+        tf.math.unsorted_segment_sum(tf.ones_like(sentence_splits), sentence_splits, size + 1) > 0
+    )
+    boundary |= (
+        tf.pad(opens, [[0, 1]])
+        | tf.pad(closes, [[1, 0]])
+        | (tf.pad(kind, [[0, 1]]) != tf.pad(kind, [[1, 0]]))
+    )
+    start, last = (
+        ragged.where(boundary[:-1] & (kind >= 0)),
+        ragged.where(boundary[1:] & (kind >= 0)),
+    )
     return Entities(start, last + 1, tf.gather(types, tf.gather(kind, start)))
 
 
@@ -44,7 +53,14 @@ def find(tags: Sequence[str], sentence_lengths: Sequence[int]) -> list[tuple[int
     labels, ids = np.unique(tags, return_inverse=True)
     splits = ragged.splits(tf.constant(sentence_lengths))
     start, end, kind = group(tf.constant(ids, tf.int32), splits, labels.tolist())
-    return list(zip(start.numpy().tolist(), end.numpy().tolist(), map(bytes.decode, kind.numpy()), strict=True))
+    return list(
+        zip(
+            start.numpy().tolist(),
+            end.numpy().tolist(),
+            map(bytes.decode, kind.numpy()),
+            strict=True,
+        )
+    )
 
 
 def in_file(data: Tagged) -> list[tuple[int, int, str]]:
@@ -55,11 +71,21 @@ def label_names(data: Tagged) -> tuple[str, ...]:
     """The labels of a model for this training set: IOB2, whatever scheme the file is in."""
     types = sorted({kind for *_, kind in in_file(data)})
     if not types:
-        raise DataError(f"{data.path} has no entities: every tag is O. Check that the tag is the last column.")
+        raise DataError(
+            f"{data.path} has no entities: every tag is O. Check that the tag is the last column."
+        )
     folded = [kind.casefold() for kind in types]
     if twins := [kind for kind in types if folded.count(kind.casefold()) > 1]:
-        line = next(n for s in data.sentences for n, tag in zip(s.lines, s.tags, strict=True) if tag[2:] == twins[-1])
-        raise DataError(f"{data.path}, line {line}: the types {' and '.join(twins[:2])} differ only in case. Write each one way.")
+        line = next(
+            n
+            for s in data.sentences
+            for n, tag in zip(s.lines, s.tags, strict=True)
+            if tag[2:] == twins[-1]
+        )
+        raise DataError(
+            f"{data.path}, line {line}: the types {' and '.join(twins[:2])} differ only in case. "
+            "Write each one way."
+        )
     return ("O", *(f"{prefix}-{kind}" for kind in types for prefix in "BI"))
 
 
@@ -75,6 +101,9 @@ def tag_ids(data: Tagged, labels: Sequence[str]) -> np.ndarray:
             if not options:
                 line = [line for sentence in data.sentences for line in sentence.lines][word]
                 known = ", ".join(sorted({label[2:] for label in labels if label != "O"}))
-                raise DataError(f"{data.path}, line {line}: the type {kind!r} is not one that the model is trained on ({known}). Correct the tag.")
+                raise DataError(
+                    f"{data.path}, line {line}: the type {kind!r} is not one that the model is "
+                    f"trained on ({known}). Correct the tag."
+                )
             result[word] = options[0]
     return result

@@ -97,7 +97,9 @@ def decode_lines(read: Callable[[int], bytes], name: str, encoding: str) -> Iter
             raise DataError(_undecodable(name, done + good.count(b"\n") + 1, encoding)) from None
         *lines, unfinished = (text if done else text.removeprefix("\ufeff")).split("\n")
         if max(len(unfinished), len(lines[0]) if lines else 0) > MAX_LINE:
-            raise DataError(f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it.")
+            raise DataError(
+                f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it."
+            )
         done += len(lines)
         yield from lines
     if unfinished:

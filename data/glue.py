@@ -23,7 +23,11 @@ MNLI_FILES = {
     "test mismatched": "test_mismatched.tsv",
     "test diagnostic": "diagnostic.tsv",
 }
-XNLI_FILES = {"train": "multinli/multinli.train.{}.tsv", "dev": "xnli.dev.tsv", "test": "xnli.test.tsv"}
+XNLI_FILES = {
+    "train": "multinli/multinli.train.{}.tsv",
+    "dev": "xnli.dev.tsv",
+    "test": "xnli.test.tsv",
+}
 
 
 class Task(NamedTuple):
@@ -41,7 +45,15 @@ class Task(NamedTuple):
 
 TASKS = [
     Task("MRPC", "#1 String", "#2 String", "Quality", BINARY),
-    Task("CoLA", "sentence", None, "label", BINARY, "mcc", headless=("source", "label", "mark", "sentence")),
+    Task(
+        "CoLA",
+        "sentence",
+        None,
+        "label",
+        BINARY,
+        "mcc",
+        headless=("source", "label", "mark", "sentence"),
+    ),
     Task("SST-2", "sentence", None, "label", BINARY),
     Task("STS-B", "sentence1", "sentence2", "score", REGRESSION, "spearman"),
     Task("QQP", "question1", "question2", "is_duplicate", BINARY, "f1"),
@@ -51,7 +63,11 @@ TASKS = [
     Task("WNLI", "sentence1", "sentence2", "label", BINARY),
     Task("XNLI", "sentence1|premise", "sentence2|hypo", "gold_label|label", NLI, files=XNLI_FILES),
 ]
-LEADERBOARD_NAMES = {("MNLI", "test"): "MNLI-m", ("MNLI", "test mismatched"): "MNLI-mm", ("MNLI", "test diagnostic"): "AX"}
+LEADERBOARD_NAMES = {
+    ("MNLI", "test"): "MNLI-m",
+    ("MNLI", "test mismatched"): "MNLI-mm",
+    ("MNLI", "test diagnostic"): "AX",
+}
 
 
 def find_task(name: str) -> Task:
@@ -70,19 +86,32 @@ def locate(task: Task, split: str, data_dir: str | None, language: str) -> str |
     if not data_dir:
         return downloads.fetch(f"glue/{task.name}/{name}")
     # The folder may be the task's or all of GLUE's, whose own script keeps the diagnostic set apart.
-    places = [name, f"{task.name}/{name}", *([f"../diagnostic/{name}", "AX.tsv"] if "diagnostic" in split else [])]
+    places = [
+        name,
+        f"{task.name}/{name}",
+        *([f"../diagnostic/{name}", "AX.tsv"] if "diagnostic" in split else []),
+    ]
     paths = [os.path.join(data_dir, place) for place in places]
     return next(filter(files.is_file, paths), None if " " in split else paths[0])
 
 
-def read(task: Task, path: str, encoding: str = "utf-8", language: str = "zh", *, needs_labels: bool) -> Labelled:
-    text, pair, label = (names.split("|") if names else [] for names in (task.text, task.pair, task.label))
-    table = read_table(path, [*text, *pair, *label], encoding, raw_tabs=True, headless=task.headless)
+def read(
+    task: Task, path: str, encoding: str = "utf-8", language: str = "zh", *, needs_labels: bool
+) -> Labelled:
+    text, pair, label = (
+        names.split("|") if names else [] for names in (task.text, task.pair, task.label)
+    )
+    table = read_table(
+        path, [*text, *pair, *label], encoding, raw_tabs=True, headless=task.headless
+    )
     if task.name == "XNLI" and (found := table.find(["language"])):
         languages = table.cells(found[0])
         table = table.where([row for row, code in enumerate(languages) if code == language])
         if not table.rows:
-            raise DataError(f"{path} has no rows in {language!r}. Set --xnli_language to one of {', '.join(sorted(set(languages)))}.")
+            raise DataError(
+                f"{path} has no rows in {language!r}. Set --xnli_language to one of "
+                f"{', '.join(sorted(set(languages)))}."
+            )
     fix = f"Keep {task.name}'s own header, or leave out --task_name and give the file as --train_file."
     data = from_table(
         table,

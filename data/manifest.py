@@ -42,13 +42,18 @@ class Manifest:
         content = files.read_json(path)
         try:
             if content["format_version"] > FORMAT_VERSION:
-                raise DataError(f"{path} was written by a newer bertkit. Upgrade bertkit to read it.")
+                raise DataError(
+                    f"{path} was written by a newer bertkit. Upgrade bertkit to read it."
+                )
             vocabulary = content["vocabulary"]
             return cls(
                 content["max_seq_length"],
                 content["max_predictions_per_seq"],
                 Vocabulary(**vocabulary | {"tokens": tuple(vocabulary["tokens"])}),
-                [RecordFile(**f | {"path": os.path.join(folder, f["path"])}) for f in content["files"]],
+                [
+                    RecordFile(**f | {"path": os.path.join(folder, f["path"])})
+                    for f in content["files"]
+                ],
             )
         except (KeyError, TypeError):
             raise DataError(f"{path} is damaged. Remove it, or create the records again.") from None

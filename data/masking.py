@@ -37,16 +37,23 @@ def choose_predictions(
         if len(chosen) == quota:
             break
     mask, size, draw = vocabulary.ids["[MASK]"], len(vocabulary), rng.random
-    shown = [mask if draw() < MASK_RATE else UNCHANGED if draw() < 0.5 else rng.randrange(size) for _ in chosen]
+    shown = [
+        mask if draw() < MASK_RATE else UNCHANGED if draw() < 0.5 else rng.randrange(size)
+        for _ in chosen
+    ]
     return sorted(zip(chosen, shown, strict=True))
 
 
-def apply_predictions(input_ids: np.ndarray, positions: np.ndarray, shown: np.ndarray) -> dict[str, np.ndarray]:
+def apply_predictions(
+    input_ids: np.ndarray, positions: np.ndarray, shown: np.ndarray
+) -> dict[str, np.ndarray]:
     """The masked `input_ids` and the `masked_lm_*` features. Position 0 marks an unused slot."""
     used = positions > 0
     originals = np.take_along_axis(input_ids, positions, axis=1)
     masked = input_ids.copy()
-    np.put_along_axis(masked, positions, np.where(used & (shown != UNCHANGED), shown, originals), axis=1)
+    np.put_along_axis(
+        masked, positions, np.where(used & (shown != UNCHANGED), shown, originals), axis=1
+    )
     return {
         "input_ids": masked,
         "masked_lm_positions": positions,

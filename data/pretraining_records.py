@@ -51,10 +51,15 @@ class PretrainingRecords:
     def require_apart(self, held_out: "PretrainingRecords") -> None:
         """Held-out records must be comparable, and not among these."""
         if self.vocabulary and held_out.vocabulary and self.vocabulary != held_out.vocabulary:
-            raise DataError(f"{self.name} and {held_out.name} were made with different vocabularies. {AGAIN}")
+            raise DataError(
+                f"{self.name} and {held_out.name} were made with different vocabularies. {AGAIN}"
+            )
         ours, theirs = ({os.path.realpath(file.path) for file in r.files} for r in (self, held_out))
         if ours != theirs and ours & theirs:
-            raise DataError(f"{self.name} takes in the held-out {min(ours & theirs)}. Name the training records alone.")
+            raise DataError(
+                f"{self.name} takes in the held-out {min(ours & theirs)}. Name the training "
+                "records alone."
+            )
 
 
 def open_records(names: str) -> PretrainingRecords:
@@ -73,10 +78,13 @@ def open_records(names: str) -> PretrainingRecords:
         files.require_file(path)
         if entry and (size := files.gfile.stat(path).length) != entry.size:
             raise DataError(
-                f"{path} is damaged: it has {size:,} bytes, and its manifest says {entry.size:,}. {AGAIN}"
+                f"{path} is damaged: it has {size:,} bytes, and its manifest says {entry.size:,}. "
+                f"{AGAIN}"
             )
 
-    opened = PretrainingRecords(names, [], *_lengths(next(iter(listed))), next(iter(vocabularies), None))
+    opened = PretrainingRecords(
+        names, [], *_lengths(next(iter(listed))), next(iter(vocabularies), None)
+    )
     trusted = sum(entry.size for entry in listed.values() if entry) > TRUSTED_SIZE
     for path, entry in listed.items():
         opened.files.append(entry if entry and trusted else _scan(path, opened))
@@ -113,7 +121,9 @@ def _expand(names: str) -> list[str]:
         for path in paths:
             begun, unfinished, _ = path.partition(manifest.UNFINISHED_SUFFIX + os.sep)
             if unfinished:
-                raise DataError(f"{begun} is unfinished. Rerun its create_pretraining_data.py command.")
+                raise DataError(
+                    f"{begun} is unfinished. Rerun its create_pretraining_data.py command."
+                )
             expanded.append(path.removesuffix(manifest.SUFFIX))
     if not expanded:
         raise DataError(f"{names!r} names no file. Name the records.")
@@ -132,8 +142,12 @@ def _lengths(path: str) -> tuple[int, int]:
         ) from None
     for name in (*INPUTS, *PREDICTIONS, "next_sentence_labels"):
         if name not in features:
-            raise DataError(f"{path} does not hold pre-training records: they have no {name}. {AGAIN}")
-    return len(features["input_ids"].int64_list.value), len(features["masked_lm_ids"].int64_list.value)
+            raise DataError(
+                f"{path} does not hold pre-training records: they have no {name}. {AGAIN}"
+            )
+    return len(features["input_ids"].int64_list.value), len(
+        features["masked_lm_ids"].int64_list.value
+    )
 
 
 def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
@@ -141,7 +155,9 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
     index, reader = RecordFile(path), records.read(path)
     try:
         while block := list(itertools.islice(reader, records.BLOCK)):
-            batch = {n: v.numpy() for n, v in records.parse(tf.constant(block), opened.shapes).items()}
+            batch = {
+                n: v.numpy() for n, v in records.parse(tf.constant(block), opened.shapes).items()
+            }
             if (faulty := np.flatnonzero(~_is_sound(batch))).size:
                 raise DataError(
                     f"{path}, record {index.count + faulty[0] + 1}: it has a negative id, a mask, "
@@ -156,7 +172,8 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
     except tf.errors.InvalidArgumentError:
         raise DataError(
             f"{path} has records that are not of length {opened.max_seq_length} with "
-            f"{opened.max_predictions_per_seq} predictions, as the first is. Use one length at a time."
+            f"{opened.max_predictions_per_seq} predictions, as the first is. Use one length at a "
+            "time."
         ) from None
     if not index.count:
         raise DataError(f"{path} is empty. {AGAIN}")

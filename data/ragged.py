@@ -44,7 +44,9 @@ def characters(texts: tf.Tensor, which: tf.Tensor, starts: tf.Tensor, ends: tf.T
     """texts[which][starts:ends], counted as the tokenizer counts: a bad byte is one U+FFFD."""
     bounds, points = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
     chosen = tf.gather(points, ranges(tf.gather(bounds, which) + starts, ends - starts))
-    return tf.raw_ops.UnicodeEncode(input_values=chosen, input_splits=splits(ends - starts), output_encoding="UTF-8")
+    return tf.raw_ops.UnicodeEncode(
+        input_values=chosen, input_splits=splits(ends - starts), output_encoding="UTF-8"
+    )
 
 
 def padded(values: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:

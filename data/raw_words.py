@@ -1,6 +1,6 @@
 """Splitting raw text into the words that an NER model tags, the way its training data was split.
 
-    On 31/7, the U.S. Bộ Y_tế's view.   →   On | 31/7 | , | the | U.S. | Bộ | Y_tế | 's | view | .
+On 31/7, the U.S. Bộ Y_tế's view.   →   On | 31/7 | , | the | U.S. | Bộ | Y_tế | 's | view | .
 """
 
 import collections
@@ -35,9 +35,13 @@ class Rules(NamedTuple):
             return sum(count for word, count in counts.items() if search(word))
 
         # A mark splits words only if the data shows it: often alone, and hardly ever inside one.
-        joiners = [c for c in JOINERS if counts[c] < 10 or 100 * total(rf"\w{re.escape(c)}\w") > counts[c]]
+        joiners = [
+            c for c in JOINERS if counts[c] < 10 or 100 * total(rf"\w{re.escape(c)}\w") > counts[c]
+        ]
         # A word keeps its last mark if it has it more often than not: "Mr.", but not a stray "said.".
-        matches = (re.fullmatch(r"([^\W\d_]{1,20})[^\w\s]{1,2}", word) for word, _ in counts.most_common())
+        matches = (
+            re.fullmatch(r"([^\W\d_]{1,20})[^\w\s]{1,2}", word) for word, _ in counts.most_common()
+        )
         whole = [match[0] for match in matches if match and counts[match[0]] > counts[match[1]]]
         return cls(
             "".join(joiners),
@@ -56,7 +60,10 @@ class Rules(NamedTuple):
         letters = r"(?:\pN+(?:[.,:/]\pN+)+|[^\PL\p{Han}]|[\pN\pM\p{Cf}])+"
         word = letters + (f"(?:[{literal(self.joiners)}]+{letters})*" if self.joiners else "")
         forms = {*self.whole, *(unicodedata.normalize("NFD", known) for known in self.whole)}
-        abbreviations = [r"(?:\pL\pM*\.){2,}", *map(literal, sorted(forms, key=lambda form: (-len(form), form)))]
+        abbreviations = [
+            r"(?:\pL\pM*\.){2,}",
+            *map(literal, sorted(forms, key=lambda form: (-len(form), form))),
+        ]
         return "|".join(
             [
                 r"https?://[^ \x01]*[\pL\pN\pM/]",
@@ -88,7 +95,11 @@ def split(texts: tf.Tensor, rules: Rules) -> RawWords:
 
     lengths = tf.strings.length(values, unit="UTF8_CHAR")
     places = ragged.splits(lengths)
-    starts = places[:-1] - tf.gather(tf.gather(places, bounds), ragged.row_of_each(ragged.differences(bounds)))
+    starts = places[:-1] - tf.gather(
+        tf.gather(places, bounds), ragged.row_of_each(ragged.differences(bounds))
+    )
     is_word = (lengths > 0) & (values != " ")
-    words, starts, lengths = (tf.gather(x, ragged.where(is_word)) for x in (values, starts, lengths))
+    words, starts, lengths = (
+        tf.gather(x, ragged.where(is_word)) for x in (values, starts, lengths)
+    )
     return RawWords(words, ragged.count_before(is_word, bounds), starts, starts + lengths)

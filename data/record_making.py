@@ -26,7 +26,9 @@ from .records import RecordFile
 from .shards import Bundle, Recipe, Shard
 
 PIECE_CHARACTERS = 2**22
-SHARD_TOKENS = 2**23  # a corpus that fits in one shard, with all its passes, gets Google's very records
+SHARD_TOKENS = (
+    2**23
+)  # a corpus that fits in one shard, with all its passes, gets Google's very records
 MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one file, as Google's are
 
 # Calls a function on each item, for the files that it writes. The last argument labels the work.
@@ -86,7 +88,9 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode("utf-8", "replace")).hexdigest()[:16]
 
 
-def _split(documents: Iterable[Document], recipe: Recipe, fraction: float, work: str) -> list[list[str]]:
+def _split(
+    documents: Iterable[Document], recipe: Recipe, fraction: float, work: str
+) -> list[list[str]]:
     """The pieces for training, and those held out. A piece is named after all that it depends on,
     so whatever an earlier job left under that name can be used."""
     pieces: list[list[str]] = [[], []]
@@ -116,7 +120,9 @@ def _split(documents: Iterable[Document], recipe: Recipe, fraction: float, work:
     return pieces
 
 
-def _plan(pieces: list[str], recipe: Recipe, counts: collections.Counter[str], side: int) -> list[Shard]:
+def _plan(
+    pieces: list[str], recipe: Recipe, counts: collections.Counter[str], side: int
+) -> list[Shard]:
     bundles: list[Bundle] = []
     for piece in pieces:
         found, piece_counts = shards.read_bundles(piece)
@@ -124,14 +130,17 @@ def _plan(pieces: list[str], recipe: Recipe, counts: collections.Counter[str], s
         counts.update(piece_counts)
     if not bundles:
         raise DataError(
-            "No document was held out. Raise --holdout_fraction, or put blank lines between documents."
+            "No document was held out. Raise --holdout_fraction, or put blank lines between "
+            "documents."
             if side
             else "No text is left to train on. Check the files, and --holdout_fraction."
         )
 
     rng = random.Random(recipe.seed + side)
     deals: list[tuple[list[Bundle], int]] = []
-    if (passes := SHARD_TOKENS // counts["tokens"]) >= 1:  # a shard holds the corpus, maybe many times
+    if (
+        passes := SHARD_TOKENS // counts["tokens"]
+    ) >= 1:  # a shard holds the corpus, maybe many times
         deals = [(bundles, min(passes, left)) for left in range(recipe.dupe_factor, 0, -passes)]
     else:
         # Two bundles at least, so that a shard has another document for its random Bs.
@@ -163,7 +172,9 @@ def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
     if len(names) == 1 and len(made) > MOST_SHARDS_IN_ONE_FILE:
         placed = []
         for index, file in enumerate(made):
-            placed.append(dataclasses.replace(file, path=f"{names[0]}-{index:05}-of-{len(made):05}"))
+            placed.append(
+                dataclasses.replace(file, path=f"{names[0]}-{index:05}-of-{len(made):05}")
+            )
             files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
             files.gfile.rename(file.path, placed[-1].path, overwrite=True)
         finish(names[0], placed)

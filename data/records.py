@@ -49,8 +49,12 @@ def serialize(features: Mapping[str, Any]) -> list[bytes]:
         if array.dtype.kind == "f":
             feature = message("Feature", float_list=message("FloatList", value=array))
         else:
-            feature = message("Feature", int64_list=message("Int64List", value=array.astype(np.int64)))
-        entries.append(message("Features.FeatureEntry", key=tf.fill([len(array)], name), value=feature))
+            feature = message(
+                "Feature", int64_list=message("Int64List", value=array.astype(np.int64))
+            )
+        entries.append(
+            message("Features.FeatureEntry", key=tf.fill([len(array)], name), value=feature)
+        )
     examples = message("Example", features=message("Features", feature=tf.stack(entries, axis=1)))
     return list(examples.numpy())
 
@@ -74,7 +78,9 @@ def write_in_turn(paths: Sequence[str], records: Iterable[bytes]) -> list[Record
     with contextlib.ExitStack() as stack:
         drafts = [stack.enter_context(files.replacing(path)) for path in paths]
         writers = [stack.enter_context(tf.io.TFRecordWriter(draft)) for draft in drafts]
-        for record, (writer, index) in zip(records, itertools.cycle(zip(writers, indexes, strict=True))):
+        for record, (writer, index) in zip(
+            records, itertools.cycle(zip(writers, indexes, strict=True))
+        ):
             writer.write(record)
             index.add(record)
     return indexes

@@ -26,7 +26,9 @@ class Spans(NamedTuple):
         return self._replace(lengths=tf.minimum(self.lengths, limit))
 
     def take(self, rows: tf.Tensor) -> Self:
-        return self._replace(starts=tf.gather(self.starts, rows), lengths=tf.gather(self.lengths, rows))
+        return self._replace(
+            starts=tf.gather(self.starts, rows), lengths=tf.gather(self.lengths, rows)
+        )
 
     def placed_at(self, offsets: tf.Tensor) -> tf.Tensor:
         """The values at [rows, width] offsets into each row; 0 outside the row."""
@@ -35,13 +37,17 @@ class Spans(NamedTuple):
         return tf.gather(tf.concat([[0], self.values], 0), places)
 
 
-def share_room(first: tf.Tensor, second: tf.Tensor, room: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+def share_room(
+    first: tf.Tensor, second: tf.Tensor, room: tf.Tensor | int
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The lengths left by cutting a token at a time from the longer side, B on a tie."""
     first = tf.minimum(first, tf.maximum(room - second, (room + 1) // 2))
     return first, tf.minimum(second, room - first)
 
 
-def frame(vocabulary: Vocabulary, first: Spans, second: Spans | None = None, width: int | None = None) -> Features:
+def frame(
+    vocabulary: Vocabulary, first: Spans, second: Spans | None = None, width: int | None = None
+) -> Features:
     """Pads to `width`, or to the longest row. A row whose B is empty is framed as A alone."""
     second = second or first.at_most(0)
     middle = first.lengths[:, None] + 1  # the first [SEP]

@@ -111,13 +111,17 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
     files.write_json(f"{shard.path}.json", {"index": vars(index), "counts": counts})
 
 
-def _draw_examples(corpus: TokenizedCorpus, recipe: Recipe, passes: int, rng: random.Random) -> np.ndarray:
+def _draw_examples(
+    corpus: TokenizedCorpus, recipe: Recipe, passes: int, rng: random.Random
+) -> np.ndarray:
     """A row for each example: A's start and length, B's, its label, then (position, id shown)s."""
     vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
     continues = np.array([token.startswith("##") for token in vocabulary.tokens])[corpus.ids]
     singles = [(position,) for position in range(recipe.max_seq_length)]
     table = array.array("i")
-    for a, b, is_random in sentence_pairs(corpus, recipe.max_seq_length - 3, recipe.short_seq_prob, passes, rng):
+    for a, b, is_random in sentence_pairs(
+        corpus, recipe.max_seq_length - 3, recipe.short_seq_prob, passes, rng
+    ):
         length = len(a) + len(b) + 3
         words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + 2 : length - 1]
         if recipe.do_whole_word_mask:
@@ -132,7 +136,9 @@ def _draw_examples(corpus: TokenizedCorpus, recipe: Recipe, passes: int, rng: ra
 
 def _features(ids: np.ndarray, rows: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
     a, b = Spans(ids, rows[:, 0], rows[:, 1]), Spans(ids, rows[:, 2], rows[:, 3])
-    features = {n: v.numpy() for n, v in frame(recipe.vocabulary, a, b, recipe.max_seq_length).items()}
+    features = {
+        n: v.numpy() for n, v in frame(recipe.vocabulary, a, b, recipe.max_seq_length).items()
+    }
     features |= masking.apply_predictions(features["input_ids"], rows[:, 5::2], rows[:, 6::2])
     return features | {"next_sentence_labels": rows[:, 4]}
 
@@ -148,7 +154,9 @@ def _load(bundles: list[Bundle]) -> TokenizedCorpus:
     marks = np.flatnonzero(stream < 0)
     sentence_ends = marks - np.arange(len(marks))
     document_ends = np.flatnonzero(stream[marks] == DOCUMENT_END) + 1
-    return TokenizedCorpus(stream[stream >= 0], [0, *sentence_ends.tolist()], [0, *document_ends.tolist()])
+    return TokenizedCorpus(
+        stream[stream >= 0], [0, *sentence_ends.tolist()], [0, *document_ends.tolist()]
+    )
 
 
 def _tally(features: dict[str, np.ndarray], vocabulary: Vocabulary) -> dict[str, int]:

@@ -43,15 +43,21 @@ def locate(split: str, data_dir: str | None, version_2: bool | None) -> str:
     return next(filter(files.is_file, paths), paths[0])
 
 
-def read(path: str, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False) -> Questions:
+def read(
+    path: str, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False
+) -> Questions:
     content = files.read_json(path, encoding)
     entries = list(_entries(content, path))
     if not entries:
         raise DataError(f"{path} has no questions. Check the file.")
     # Some tools write "is_impossible": false on every question of a 1.1 file.
     impossible = any(entry.get("is_impossible") is True for _, entry, _ in entries)
-    is_version_2 = impossible or version_2 or str(content.get("version")).lstrip("vV").startswith("2")
-    may_lack_answers = is_version_2 and (impossible or any(entry.get("answers") for _, entry, _ in entries))
+    is_version_2 = (
+        impossible or version_2 or str(content.get("version")).lstrip("vV").startswith("2")
+    )
+    may_lack_answers = is_version_2 and (
+        impossible or any(entry.get("answers") for _, entry, _ in entries)
+    )
     questions: dict[str, Question] = {}
     for context, entry, place in entries:
         name = str(_field(entry, "id", (str, int), place))
@@ -64,11 +70,17 @@ def read(path: str, encoding: str = "utf-8", *, needs_answers: bool, version_2: 
         elif not answers and not may_lack_answers:
             answers = None
         if answers is None and needs_answers:
-            raise DataError(f'{place}: it has no answers. Give it one, or mark it "is_impossible": true.')
-        texts = None if answers is None else [_field(answer, "text", str, place) for answer in answers]
+            raise DataError(
+                f'{place}: it has no answers. Give it one, or mark it "is_impossible": true.'
+            )
+        texts = (
+            None if answers is None else [_field(answer, "text", str, place) for answer in answers]
+        )
         start = answers[0].get("answer_start") if answers else None
         start = int(start) if str(start).isdecimal() and start is not None else None
-        questions[name] = Question(name, _field(entry, "question", str, place), context, texts, start)
+        questions[name] = Question(
+            name, _field(entry, "question", str, place), context, texts, start
+        )
     return Questions(path, list(questions.values()), is_version_2)
 
 
@@ -85,8 +97,10 @@ def _entries(content: Any, path: str) -> Iterator[tuple[str, dict[str, Any], str
 def _field(parent: Any, name: str, kind: Any, place: str) -> Any:
     if not isinstance(parent, dict) or not isinstance(parent.get(name), kind):
         raise DataError(
-            f'{place}: "{name}" is missing or of the wrong type. SQuAD\'s form is {{"data": [{{"paragraphs": '
-            '[{"context": …, "qas": [{"id": …, "question": …, "answers": [{"text": …, "answer_start": …}]}]}]}]}.'
+            f'{place}: "{name}" is missing or of the wrong type. SQuAD\'s form is '
+            f'{{"data": [{{"paragraphs": '
+            '[{"context": …, "qas": [{"id": …, "question": …, "answers": [{"text": …, '
+            '"answer_start": …}]}]}]}]}.'
         )
     return parent[name]
 
@@ -100,9 +114,13 @@ def answer_spans(data: Questions) -> tuple[list[Question], list[tuple[int, int]]
     if misplaced := [q.id for q, span in zip(data.questions, spans, strict=True) if span is None]:
         what = f"{data.path}: {len(misplaced):,} of {len(spans):,} answers are not at their answer_start (question {', '.join(misplaced[:3])})."
         if len(misplaced) > max(MOST_MISPLACED * len(spans), 1) or len(misplaced) == len(spans):
-            raise DataError(f"{what} It must count characters, from 0, in the context as it is in the file.")
+            raise DataError(
+                f"{what} It must count characters, from 0, in the context as it is in the file."
+            )
         log.warning(f"{what} They are skipped.")
-    return [q for q, span in zip(data.questions, spans, strict=True) if span], [span for span in spans if span]
+    return [q for q, span in zip(data.questions, spans, strict=True) if span], [
+        span for span in spans if span
+    ]
 
 
 def _span(question: Question) -> tuple[int, int] | None:

@@ -29,7 +29,9 @@ class Choices(Labelled):
 def locate(split: str, data_dir: str | None) -> str:
     if not data_dir:
         return downloads.fetch(f"swag/{FILES[split]}")
-    paths = [os.path.join(data_dir, name) for name in (FILES[split], FILES[split].replace(".", "_full."))]
+    paths = [
+        os.path.join(data_dir, name) for name in (FILES[split], FILES[split].replace(".", "_full."))
+    ]
     return next(filter(files.is_file, paths), paths[0])
 
 
@@ -51,23 +53,45 @@ def read(path: str, encoding: str = "utf-8", *, needs_labels: bool) -> Choices:
             row.insert(int(label), row.pop(0))
         # In the regular layout, so that a predicted number can be read against its row.
         table.header = ["sent1", "sent2", *ENDINGS, "label"]
-        table.rows = [[a, b, *row, n] for a, b, row, n in zip(contexts, starts, endings, labels, strict=True)]
-    elif needs_labels or any(cell for column in table.find(["label"]) for cell in table.cells(column)):
+        table.rows = [
+            [a, b, *row, n] for a, b, row, n in zip(contexts, starts, endings, labels, strict=True)
+        ]
+    elif needs_labels or any(
+        cell for column in table.find(["label"]) for cell in table.cells(column)
+    ):
         labels = [cell.removesuffix(".0") for cell in table.cells(table.column(["label"]))]
         for line, label in zip(table.lines, labels, strict=True):
             if label not in LABELS:
-                raise DataError(f"{path}, line {line}: the label {label!r} must be 0, 1, 2 or 3. Correct it.")
-    whole = [[f"{start} {ending}" for ending in row] for start, row in zip(starts, endings, strict=True)]
+                raise DataError(
+                    f"{path}, line {line}: the label {label!r} must be 0, 1, 2 or 3. Correct it."
+                )
+    whole = [
+        [f"{start} {ending}" for ending in row] for start, row in zip(starts, endings, strict=True)
+    ]
     return Choices(table, contexts, None, labels, whole)
 
 
-def encode(tokenizer: Tokenizer, contexts: tf.Tensor, endings: tf.Tensor, max_length: int, *, pad: bool = False) -> tuple[Features, tf.Tensor]:
+def encode(
+    tokenizer: Tokenizer,
+    contexts: tf.Tensor,
+    endings: tf.Tensor,
+    max_length: int,
+    *,
+    pad: bool = False,
+) -> tuple[Features, tf.Tensor]:
     """[rows] and [rows, choices] strings → [rows, choices, length]; and which rows were cut."""
     rows, choices = tf.shape(endings)[0], tf.shape(endings)[1]
-    flat, cut = classification.encode(tokenizer, tf.repeat(contexts, choices), tf.reshape(endings, [-1]), max_length, pad=pad)
-    features = {name: tf.reshape(value, [rows, choices, tf.shape(value)[1]]) for name, value in flat.items()}
+    flat, cut = classification.encode(
+        tokenizer, tf.repeat(contexts, choices), tf.reshape(endings, [-1]), max_length, pad=pad
+    )
+    features = {
+        name: tf.reshape(value, [rows, choices, tf.shape(value)[1]]) for name, value in flat.items()
+    }
     return features, tf.reduce_any(tf.reshape(cut, [rows, choices]), 1)
 
 
 def decode(logits: tf.Tensor) -> Features:
-    return {"choice": tf.argmax(logits, 1, output_type=tf.int32), "probabilities": tf.nn.softmax(logits)}
+    return {
+        "choice": tf.argmax(logits, 1, output_type=tf.int32),
+        "probabilities": tf.nn.softmax(logits),
+    }

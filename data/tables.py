@@ -38,8 +38,12 @@ class Table:
         if len(found) == 1:
             return found[0]
         if found:
-            raise DataError(f"{self.path}: {self.names(found)} could each be the {names[0]} column. {fix}")
-        raise DataError(f"{self.path} has no {names[0]} column. Its columns are {self.names()}. {fix}")
+            raise DataError(
+                f"{self.path}: {self.names(found)} could each be the {names[0]} column. {fix}"
+            )
+        raise DataError(
+            f"{self.path} has no {names[0]} column. Its columns are {self.names()}. {fix}"
+        )
 
     def names(self, columns: Iterable[int] | None = None) -> str:
         chosen = self.header if columns is None else [self.header[index] for index in columns]
@@ -49,11 +53,16 @@ class Table:
         """As text, without the spaces around it. In JSON, null is empty."""
         for line, row in zip(self.lines, self.rows, strict=True):
             if isinstance(row[column], list | dict):
-                raise DataError(f"{self.path}, line {line}: {self.header[column]} must be one text or number, not a list or object.")
+                raise DataError(
+                    f"{self.path}, line {line}: {self.header[column]} must be one text or number, "
+                    "not a list or object."
+                )
         return [_text(row[column]).strip() for row in self.rows]
 
     def where(self, keep: Sequence[int]) -> "Table":
-        return dataclasses.replace(self, rows=[self.rows[i] for i in keep], lines=[self.lines[i] for i in keep])
+        return dataclasses.replace(
+            self, rows=[self.rows[i] for i in keep], lines=[self.lines[i] for i in keep]
+        )
 
 
 def key(name: str) -> str:
@@ -65,7 +74,12 @@ def _text(value: Any) -> str:
 
 
 def read_table(
-    path: str, expected: Iterable[str], encoding: str = "utf-8", *, raw_tabs: bool = False, headless: Sequence[str] = ()
+    path: str,
+    expected: Iterable[str],
+    encoding: str = "utf-8",
+    *,
+    raw_tabs: bool = False,
+    headless: Sequence[str] = (),
 ) -> Table:
     """Reads a table whose header has some of the `expected` names.
 
@@ -96,7 +110,11 @@ def read_table(
         if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
             raise DataError(
                 f"{path}, line {line}: the row has {len(cells)} of {len(header)} columns. "
-                + ("Complete it." if len(cells) < len(header) else f"Put quotes around text that holds {separator!r}.")
+                + (
+                    "Complete it."
+                    if len(cells) < len(header)
+                    else f"Put quotes around text that holds {separator!r}."
+                )
             )
         if cells[: len(header)] != header:  # files that were joined repeat it
             table.rows.append(cells[: len(header)])
@@ -112,7 +130,11 @@ def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str, bool]:
             cells = [cell.strip().strip('"') for cell in lines[line].split(separator)]
             named = len(expected.intersection(map(key, cells)))
             is_row = len([*filter(None, cells)]) > 1 and not lines[line].lower().startswith("sep=")
-            rank = (named, -index, len(cells)) if named else (0, is_row, -index, separator == "\t" and is_row, len(cells))
+            rank = (
+                (named, -index, len(cells))
+                if named
+                else (0, is_row, -index, separator == "\t" and is_row, len(cells))
+            )
             candidates.append((rank, line, separator, len(cells)))
     if not candidates:
         return 0, ",", False
@@ -122,15 +144,21 @@ def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str, bool]:
 
 def _filled(lines: list[str]) -> Iterator[int]:
     """The first lines that hold more than separators."""
-    return (i for i, line in enumerate(lines[: 10 * HEADER_WITHIN]) if line.strip(SEPARATORS + ' "'))
+    return (
+        i for i, line in enumerate(lines[: 10 * HEADER_WITHIN]) if line.strip(SEPARATORS + ' "')
+    )
 
 
 def _split_rows(path: str, lines: list[str], start: int, separator: str, raw_tabs: bool) -> Rows:
     """Spreadsheets quote a TSV's cells. Most programs do not, and there a quote is only text."""
-    raw = _without_blanks((n, line.split(separator)) for n, line in enumerate(lines[start:], start + 1))
+    raw = _without_blanks(
+        (n, line.split(separator)) for n, line in enumerate(lines[start:], start + 1)
+    )
     if separator == "\t" and raw_tabs and not lines[start].startswith('"'):
         return raw
-    may_be_raw = len(raw[0][1]) == 1 if separator != "\t" else len({len(cells) for _, cells in raw}) == 1
+    may_be_raw = (
+        len(raw[0][1]) == 1 if separator != "\t" else len({len(cells) for _, cells in raw}) == 1
+    )
     try:
         quoted = _without_blanks(_parse_quotes(path, lines, start, separator))
     except DataError:
@@ -140,44 +168,79 @@ def _split_rows(path: str, lines: list[str], start: int, separator: str, raw_tab
     return raw if separator == "\t" and may_be_raw and len(quoted) != len(raw) else quoted or raw
 
 
-def _parse_quotes(path: str, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _parse_quotes(
+    path: str, lines: list[str], start: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_FIELD)
-    reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=separator, strict=True, skipinitialspace=True)
+    reader = csv.reader(
+        (line + "\n" for line in lines[start:]),
+        delimiter=separator,
+        strict=True,
+        skipinitialspace=True,
+    )
     line = start + 1
     try:
         for cells in reader:
             yield line, cells
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise DataError(f'{path}, line {line}: this row cannot be read ({error}). Close its quotes, and write a quote inside quotes as "".') from None
+        raise DataError(
+            f"{path}, line {line}: this row cannot be read ({error}). Close its quotes, and write "
+            'a quote inside quotes as "".'
+        ) from None
 
 
 def _without_blanks(rows: Iterable[tuple[int, list[str]]]) -> Rows:
-    return [(line, cells) for line, cells in rows if any(cell.strip() for cell in cells)] or [(1, [""])]
+    return [(line, cells) for line, cells in rows if any(cell.strip() for cell in cells)] or [
+        (1, [""])
+    ]
 
 
 def _read_json_lines(path: str, lines: list[str]) -> Table:
     if "".join(lines[:HEADER_WITHIN]).lstrip().startswith("["):
-        raise DataError(f"{path} is one JSON array. Write it as JSON Lines: one object a line, with no brackets or commas between.")
-    objects = {n: files.parse_json(line, path, n) for n, line in enumerate(lines, 1) if line.strip()}
+        raise DataError(
+            f"{path} is one JSON array. Write it as JSON Lines: one object a line, with no "
+            "brackets or commas between."
+        )
+    objects = {
+        n: files.parse_json(line, path, n) for n, line in enumerate(lines, 1) if line.strip()
+    }
     for line, value in objects.items():
         if not isinstance(value, dict):
-            raise DataError(f'{path}, line {line}: each line must be a JSON object, such as {{"text": "…", "label": "…"}}.')
+            raise DataError(
+                f"{path}, line {line}: each line must be a JSON object, such as "
+                f'{{"text": "…", "label": "…"}}.'
+            )
     header = list(dict.fromkeys(name for value in objects.values() for name in value))
     if len(header) > 1000:
-        raise DataError(f"{path} has {len(header):,} different keys. Give every line the same ones.")
-    return Table(path, header, [[value.get(name) for name in header] for value in objects.values()], list(objects), None)
+        raise DataError(
+            f"{path} has {len(header):,} different keys. Give every line the same ones."
+        )
+    return Table(
+        path,
+        header,
+        [[value.get(name) for name in header] for value in objects.values()],
+        list(objects),
+        None,
+    )
 
 
-def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t") -> str:
+def format_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t"
+) -> str:
     """JSON Lines, or a table in which text stays text: never a formula, or a shifted column."""
     if separator is None:
-        return "".join(json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False) + "\n" for row in rows)
+        return "".join(
+            json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False) + "\n"
+            for row in rows
+        )
 
     def guarded(cell: Any) -> Any:
         risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if risky and not NUMBER.fullmatch(cell.strip()) else cell
 
     text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(map(guarded, row) for row in (header, *rows))
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(
+        map(guarded, row) for row in (header, *rows)
+    )
     return text.getvalue()

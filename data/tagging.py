@@ -22,7 +22,13 @@ class Rows(NamedTuple):
 
 
 def encode(
-    tokenizer: Tokenizer, words: tf.Tensor, sentence_splits: tf.Tensor, max_length: int, documents: tf.Tensor | None = None, *, pad: bool = False
+    tokenizer: Tokenizer,
+    words: tf.Tensor,
+    sentence_splits: tf.Tensor,
+    max_length: int,
+    documents: tf.Tensor | None = None,
+    *,
+    pad: bool = False,
 ) -> Rows:
     """`words` is all sentences end to end. `documents` numbers each sentence's, from 0 upward."""
     pieces = Spans.of(tokenizer(words).ids)
@@ -36,7 +42,13 @@ def encode(
 
 
 def cover(
-    vocabulary: Vocabulary, sentences: tf.RaggedTensor, wanted: tf.Tensor, max_length: int, documents: tf.Tensor | None = None, *, pad: bool = False
+    vocabulary: Vocabulary,
+    sentences: tf.RaggedTensor,
+    wanted: tf.Tensor,
+    max_length: int,
+    documents: tf.Tensor | None = None,
+    *,
+    pad: bool = False,
 ) -> Rows:
     """Windows over all the tokens, and the place of each of the `wanted` ones."""
     ids, bounds = sentences.values, sentences.row_splits
@@ -49,12 +61,19 @@ def cover(
     part_size = tf.where(ends - starts <= room, room, (room + 1) // 2)
     counts = (ends - starts + part_size - 1) // part_size
     sentence, number = ragged.row_of_each(counts), ragged.ranges(tf.zeros_like(counts), counts)
-    starts, ends, left, right, part_size = (tf.gather(x, sentence) for x in (starts, ends, left, right, part_size))
+    starts, ends, left, right, part_size = (
+        tf.gather(x, sentence) for x in (starts, ends, left, right, part_size)
+    )
     first = starts + number * part_size
     last = tf.minimum(first + part_size, ends)
     # Centred on the part, then moved to lie within the document.
     window = tf.maximum(tf.minimum((first + last - room + 1) // 2, right - room), left)
-    features = frame(vocabulary, Spans(ids, window, right - window).at_most(room), None, max_length if pad else None)
+    features = frame(
+        vocabulary,
+        Spans(ids, window, right - window).at_most(room),
+        None,
+        max_length if pad else None,
+    )
 
     row = tf.searchsorted(first, wanted, side="right") - 1
     return Rows(features, tf.stack([row, wanted - tf.gather(window, row) + 1], 1))

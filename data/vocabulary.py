@@ -115,8 +115,10 @@ def _read_tokens(path: str) -> tuple[str, ...]:
             tokens.pop()
     if missing := [token for token in SPECIAL_TOKENS[1:] if token not in tokens]:
         cause = f"has no {', '.join(missing)}" if tokens else "is empty"
-        raise DataError(f"{path} {cause}. A BERT vocabulary has one token a line, these among them: "
-                        f"{' '.join(SPECIAL_TOKENS)}. create_vocab.py makes one.")
+        raise DataError(
+            f"{path} {cause}. A BERT vocabulary has one token a line, these among them: "
+            f"{' '.join(SPECIAL_TOKENS)}. create_vocab.py makes one."
+        )
     return tuple(tokens)
 
 

@@ -17,7 +17,9 @@ def count_words(sentences: Iterable[str], splitter: WordSplitter) -> collections
     counts: collections.Counter[str] = collections.Counter()
     for batch in batches(sentences):
         words, _, numbers = tf.unique_with_counts(splitter(as_tensor(batch)).text)
-        counts.update(dict(zip(map(bytes.decode, words.numpy()), numbers.numpy().tolist(), strict=True)))
+        counts.update(
+            dict(zip(map(bytes.decode, words.numpy()), numbers.numpy().tolist(), strict=True))
+        )
     return counts
 
 
@@ -29,7 +31,9 @@ def learn_vocabulary(
 
     counts = count_words(sentences, WordSplitter(do_lower_case, strip_accents))
     if not counts:
-        raise DataError("The corpus has no words, only spaces or control characters. Check the files.")
+        raise DataError(
+            "The corpus has no words, only spaces or control characters. Check the files."
+        )
     alphabet = _alphabet(counts, size)
     letters = {piece.removeprefix("##") for piece in alphabet}
     words = [(w, n) for w, n in counts.most_common() if len(w) <= MAX_PIECE and letters >= set(w)]

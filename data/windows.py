@@ -27,10 +27,13 @@ class Sizes(NamedTuple):
     def check(self) -> None:
         room = self.max_seq_length - self.max_query_length - 3
         if self.doc_stride > room:
-            fix = f"Lower --doc_stride to {room} or less" if room > 0 else "Lower --max_query_length"
+            fix = (
+                f"Lower --doc_stride to {room} or less" if room > 0 else "Lower --max_query_length"
+            )
             raise DataError(
                 f"--doc_stride={self.doc_stride} would skip text: beside a question of "
-                f"--max_query_length={self.max_query_length}, a row of --max_seq_length={self.max_seq_length} "
+                f"--max_query_length={self.max_query_length}, a row of "
+                f"--max_seq_length={self.max_seq_length} "
                 f"has room for {max(room, 0)} tokens. {fix}, or raise --max_seq_length."
             )
 
@@ -45,7 +48,14 @@ class Windows(NamedTuple):
     context: Tokens
 
 
-def slide(tokenizer: Tokenizer, questions: tf.Tensor, contexts: tf.Tensor, sizes: Sizes, *, pad: bool = False) -> Windows:
+def slide(
+    tokenizer: Tokenizer,
+    questions: tf.Tensor,
+    contexts: tf.Tensor,
+    sizes: Sizes,
+    *,
+    pad: bool = False,
+) -> Windows:
     query = Spans.of(tokenizer(questions).ids).at_most(sizes.max_query_length)
     context = tokenizer(contexts)
     whole, stride = Spans.of(context.ids), sizes.doc_stride
@@ -54,7 +64,9 @@ def slide(tokenizer: Tokenizer, questions: tf.Tensor, contexts: tf.Tensor, sizes
 
     question, number = ragged.row_of_each(counts), ragged.ranges(tf.zeros_like(counts), counts)
     query, whole, room = query.take(question), whole.take(question), tf.gather(room, question)
-    part = Spans(whole.values, whole.starts + number * stride, whole.lengths - number * stride).at_most(room)
+    part = Spans(
+        whole.values, whole.starts + number * stride, whole.lengths - number * stride
+    ).at_most(room)
     features = frame(tokenizer.vocabulary, query, part, sizes.max_seq_length if pad else None)
 
     offset = tf.range(tf.shape(features["input_ids"])[1])[None, :] - query.lengths[:, None] - 2
@@ -64,7 +76,9 @@ def slide(tokenizer: Tokenizer, questions: tf.Tensor, contexts: tf.Tensor, sizes
     around = tf.minimum(offset, part.lengths[:, None] - 1 - offset) * 100 + part.lengths[:, None]
     merit = tf.cast(around, tf.int64) * 2**32 - tf.cast(number, tf.int64)[:, None]
     best = tf.math.unsorted_segment_max(merit, token + 1, tf.size(whole.values) + 1)
-    return Windows(features, question, token, inside & (merit == tf.gather(best, token + 1)), context)
+    return Windows(
+        features, question, token, inside & (merit == tf.gather(best, token + 1)), context
+    )
 
 
 def answer_positions(windows: Windows, starts: tf.Tensor, ends: tf.Tensor) -> Features:
@@ -74,10 +88,15 @@ def answer_positions(windows: Windows, starts: tf.Tensor, ends: tf.Tensor) -> Fe
     """
     context = windows.context
     owner = ragged.row_of_each(ragged.differences(context.ids.row_splits))
-    overlaps = (context.ends.values > tf.gather(starts, owner)) & (context.starts.values < tf.gather(ends, owner))
+    overlaps = (context.ends.values > tf.gather(starts, owner)) & (
+        context.starts.values < tf.gather(ends, owner)
+    )
     size = tf.math.unsorted_segment_sum(tf.cast(overlaps, tf.int32), owner, tf.size(starts))
     in_answer = tf.gather(tf.concat([[False], overlaps], 0), windows.token + 1)
     found = tf.reduce_sum(tf.cast(in_answer, tf.int32), 1)
     is_whole = (found > 0) & (found == tf.gather(size, windows.question))
     first = tf.argmax(tf.cast(in_answer, tf.int32), 1, output_type=tf.int32)
-    return {"start_positions": tf.where(is_whole, first, 0), "end_positions": tf.where(is_whole, first + found - 1, 0)}
+    return {
+        "start_positions": tf.where(is_whole, first, 0),
+        "end_positions": tf.where(is_whole, first + found - 1, 0),
+    }

@@ -30,7 +30,11 @@ class WordPiece(tf.Module):
         firsts, lengths = words.word_splits[:-1], ragged.differences(words.word_splits)
 
         def take_one_piece(
-            slots: tf.Tensor, failed: tf.Tensor, active: tf.Tensor, done: tf.Tensor, prefix: tf.Tensor
+            slots: tf.Tensor,
+            failed: tf.Tensor,
+            active: tf.Tensor,
+            done: tf.Tensor,
+            prefix: tf.Tensor,
         ) -> list[tf.Tensor]:
             """Each active word, of which `done` characters are matched, gives its next piece."""
             left = tf.gather(lengths, active) - done
@@ -52,12 +56,20 @@ class WordPiece(tf.Module):
             ]
 
         whole = self.table.lookup(words.text)  # most words are one piece
-        slots = tf.tensor_scatter_nd_update(tf.fill(tf.shape(words.starts), EMPTY), firsts[:, None], whole)
+        slots = tf.tensor_scatter_nd_update(
+            tf.fill(tf.shape(words.starts), EMPTY), firsts[:, None], whole
+        )
         active = ragged.where((whole == EMPTY) & (lengths <= MAX_WORD))
         slots, failed, *_ = tf.while_loop(
             lambda slots, failed, active, *_: tf.size(active) > 0,
             take_one_piece,
-            [slots, ragged.where(lengths > MAX_WORD), active, tf.zeros_like(active), tf.constant("")],
+            [
+                slots,
+                ragged.where(lengths > MAX_WORD),
+                active,
+                tf.zeros_like(active),
+                tf.constant(""),
+            ],
             shape_invariants=[tf.TensorShape([None])] * 4 + [tf.TensorShape([])],
         )
 

@@ -46,7 +46,9 @@ class WordSplitter(tf.Module):
             points = self._mark_final_sigmas(points)
 
         entries = self._look_up(points)
-        points, entries, starts = _keep(entries & table.KIND != table.ACCENT, points, entries, starts)
+        points, entries, starts = _keep(
+            entries & table.KIND != table.ACCENT, points, entries, starts
+        )
         ends = tf.concat([starts, [size]], 0)[1:]
         visible = entries & table.KIND != table.CONTROL
         points, entries, starts, ends = _keep(visible, points, entries, starts, ends)
@@ -94,7 +96,9 @@ class WordSplitter(tf.Module):
             places, seen, entries = _keep(entries & table.TRANSPARENT == 0, places, points, entries)
             cased = tf.pad(entries & table.CASED != 0, [[1, 1]])
             (final,) = _keep((seen == ord("Σ")) & cased[:-2] & ~cased[2:], places)
-            return tf.tensor_scatter_nd_update(points, final[:, None], tf.zeros_like(final) + ord("ς"))
+            return tf.tensor_scatter_nd_update(
+                points, final[:, None], tf.zeros_like(final) + ord("ς")
+            )
 
         return tf.cond(tf.reduce_any(points == ord("Σ")), mark, lambda: points)
 

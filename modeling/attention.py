@@ -28,7 +28,9 @@ class Attention(Block):
         self.value = self.make_dense("value", hidden, hidden)
         self.merge = self.make_dense("merge", hidden, hidden)
 
-    def call(self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout) -> Tensor:
+    def call(
+        self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
+    ) -> Tensor:
         """Lets each row of `queries` attend to the `tokens` of its own sequence."""
         heads = self.config.num_attention_heads
         width = self.config.hidden_size // heads

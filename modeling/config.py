@@ -122,11 +122,15 @@ class BertConfig:
     def to_transformers(self) -> dict[str, Any]:
         """The fields of a `config.json`. Transformers refuses an integer for a float."""
         fields = dataclasses.asdict(self)
-        fields |= {f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float}
+        fields |= {
+            f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float
+        }
         return {"model_type": "bert", **fields, "hidden_act": ACTIVATION_NAMES[self.hidden_act]}
 
     def with_dropout(self, rate: float) -> Self:
-        return dataclasses.replace(self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+        return dataclasses.replace(
+            self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
+        )
 
 
 def read_fields(path: Path) -> dict[str, Any]:

@@ -26,7 +26,9 @@ class EncoderLayer(Block):
         self.contract = self.make_dense("contract", config.intermediate_size, config.hidden_size)
         self.output_norm = self.make_norm("output_norm")
 
-    def call(self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout) -> Tensor:
+    def call(
+        self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
+    ) -> Tensor:
         """The new values of `queries`, which are all of `tokens` or some of them."""
         rate = self.config.hidden_dropout_prob
         attended = self.attention(queries, tokens, sees=sees, dropout=dropout)

@@ -107,7 +107,9 @@ class LabelHead(Head):
         super().__init__(config, **kwargs)
         self.labels = tuple(labels or (f"LABEL_{index}" for index in range(num_labels or 2)))
         if num_labels not in (None, len(self.labels)):
-            raise ModelError(f"num_labels is {num_labels}, but there are {len(self.labels)} labels.")
+            raise ModelError(
+                f"num_labels is {num_labels}, but there are {len(self.labels)} labels."
+            )
         self.classifier = self.make_dense("classifier", config.hidden_size, len(self.labels))
 
     @classmethod

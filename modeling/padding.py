@@ -63,7 +63,9 @@ class Layout:
 
     def pack(self, grid: Tensor) -> Tensor:
         flat = ops.reshape(grid, (-1, *grid.shape[2:]))
-        return flat if self.real_tokens is None else ops.take(flat, self.real_tokens.indices, axis=0)
+        return (
+            flat if self.real_tokens is None else ops.take(flat, self.real_tokens.indices, axis=0)
+        )
 
     def spread(self, tokens: Tensor) -> Tensor:
         if self.real_tokens is None:

@@ -56,7 +56,9 @@ class Pretrained:
         if (path / "model" / "config.json").exists():
             return path / "model"
         if (path / "run.json").exists():
-            raise ModelError(f"{self} holds a run with no model/ yet. Rerun its command to finish it.")
+            raise ModelError(
+                f"{self} holds a run with no model/ yet. Rerun its command to finish it."
+            )
         if path.exists() or Path(f"{path}.index").exists():
             return path
         if HUB_NAME.fullmatch(self.name) and ".ckpt" not in self.name and path.suffix != ".zip":
@@ -69,7 +71,9 @@ class Pretrained:
             return {}
         fields = read_fields(self._config_file)
         # Early Transformers wrote no model_type, but meant the same "gelu" as it does today.
-        return {"model_type": "bert", **fields} if self._config_file.name == "config.json" else fields
+        return (
+            {"model_type": "bert", **fields} if self._config_file.name == "config.json" else fields
+        )
 
     def config(self, given: BertConfig | None = None) -> BertConfig:
         """The config to build the model with: `given`, or else the checkpoint's own."""
@@ -157,7 +161,11 @@ def _download(name: str) -> Path:
         BertConfig.from_dict(read_fields(config), name)
         if not _safetensors(config.parent) or not (config.parent / "vocab.txt").exists():
             huggingface_hub.snapshot_download(name, allow_patterns=HUB_FILES)
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
+    except (
+        errors.RepositoryNotFoundError,
+        errors.RemoteEntryNotFoundError,
+        errors.HFValidationError,
+    ):
         raise ModelError(
             f"{name} is not a path on this machine, nor a model that Hugging Face lets you read. "
             "Check its spelling; for a private model, run `hf auth login`."

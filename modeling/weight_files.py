@@ -57,8 +57,12 @@ def open_safetensors(paths: Sequence[Path]) -> dict[str, Stored]:
 
 def tf1_name(name: str, flipped: bool) -> str:
     """A name in Google's style, which `standard_name` turns back into `name`."""
-    name = re.sub(r"\.layer\.(\d+)", r".layer_\1", name).replace("_embeddings.weight", "_embeddings")
-    name = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
+    name = re.sub(r"\.layer\.(\d+)", r".layer_\1", name).replace(
+        "_embeddings.weight", "_embeddings"
+    )
+    name = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace(
+        "LayerNorm.bias", "LayerNorm.beta"
+    )
     return (name.replace(".weight", ".kernel") if flipped else name).replace(".", "/")
 
 

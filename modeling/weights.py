@@ -88,7 +88,9 @@ def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -
             f"{missing[0]}. It is incomplete, not a BERT, or smaller than the config. {advice}"
         )
     if extra := [name for name in stored if name.startswith("bert.encoder.") and name not in named]:
-        raise ModelError(f"{checkpoint} has {min(extra)}, and the config has no such weight. {advice}")
+        raise ModelError(
+            f"{checkpoint} has {min(extra)}, and the config has no such weight. {advice}"
+        )
     for name, (variable, _, flipped) in wanted.items():
         shape = tuple(variable.shape)[:: -1 if flipped else 1]
         if stored[name].shape != shape:

@@ -24,7 +24,9 @@ HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
 def main(
-    options_class: type[AnyOptions], run: Callable[[AnyOptions], object], argv: Sequence[str] | None = None
+    options_class: type[AnyOptions],
+    run: Callable[[AnyOptions], object],
+    argv: Sequence[str] | None = None,
 ) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if HELP.intersection(arguments):
@@ -44,7 +46,9 @@ def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptio
     except flags.Error as error:
         raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
     if rest and not hasattr(options_class, "arguments"):
-        raise UsageError(f"{rest[0]!r} belongs to no flag. Write flags as --name=value, with no spaces.")
+        raise UsageError(
+            f"{rest[0]!r} belongs to no flag. Write flags as --name=value, with no spaces."
+        )
     given = {name: values[name].value for name in options_class.about() if values[name].present}
     return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
 

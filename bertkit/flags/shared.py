@@ -18,7 +18,9 @@ class TextOptions(Options):
         try:
             "a".encode(self.encoding or "")
         except LookupError:
-            raise UsageError(f"--encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
+            raise UsageError(
+                f"--encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252."
+            ) from None
 
 
 @dataclasses.dataclass
@@ -32,20 +34,37 @@ class DeviceOptions(Options):
     )
     bert_config_file: str | None = option(None, "The model's sizes, if the checkpoint has none.")
     vocab_file: str | None = option(None, "The vocabulary, if the checkpoint has none.")
-    do_lower_case: bool | None = option(None, "Lower-case the text. Default: as the vocabulary needs.", free=True)
-    max_seq_length: int = option(128, "Tokens in a row, with [CLS] and [SEP].", least=5, remembered=True)
+    do_lower_case: bool | None = option(
+        None, "Lower-case the text. Default: as the vocabulary needs.", free=True
+    )
+    max_seq_length: int = option(
+        128, "Tokens in a row, with [CLS] and [SEP].", least=5, remembered=True
+    )
 
-    precision: str = option("float32", "Of the matmuls. Weights stay float32.", choices=("float32", "bfloat16", "float16"))
+    precision: str = option(
+        "float32",
+        "Of the matmuls. Weights stay float32.",
+        choices=("float32", "bfloat16", "float16"),
+    )
     skip_padding: bool = option(True, "Do no arithmetic on padding. Off on a TPU.", free=True)
     static_shapes: bool = option(False, "Compile each step with XLA, as on a TPU.", free=True)
-    num_replicas: int | None = option(None, "Use this many GPUs, or logical CPUs. Default: all GPUs, else the CPU.", least=1, free=True)
-    tpu: str | None = option(None, "A TPU: its name, `local` on a TPU VM, or grpc://host:port.", free=True)
+    num_replicas: int | None = option(
+        None,
+        "Use this many GPUs, or logical CPUs. Default: all GPUs, else the CPU.",
+        least=1,
+        free=True,
+    )
+    tpu: str | None = option(
+        None, "A TPU: its name, `local` on a TPU VM, or grpc://host:port.", free=True
+    )
     tpu_zone: str | None = option(None, "The zone of a named TPU.", free=True)
     gcp_project: str | None = option(None, "The project of a named TPU.", free=True)
     use_tpu: bool | None = option(None, "Google's switch for --tpu_name or --master.", free=True)
     tpu_name: str | None = option(None, "Google's name for --tpu.", free=True)
     master: str | None = option(None, "Google's name for --tpu=grpc://host:port.", free=True)
-    num_tpu_cores: int | None = option(None, "Stop unless the TPU has this many cores.", least=1, free=True)
+    num_tpu_cores: int | None = option(
+        None, "Stop unless the TPU has this many cores.", least=1, free=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,7 +76,9 @@ class DeviceOptions(Options):
             self.tpu = os.environ.get("TPU_NAME") or "local"
         if self.tpu:
             if self.skip_padding and "skip_padding" in self.given:
-                raise UsageError("A TPU needs one fixed shape, so it cannot --skip_padding. Leave that out.")
+                raise UsageError(
+                    "A TPU needs one fixed shape, so it cannot --skip_padding. Leave that out."
+                )
             if self.precision == "float16":
                 raise UsageError("A TPU has no float16. Use --precision=bfloat16.")
             self.static_shapes, self.skip_padding = True, False
@@ -69,30 +90,61 @@ class RunOptions(DeviceOptions):
 
     output_dir: str | None = option(None, "Where to write. Default: output/<task>.", free=True)
     overwrite: bool = option(False, "Discard the run that is in --output_dir.", free=True)
-    do_train: bool | None = option(None, "Train. With no --do_* flag: train, then evaluate.", free=True)
+    do_train: bool | None = option(
+        None, "Train. With no --do_* flag: train, then evaluate.", free=True
+    )
     do_eval: bool | None = option(None, "Score the dev set.", free=True)
-    do_export: bool | None = option(None, "Write model/ and saved_model/. Default: after training.", free=True)
+    do_export: bool | None = option(
+        None, "Write model/ and saved_model/. Default: after training.", free=True
+    )
 
-    train_batch_size: int = option(32, "Examples in one update, over all replicas and parts.", least=1)
+    train_batch_size: int = option(
+        32, "Examples in one update, over all replicas and parts.", least=1
+    )
     eval_batch_size: int = option(32, "Examples scored at a time.", least=1, free=True)
     learning_rate: float = option(5e-5, "Adam's peak rate.", above=0)
     adam_bias_correction: bool = option(False, "Correct Adam's bias, which the original does not.")
-    dropout: float | None = option(None, "The rate of all dropout. Default: the config's.", least=0, below=1)
-    seed: int = option(12345, "Decides the initial weights, the order and dropout.", least=0, below=2**31, alias="random_seed", remembered=True)
+    dropout: float | None = option(
+        None, "The rate of all dropout. Default: the config's.", least=0, below=1
+    )
+    seed: int = option(
+        12345,
+        "Decides the initial weights, the order and dropout.",
+        least=0,
+        below=2**31,
+        alias="random_seed",
+        remembered=True,
+    )
     gradient_accumulation_steps: int | None = option(
-        None, "Compute each update in this many parts, to save memory. Default: 1, or on a CPU as many as needed.", least=1, free=True
+        None,
+        "Compute each update in this many parts, to save memory. Default: 1, or on a CPU as many "
+        "as needed.",
+        least=1,
+        free=True,
     )
 
-    eval_steps: int | None = option(None, "Score the dev set this often. Default: after each epoch.", least=1, free=True)
+    eval_steps: int | None = option(
+        None, "Score the dev set this often. Default: after each epoch.", least=1, free=True
+    )
     keep_best: bool = option(False, "Export the weights with the best dev score, not the last.")
-    save_checkpoints_steps: int = option(1000, "Save this often, and every ten minutes.", least=1, free=True)
+    save_checkpoints_steps: int = option(
+        1000, "Save this often, and every ten minutes.", least=1, free=True
+    )
     keep_checkpoint_max: int = option(3, "Checkpoints to keep.", least=1, free=True)
-    iterations_per_loop: int | None = option(None, "Updates in one call to the device. Default: 1, or 100 on a TPU.", least=1, free=True)
-    resume_from: str | None = option(None, "Another run, ours or Google's, whose weights, Adam state and step to continue from.")
+    iterations_per_loop: int | None = option(
+        None, "Updates in one call to the device. Default: 1, or 100 on a TPU.", least=1, free=True
+    )
+    resume_from: str | None = option(
+        None, "Another run, ours or Google's, whose weights, Adam state and step to continue from."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        actions = [name for name in ("do_train", "do_eval", "do_predict", "do_export") if hasattr(self, name)]
+        actions = [
+            name
+            for name in ("do_train", "do_eval", "do_predict", "do_export")
+            if hasattr(self, name)
+        ]
         if not any(getattr(self, name) for name in actions):
             self.do_train, self.do_eval = self.do_train is None, self.do_eval is None
             if getattr(self, "predict_file", None):
@@ -104,7 +156,10 @@ class RunOptions(DeviceOptions):
         if not any(getattr(self, name) for name in actions):
             raise UsageError(f"There is nothing to do. Give one of --{', --'.join(actions)}.")
         if self.resume_from and (self.init_checkpoint or not self.do_train):
-            raise UsageError("--resume_from continues training, in place of --init_checkpoint. Give only one, and train.")
+            raise UsageError(
+                "--resume_from continues training, in place of --init_checkpoint. Give only one, "
+                "and train."
+            )
 
     @property
     def needs_dev(self) -> bool:
@@ -113,14 +168,24 @@ class RunOptions(DeviceOptions):
 
 @dataclasses.dataclass
 class FineTuningOptions(RunOptions, TextOptions):
-    data_dir: str | None = option(None, "The task's folder. Default: under $BERTKIT_DATA.", free=True)
-    train_file: str | None = option(None, "The training set, in place of the one in --data_dir.", free=True)
-    eval_file: str | None = option(None, "The dev set, in place of the one in --data_dir.", free=True)
-    predict_file: str | None = option(None, "The test set, in place of the one in --data_dir.", free=True)
+    data_dir: str | None = option(
+        None, "The task's folder. Default: under $BERTKIT_DATA.", free=True
+    )
+    train_file: str | None = option(
+        None, "The training set, in place of the one in --data_dir.", free=True
+    )
+    eval_file: str | None = option(
+        None, "The dev set, in place of the one in --data_dir.", free=True
+    )
+    predict_file: str | None = option(
+        None, "The test set, in place of the one in --data_dir.", free=True
+    )
     do_predict: bool | None = option(None, "Predict the test set.", free=True)
     predict_batch_size: int = option(32, "Examples predicted at a time.", least=1, free=True)
     num_train_epochs: float = option(3.0, "Passes over the training set.", above=0)
-    warmup_proportion: float = option(0.1, "The share of the updates in which the rate rises.", least=0, most=1)
+    warmup_proportion: float = option(
+        0.1, "The share of the updates in which the rate rises.", least=0, most=1
+    )
 
     def splits(self) -> dict[str, str | None]:
         """The splits that this run reads, each with the file named for it, if one is."""

@@ -9,7 +9,9 @@ MOST_IN_A_MATRIX = 20
 
 def confusion(gold: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """[gold, predicted]"""
-    return np.bincount(gold.astype(np.int64) * classes + predicted, minlength=classes**2).reshape(classes, classes)
+    return np.bincount(gold.astype(np.int64) * classes + predicted, minlength=classes**2).reshape(
+        classes, classes
+    )
 
 
 def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
@@ -18,7 +20,9 @@ def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
 
 
 def precision_recall_f1(right: np.ndarray, predicted: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    return np.stack([ratio(right, predicted), ratio(right, gold), ratio(2 * right, predicted + gold)])
+    return np.stack(
+        [ratio(right, predicted), ratio(right, gold), ratio(2 * right, predicted + gold)]
+    )
 
 
 def score_classes(matrix: np.ndarray) -> dict[str, float]:
@@ -57,14 +61,23 @@ def score_regression(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
     """A table for the terminal: the first column to the left, the others to the right."""
-    cells = [[f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    cells = [
+        [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+    return "\n".join(
+        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in cells
+    )
 
 
-def by_class_table(names: Sequence[str], right: np.ndarray, predicted: np.ndarray, gold: np.ndarray) -> str:
+def by_class_table(
+    names: Sequence[str], right: np.ndarray, predicted: np.ndarray, gold: np.ndarray
+) -> str:
     scores = precision_recall_f1(right, predicted, gold).T.tolist()
-    rows = [[name, *values, int(count)] for name, values, count in zip(names, scores, gold, strict=True)]
+    rows = [
+        [name, *values, int(count)] for name, values, count in zip(names, scores, gold, strict=True)
+    ]
     return aligned([["", "precision", "recall", "f1", "gold"], *rows])
 
 

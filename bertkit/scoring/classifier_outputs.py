@@ -14,7 +14,9 @@ from . import classes
 class Predictions:
     """`gold` is class numbers or scores, if the data has labels."""
 
-    def __init__(self, data: Labelled, gold: np.ndarray | None, logits: np.ndarray, labels: Sequence[str]) -> None:
+    def __init__(
+        self, data: Labelled, gold: np.ndarray | None, logits: np.ndarray, labels: Sequence[str]
+    ) -> None:
         self.data, self.logits, self.labels = data, logits, labels
         self.gold = np.empty(0) if gold is None else gold
         self.is_regression = len(labels) == 1
@@ -26,10 +28,19 @@ class Predictions:
         if not len(self.gold):
             return {}
         if self.is_regression:
-            metrics, losses = classes.score_regression(self.gold, self.predicted), (self.predicted - self.gold) ** 2
+            metrics, losses = (
+                classes.score_regression(self.gold, self.predicted),
+                (self.predicted - self.gold) ** 2,
+            )
         else:
-            metrics, losses = classes.score_classes(self._matrix()), cross_entropy(self.logits, self.gold).numpy()
-        return metrics | {"loss": float(losses.mean(dtype=np.float64)), "eval_examples": len(self.gold)}
+            metrics, losses = (
+                classes.score_classes(self._matrix()),
+                cross_entropy(self.logits, self.gold).numpy(),
+            )
+        return metrics | {
+            "loss": float(losses.mean(dtype=np.float64)),
+            "eval_examples": len(self.gold),
+        }
 
     def _matrix(self) -> np.ndarray:
         return classes.confusion(self.gold, self.predicted, len(self.labels))
@@ -43,14 +54,25 @@ class Predictions:
         if self.is_regression:
             miss = np.abs(self.predicted - self.gold)
             rows, columns[2] = np.argsort(-miss, kind="stable")[: -(-len(miss) // 10)], "difference"
-            cells = [[f"{value[row]:.4f}" for value in (self.gold, self.predicted, miss)] for row in rows]
+            cells = [
+                [f"{value[row]:.4f}" for value in (self.gold, self.predicted, miss)] for row in rows
+            ]
         else:
             sure = self.values.max(1)
-            rows = np.array([r for r in np.argsort(-sure, kind="stable") if self.predicted[r] != self.gold[r]], int)
-            cells = [[self.labels[self.gold[r]], self.labels[self.predicted[r]], f"{sure[r]:.4f}"] for r in rows]
+            rows = np.array(
+                [r for r in np.argsort(-sure, kind="stable") if self.predicted[r] != self.gold[r]],
+                int,
+            )
+            cells = [
+                [self.labels[self.gold[r]], self.labels[self.predicted[r]], f"{sure[r]:.4f}"]
+                for r in rows
+            ]
         texts = [[data.texts[row], *([data.pairs[row]] if data.pairs else [])] for row in rows]
         header = ["line", "text", *(["text_pair"] if data.pairs else []), *columns]
-        return format_table(header, ([data.table.lines[r], *t, *c] for r, t, c in zip(rows, texts, cells, strict=True)))
+        return format_table(
+            header,
+            ([data.table.lines[r], *t, *c] for r, t, c in zip(rows, texts, cells, strict=True)),
+        )
 
     def googles_file(self) -> str:
         """test_results.tsv: each row's probabilities, in the order of the labels, or its score."""
@@ -73,7 +95,12 @@ class Predictions:
         while table.find(names):
             names = [f"predicted_{name}" for name in names]
         best = [round(value, 6) for value in self.values.max(1).tolist()]
-        added = [[v] if self.is_regression else [self.labels[i], v] for i, v in zip(self.predicted, best, strict=True)]
+        added = [
+            [v] if self.is_regression else [self.labels[i], v]
+            for i, v in zip(self.predicted, best, strict=True)
+        ]
         extension = {None: "jsonl", "\t": "tsv"}.get(table.separator, "csv")
         rows = (row + cells for row, cells in zip(table.rows, added, strict=True))
-        return f"predictions.{extension}", format_table([*table.header, *names], rows, table.separator)
+        return f"predictions.{extension}", format_table(
+            [*table.header, *names], rows, table.separator
+        )

@@ -19,12 +19,20 @@ class Comparison:
         self.gold = set(entities.in_file(data))
         self.predicted = set(entities.find(predicted_tags, self.lengths))
         self.types = sorted({kind for *_, kind in self.gold | self.predicted})
-        found = [[kind for *_, kind in group] for group in (self.gold & self.predicted, self.predicted, self.gold)]
+        found = [
+            [kind for *_, kind in group]
+            for group in (self.gold & self.predicted, self.predicted, self.gold)
+        ]
         self.counts = np.array([[kinds.count(kind) for kind in self.types] for kinds in found])
 
     def scores(self) -> dict[str, float]:
         precision, recall, f1 = precision_recall_f1(*self.counts.sum(1)).tolist()
-        return {"f1": f1, "precision": precision, "recall": recall, "eval_examples": len(self.lengths)}
+        return {
+            "f1": f1,
+            "precision": precision,
+            "recall": recall,
+            "eval_examples": len(self.lengths),
+        }
 
     def by_type(self) -> str:
         return by_class_table(self.types, *self.counts)
@@ -35,8 +43,20 @@ class Comparison:
         rows = []
         for entity in sorted(self.gold ^ self.predicted):
             index = bisect.bisect(firsts, entity[0]) - 1
-            sentence, start, end = self.data.sentences[index], entity[0] - firsts[index], entity[1] - firsts[index]
+            sentence, start, end = (
+                self.data.sentences[index],
+                entity[0] - firsts[index],
+                entity[1] - firsts[index],
+            )
             around = " ".join(sentence.words[max(start - 30, 0) : end + 30])
             error = "missed" if entity in self.gold else "spurious"
-            rows.append([sentence.lines[start], error, entity[2], " ".join(sentence.words[start:end]), around])
+            rows.append(
+                [
+                    sentence.lines[start],
+                    error,
+                    entity[2],
+                    " ".join(sentence.words[start:end]),
+                    around,
+                ]
+            )
         return format_table(["line", "error", "type", "text", "sentence"], rows)

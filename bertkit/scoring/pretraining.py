@@ -14,7 +14,14 @@ def tally(outputs: Features, batch: Features) -> Features:
 
     def measure(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         right = tf.argmax(logits, -1, output_type=tf.int32) == labels
-        return tf.stack([cross_entropy(logits, labels), tf.cast(right, tf.float32), tf.ones_like(labels, tf.float32)], -1)
+        return tf.stack(
+            [
+                cross_entropy(logits, labels),
+                tf.cast(right, tf.float32),
+                tf.ones_like(labels, tf.float32),
+            ],
+            -1,
+        )
 
     words = measure(outputs["masked_lm_logits"], batch["masked_lm_ids"])
     return {

@@ -31,7 +31,9 @@ def match(prediction: str, answers: Sequence[str], version_2: bool) -> tuple[flo
     return float(guess in golds), max(map(f1, golds), default=0.0)
 
 
-def score(questions: Sequence[Question], predictions: Mapping[str, str], version_2: bool = False) -> dict[str, float]:
+def score(
+    questions: Sequence[Question], predictions: Mapping[str, str], version_2: bool = False
+) -> dict[str, float]:
     results = [match(predictions[q.id], q.answers or [], version_2) for q in questions]
     groups = {"": results}
     if version_2:
@@ -46,22 +48,32 @@ def score(questions: Sequence[Question], predictions: Mapping[str, str], version
     return metrics | {"eval_examples": len(questions)}
 
 
-def best_threshold(questions: Sequence[Question], spans: Mapping[str, str], null_odds: Mapping[str, float]) -> dict[str, float]:
+def best_threshold(
+    questions: Sequence[Question], spans: Mapping[str, str], null_odds: Mapping[str, float]
+) -> dict[str, float]:
     """The --null_score_diff_threshold with the best F1 (§4.3), and the scores that it gives.
 
     `spans` has each question's best span, even where "no answer" beat it.
     """
     ordered = sorted(questions, key=lambda question: null_odds[question.id])
-    groups = [(odds, list(group)) for odds, group in itertools.groupby(ordered, lambda q: null_odds[q.id])]
+    groups = [
+        (odds, list(group)) for odds, group in itertools.groupby(ordered, lambda q: null_odds[q.id])
+    ]
     # Start by answering nothing, then let the questions through, the surest first.
     exact = f1 = sum(match("", q.answers or [], True)[0] for q in questions)
     best = (f1, exact, groups[0][0] - 1)
     following = [odds for odds, _ in groups[1:]] + [groups[-1][0] + 2]
     for (odds, group), higher in zip(groups, following, strict=True):
         for question in group:
-            before, after = (match(text, question.answers or [], True) for text in ("", spans[question.id]))
+            before, after = (
+                match(text, question.answers or [], True) for text in ("", spans[question.id])
+            )
             exact, f1 = exact + after[0] - before[0], f1 + after[1] - before[1]
         if f1 > best[0] + 1e-9:
             best = (f1, exact, (odds + higher) / 2)  # halfway, so that rounding it changes nothing
     scale = 100 / len(questions)
-    return {"best_threshold": best[2], "best_exact_match": best[1] * scale, "best_f1": best[0] * scale}
+    return {
+        "best_threshold": best[2],
+        "best_exact_match": best[1] * scale,
+        "best_f1": best[0] * scale,
+    }

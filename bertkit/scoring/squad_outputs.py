@@ -13,12 +13,18 @@ from . import squad
 
 
 class Answers:
-    def __init__(self, data: Questions, candidates: Candidates, best: Features, version_2: bool) -> None:
+    def __init__(
+        self, data: Questions, candidates: Candidates, best: Features, version_2: bool
+    ) -> None:
         self.data, self.version_2 = data, version_2
         self.candidates = Candidates(*(column.numpy() for column in candidates))
         spans = zip(data.questions, best["start"].numpy(), best["end"].numpy(), strict=True)
-        self.predictions = {question.id: question.context[start:end] for question, start, end in spans}
-        self.null_odds = dict(zip(self.predictions, best["null_odds"].numpy().tolist(), strict=True))
+        self.predictions = {
+            question.id: question.context[start:end] for question, start, end in spans
+        }
+        self.null_odds = dict(
+            zip(self.predictions, best["null_odds"].numpy().tolist(), strict=True)
+        )
 
     def _spans(self, index: int, question: Question) -> Iterator[dict[str, Any]]:
         """Each different text once, the best first."""
@@ -26,7 +32,11 @@ class Answers:
         for row in range(c.splits[index], c.splits[index + 1]):
             if (text := question.context[c.start[row] : c.end[row]]) not in seen:
                 seen.add(text)
-                yield {"text": text, "start_logit": float(c.start_logit[row]), "end_logit": float(c.end_logit[row])}
+                yield {
+                    "text": text,
+                    "start_logit": float(c.start_logit[row]),
+                    "end_logit": float(c.end_logit[row]),
+                }
 
     def scores(self) -> dict[str, float]:
         questions = self.data.questions
@@ -34,12 +44,16 @@ class Answers:
             return {}
         metrics = squad.score(questions, self.predictions, self.version_2)
         if self.version_2:
-            spans = {q.id: next(self._spans(i, q), {"text": ""})["text"] for i, q in enumerate(questions)}
+            spans = {
+                q.id: next(self._spans(i, q), {"text": ""})["text"] for i, q in enumerate(questions)
+            }
             metrics |= squad.best_threshold(questions, spans, self.null_odds)
         return metrics
 
     def files(self, n_best_size: int) -> dict[str, Any]:
-        n_best = {q.id: self._n_best(index, q, n_best_size) for index, q in enumerate(self.data.questions)}
+        n_best = {
+            q.id: self._n_best(index, q, n_best_size) for index, q in enumerate(self.data.questions)
+        }
         files = {"predictions.json": self.predictions, "nbest_predictions.json": n_best}
         return files | ({"null_odds.json": self.null_odds} if self.version_2 else {})
 
@@ -55,4 +69,6 @@ class Answers:
             entries = entries if entries[-1] is null else entries[:size]
         weights = np.exp(np.array([total(entry) for entry in entries]) - total(entries[0]))
         shares = (weights / weights.sum()).tolist()
-        return [{"text": e["text"], "probability": p} | e for e, p in zip(entries, shares, strict=True)]
+        return [
+            {"text": e["text"], "probability": p} | e for e, p in zip(entries, shares, strict=True)
+        ]

@@ -18,7 +18,9 @@ MAX_TEXT_BYTES = 2_000_000
 TOO_LONG = f"A text may have {MAX_TEXT_BYTES:,} bytes at most. Split it."
 
 
-def make_signatures(model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+def make_signatures(
+    model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
+) -> dict[str, Any]:
     """Functions by name. They all call one trace of the model, which keeps the SavedModel small."""
     called = model.encoder if isinstance(model, BertPretrainer) else model
     shape = [None] * (3 if isinstance(model, BertMultipleChoice) else 2)
@@ -33,7 +35,9 @@ def make_signatures(model: Bert, tokenizer: Tokenizer | None, settings: Mapping[
         return {"ids": forward, "serving_default": forward}
     parts = Parts(model, forward, tokenizer, settings)
     signatures = text_signatures(type(model).__name__, settings)
-    return {"ids": forward} | {name: _trace(parts, signature) for name, signature in signatures.items()}
+    return {"ids": forward} | {
+        name: _trace(parts, signature) for name, signature in signatures.items()
+    }
 
 
 def _trace(parts: Parts, signature: Signature) -> Any:
@@ -41,10 +45,15 @@ def _trace(parts: Parts, signature: Signature) -> Any:
 
     def checked(**texts: tf.Tensor) -> Features:
         rows = tf.stack([tf.shape(value)[0] for value in texts.values()])
-        longest = tf.reduce_max([tf.reduce_max(tf.strings.length(value)) for value in texts.values()])
+        longest = tf.reduce_max(
+            [tf.reduce_max(tf.strings.length(value)) for value in texts.values()]
+        )
         checks = [
             tf.raw_ops.Assert(condition=longest <= MAX_TEXT_BYTES, data=[TOO_LONG]),
-            tf.raw_ops.Assert(condition=tf.reduce_all(rows == rows[0]), data=["The inputs must have the same number of rows."]),
+            tf.raw_ops.Assert(
+                condition=tf.reduce_all(rows == rows[0]),
+                data=["The inputs must have the same number of rows."],
+            ),
         ]
         with tf.control_dependencies(checks):
             texts = {name: tf.identity(value) for name, value in texts.items()}
@@ -55,11 +64,18 @@ def _trace(parts: Parts, signature: Signature) -> Any:
     return tf.function(checked, autograph=False).get_concrete_function(**specs)
 
 
-def export(model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any], folder: str) -> None:
+def export(
+    model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any], folder: str
+) -> None:
     # Only the variables and the table are tracked. Keras's objects would add nothing but size.
     root = tf.Module()
     root.weights = [weight.value for weight in model.weights]
     root.vocabulary = tokenizer.match_pieces.table if tokenizer else None
     tf.saved_model.save(root, folder, make_signatures(model, tokenizer, settings))
-    about = {"format_version": FORMAT_VERSION, "model": type(model).__name__, "takes_text": bool(tokenizer), **settings}
+    about = {
+        "format_version": FORMAT_VERSION,
+        "model": type(model).__name__,
+        "takes_text": bool(tokenizer),
+        **settings,
+    }
     files.write_json(os.path.join(folder, ABOUT_FILE), about)

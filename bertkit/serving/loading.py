@@ -16,7 +16,12 @@ from .predictors import BY_MODEL, Predictor
 
 LABEL_HEADS = [modeling.BertClassifier, modeling.BertTokenClassifier, modeling.BertMultipleChoice]
 # For a checkpoint that bertkit did not train, and so has no settings of its own.
-SQUAD = {"n_best_size": 20, "max_answer_length": 30, "version_2_with_negative": False, "null_score_diff_threshold": 0.0}
+SQUAD = {
+    "n_best_size": 20,
+    "max_answer_length": 30,
+    "version_2_with_negative": False,
+    "null_score_diff_threshold": 0.0,
+}
 
 
 def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[Any]:
@@ -26,7 +31,10 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
     for folder in [] if has_weights else [source, os.path.join(source, "saved_model")]:
         if files.is_file(os.path.join(folder, "saved_model.pb")):
             if settings:
-                raise UsageError(f"A SavedModel's settings are fixed. To change {', '.join(settings)}, load its model/ folder.")
+                raise UsageError(
+                    f"A SavedModel's settings are fixed. To change {', '.join(settings)}, load its "
+                    "model/ folder."
+                )
             return _from_saved_model(folder, batch_size)
 
     checkpoint = staging.open_pretrained(source)
@@ -42,18 +50,25 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
         raise UsageError(f"This model has no setting {min(unknown)}. It has {', '.join(defaults)}.")
     settings = defaults | checkpoint.settings | settings
     if not 5 <= settings["max_seq_length"] <= model.config.max_position_embeddings:
-        raise UsageError(f"max_seq_length must be from 5 to {model.config.max_position_embeddings}, the model's positions.")
+        raise UsageError(
+            f"max_seq_length must be from 5 to {model.config.max_position_embeddings}, the model's "
+            "positions."
+        )
     if isinstance(model, modeling.BertSpanLabeler):
         Sizes(*(settings[name] for name in Sizes._fields)).check()
     tokenizer = Tokenizer(vocabulary)
-    return BY_MODEL[type(model).__name__](make_signatures(model, tokenizer, settings), batch_size, model, tokenizer)
+    return BY_MODEL[type(model).__name__](
+        make_signatures(model, tokenizer, settings), batch_size, model, tokenizer
+    )
 
 
 def _open_model(checkpoint: Pretrained) -> Bert:
     """The model whose head the checkpoint has. No weight that it uses is random."""
     config, stored = checkpoint.config(), checkpoint.weights
     has_pooler = "bert.pooler.dense.weight" in stored
-    head: type[Bert] = next((h for h in LABEL_HEADS if checkpoint.head_size(h.architecture)), modeling.BertModel)
+    head: type[Bert] = next(
+        (h for h in LABEL_HEADS if checkpoint.head_size(h.architecture)), modeling.BertModel
+    )
     if "qa_outputs.weight" in stored:
         head = modeling.BertSpanLabeler
     elif head is modeling.BertModel and "cls.predictions.bias" in stored:
@@ -64,13 +79,17 @@ def _open_model(checkpoint: Pretrained) -> Bert:
         if not has_pooler:
             model.encoder.pooler = None
     elif fresh:
-        raise UsageError(f"{checkpoint} has no {' or '.join(fresh)}, so it cannot predict. Fine-tune it first.")
+        raise UsageError(
+            f"{checkpoint} has no {' or '.join(fresh)}, so it cannot predict. Fine-tune it first."
+        )
     return model
 
 
 def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
     if not files.is_file(path := os.path.join(folder, ABOUT_FILE)):
-        raise UsageError(f"{folder} is not one of bertkit's SavedModels. Open it with tf.saved_model.load.")
+        raise UsageError(
+            f"{folder} is not one of bertkit's SavedModels. Open it with tf.saved_model.load."
+        )
     about = files.read_json(path)
     if about["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to open it.")

@@ -81,12 +81,20 @@ class Predictor(Generic[Result]):
     @overload
     def __call__(self, text: str, other: str | Sequence[str] | None = None, /) -> Result: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, texts: Sequence[str], others: Sequence[Any] | None = None, /) -> list[Result]: ...
+    def __call__(
+        self, texts: Sequence[str], others: Sequence[Any] | None = None, /
+    ) -> list[Result]: ...
     @overload
     def __call__(self, **inputs: Any) -> Any: ...
     def __call__(self, *values: Any, **named: Any) -> Any:
-        given = {n: v for n, v in (dict(zip(self.inputs, values, strict=False)) | named).items() if v is not None}
-        if len(values) > len(self.inputs) or not {*self.inputs[: self.needed]} <= {*given} <= {*self.inputs}:
+        given = {
+            n: v
+            for n, v in (dict(zip(self.inputs, values, strict=False)) | named).items()
+            if v is not None
+        }
+        if len(values) > len(self.inputs) or not {*self.inputs[: self.needed]} <= {*given} <= {
+            *self.inputs
+        }:
             raise UsageError(f"This model takes {' and '.join(self.inputs)}.")
         given = {name: given[name] for name in self.inputs if name in given}
         return self._run(self._signature(given), self._result, given)
@@ -102,31 +110,50 @@ class Predictor(Generic[Result]):
     def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
         """Runs inputs of similar length together, and gives the results in the order asked."""
         function = self.signatures[signature]
-        ranks = {name: spec.shape.rank - 1 for name, spec in function.structured_input_signature[1].items()}
+        ranks = {
+            name: spec.shape.rank - 1
+            for name, spec in function.structured_input_signature[1].items()
+        }
         inputs = {name: _encoded(value) for name, value in inputs.items()}
-        single = {name: _depth(value) <= ranks[name] and value != [] for name, value in inputs.items()}
+        single = {
+            name: _depth(value) <= ranks[name] and value != [] for name, value in inputs.items()
+        }
         count = max((len(value) for name, value in inputs.items() if not single[name]), default=1)
         # One context may serve a list of questions.
-        columns = {name: [value] * count if single[name] else value for name, value in inputs.items()}
+        columns = {
+            name: [value] * count if single[name] else value for name, value in inputs.items()
+        }
         for name, column in columns.items():
             if len(column) != count or any(_depth(value) != ranks[name] for value in column):
-                raise UsageError(f"{name} must give each of the {count} inputs {'a list of texts' if ranks[name] else 'one text'}.")
+                raise UsageError(
+                    f"{name} must give each of the {count} inputs "
+                    f"{'a list of texts' if ranks[name] else 'one text'}."
+                )
 
         def size(row: int) -> tuple[int, int]:
             values = [column[row] for column in columns.values()]
-            return sum(len(v) for v in values if isinstance(v, list)), sum(map(len, tf.nest.flatten(values)))
+            return sum(len(v) for v in values if isinstance(v, list)), sum(
+                map(len, tf.nest.flatten(values))
+            )
 
         results: list[Any] = [None] * count
         for rows in self._batches(sorted(range(count), key=size), lambda row: size(row)[0]):
-            batch = {name: tf.ragged.constant([c[row] for row in rows], tf.string) for name, c in columns.items()}
+            batch = {
+                name: tf.ragged.constant([c[row] for row in rows], tf.string)
+                for name, c in columns.items()
+            }
             outputs = function(**{n: v.to_tensor() if ranks[n] else v for n, v in batch.items()})
             arrays = {name: value.numpy() for name, value in outputs.items()}
             for index, row in enumerate(rows):
-                results[row] = result({name: _decoded(array[index]) for name, array in arrays.items()})
+                results[row] = result(
+                    {name: _decoded(array[index]) for name, array in arrays.items()}
+                )
         return results[0] if all(single.values()) else results
 
     def _batches(self, rows: list[int], width: Callable[[int], int]) -> list[list[int]]:
-        return [rows[first : first + self.batch_size] for first in range(0, len(rows), self.batch_size)]
+        return [
+            rows[first : first + self.batch_size] for first in range(0, len(rows), self.batch_size)
+        ]
 
 
 def _encoded(value: Any) -> Any:
@@ -157,9 +184,14 @@ class Classifier(Predictor[Classification | Score]):
 
     def _signature(self, given: Row) -> str:
         for name in ("serving_default", "pair"):
-            if name in self.signatures and {*self.signatures[name].structured_input_signature[1]} == {*given}:
+            if name in self.signatures and {
+                *self.signatures[name].structured_input_signature[1]
+            } == {*given}:
                 return name
-        raise UsageError(f"This model was trained on {'single texts' if len(given) == 2 else 'pairs: give text and text_pair'}.")
+        raise UsageError(
+            "This model was trained on "
+            f"{'single texts' if len(given) == 2 else 'pairs: give text and text_pair'}."
+        )
 
     def _result(self, row: Row) -> Classification | Score:
         if "score" in row:
@@ -177,7 +209,10 @@ class QuestionAnswerer(Predictor[Answer]):
 
 class EntityFinder(Predictor[list[Entity]]):
     def _result(self, row: Row) -> list[Entity]:
-        columns = (np.asarray(row[f.name], object)[: row["count"]].tolist() for f in dataclasses.fields(Entity))
+        columns = (
+            np.asarray(row[f.name], object)[: row["count"]].tolist()
+            for f in dataclasses.fields(Entity)
+        )
         return [Entity(*values) for values in zip(*columns, strict=True)]
 
     def tag(self, words: Sequence[str] | Sequence[Sequence[str]]) -> Any:
@@ -192,7 +227,9 @@ class Chooser(Predictor[Choice]):
         """The rows of a batch must have the same number of endings."""
         if rows and not width(rows[0]):
             raise UsageError("Each context needs endings to choose from.")
-        groups = [[row for row in rows if width(row) == count] for count in sorted(set(map(width, rows)))]
+        groups = [
+            [row for row in rows if width(row) == count] for count in sorted(set(map(width, rows)))
+        ]
         return [batch for group in groups for batch in Predictor._batches(self, group, width)]
 
     def _result(self, row: Row) -> Choice:
@@ -209,12 +246,19 @@ class Embedder(Predictor[Any]):
 
     def _embedding(self, row: Row) -> Embedding:
         count = row["count"]
-        return Embedding(row["tokens"][:count], row["token_vectors"][:count].copy(), row["mean"], row.get("pooled"))
+        return Embedding(
+            row["tokens"][:count],
+            row["token_vectors"][:count].copy(),
+            row["mean"],
+            row.get("pooled"),
+        )
 
 
 class MaskFiller(Embedder):
     def _result(self, row: Row) -> list[Filling]:
-        return [Filling(row["tokens"][i], row["probabilities"][i].tolist()) for i in range(row["count"])]
+        return [
+            Filling(row["tokens"][i], row["probabilities"][i].tolist()) for i in range(row["count"])
+        ]
 
 
 BY_MODEL: dict[str, type[Predictor[Any]]] = {

@@ -9,7 +9,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..data import Tokenizer, classification, entities, masks, ragged, raw_words, spans, swag, tagging, windows
+from ..data import (
+    Tokenizer,
+    classification,
+    entities,
+    masks,
+    ragged,
+    raw_words,
+    spans,
+    swag,
+    tagging,
+    windows,
+)
 from ..data.sequences import INPUTS, Features
 
 TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
@@ -36,12 +47,24 @@ class Parts:
         turns = tf.maximum((rows + step - 1) // step, 1)
         shapes = {name: value.shape for name, value in self.forward.structured_outputs.items()}
 
-        def turn(index: tf.Tensor, results: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
-            outputs = self.run({n: v[index * step : (index + 1) * step] for n, v in features.items()})
-            return index + 1, [array.write(index, outputs[name]) for name, array in zip(names, results, strict=True)]
+        def turn(
+            index: tf.Tensor, results: list[tf.TensorArray]
+        ) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+            outputs = self.run(
+                {n: v[index * step : (index + 1) * step] for n, v in features.items()}
+            )
+            return index + 1, [
+                array.write(index, outputs[name])
+                for name, array in zip(names, results, strict=True)
+            ]
 
-        arrays = [tf.TensorArray(tf.float32, turns, infer_shape=False, element_shape=shapes[name]) for name in names]
-        _, arrays = tf.while_loop(lambda index, _: index < turns, turn, (0, arrays), parallel_iterations=1)
+        arrays = [
+            tf.TensorArray(tf.float32, turns, infer_shape=False, element_shape=shapes[name])
+            for name in names
+        ]
+        _, arrays = tf.while_loop(
+            lambda index, _: index < turns, turn, (0, arrays), parallel_iterations=1
+        )
         return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
 
 
@@ -55,8 +78,12 @@ def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:
     sizes = windows.Sizes(*(settings[name] for name in windows.Sizes._fields))
     rows = windows.slide(parts.tokenizer, question, context, sizes)
     outputs = parts.run_in_turns(rows.features, ["start_logits", "end_logits"])
-    candidates = spans.rank_spans(rows, outputs, settings["n_best_size"], settings["max_answer_length"])
-    threshold = settings["null_score_diff_threshold"] if settings["version_2_with_negative"] else None
+    candidates = spans.rank_spans(
+        rows, outputs, settings["n_best_size"], settings["max_answer_length"]
+    )
+    threshold = (
+        settings["null_score_diff_threshold"] if settings["version_2_with_negative"] else None
+    )
     return spans.best_answers(candidates, context, threshold)
 
 
@@ -79,7 +106,9 @@ def find_entities(parts: Parts, text: tf.Tensor) -> Features:
         "end": end,
         "score": tf.math.segment_mean(own, ragged.row_of_each(sizes)),
     }
-    return {n: ragged.padded(v, splits) for n, v in columns.items()} | {"count": ragged.differences(splits)}
+    return {n: ragged.padded(v, splits) for n, v in columns.items()} | {
+        "count": ragged.differences(splits)
+    }
 
 
 def tag_words(parts: Parts, words: tf.Tensor) -> Features:
@@ -117,7 +146,9 @@ def embed(parts: Parts, text: tf.Tensor) -> Features:
         **({"pooled": outputs["pooled_output"]} if "pooled_output" in outputs else {}),
         "mean": tf.reduce_sum(vectors, 1) / tf.cast(count, tf.float32)[:, None],
         "token_vectors": vectors,
-        "tokens": tf.gather(["", *parts.tokenizer.vocabulary.tokens], (features["input_ids"] + 1) * mask),
+        "tokens": tf.gather(
+            ["", *parts.tokenizer.vocabulary.tokens], (features["input_ids"] + 1) * mask
+        ),
         "count": count,
     }
 
@@ -127,7 +158,10 @@ TEXT, PAIR = {"text": 1}, {"text": 1, "text_pair": 1}
 BY_MODEL: dict[str, dict[str, Signature]] = {
     "BertClassifier": {"serving_default": (classify, TEXT)},
     "BertSpanLabeler": {"serving_default": (answer, {"question": 1, "context": 1})},
-    "BertTokenClassifier": {"serving_default": (find_entities, TEXT), "words": (tag_words, {"words": 2})},
+    "BertTokenClassifier": {
+        "serving_default": (find_entities, TEXT),
+        "words": (tag_words, {"words": 2}),
+    },
     "BertMultipleChoice": {"serving_default": (choose, {"context": 1, "endings": 2})},
     "BertPretrainer": {"serving_default": (fill_masks, TEXT), "embed": (embed, TEXT)},
     "BertModel": {"serving_default": (embed, TEXT), "embed": (embed, TEXT)},
@@ -137,5 +171,7 @@ BY_MODEL: dict[str, dict[str, Signature]] = {
 def text_signatures(kind: str, settings: Mapping[str, Any]) -> dict[str, Signature]:
     if kind == "BertClassifier" and settings.get("pairs") is not False:
         # Someone else's checkpoint does not say whether it takes pairs, so it is offered both.
-        return BY_MODEL[kind] | {"serving_default" if settings.get("pairs") else "pair": (classify, PAIR)}
+        return BY_MODEL[kind] | {
+            "serving_default" if settings.get("pairs") else "pair": (classify, PAIR)
+        }
     return BY_MODEL[kind]

@@ -7,4 +7,13 @@ from .optimizer import Schedule
 from .run import Run
 from .start import find_start
 
-__all__ = ["Arrays", "Records", "Run", "Schedule", "Task", "cross_entropy", "find_start", "weighted_sum"]
+__all__ = [
+    "Arrays",
+    "Records",
+    "Run",
+    "Schedule",
+    "Task",
+    "cross_entropy",
+    "find_start",
+    "weighted_sum",
+]

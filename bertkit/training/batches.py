@@ -47,7 +47,9 @@ class Arrays:
     def __init__(self, features: Mapping[str, Any]) -> None:
         self.features = {name: tf.convert_to_tensor(value) for name, value in features.items()}
         self.count = len(self.features["input_ids"])
-        self.shapes: Mapping[str, tuple[int, ...]] = {n: tuple(v.shape[1:]) for n, v in self.features.items()}
+        self.shapes: Mapping[str, tuple[int, ...]] = {
+            n: tuple(v.shape[1:]) for n, v in self.features.items()
+        }
 
     @property
     def checksum(self) -> int:
@@ -76,7 +78,10 @@ class Records:
     """
 
     def __init__(
-        self, files: Sequence[RecordFile], shapes: Mapping[str, tuple[int, ...]], limit: int | None = None
+        self,
+        files: Sequence[RecordFile],
+        shapes: Mapping[str, tuple[int, ...]],
+        limit: int | None = None,
     ) -> None:
         self.files, self.shapes = files, shapes
         self.count = min(sum(file.count for file in files), limit or 2**62)
@@ -104,7 +109,11 @@ class Records:
             rows = Dataset.from_tensor_slices(blocks_of(window))
             stored = rows.flat_map(plain(lambda row: records.read_block(paths[row[0]], row[1])))
             return stored.batch(min(WINDOW * BLOCK, self.count)).flat_map(
-                plain(lambda all_: Dataset.from_tensor_slices(tf.gather(all_, _permutation(tf.size(all_), seed, -1 - window))))
+                plain(
+                    lambda all_: Dataset.from_tensor_slices(
+                        tf.gather(all_, _permutation(tf.size(all_), seed, -1 - window))
+                    )
+                )
             )
 
         epoch, offset = divmod(skip, self.count)
@@ -151,7 +160,9 @@ def distribute(strategy: tf.distribute.Strategy, batches: Dataset, batch_size: i
     def for_worker(context: tf.distribute.InputContext) -> Dataset:
         local = replicas // context.num_input_pipelines
         first = local * context.input_pipeline_id
-        mine = shares.map(plain(lambda batch: {n: v[first : first + local] for n, v in batch.items()}))
+        mine = shares.map(
+            plain(lambda batch: {n: v[first : first + local] for n, v in batch.items()})
+        )
         options = tf.data.Options()
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False

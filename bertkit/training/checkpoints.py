@@ -30,7 +30,17 @@ def prefixes(folder: str) -> list[str]:
 class Checkpoints:
     """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`."""
 
-    def __init__(self, folder: str, model: Bert, optimizer: Adam, *, keep: int, writes: bool, slots: bool = True, **extras: tf.Variable) -> None:
+    def __init__(
+        self,
+        folder: str,
+        model: Bert,
+        optimizer: Adam,
+        *,
+        keep: int,
+        writes: bool,
+        slots: bool = True,
+        **extras: tf.Variable,
+    ) -> None:
         self.folder, self.keep, self.writes = folder, keep, writes
         self.step = optimizer.step
         self.extras = {"global_step": optimizer.step, **extras}
@@ -51,10 +61,19 @@ class Checkpoints:
         files.remove(f"{prefix}.index")
         try:
             tensors = [variable.value() for variable in values.values()]
-            tf.raw_ops.SaveV2(prefix=prefix, tensor_names=list(values), shape_and_slices=[""] * len(values), tensors=tensors)
+            tf.raw_ops.SaveV2(
+                prefix=prefix,
+                tensor_names=list(values),
+                shape_and_slices=[""] * len(values),
+                tensors=tensors,
+            )
         finally:
             # Any later ones were passed over as damaged.
-            self._keep_only([p for p in prefixes(self.folder) if step_order(p) <= step_order(prefix)][: self.keep])
+            self._keep_only(
+                [p for p in prefixes(self.folder) if step_order(p) <= step_order(prefix)][
+                    : self.keep
+                ]
+            )
         return prefix
 
     def discard(self, step: int) -> str | None:
@@ -66,8 +85,12 @@ class Checkpoints:
 
     def _keep_only(self, kept: list[str]) -> None:
         """Also removes what a killed or failed save left behind."""
-        whole = {os.path.basename(p) + end for p in kept for end in (".index", ".data-00000-of-00001")}
-        for name in sorted(files.gfile.listdir(self.folder), reverse=True):  # an index before its data
+        whole = {
+            os.path.basename(p) + end for p in kept for end in (".index", ".data-00000-of-00001")
+        }
+        for name in sorted(
+            files.gfile.listdir(self.folder), reverse=True
+        ):  # an index before its data
             if name.startswith("model.ckpt-") and name not in whole:
                 files.remove(os.path.join(self.folder, name))
 
@@ -88,11 +111,16 @@ class Checkpoints:
             stored = open_tf1(prefix, slot)
             for (name, weight), variable in zip(self.weights.items(), variables, strict=True):
                 if name not in stored:
-                    raise UsageError(f"{prefix} has no {name}{slot}, so its run cannot be continued. To start from its weights, use --init_checkpoint.")
+                    raise UsageError(
+                        f"{prefix} has no {name}{slot}, so its run cannot be continued. To start "
+                        "from its weights, use --init_checkpoint."
+                    )
                 value = stored[name].read()
                 values.append((variable, value.T if weight.flipped else value))
             if not slot:
-                values += [(v, stored[name].read()) for name, v in self.extras.items() if name in stored]
+                values += [
+                    (v, stored[name].read()) for name, v in self.extras.items() if name in stored
+                ]
         for variable, value in values:
             if not only or any(variable is self.extras[name] for name in only):
                 variable.assign(value)

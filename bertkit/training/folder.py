@@ -53,18 +53,33 @@ class OutputFolder:
         stored = self._read_record()
         values = options.values()
         for name in PATH_OPTIONS:  # the same from any folder, unless it is a Hugging Face name
-            if values[name] and (os.path.exists(values[name]) or os.path.exists(f"{values[name]}.index")):
+            if values[name] and (
+                os.path.exists(values[name]) or os.path.exists(f"{values[name]}.index")
+            ):
                 values[name] = _resolved(values[name])
         record = {
             "format_version": FORMAT_VERSION,
             "model": kind,
             "data_checksum": data_checksum,
             "options": values,
-            "versions": {"bertkit": __version__, "tensorflow": tf.__version__, "keras": keras.__version__, "numpy": importlib.metadata.version("numpy")},
+            "versions": {
+                "bertkit": __version__,
+                "tensorflow": tf.__version__,
+                "keras": keras.__version__,
+                "numpy": importlib.metadata.version("numpy"),
+            },
             "results": [],
         }
-        own_model = not options.do_train and (not options.init_checkpoint or self.owns(options.init_checkpoint))
+        own_model = not options.do_train and (
+            not options.init_checkpoint or self.owns(options.init_checkpoint)
+        )
         occupied = self.has_model or prefixes(self.path("checkpoints"))
+        # With no record, whatever has one of our names is the user's own.
+        occupied = occupied or (
+            not stored
+            and options.do_export
+            and any(files.gfile.isdir(self.path(name)) for name in FOLDERS)
+        )
         if own_model:
             record = stored or record
         elif occupied and not options.overwrite:
@@ -75,7 +90,6 @@ class OutputFolder:
                 )
             record["results"] = stored["results"]
         else:
-            # A folder with no record is the user's own, whatever the things in it are called.
             ours = [*FOLDERS, *stored.get("results", [])] if stored or options.overwrite else []
             if not options.do_train and not occupied:
                 ours, record["results"] = [], stored.get("results", [])
@@ -91,7 +105,10 @@ class OutputFolder:
         try:
             self._lock.acquire()
         except filelock.Timeout:
-            raise UsageError(f"Another process is using {self.name}. Wait for it, or choose another --output_dir.") from None
+            raise UsageError(
+                f"Another process is using {self.name}. Wait for it, or choose another "
+                "--output_dir."
+            ) from None
 
     def _read_record(self) -> dict[str, Any]:
         path = self.path("run.json")
@@ -99,7 +116,9 @@ class OutputFolder:
         if not isinstance(record, dict) or (record and "format_version" not in record):
             raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
         if record.get("format_version", 0) > FORMAT_VERSION:
-            raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit to use it.")
+            raise UsageError(
+                f"{self.name} was written by a newer bertkit. Upgrade bertkit to use it."
+            )
         return record
 
     def write(self, name: str, content: Any) -> None:
@@ -109,13 +128,17 @@ class OutputFolder:
         if name not in self._record["results"]:
             self._record["results"].append(name)
             files.write_json(self.path("run.json"), self._record)
-        (files.write_text if isinstance(content, str) else files.write_json)(self.path(name), content)
+        (files.write_text if isinstance(content, str) else files.write_json)(
+            self.path(name), content
+        )
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         if not self.writes:
             return
         if curve not in self._curves:
-            self._curves[curve] = tf.summary.create_file_writer(self.path("tensorboard", curve), flush_millis=20_000, max_queue=1000)
+            self._curves[curve] = tf.summary.create_file_writer(
+                self.path("tensorboard", curve), flush_millis=20_000, max_queue=1000
+            )
         with self._curves[curve].as_default(step):
             for name, value in values.items():
                 tf.summary.scalar(name, value)
@@ -136,16 +159,28 @@ def _resolved(path: Any) -> str:
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any], options: RunOptions) -> list[str]:
     if not stored:
-        return ["it has a model but no run.json"]
+        return [f"it has no run.json, but one of {', '.join(FOLDERS)}, which would be replaced"]
     if stored["model"] != wanted["model"]:
         return [f"it is of a {stored['model']}"]
     before, now = stored["options"], wanted["options"]
     if before["do_train"] != now["do_train"]:
-        return ["it trained a model (to use that, leave out --init_checkpoint)" if before["do_train"] else "it exported a model"]
-    fixed = [name for name, about in options.about().items() if not about.free] if options.do_train else ["init_checkpoint"]
+        return [
+            "it trained a model (to use that, leave out --init_checkpoint)"
+            if before["do_train"]
+            else "it exported a model"
+        ]
+    fixed = (
+        [name for name, about in options.about().items() if not about.free]
+        if options.do_train
+        else ["init_checkpoint"]
+    )
     # An option that the stored run did not know had its default.
     before = {name: field.default for name, field in options.__dataclass_fields__.items()} | before
-    found = [f"--{name} was {before[name]} and is now {now[name]}" for name in fixed if before[name] != now[name]]
+    found = [
+        f"--{name} was {before[name]} and is now {now[name]}"
+        for name in fixed
+        if before[name] != now[name]
+    ]
     if not found and stored["data_checksum"] != wanted["data_checksum"]:
         source = ", ".join(f"--{name}={before[name]}" for name in DATA_OPTIONS if before.get(name))
         found.append(f"its training data ({source or 'the default'}) differed from these")

@@ -38,20 +38,46 @@ class Task:
 
 
 class Trainer:
-    def __init__(self, model: Any, task: Task, devices: Devices, folder: OutputFolder, options: RunOptions, parts: int) -> None:
+    def __init__(
+        self,
+        model: Any,
+        task: Task,
+        devices: Devices,
+        folder: OutputFolder,
+        options: RunOptions,
+        parts: int,
+    ) -> None:
         self.task, self.devices, self.folder, self.options = task, devices, folder, options
         with devices.strategy.scope():
             variables = [weight.variable.value for weight in named_weights(model).values()]
-            self.optimizer = Adam(variables, task.schedule, options.adam_bias_correction, options.precision == "float16")
-        self.update = steps.make_update(model, task.loss, self.optimizer, devices.strategy, options, seed=options.seed, parts=parts)
+            self.optimizer = Adam(
+                variables,
+                task.schedule,
+                options.adam_bias_correction,
+                options.precision == "float16",
+            )
+        self.update = steps.make_update(
+            model,
+            task.loss,
+            self.optimizer,
+            devices.strategy,
+            options,
+            seed=options.seed,
+            parts=parts,
+        )
         self.updates = steps.repeated(self.update)
 
         self.best_score = tf.Variable(-math.inf, dtype=tf.float64)
         common = {"model": model, "optimizer": self.optimizer, "writes": devices.is_chief}
         self.checkpoints = Checkpoints(
-            folder.path("checkpoints"), keep=options.keep_checkpoint_max, log2_loss_scale=self.optimizer.log2_loss_scale, **common
+            folder.path("checkpoints"),
+            keep=options.keep_checkpoint_max,
+            log2_loss_scale=self.optimizer.log2_loss_scale,
+            **common,
         )
-        self.best = Checkpoints(folder.path("checkpoints", "best"), keep=1, slots=False, score=self.best_score, **common)
+        self.best = Checkpoints(
+            folder.path("checkpoints", "best"), keep=1, slots=False, score=self.best_score, **common
+        )
 
     @property
     def step(self) -> int:
@@ -63,20 +89,42 @@ class Trainer:
         if self.options.keep_best:
             self.best.restore_newest(only=["score"])
         if self.checkpoints.restore_newest():
-            log.info(f"This run has finished its {total:,} steps." if self.step == total else f"Continuing from step {self.step:,}.")
+            log.info(
+                f"This run has finished its {total:,} steps."
+                if self.step == total
+                else f"Continuing from step {self.step:,}."
+            )
         elif other_run:
             self.checkpoints.restore(other_run)
             if self.step >= total:
-                raise UsageError(f"{self.options.resume_from} has done {self.step:,} steps, and this run ends at {total:,}. Count its steps in the total.")
+                raise UsageError(
+                    f"{self.options.resume_from} has done {self.step:,} steps, and this run ends "
+                    f"at {total:,}. Count its steps in the total."
+                )
             log.info(f"Continuing {self.options.resume_from} from step {self.step:,}.")
 
     def train(self) -> None:
         if self.step < self.task.schedule.steps:
-            with _stop_requests() as signals, progress("Training", self.task.schedule.steps, "step", initial=self.step, delay=0, leave=True, smoothing=0.05, disable=not self.devices.is_chief) as bar:
+            with (
+                _stop_requests() as signals,
+                progress(
+                    "Training",
+                    self.task.schedule.steps,
+                    "step",
+                    initial=self.step,
+                    delay=0,
+                    leave=True,
+                    smoothing=0.05,
+                    disable=not self.devices.is_chief,
+                ) as bar,
+            ):
                 self._loop(signals, bar)
         if self.options.keep_best:
             if self.best.restore_newest():
-                log.info(f"Keeping the weights of step {self.step:,}, which had the best {self.task.best_by}.")
+                log.info(
+                    f"Keeping the weights of step {self.step:,}, which had the best "
+                    f"{self.task.best_by}."
+                )
             else:
                 log.warning("The best checkpoint is lost, so the last weights are kept.")
 
@@ -93,7 +141,11 @@ class Trainer:
             next_save = _next_multiple(done, options.save_checkpoints_steps)
             next_score = self._next_score(done)
             count = min(done + per_call, next_save, next_score, total) - done
-            results = self.update(iterator) if per_call == 1 else self.updates(iterator, tf.constant(count))
+            results = (
+                self.update(iterator)
+                if per_call == 1
+                else self.updates(iterator, tf.constant(count))
+            )
             values = {name: float(value) for name, value in results.items()}
             values["loss"] = sum(value for name, value in values.items() if name != "gradient_norm")
             if not all(map(math.isfinite, values.values())):
@@ -103,7 +155,9 @@ class Trainer:
             recent.append(values)
             if len(recent) * per_call >= min(total // CURVE_POINTS, 100) or done == total:
                 means = {name: sum(v[name] for v in recent) / len(recent) for name in values}
-                self.folder.plot("train", done, means | {"learning_rate": float(task.schedule.rate(done - 1))})
+                self.folder.plot(
+                    "train", done, means | {"learning_rate": float(task.schedule.rate(done - 1))}
+                )
                 bar.set_postfix_str(f"loss {means['loss']:.4f}", refresh=False)
                 recent = []
             bar.update(count)
@@ -131,7 +185,10 @@ class Trainer:
         assert self.task.score
         metrics = self.task.score()
         self.folder.plot("dev", done, metrics)
-        log.info(f"Step {done:,}, dev set: {describe({n: v for n, v in metrics.items() if isinstance(v, float)})}")
+        log.info(
+            f"Step {done:,}, dev set: "
+            f"{describe({n: v for n, v in metrics.items() if isinstance(v, float)})}"
+        )
         score = metrics[self.task.best_by] * (-1 if self.task.best_by.endswith("loss") else 1)
         if self.options.keep_best and score > self.best_score:
             self.best_score.assign(score)
@@ -155,7 +212,9 @@ def _stop_requests() -> Iterator[list[int]]:
     """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second one acts at once."""
     received: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+    previous = {
+        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main
+    }
 
     def note(number: int, _: Any) -> None:
         received.append(number)

@@ -35,7 +35,11 @@ class Run:
     model: Bert
 
     def __init__(
-        self, options: RunOptions, task_name: str, head: type[Bert], default_checkpoint: str | None = DEFAULT_CHECKPOINT
+        self,
+        options: RunOptions,
+        task_name: str,
+        head: type[Bert],
+        default_checkpoint: str | None = DEFAULT_CHECKPOINT,
     ) -> None:
         self.options, self.head = options, head
         self.devices = strategy.choose(options)
@@ -48,14 +52,23 @@ class Run:
         if options.do_train:
             self.devices.require_shared([options.output_dir])
             if options.train_batch_size % self.devices.replicas:
-                raise UsageError(f"--train_batch_size is {options.train_batch_size}, which {self.devices.replicas} replicas cannot share evenly. Use a multiple.")
+                raise UsageError(
+                    f"--train_batch_size is {options.train_batch_size}, which "
+                    f"{self.devices.replicas} replicas cannot share evenly. Use a multiple."
+                )
             if not options.resume_from:
                 options.init_checkpoint = options.init_checkpoint or default_checkpoint
             for name in ("init_checkpoint", "resume_from"):
                 if self.folder.owns(getattr(options, name)):
-                    raise UsageError(f"--{name} is in --output_dir, which training would replace. Choose another --output_dir; to continue a run, rerun its command.")
+                    raise UsageError(
+                        f"--{name} is in --output_dir, which training would replace. Choose "
+                        "another --output_dir; to continue a run, rerun its command."
+                    )
         elif not options.init_checkpoint and not self.folder.has_model:
-            raise UsageError(f"{options.output_dir} holds no model. Train one with --do_train, or name one with --init_checkpoint.")
+            raise UsageError(
+                f"{options.output_dir} holds no model. Train one with --do_train, or name one with "
+                "--init_checkpoint."
+            )
         elif self.checkpoint and self.checkpoint.may_be(head.architecture):
             self.settings = dict(self.checkpoint.settings)
             options.fill({n: v for n, v in self.settings.items() if n in self._remembered()})
@@ -70,7 +83,10 @@ class Run:
         options = self.options
         source = options.init_checkpoint or (None if options.do_train else options.output_dir)
         if options.resume_from:
-            source = (checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints")) or [options.resume_from])[0]
+            source = (
+                checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
+                or [options.resume_from]
+            )[0]
         return staging.open_pretrained(source) if source else None
 
     @functools.cached_property
@@ -84,8 +100,14 @@ class Run:
     def describe(self, split: str, features: Features, cut: Any = None) -> None:
         """Says how large a split is, how well the vocabulary suits it, and how many rows were cut."""
         ids, vocabulary = features["input_ids"].numpy(), self.start.tokenizer.vocabulary
-        is_text = (features["input_mask"].numpy() == 1) & (ids != vocabulary.ids["[CLS]"]) & (ids != vocabulary.ids["[SEP]"])
-        rows = f"{len(ids):,} rows" + ("" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens")
+        is_text = (
+            (features["input_mask"].numpy() == 1)
+            & (ids != vocabulary.ids["[CLS]"])
+            & (ids != vocabulary.ids["[SEP]"])
+        )
+        rows = f"{len(ids):,} rows" + (
+            "" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens"
+        )
         report_fit(f"{split.capitalize()} ({rows})", count_pieces(vocabulary, ids[is_text]))
 
     def build(self, training_set: batches.Examples | None = None, **arguments: Any) -> Any:
@@ -94,27 +116,45 @@ class Run:
         if options.dropout is not None:
             self.start.config = config.with_dropout(options.dropout)
         keras.utils.set_random_seed(options.seed)
-        self.model, fresh = self.start.build(self.head, self.devices.strategy, options.precision, **arguments)
+        self.model, fresh = self.start.build(
+            self.head, self.devices.strategy, options.precision, **arguments
+        )
         if fresh and not options.do_train:
             raise UsageError(
-                f"{checkpoint} has no {' or '.join(fresh)} for this task, and a random one would give "
+                f"{checkpoint} has no {' or '.join(fresh)} for this task, and a random one would "
+                "give "
                 "meaningless results. Train it with --do_train, or name a trained model."
             )
-        self.folder.claim(options, self.head.__name__, training_set.checksum if training_set else None)
+        self.folder.claim(
+            options, self.head.__name__, training_set.checksum if training_set else None
+        )
         self.devices.agree()
 
         shape = f"{config.num_hidden_layers} layers, {config.hidden_size} wide, {self.model.count_params():,} parameters"
-        log.info(f"Model: {shape}, {f'from {checkpoint}' if checkpoint else 'all from random weights'}.")
+        log.info(
+            f"Model: {shape}, {f'from {checkpoint}' if checkpoint else 'all from random weights'}."
+        )
         if fresh:
             log.info(f"Starting from random weights: the {' and the '.join(fresh)}.")
-        log.info(f"Running on {self.devices}, in {options.precision}{', compiled by XLA' if options.static_shapes else ''}.")
+        log.info(
+            f"Running on {self.devices}, in "
+            f"{options.precision}{', compiled by XLA' if options.static_shapes else ''}."
+        )
         return self.model
 
-    def fine_tune(self, examples: batches.Examples, loss: steps.Loss, score: Callable[[], Metrics], best_by: str) -> None:
+    def fine_tune(
+        self,
+        examples: batches.Examples,
+        loss: steps.Loss,
+        score: Callable[[], Metrics],
+        best_by: str,
+    ) -> None:
         """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
         options = self.options
         assert isinstance(options, FineTuningOptions)
-        total = math.ceil(examples.count * Fraction(str(options.num_train_epochs)) / options.train_batch_size)
+        total = math.ceil(
+            examples.count * Fraction(str(options.num_train_epochs)) / options.train_batch_size
+        )
         schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
         self.train(Task(examples, loss, schedule, score if options.needs_dev else None, best_by))
 
@@ -122,20 +162,34 @@ class Run:
         """Trains, or continues to. `before` is called if no update has been made yet."""
         options = self.options
         share = options.train_batch_size // self.devices.replicas
-        parts = options.gradient_accumulation_steps or self._parts_that_fit(share, task.examples.shapes["input_ids"])
+        parts = options.gradient_accumulation_steps or self._parts_that_fit(
+            share, task.examples.shapes["input_ids"]
+        )
         if parts > share:
-            raise UsageError(f"--gradient_accumulation_steps is {parts}, but a replica's batch has only {share} examples. Lower it.")
+            raise UsageError(
+                f"--gradient_accumulation_steps is {parts}, but a replica's batch has only {share} "
+                "examples. Lower it."
+            )
         log.info(
             f"Training on {task.examples.count:,} examples: {task.schedule.steps:,} steps of "
-            f"{options.train_batch_size} ({share} a replica{f', in {parts} parts' if parts > 1 else ''}), "
+            f"{options.train_batch_size} ({share} a "
+            f"replica{f', in {parts} parts' if parts > 1 else ''}), "
             f"peak rate {task.schedule.peak:g} after {task.schedule.warmup_steps:,} warm-up steps."
         )
         trainer = Trainer(self.model, task, self.devices, self.folder, options, parts)
         if options.resume_from and not (self.checkpoint and self.checkpoint.tf1_prefix):
-            raise UsageError(f"{options.resume_from} has no checkpoint with Adam's state. To start from its weights, use --init_checkpoint.")
-        trainer.resume(self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None)
+            raise UsageError(
+                f"{options.resume_from} has no checkpoint with Adam's state. To start from its "
+                "weights, use --init_checkpoint."
+            )
+        trainer.resume(
+            self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
+        )
         if self.folder.writes:  # so that a checkpoint can be opened by itself
-            files.write_text(self.folder.path("checkpoints", "config.json"), self.model.config_json(**self._stored()))
+            files.write_text(
+                self.folder.path("checkpoints", "config.json"),
+                self.model.config_json(**self._stored()),
+            )
             self._write_vocabulary(self.folder.path("checkpoints"))
         if before and trainer.step == 0:
             before()
@@ -149,24 +203,36 @@ class Run:
         """On a CPU, no part may need more memory than 8 rows of 384 tokens do in BASE: 5 GB."""
 
         def floats_kept(config: BertConfig, tokens: int, length: int) -> int:
-            return tokens * config.num_hidden_layers * (27 * config.hidden_size + 3 * config.num_attention_heads * length)
+            return (
+                tokens
+                * config.num_hidden_layers
+                * (27 * config.hidden_size + 3 * config.num_attention_heads * length)
+            )
 
         if self.devices.kind != "CPU":
             return 1
-        fit = floats_kept(BertConfig(), 8 * 384, 384) // floats_kept(self.model.config, math.prod(shape), shape[-1])
+        fit = floats_kept(BertConfig(), 8 * 384, 384) // floats_kept(
+            self.model.config, math.prod(shape), shape[-1]
+        )
         return math.ceil(rows / max(fit, 1))
 
-    def predict(self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None) -> dict[str, np.ndarray]:
+    def predict(
+        self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
+    ) -> dict[str, np.ndarray]:
         """The model's outputs for every example, in order; or what `keep` makes of each batch's."""
         if keep not in self._predictors:
-            self._predictors[keep] = steps.make_predict(self.model, self.devices.strategy, self.options, keep)
+            self._predictors[keep] = steps.make_predict(
+                self.model, self.devices.strategy, self.options, keep
+            )
         return self._predictors[keep](examples, batch_size)
 
     def report(self, metrics: Metrics, googles: Metrics | None = None) -> None:
         """Writes and prints the dev set's scores. `googles` are those for eval_results.txt."""
         self.folder.write("metrics.json", metrics)
         results = {**(googles or metrics), "global_step": self.step}
-        self.folder.write("eval_results.txt", "".join(f"{n} = {results[n]:.8g}\n" for n in sorted(results)))
+        self.folder.write(
+            "eval_results.txt", "".join(f"{n} = {results[n]:.8g}\n" for n in sorted(results))
+        )
         if self.options.do_train:
             self.folder.plot("dev", self.step, metrics)
         log.info(f"Dev set: {describe(metrics)}")
@@ -192,13 +258,30 @@ class Run:
                 self.model.save_pretrained(draft, **self._stored())
                 self._write_vocabulary(draft)
                 # A SavedModel is plain float32, for one device, whatever the model was trained on.
-                plain = self.devices.kind == "CPU" and self.devices.replicas == 1 and self.options.precision == "float32"
+                plain = (
+                    self.devices.kind == "CPU"
+                    and self.devices.replicas == 1
+                    and self.options.precision == "float32"
+                )
                 model = self.model if plain else self.head.from_pretrained(draft)
-            with staging.replacing_folder(self.folder.path("saved_model"), "saved_model.pb") as draft:
-                serving.export(model, self.start.tokenizer if self.start.vocabulary else None, self._stored(), draft)
+            with staging.replacing_folder(
+                self.folder.path("saved_model"), "saved_model.pb"
+            ) as draft:
+                serving.export(
+                    model,
+                    self.start.tokenizer if self.start.vocabulary else None,
+                    self._stored(),
+                    draft,
+                )
             if not self.start.vocabulary:
-                log.warning("No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. --vocab_file adds them.")
-            log.info(f"Saved the model to {self.folder.path('model')} and {self.folder.path('saved_model')}.")
+                log.warning(
+                    "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes "
+                    "ids only. --vocab_file adds them."
+                )
+            log.info(
+                f"Saved the model to {self.folder.path('model')} and "
+                f"{self.folder.path('saved_model')}."
+            )
         if self.devices.is_remote:
             files.remove(self.scratch())
         self.folder.close()
@@ -209,4 +292,6 @@ class Run:
 
     def _write_vocabulary(self, folder: str) -> None:
         if self.start.vocabulary:
-            self.start.vocabulary.write(os.path.join(folder, "vocab.txt"), self.model.config.max_position_embeddings)
+            self.start.vocabulary.write(
+                os.path.join(folder, "vocab.txt"), self.model.config.max_position_embeddings
+            )

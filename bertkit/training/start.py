@@ -24,10 +24,15 @@ class Start:
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         if self.vocabulary is None:
-            raise UsageError(f"{self.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file.")
+            raise UsageError(
+                f"{self.checkpoint} has no vocab.txt beside it. Name its vocabulary with "
+                "--vocab_file."
+            )
         return Tokenizer(self.vocabulary)
 
-    def build(self, head: type[Bert], strategy: tf.distribute.Strategy, precision: str, **arguments: Any) -> tuple[Bert, list[str]]:
+    def build(
+        self, head: type[Bert], strategy: tf.distribute.Strategy, precision: str, **arguments: Any
+    ) -> tuple[Bert, list[str]]:
         """The model, and those of its heads that the checkpoint had no weights for."""
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
         with strategy.scope():
@@ -36,16 +41,26 @@ class Start:
 
 
 def find_start(
-    options: DeviceOptions, checkpoint: Pretrained | None, *, size: str | None = None, of_records: Vocabulary | None = None
+    options: DeviceOptions,
+    checkpoint: Pretrained | None,
+    *,
+    size: str | None = None,
+    of_records: Vocabulary | None = None,
 ) -> Start:
     """With no checkpoint, the config is --bert_config_file or else the preset `size`."""
     vocabulary = _vocabulary(options, checkpoint, of_records)
-    config = BertConfig.from_json_file(staging.local_file(options.bert_config_file)) if options.bert_config_file else None
+    config = (
+        BertConfig.from_json_file(staging.local_file(options.bert_config_file))
+        if options.bert_config_file
+        else None
+    )
     if checkpoint:
         config = checkpoint.config(config)
     elif config is None:
         if vocabulary is None:
-            raise UsageError("These records do not say which vocabulary made them. Name it with --vocab_file.")
+            raise UsageError(
+                "These records do not say which vocabulary made them. Name it with --vocab_file."
+            )
         config = BertConfig.from_preset(size or "base", vocab_size=len(vocabulary))
 
     if vocabulary and len(vocabulary) != config.vocab_size:
@@ -55,32 +70,50 @@ def find_start(
         log.warning(f"{sizes} Check that they belong together.")
     if options.max_seq_length > (positions := config.max_position_embeddings):
         if options.is_given("max_seq_length"):
-            raise UsageError(f"--max_seq_length is {options.max_seq_length}, but the model has only {positions} positions. Use at most that.")
+            raise UsageError(
+                f"--max_seq_length is {options.max_seq_length}, but the model has only {positions} "
+                "positions. Use at most that."
+            )
         log.info(f"The model has {positions} positions, so --max_seq_length is {positions}.")
         options.max_seq_length = positions
     if config.type_vocab_size < 2:
-        raise UsageError("The config's type_vocab_size is 1, but BERT has two segments, A and B. Use a config with 2.")
+        raise UsageError(
+            "The config's type_vocab_size is 1, but BERT has two segments, A and B. Use a config "
+            "with 2."
+        )
     return Start(checkpoint, config, vocabulary)
 
 
-def _vocabulary(options: DeviceOptions, checkpoint: Pretrained | None, of_records: Vocabulary | None) -> Vocabulary | None:
+def _vocabulary(
+    options: DeviceOptions, checkpoint: Pretrained | None, of_records: Vocabulary | None
+) -> Vocabulary | None:
     own = Vocabulary.find(checkpoint.folder) if checkpoint else None
     given = Vocabulary.read(options.vocab_file) if options.vocab_file else None
     if given and of_records and given.tokens != of_records.tokens:
-        raise UsageError(f"The records were made with another vocabulary than {options.vocab_file}. Leave out --vocab_file: they name their own.")
+        raise UsageError(
+            f"The records were made with another vocabulary than {options.vocab_file}. Leave out "
+            "--vocab_file: they name their own."
+        )
     chosen, source = (of_records, "the records") if of_records else (given, options.vocab_file)
     if chosen and own and checkpoint:
         # Filling the [unused] slots with words of one's own is fine. Another vocabulary is not.
         pairs = list(zip(own.tokens, chosen.tokens, strict=False))
         if any(a != b and not a.startswith("[unused") for a, b in pairs) or len(chosen) < len(own):
-            raise UsageError(f"The vocabulary of {source} is not that of {checkpoint}. Use the checkpoint's: {checkpoint.folder / 'vocab.txt'}")
+            raise UsageError(
+                f"The vocabulary of {source} is not that of {checkpoint}. Use the checkpoint's: "
+                f"{checkpoint.folder / 'vocab.txt'}"
+            )
         if of_records and of_records.casing != own.casing:
-            raise UsageError(f"The records are {of_records.casing}, but {checkpoint} is {own.casing}. Create them again, without --do_lower_case.")
+            raise UsageError(
+                f"The records are {of_records.casing}, but {checkpoint} is {own.casing}. Create "
+                "them again, without --do_lower_case."
+            )
         chosen = dataclasses.replace(own, tokens=chosen.tokens)
     vocabulary = chosen or own
     if vocabulary and options.do_lower_case not in (None, vocabulary.do_lower_case):
         raise UsageError(
-            f"--do_lower_case={str(options.do_lower_case).lower()} contradicts {checkpoint if own else source}, "
+            f"--do_lower_case={str(options.do_lower_case).lower()} contradicts "
+            f"{checkpoint if own else source}, "
             f"which is {vocabulary.casing}. Leave the flag out."
         )
     return vocabulary

@@ -21,7 +21,9 @@ Loss = Callable[[Features, Features], Features]  # (outputs, batch) → the term
 STATIC_SIZES = 8  # see find_real_tokens
 
 
-def _run(function: Callable[[Features, RealTokens | None], Any], batch: Features, options: DeviceOptions) -> Any:
+def _run(
+    function: Callable[[Features, RealTokens | None], Any], batch: Features, options: DeviceOptions
+) -> Any:
     """Finds the real tokens, which XLA cannot do, and then calls `function`, compiled or not."""
     sizes = STATIC_SIZES if options.static_shapes else None
     real_tokens = find_real_tokens(batch["input_mask"], sizes) if options.skip_padding else None
@@ -31,13 +33,24 @@ def _run(function: Callable[[Features, RealTokens | None], Any], batch: Features
 
 
 def make_update(
-    model: Bert, loss: Loss, optimizer: Adam, strategy: tf.distribute.Strategy, options: DeviceOptions, *, seed: int, parts: int
+    model: Bert,
+    loss: Loss,
+    optimizer: Adam,
+    strategy: tf.distribute.Strategy,
+    options: DeviceOptions,
+    *,
+    seed: int,
+    parts: int,
 ) -> Callable[[Any], Features]:
     """A function that takes a batch from an iterator, updates, and returns the loss's terms."""
 
     def gradients(batch: Features, number: tf.Tensor) -> tuple[Features, list[tf.Tensor]]:
         # Dropout depends on the seed, the step, and which part of which replica this is.
-        key = tf.random.fold_in(tf.stack([tf.constant(seed, tf.int64), optimizer.step]), tf.cast(number, tf.int64), alg="philox")
+        key = tf.random.fold_in(
+            tf.stack([tf.constant(seed, tf.int64), optimizer.step]),
+            tf.cast(number, tf.int64),
+            alg="philox",
+        )
 
         def differentiate(batch: Features, real_tokens: RealTokens | None) -> Any:
             with tf.GradientTape() as tape:
@@ -56,7 +69,10 @@ def make_update(
             results = gradients(batch, first)
         else:
             divided = batches.split(batch, parts, -(-batch["input_ids"].shape[0] // parts))
-            part = tf.function(lambda i: gradients({n: v[i] for n, v in divided.items()}, first + i), autograph=False)
+            part = tf.function(
+                lambda i: gradients({n: v[i] for n, v in divided.items()}, first + i),
+                autograph=False,
+            )
             results = _sum_over(part, parts)
         if strategy.num_replicas_in_sync > 1:
             results = replica.all_reduce("SUM", results)
@@ -93,7 +109,10 @@ def _sum_over(function: Any, count: Any) -> Any:
 
 
 def make_predict(
-    model: Callable[..., Features], strategy: tf.distribute.Strategy, options: DeviceOptions, keep: Loss | None = None
+    model: Callable[..., Features],
+    strategy: tf.distribute.Strategy,
+    options: DeviceOptions,
+    keep: Loss | None = None,
 ) -> Callable[..., dict[str, np.ndarray]]:
     """A function that gives the model's outputs, or what `keep` makes of them, for every example."""
 
@@ -106,17 +125,26 @@ def make_predict(
         outputs = strategy.run(lambda share: _run(forward, share, options), (batch,))
         return {name: strategy.gather(value, axis=0) for name, value in outputs.items()}
 
-    def predict(examples: batches.Examples, batch_size: int, quiet: bool = False) -> dict[str, np.ndarray]:
+    def predict(
+        examples: batches.Examples, batch_size: int, quiet: bool = False
+    ) -> dict[str, np.ndarray]:
         iterator = iter(batches.distribute(strategy, examples.in_order(batch_size), batch_size))
         results = []
         with progress("Predicting", examples.count, "example", disable=quiet) as bar:
             for done in range(0, examples.count, batch_size):
                 rows = min(batch_size, examples.count - done)
-                results.append({name: value.numpy()[:rows] for name, value in step(next(iterator)).items()})
+                results.append(
+                    {name: value.numpy()[:rows] for name, value in step(next(iterator)).items()}
+                )
                 bar.update(rows)
-        outputs = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+        outputs = {
+            name: np.concatenate([result[name] for result in results]) for name in results[0]
+        }
         if not all(np.isfinite(value).all() for value in outputs.values()):
-            raise UsageError("The model's outputs are NaN. Its weights have diverged: train it with a lower --learning_rate.")
+            raise UsageError(
+                "The model's outputs are NaN. Its weights have diverged: train it with a lower "
+                "--learning_rate."
+            )
         return outputs
 
     return predict

@@ -1,8 +1,10 @@
 """Choosing the devices. This must come before TensorFlow's first op."""
 
+import ctypes
 import dataclasses
 import json
 import os
+import platform
 import socket
 import urllib.parse
 from collections.abc import Iterable
@@ -14,6 +16,7 @@ from ..errors import UsageError
 from ..flags import DeviceOptions
 
 CONNECT_SECONDS = 15
+MOST_CORES_ON_ONE_HEAP = 16  # they share its lock
 
 
 @dataclasses.dataclass
@@ -42,7 +45,9 @@ class Devices:
     def require_shared(self, paths: Iterable[str]) -> None:
         for path in paths:
             if self.is_remote and (path.startswith("file://") or "://" not in path):
-                raise UsageError(f"The TPU's hosts cannot read {path}, on this machine. Use a gs:// path.")
+                raise UsageError(
+                    f"The TPU's hosts cannot read {path}, on this machine. Use a gs:// path."
+                )
 
 
 def choose(options: DeviceOptions) -> Devices:
@@ -54,19 +59,38 @@ def choose(options: DeviceOptions) -> Devices:
     if gpus and count > len(gpus):
         raise UsageError(f"--num_replicas is {count}, but {len(gpus)} GPUs are visible. Lower it.")
     kind = "GPU" if gpus else "CPU"
+    if not gpus:
+        _reuse_freed_memory()
     if tasks := _cluster_tasks():
         if options.num_replicas:
-            raise UsageError("With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out --num_replicas.")
+            raise UsageError(
+                "With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out "
+                "--num_replicas."
+            )
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         return Devices(strategy, kind, tasks, is_chief=strategy.extended.should_checkpoint)
     if not gpus and count == 1:
         return Devices(tf.distribute.get_strategy())
     if not gpus and len(tf.config.get_logical_device_configuration(_cpu()) or []) < count:
         try:
-            tf.config.set_logical_device_configuration(_cpu(), [tf.config.LogicalDeviceConfiguration()] * count)
+            tf.config.set_logical_device_configuration(
+                _cpu(), [tf.config.LogicalDeviceConfiguration()] * count
+            )
         except RuntimeError:
-            raise UsageError("--num_replicas cannot split the CPU once TensorFlow has started. Use a new process.") from None
+            raise UsageError(
+                "--num_replicas cannot split the CPU once TensorFlow has started. Use a new "
+                "process."
+            ) from None
     return Devices(tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)]), kind)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands each large tensor's pages back to the kernel, and the next step faults them in
+    again, which is a fifth of a small model's time. This keeps them, in one heap."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= MOST_CORES_ON_ONE_HEAP:
+        for setting, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def _cpu() -> tf.config.PhysicalDevice:
@@ -102,14 +126,19 @@ def _tpu(options: DeviceOptions) -> Devices:
         tf.tpu.experimental.initialize_tpu_system(resolver)
         strategy = tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, OSError, ImportError, RuntimeError, ValueError) as error:
-        cause = (getattr(error, "message", None) or str(error) or type(error).__name__).splitlines()[0]
+        cause = (
+            getattr(error, "message", None) or str(error) or type(error).__name__
+        ).splitlines()[0]
         raise UsageError(
-            f"Cannot use the TPU {options.tpu!r}: {cause.rstrip('.')}. Check that it is running, and "
+            f"Cannot use the TPU {options.tpu!r}: {cause.rstrip('.')}. Check that it is running, "
+            "and "
             "that requirements-tpu.txt is installed. On a TPU VM use --tpu=local; a name may need "
             "--tpu_zone and --gcp_project."
         ) from None
     devices = Devices(strategy, "TPU", is_remote=options.tpu != "local")
     for name, count in options.values(["num_tpu_cores", "num_replicas"]).items():
         if count not in (None, devices.replicas):
-            raise UsageError(f"--{name} is {count}, but this TPU has {devices.replicas} cores. Leave it out.")
+            raise UsageError(
+                f"--{name} is {count}, but this TPU has {devices.replicas} cores. Leave it out."
+            )
     return devices

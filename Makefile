@@ -1,0 +1,38 @@
+# Each target sets up the environments that it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: install demo test test-more lint
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/python -m bertkit.demo
+
+test: .venv/dev-installed
+	$(BIN)/python -m pytest -m "not real and not peers"
+
+# The other tests: on real data ($BERTKIT_DATA) and released models, and against other libraries.
+test-more: .venv/dev-installed .venv-peers/installed
+	$(BIN)/python -m pytest -m "real or peers"
+
+# mypy must see modeling/ and data/ under their installed names.
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	ln -sfn ../data bertkit/data && ln -sfn ../modeling bertkit/modeling
+	$(BIN)/mypy bertkit *.py benchmarks; status=$$?; rm bertkit/data bertkit/modeling; exit $$status
+
+.venv/installed: requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements.txt
+	touch $@
+
+.venv/dev-installed: requirements-dev.txt .venv/installed
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@
+
+.venv-peers/installed: tests/requirements-peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet -r $<
+	touch $@

@@ -1,0 +1,85 @@
+import os
+import socket
+
+import pytest
+
+from bertkit import console
+
+os.environ.pop("TF_CONFIG", None)
+console.import_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+from bertkit.data import downloads  # noqa: E402
+from helpers import ORIGINAL, PRETRAINED, TASK_FILES, run  # noqa: E402
+
+# For the tests with replicas. It cannot be done once TensorFlow has started.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
+)
+
+
+@pytest.fixture(autouse=True)
+def no_outside_world(monkeypatch, closed_port):
+    """No test may reach a data set's real address, or build a real TPU resolver."""
+    nowhere = {
+        name: source._replace(address=f"http://127.0.0.1:{closed_port}/{name}")
+        for name, source in downloads.SOURCES.items()
+    }
+    monkeypatch.setattr(downloads, "SOURCES", nowhere)
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", None)
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    """A port of our own on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def task_files(tmp_path_factory):
+    """Small files for each task, which the reference vocabulary can spell."""
+    folder = tmp_path_factory.mktemp("tasks")
+    for name, text in TASK_FILES.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def commands(task_files):
+    """For each head: its script, and the flags that name its data."""
+
+    def thrice(path):
+        return dict.fromkeys(["train_file", "eval_file", "predict_file"], path)
+
+    windows = {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 16}
+    return {
+        "classifier": ("run_classifier", thrice(task_files / "topics.csv")),
+        "regression": ("run_classifier", thrice(task_files / "scores.jsonl")),
+        "squad": ("run_squad", thrice(ORIGINAL / "questions.json") | windows),
+        "ner": ("run_ner", thrice(task_files / "tags.conll") | {"max_seq_length": 16}),
+        "swag": ("run_swag", thrice(task_files / "swag.csv")),
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, commands):
+    """Gives the output folder of a head that has been trained, by its script, to fit its data."""
+    root = tmp_path_factory.mktemp("trained")
+    common = {"init_checkpoint": PRETRAINED, "learning_rate": 3e-3, "adam_bias_correction": True}
+
+    def folder(kind):
+        if (root / kind).exists():
+            return root / kind
+        if kind == "pretraining":
+            records = ORIGINAL / "examples.tfrecord"
+            steps = {"num_train_steps": 5, "num_warmup_steps": 1}
+            run("run_pretraining", input_file=records, output_dir=root / kind, **steps, **common)
+        else:
+            script, files = commands[kind]
+            sizes = {"num_train_epochs": 60, "train_batch_size": 16, "eval_steps": 1000}
+            run(script, output_dir=root / kind, **files, **sizes, **common)
+        return root / kind
+
+    return folder

@@ -1,0 +1,144 @@
+"""Running scripts, and finding the data and models that some tests need."""
+
+import contextlib
+import importlib
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests" / "reference"
+ORIGINAL = REFERENCE / "original"
+PRETRAINED = ORIGINAL / "pretrained"
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+
+DOCUMENTS = [
+    text.splitlines() for text in (ORIGINAL / "corpus.txt").read_text("utf-8").strip().split("\n\n")
+]
+TOPICS = [
+    (text, name)
+    for name, d in zip(["river", "bakery", "sea"], DOCUMENTS, strict=False)
+    for text in d
+]
+SCORES = [
+    {"sentence1": a, "sentence2": b, "score": i / 2}
+    for i, (a, b) in enumerate(zip(*DOCUMENTS[:2], strict=False))
+]
+TAGGED = [
+    "The/O bakery/B-ORG on/O Mill/B-LOC Street/I-LOC opens/O ./O",
+    "A/O ferry/O crosses/O the/O river/B-LOC on/O 31/7/B-DAY ./O",
+    "She/O sells/O it/O at/O the/O café/B-ORG ./O",
+    "Bees/O visit/O the/O U.S./B-LOC orchard/O as/O soon/O as/O the/O blossom/O opens/O on/O "
+    "Mill/B-LOC Street/I-LOC ,/O near/O the/O bakery/B-ORG ./O",
+    "Snow/O closes/O Y_tế/B-ORG ./O",
+]
+CHOICES = [(d[0], "It", [e[1] for e in DOCUMENTS[:4]], i) for i, d in enumerate(DOCUMENTS[:4])] + [
+    (DOCUMENTS[4][0], "Then", ["rice", "bread", "tea", "honey"], 3)
+]
+TASK_FILES = {
+    "topics.csv": "text,label\n" + "".join(f'"{text}",{label}\n' for text, label in TOPICS),
+    "scores.jsonl": "".join(json.dumps(row) + "\n" for row in SCORES),
+    "tags.conll": "".join(
+        "".join("{} {}\n".format(*w.rsplit("/", 1)) for w in s.split()) + "\n" for s in TAGGED
+    ),
+    "swag.csv": "sent1,sent2,ending0,ending1,ending2,ending3,label\n"
+    + "".join(
+        ",".join(f'"{cell}"' for cell in (a, b, *endings, label)) + "\n"
+        for a, b, endings, label in CHOICES
+    ),
+}
+
+
+def as_flags(*words, **flags):
+    return [*" ".join(words).split(), *(f"--{name}={value}" for name, value in flags.items())]
+
+
+def run(script, *words, **flags):
+    """Runs a script in this process. Returns all that it printed."""
+    printed = io.StringIO()
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+        try:
+            importlib.import_module(f"bertkit.{script}").main(as_flags(*words, **flags))
+        except SystemExit as exit:
+            raise Failed(exit.code, printed.getvalue()) from None
+    return printed.getvalue()
+
+
+class Failed(Exception):
+    pass
+
+
+def refusal(script, *words, **flags):
+    """The one line with which a script refuses."""
+    with pytest.raises(Failed) as failure:
+        run(script, *words, **flags)
+    code, printed = failure.value.args
+    assert code == 1
+    assert printed.count("Error: ") == 1
+    message = printed[printed.index("Error: ") :].strip()
+    assert "\n" not in message
+    return message
+
+
+def start(script, *words, env=None, **flags):
+    """Starts a script in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, ROOT / f"{script}.py", *as_flags(*words, **flags)],
+        env={n: v for n, v in os.environ.items() if n != "TF_CPP_MIN_LOG_LEVEL"} | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def python(code, *arguments, executable=sys.executable, **settings):
+    """Runs code in a new process. Returns what it printed."""
+    done = subprocess.run(
+        [executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **settings
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text("utf-8"))
+
+
+def read_weights(folder):
+    import safetensors.numpy
+
+    return safetensors.numpy.load_file(Path(folder) / "model" / "model.safetensors")
+
+
+def curves(folder, name="train"):
+    """TensorBoard's values: {tag: {step: value}}."""
+    import tensorflow as tf
+
+    found = {}
+    for path in sorted((Path(folder) / "tensorboard" / name).iterdir()):
+        for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+            event = tf.compat.v1.Event.FromString(record)
+            for value in event.summary.value:
+                found.setdefault(value.tag, {})[event.step] = float(tf.make_ndarray(value.tensor))
+    return found
+
+
+def real_data(name):
+    path = Path(os.environ.get("BERTKIT_DATA", "/nonexistent")) / name
+    if not path.exists():
+        pytest.skip(f"$BERTKIT_DATA has no {name}")
+    return path
+
+
+def released(name):
+    from bertkit.modeling import ModelError, Pretrained
+
+    try:
+        return Pretrained(name)
+    except ModelError as error:
+        pytest.skip(str(error))

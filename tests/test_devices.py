@@ -1,0 +1,328 @@
+"""Replicas, workers, precision, remote files, and a TPU that is played by the CPU."""
+
+import json
+import os
+import socket
+import sys
+import types
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from bertkit.data import files
+from helpers import (
+    ORIGINAL,
+    PRETRAINED,
+    TOPICS,
+    curves,
+    read_json,
+    read_weights,
+    refusal,
+    run,
+    start,
+)
+from test_reference import TRAIN, TRAINING, assert_follows_the_original
+
+import bertkit
+from bertkit import console, flags
+from bertkit.training import batches, steps, strategy
+
+HEADS = ["classifier", "squad", "ner", "swag"]
+
+
+@pytest.fixture
+def tpu(monkeypatch):
+    """Records the calls that would go to a TPU, and gives two logical CPUs as its cores."""
+    fake = types.SimpleNamespace(calls=[], hosts=[], failures={})
+    resolver = types.SimpleNamespace(
+        cluster_spec=lambda: tf.train.ClusterSpec({"worker": fake.hosts} if fake.hosts else {})
+    )
+
+    def step(name, result=lambda: None):
+        def call(*arguments, **named):
+            fake.calls.append(
+                (name, *("resolver" if a is resolver else a for a in arguments), *named.values())
+            )
+            if name in fake.failures:
+                raise fake.failures[name]
+            return result()
+
+        return call
+
+    monkeypatch.setattr(
+        tf.distribute.cluster_resolver, "TPUClusterResolver", step("resolve", lambda: resolver)
+    )
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", step("connect"))
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", step("initialize"))
+    monkeypatch.setattr(
+        tf.distribute,
+        "TPUStrategy",
+        step("strategy", lambda: tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])),
+    )
+    monkeypatch.setitem(
+        sys.modules, "libtpu", types.SimpleNamespace(get_library_path=lambda: "/fake/libtpu.so")
+    )
+    monkeypatch.setattr(os, "environ", {n: v for n, v in os.environ.items() if "TPU" not in n})
+    return fake
+
+
+def choose(arguments):
+    return strategy.choose(flags.parse(flags.DeviceOptions, arguments.split()))
+
+
+def test_the_bare_tpu_command_runs_to_its_end(tpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = run("run_pretraining", "--tpu=local --num_train_steps=12")
+    assert tpu.calls == [
+        ("resolve", "local", None, None),
+        ("connect", "resolver"),
+        ("initialize", "resolver"),
+        ("strategy", "resolver"),
+    ]
+    assert os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == "/fake/libtpu.so"
+    assert os.environ["NEXT_PLUGGABLE_DEVICE_USE_C_API"] == "true"
+    for words in (
+        "a short check of the TPU",
+        "2 TPU replicas, in float32, compiled by XLA",
+        "16 a replica",
+        "before training",
+    ):
+        assert words in printed
+    assert (
+        "python run_pretraining.py --tpu=local --precision=bfloat16 --model_size=base"
+        in printed.splitlines()[-1]
+    )
+    assert len(bertkit.load("output/pretraining/saved_model")("The [MASK] statement")) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("--tpu=pod --tpu_zone=z --gcp_project=p", ("pod", "z", "p")),
+        ("--use_tpu --tpu_name=pod --num_tpu_cores=2", ("pod", None, None)),
+        ("--use_tpu=true --master=grpc://host:1", ("grpc://host:1", None, None)),
+        ("--use_tpu", ("local", None, None)),
+    ],
+)
+def test_each_way_to_name_a_tpu(tpu, arguments, expected):
+    assert choose(arguments).kind == "TPU"
+    assert tpu.calls[0] == ("resolve", *expected)
+    assert choose("--use_tpu=false --tpu_name=pod").kind == "CPU"
+
+
+def test_a_tpu_that_fails_is_never_replaced_by_the_cpu(tpu, tmp_path, closed_port, monkeypatch):
+    def refused(arguments, **changes):
+        return refusal("run_pretraining", arguments, **TRAIN | {"output_dir": tmp_path} | changes)
+
+    assert "cannot read" in refused("--tpu=pod")
+    assert "cannot read" in refused("--tpu=pod", output_dir="ram://tpu-out")
+    assert "this TPU has 2 cores" in refused("--tpu=local --num_tpu_cores=8")
+    assert "cannot share evenly" in refused("--tpu=local", train_batch_size=7)
+    assert "bfloat16" in refused("--tpu=local --precision=float16")
+    assert "cannot --skip_padding" in refused("--tpu=local --skip_padding")
+    for name, error in [
+        ("initialize", tf.errors.NotFoundError(None, None, "No TPU found")),
+        ("resolve", ImportError("No client")),
+    ]:
+        tpu.failures = {name: error}
+        assert f"Cannot use the TPU 'pod': {error}" in refused("--tpu=pod")
+    tpu.failures, tpu.hosts, tpu.calls = {}, [f"127.0.0.1:{closed_port}"], []
+    assert "Connection refused" in refused("--tpu=pod")
+    assert len(tpu.calls) == 1
+    monkeypatch.setitem(sys.modules, "libtpu", None)
+    del os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"]
+    assert "requirements-tpu.txt" in refused("--tpu=local")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", [*HEADS, "pretraining"])
+def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
+    kind, commands, tmp_path, monkeypatch
+):
+    updates, streams, make_update, distribute = [], [], steps.make_update, batches.distribute
+    monkeypatch.setattr(
+        steps, "make_update", lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1]
+    )
+    monkeypatch.setattr(
+        batches, "distribute", lambda s, d, n: streams.append(d) or distribute(s, d, n)
+    )
+    script, data = commands.get(kind) or ("run_pretraining", TRAIN | {"num_train_steps": 6})
+    run(
+        script,
+        "--do_train --do_eval --do_export=false --static_shapes --skip_padding=false",
+        **{"init_checkpoint": PRETRAINED, **data, "train_batch_size": 4, "output_dir": tmp_path},
+    )
+    assert len(curves(tmp_path)["loss"]) > 2
+    assert updates[0].experimental_get_tracing_count() == 1
+    (traced,) = updates[0]._list_all_concrete_functions()
+    compiled = [
+        f for f in traced.graph.as_graph_def().library.function if f.attr["_XlaMustCompile"].b
+    ]
+    assert len(compiled) == 2  # forward with backward, and the update
+    assert all(spec.shape.is_fully_defined() for spec in streams[0].element_spec.values())
+    for stream in streams:
+        graph = tf.compat.v1.GraphDef.FromString(stream._as_serialized_graph().numpy())
+        ops = {
+            node.op
+            for nodes in (graph.node, *(f.node_def for f in graph.library.function))
+            for node in nodes
+        }
+        assert "MapDataset" in ops and not any("Py" in op or "Generator" in op for op in ops)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_predictions_on_two_replicas_are_those_on_one(kind, commands, trained, tmp_path):
+    script, data = commands[kind]
+    run(
+        script,
+        "--do_predict --num_replicas=2 --predict_batch_size=3",
+        predict_file=data["predict_file"],
+        init_checkpoint=trained(kind),
+        output_dir=tmp_path,
+    )
+    if name := {"squad": "predictions.json", "ner": "predictions.conll"}.get(kind):
+        assert (tmp_path / name).read_bytes() == (trained(kind) / name).read_bytes()
+    else:
+        np.testing.assert_allclose(
+            np.loadtxt(tmp_path / "test_results.tsv"),
+            np.loadtxt(trained(kind) / "test_results.tsv"),
+            atol=1e-6,
+        )
+
+
+def test_features_on_two_replicas_are_those_on_one(tmp_path):
+    for count in (1, 2):
+        run(
+            "extract_features",
+            "--batch_size=5",
+            num_replicas=count,
+            init_checkpoint=PRETRAINED,
+            input_file=ORIGINAL / "corpus.txt",
+            output_file=tmp_path / f"{count}.npz",
+        )
+    np.testing.assert_allclose(
+        np.load(tmp_path / "1.npz")["values"], np.load(tmp_path / "2.npz")["values"], atol=1e-5
+    )
+
+
+def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(tmp_path):
+    def first_loss(name, how):
+        run(
+            "run_pretraining",
+            "--do_train --do_export=false --dropout=0.3",
+            how,
+            output_dir=tmp_path / name,
+            **TRAIN | {"num_train_steps": 1},
+        )
+        return curves(tmp_path / name)["loss"][1]
+
+    assert first_loss("a", "--num_replicas=2") == pytest.approx(
+        first_loss("b", "--gradient_accumulation_steps=2"), abs=1e-5
+    )
+
+
+def test_two_workers_follow_the_original_and_only_the_chief_writes(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
+    workers = [
+        start(
+            "run_pretraining",
+            env={
+                "TF_CONFIG": json.dumps(
+                    {"cluster": cluster, "task": {"type": "worker", "index": i}}
+                )
+            },
+            output_dir=tmp_path,
+            **TRAIN,
+        )
+        for i in range(2)
+    ]
+    try:
+        chief, other = (worker.communicate(timeout=200)[0] for worker in workers)
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0, 0], chief + other
+    assert "2 CPU replicas on 2 workers" in chief
+    assert "Saved the model" in chief and "Saved the model" not in other
+    assert len(list((tmp_path / "tensorboard" / "train").iterdir())) == 1
+    assert_follows_the_original(tmp_path)
+
+
+def test_a_broken_tf_config(tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}}')
+    assert "TF_CONFIG must be JSON" in refusal("run_pretraining", output_dir=tmp_path, **TRAIN)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 0.1), ("float16", 0.02)])
+def test_lower_precision_stays_near_float32_and_exports_float32(precision, tolerance, tmp_path):
+    run("run_pretraining", precision=precision, output_dir=tmp_path, **TRAIN)
+    expected = [row["masked_lm_loss"] for row in TRAINING["trajectory"][:20]]
+    assert (
+        1e-4
+        < np.abs(np.array([*curves(tmp_path)["masked_lm_loss"].values()]) - expected).max()
+        < tolerance
+    )
+    assert {value.dtype.name for value in read_weights(tmp_path).values()} == {"float32"}
+    assert bertkit.load(tmp_path / "saved_model").embed("The river").mean.dtype == np.float32
+
+
+def test_running_out_of_memory_suggests_accumulation(capsys):
+    with pytest.raises(SystemExit), console.messages():
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+    assert "--gradient_accumulation_steps" in capsys.readouterr().err
+
+
+def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in [*PRETRAINED.iterdir(), ORIGINAL / "corpus.txt", task_files / "topics.csv"]:
+        files.write_bytes(f"ram://in/{path.name}", path.read_bytes())
+    run(
+        "create_vocab",
+        "--input_file=ram://in/corpus.txt --output_file=ram://work/vocab.txt --vocab_size=300",
+    )
+    run(
+        "create_pretraining_data",
+        "--input_file=ram://in/corp*.txt --vocab_file=ram://work/vocab.txt "
+        "--output_file=ram://work/records --max_seq_length=32 --holdout_fraction=0.3",
+    )
+    pretrain = "--input_file=ram://work/records --eval_file=ram://work/records.holdout --bert_config_file=ram://in/bert_config.json --num_train_steps=10 --num_warmup_steps=1 --save_checkpoints_steps=1 --output_dir=ram://pretrained"
+    run("run_pretraining", pretrain)
+    assert "has finished" in run("run_pretraining", pretrain)
+    run(
+        "run_classifier",
+        "--init_checkpoint=ram://pretrained --train_file=ram://in/topics.csv "
+        "--predict_file=ram://in/topics.csv --output_dir=ram://tuned",
+    )
+    written = [
+        float(cell) for cell in next(files.read_lines("ram://tuned/test_results.tsv")).split()
+    ]
+    for source in ("ram://tuned", "ram://tuned/saved_model"):
+        assert [*bertkit.load(source)(TOPICS[0][0]).probabilities.values()] == pytest.approx(
+            written, abs=1e-5
+        )
+    run(
+        "extract_features",
+        "--init_checkpoint=ram://in/bert_model.ckpt --input_file=ram://in/corpus.txt "
+        "--output_file=ram://work/features.jsonl",
+    )
+    assert (
+        json.loads(next(files.read_lines("ram://work/features.jsonl")))["features"][1]["token"]
+        == "the"
+    )
+    assert not list(tmp_path.iterdir())
+    assert "Paths may be local or gs://" in refusal(
+        "create_vocab", "--input_file=nothing://a/b --output_file=ram://work/v.txt"
+    )
+
+
+def test_the_results_of_a_remote_run_are_those_of_a_local_one(tmp_path):
+    run(
+        "run_pretraining",
+        "--do_train --do_eval --do_export=false",
+        output_dir="ram://same",
+        **TRAIN,
+    )
+    assert files.read_json("ram://same/metrics.json")["masked_lm_loss"] == pytest.approx(
+        read_json(ORIGINAL / "training.json")["trajectory"][-1]["masked_lm_loss"], abs=1e-5
+    )

@@ -1,0 +1,145 @@
+"""Our models in Transformers, and our encoder on JAX, both in an environment without TensorFlow."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from bertkit.data import Tokenizer, Vocabulary, classification, conll
+from helpers import ORIGINAL, PRETRAINED, ROOT, python, read_json, real_data, released, run
+
+from bertkit import modeling
+
+pytestmark = pytest.mark.peers
+TEXTS = ["The River leaves the CAFÉ.", "Má"]
+PAIRS = ["It carries sand, toward the plain.", "Bees"]
+HEADS = {
+    "classifier": (modeling.BertClassifier, "SequenceClassification", {"logits": "logits"}),
+    "regression": (modeling.BertClassifier, "SequenceClassification", {"logits": "logits"}),
+    "squad": (
+        modeling.BertSpanLabeler,
+        "QuestionAnswering",
+        {"start_logits": "start_logits", "end_logits": "end_logits"},
+    ),
+    "ner": (modeling.BertTokenClassifier, "TokenClassification", {"logits": "logits"}),
+    "swag": (modeling.BertMultipleChoice, "MultipleChoice", {"logits": "logits"}),
+    "pretraining": (
+        modeling.BertPretrainer,
+        "PreTraining",
+        {
+            "masked_lm_logits": "prediction_logits",
+            "next_sentence_logits": "seq_relationship_logits",
+        },
+    ),
+}
+IN_TRANSFORMERS = """
+import json, sys, transformers
+
+texts, pairs, folders = json.load(sys.stdin)
+results = []
+for folder, kind in folders:
+    model, info = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, output_loading_info=True)
+    assert not any(info.values()), info
+    assert model.config.architectures == [type(model).__name__]
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(texts, pairs, padding=True, return_tensors="pt")
+    outputs = model(**{n: v[None] if kind == "MultipleChoice" else v for n, v in inputs.items()})
+    results.append({n: v.tolist() for n, v in outputs.items()} | {"labels": list(model.config.id2label.values())})
+print(json.dumps(results))
+"""
+TAGS_IN_TRANSFORMERS = """
+import json, sys, torch, transformers
+
+model = transformers.AutoModelForTokenClassification.from_pretrained(sys.argv[1])
+tokenizer, tags = transformers.AutoTokenizer.from_pretrained(sys.argv[1]), []
+for words in json.load(sys.stdin):
+    inputs = tokenizer(words, is_split_into_words=True, return_tensors="pt")
+    with torch.no_grad():
+        best, owners = model(**inputs).logits[0].argmax(-1).tolist(), inputs.word_ids()
+    tags += [model.config.id2label[best[owners.index(word)]] for word in range(len(words))]
+print(json.dumps(tags))
+"""
+ON_JAX = """
+import sys, jax, keras, numpy as np
+from bertkit.modeling import BertPretrainer, find_real_tokens
+
+assert keras.backend.backend() == "jax" and "tensorflow" not in sys.modules
+model, expected = BertPretrainer.from_pretrained(sys.argv[1]), dict(np.load(sys.argv[2]))
+inputs = {name: expected[name].astype("int32") for name in ("input_ids", "input_mask", "segment_ids", "masked_lm_positions")}
+for real_tokens in (None, find_real_tokens(inputs["input_mask"]), find_real_tokens(inputs["input_mask"], 8)):
+    outputs = jax.jit(lambda x, r: model(x, real_tokens=r))(inputs, real_tokens)
+    print(max(abs(keras.ops.log_softmax(outputs[f"{h}_logits"]) - expected[f"{h}_log_probs"]).max() for h in ("masked_lm", "next_sentence")))
+
+encoder = type(model.encoder).from_pretrained(sys.argv[1], model.config.with_dropout(0.1))
+ids = keras.Input((None,), dtype="int32")
+own = keras.Model(ids, keras.layers.Dense(1)(encoder({"input_ids": ids})["pooled_output"]))
+own.compile("adam", "mse")
+losses = own.fit(inputs["input_ids"], np.full(4, 3.0), epochs=10, verbose=0).history["loss"]
+assert losses[-1] < losses[0]
+"""
+
+
+def in_peers(code, *arguments, **settings):
+    executable = ROOT / ".venv-peers" / "bin" / "python"
+    if not executable.exists():
+        pytest.skip("`make test-more` sets up .venv-peers")
+    return python(
+        code,
+        *arguments,
+        executable=executable,
+        cwd=ROOT,
+        env=os.environ | {"KERAS_BACKEND": "jax"},
+        **settings,
+    )
+
+
+def test_transformers_gives_our_logits(trained, tmp_path):
+    cases = [(trained(kind) / "model", *head) for kind, head in HEADS.items()]
+    for lower in (False, True):  # casings that Transformers would not assume
+        folder = shutil.copytree(cases[0][0], tmp_path / str(lower))
+        Vocabulary(Vocabulary.find(folder).tokens, lower, False).write(str(folder / "vocab.txt"))
+        cases.append((folder, *HEADS["classifier"]))
+    request = [TEXTS, PAIRS, [(str(folder), kind) for folder, _, kind, _ in cases]]
+    for (folder, head, _, names), theirs in zip(
+        cases, json.loads(in_peers(IN_TRANSFORMERS, input=json.dumps(request))), strict=True
+    ):
+        model = head.from_pretrained(folder)
+        inputs, _ = classification.encode(Tokenizer(folder / "vocab.txt"), TEXTS, PAIRS, 64)
+        real = inputs["input_mask"].numpy() == 1
+        outputs = model(
+            {n: v[None] if head is modeling.BertMultipleChoice else v for n, v in inputs.items()}
+        )
+        for ours, name in names.items():
+            where = real if outputs[ours].shape[:2] == real.shape else ...
+            np.testing.assert_allclose(
+                outputs[ours].numpy()[where], np.array(theirs[name])[where], atol=1e-4, rtol=0
+            )
+        assert list(getattr(model, "labels", theirs["labels"])) == theirs["labels"]
+
+
+def test_the_reference_on_jax(tmp_path):
+    modeling.BertPretrainer.from_pretrained(PRETRAINED).save_pretrained(tmp_path)
+    errors = [float(line) for line in in_peers(ON_JAX, tmp_path, ORIGINAL / "forward.npz").split()]
+    assert len(errors) == 3 and max(errors) < 1e-5
+
+
+@pytest.mark.real
+def test_a_released_tagger_gives_transformers_tags(tmp_path):
+    name = str(released("dslim/bert-base-NER"))
+    sentences = [
+        s.words
+        for s in conll.read(str(real_data("ner/emerging.dev.conll")), needs_tags=True).sentences
+    ]
+    sentences = [words for words in sentences if "".join(words).isascii()][:150]
+    (tmp_path / "words.txt").write_text("\n\n".join(map("\n".join, sentences)))
+    run(
+        "run_ner",
+        "--do_predict --document_context=false",
+        init_checkpoint=name,
+        predict_file=tmp_path / "words.txt",
+        output_dir=tmp_path,
+    )
+    ours = conll.read(str(tmp_path / "predictions.conll"), needs_tags=True).all("tags")
+    assert ours == json.loads(in_peers(TAGS_IN_TRANSFORMERS, name, input=json.dumps(sentences)))
+    assert {"B-PER", "B-LOC", "I-ORG"} <= set(ours)
+    assert read_json(tmp_path / "run.json")["options"]["document_context"] is False
