@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/python -m bertkit.demo
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest -m "not real and not peers"
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not real and not peers"
 
 # The other tests: on real data ($BERTKIT_DATA) and released models, and against other libraries.
 test-more: .venv/dev-installed .venv-peers/installed

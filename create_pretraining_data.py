@@ -50,12 +50,11 @@ class Options(flags.TextOptions):
 
 
 def run(options: Options) -> None:
+    from bertkit import workers
+    from bertkit.console import log, report_fit
     from bertkit.data import Vocabulary, corpus, files, record_making
     from bertkit.data.pretraining_records import describe_first
     from bertkit.data.shards import Recipe
-
-    from bertkit import workers
-    from bertkit.console import log, report_fit
 
     paths = files.find_files(options.input_file)
     for name in options.output_file.split(","):

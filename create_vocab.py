@@ -29,11 +29,10 @@ def run(options: Options) -> None:
     import itertools
     from collections.abc import Iterator
 
+    from bertkit.console import log, report_fit
     from bertkit.data import Tokenizer, corpus, files
     from bertkit.data.tokenizer import count_pieces
     from bertkit.data.vocabulary_learning import learn_vocabulary
-
-    from bertkit.console import log, report_fit
 
     paths = files.find_files(options.input_file)
     files.require_writable(options.output_file, inputs=paths)

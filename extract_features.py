@@ -1,6 +1,6 @@
 """Writes each token's vectors from some layers of a fixed BERT: the feature-based approach (§5.3).
 
-    python extract_features.py --input_file=sentences.txt --output_file=features.jsonl --layers=-1,-2
+    python extract_features.py --input_file=sentences.txt --output_file=out.jsonl --layers=-1,-2
 
 Each line is a text, or two with " ||| " between them. The output is Google's JSON Lines or, if its
 name ends in .npz, arrays: `values` [tokens, layers, hidden], and each one's `tokens` and `lines`.
@@ -38,11 +38,11 @@ class Options(flags.DeviceOptions, flags.TextOptions):
 def run(options: Options) -> None:
     import numpy as np
     import tensorflow as tf
-    from bertkit.data import classification, files
-    from bertkit.modeling import BertModel
 
     from bertkit import staging
     from bertkit.console import log, progress
+    from bertkit.data import classification, files
+    from bertkit.modeling import BertModel
     from bertkit.training import Arrays, find_start, steps, strategy
 
     devices = strategy.choose(options)

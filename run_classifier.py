@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, option
+from bertkit.flags import Tensors, option
 
 
 @dataclasses.dataclass
@@ -45,29 +45,23 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
+    from bertkit.classifier_splits import note_pairs, read_glue, read_own
+    from bertkit.console import log
     from bertkit.data import classification, glue, labelled
     from bertkit.modeling import BertClassifier
-
-    from bertkit.console import log
     from bertkit.scoring.classifier_outputs import Predictions
     from bertkit.training import Arrays, Run
 
     task = glue.find_task(options.task_name) if options.task_name else None
     options.task_name = task and task.name
     job = Run(options, task.name if task else "classifier", BertClassifier)
-    splits = read(options, task)
+    splits = read_glue(options, task) if task else read_own(options, job.settings)
+    note_pairs(splits, task, job.settings)
     labels = choose_labels(job, task, splits.get("train"))
-    pairs = {data.pairs is not None for data in splits.values()} or (
-        {bool(task.pair)} if task else set()
-    )
-    if len((pairs | {job.settings.get("pairs")}) - {None}) > 1:
-        raise UsageError(
-            "Some of the data, or the model's own, is pairs of texts, and some single texts. Check "
-            "the headers, and --text_pair_column."
-        )
-    if pairs:
-        job.settings["pairs"] = pairs.pop()
-    gold = {split: labelled.targets(data, labels) for split, data in splits.items()}
+    gold = {
+        split: labelled.targets(data, labels, optional=split.startswith("test"))
+        for split, data in splits.items()
+    }
 
     examples = {}
     for split, data in splits.items():
@@ -124,69 +118,10 @@ def run(options: Options) -> None:
     job.finish()
 
 
-def read(options: Options, task: Any) -> dict[str, Any]:
-    """The splits that this run needs, by name."""
-    from bertkit.data import glue, labelled
-
-    from bertkit.console import log
-
-    named, splits = options.splits(), {}
-    if task:
-        if own := options.given & {"text_column", "text_pair_column", "label_column", "regression"}:
-            raise UsageError(
-                f"--{min(own)} is for data of your own. Leave it out, or leave out --task_name."
-            )
-        for split in task.files:
-            kind, _, extra = split.partition(" ")
-            if kind not in named or (extra and named[kind]):
-                continue
-            if path := named[kind] or glue.locate(
-                task, split, options.data_dir, options.xnli_language
-            ):
-                splits[split] = glue.read(
-                    task, path, options.encoding, options.xnli_language, needs_labels=kind != "test"
-                )
-            else:
-                log.info(
-                    f"{options.data_dir} has no {task.files[split]}, so the {extra} set is left "
-                    "out."
-                )
-        return splits
-
-    columns = labelled.Columns(options.text_column, options.text_pair_column, options.label_column)
-    paths = {
-        split: path or labelled.locate(split, options.data_dir) for split, path in named.items()
-    }
-    holds_out = "dev" in paths and not paths["dev"] and (options.train_file or paths.get("train"))
-    if holds_out:
-        paths = {"train": holds_out} | {
-            split: path for split, path in paths.items() if split == "test"
-        }
-    for split, path in paths.items():
-        if not path:
-            raise UsageError(
-                f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]}, or a GLUE task as "
-                "--task_name."
-            )
-        splits[split] = labelled.read_labelled(
-            path, columns, options.encoding, needs_labels=split != "test"
-        )
-    if "train" in splits and options.regression is None:
-        options.regression = labelled.has_scores(splits["train"])
-    if holds_out:
-        train, splits["dev"] = labelled.hold_out(
-            splits.pop("train"), options.seed, keep_classes=not options.regression
-        )
-        log.info(f"With no --eval_file, a random tenth of {holds_out} is held out as the dev set.")
-        splits = ({"train": train} if options.do_train else {}) | splits
-    return splits
-
-
 def choose_labels(job: Any, task: Any, train: Any) -> tuple[str, ...]:
-    """The task's or the training set's labels. Where the checkpoint has the same, its order wins."""
-    from bertkit.data import glue, labelled
-
+    """The task's or the training set's labels. If the checkpoint has the same, its order wins."""
     from bertkit.console import log
+    from bertkit.data import glue, labelled
 
     labels = (
         task.labels
@@ -206,6 +141,8 @@ def choose_labels(job: Any, task: Any, train: Any) -> tuple[str, ...]:
         and (not train or {*map(str.casefold, stored)} == {*map(str.casefold, labels)})
     ):
         labels = stored
+    if train and not stored and size == len(labels):
+        log.info(f"{job.checkpoint} has a head of this size with no label names. It is kept.")
     log.info(
         "The labels are scores."
         if len(labels) == 1

@@ -38,10 +38,9 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
+    from bertkit.console import log
     from bertkit.data import conll, entities, raw_words, tagging
     from bertkit.modeling import BertTokenClassifier
-
-    from bertkit.console import log
     from bertkit.scoring.entities import Comparison
     from bertkit.training import Arrays, Run
 
@@ -101,10 +100,10 @@ def run(options: Options) -> None:
 
 def encode(job: Any, split: str, data: Any) -> Any:
     import tensorflow as tf
-    from bertkit.data import ragged, tagging
-    from bertkit.data.tokenizer import as_tensor
 
     from bertkit.console import log
+    from bertkit.data import ragged, tagging
+    from bertkit.data.tokenizer import as_tensor
 
     options, documents = job.options, None
     if options.document_context and data.marks_documents:

@@ -16,13 +16,6 @@ from bertkit import flags
 from bertkit.flags import Tensors, UsageError, option
 
 SIZES = ("tiny", "mini", "small", "medium", "base", "large")
-TRIAL = {
-    "max_seq_length": 64,
-    "max_predictions_per_seq": 10,
-    "num_train_steps": 600,
-    "learning_rate": 1e-3,
-    "eval_batch_size": 64,
-}
 
 
 @dataclasses.dataclass
@@ -79,10 +72,9 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
-    from bertkit.modeling import BertPretrainer
-
     from bertkit import trial
     from bertkit.console import describe, log
+    from bertkit.modeling import BertPretrainer
     from bertkit.scoring import pretraining
     from bertkit.training import Records, Run, Schedule, Task, find_start
 
@@ -91,36 +83,37 @@ def run(options: Options) -> None:
         options.do_train or (options.do_eval and not options.eval_file)
     )
     train_name, dev_name = options.input_file, options.eval_file
-    if is_trial:
-        options.fill(TRIAL)
-        options.fill({"num_warmup_steps": options.num_train_steps // 10})
-        train_name, held_out = trial.make_records(job, options.max_predictions_per_seq)
-        dev_name = dev_name or held_out
-
-    train, dev = read(options, train_name, dev_name)
+    with job.devices.here():
+        if is_trial:
+            train_name, held_out = trial.prepare(job)
+            dev_name = dev_name or held_out
+        train, dev = read(options, train_name, dev_name)
     opened = [records for records in (train, dev) if records]
-    job.devices.require_shared(file.path for records in opened for file in records.files)
+
+    def examples_of(records: Any, limit: int = 0) -> Any:
+        stored = Records(records.files, records.shapes, limit)
+        if is_trial:  # from memory, since a TPU's hosts cannot read this machine's files
+            with job.devices.here():
+                return stored.in_memory()
+        return stored
+
+    if not is_trial:
+        job.devices.require_shared(file.path for records in opened for file in records.files)
     vocabulary = next((records.vocabulary for records in opened if records.vocabulary), None)
     job.start = find_start(
         options, job.checkpoint, size=options.model_size or "tiny", of_records=vocabulary
     )
-    if not opened:  # an export alone
-        options.fill(
-            {
-                "max_seq_length": job.settings.get(
-                    "max_seq_length", job.start.config.max_position_embeddings
-                )
-            }
-        )
+    if not opened and not job.settings:  # someone else's model, to export at its full length
+        options.fill({"max_seq_length": job.start.config.max_position_embeddings})
     for records in opened:
         records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
 
-    examples = Records(train.files, train.shapes) if options.do_train else None
+    examples = examples_of(train) if options.do_train else None
     job.build(examples)
 
     def score() -> dict[str, float]:
         steps = options.max_eval_steps or (0 if dev_name else 100)
-        scored = Records(dev.files, dev.shapes, limit=steps * options.eval_batch_size)
+        scored = examples_of(dev, limit=steps * options.eval_batch_size)
         return pretraining.score(job.predict(scored, options.eval_batch_size, pretraining.tally))
 
     def show_baseline() -> None:

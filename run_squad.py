@@ -57,11 +57,10 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
+    from bertkit.console import log
     from bertkit.data import spans, windows
     from bertkit.data.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
-
-    from bertkit.console import log
     from bertkit.scoring.squad_outputs import Answers
     from bertkit.training import Arrays, Run
 
@@ -115,42 +114,44 @@ def read(options: Options) -> dict[str, Any]:
     """The splits that this run needs. SQuAD's test set is secret, so its dev set stands in."""
     from bertkit.data import squad
 
-    named, version_2 = options.splits(), options.version_2_with_negative
+    named = options.splits()
+    for split in named.keys() - {"train"}:
+        named[split] = named[split] or options.predict_file or options.eval_file
     splits, by_path = {}, dict[str, squad.Questions]()
-    for split, path in named.items():
-        if split != "train":
-            path = path or options.predict_file or options.eval_file
-        if not path and options.train_file and not options.data_dir:
+    # The files that are named come first, so that any others are of the same version.
+    for split in sorted(named, key=lambda split: not named[split]):
+        version_2 = options.version_2_with_negative
+        if not named[split] and options.train_file and not options.data_dir:
             raise UsageError(
                 "There are no questions to score. Give --eval_file, or --do_train alone."
             )
-        path = path or squad.locate(
-            "train" if split == "train" else "dev", options.data_dir, version_2
+        path = named[split] or squad.locate(
+            split.replace("test", "dev"), options.data_dir, version_2
         )
         if path not in by_path:
             by_path[path] = squad.read(
                 path, options.encoding, needs_answers=split != "test", version_2=bool(version_2)
             )
-        splits[split] = data = by_path[path]
-        if data.is_version_2 and not version_2 and "version_2_with_negative" in options.given:
-            raise UsageError(
-                f"{path} is SQuAD 2.0, with questions that have no answer. Leave out "
-                "--version_2_with_negative=false."
-            )
-    options.version_2_with_negative = bool(version_2) or any(
-        data.is_version_2 for data in splits.values()
-    )
+        splits[split] = by_path[path]
+        if splits[split].is_version_2 and not version_2:
+            if "version_2_with_negative" in options.given:
+                raise UsageError(
+                    f"{path} is SQuAD 2.0, with questions that have no answer. Leave out "
+                    "--version_2_with_negative=false."
+                )
+            options.version_2_with_negative = True
+    options.version_2_with_negative = bool(options.version_2_with_negative)
     return splits
 
 
 def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
     """Each window is an example. They go to a file as they are made, and stream back from it."""
     import tensorflow as tf
+
+    from bertkit.console import log
     from bertkit.data import records, squad, windows
     from bertkit.data.sequences import INPUTS
     from bertkit.data.tokenizer import as_tensor
-
-    from bertkit.console import log
     from bertkit.training import Records
 
     questions, answers = squad.answer_spans(data)

@@ -35,10 +35,10 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 def run(options: Options) -> None:
     import numpy as np
     import tensorflow as tf
+
     from bertkit.data import swag
     from bertkit.data.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
-
     from bertkit.scoring.classifier_outputs import Predictions
     from bertkit.training import Arrays, Run
 

@@ -7,15 +7,20 @@ import csv
 import importlib
 import os
 import re
-import sys
 from collections.abc import Sequence
 
 from . import console
 
 # The classifier tells Python's topics on statements from those on classes and their methods.
 TOPICS = {
-    "statements": "assert assignment augassign break compound continue del for global if import raise return try while with yield",
-    "classes": "attribute-access callable-types class customization numeric-types sequence-types specialattrs",
+    "statements": (
+        "assert assignment augassign break compound continue del for global if import raise "
+        "return try while with yield"
+    ),
+    "classes": (
+        "attribute-access callable-types class customization numeric-types sequence-types "
+        "specialattrs"
+    ),
 }
 
 
@@ -43,7 +48,8 @@ def main(folder: str = os.path.join("output", "demo"), steps: int = 800) -> None
     )
     script(
         "Write records", "create_pretraining_data",
-        input_file=text, vocab_file=vocab, output_file=records, max_seq_length=48, max_predictions_per_seq=7, holdout_fraction=0.1,
+        input_file=text, vocab_file=vocab, output_file=records,
+        max_seq_length=48, max_predictions_per_seq=7, holdout_fraction=0.1,
     )  # fmt: skip
     script(
         "Pre-train", "run_pretraining",
@@ -53,8 +59,8 @@ def main(folder: str = os.path.join("output", "demo"), steps: int = 800) -> None
     )  # fmt: skip
     script(
         "Fine-tune: is a sentence about statements or about classes?", "run_classifier",
-        init_checkpoint=f"{folder}/pretrained", train_file=table, learning_rate=2e-4, max_seq_length=48,
-        output_dir=f"{folder}/classifier", overwrite=True,
+        init_checkpoint=f"{folder}/pretrained", train_file=table, learning_rate=2e-4,
+        max_seq_length=48, output_dir=f"{folder}/classifier", overwrite=True,
     )  # fmt: skip
 
     print("\n== Reload both SavedModels with TensorFlow alone, and give them raw text")
@@ -100,4 +106,4 @@ def ranked(names: Sequence[bytes], probabilities: Sequence[float]) -> str:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    main()

@@ -1,4 +1,4 @@
-"""Folders that may be remote. `modeling` reads and writes local paths only, so they go through here."""
+"""Local stand-ins for folders that may be remote, since `modeling` knows only local paths."""
 
 import atexit
 import contextlib
@@ -45,7 +45,7 @@ def open_pretrained(source: str) -> Pretrained:
         if files.is_file(os.path.join(path, "model", "config.json")):
             path = os.path.join(path, "model")
         folder, prefix = os.path.split(path) if files.is_file(f"{path}.index") else (path, "")
-        names = gfile.listdir(folder) if gfile.isdir(folder) else []
+        names = files.list_names(folder)
         indexes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
         prefix = prefix or max(indexes, key=step_order, default="")
         wanted = [
@@ -65,7 +65,8 @@ def open_pretrained(source: str) -> Pretrained:
 def replacing_folder(path: str, marker: str) -> Iterator[str]:
     """Gives a local folder to fill, which takes the place of `path` only once it is whole.
 
-    A bucket cannot rename a folder. There the file `marker`, which readers need, arrives last.
+    A bucket cannot rename a folder. There the files are replaced one by one, and `marker`, which
+    readers look for, last.
     """
     parent, name = os.path.split(path)
     remote = files.is_remote(path)
@@ -76,8 +77,6 @@ def replacing_folder(path: str, marker: str) -> Iterator[str]:
     try:
         yield draft
         if remote:
-            files.remove(os.path.join(path, marker))
-            files.remove(path)
             made = [os.path.relpath(file, draft) for file in files.find_files(draft)]
             for file in sorted(made, key=lambda file: file == marker):
                 gfile.makedirs(os.path.dirname(os.path.join(path, file)))

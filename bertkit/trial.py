@@ -1,5 +1,8 @@
-"""Pre-training with no corpus named: a short trial, of the install or of a TPU, on embedded text."""
+"""Pre-training with no corpus named: a short trial of the install, or of a TPU."""
 
+from typing import Any
+
+from . import staging
 from .console import log
 from .data import Vocabulary, corpus, record_making
 from .data.shards import Recipe
@@ -9,11 +12,20 @@ from .flags import RunOptions
 from .training import Run
 
 VOCAB_SIZE = 2000
+DEFAULTS = {
+    "max_seq_length": 64,
+    "max_predictions_per_seq": 10,
+    "num_train_steps": 600,
+    "learning_rate": 1e-3,
+    "eval_batch_size": 64,
+}
 
 
-def make_records(job: Run, max_predictions: int) -> tuple[str, str]:
+def prepare(job: Run) -> tuple[str, str]:
     """Writes the embedded corpus as records. Returns their name, and that of the held-out ones."""
-    options = job.options
+    options: Any = job.options
+    options.fill(DEFAULTS)
+    options.fill({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
         f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "
         "the embedded corpus: the topics of Python's help()."
@@ -29,8 +41,10 @@ def make_records(job: Run, max_predictions: int) -> tuple[str, str]:
         raise UsageError(
             f"{job.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file."
         )
-    name = f"{job.scratch()}/embedded.tfrecord"
-    recipe = Recipe(vocabulary, options.max_seq_length, max_predictions, seed=options.seed)
+    name = f"{staging.scratch()}/embedded.tfrecord"
+    recipe = Recipe(
+        vocabulary, options.max_seq_length, options.max_predictions_per_seq, seed=options.seed
+    )
     record_making.make_records(documents, name, recipe, holdout_fraction=0.1)
     return name, record_making.holdout_name(name)
 

@@ -1,13 +1,14 @@
 """Texts and pairs as BERT's input, for GLUE and users' own tables alike (§4.1)."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from .sequences import Features, Spans, cut_and_frame
 from .tokenizer import Tokenizer
 
-Texts = Sequence[str] | tf.Tensor
+Texts: TypeAlias = Sequence[str] | tf.Tensor
 
 
 def encode(

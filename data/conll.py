@@ -1,4 +1,4 @@
-"""Reading and writing CoNLL files: a word a line, its tag last, a blank line after each sentence."""
+"""CoNLL files: a word a line, its tag last, and a blank line after each sentence."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,7 @@ from .errors import DataError
 FILE_NAMES = {  # patterns, in order of preference
     "train": ["train.txt", "eng.train", "*train*"],
     "dev": ["valid.txt", "dev.txt", "eng.testa", "*dev*", "*val*", "*testa*"],
-    "test": ["test.txt", "eng.testb", "*testb*", "*test.*", "*test"],
+    "test": ["test.txt", "eng.testb", "*testb*", "*test.*", "*test*"],
 }
 DOCUMENT_MARK = "-DOCSTART-"
 TAG = re.compile(r"O|[BIESLU]-\S+")
@@ -54,7 +54,7 @@ def locate(split: str, data_dir: str | None) -> str:
         raise DataError(NO_DATA)
     if not files.gfile.isdir(data_dir):
         raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
-    names = [name for name in sorted(files.gfile.listdir(data_dir)) if not name.startswith(".")]
+    names = [name for name in files.list_names(data_dir) if not name.startswith(".")]
     for pattern in FILE_NAMES[split]:
         found = [
             name
@@ -75,12 +75,16 @@ def locate(split: str, data_dir: str | None) -> str:
 def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
     sentences: list[Sentence] = []
     document, marks_documents = 0, False
+    widths: dict[int, int] = {}  # a number of columns: the first line that has it
     for block in _blocks(path, encoding):
         for is_mark, rows in itertools.groupby(block, lambda row: row[1][0] == DOCUMENT_MARK):
             if is_mark:
                 document, marks_documents = document + 1, True
                 continue
             lines, columns = zip(*rows, strict=True)
+            widths = {
+                len(cells): line for line, cells in zip(lines[::-1], columns[::-1], strict=True)
+            } | widths
             tags = [_tag(cells[-1]) if len(cells) > 1 else "" for cells in columns]
             sentences.append(Sentence([cells[0] for cells in columns], tags, list(lines), document))
     if not sentences:
@@ -90,6 +94,11 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
     if not needs_tags and not any(
         tag == "O" or tag.startswith(("B-", "I-")) for tag in data.all("tags")
     ):
+        if len(widths) > 1 or max(widths) > 4:
+            raise DataError(
+                f"{path}, line {widths[max(widths)]}: lines must have one word each, and the same "
+                "columns. For running text, use `bertkit predict`."
+            )
         for sentence in sentences:
             sentence.tags = []
     for sentence in sentences:
@@ -104,7 +113,7 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
 
 
 def _blocks(path: str, encoding: str) -> Iterator[list[tuple[int, list[str]]]]:
-    """The numbered, split lines between blank ones. Where there are tabs, a word may hold spaces."""
+    """The numbered, split lines between blank ones. Between tabs, a word may hold spaces."""
     block: list[tuple[int, list[str]]] = []
     for number, line in enumerate(itertools.chain(files.read_lines(path, encoding), [""]), 1):
         line = line.strip(" \t")

@@ -60,6 +60,13 @@ def find_files(names: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def list_names(folder: str) -> list[str]:
+    """What a folder holds, in order. A folder that is not there holds nothing."""
+    if is_file(folder) or not gfile.isdir(folder):
+        return []
+    return sorted({name.strip("/") for name in gfile.listdir(folder)})
+
+
 def glob(pattern: str) -> list[str]:
     try:
         return sorted(gfile.glob(pattern))
@@ -70,7 +77,7 @@ def glob(pattern: str) -> list[str]:
 def _files_under(path: str) -> list[str]:
     if is_file(path):
         return [path]
-    visible = (name for name in sorted(gfile.listdir(path)) if not name.startswith("."))
+    visible = (name for name in list_names(path) if not name.startswith("."))
     return [file for name in visible for file in _files_under(os.path.join(path, name))]
 
 

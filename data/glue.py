@@ -13,7 +13,7 @@ from .tables import key, read_table
 BINARY, ENTAILMENT = ("0", "1"), ("entailment", "not_entailment")
 NLI = ("contradiction", "entailment", "neutral")  # Google's order
 REGRESSION = ("score",)
-# split: file. A split with a second word, such as "dev mismatched", may be missing from a --data_dir.
+# split: file. One with a second word, such as "dev mismatched", may be missing from a --data_dir.
 FILES = MappingProxyType({"train": "train.tsv", "dev": "dev.tsv", "test": "test.tsv"})
 MNLI_FILES = {
     "train": "train.tsv",
@@ -81,11 +81,11 @@ def find_task(name: str) -> Task:
 
 
 def locate(task: Task, split: str, data_dir: str | None, language: str) -> str | None:
-    """A split's file. With no `data_dir` it is under $BERTKIT_DATA, and is downloaded if need be."""
+    """A split's file. With no `data_dir` it is under $BERTKIT_DATA, downloaded if need be."""
     name = task.files[split].format(language)
     if not data_dir:
         return downloads.fetch(f"glue/{task.name}/{name}")
-    # The folder may be the task's or all of GLUE's, whose own script keeps the diagnostic set apart.
+    # The folder may be the task's or GLUE's, whose own script keeps the diagnostic set apart.
     places = [
         name,
         f"{task.name}/{name}",
@@ -112,7 +112,10 @@ def read(
                 f"{path} has no rows in {language!r}. Set --xnli_language to one of "
                 f"{', '.join(sorted(set(languages)))}."
             )
-    fix = f"Keep {task.name}'s own header, or leave out --task_name and give the file as --train_file."
+    fix = (
+        f"Keep {task.name}'s own header, or leave out --task_name and give the file as "
+        "--train_file."
+    )
     data = from_table(
         table,
         table.column(text, fix),

@@ -76,6 +76,7 @@ class Labelled:
     texts: list[str]
     pairs: list[str] | None
     labels: list[str] | None
+    label_name: str | None = dataclasses.field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -96,7 +97,7 @@ def locate(split: str, data_dir: str | None) -> str | None:
     """A split's file in a folder of the user's own, such as train.csv or valid.jsonl."""
     if data_dir and not files.gfile.isdir(data_dir):
         raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
-    names = files.gfile.listdir(data_dir) if data_dir else []
+    names = files.list_names(data_dir) if data_dir else []
     found = [
         name
         for name in sorted(names)
@@ -131,13 +132,9 @@ def read_labelled(
     second = (
         table.column([pair], "Name the second text's with --text_pair_column.") if pair else None
     )
-    names = (
-        [columns.label]
-        if columns.label
-        else LABEL_NAMES
-        if table.find(LABEL_NAMES)
-        else ("label", *OTHER_LABEL_NAMES)
-    )
+    names = [columns.label] if columns.label else [*LABEL_NAMES]
+    if needs_labels and not columns.label and not table.find(names):
+        names += OTHER_LABEL_NAMES
     has_labels = needs_labels or len(table.find(names)) == 1
     label = table.column(names, "Name the label's with --label_column.") if has_labels else None
     if first == second or (label is not None and label in (first, second)):
@@ -156,6 +153,7 @@ def from_table(
         else [unicodedata.normalize("NFC", cell) for cell in table.cells(label)]
     )
     data = Labelled(table, table.cells(text), None if pair is None else table.cells(pair), labels)
+    data.label_name = None if label is None else table.header[label]
     if not any(data.texts):
         raise DataError(
             f"{table.path} has no text in its column {table.header[text]!r}. Check the file."
@@ -243,7 +241,7 @@ def class_names(data: Labelled) -> tuple[str, ...]:
 
 
 def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
-    """Matches by name, in any case. Where no class is named by a number, 0, 1, … mean their places."""
+    """Matches by name, in any case. If no class is named by a number, 0, 1, … mean places."""
     ids = {name.casefold(): index for index, name in enumerate(names)}
     if not any(map(INTEGER.fullmatch, names)) and all(map(INTEGER.fullmatch, data.labels or [])):
         ids = {str(index): index for index in range(len(names))}
@@ -262,11 +260,20 @@ def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
     return np.array(found, np.int32)
 
 
-def targets(data: Labelled, names: Sequence[str]) -> np.ndarray | None:
-    """What a model with these labels should give: class numbers or, with one label, scores."""
-    return (
-        None if data.labels is None else scores(data) if len(names) == 1 else class_ids(data, names)
-    )
+def targets(data: Labelled, names: Sequence[str], optional: bool = False) -> np.ndarray | None:
+    """What a model with these labels should give: class numbers or, with one label, scores.
+
+    A test set's labels are `optional`: some hold a placeholder, such as -1.
+    """
+    if data.labels is None:
+        return None
+    try:
+        return scores(data) if len(names) == 1 else class_ids(data, names)
+    except DataError as error:
+        if not optional:
+            raise
+        log.warning(f"{error} Until then this file is predicted, but not scored.")
+        return None
 
 
 def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled, Labelled]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 
 import numpy as np
 import tensorflow as tf
@@ -65,15 +66,18 @@ class PretrainingRecords:
 def open_records(names: str) -> PretrainingRecords:
     """Opens comma-separated files, patterns, folders, and names that records were written as."""
     listed: dict[str, RecordFile | None] = {}  # path: its entry in a manifest
-    vocabularies = set()
+    vocabularies, lengths = set(), set()
     for name in _expand(names):
         if found := manifest.Manifest.find(name):
             listed |= {file.path: file for file in found.files}
             vocabularies.add(found.vocabulary)
+            lengths.add((found.max_seq_length, found.max_predictions_per_seq))
         else:
             listed.setdefault(name, None)
     if len(vocabularies) > 1:
         raise DataError(f"{names} names records made with different vocabularies. {AGAIN}")
+    if len(lengths) > 1:
+        raise DataError(f"{names} names records of different lengths. Use one length at a time.")
     for path, entry in listed.items():
         files.require_file(path)
         if entry and (size := files.gfile.stat(path).length) != entry.size:
@@ -120,7 +124,11 @@ def _expand(names: str) -> list[str]:
             paths = files.find_files(name)
         for path in paths:
             begun, unfinished, _ = path.partition(manifest.UNFINISHED_SUFFIX + os.sep)
-            if unfinished:
+            if not unfinished and (shard := re.fullmatch(r"(.*)-\d{5,}-of-\d{5,}", path)):
+                begun = shard[1]
+            if unfinished or (
+                begun != path and files.gfile.isdir(begun + manifest.UNFINISHED_SUFFIX)
+            ):
                 raise DataError(
                     f"{begun} is unfinished. Rerun its create_pretraining_data.py command."
                 )

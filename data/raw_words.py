@@ -38,7 +38,7 @@ class Rules(NamedTuple):
         joiners = [
             c for c in JOINERS if counts[c] < 10 or 100 * total(rf"\w{re.escape(c)}\w") > counts[c]
         ]
-        # A word keeps its last mark if it has it more often than not: "Mr.", but not a stray "said.".
+        # A word keeps a last mark that it has more often than not: "Mr.", but no stray "said.".
         matches = (
             re.fullmatch(r"([^\W\d_]{1,20})[^\w\s]{1,2}", word) for word, _ in counts.most_common()
         )

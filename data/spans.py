@@ -56,11 +56,9 @@ def rank_spans(
     null, numbers = tf.reduce_sum(nulls, 1), tf.range(tf.size(windows.question))
     least = tf.gather(tf.math.segment_min(null, windows.question), windows.question)
     chosen = tf.math.segment_max(tf.where(null == least, numbers, 0), windows.question)
-    return Candidates(
-        ragged.splits(counts),
-        *(tf.gather(column, order) for column in columns),
-        tf.gather(nulls, chosen),
-    )
+    start, end, start_logit, end_logit = (tf.gather(column, order) for column in columns)
+    null_logits = tf.gather(nulls, chosen)
+    return Candidates(ragged.splits(counts), start, end, start_logit, end_logit, null_logits)
 
 
 def best_answers(

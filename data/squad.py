@@ -112,7 +112,10 @@ def answer_spans(data: Questions) -> tuple[list[Question], list[tuple[int, int]]
     """
     spans = [_span(question) for question in data.questions]
     if misplaced := [q.id for q, span in zip(data.questions, spans, strict=True) if span is None]:
-        what = f"{data.path}: {len(misplaced):,} of {len(spans):,} answers are not at their answer_start (question {', '.join(misplaced[:3])})."
+        what = (
+            f"{data.path}: {len(misplaced):,} of {len(spans):,} answers are not at their "
+            f"answer_start (question {', '.join(misplaced[:3])})."
+        )
         if len(misplaced) > max(MOST_MISPLACED * len(spans), 1) or len(misplaced) == len(spans):
             raise DataError(
                 f"{what} It must count characters, from 0, in the context as it is in the file."

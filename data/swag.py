@@ -47,7 +47,7 @@ def read(path: str, encoding: str = "utf-8", *, needs_labels: bool) -> Choices:
 
     labels = None
     if is_full:
-        # There the true ending always comes first, and a model with four equal scores would be right.
+        # There the true ending is always first, so a model with four equal scores would be right.
         labels = random.Random(0).choices(LABELS, k=len(endings))
         for row, label in zip(endings, labels, strict=True):
             row.insert(int(label), row.pop(0))

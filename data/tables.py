@@ -105,8 +105,8 @@ def read_table(
         raise DataError(f"{path} has a header but no rows. Check the file.")
     table = Table(path, header, [], [], separator)
     for line, cells in rows if found or headless else ():  # else the missing column is the message
-        if len(header) == 1:
-            cells = [separator.join(cells).rstrip(separator)]
+        if len(header) == 1 and any(cells[1:]):  # with one column, a comma needs no quotes
+            cells = [lines[line - 1]]
         if len(cells) < len(header) or any(cell.strip() for cell in cells[len(header) :]):
             raise DataError(
                 f"{path}, line {line}: the row has {len(cells)} of {len(header)} columns. "

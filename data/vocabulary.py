@@ -69,11 +69,11 @@ class Vocabulary:
         return cls(tuple(tokens), lower, lower and text == without_accents(text))
 
     @classmethod
-    def find(cls, folder: files.PathLike) -> Self | None:
+    def find(cls, folder: files.PathLike, do_lower_case: bool | None = None) -> Self | None:
         """The vocabulary in a model's folder, if there is one."""
         for name in ("vocab.txt", "tokenizer.json"):
             if files.is_file(path := os.path.join(folder, name)):
-                return cls.read(path)
+                return cls.read(path, do_lower_case)
         return None
 
     def write(self, path: str, max_length: int | None = None) -> None:
@@ -130,4 +130,6 @@ def _stored_settings(vocab_file: str) -> dict[str, Any]:
     if not isinstance(stored, dict):
         raise DataError(f"{path} must hold one JSON object. Correct it or remove it.")
     owner = stored.get("bertkit_vocab_file", "vocab.txt")
-    return stored if name == owner or not files.is_file(os.path.join(folder, owner)) else {}
+    owners = [owner, "tokenizer.json"]
+    is_anothers = any(files.is_file(os.path.join(folder, other)) for other in owners)
+    return {} if is_anothers and name not in owners else stored

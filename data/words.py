@@ -104,7 +104,7 @@ class WordSplitter(tf.Module):
 
 
 def _compose(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Joins Latin letters to the marks after them, as NFC does: one mark in each of three rounds."""
+    """Joins Latin letters to the marks after them, as NFC does: a mark a round, three at most."""
     keys, composed = map(tf.constant, table.compositions())
 
     def is_mark(values: tf.Tensor) -> tf.Tensor:

@@ -77,7 +77,7 @@ class BertConfig:
         if name.lower() not in PRESETS:
             raise ModelError(f"There is no model size {name!r}. Choose from {', '.join(PRESETS)}.")
         layers, hidden = PRESETS[name.lower()]
-        sizes = {
+        sizes: dict[str, Any] = {
             "num_hidden_layers": layers,
             "hidden_size": hidden,
             "num_attention_heads": hidden // 64,

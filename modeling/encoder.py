@@ -117,9 +117,5 @@ class BertModel(Bert):
         mask = ops.cast(inputs.get("input_mask", ops.ones_like(ids)), "int32")
         return ids, mask, ops.cast(inputs.get("segment_ids", ops.zeros_like(ids)), "int32")
 
-    @property
-    def encoder(self) -> "BertModel":
-        return self
-
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"pooler": self.pooler is not None}

@@ -44,7 +44,7 @@ def open_safetensors(paths: Sequence[Path]) -> dict[str, Stored]:
 
         return Stored(tuple(shape), read)
 
-    found = {}
+    found: dict[str, Stored] = {}
     for path in paths:
         try:
             with safetensors.safe_open(path, "numpy") as file:
@@ -71,14 +71,21 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
     import tensorflow as tf  # only here, so that the other backends can do without it
 
     failures = (tf.errors.OpError, IndexError, RuntimeError, ValueError)
-    damaged = ModelError(
-        f"The checkpoint {prefix} is damaged, or lacks its .data file. Copy or download it again."
-    )
+
+    def explain(error: Exception) -> Exception:
+        # The reader keeps only the text of most errors. These say nothing about the checkpoint.
+        if re.search("HTTP|libcurl|retry attempts|Permission denied|Too many open", str(error)):
+            return OSError(f"Cannot read {prefix}: {error}")
+        return ModelError(
+            f"The checkpoint {prefix} is damaged, or lacks its .data file. Copy or download it "
+            "again."
+        )
+
     try:
         reader = tf.train.load_checkpoint(prefix)
         shapes = reader.get_variable_to_shape_map()
-    except failures:
-        raise damaged from None
+    except failures as error:
+        raise explain(error) from None
 
     def stored(name: str) -> Stored:
         flipped = name.endswith("/kernel" + slot)  # [inputs, outputs] there, [outputs, inputs] here
@@ -86,8 +93,8 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
         def read() -> np.ndarray:
             try:
                 value = np.asarray(reader.get_tensor(name))
-            except failures:
-                raise damaged from None
+            except failures as error:
+                raise explain(error) from None
             return value.T if flipped else value
 
         return Stored(tuple(shapes[name][:: -1 if flipped else 1]), read)

@@ -1,7 +1,7 @@
 """The stored name of each of our variables, and moving values to and from them."""
 
+import functools
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ LAYER = {
 }
 # A checkpoint may lack any of these parts, but not a piece of one.
 HEADS = {
-    "pooler": {"bert.pooler.dense": "encoder.pooler"},
+    "pooler": {"bert.pooler.dense": "pooler"},
     "masked-LM head": {
         "cls.predictions.transform.dense": "transform",
         "cls.predictions.transform.LayerNorm": "transform_norm",
@@ -54,9 +54,9 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
 
     def entries(owner: Any, prefix: str, table: dict[str, str], part: str) -> Iterator[Any]:
         for name, attribute in table.items():
-            if not hasattr(owner, attribute.partition(".")[0]):
-                continue
-            found = attrgetter(attribute)(owner)
+            found = functools.reduce(
+                lambda at, step: getattr(at, step, None), attribute.split("."), owner
+            )
             if isinstance(found, keras.layers.Dense):
                 yield f"{prefix}{name}.weight", Weight(found.kernel, part, flipped=True)
                 yield f"{prefix}{name}.bias", Weight(found.bias, part)
@@ -66,11 +66,12 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
             elif found is not None:
                 yield prefix + name, Weight(found, part)
 
-    named = dict(entries(model.encoder.embeddings, "bert.embeddings.", EMBEDDINGS, "encoder"))
-    for index, layer in enumerate(model.encoder.stack):
+    encoder = getattr(model, "encoder", model)
+    named = dict(entries(encoder.embeddings, "bert.embeddings.", EMBEDDINGS, "encoder"))
+    for index, layer in enumerate(encoder.stack):
         named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
     for part, table in HEADS.items():
-        named.update(entries(model, "", table, part))
+        named.update(entries(encoder if part == "pooler" else model, "", table, part))
     return named
 
 

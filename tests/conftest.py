@@ -1,6 +1,7 @@
 import os
 import socket
 
+import filelock
 import pytest
 
 from bertkit import console
@@ -9,8 +10,9 @@ os.environ.pop("TF_CONFIG", None)
 console.import_tensorflow()
 
 import tensorflow as tf  # noqa: E402
-from bertkit.data import downloads  # noqa: E402
 from helpers import ORIGINAL, PRETRAINED, TASK_FILES, run  # noqa: E402
+
+from bertkit.data import downloads  # noqa: E402
 
 # For the tests with replicas. It cannot be done once TensorFlow has started.
 tf.config.set_logical_device_configuration(
@@ -43,6 +45,11 @@ def task_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     for name, text in TASK_FILES.items():
         (folder / name).write_text(text, encoding="utf-8")
+
+    def folder(kind):
+        with filelock.FileLock(root / f"{kind}.lock"):  # the test processes share the models
+            return train(kind)
+
     return folder
 
 
@@ -66,10 +73,12 @@ def commands(task_files):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, commands):
     """Gives the output folder of a head that has been trained, by its script, to fit its data."""
-    root = tmp_path_factory.mktemp("trained")
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    root.mkdir(exist_ok=True)
     common = {"init_checkpoint": PRETRAINED, "learning_rate": 3e-3, "adam_bias_correction": True}
 
-    def folder(kind):
+    def train(kind):
         if (root / kind).exists():
             return root / kind
         if kind == "pretraining":
@@ -78,8 +87,12 @@ def trained(tmp_path_factory, commands):
             run("run_pretraining", input_file=records, output_dir=root / kind, **steps, **common)
         else:
             script, files = commands[kind]
-            sizes = {"num_train_epochs": 60, "train_batch_size": 16, "eval_steps": 1000}
+            sizes = {"num_train_epochs": 120, "train_batch_size": 16, "eval_steps": 1000}
             run(script, output_dir=root / kind, **files, **sizes, **common)
         return root / kind
+
+    def folder(kind):
+        with filelock.FileLock(root / f"{kind}.lock"):  # the test processes share the models
+            return train(kind)
 
     return folder

@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from bertkit.modeling import BertClassifier
 from helpers import (
     ORIGINAL,
     PRETRAINED,
@@ -17,6 +16,8 @@ from helpers import (
     released,
     run,
 )
+
+from bertkit.modeling import BertClassifier
 
 
 def table(path, separator="\t"):
@@ -105,6 +106,28 @@ def test_with_no_dev_set_a_tenth_is_held_out(task_files, tmp_path, monkeypatch):
     assert "Training on 19 examples: 2 steps" in printed
     assert "of them cut to 16 tokens" in printed
     assert read_json("output/classifier/metrics.json")["eval_examples"] == 2
+
+
+def test_rows_that_were_trained_on_are_never_called_held_out(trained, task_files, tmp_path):
+    flags = {"train_file": task_files / "topics.csv", "init_checkpoint": trained("classifier")}
+    assert "no rows held out" in refusal(
+        "run_classifier", "--do_eval", output_dir=tmp_path, **flags
+    )
+
+
+@pytest.mark.parametrize("column", ["rating", "label"])
+def test_a_test_set_is_not_scored_by_another_column_or_a_placeholder(column, trained, tmp_path):
+    (tmp_path / "test.csv").write_text(
+        f"text,{column}\nThe river,{1 if column == 'rating' else -1}\n"
+    )
+    run(
+        "run_classifier",
+        "--do_predict",
+        data_dir=tmp_path,
+        init_checkpoint=trained("classifier"),
+        output_dir=tmp_path,
+    )
+    assert (tmp_path / "predictions.csv").exists() and not (tmp_path / "test_metrics.json").exists()
 
 
 def test_mnli_follows_the_checkpoints_label_order(tmp_path):

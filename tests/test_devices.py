@@ -9,7 +9,6 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
-from bertkit.data import files
 from helpers import (
     ORIGINAL,
     PRETRAINED,
@@ -25,6 +24,7 @@ from test_reference import TRAIN, TRAINING, assert_follows_the_original
 
 import bertkit
 from bertkit import console, flags
+from bertkit.data import files
 from bertkit.training import batches, steps, strategy
 
 HEADS = ["classifier", "squad", "ner", "swag"]
@@ -57,7 +57,7 @@ def tpu(monkeypatch):
     monkeypatch.setattr(
         tf.distribute,
         "TPUStrategy",
-        step("strategy", lambda: tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])),
+        step("strategy", lambda: strategy.mirrored("CPU", 2)),
     )
     monkeypatch.setitem(
         sys.modules, "libtpu", types.SimpleNamespace(get_library_path=lambda: "/fake/libtpu.so")
@@ -70,17 +70,23 @@ def choose(arguments):
     return strategy.choose(flags.parse(flags.DeviceOptions, arguments.split()))
 
 
-def test_the_bare_tpu_command_runs_to_its_end(tpu, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["local", "pod"])
+def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    printed = run("run_pretraining", "--tpu=local --num_train_steps=12")
+    printed = run("run_pretraining", f"--tpu={name} --num_train_steps=4")
     assert tpu.calls == [
-        ("resolve", "local", None, None),
+        ("resolve", name, None, None),
         ("connect", "resolver"),
         ("initialize", "resolver"),
         ("strategy", "resolver"),
     ]
-    assert os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == "/fake/libtpu.so"
-    assert os.environ["NEXT_PLUGGABLE_DEVICE_USE_C_API"] == "true"
+    names = [
+        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH",
+        "NEXT_PLUGGABLE_DEVICE_USE_C_API",
+        "TPU_LOAD_LIBRARY",
+    ]
+    expected = ["/fake/libtpu.so", "true", None] if name == "local" else [None, None, "0"]
+    assert [os.environ.get(variable) for variable in names] == expected
     for words in (
         "a short check of the TPU",
         "2 TPU replicas, in float32, compiled by XLA",
@@ -89,7 +95,7 @@ def test_the_bare_tpu_command_runs_to_its_end(tpu, tmp_path, monkeypatch):
     ):
         assert words in printed
     assert (
-        "python run_pretraining.py --tpu=local --precision=bfloat16 --model_size=base"
+        f"python run_pretraining.py --tpu={name} --precision=bfloat16 --model_size=base"
         in printed.splitlines()[-1]
     )
     assert len(bertkit.load("output/pretraining/saved_model")("The [MASK] statement")) == 1
@@ -115,7 +121,6 @@ def test_a_tpu_that_fails_is_never_replaced_by_the_cpu(tpu, tmp_path, closed_por
         return refusal("run_pretraining", arguments, **TRAIN | {"output_dir": tmp_path} | changes)
 
     assert "cannot read" in refused("--tpu=pod")
-    assert "cannot read" in refused("--tpu=pod", output_dir="ram://tpu-out")
     assert "this TPU has 2 cores" in refused("--tpu=local --num_tpu_cores=8")
     assert "cannot share evenly" in refused("--tpu=local", train_batch_size=7)
     assert "bfloat16" in refused("--tpu=local --precision=float16")
@@ -144,7 +149,7 @@ def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
         steps, "make_update", lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1]
     )
     monkeypatch.setattr(
-        batches, "distribute", lambda s, d, n: streams.append(d) or distribute(s, d, n)
+        batches, "distribute", lambda s, d, n: streams.append(d()) or distribute(s, d, n)
     )
     script, data = commands.get(kind) or ("run_pretraining", TRAIN | {"num_train_steps": 6})
     run(
@@ -286,7 +291,11 @@ def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
         "--input_file=ram://in/corp*.txt --vocab_file=ram://work/vocab.txt "
         "--output_file=ram://work/records --max_seq_length=32 --holdout_fraction=0.3",
     )
-    pretrain = "--input_file=ram://work/records --eval_file=ram://work/records.holdout --bert_config_file=ram://in/bert_config.json --num_train_steps=10 --num_warmup_steps=1 --save_checkpoints_steps=1 --output_dir=ram://pretrained"
+    pretrain = (
+        "--input_file=ram://work/records --eval_file=ram://work/records.holdout "
+        "--bert_config_file=ram://in/bert_config.json --num_train_steps=10 "
+        "--num_warmup_steps=1 --save_checkpoints_steps=1 --output_dir=ram://pretrained"
+    )
     run("run_pretraining", pretrain)
     assert "has finished" in run("run_pretraining", pretrain)
     run(

@@ -8,8 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from bertkit.data import DataError, downloads
 from helpers import ORIGINAL, PRETRAINED, read_json, refusal, run
+
+from bertkit.data import DataError, downloads
 
 
 @pytest.fixture

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
+from helpers import ORIGINAL, PRETRAINED, read_json
+
+from bertkit import modeling
 from bertkit.modeling import (
     BertClassifier,
     BertConfig,
@@ -18,9 +21,6 @@ from bertkit.modeling import (
 )
 from bertkit.modeling.layers import Dropout
 from bertkit.modeling.weights import named_weights
-from helpers import ORIGINAL, PRETRAINED, read_json
-
-from bertkit import modeling
 
 CONFIG = BertConfig.from_json_file(PRETRAINED / "bert_config.json")
 HEADS = [

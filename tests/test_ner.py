@@ -3,6 +3,8 @@ import unicodedata
 
 import pytest
 import tensorflow as tf
+from helpers import PRETRAINED, read_json, refusal, run
+
 from bertkit.data import (
     DataError,
     Tokenizer,
@@ -15,7 +17,6 @@ from bertkit.data import (
 )
 from bertkit.data.tokenizer import as_tensor
 from bertkit.data.vocabulary import SPECIAL_TOKENS
-from helpers import PRETRAINED, read_json, refusal, run
 
 SCHEMES = {
     "IOB1": "I-PER I-PER B-PER O I-LOC I-LOC I-LOC",
@@ -59,6 +60,8 @@ def test_files_as_people_save_them(read):
         (s.words, s.document) for s in data.sentences
     ]
     assert not read("a\nb\n\nc\n", needs_tags=False).has_tags
+    with pytest.raises(DataError, match="line 2: lines must have one word each"):
+        read("Hello\nAnn left town.\n", needs_tags=False)
 
 
 @pytest.mark.parametrize(
@@ -121,8 +124,14 @@ def split(text, rules):
 
 
 def test_raw_text_is_split_as_conll_is():
-    text = "On 31/7,\u00a0the U.S. (Bộ Y_tế's) Mr. O'Neil paid $1,000.50 in 北京; see https://a.org/b?c=1."
-    expected = "On 31/7 , the U.S. ( Bộ Y_tế 's ) Mr. O'Neil paid $ 1,000.50 in 北 京 ; see https://a.org/b?c=1 ."
+    text = (
+        "On 31/7,\u00a0the U.S. (Bộ Y_tế's) Mr. O'Neil paid $1,000.50 in 北京; see "
+        "https://a.org/b?c=1."
+    )
+    expected = (
+        "On 31/7 , the U.S. ( Bộ Y_tế 's ) Mr. O'Neil paid $ 1,000.50 in 北 京 ; see "
+        "https://a.org/b?c=1 ."
+    )
     for form in ("NFC", "NFD"):
         assert split(unicodedata.normalize(form, text), raw_words.Rules()) == unicodedata.normalize(
             form, expected

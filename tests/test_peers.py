@@ -6,10 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
-from bertkit.data import Tokenizer, Vocabulary, classification, conll
 from helpers import ORIGINAL, PRETRAINED, ROOT, python, read_json, real_data, released, run
 
 from bertkit import modeling
+from bertkit.data import Tokenizer, Vocabulary, classification, conll
 
 pytestmark = pytest.mark.peers
 TEXTS = ["The River leaves the CAFÉ.", "Má"]
@@ -39,12 +39,15 @@ import json, sys, transformers
 texts, pairs, folders = json.load(sys.stdin)
 results = []
 for folder, kind in folders:
-    model, info = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder, output_loading_info=True)
+    auto = getattr(transformers, f"AutoModelFor{kind}")
+    model, info = auto.from_pretrained(folder, output_loading_info=True)
     assert not any(info.values()), info
     assert model.config.architectures == [type(model).__name__]
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)(texts, pairs, padding=True, return_tensors="pt")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(texts, pairs, padding=True, return_tensors="pt")
     outputs = model(**{n: v[None] if kind == "MultipleChoice" else v for n, v in inputs.items()})
-    results.append({n: v.tolist() for n, v in outputs.items()} | {"labels": list(model.config.id2label.values())})
+    results.append({n: v.tolist() for n, v in outputs.items()})
+    results[-1]["labels"] = list(model.config.id2label.values())
 print(json.dumps(results))
 """
 TAGS_IN_TRANSFORMERS = """
@@ -65,10 +68,12 @@ from bertkit.modeling import BertPretrainer, find_real_tokens
 
 assert keras.backend.backend() == "jax" and "tensorflow" not in sys.modules
 model, expected = BertPretrainer.from_pretrained(sys.argv[1]), dict(np.load(sys.argv[2]))
-inputs = {name: expected[name].astype("int32") for name in ("input_ids", "input_mask", "segment_ids", "masked_lm_positions")}
-for real_tokens in (None, find_real_tokens(inputs["input_mask"]), find_real_tokens(inputs["input_mask"], 8)):
+names = ("input_ids", "input_mask", "segment_ids", "masked_lm_positions")
+inputs = {name: expected[name].astype("int32") for name in names}
+for real_tokens in (None, *(find_real_tokens(inputs["input_mask"], n) for n in (None, 8))):
     outputs = jax.jit(lambda x, r: model(x, real_tokens=r))(inputs, real_tokens)
-    print(max(abs(keras.ops.log_softmax(outputs[f"{h}_logits"]) - expected[f"{h}_log_probs"]).max() for h in ("masked_lm", "next_sentence")))
+    ours = {n.replace("logits", "log_probs"): keras.ops.log_softmax(v) for n, v in outputs.items()}
+    print(max(abs(value - expected[name]).max() for name, value in ours.items()))
 
 encoder = type(model.encoder).from_pretrained(sys.argv[1], model.config.with_dropout(0.1))
 ids = keras.Input((None,), dtype="int32")

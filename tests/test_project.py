@@ -60,7 +60,10 @@ def test_imports_go_one_way():
 
 def test_help_lists_the_flags_without_importing_tensorflow():
     assert sorted(set(COMMANDS) - {"predict"}) == SCRIPTS
-    code = "import sys; from bertkit.__main__ import *\nfor name in COMMANDS: sys.argv[1:] = [name, '--help']; main()\nassert not {'tensorflow', 'keras', 'numpy'} & set(sys.modules)"
+    code = (
+        "import sys; from bertkit.__main__ import *\nfor name in COMMANDS: sys.argv[1:] = "
+        "[name, '--help']; main()\nassert not {'tensorflow', 'keras', 'numpy'} & set(sys.modules)"
+    )
     printed = python(code, cwd=ROOT)
     assert printed.count("\nFlags:\n") == len(COMMANDS)
     assert "--doc_stride: Tokens from one window" in printed
@@ -68,7 +71,6 @@ def test_help_lists_the_flags_without_importing_tensorflow():
 
 def test_modeling_has_the_same_classes_under_both_names():
     import bertkit.modeling.config
-
     import modeling.config
 
     assert modeling.BertModel is bertkit.modeling.BertModel
@@ -126,7 +128,10 @@ def test_the_installed_package(source, tmp_path):
         "--output_dir=out",
         cwd=elsewhere,
     )
-    code = "import bertkit; print(bertkit.__file__, len(bertkit.load('out')('The [MASK] statement')[0].tokens))"
+    code = (
+        "import bertkit; print(bertkit.__file__, len(bertkit.load('out')('The [MASK] "
+        "statement')[0].tokens))"
+    )
     assert call(environment / "bin" / "python", "-c", code, cwd=elsewhere).split() == [
         os.path.join(packages, "bertkit", "__init__.py"),
         "5",

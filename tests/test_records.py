@@ -5,12 +5,12 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from bertkit.data import DataError, Vocabulary, record_making, records, shards
-from bertkit.data.pretraining_records import open_records
-from bertkit.data.vocabulary import SPECIAL_TOKENS
 from helpers import ORIGINAL, PRETRAINED, real_data, refusal, released, run
 
 from bertkit import workers
+from bertkit.data import DataError, Vocabulary, record_making, records, shards
+from bertkit.data.pretraining_records import open_records
+from bertkit.data.vocabulary import SPECIAL_TOKENS
 from bertkit.training import Arrays, Records, batches
 
 # Word k of document d is the token "w{100 d + k}", so each token tells where it came from.

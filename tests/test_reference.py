@@ -6,10 +6,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import ORIGINAL, PRETRAINED, REFERENCE, curves, read_json, read_weights, released, run
+
 from bertkit.data import Tokenizer, classification
 from bertkit.modeling import BertConfig, BertModel, BertPretrainer, find_real_tokens
 from bertkit.modeling.weight_files import open_tf1
-from helpers import ORIGINAL, PRETRAINED, REFERENCE, curves, read_json, read_weights, released, run
 
 GOOGLES = "--vocab_file=pretrained/vocab.txt --bert_config_file=pretrained/bert_config.json"
 TRAINING = read_json(ORIGINAL / "training.json")
@@ -168,7 +169,10 @@ def test_squad_command_and_its_export(tmp_path, in_original):
 
 
 def test_features_command(tmp_path, in_original):
-    flags = "--init_checkpoint=pretrained/bert_model.ckpt --input_file=sentences.txt --layers=-1,-2 --max_seq_length=48"
+    flags = (
+        "--init_checkpoint=pretrained/bert_model.ckpt --input_file=sentences.txt "
+        "--layers=-1,-2 --max_seq_length=48"
+    )
     for name in ("features.jsonl", "features.npz"):
         run("extract_features", GOOGLES, flags, output_file=tmp_path / name)
 

@@ -6,9 +6,9 @@ import pytest
 import scipy.stats
 import seqeval.metrics
 import sklearn.metrics
-from bertkit.data import conll, squad
 from helpers import read_json, real_data
 
+from bertkit.data import conll, squad
 from bertkit.scoring import classes
 from bertkit.scoring import squad as squad_scores
 from bertkit.scoring.entities import Comparison

@@ -11,8 +11,6 @@ import unicodedata
 import numpy as np
 import pytest
 import tensorflow as tf
-from bertkit.data import Tokenizer, squad
-from bertkit.modeling import BertModel, BertPretrainer, ModelError
 from helpers import (
     CHOICES,
     ORIGINAL,
@@ -30,7 +28,9 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import bertkit
 from bertkit import predict
+from bertkit.data import Tokenizer, squad
 from bertkit.errors import UsageError
+from bertkit.modeling import BertModel, BertPretrainer, ModelError
 from bertkit.serving.export import MAX_TEXT_BYTES
 
 QUESTIONS = squad.read(str(ORIGINAL / "questions.json"), needs_answers=True).questions
@@ -62,8 +62,10 @@ for kind, (folder, inputs) in json.load(sys.stdin).items():
     for size in (1, 7):
         rows = results.setdefault(str(size), {}).setdefault(kind, [])
         for first in range(0, len(next(iter(inputs.values()))), size):
-            outputs = model.signatures["serving_default"](**{n: tf.constant(v[first : first + size]) for n, v in inputs.items()})
-            rows += [dict(zip(outputs, row)) for row in zip(*(v.numpy().tolist() for v in outputs.values()), strict=True)]
+            batch = {n: tf.constant(v[first : first + size]) for n, v in inputs.items()}
+            outputs = model.signatures["serving_default"](**batch)
+            columns = [value.numpy().tolist() for value in outputs.values()]
+            rows += [dict(zip(outputs, row)) for row in zip(*columns, strict=True)]
 print(json.dumps(results, default=bytes.decode))
 """
 
@@ -307,7 +309,8 @@ def test_predict_takes_arguments_a_file_or_standard_input(trained, tmp_path, cap
     ]
 
     question, folder = QUESTIONS[0], trained("squad") / "saved_model"
-    lines = f"{question.text} ||| {question.context}\n{json.dumps({'question': question.text, 'context': question.context})}\n"
+    as_json = json.dumps({"question": question.text, "context": question.context})
+    lines = f"{question.text} ||| {question.context}\n{as_json}\n"
     (tmp_path / "in.txt").write_text(lines)
     printed = run("predict", str(folder), input_file=tmp_path / "in.txt")
     assert [json.loads(line)["answer"] for line in printed.splitlines()] == [

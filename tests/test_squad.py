@@ -5,12 +5,12 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from bertkit.data import DataError, Tokenizer, Vocabulary, spans, squad, windows
-from bertkit.data.tokenizer import as_tensor
-from bertkit.data.vocabulary import SPECIAL_TOKENS
 from helpers import ORIGINAL, PRETRAINED, read_json, real_data, refusal, released, run
 
 import bertkit
+from bertkit.data import DataError, Tokenizer, Vocabulary, spans, squad, windows
+from bertkit.data.tokenizer import as_tensor
+from bertkit.data.vocabulary import SPECIAL_TOKENS
 
 QUESTIONS = read_json(ORIGINAL / "questions.json")
 SIZES = {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 16}
@@ -127,6 +127,13 @@ def test_version_2_is_told_by_the_file(tmp_path):
         null_score_diff_threshold=first["best_threshold"],
     )
     assert read_json(tmp_path / "out" / "metrics.json")["f1"] == pytest.approx(first["best_f1"])
+
+
+def test_a_named_file_decides_the_version_of_the_others(tmp_path):
+    path = changed(tmp_path, lambda qs: qs[0].update(is_impossible=True, answers=[]))
+    (tmp_path / "train-v1.1.json").write_text("{}")
+    message = refusal("run_squad", eval_file=path, data_dir=tmp_path, output_dir=tmp_path / "out")
+    assert "train-v2.0.json does not exist" in message
 
 
 def test_misplaced_answers_are_skipped_or_refused(tmp_path, caplog):

@@ -7,10 +7,11 @@ import json
 import random
 
 import pytest
+from helpers import real_data
+
 from bertkit.data import DataError, conll, glue, labelled, squad, swag
 from bertkit.data.labelled import Columns
 from bertkit.data.tables import format_table
-from helpers import real_data
 
 ROWS = [
     ("Fine, thanks; really", "yes"),
@@ -74,6 +75,9 @@ def test_one_column_and_json_lines_and_other_encodings(read):
     assert read('text\nHello, world\n"A, b"\n', needs_labels=False).texts == [
         "Hello, world",
         "A, b",
+    ]
+    assert read('text\nHe said, "yes", twice\n', needs_labels=False).texts == [
+        'He said, "yes", twice'
     ]
     rows = [
         {"premise": "a", "hypothesis": "b", "label": True},

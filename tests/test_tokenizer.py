@@ -7,11 +7,12 @@ import unicodedata
 
 import pytest
 import tensorflow as tf
+from helpers import ORIGINAL, PRETRAINED, read_json, real_data, released, run
+
 from bertkit.data import DataError, Tokenizer, Vocabulary, classification, corpus
 from bertkit.data.characters import CJK
 from bertkit.data.vocabulary import SPECIAL_TOKENS
 from bertkit.data.words import WordSplitter
-from helpers import ORIGINAL, PRETRAINED, read_json, real_data, released, run
 
 STRINGS = [
     json.loads(line)

@@ -8,9 +8,9 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
-from bertkit.modeling.weight_files import open_tf1
 from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, refusal, run, start
 
+from bertkit.modeling.weight_files import open_tf1
 from bertkit.training import checkpoints
 from bertkit.training.optimizer import Adam, Schedule
 
@@ -133,6 +133,15 @@ def test_a_folder_of_the_users_own_is_left_alone(tmp_path):
     (tmp_path / "model" / "mine.txt").write_text("mine")
     assert "--overwrite" in refusal("run_pretraining", output_dir=tmp_path, **PRETRAIN)
     assert (tmp_path / "model" / "mine.txt").read_text() == "mine"
+
+
+def test_a_users_model_folder_survives_scoring_exporting_and_training_beside_it(finished, tmp_path):
+    shutil.copytree(finished / "model", tmp_path / "model")
+    (tmp_path / "model" / "README.md").write_text("mine")
+    run("run_pretraining", "--do_eval", input_file=RECORDS, output_dir=tmp_path)
+    assert "is not bertkit's" in refusal("run_pretraining", "--do_export", output_dir=tmp_path)
+    assert "is not bertkit's" in refusal("run_pretraining", output_dir=tmp_path, **PRETRAIN)
+    assert (tmp_path / "model" / "README.md").exists()
 
 
 def test_without_training_the_folders_own_model_is_used(finished, copy):

@@ -14,7 +14,7 @@ from ..errors import UsageError
 from .fields import Options
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
-DEFINERS: dict[type, Callable[..., object]] = {
+DEFINERS: dict[object, Callable[..., object]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -46,6 +47,9 @@ class Options:
             if value == "":
                 value = None
                 setattr(self, name, None)
+            if isinstance(value, str) and name.endswith(("_file", "_dir", "_checkpoint", "_from")):
+                # A shell leaves the ~ of --flag=~/path alone.
+                setattr(self, name, ",".join(map(os.path.expanduser, value.split(","))))
             if value is None and about.required:
                 raise UsageError(f"--{name} is required: {about.help}")
             if value is not None and (needed := _unmet(value, about)):

@@ -1,4 +1,4 @@
-"""Entity precision, recall and F1, as conlleval counts them: the span and the type must be right."""
+"""Entity precision, recall and F1, as conlleval counts them: span and type must both be right."""
 
 import bisect
 import itertools

@@ -31,7 +31,7 @@ def tally(outputs: Features, batch: Features) -> Features:
 
 
 def score(tallies: Mapping[str, np.ndarray]) -> dict[str, float]:
-    metrics = {}
+    metrics: dict[str, float] = {}
     for task in ("masked_lm", "next_sentence"):
         loss, right, count = tallies[task].sum(0, dtype=np.float64).tolist()
         metrics |= {f"{task}_loss": loss / (count or 1), f"{task}_accuracy": right / (count or 1)}

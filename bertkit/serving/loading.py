@@ -77,7 +77,7 @@ def _open_model(checkpoint: Pretrained) -> Bert:
     fresh = model.load_pretrained(checkpoint)
     if head in (modeling.BertModel, modeling.BertPretrainer):
         if not has_pooler:
-            model.encoder.pooler = None
+            getattr(model, "encoder", model).pooler = None
     elif fresh:
         raise UsageError(
             f"{checkpoint} has no {' or '.join(fresh)}, so it cannot predict. Fine-tune it first."
@@ -100,4 +100,7 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
 
 
 def _no_vocabulary(source: str) -> str:
-    return f"{source} has no vocabulary, so it cannot take text. Export it again, with --do_export and --vocab_file."
+    return (
+        f"{source} has no vocabulary, so it cannot take text. Export it again, with --do_export "
+        "and --vocab_file."
+    )

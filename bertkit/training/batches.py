@@ -7,8 +7,8 @@ on its hosts.
 
 import functools
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,7 @@ from ..data.records import BLOCK, RecordFile
 from ..data.sequences import Features
 
 WINDOW = 256  # blocks of records that are shuffled together in memory
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 plain = tf.autograph.experimental.do_not_convert  # these functions have nothing to convert
 
 
@@ -127,6 +127,9 @@ class Records:
         stream = tf.data.TFRecordDataset([file.path for file in self.files])
         return self._parse(stream.take(self.count).batch(batch_size))
 
+    def in_memory(self) -> Arrays:
+        return Arrays(next(iter(self.in_order(self.count))))
+
     def _parse(self, batches: Dataset) -> Dataset:
         return batches.map(plain(lambda batch: records.parse(batch, self.shapes)))
 
@@ -152,17 +155,21 @@ def split(batch: Features, parts: int, rows: int) -> Features:
     return {name: one(value) for name, value in batch.items()}
 
 
-def distribute(strategy: tf.distribute.Strategy, batches: Dataset, batch_size: int) -> Any:
+def distribute(
+    strategy: tf.distribute.Strategy, make_batches: Callable[[], Dataset], batch_size: int
+) -> Any:
     """Gives each replica its rows of every batch. All get the same shape, always."""
     replicas = strategy.num_replicas_in_sync
-    shares = batches.map(plain(lambda batch: split(batch, replicas, -(-batch_size // replicas))))
 
     def for_worker(context: tf.distribute.InputContext) -> Dataset:
         local = replicas // context.num_input_pipelines
         first = local * context.input_pipeline_id
-        mine = shares.map(
-            plain(lambda batch: {n: v[first : first + local] for n, v in batch.items()})
-        )
+
+        def share(batch: Features) -> Features:
+            divided = split(batch, replicas, -(-batch_size // replicas))
+            return {name: value[first : first + local] for name, value in divided.items()}
+
+        mine = make_batches().map(plain(share))  # made here, so that it lives on this worker
         options = tf.data.Options()
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False

@@ -22,7 +22,7 @@ from .optimizer import Adam
 
 def prefixes(folder: str) -> list[str]:
     """The newest first. A checkpoint's index is written last, so only whole ones are listed."""
-    names = files.gfile.listdir(folder) if files.gfile.isdir(folder) else []
+    names = files.list_names(folder)
     found = [name.removesuffix(".index") for name in names if name.endswith(".index")]
     return [os.path.join(folder, name) for name in sorted(found, key=step_order, reverse=True)]
 
@@ -77,9 +77,10 @@ class Checkpoints:
         return prefix
 
     def discard(self, step: int) -> str | None:
-        """Removes the checkpoints from `step` on. Returns the newest that is left."""
-        kept = [prefix for prefix in prefixes(self.folder) if step_order(prefix)[-1] < step]
-        if self.writes and files.gfile.isdir(self.folder):
+        """Removes the checkpoint of `step`, unless it is the only one. Returns the newest left."""
+        found = prefixes(self.folder)
+        kept = [prefix for prefix in found if step_order(prefix)[-1] != step] or found
+        if self.writes:
             self._keep_only(kept)
         return kept[0] if kept else None
 
@@ -88,9 +89,7 @@ class Checkpoints:
         whole = {
             os.path.basename(p) + end for p in kept for end in (".index", ".data-00000-of-00001")
         }
-        for name in sorted(
-            files.gfile.listdir(self.folder), reverse=True
-        ):  # an index before its data
+        for name in sorted(files.list_names(self.folder), reverse=True):  # an index before its data
             if name.startswith("model.ckpt-") and name not in whole:
                 files.remove(os.path.join(self.folder, name))
 

@@ -14,9 +14,10 @@ from ..data import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from .checkpoints import prefixes
+from .strategy import Devices
 
 FORMAT_VERSION = 1
-FOLDERS = ["checkpoints", "model", "saved_model", "tensorboard"]
+TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
 PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file"]
 DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
 
@@ -24,8 +25,8 @@ DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
 class OutputFolder:
     """With several workers, only the chief `writes`."""
 
-    def __init__(self, name: str, writes: bool) -> None:
-        self.name, self.writes = name, writes
+    def __init__(self, name: str, devices: Devices) -> None:
+        self.name, self.writes, self._here = name, devices.is_chief, devices.here
         self._record: dict[str, Any] = {}
         self._lock: filelock.BaseFileLock | None = None
         self._curves: dict[str, Any] = {}
@@ -38,7 +39,7 @@ class OutputFolder:
     def owns(self, checkpoint: str | None) -> bool:
         """Whether a checkpoint is this folder, or one that its run wrote."""
         inner = os.path.relpath(_resolved(checkpoint), _resolved(self.name)) if checkpoint else ".."
-        return inner.split(os.sep)[0] in (".", *FOLDERS)
+        return inner.split(os.sep)[0] in (".", *TRAINING_FOLDERS, *EXPORT_FOLDERS)
 
     @property
     def has_model(self) -> bool:
@@ -68,35 +69,37 @@ class OutputFolder:
                 "keras": keras.__version__,
                 "numpy": importlib.metadata.version("numpy"),
             },
-            "results": [],
         }
-        own_model = not options.do_train and (
+        made = stored.get("results", [])  # all that bertkit has written here, folders too
+        needed = [
+            *TRAINING_FOLDERS * bool(options.do_train),
+            *EXPORT_FOLDERS * bool(options.do_export),
+        ]
+        foreign = [
+            name for name in needed if name not in made and files.list_names(self.path(name))
+        ]
+        if foreign and not options.overwrite:
+            raise UsageError(
+                f"{self.path(foreign[0])} is not bertkit's, and this run would replace it. Choose "
+                "another --output_dir, or add --overwrite."
+            )
+        holds_run = bool(stored) and (self.has_model or prefixes(self.path("checkpoints")))
+        if not options.do_train and (
             not options.init_checkpoint or self.owns(options.init_checkpoint)
-        )
-        occupied = self.has_model or prefixes(self.path("checkpoints"))
-        # With no record, whatever has one of our names is the user's own.
-        occupied = occupied or (
-            not stored
-            and options.do_export
-            and any(files.gfile.isdir(self.path(name)) for name in FOLDERS)
-        )
-        if own_model:
-            record = stored or record
-        elif occupied and not options.overwrite:
+        ):
+            record = stored or record  # the folder's own model, used again
+        elif holds_run and not options.overwrite:
             if differences := _differences(stored, record, options):
                 raise UsageError(
                     f"{self.name} holds another run: {'; '.join(differences)}. Choose another "
                     "--output_dir, or add --overwrite to discard that run."
                 )
-            record["results"] = stored["results"]
-        else:
-            ours = [*FOLDERS, *stored.get("results", [])] if stored or options.overwrite else []
-            if not options.do_train and not occupied:
-                ours, record["results"] = [], stored.get("results", [])
-            for name in ours:
+        elif holds_run or options.do_train:
+            for name in {*made, *foreign} & {*files.list_names(self.name)}:
                 files.remove(self.path(name))
-        self._record = record
-        files.write_json(self.path("run.json"), record)
+            made = []
+        self._record = record | {"results": list(dict.fromkeys([*made, *needed]))}
+        files.write_json(self.path("run.json"), self._record)
 
     def _take_lock(self) -> None:
         if files.is_remote(self.name):
@@ -135,13 +138,15 @@ class OutputFolder:
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         if not self.writes:
             return
-        if curve not in self._curves:
-            self._curves[curve] = tf.summary.create_file_writer(
-                self.path("tensorboard", curve), flush_millis=20_000, max_queue=1000
-            )
-        with self._curves[curve].as_default(step):
-            for name, value in values.items():
-                tf.summary.scalar(name, value)
+        with self._here():
+            if curve not in self._curves:
+                path = self.path("tensorboard", curve)
+                self._curves[curve] = tf.summary.create_file_writer(
+                    path, max_queue=1000, flush_millis=20_000
+                )
+            with self._curves[curve].as_default(step):
+                for name, value in values.items():
+                    tf.summary.scalar(name, value)
 
     def flush(self) -> None:
         for writer in self._curves.values():
@@ -158,8 +163,6 @@ def _resolved(path: Any) -> str:
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any], options: RunOptions) -> list[str]:
-    if not stored:
-        return [f"it has no run.json, but one of {', '.join(FOLDERS)}, which would be replaced"]
     if stored["model"] != wanted["model"]:
         return [f"it is of a {stored['model']}"]
     before, now = stored["options"], wanted["options"]

@@ -131,8 +131,11 @@ class Trainer:
     def _loop(self, signals: list[int], bar: Any) -> None:
         options, task, done = self.options, self.task, self.step
         total, size = task.schedule.steps, options.train_batch_size
-        stream = task.examples.shuffled(size, options.seed, skip=done * size)
-        stream = stream.map(batches.plain(lambda batch: batches.weigh(batch, task.epsilons)))
+
+        def stream(skip: int = done * size) -> tf.data.Dataset:
+            shuffled = task.examples.shuffled(size, options.seed, skip)
+            return shuffled.map(batches.plain(lambda batch: batches.weigh(batch, task.epsilons)))
+
         iterator = iter(batches.distribute(self.devices.strategy, stream, size))
         per_call = options.iterations_per_loop or (100 if options.tpu else 1)
         saved_at, recent = time.monotonic(), []
@@ -149,7 +152,7 @@ class Trainer:
             values = {name: float(value) for name, value in results.items()}
             values["loss"] = sum(value for name, value in values.items() if name != "gradient_norm")
             if not all(map(math.isfinite, values.values())):
-                raise self._diverged(done)
+                raise self._diverged(done, count)
             done += count
 
             recent.append(values)
@@ -167,11 +170,18 @@ class Trainer:
                 self._score(done)
             stopping = self.devices.agree(bool(signals)) and done < total
             if stopping or done in (next_save, total) or time.monotonic() - saved_at > SAVE_SECONDS:
-                self.checkpoints.save()
+                self._save(self.checkpoints)
                 saved_at = time.monotonic()
             if stopping:
-                log.warning(f"Stopped, and saved at step {done:,}. Rerun the command to continue.")
+                how = "without --overwrite " if options.overwrite else ""
+                log.warning(
+                    f"Stopped, and saved at step {done:,}. Rerun the command {how}to continue."
+                )
                 raise SystemExit(128 + (signals or [signal.SIGTERM])[0])
+
+    def _save(self, checkpoints: Checkpoints) -> None:
+        with self.devices.here():
+            checkpoints.save()
 
     def _next_score(self, done: int) -> int:
         if self.task.score is None:
@@ -192,10 +202,11 @@ class Trainer:
         score = metrics[self.task.best_by] * (-1 if self.task.best_by.endswith("loss") else 1)
         if self.options.keep_best and score > self.best_score:
             self.best_score.assign(score)
-            self.best.save()
+            self._save(self.best)
 
-    def _diverged(self, done: int) -> UsageError:
-        kept = self.checkpoints.discard(done)  # one saved at `done` holds the weights that failed
+    def _diverged(self, done: int, count: int) -> UsageError:
+        # If the very first update from a checkpoint fails, its weights are at fault.
+        kept = self.checkpoints.discard(done if count == 1 else -1)
         return UsageError(
             f"The loss or its gradient became NaN at step {done + 1:,}, so training stopped. "
             + (f"The last good checkpoint is {kept}. " if kept else "")

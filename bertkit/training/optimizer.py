@@ -48,7 +48,7 @@ class Adam:
         return 2 ** tf.floor(self.log2_loss_scale) if self.scales_loss else 1.0
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Makes one update from the whole batch's gradients. Returns their norm, before clipping."""
+        """Updates from the whole batch's gradients. Returns their norm before clipping."""
         if self.scales_loss:
             gradients = [gradient / self.loss_scale() for gradient in gradients]
         norm = tf.linalg.global_norm(gradients)

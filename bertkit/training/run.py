@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import serving, staging
 from ..console import describe, log, report_fit
-from ..data import files
+from ..data import Tokenizer, files
 from ..data.sequences import Features
 from ..data.tokenizer import count_pieces
 from ..errors import UsageError
@@ -44,13 +44,12 @@ class Run:
         self.options, self.head = options, head
         self.devices = strategy.choose(options)
         options.output_dir = options.output_dir or os.path.join("output", task_name.lower())
-        self.folder = OutputFolder(options.output_dir, self.devices.is_chief)
+        self.folder = OutputFolder(options.output_dir, self.devices)
         self.step = 0  # of the weights in the model
         self.settings: dict[str, Any] = {}  # to store with the model, beside the remembered options
         self._predictors: dict[Any, Callable[..., dict[str, np.ndarray]]] = {}
 
         if options.do_train:
-            self.devices.require_shared([options.output_dir])
             if options.train_batch_size % self.devices.replicas:
                 raise UsageError(
                     f"--train_batch_size is {options.train_batch_size}, which "
@@ -94,11 +93,12 @@ class Run:
         return find_start(self.options, self.checkpoint)
 
     def scratch(self) -> str:
-        """A folder for files that this run makes for itself. A TPU's hosts must be able to read it."""
+        """A folder for this run's own use, which a TPU's hosts can read too."""
+        self.devices.require_shared([self.folder.name])
         return self.folder.path("scratch") if self.devices.is_remote else staging.scratch()
 
     def describe(self, split: str, features: Features, cut: Any = None) -> None:
-        """Says how large a split is, how well the vocabulary suits it, and how many rows were cut."""
+        """Prints a split's size, how well the vocabulary suits it, and how many rows were cut."""
         ids, vocabulary = features["input_ids"].numpy(), self.start.tokenizer.vocabulary
         is_text = (
             (features["input_mask"].numpy() == 1)
@@ -130,7 +130,10 @@ class Run:
         )
         self.devices.agree()
 
-        shape = f"{config.num_hidden_layers} layers, {config.hidden_size} wide, {self.model.count_params():,} parameters"
+        shape = (
+            f"{config.num_hidden_layers} layers, {config.hidden_size} wide, "
+            f"{self.model.count_params():,} parameters"
+        )
         log.info(
             f"Model: {shape}, {f'from {checkpoint}' if checkpoint else 'all from random weights'}."
         )
@@ -254,38 +257,36 @@ class Run:
     def finish(self) -> None:
         """Exports the model, if this run is to, and lets go of the folder."""
         if self.options.do_export and self.folder.writes:
-            with staging.replacing_folder(self.folder.path("model"), "config.json") as draft:
-                self.model.save_pretrained(draft, **self._stored())
-                self._write_vocabulary(draft)
-                # A SavedModel is plain float32, for one device, whatever the model was trained on.
-                plain = (
-                    self.devices.kind == "CPU"
-                    and self.devices.replicas == 1
-                    and self.options.precision == "float32"
-                )
-                model = self.model if plain else self.head.from_pretrained(draft)
-            with staging.replacing_folder(
-                self.folder.path("saved_model"), "saved_model.pb"
-            ) as draft:
-                serving.export(
-                    model,
-                    self.start.tokenizer if self.start.vocabulary else None,
-                    self._stored(),
-                    draft,
-                )
-            if not self.start.vocabulary:
-                log.warning(
-                    "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes "
-                    "ids only. --vocab_file adds them."
-                )
-            log.info(
-                f"Saved the model to {self.folder.path('model')} and "
-                f"{self.folder.path('saved_model')}."
-            )
-        if self.devices.is_remote:
+            with self.devices.here():
+                self._export()
+        if self.devices.is_remote and files.is_remote(self.folder.name):
             files.remove(self.scratch())
         self.folder.close()
         self.devices.agree()
+
+    def _export(self) -> None:
+        weights, served = self.folder.path("model"), self.folder.path("saved_model")
+        # A SavedModel is plain float32, for one local device, whatever the model was trained on.
+        plain = (self.devices.kind, self.devices.replicas, self.options.precision) == (
+            "CPU",
+            1,
+            "float32",
+        )
+        with staging.replacing_folder(weights, "config.json") as draft:
+            self.model.save_pretrained(draft, **self._stored())
+            self._write_vocabulary(draft)
+            model = self.model if plain else self.head.from_pretrained(draft)
+        tokenizer = None
+        if self.start.vocabulary:
+            tokenizer = self.start.tokenizer if plain else Tokenizer(self.start.vocabulary)
+        else:
+            log.warning(
+                "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids "
+                "only. --vocab_file adds them."
+            )
+        with staging.replacing_folder(served, "saved_model.pb") as draft:
+            serving.export(model, tokenizer, self._stored(), draft)
+        log.info(f"Saved the model to {weights} and {served}.")
 
     def _stored(self) -> dict[str, Any]:
         return self.settings | self.options.values(self._remembered()) | {"step": self.step}

@@ -64,7 +64,10 @@ def find_start(
         config = BertConfig.from_preset(size or "base", vocab_size=len(vocabulary))
 
     if vocabulary and len(vocabulary) != config.vocab_size:
-        sizes = f"The vocabulary has {len(vocabulary):,} tokens, and the config's vocab_size is {config.vocab_size:,}."
+        sizes = (
+            f"The vocabulary has {len(vocabulary):,} tokens, and the config's vocab_size is "
+            f"{config.vocab_size:,}."
+        )
         if len(vocabulary) > config.vocab_size:
             raise UsageError(f"{sizes} Use the vocabulary and config that belong together.")
         log.warning(f"{sizes} Check that they belong together.")
@@ -116,4 +119,9 @@ def _vocabulary(
             f"{checkpoint if own else source}, "
             f"which is {vocabulary.casing}. Leave the flag out."
         )
+    if vocabulary and options.do_lower_case and not of_records:
+        # Said outright, it strips accents as Google's does, unless the stored settings say not to.
+        told = Vocabulary.find(checkpoint.folder, True) if checkpoint else None
+        told = told or Vocabulary.read(options.vocab_file or "", True)
+        return dataclasses.replace(vocabulary, strip_accents=told.strip_accents)
     return vocabulary

@@ -114,7 +114,7 @@ def make_predict(
     options: DeviceOptions,
     keep: Loss | None = None,
 ) -> Callable[..., dict[str, np.ndarray]]:
-    """A function that gives the model's outputs, or what `keep` makes of them, for every example."""
+    """A function that gives every example's outputs, or what `keep` makes of them."""
 
     def forward(batch: Features, real_tokens: RealTokens | None) -> Features:
         outputs = model(batch, real_tokens=real_tokens)
@@ -128,7 +128,9 @@ def make_predict(
     def predict(
         examples: batches.Examples, batch_size: int, quiet: bool = False
     ) -> dict[str, np.ndarray]:
-        iterator = iter(batches.distribute(strategy, examples.in_order(batch_size), batch_size))
+        iterator = iter(
+            batches.distribute(strategy, lambda: examples.in_order(batch_size), batch_size)
+        )
         results = []
         with progress("Predicting", examples.count, "example", disable=quiet) as bar:
             for done in range(0, examples.count, batch_size):

@@ -1,7 +1,9 @@
 """Choosing the devices. This must come before TensorFlow's first op."""
 
+import contextlib
 import ctypes
 import dataclasses
+import functools
 import json
 import os
 import platform
@@ -42,6 +44,12 @@ class Devices:
         votes = self.strategy.run(lambda: tf.constant(float(flag)))
         return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
 
+    def here(self) -> contextlib.AbstractContextManager[object]:
+        """For ops that touch this machine's files. Otherwise they would run on a TPU's host."""
+        return (
+            tf.device("/job:localhost/device:CPU:0") if self.is_remote else contextlib.nullcontext()
+        )
+
     def require_shared(self, paths: Iterable[str]) -> None:
         for path in paths:
             if self.is_remote and (path.startswith("file://") or "://" not in path):
@@ -81,7 +89,13 @@ def choose(options: DeviceOptions) -> Devices:
                 "--num_replicas cannot split the CPU once TensorFlow has started. Use a new "
                 "process."
             ) from None
-    return Devices(tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)]), kind)
+    return Devices(mirrored(kind, count), kind)
+
+
+@functools.cache  # two strategies in one process would give their collective ops the same keys
+def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
+    reduce = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
+    return tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)], reduce)
 
 
 def _reuse_freed_memory() -> None:
