@@ -191,9 +191,9 @@ def _parse_quotes(
 
 
 def _without_blanks(rows: Iterable[tuple[int, list[str]]]) -> Rows:
-    return [(line, cells) for line, cells in rows if any(cell.strip() for cell in cells)] or [
-        (1, [""])
-    ]
+    return [
+        (line, cells) for line, cells in rows if any(c.strip() not in ("", '""') for c in cells)
+    ] or [(1, [""])]
 
 
 def _read_json_lines(path: str, lines: list[str]) -> Table:

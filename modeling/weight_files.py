@@ -82,7 +82,7 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
         )
 
     try:
-        reader = tf.train.load_checkpoint(prefix)
+        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
         shapes = reader.get_variable_to_shape_map()
     except failures as error:
         raise explain(error) from None

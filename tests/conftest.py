@@ -45,11 +45,6 @@ def task_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     for name, text in TASK_FILES.items():
         (folder / name).write_text(text, encoding="utf-8")
-
-    def folder(kind):
-        with filelock.FileLock(root / f"{kind}.lock"):  # the test processes share the models
-            return train(kind)
-
     return folder
 
 

@@ -101,7 +101,10 @@ def test_whole_words_are_masked_together(tmp_path):
     assert broken_words(True) == 0 < broken_words(False)
 
 
-def test_the_records_depend_on_neither_workers_nor_interruptions(tmp_path, small_shards):
+def test_the_records_depend_on_neither_workers_nor_interruptions(tmp_path, monkeypatch):
+    monkeypatch.setattr(record_making, "PIECE_CHARACTERS", 600)
+    monkeypatch.setattr(record_making, "SHARD_TOKENS", 700)
+
     def make(folder, mapper):
         record_making.make_records(DOCUMENTS, str(tmp_path / folder / "r"), RECIPE, mapper=mapper)
         return contents(tmp_path / folder)
