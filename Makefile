@@ -12,9 +12,11 @@ demo: .venv/installed
 test: .venv/dev-installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not real and not peers"
 
-# The other tests: on real data ($BERTKIT_DATA) and released models, and against other libraries.
-test-more: .venv/dev-installed .venv-peers/installed
+# The other tests: on real data ($BERTKIT_DATA) and released models, against other
+# libraries, and on the oldest TensorFlow.
+test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed
 	$(BIN)/python -m pytest -m "real or peers"
+	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/test_beam.py
 
 # mypy must see modeling/ and data/ under their installed names.
 lint: .venv/dev-installed
@@ -32,7 +34,7 @@ lint: .venv/dev-installed
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
 	touch $@
 
-.venv-peers/installed: tests/requirements-peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet -r $<
+.venv-%/installed: tests/requirements-%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet -r $<
 	touch $@

@@ -20,11 +20,14 @@ log = logging.getLogger("bertkit")
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno < logging.WARNING:
+        if record.levelno >= logging.WARNING:
+            tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+            return
+        try:
             tqdm.write(record.getMessage(), file=sys.stdout)
             sys.stdout.flush()
-        else:
-            tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+        except BrokenPipeError:  # a reader such as `head` has left; the work goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextlib.contextmanager
