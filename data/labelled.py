@@ -184,7 +184,7 @@ def has_scores(data: Labelled) -> bool:
         bool(NUMBER.fullmatch(label)) and not INTEGER.fullmatch(label) for label in labels
     )
     # A stray word among scores should be reported as that, and not make every score a class.
-    return decimals > 0 and sum(bool(NUMBER.fullmatch(label)) for label in labels) > 0.9 * len(
+    return decimals > 0 and sum(bool(NUMBER.fullmatch(label)) for label in labels) > 0.5 * len(
         labels
     )
 

@@ -76,8 +76,8 @@ def read(
         texts = (
             None if answers is None else [_field(answer, "text", str, place) for answer in answers]
         )
-        start = answers[0].get("answer_start") if answers else None
-        start = int(start) if str(start).isdecimal() and start is not None else None
+        offset = str(answers[0].get("answer_start") if answers else None).removesuffix(".0")
+        start = int(offset) if offset.isdecimal() else None
         questions[name] = Question(
             name, _field(entry, "question", str, place), context, texts, start
         )

@@ -99,7 +99,12 @@ def read_table(
     else:
         (_, header), *rows = _split_rows(path, lines, start, separator, raw_tabs)
         header = [name.strip() for name in header]
-    while header and not header[-1]:
+    # A last column with no name is a stray separator, unless every row fills it.
+    while (
+        header
+        and not header[-1]
+        and not all("".join(row[len(header) - 1 :]) for _, row in rows or [(0, [])])
+    ):
         header.pop()
     if not rows and found:
         raise DataError(f"{path} has a header but no rows. Check the file.")

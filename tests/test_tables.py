@@ -91,6 +91,7 @@ def test_one_column_and_json_lines_and_other_encodings(read):
         [1, 3],
     )
     assert read("text\tlabel\ncafé\ta\n".encode("utf-16"), encoding="utf-16").texts == ["café"]
+    assert read("text,label,\na,b,0\n").labels == read("text,label,\na,b\n").labels == ["b"]
     assert read("x,y,z\n1,2,3\n", text="Y", text_pair="x", label="z").pairs == ["1"]
 
 
@@ -128,6 +129,7 @@ def test_integers_are_classes_and_decimals_are_scores(read):
     assert not labelled.has_scores(labels("10", "2.0", "-1"))
     assert labelled.class_names(labels("10", "2.0", "-1", "2")) == ("-1", "2", "10")
     assert labelled.has_scores(labels("1", "2,5"))
+    assert labelled.has_scores(labels("1", "2.5", "#DIV/0!"))  # so that the cell is reported
     assert labelled.scores(labels("1", "2,5", "1e-1")).tolist() == pytest.approx([1, 2.5, 0.1])
     with pytest.raises(DataError, match="line 3: the score 'n/a'"):
         labelled.scores(labels("1.5", "n/a"))
