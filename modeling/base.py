@@ -82,6 +82,4 @@ class Bert(Block, keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        model = cls(**config | {"config": BertConfig(**config["config"])})
-        model.trainable = model.trainable  # passes it down to the layers, made after it was set
-        return model
+        return cls(**config | {"config": BertConfig(**config["config"])})

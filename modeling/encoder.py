@@ -20,7 +20,7 @@ class EncoderLayer(Block):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.attention = Attention(config, dtype=self.dtype_policy, name="attention")
+        self.attention = Attention(config, name="attention", **self.inherited())
         self.attention_norm = self.make_norm("attention_norm")
         self.expand = self.make_dense("expand", config.hidden_size, config.intermediate_size)
         self.contract = self.make_dense("contract", config.intermediate_size, config.hidden_size)
@@ -53,10 +53,10 @@ class BertModel(Bert):
 
     def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        hidden, dtype = config.hidden_size, self.dtype_policy
-        self.embeddings = Embeddings(config, dtype=dtype, name="embeddings")
+        hidden = config.hidden_size
+        self.embeddings = Embeddings(config, name="embeddings", **self.inherited())
         self.stack = [
-            EncoderLayer(config, dtype=dtype, name=f"layer_{index}")
+            EncoderLayer(config, name=f"layer_{index}", **self.inherited())
             for index in range(config.num_hidden_layers)
         ]
         self.pooler = self.make_dense("pooler", hidden, hidden) if pooler else None

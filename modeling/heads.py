@@ -27,7 +27,7 @@ class Head(Bert):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.encoder = BertModel(config, self.reads_pooler, dtype=self.dtype_policy, name="bert")
+        self.encoder = BertModel(config, self.reads_pooler, name="bert", **self.inherited())
 
     def call(
         self,

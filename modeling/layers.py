@@ -26,20 +26,24 @@ class Block(keras.layers.Layer):
         self.config = config
         self.built = True
 
+    def inherited(self) -> dict[str, Any]:
+        """What Keras does not pass down to the layers that are made inside a constructor."""
+        return {"dtype": self.dtype_policy, "trainable": self.trainable}
+
     def initializer(self) -> keras.Initializer:
         """A new one for each weight: a Keras initializer gives the same values at every call."""
         return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
 
     def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
         layer = keras.layers.Dense(
-            outputs, kernel_initializer=self.initializer(), dtype=self.dtype_policy, name=name
+            outputs, kernel_initializer=self.initializer(), name=name, **self.inherited()
         )
         layer.build((None, inputs))
         return layer
 
     def make_norm(self, name: str) -> keras.layers.LayerNormalization:
         layer = keras.layers.LayerNormalization(
-            epsilon=self.config.layer_norm_eps, dtype=self.dtype_policy, name=name
+            epsilon=self.config.layer_norm_eps, name=name, **self.inherited()
         )
         layer.build((None, self.config.hidden_size))
         return layer

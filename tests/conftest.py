@@ -83,6 +83,8 @@ def trained(tmp_path_factory, commands):
         else:
             script, files = commands[kind]
             sizes = {"num_train_epochs": 120, "train_batch_size": 16, "eval_steps": 1000}
+            if kind == "regression":  # exact values take longer to learn than classes
+                sizes["num_train_epochs"] = 300
             run(script, output_dir=root / kind, **files, **sizes, **common)
         return root / kind
 
