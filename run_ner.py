@@ -68,10 +68,8 @@ def run(options: Options) -> None:
     job.build(examples, labels=labels)
 
     def predict(split: str) -> list[str]:
-        size = options.eval_batch_size if split == "dev" else options.predict_batch_size
-        ids, _ = tagging.decode(
-            rows[split], job.predict(Arrays(rows[split].features), size)["logits"]
-        )
+        outputs = job.predict(Arrays(rows[split].features), options.batch_size(split))
+        ids, _ = tagging.decode(rows[split], outputs["logits"])
         return [labels[index] for index in ids.numpy()]
 
     if examples:

@@ -86,10 +86,7 @@ def run(options: Options) -> None:
             as_tensor([q.context for q in data.questions]),
         )
         rows = windows.slide(tokenizer, questions, contexts, sizes, pad=True)
-        outputs = job.predict(
-            Arrays(rows.features),
-            options.eval_batch_size if split == "dev" else options.predict_batch_size,
-        )
+        outputs = job.predict(Arrays(rows.features), options.batch_size(split))
         candidates = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
         best = spans.best_answers(
             candidates, contexts, options.null_score_diff_threshold if version_2 else None

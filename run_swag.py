@@ -39,7 +39,7 @@ def run(options: Options) -> None:
     from bertkit.data import swag
     from bertkit.data.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
-    from bertkit.scoring.classifier_outputs import Predictions
+    from bertkit.scoring.classifier_outputs import Predictions, in_googles_names
     from bertkit.training import Arrays, Run
 
     job = Run(options, "swag", BertMultipleChoice)
@@ -69,13 +69,8 @@ def run(options: Options) -> None:
     job.build(examples.get("train"))
 
     def predict(split: str) -> Predictions:
-        size = options.eval_batch_size if split == "dev" else options.predict_batch_size
-        return Predictions(
-            splits[split],
-            gold.get(split),
-            job.predict(examples[split], size)["logits"],
-            swag.LABELS,
-        )
+        logits = job.predict(examples[split], options.batch_size(split))["logits"]
+        return Predictions(splits[split], gold.get(split), logits, swag.LABELS)
 
     def score(predictions: Predictions) -> dict[str, float]:
         return {
@@ -89,19 +84,12 @@ def run(options: Options) -> None:
     if options.do_eval:
         dev = predict("dev")
         metrics = score(dev)
-        job.report(
-            metrics,
-            googles={
-                "eval_accuracy": metrics["accuracy"],
-                "eval_loss": metrics["loss"],
-                "loss": metrics["loss"],
-            },
-        )
+        job.report(metrics, in_googles_names(metrics))
         job.write({"errors.tsv": dev.errors()})
     if options.do_predict:
         test = predict("test")
         job.report_test(score(test))
-        job.write(dict([("test_results.tsv", test.googles_file()), test.with_input_rows()]))
+        job.write(test.files())
     job.finish()
 
 

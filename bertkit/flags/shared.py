@@ -187,6 +187,9 @@ class FineTuningOptions(RunOptions, TextOptions):
         0.1, "The share of the updates in which the rate rises.", least=0, most=1
     )
 
+    def batch_size(self, split: str) -> int:
+        return self.eval_batch_size if split.startswith("dev") else self.predict_batch_size
+
     def splits(self) -> dict[str, str | None]:
         """The splits that this run reads, each with the file named for it, if one is."""
         needed = {"train": self.do_train, "dev": self.needs_dev, "test": self.do_predict}

@@ -1,6 +1,6 @@
 """A classifier's predictions beside its data: their scores, and the files that show them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,12 @@ from ..data.labelled import Labelled
 from ..data.tables import format_table
 from ..training import cross_entropy
 from . import classes
+
+
+def in_googles_names(metrics: Mapping[str, float]) -> dict[str, float]:
+    """The scores that eval_results.txt holds."""
+    names = [name for name in ("accuracy", "pearson", "spearman", "loss") if name in metrics]
+    return {f"eval_{name}": metrics[name] for name in names} | {"loss": metrics["loss"]}
 
 
 class Predictions:
@@ -74,11 +80,21 @@ class Predictions:
             ([data.table.lines[r], *t, *c] for r, t, c in zip(rows, texts, cells, strict=True)),
         )
 
-    def googles_file(self) -> str:
+    def files(self, split: str = "test", task: glue.Task | None = None) -> dict[str, str]:
+        """What to write for a test set, by file name."""
+        files = {
+            split.replace("test", "test_results").replace(" ", "_") + ".tsv": self._googles_file()
+        }
+        if task:
+            name = glue.LEADERBOARD_NAMES.get((task.name, split), task.name)
+            files[f"{name}.tsv"] = self._leaderboard_file(task)
+        return files | (self._with_input_rows() if split == "test" else {})
+
+    def _googles_file(self) -> str:
         """test_results.tsv: each row's probabilities, in the order of the labels, or its score."""
         return "".join("\t".join(map(str, row)) + "\n" for row in self.values)
 
-    def leaderboard_file(self, task: glue.Task) -> str:
+    def _leaderboard_file(self, task: glue.Task) -> str:
         if self.is_regression:
             answers = [f"{score:.3f}" for score in self.predicted.clip(0, 5)]
         else:
@@ -88,8 +104,8 @@ class Predictions:
             answers = [names[index] for index in self.predicted]
         return format_table(["index", "prediction"], enumerate(answers))
 
-    def with_input_rows(self) -> tuple[str, str]:
-        """A file name, and the input in its own format with the predictions as further columns."""
+    def _with_input_rows(self) -> dict[str, str]:
+        """The input in its own format, with the predictions as further columns."""
         table = self.data.table
         names = ["score"] if self.is_regression else ["label", "probability"]
         while table.find(names):
@@ -101,6 +117,5 @@ class Predictions:
         ]
         extension = {None: "jsonl", "\t": "tsv"}.get(table.separator, "csv")
         rows = (row + cells for row, cells in zip(table.rows, added, strict=True))
-        return f"predictions.{extension}", format_table(
-            [*table.header, *names], rows, table.separator
-        )
+        text = format_table([*table.header, *names], rows, table.separator)
+        return {f"predictions.{extension}": text}

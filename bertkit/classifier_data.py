@@ -1,4 +1,4 @@
-"""The splits that a run of the classifier needs, from GLUE's folders or the user's own tables."""
+"""A classifier's splits and labels, from GLUE's folders or the user's own tables."""
 
 from typing import Any
 
@@ -7,11 +7,27 @@ from .data import glue, labelled
 from .data.labelled import Labelled
 from .errors import UsageError
 from .flags import SPLIT_FLAGS
+from .training import Run
 
 OWN_DATA_FLAGS = {"text_column", "text_pair_column", "label_column", "regression"}
 
 
-def read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
+def read(options: Any, task: glue.Task | None, settings: dict[str, Any]) -> dict[str, Labelled]:
+    """The splits that this run needs. What the model must remember of them goes in `settings`."""
+    splits = _read_glue(options, task) if task else _read_own(options, settings)
+    kinds = {settings.get("pairs"), bool(task.pair) if task else None} - {None}
+    kinds |= {data.pairs is not None for data in splits.values()}
+    if len(kinds) > 1:
+        raise UsageError(
+            "Some of the data, or the model's own, is pairs of texts, and some single texts. Check "
+            "the headers, and --text_pair_column."
+        )
+    if kinds:
+        settings["pairs"] = kinds.pop()
+    return splits
+
+
+def _read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
     if given := options.given & OWN_DATA_FLAGS:
         raise UsageError(
             f"--{min(given)} is for data of your own. Leave it out, or leave out --task_name."
@@ -30,8 +46,7 @@ def read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
     return splits
 
 
-def read_own(options: Any, settings: dict[str, Any]) -> dict[str, Labelled]:
-    """`settings` are the model's. They note what its training held out, and its label column."""
+def _read_own(options: Any, settings: dict[str, Any]) -> dict[str, Labelled]:
     named = options.splits().items()
     paths = {split: path or labelled.locate(split, options.data_dir) for split, path in named}
     train_file = options.train_file or paths.get("train")
@@ -72,16 +87,24 @@ def read_own(options: Any, settings: dict[str, Any]) -> dict[str, Labelled]:
     return {split: splits[split] for split in options.splits()}
 
 
-def note_pairs(
-    splits: dict[str, Labelled], task: glue.Task | None, settings: dict[str, Any]
-) -> None:
-    """Notes in `settings` whether the model takes pairs. All of its data must agree."""
-    kinds = {settings.get("pairs"), bool(task.pair) if task else None} - {None}
-    kinds |= {data.pairs is not None for data in splits.values()}
-    if len(kinds) > 1:
-        raise UsageError(
-            "Some of the data, or the model's own, is pairs of texts, and some single texts. Check "
-            "the headers, and --text_pair_column."
-        )
-    if kinds:
-        settings["pairs"] = kinds.pop()
+def choose_labels(job: Run, task: glue.Task | None, train: Labelled | None) -> tuple[str, ...]:
+    """The task's or the training set's labels. If the checkpoint has the same, its order wins."""
+    options: Any = job.options
+    assert job.checkpoint
+    size = job.checkpoint.head_size(job.head.architecture)
+    stored = job.checkpoint.labels(job.head.architecture)
+    if task:
+        labels = task.labels
+    elif train:
+        labels = glue.REGRESSION if options.regression else labelled.class_names(train)
+    else:
+        labels = glue.REGRESSION if size == 1 else tuple(map(str, range(size or 2)))
+
+    if size == len(labels):
+        if stored and (not train or {*map(str.casefold, stored)} == {*map(str.casefold, labels)}):
+            labels = stored
+        elif train and not stored:
+            log.info(f"{job.checkpoint} has a head of this size with no label names. It is kept.")
+    shown = ", ".join(labels[:20]) + ", …" * (len(labels) > 20)
+    log.info("The labels are scores." if len(labels) == 1 else f"Labels: {shown}.")
+    return labels
