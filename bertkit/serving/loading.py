@@ -77,7 +77,8 @@ def _open_model(checkpoint: Pretrained) -> Bert:
     fresh = model.load_pretrained(checkpoint)
     if head in (modeling.BertModel, modeling.BertPretrainer):
         if not has_pooler:
-            getattr(model, "encoder", model).pooler = None
+            encoder: Any = getattr(model, "encoder", model)
+            encoder.pooler = None
     elif fresh:
         raise UsageError(
             f"{checkpoint} has no {' or '.join(fresh)}, so it cannot predict. Fine-tune it first."
