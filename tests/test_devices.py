@@ -3,7 +3,9 @@
 import json
 import os
 import socket
+import subprocess
 import sys
+import time
 import types
 
 import numpy as np
@@ -12,8 +14,11 @@ import tensorflow as tf
 from helpers import (
     ORIGINAL,
     PRETRAINED,
+    ROOT,
     TOPICS,
+    as_flags,
     curves,
+    python,
     read_json,
     read_weights,
     refusal,
@@ -70,7 +75,7 @@ def choose(arguments):
     return strategy.choose(flags.parse(flags.DeviceOptions, arguments.split()))
 
 
-@pytest.mark.parametrize("name", ["local", "pod"])
+@pytest.mark.parametrize("name", ["local", pytest.param("pod", marks=pytest.mark.slow)])
 def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = run("run_pretraining", f"--tpu={name} --num_train_steps=4")
@@ -335,3 +340,55 @@ def test_the_results_of_a_remote_run_are_those_of_a_local_one(tmp_path):
     assert files.read_json("ram://same/metrics.json")["masked_lm_loss"] == pytest.approx(
         read_json(ORIGINAL / "training.json")["trajectory"][-1]["masked_lm_loss"], abs=1e-5
     )
+
+
+HOST = """
+import sys, tensorflow as tf
+tf.distribute.Server({"worker": [sys.argv[1]]}, job_name="worker", task_index=0).join()
+"""
+COORDINATOR = """
+import sys, tensorflow as tf
+from bertkit import run_pretraining
+
+cluster = tf.train.ClusterSpec({"worker": [sys.argv[1]]})
+resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, f"grpc://{sys.argv[1]}")
+tf.distribute.cluster_resolver.TPUClusterResolver = lambda *_, **__: resolver
+tf.tpu.experimental.initialize_tpu_system = lambda _: None
+tf.distribute.TPUStrategy = lambda _: tf.distribute.OneDeviceStrategy("/job:worker/task:0/CPU:0")
+run_pretraining.main(["--tpu=pod", *sys.argv[2:]])
+"""
+
+
+@pytest.mark.slow
+def test_with_the_devices_on_another_host_the_results_are_written_here(tmp_path):
+    """The host is a TensorFlow server with another working folder, so it has no `out`."""
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        port = reserved.getsockname()[1]
+    for name in ("host", "here"):
+        (tmp_path / name).mkdir()
+    host = subprocess.Popen(
+        [sys.executable, "-c", HOST, f"127.0.0.1:{port}"], cwd=tmp_path / "host"
+    )
+    try:
+        while host.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        arguments = as_flags("--num_train_steps=4 --output_dir=out", init_checkpoint=PRETRAINED)
+        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        python(
+            COORDINATOR,
+            f"127.0.0.1:{port}",
+            *arguments,
+            cwd=tmp_path / "here",
+            env=env,
+            timeout=200,
+        )
+    finally:
+        host.kill()
+    out = tmp_path / "here" / "out"
+    assert not list((tmp_path / "host").iterdir())
+    assert (out / "checkpoints" / "model.ckpt-4.index").exists()
+    assert list(curves(out)["loss"]) == [4]
+    assert len(bertkit.load(out / "saved_model")("The [MASK] river")) == 1

@@ -93,7 +93,7 @@ def test_pretraining_with_no_corpus_says_so(tmp_path):
     assert read_json(tmp_path / "model" / "config.json")["hidden_size"] == 128
 
 
-@pytest.mark.peers
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_package(source, tmp_path):
     """The new environment borrows the dependencies of this one, but not bertkit."""
