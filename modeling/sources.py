@@ -159,8 +159,7 @@ def _download(name: str) -> Path:
         # The config comes first, so that no weights are fetched for a model that is not a BERT.
         config = Path(huggingface_hub.hf_hub_download(name, "config.json"))
         BertConfig.from_dict(read_fields(config), name)
-        if not _safetensors(config.parent) or not (config.parent / "vocab.txt").exists():
-            huggingface_hub.snapshot_download(name, allow_patterns=HUB_FILES)
+        huggingface_hub.snapshot_download(name, allow_patterns=HUB_FILES)
     except (
         errors.RepositoryNotFoundError,
         errors.RemoteEntryNotFoundError,
