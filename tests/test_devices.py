@@ -200,6 +200,18 @@ def test_predictions_on_two_replicas_are_those_on_one(kind, commands, trained, t
         )
 
 
+@pytest.mark.parametrize("kind", HEADS)
+def test_each_head_has_the_same_gradient_in_parts_and_on_replicas(kind, commands, tmp_path):
+    script, data = commands[kind]
+    flags = data | {"init_checkpoint": PRETRAINED, "train_batch_size": 10, "num_train_epochs": 0.1}
+    ways = {"whole": "", "split": "--num_replicas=2 --gradient_accumulation_steps=2"}
+    for name, how in ways.items():
+        run(script, "--do_train --do_export=false", how, output_dir=tmp_path / name, **flags)
+    whole, split = (curves(tmp_path / name) for name in ways)
+    for name in ("loss", "gradient_norm"):
+        assert split[name][1] == pytest.approx(whole[name][1], rel=1e-5)
+
+
 def test_features_on_two_replicas_are_those_on_one(tmp_path):
     for count in (1, 2):
         run(

@@ -58,7 +58,8 @@ def make_update(
                 total = tf.add_n(list(terms.values())) * optimizer.loss_scale()
             found = tape.gradient(total, optimizer.variables, unconnected_gradients="zero")
             # Dense, even for the embeddings: sparse updates race, and a run would not repeat.
-            return terms, [tf.convert_to_tensor(gradient) for gradient in found]
+            pairs = zip(found, optimizer.variables, strict=True)
+            return terms, [tf.ensure_shape(tf.convert_to_tensor(g), v.shape) for g, v in pairs]
 
         return _run(differentiate, batch, options)
 
