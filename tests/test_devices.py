@@ -301,15 +301,15 @@ def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
         files.write_bytes(f"ram://in/{path.name}", path.read_bytes())
     run(
         "create_vocab",
-        "--input_file=ram://in/corpus.txt --output_file=ram://work/vocab.txt --vocab_size=300",
+        "--input_file=ram://in/corpus.txt --output_file=ram://made/vocab.txt --vocab_size=300",
     )
     run(
         "create_pretraining_data",
-        "--input_file=ram://in/corp*.txt --vocab_file=ram://work/vocab.txt "
-        "--output_file=ram://work/records --max_seq_length=32 --holdout_fraction=0.3",
+        "--input_file=ram://in/corp*.txt --vocab_file=ram://made/vocab.txt "
+        "--output_file=ram://made/records --max_seq_length=32 --holdout_fraction=0.3",
     )
     pretrain = (
-        "--input_file=ram://work/records --eval_file=ram://work/records.holdout "
+        "--input_file=ram://made/records --eval_file=ram://made/records.holdout "
         "--bert_config_file=ram://in/bert_config.json --num_train_steps=10 "
         "--num_warmup_steps=1 --save_checkpoints_steps=1 --output_dir=ram://pretrained"
     )
@@ -330,15 +330,15 @@ def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
     run(
         "extract_features",
         "--init_checkpoint=ram://in/bert_model.ckpt --input_file=ram://in/corpus.txt "
-        "--output_file=ram://work/features.jsonl",
+        "--output_file=ram://made/features.jsonl",
     )
     assert (
-        json.loads(next(files.read_lines("ram://work/features.jsonl")))["features"][1]["token"]
+        json.loads(next(files.read_lines("ram://made/features.jsonl")))["features"][1]["token"]
         == "the"
     )
     assert not list(tmp_path.iterdir())
     assert "Paths may be local or gs://" in refusal(
-        "create_vocab", "--input_file=nothing://a/b --output_file=ram://work/v.txt"
+        "create_vocab", "--input_file=nothing://a/b --output_file=ram://made/v.txt"
     )
 
 
