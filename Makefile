@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: install demo test test-more lint
+.PHONY: install demo test test-more lint benchmark
 
 install: .venv/installed
 
@@ -18,6 +18,10 @@ test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed
 	$(BIN)/python -m pytest -n 2 -m "real or peers or slow"
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/test_beam.py
 
+# Times bertkit beside Transformers and ONNX Runtime, and rewrites the tables of docs/performance.md.
+benchmark: .venv/installed .venv-benchmark/installed
+	$(BIN)/python benchmarks/run.py
+
 # mypy must see modeling/ and data/ under their installed names.
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -32,6 +36,11 @@ lint: .venv/dev-installed
 
 .venv/dev-installed: requirements-dev.txt .venv/installed
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@
+
+.venv-benchmark/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-benchmark
+	.venv-benchmark/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .venv-%/installed: tests/requirements-%.txt

@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 def main() -> None:
     from bertkit import console
 
-    console.import_tensorflow()
+    console.import_tensorflow(to_train=True)
     from bertkit.training import steps
 
     script, *arguments = sys.argv[1:]

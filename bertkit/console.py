@@ -1,9 +1,11 @@
 """What the user sees: progress, warnings, and errors as messages."""
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
+import platform
 import re
 import sys
 import tempfile
@@ -83,8 +85,10 @@ def _explain(error: Exception) -> str | None:
     return None
 
 
-def import_tensorflow(tpu: str | None = None) -> None:
+def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None:
     """Imports TensorFlow without its start-up noise. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
+    if to_train and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # its own default only on newer CPUs
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     if tpu:
@@ -105,6 +109,20 @@ def import_tensorflow(tpu: str | None = None) -> None:
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "Converting sparse IndexedSlices")
+
+
+@contextlib.contextmanager
+def lasting_imports() -> Iterator[None]:
+    """TensorFlow's import makes objects that live for ever. Searching them for garbage, then and
+    afterwards, would cost each command about two seconds."""
+    is_first = "tensorflow" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
 
 
 def _prepare_tpu(tpu: str) -> None:

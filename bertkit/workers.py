@@ -59,7 +59,8 @@ def _start() -> None:
     os.environ.update(
         TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", CUDA_VISIBLE_DEVICES=""
     )
-    console.import_tensorflow()
+    with console.lasting_imports():
+        console.import_tensorflow()
 
 
 def on_beam(beam_options: str) -> Mapper:

@@ -1,7 +1,9 @@
 """Task #1, masked LM (§3.1): choosing the tokens to predict, and what to show in their place."""
 
+import functools
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,20 @@ def whole_words(positions: Sequence[int], continues: Sequence[bool]) -> list[lis
     return words
 
 
+def shuffle(items: list[Any], rng: random.Random) -> None:
+    """`rng.shuffle(items)`, draw for draw, without its two Python calls for each item."""
+    draw = rng.getrandbits
+    for last, bits in _swaps(len(items)):
+        while (other := draw(bits)) > last:
+            pass
+        items[last], items[other] = items[other], items[last]
+
+
+@functools.lru_cache(512)
+def _swaps(count: int) -> list[tuple[int, int]]:
+    return [(last, (last + 1).bit_length()) for last in range(count - 1, 0, -1)]
+
+
 def choose_predictions(
     words: list[Sequence[int]], quota: int, vocabulary: Vocabulary, rng: random.Random
 ) -> list[tuple[int, int]]:
@@ -29,7 +45,7 @@ def choose_predictions(
 
     Returns each chosen position, in order, with the id to show there or UNCHANGED.
     """
-    rng.shuffle(words)
+    shuffle(words, rng)
     chosen: list[int] = []
     for word in words:
         if len(chosen) + len(word) <= quota:

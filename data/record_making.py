@@ -26,9 +26,7 @@ from .records import RecordFile
 from .shards import Bundle, Recipe, Shard
 
 PIECE_CHARACTERS = 2**22
-SHARD_TOKENS = (
-    2**23
-)  # a corpus that fits in one shard, with all its passes, gets Google's very records
+SHARD_TOKENS = 2**23  # a corpus that fits in one, with all its passes, gets Google's very records
 MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one file, as Google's are
 
 # Calls a function on each item, for the files that it writes. The last argument labels the work.
@@ -169,12 +167,11 @@ def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
         lengths = recipe.max_seq_length, recipe.max_predictions_per_seq
         manifest.Manifest(*lengths, recipe.vocabulary, placed).write(name)
 
-    if len(names) == 1 and len(made) > MOST_SHARDS_IN_ONE_FILE:
+    if len(names) == 1 and not 1 < len(made) <= MOST_SHARDS_IN_ONE_FILE:
         placed = []
         for index, file in enumerate(made):
-            placed.append(
-                dataclasses.replace(file, path=f"{names[0]}-{index:05}-of-{len(made):05}")
-            )
+            number = f"-{index:05}-of-{len(made):05}" if len(made) > 1 else ""
+            placed.append(dataclasses.replace(file, path=names[0] + number))
             files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
             files.gfile.rename(file.path, placed[-1].path, overwrite=True)
         finish(names[0], placed)

@@ -8,6 +8,7 @@ A file of tokens is a stream of int32: ids, with a mark after each sentence and 
 
 import array
 import collections
+import concurrent.futures
 import dataclasses
 import functools
 import itertools
@@ -25,7 +26,7 @@ from .vocabulary import Vocabulary
 
 SENTENCE_END, DOCUMENT_END = -1, -2
 BUNDLE_TOKENS = 2**14
-TOKENS_AT_ONCE = 2**20
+TOKENS_AT_ONCE = 2**19
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,13 +100,20 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
     order = list(range(len(table)))
     rng.shuffle(order)
     counts = collections.Counter[str]()
+    rows = -(-TOKENS_AT_ONCE // recipe.max_seq_length)
+
+    def encode(first: int) -> tuple[list[bytes], dict[str, int]]:
+        features = _features(corpus.ids, table[order[first : first + rows]], recipe)
+        return records.serialize(features), _tally(features, recipe.vocabulary)
 
     def examples() -> Iterator[bytes]:
-        rows = -(-TOKENS_AT_ONCE // recipe.max_seq_length)
-        for first in range(0, len(order), rows):
-            features = _features(corpus.ids, table[order[first : first + rows]], recipe)
-            counts.update(_tally(features, recipe.vocabulary))
-            yield from records.serialize(features)
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            begun = (pool.submit(encode, first) for first in range(0, len(order), rows))
+            # Each batch is awaited once the next has begun, so two are made at a time.
+            for batch, _ in itertools.pairwise(itertools.chain(begun, [None])):
+                serialized, tally = batch.result()  # type: ignore[union-attr]
+                counts.update(tally)
+                yield from serialized
 
     index = records.write(shard.path, examples())
     files.write_json(f"{shard.path}.json", {"index": vars(index), "counts": counts})

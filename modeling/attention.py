@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import keras
 from keras import ops
 
 from .config import BertConfig
 from .layers import Block, Dropout
 from .padding import Layout, Tensor
+
+FUSING_BACKENDS = ("jax", "torch")  # TensorFlow has no fused kernel for attention
 
 
 class Visibility:
@@ -32,22 +35,24 @@ class Attention(Block):
         self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
     ) -> Tensor:
         """Lets each row of `queries` attend to the `tokens` of its own sequence."""
-        heads = self.config.num_attention_heads
+        heads, rate = self.config.num_attention_heads, self.config.attention_probs_dropout_prob
         width = self.config.hidden_size // heads
+        # Each is [batch, heads, length, width].
+        q = sees.queries.spread_heads(self.query(queries) * width**-0.5, heads)
+        k = sees.keys.spread_heads(self.key(tokens), heads)
+        v = sees.keys.spread_heads(self.value(tokens), heads)
 
-        def by_head(x: Tensor, layout: Layout, axes: tuple[int, ...]) -> Tensor:
-            grid = ops.reshape(layout.spread(x), (layout.batch, layout.length, heads, width))
-            return ops.transpose(grid, axes)
+        if keras.backend.backend() in FUSING_BACKENDS and not dropout.drops(rate):
+            context = _fused_attention(q, k, v, sees.bias)
+        else:
+            scores = ops.cast(ops.matmul(q, ops.swapaxes(k, 2, 3)), "float32") + sees.bias
+            weights = ops.cast(ops.softmax(scores), v.dtype)  # [batch, heads, length, length]
+            context = ops.matmul(dropout(weights, rate), v)
+        return self.merge(sees.queries.pack_heads(context, heads, width))
 
-        # q and v are [batch, heads, length, width]; k is [batch, heads, width, length].
-        q = by_head(self.query(queries) * width**-0.5, sees.queries, (0, 2, 1, 3))
-        k = by_head(self.key(tokens), sees.keys, (0, 2, 3, 1))
-        v = by_head(self.value(tokens), sees.keys, (0, 2, 1, 3))
 
-        scores = ops.cast(ops.matmul(q, k), "float32") + sees.bias
-        weights = ops.cast(ops.softmax(scores), v.dtype)  # [batch, heads, length, length]
-        weights = dropout(weights, self.config.attention_probs_dropout_prob)
-
-        context = ops.transpose(ops.matmul(weights, v), (0, 2, 1, 3))
-        context = ops.reshape(context, (sees.queries.batch, sees.queries.length, heads * width))
-        return self.merge(sees.queries.pack(context))
+def _fused_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """The same in one kernel, which on a GPU can be flash attention. It has no dropout."""
+    bias = ops.cast(bias, q.dtype) + ops.zeros_like(q[:, :1, :, :1])  # a row for each query
+    q, k, v = (ops.swapaxes(x, 1, 2) for x in (q, k, v))
+    return ops.swapaxes(ops.dot_product_attention(q, k, v, bias, scale=1.0), 1, 2)

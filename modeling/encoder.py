@@ -6,12 +6,13 @@ from typing import Any
 import keras
 from keras import ops
 
+from .activations import ACTIVATIONS
 from .attention import Attention, Visibility
 from .base import Bert
 from .config import BertConfig
 from .embeddings import Embeddings
 from .errors import ModelError
-from .layers import ACTIVATIONS, Block, Dropout
+from .layers import Block, Dropout
 from .padding import Layout, RealTokens, Tensor
 
 

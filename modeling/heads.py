@@ -9,11 +9,12 @@ from typing import Any
 import keras
 from keras import ops
 
+from .activations import ACTIVATIONS
 from .base import Bert
 from .config import BertConfig
 from .encoder import BertModel
 from .errors import ModelError
-from .layers import ACTIVATIONS, Dropout
+from .layers import Dropout
 from .padding import RealTokens, Tensor
 from .sources import Pretrained
 

@@ -1,21 +1,23 @@
 """Stock Keras parts, set to BERT's arithmetic where Keras's defaults differ."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
+from .activations import ACTIVATIONS as ACTIVATIONS  # also public under this name
 from .config import BertConfig
 from .padding import Tensor
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": lambda x: ops.gelu(x, approximate=True),
-    "gelu_erf": lambda x: x * (0.5 + 0.5 * ops.erf(x * 0.5**0.5)),
-    "relu": ops.relu,
-    "tanh": ops.tanh,
-    "linear": lambda x: x,
-}
+
+class LayerNormalization(keras.layers.LayerNormalization):
+    """Keras's, with fewer passes over the tokens, and less kept for the gradient."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.cast(inputs, "float32")
+        x = x - ops.mean(x, -1, keepdims=True)
+        x = x * ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + self.epsilon)
+        return ops.cast(ops.add(x * self.gamma, self.beta), self.compute_dtype)
 
 
 class Block(keras.layers.Layer):
@@ -41,8 +43,8 @@ class Block(keras.layers.Layer):
         layer.build((None, inputs))
         return layer
 
-    def make_norm(self, name: str) -> keras.layers.LayerNormalization:
-        layer = keras.layers.LayerNormalization(
+    def make_norm(self, name: str) -> LayerNormalization:
+        layer = LayerNormalization(
             epsilon=self.config.layer_norm_eps, name=name, **self.inherited()
         )
         layer.build((None, self.config.hidden_size))
@@ -65,9 +67,13 @@ class Dropout(keras.random.SeedGenerator):
         self.drawn += 1
         return self.seed + self.drawn
 
+    def drops(self, rate: float) -> bool:
+        return self.seed is not None and rate > 0
+
     def __call__(self, x: Tensor, rate: float) -> Tensor:
-        if self.seed is None or rate == 0:
+        if not self.drops(rate):
             return x
-        # Drawn in float32, or the mask would change with the precision.
+        # Drawn in float32, or the mask would change with the precision. It is 1 where the noise
+        # reaches the rate: on a CPU, floor is faster than a comparison and a cast.
         noise = keras.random.uniform(ops.shape(x), seed=self, dtype="float32")
-        return x * (ops.cast(noise >= rate, x.dtype) * (1 / (1 - rate)))
+        return x * (ops.cast(ops.floor(noise + (1 - rate)), x.dtype) * (1 / (1 - rate)))

@@ -20,11 +20,12 @@ class RealTokens(NamedTuple):
     rows: Tensor  # [batch, longest]: each place's row in the matrix; padding repeats a real one
 
 
-def find_real_tokens(input_mask: Tensor, sizes: int | None = None) -> RealTokens:
+def find_real_tokens(input_mask: Tensor, sizes: int | None = None, multiple: int = 1) -> RealTokens:
     """Locates the real tokens. The sizes depend on the mask's values, so call it outside XLA.
 
     XLA compiles each shape anew. For it, give `sizes`: the number of tokens is then rounded up to
-    one of that many values, and the longest row to one of half as many.
+    one of that many values, and the longest row to one of half as many. oneDNN prepares a matmul
+    for each shape too, but quickly. For it, a small `multiple` to round the tokens up to is enough.
     """
     length = ops.shape(input_mask)[-1]
     positions = ops.arange(length, dtype="int32")
@@ -36,9 +37,11 @@ def find_real_tokens(input_mask: Tensor, sizes: int | None = None) -> RealTokens
         longest = _round_up(longest, length, max(sizes // 2, 1))
     flat = ops.reshape(real[:, :longest], (-1,))
     indices = ops.nonzero(flat)[0]
-    if sizes:  # The filler repeats the first token. Nothing reads it, so it gets no gradient.
+    if sizes or multiple > 1:
         count = ops.sum(flat)
-        indices = ops.pad(indices, [[0, _round_up(count, ops.size(real), sizes) - count]])
+        filler = _round_up(count, ops.size(real), sizes) - count if sizes else -count % multiple
+        # The filler repeats the first token. Nothing reads it, so it gets no gradient.
+        indices = ops.pad(indices, [[0, filler]])
     return RealTokens(indices, ops.reshape(ops.cumsum(flat) - 1, (-1, longest)))
 
 
@@ -71,6 +74,24 @@ class Layout:
         if self.real_tokens is None:
             return ops.reshape(tokens, (self.batch, self.length, tokens.shape[-1]))
         return ops.take(tokens, self.real_tokens.rows, axis=0)
+
+    def spread_heads(self, tokens: Tensor, heads: int) -> Tensor:
+        """[tokens, hidden] → [batch, heads, length, width]. One gather also does the transpose."""
+        width = tokens.shape[-1] // heads
+        if self.real_tokens is None:
+            return ops.swapaxes(ops.reshape(tokens, (self.batch, self.length, heads, width)), 1, 2)
+        places = self.real_tokens.rows[:, None] * heads + ops.arange(heads, dtype="int32")[:, None]
+        return ops.take(ops.reshape(tokens, (-1, width)), places, axis=0)
+
+    def pack_heads(self, grid: Tensor, heads: int, width: int) -> Tensor:
+        """The inverse of `spread_heads`."""
+        if self.real_tokens is None:
+            return ops.reshape(ops.swapaxes(grid, 1, 2), (-1, heads * width))
+        indices = self.real_tokens.indices[:, None]
+        lines = indices // self.length * heads + ops.arange(heads, dtype="int32")
+        places = lines * self.length + indices % self.length
+        chosen = ops.take(ops.reshape(grid, (-1, width)), places, axis=0)
+        return ops.reshape(chosen, (-1, heads * width))
 
     def select(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """The tokens at [batch, chosen] positions, as a [batch × chosen, hidden] matrix."""

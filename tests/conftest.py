@@ -7,7 +7,7 @@ import pytest
 from bertkit import console
 
 os.environ.pop("TF_CONFIG", None)
-console.import_tensorflow()
+console.import_tensorflow(to_train=True)
 
 import tensorflow as tf  # noqa: E402
 from helpers import ORIGINAL, PRETRAINED, TASK_FILES, run  # noqa: E402

@@ -35,7 +35,9 @@ def main(
         return
     with console.messages():
         options = parse(options_class, arguments)
-        console.import_tensorflow(getattr(options, "tpu", None))
+        to_train = bool(getattr(options, "do_train", False))
+        with console.lasting_imports():
+            console.import_tensorflow(getattr(options, "tpu", None), to_train=to_train)
         run(options)
 
 

@@ -47,7 +47,9 @@ class DeviceOptions(Options):
         choices=("float32", "bfloat16", "float16"),
     )
     skip_padding: bool = option(True, "Do no arithmetic on padding. Off on a TPU.", free=True)
-    static_shapes: bool = option(False, "Compile each step with XLA, as on a TPU.", free=True)
+    static_shapes: bool | None = option(
+        None, "Compile each step with XLA. Default: on a GPU or TPU.", free=True
+    )
     num_replicas: int | None = option(
         None,
         "Use this many GPUs, or logical CPUs. Default: all GPUs, else the CPU.",

@@ -18,7 +18,7 @@ from . import batches
 from .optimizer import Adam
 
 Loss = Callable[[Features, Features], Features]  # (outputs, batch) → the terms to add up
-STATIC_SIZES = 8  # see find_real_tokens
+STATIC_SIZES, TOKEN_MULTIPLE = 8, 16  # see find_real_tokens
 
 
 def _run(
@@ -26,7 +26,8 @@ def _run(
 ) -> Any:
     """Finds the real tokens, which XLA cannot do, and then calls `function`, compiled or not."""
     sizes = STATIC_SIZES if options.static_shapes else None
-    real_tokens = find_real_tokens(batch["input_mask"], sizes) if options.skip_padding else None
+    mask = batch["input_mask"]
+    real_tokens = find_real_tokens(mask, sizes, TOKEN_MULTIPLE) if options.skip_padding else None
     if options.static_shapes:
         function = tf.function(function, jit_compile=True, autograph=False)
     return function(batch, real_tokens)

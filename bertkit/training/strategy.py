@@ -67,6 +67,8 @@ def choose(options: DeviceOptions) -> Devices:
     if gpus and count > len(gpus):
         raise UsageError(f"--num_replicas is {count}, but {len(gpus)} GPUs are visible. Lower it.")
     kind = "GPU" if gpus else "CPU"
+    if options.static_shapes is None:
+        options.static_shapes = bool(gpus)
     if not gpus:
         _reuse_freed_memory()
     if tasks := _cluster_tasks():

@@ -1,0 +1,41 @@
+"""GELU is x·Φ(x), where Φ is the normal distribution's CDF, or Google's approximation of it.
+
+Its input is the widest tensor of a layer. Left to itself, autodiff would keep up to five of that
+size for the backward pass. With the derivative written out, it keeps one.
+"""
+
+import math
+from collections.abc import Callable
+
+from keras import ops
+
+from .padding import Tensor
+
+A, B = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
+
+
+def _gelu(x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+    """The tanh form. (1 + tanh u) / 2 is sigmoid(2u)."""
+    square = ops.square(x)
+    cdf = ops.sigmoid(x * (A + B * square))
+    y = x * cdf
+    return y, _chain_rule(lambda: cdf + y * (1 - cdf) * (A + 3 * B * square))
+
+
+def _gelu_erf(x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+    cdf = 0.5 + 0.5 * ops.erf(x * 0.5**0.5)
+    return x * cdf, _chain_rule(lambda: cdf + x * ops.exp(ops.square(x) * -0.5) * math.tau**-0.5)
+
+
+def _chain_rule(derivative: Callable[[], Tensor]) -> Callable[..., Tensor]:
+    """Keras's backends pass the gradient so far either as the one argument, or by name."""
+    return lambda *given, upstream=None: derivative() * (given[0] if upstream is None else upstream)
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": ops.custom_gradient(_gelu),
+    "gelu_erf": ops.custom_gradient(_gelu_erf),
+    "relu": ops.relu,
+    "tanh": ops.tanh,
+    "linear": lambda x: x,
+}
