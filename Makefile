@@ -27,7 +27,7 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	ln -sfn ../data bertkit/data && ln -sfn ../modeling bertkit/modeling
-	$(BIN)/mypy bertkit *.py benchmarks; status=$$?; rm bertkit/data bertkit/modeling; exit $$status
+	$(BIN)/mypy bertkit *.py benchmarks recipes; status=$$?; rm bertkit/data bertkit/modeling; exit $$status
 
 .venv/installed: requirements.txt
 	$(PYTHON) -m venv .venv

@@ -3,26 +3,29 @@
     python create_pretraining_data.py --input_file=corpus.txt --vocab_file=vocab/vocab.txt \\
         --output_file=records/train.tfrecord --holdout_fraction=0.1
 
-The text has one sentence a line, and a blank line between documents. The records are in Google's
-format, and the same seed gives the same bytes. If the job is killed, rerun it to continue.
+The text has one sentence a line, and a blank line between documents; for prose, give
+--input_format=raw or jsonl. The records are in Google's format, and the same seed gives the same
+bytes. If the job is killed, rerun it to continue.
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from bertkit import flags
-from bertkit.flags import option
+from bertkit.flags import UsageError, option
 
 
 @dataclasses.dataclass
-class Options(flags.TextOptions):
+class Options(flags.CorpusOptions):
     input_file: str = option(
         None, "The text: files, folders or patterns, with commas between.", required=True
     )
     output_file: str = option(
         None, "The records to write. Commas share them among files.", required=True
     )
-    vocab_file: str = option(None, "The vocab.txt of the model to train.", required=True)
+    vocab_file: str | None = option(None, "The vocab.txt of the model to train.")
     do_lower_case: bool | None = option(
         None, "Lower-case the text. Default: as the vocabulary needs."
     )
@@ -47,24 +50,33 @@ class Options(flags.TextOptions):
     beam_options: str | None = option(
         None, 'Work on an Apache Beam cluster, with these flags: "--runner=…".'
     )
+    init_checkpoint: str | None = option(
+        None, "A model to go on training. Its vocabulary is used, in place of --vocab_file."
+    )
+    add_tokens: str | None = option(None, "A file of words, one a line, to add to the vocabulary.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.vocab_file) == bool(self.init_checkpoint):
+            raise UsageError(
+                "--vocab_file is required, or else --init_checkpoint, but not both: the records "
+                "need the vocabulary of the model to train."
+            )
 
 
 def run(options: Options) -> None:
     from bertkit import workers
-    from bertkit.console import log, report_fit
-    from bertkit.data import Vocabulary, corpus, files, record_making
+    from bertkit.console import log, report_accents, report_fit
+    from bertkit.data import corpus, corpus_checks, files, record_making
     from bertkit.data.pretraining_records import describe_first
     from bertkit.data.shards import Recipe
+    from bertkit.data.tokenizer import share_losing_accents
 
     paths = files.find_files(options.input_file)
+    inputs = [*paths, *filter(None, [options.vocab_file, options.add_tokens])]
     for name in options.output_file.split(","):
-        files.require_writable(name.strip(), inputs=[*paths, options.vocab_file])
-    vocabulary = Vocabulary.read(options.vocab_file, options.do_lower_case)
-    if vocabulary.do_lower_case != (own := Vocabulary.read(options.vocab_file)).do_lower_case:
-        log.warning(
-            f"{options.vocab_file} is {own.casing}, but --do_lower_case makes the text "
-            f"{vocabulary.casing}."
-        )
+        files.require_writable(name.strip(), inputs)
+    vocabulary = choose_vocabulary(options)
     if (
         needed := round(options.max_seq_length * options.masked_lm_prob)
     ) > options.max_predictions_per_seq:
@@ -79,7 +91,13 @@ def run(options: Options) -> None:
         if options.beam_options
         else workers.on_cores(options.num_workers)
     )
-    documents = corpus.read_documents(paths, options.encoding)
+    first, documents = corpus_checks.peek(
+        corpus.read_documents(paths, options.encoding, corpus.Form(**options.form()))
+    )
+    for doubts in (corpus_checks.markup_doubts, corpus_checks.layout_doubts):
+        for doubt in doubts(first, options.input_format):
+            log.warning(doubt)
+    report_accents(share_losing_accents(vocabulary, (s for document in first for s in document)))
     written = record_making.make_records(
         documents, options.output_file, recipe, options.holdout_fraction, mapper
     )
@@ -90,9 +108,31 @@ def run(options: Options) -> None:
         if counts["documents"] == 1:
             log.warning(
                 f"{name} comes from one document, so its random next sentences are from that "
-                "document too. Put a blank line between documents, or use more of them."
+                f"document too. {corpus.SMALLER_DOCUMENTS[options.input_format]}"
             )
     log.info(f"The first record:\n{describe_first(options.output_file.split(',')[0].strip())}")
+
+
+def choose_vocabulary(options: Options) -> Any:
+    from bertkit import staging
+    from bertkit.console import log
+    from bertkit.data import Vocabulary, added_tokens
+
+    if options.vocab_file:
+        read, source = functools.partial(Vocabulary.read, options.vocab_file), options.vocab_file
+    else:
+        checkpoint = staging.open_pretrained(options.init_checkpoint or "")
+        read, source = functools.partial(Vocabulary.find, checkpoint.folder), checkpoint.name  # type: ignore[arg-type]
+    own, vocabulary = read(), read(options.do_lower_case)
+    if not own:
+        raise UsageError(f"{source} has no vocab.txt. Name its vocabulary with --vocab_file.")
+    if vocabulary.do_lower_case != own.do_lower_case:
+        log.warning(
+            f"{source} is {own.casing}, but --do_lower_case makes the text {vocabulary.casing}."
+        )
+    if options.add_tokens:
+        return added_tokens.add_tokens(vocabulary, options.add_tokens, options.encoding)
+    return vocabulary
 
 
 def summary(name: str, n: Mapping[str, int]) -> str:

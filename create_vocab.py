@@ -11,37 +11,42 @@ from collections.abc import Sequence
 from bertkit import flags
 from bertkit.flags import option
 
-SAMPLE_SENTENCES = 50_000  # on which the result is measured
-
 
 @dataclasses.dataclass
-class Options(flags.TextOptions):
+class Options(flags.CorpusOptions):
     input_file: str = option(
         None, "The text: files, folders or patterns, with commas between.", required=True
     )
-    output_file: str = option(None, "The vocabulary to write, one token a line.", required=True)
+    output_file: str = option(
+        "output/vocab/vocab.txt", "The vocabulary to write, one token a line.", required=True
+    )
     vocab_size: int = option(30000, "Tokens in the vocabulary.", least=6)
     do_lower_case: bool = option(False, "Lower-case the text.")
     strip_accents: bool = option(False, "Strip accents. Google's uncased models do both.")
+    keep_underscores: bool = option(
+        False, "Do not split words at underscores, for word-segmented text: con_chó của tôi."
+    )
 
 
 def run(options: Options) -> None:
     import itertools
-    from collections.abc import Iterator
 
     from bertkit.console import log, report_fit
-    from bertkit.data import Tokenizer, corpus, files
-    from bertkit.data.tokenizer import count_pieces
+    from bertkit.data import Tokenizer, corpus, corpus_checks, files
+    from bertkit.data.tokenizer import count_pieces, share_losing_accents
     from bertkit.data.vocabulary_learning import learn_vocabulary
 
     paths = files.find_files(options.input_file)
     files.require_writable(options.output_file, inputs=paths)
+    first, documents = corpus_checks.peek(
+        corpus.read_documents(paths, options.encoding, corpus.Form(**options.form()))
+    )
+    for doubt in corpus_checks.markup_doubts(first, options.input_format):
+        log.warning(doubt)
 
-    def sentences() -> Iterator[str]:
-        return itertools.chain.from_iterable(corpus.read_documents(paths, options.encoding))
-
+    casing = options.values(["do_lower_case", "strip_accents", "keep_underscores"])
     vocabulary = learn_vocabulary(
-        sentences(), options.vocab_size, options.do_lower_case, options.strip_accents
+        itertools.chain.from_iterable(documents), options.vocab_size, **casing
     )
     vocabulary.write(options.output_file)
 
@@ -51,8 +56,13 @@ def run(options: Options) -> None:
             f"That is fewer than {options.vocab_size:,}, because it already spells every word of "
             "the corpus as one piece. A larger vocabulary needs more text."
         )
-    sample = Tokenizer(vocabulary)(list(itertools.islice(sentences(), SAMPLE_SENTENCES))).ids
-    report_fit("On the start of the corpus", count_pieces(vocabulary, sample.values.numpy()))
+    sample = [sentence for document in first for sentence in document]
+    ids = Tokenizer(vocabulary)(sample).ids.values.numpy()
+    report_fit("On the start of the corpus", count_pieces(vocabulary, ids), is_new=True)
+    if (share := share_losing_accents(vocabulary, sample)) > 0.05:
+        log.warning(
+            f"{share:.0%} of these words lose accents. Leave out --strip_accents to keep them."
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> None:

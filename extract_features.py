@@ -63,6 +63,7 @@ def run(options: Options) -> None:
     features, cut = classification.encode(
         start.tokenizer, texts, pairs, options.max_seq_length, pad=True
     )
+    start.describe("the text", features, texts=texts)
     if count := int(cut.numpy().sum()):
         log.warning(
             f"{count:,} lines are cut to {options.max_seq_length} tokens. --max_seq_length keeps "

@@ -3,7 +3,7 @@
     python run_classifier.py --task_name=MRPC
     python run_classifier.py --train_file=reviews.csv --predict_file=new_reviews.csv
 
-A GLUE task is downloaded, unless --data_dir has it. Files of your own are CSV, TSV or JSON Lines.
+A GLUE task is downloaded, unless --data_dir has it. Files of your own are CSV, TSV, .xlsx or JSON.
 The one new layer is W: the label is softmax(C·Wᵀ), or for a score just C·Wᵀ.
 """
 
@@ -63,7 +63,7 @@ def run(options: Options) -> None:
         features, cut = classification.encode(
             job.start.tokenizer, data.texts, data.pairs, options.max_seq_length, pad=True
         )
-        job.describe(split, features, cut)
+        job.describe(split, features, cut, data.texts)
         if split == "train":
             features["label_ids"] = gold[split]
         examples[split] = Arrays(features)

@@ -119,9 +119,8 @@ def encode(job: Any, split: str, data: Any) -> Any:
         documents,
         pad=True,
     )
-    job.describe(
-        split + (", with document context" if documents is not None else ""), rows.features
-    )
+    name = split + ", with document context" * (documents is not None)
+    job.describe(name, rows.features, texts=data.all("words"))
     return rows
 
 

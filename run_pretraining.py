@@ -16,6 +16,7 @@ from bertkit import flags
 from bertkit.flags import Tensors, UsageError, option
 
 SIZES = ("tiny", "mini", "small", "medium", "base", "large")
+SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
 
 
 @dataclasses.dataclass
@@ -53,6 +54,11 @@ class Options(flags.RunOptions):
             raise UsageError(
                 "Say which model to train: --model_size (tiny to large), --bert_config_file or "
                 "--init_checkpoint."
+            )
+        if self.add_tokens:
+            raise UsageError(
+                "Give --add_tokens to create_pretraining_data.py, and leave it out here. The "
+                "records carry the new words, and the model gains them by itself."
             )
         if self.keep_best and self.input_file and not self.eval_file:
             raise UsageError(
@@ -108,6 +114,9 @@ def run(options: Options) -> None:
     for records in opened:
         records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
 
+    if options.do_train or options.do_eval:
+        with job.devices.here():
+            describe_records(job, train or dev, dev if train and dev_name else None)
     examples = examples_of(train) if options.do_train else None
     job.build(examples)
 
@@ -140,6 +149,19 @@ def run(options: Options) -> None:
     job.finish()
     if is_trial:
         trial.show_next_command(options)
+
+
+def describe_records(job: Any, records: Any, held_out: Any) -> None:
+    from bertkit.console import log
+    from bertkit.scoring.pretraining import context_free_loss
+
+    if vocabulary := job.start.vocabulary:
+        first = records.sample(SAMPLE_TOKENS // records.max_seq_length)
+        job.describe("the first records", first | {"input_ids": first["text_ids"]})
+        if held_out:
+            scored = held_out.sample(SAMPLE_TOKENS // held_out.max_seq_length)
+            loss = context_free_loss(first, scored, vocabulary)
+            log.info(f"Held out, a model that ignores context has masked_lm_loss {loss:.4f}.")
 
 
 def read(options: Options, train_name: str | None, dev_name: str | None) -> tuple[Any, Any]:

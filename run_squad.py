@@ -77,21 +77,25 @@ def run(options: Options) -> None:
     )
 
     examples = write_training_records(job, splits.pop("train"), sizes) if options.do_train else None
+
+    def encode(split: str) -> tuple[Any, Any]:
+        questions = splits[split].questions
+        texts, contexts = [q.text for q in questions], as_tensor([q.context for q in questions])
+        rows = windows.slide(tokenizer, as_tensor(texts), contexts, sizes, pad=True)
+        job.describe(split, rows.features, texts=texts)
+        return rows, contexts
+
+    encoded = {split: encode(split) for split in splits}
     job.build(examples)
 
     def predict(split: str) -> Answers:
-        data = splits[split]
-        questions, contexts = (
-            as_tensor([q.text for q in data.questions]),
-            as_tensor([q.context for q in data.questions]),
-        )
-        rows = windows.slide(tokenizer, questions, contexts, sizes, pad=True)
+        rows, contexts = encoded[split]
         outputs = job.predict(Arrays(rows.features), options.batch_size(split))
         candidates = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
         best = spans.best_answers(
             candidates, contexts, options.null_score_diff_threshold if version_2 else None
         )
-        return Answers(data, candidates, best, version_2)
+        return Answers(splits[split], candidates, best, version_2)
 
     if examples:
         job.fine_tune(examples, loss, lambda: predict("dev").scores(), best_by="f1")
@@ -162,7 +166,9 @@ def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
             )
             rows = windows.slide(job.start.tokenizer, texts, contexts, sizes, pad=True)
             if not first:
-                job.describe("train, at its start", rows.features)
+                job.describe(
+                    "train, at its start", rows.features, texts=(q.text for q in questions)
+                )
             yield from records.serialize(
                 rows.features | windows.answer_positions(rows, *tf.unstack(answers[some], axis=1))
             )

@@ -62,7 +62,7 @@ def run(options: Options) -> None:
         features, cut = swag.encode(
             job.start.tokenizer, as_tensor(data.texts), endings, options.max_seq_length, pad=True
         )
-        job.describe(split, features, cut)
+        job.describe(split, features, cut, data.texts)
         examples[split] = Arrays(
             features | ({"label_ids": gold[split]} if split == "train" else {})
         )

@@ -112,10 +112,11 @@ def tables(results: Results) -> str:
             ],
         ),
         f"The SST-2 epoch ends at accuracy {accuracies[0]}, and Transformers' at {accuracies[1]}.\n"
-        f"The SQuAD step runs at {of_limit('squad')} of the limit, and the MRPC step at {of_limit('mrpc')}.\n"
-        f"Without the last layer's positions that no head reads, the latter is {of_limit('mrpc', False)}.",
+        f"The SQuAD step runs at {of_limit('squad')} of the limit, and the MRPC step at "
+        f"{of_limit('mrpc')}.\nIf the limit leaves out what we skip of the last layer, that is "
+        f"{of_limit('mrpc', False)}.",
         table(
-            "BERT-base from text, SavedModel, PyTorch, ONNX Runtime, Against PyTorch, Against ONNX Runtime",
+            "BERT-base from text, SavedModel, PyTorch, ONNX Runtime, Against PyTorch, Against ONNX",
             [request(label) for label in results["answer"][0] if label[0].isdigit()],
         ),
         table(

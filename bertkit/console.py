@@ -18,12 +18,19 @@ from tqdm import tqdm
 from .errors import UsageError
 
 log = logging.getLogger("bertkit")
+MULTILINGUAL = "such as multilingual BERT: google-bert/bert-base-multilingual-cased"
 
 
 class _Printer(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()  # each split of a data set may have the same fault
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            tqdm.write(f"Warning: {record.getMessage()}", file=sys.stderr)
+            if (message := record.getMessage()) not in self.warned:
+                self.warned.add(message)
+                tqdm.write(f"Warning: {message}", file=sys.stderr)
             return
         try:
             tqdm.write(record.getMessage(), file=sys.stdout)
@@ -164,14 +171,25 @@ def describe(values: Mapping[str, Any]) -> str:
     )
 
 
-def report_fit(what: str, counts: Mapping[str, int]) -> None:
+def report_fit(what: str, counts: Mapping[str, int], is_new: bool = False) -> None:
     """Says how well the vocabulary suits a text, from what `count_pieces` counted."""
     unknown = counts["unknown"] / max(counts["tokens"], 1)
     per_word = counts["tokens"] / max(counts["words"], 1)
     log.info(f"{what}: {counts['tokens']:,} tokens, {per_word:.2f} a word, {unknown:.2%} [UNK].")
-    if unknown > 0.02:
+    if unknown > 0.02 or per_word > 2:
+        fault = "cannot spell much of" if unknown > 0.02 else "makes very short pieces of"
+        fix = "Raise --vocab_size" if is_new else f"Use a model for its language, {MULTILINGUAL}"
+        log.warning(f"The vocabulary {fault} this text. {fix}.")
+    if counts.get("underscores", 0) > 0.05 * counts["words"]:
         log.warning(
-            f"The vocabulary cannot spell {unknown:.0%} of this text. Use one made for its "
-            "language, "
-            "such as that of google-bert/bert-base-multilingual-cased."
+            "This text looks word-segmented (con_chó), but the vocabulary splits at underscores. "
+            "Put spaces in their place, or make the vocabulary with --keep_underscores."
+        )
+
+
+def report_accents(share_stripped: float) -> None:
+    if share_stripped > 0.05:
+        log.warning(
+            "This vocabulary strips accents, and many of these words have them: ma, má and mà "
+            f"become one word. Use a model that keeps them, {MULTILINGUAL}."
         )

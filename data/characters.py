@@ -46,7 +46,9 @@ class Tables(NamedTuple):
 
 
 @functools.cache
-def character_tables(lower_case: bool, strip_accents: bool) -> Tables:
+def character_tables(
+    lower_case: bool, strip_accents: bool, keep_underscores: bool = False
+) -> Tables:
     entries = np.zeros(0x110000, np.int32)
     replacements = [""]
     for point in itertools.chain(*(range(*span) for span in [*VARIED, TAGS])):
@@ -71,6 +73,8 @@ def character_tables(lower_case: bool, strip_accents: bool) -> Tables:
         entries[point] = entry
     for first, last in CJK:
         entries[first : last + 1] |= ALONE
+    if keep_underscores:
+        entries[ord("_")] = LETTER
 
     # Most blocks are alike, so keeping each once takes the table from 4 MB to 0.2 MB.
     blocks: dict[bytes, int] = {}

@@ -1,38 +1,111 @@
 """Corpora for pre-training. A document is a list of sentences."""
 
+import collections
+import dataclasses
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from . import files
+from . import files, prose, tables
 from .errors import DataError
 
+log = logging.getLogger("bertkit")
 Document = list[str]
 MAX_DOCUMENT = 2**25  # characters: some thirty times "Moby-Dick"
+SMALLER_DOCUMENTS = {
+    "sentences": "Put a blank line between documents.",
+    "raw": "Put each document in a file of its own.",
+    "jsonl": "Put each document on a line of its own.",
+}
 
 
-def read_documents(paths: Sequence[str], encoding: str = "utf-8") -> Iterator[Document]:
-    """Streams Google's format: one sentence a line, and a blank line between documents."""
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """How a corpus is written. The names are the scripts' flags."""
+
+    input_format: str = "sentences"
+    language: str = "en"
+    text_key: str = "text"
+    wikipedia: bool = False
+
+
+def read_documents(
+    paths: Sequence[str], encoding: str = "utf-8", form: Form | None = None
+) -> Iterator[Document]:
+    """Streams a corpus. By default it has a sentence a line, and blank lines between documents."""
+    form, counts = form or Form(), collections.Counter[str]()
     for path in paths:
-        document: Document = []
-        size, empty = 0, True
-        for number, line in enumerate(files.read_lines(path, encoding), 1):
-            if sentence := line.strip():
-                document.append(sentence)
-                size, empty = size + len(sentence), False
-                if size > MAX_DOCUMENT:
-                    raise DataError(
-                        f"{path}, line {number}: a document may have {MAX_DOCUMENT:,} characters. "
-                        "Put a blank line between documents."
-                    )
-            elif document:
+        found = False
+        for lines in _lines_of_documents(path, encoding, form):
+            found = True
+            if (
+                document := lines
+                if form.input_format == "sentences"
+                else _split(lines, form, counts)
+            ):
                 yield document
-                document, size = [], 0
-        if empty:
+            else:
+                counts["empty"] += 1
+        if not found:
+            raise DataError(f"{path} is empty. It needs text; or leave it out.")
+    if form.wikipedia:
+        log.info(
+            f"Dropped {counts['dropped lines']:,} lines as headings, lists or tables: "
+            f"{counts['dropped'] / max(counts['characters'], 1):.1%} of the text."
+        )
+    if counts["empty"]:
+        log.info(f"Passed over {counts['empty']:,} documents with no text.")
+
+
+def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[str]]:
+    lines: list[str] = []
+    size = 0
+    for number, line in enumerate(files.read_lines(path, encoding), 1):
+        line = line.strip()
+        if line and form.input_format == "jsonl":
+            line = _text_of(line, path, number, form.text_key)
+            size = len(line)
+            if size <= MAX_DOCUMENT:
+                yield re.split(r"\r\n?|\n", line)
+        elif line or (lines and form.input_format == "raw"):
+            lines.append(line)
+            size += len(line) or 1
+        elif lines:
+            yield lines
+            lines, size = [], 0
+        if size > MAX_DOCUMENT:
             raise DataError(
-                f"{path} is empty. It needs text, one sentence a line; or leave it out."
+                f"{path}, line {number}: a document may have {MAX_DOCUMENT:,} characters. "
+                + SMALLER_DOCUMENTS[form.input_format]
             )
-        if document:
-            yield document
+    if lines:
+        yield lines
+
+
+def _text_of(line: str, path: str, number: int, name: str) -> str:
+    if not line.startswith("{"):
+        raise DataError(
+            f'{path}, line {number}: each line must be a JSON object, such as {{"{name}": "…"}}. '
+            "For plain text, give --input_format=raw."
+        )
+    fields = files.parse_json(line, path, number)
+    keys = [name] if name in fields else [k for k in fields if tables.key(k) == tables.key(name)]
+    if len(keys) != 1 or not isinstance(fields[keys[0]], str | None):
+        raise DataError(
+            f"{path}, line {number}: it has no text under {name!r}. Its keys are "
+            f"{', '.join(map(repr, fields))[:200]}. Name the text's with --text_key."
+        )
+    return fields[keys[0]] or ""
+
+
+def _split(lines: list[str], form: Form, counts: collections.Counter[str]) -> Document:
+    paragraphs: Iterable[str] = prose.paragraphs(lines)
+    if form.wikipedia:  # where a line is always a whole paragraph
+        paragraphs = kept = list(filter(prose.is_article_prose, lines))
+        size = sum(map(len, lines))
+        counts.update({"characters": size, "dropped": size - sum(map(len, kept))})
+        counts["dropped lines"] += sum(map(bool, lines)) - len(kept)
+    return [sentence for text in paragraphs for sentence in prose.sentences(text, form.language)]
 
 
 def embedded_documents() -> dict[str, Document]:

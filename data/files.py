@@ -17,6 +17,8 @@ from .errors import DataError
 gfile = tf.io.gfile
 PathLike = str | os.PathLike[str]
 MAX_LINE = 2**27  # characters; the whole of SQuAD's training set, on one line, is a third of it
+NOT_TEXT = (".doc", ".docx", ".numbers", ".ods", ".odt", ".parquet", ".pdf", ".xlsx")
+MAX_NESTING = 200  # levels of JSON
 
 
 def is_remote(path: str) -> bool:
@@ -84,6 +86,8 @@ def _files_under(path: str) -> list[str]:
 def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
     """Streams a file's lines, without their endings or a byte-order mark. It may be gzipped."""
     require_file(path)
+    if path.lower().endswith(NOT_TEXT):
+        raise DataError(f"{path} is not a text file. Save it as plain text, or a table as CSV.")
     with gfile.GFile(path, "rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if path.lower().endswith(".gz") else raw
         try:
@@ -127,15 +131,23 @@ def read_json(path: str, encoding: str = "utf-8") -> Any:
 def parse_json(text: str, path: str, first_line: int = 1) -> Any:
     if not text.strip():
         raise DataError(f"{path} is empty. Check the path.")
+    too_deep = (
+        f"{path}, line {first_line}: this JSON nests too deeply (the limit is {MAX_NESTING} "
+        "levels) or has too long a number. Check the file."
+    )
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except json.JSONDecodeError as error:
         place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
         raise DataError(f"{place}: this is not valid JSON ({error.msg}). Correct it.") from None
     except (RecursionError, ValueError):
-        raise DataError(
-            f"{path}, line {first_line}: this JSON nests too deeply or has too long a number."
-        ) from None
+        raise DataError(too_deep) from None
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [v for v in level if isinstance(v, list | dict)]):
+            return value
+        level = [inner for v in level for inner in (v.values() if isinstance(v, dict) else v)]
+    raise DataError(too_deep)
 
 
 @contextlib.contextmanager

@@ -37,6 +37,15 @@ class PretrainingRecords:
             "next_sentence_labels": (),
         }
 
+    def sample(self, count: int) -> dict[str, np.ndarray]:
+        """The first records, with `text_ids`: their ids as they were before masking."""
+        stream = itertools.chain.from_iterable(records.read(file.path) for file in self.files)
+        parsed = records.parse(tf.constant([*itertools.islice(stream, count)]), self.shapes)
+        batch = {name: value.numpy() for name, value in parsed.items()}
+        text, (rows, slots) = batch["input_ids"].copy(), np.nonzero(batch["masked_lm_weights"])
+        text[rows, batch["masked_lm_positions"][rows, slots]] = batch["masked_lm_ids"][rows, slots]
+        return batch | {"text_ids": text}
+
     def require_fit(self, vocab_size: int, positions: int) -> None:
         if self.largest_id >= vocab_size:
             raise DataError(

@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV or JSON Lines, with the columns found by name."""
+"""Tables as people save them: CSV, TSV, JSON Lines or .xlsx, with the columns found by name."""
 
 import csv
 import dataclasses
@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from . import files
+from . import files, workbooks
 from .errors import DataError
 
 SEPARATORS = "\t,;|"
@@ -26,6 +26,10 @@ class Table:
     rows: list[list[Any]]
     lines: list[int]
     separator: str | None  # None for JSON Lines
+
+    @property
+    def is_workbook(self) -> bool:
+        return _is_workbook(self.path)
 
     def find(self, names: Iterable[str]) -> list[int]:
         """The columns with one of these names, whatever their case and spacing."""
@@ -57,6 +61,11 @@ class Table:
                     f"{self.path}, line {line}: {self.header[column]} must be one text or number, "
                     "not a list or object."
                 )
+            if isinstance(row[column], str) and len(row[column]) > MAX_FIELD:
+                raise DataError(
+                    f"{self.path}, line {line}: a field may have {MAX_FIELD:,} characters. "
+                    "Split it."
+                )
         return [_text(row[column]).strip() for row in self.rows]
 
     def where(self, keep: Sequence[int]) -> "Table":
@@ -67,6 +76,10 @@ class Table:
 
 def key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def _is_workbook(path: str) -> bool:
+    return path.lower().endswith((".xlsx", ".xlsm"))
 
 
 def _text(value: Any) -> str:
@@ -86,11 +99,15 @@ def read_table(
     With `raw_tabs`, quotes between tabs are always text, as in GLUE. `headless` names the columns
     of a file that has no header.
     """
+    if _is_workbook(path):
+        return _read_workbook(path, set(map(key, expected)), headless)
     lines = list(files.read_lines(path, encoding))
     first = next((line for line in lines if line.strip()), None)
     if first is None:
         raise DataError(f"{path} is empty. Check the path.")
-    if re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()) or first.lstrip().startswith('{"'):
+    if re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()) or first.lstrip().startswith(
+        ('{"', '[{"')
+    ):
         return _read_json_lines(path, lines)
 
     start, separator, found = _find_header(lines, set(map(key, expected)))
@@ -125,6 +142,43 @@ def read_table(
             table.rows.append(cells[: len(header)])
             table.lines.append(line)
     return table
+
+
+def _read_workbook(path: str, expected: set[str], headless: Sequence[str]) -> Table:
+    """The table is on the one sheet that has the most expected names in a row."""
+
+    def named(row: list[Any]) -> int:
+        return len(expected.intersection(key(_text(cell)) for cell in row))
+
+    sheets = {name: rows for name, rows in workbooks.read_sheets(path).items() if rows}
+    if not sheets:
+        raise DataError(f"{path} is empty. Check the path.")
+    best = {
+        name: max(named(row) for _, row in rows[:HEADER_WITHIN]) for name, rows in sheets.items()
+    }
+    most = max(best.values())
+    chosen, *others = (name for name in sheets if best[name] == most)
+    if others and (most or headless):
+        raise DataError(
+            f"{path}: the sheets {chosen!r} and {others[0]!r} could each be the table. Save each "
+            "as a file of its own, or hide all but one."
+        )
+    rows = sheets[chosen]
+    if headless and not most:
+        header = list(headless)
+    else:
+        tops = [(named(row), len(row) > 1) for _, row in rows[:HEADER_WITHIN]]
+        (_, names), *rows = rows[tops.index(max(tops)) :]
+        header = [_text(name).strip() for name in names]
+        if not rows and most:
+            raise DataError(f"{path} has a header but no rows. Check the file.")
+    # A cell cannot shift in a sheet, so a note beside the table is only a column with no name.
+    width = max([len(header), *(len(row) for _, row in rows)])
+    if width * len(rows) > workbooks.MAX_CELLS:
+        raise DataError(f"{path}: a sheet may have {workbooks.MAX_CELLS:,} cells. Save it as CSV.")
+    rows = [(line, row) for line, row in rows if row != header]
+    header, *cells = (row + [""] * (width - len(row)) for row in (header, *(r for _, r in rows)))
+    return Table(path, header, cells, [line for line, _ in rows], ",")
 
 
 def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str, bool]:
@@ -201,33 +255,36 @@ def _without_blanks(rows: Iterable[tuple[int, list[str]]]) -> Rows:
     ] or [(1, [""])]
 
 
+def _json_values(path: str, lines: list[str]) -> list[tuple[int, Any]]:
+    """The value on each line, or the items of one array, with the lines that they start on."""
+    if not next(filter(str.strip, lines)).lstrip().startswith("["):
+        numbered = enumerate(lines, 1)
+        return [(n, files.parse_json(line, path, n)) for n, line in numbered if line.strip()]
+    text = "\n".join(lines)
+    between, decoder = re.compile(r"[\s,]*"), json.JSONDecoder()
+    values, line, start, end = [], 1, 0, text.index("[") + 1
+    for value in files.parse_json(text, path):
+        previous, start = start, between.match(text, end).end()  # type: ignore[union-attr]
+        line, end = line + text.count("\n", previous, start), decoder.raw_decode(text, start)[1]
+        values.append((line, value))
+    return values
+
+
 def _read_json_lines(path: str, lines: list[str]) -> Table:
-    if "".join(lines[:HEADER_WITHIN]).lstrip().startswith("["):
-        raise DataError(
-            f"{path} is one JSON array. Write it as JSON Lines: one object a line, with no "
-            "brackets or commas between."
-        )
-    objects = {
-        n: files.parse_json(line, path, n) for n, line in enumerate(lines, 1) if line.strip()
-    }
-    for line, value in objects.items():
+    objects = _json_values(path, lines)
+    for line, value in objects:
         if not isinstance(value, dict):
             raise DataError(
                 f"{path}, line {line}: each line must be a JSON object, such as "
                 f'{{"text": "…", "label": "…"}}.'
             )
-    header = list(dict.fromkeys(name for value in objects.values() for name in value))
+    header = list(dict.fromkeys(name for _, value in objects for name in value))
     if len(header) > 1000:
         raise DataError(
             f"{path} has {len(header):,} different keys. Give every line the same ones."
         )
-    return Table(
-        path,
-        header,
-        [[value.get(name) for name in header] for value in objects.values()],
-        list(objects),
-        None,
-    )
+    rows = [[value.get(name) for name in header] for _, value in objects]
+    return Table(path, header, rows, [line for line, _ in objects], None)
 
 
 def format_table(

@@ -1,5 +1,7 @@
 """Google's tokenizer, batched, with character offsets, in core ops."""
 
+import itertools
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from . import files, ragged
+from .characters import without_accents
 from .vocabulary import Vocabulary
-from .wordpiece import EMPTY, WordPiece
+from .wordpiece import EMPTY, MAX_WORD, WordPiece
 from .words import WordSplitter
 
 BATCH_CHARACTERS = 2**20  # tokenized at a time, which bounds the memory
@@ -47,7 +50,9 @@ class Tokenizer(tf.Module):
         self.vocabulary = vocab_file
         self.do_lower_case = vocab_file.do_lower_case
         self.strip_accents = vocab_file.strip_accents
-        self.split_words = WordSplitter(self.do_lower_case, self.strip_accents, normalize)
+        self.split_words = WordSplitter(
+            self.do_lower_case, self.strip_accents, normalize, vocab_file.keep_underscores
+        )
         self.match_pieces = WordPiece(vocab_file)
         self._graph = tf.function(
             self._tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False
@@ -114,4 +119,19 @@ def count_pieces(vocabulary: Vocabulary, ids: np.ndarray) -> dict[str, int]:
     uses = np.bincount(ids, minlength=len(vocabulary))
     continuing = uses[[token.startswith("##") for token in vocabulary.tokens]].sum()
     unknown = uses[vocabulary.ids["[UNK]"]]
-    return {"tokens": len(ids), "words": int(len(ids) - continuing), "unknown": int(unknown)}
+    underscores = uses[vocabulary.ids["_"]] if "_" in vocabulary.ids else 0
+    return {
+        "tokens": len(ids),
+        "words": int(len(ids) - continuing),
+        "unknown": int(unknown),
+        "underscores": int(underscores),
+    }
+
+
+def share_losing_accents(vocabulary: Vocabulary, texts: Iterable[str]) -> float:
+    """Of the first words of some texts."""
+    if not vocabulary.strip_accents:
+        return 0.0
+    words = list(itertools.islice((w for text in texts for w in text.split(None, 1000)), 20_000))
+    decomposed = (unicodedata.normalize("NFD", word[:MAX_WORD]) for word in words)
+    return sum(without_accents(word) != word for word in decomposed) / max(len(words), 1)

@@ -13,6 +13,7 @@ from .errors import DataError
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 SETTINGS_FILE = "tokenizer_config.json"
+UNDERSCORES_SETTING = "bertkit_keep_underscores"
 RESERVED = re.compile(r"\[.+\]|<.+>")  # [CLS], [unused0], <S>
 
 
@@ -21,6 +22,7 @@ class Vocabulary:
     tokens: tuple[str, ...]
     do_lower_case: bool
     strip_accents: bool
+    keep_underscores: bool = False  # as letters, for word-segmented text: con_chó của tôi
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -32,7 +34,8 @@ class Vocabulary:
     @property
     def casing(self) -> str:
         case = "lower-cased" if self.do_lower_case else "cased"
-        return f"{case}, accents {'stripped' if self.strip_accents else 'kept'}"
+        accents = "stripped" if self.strip_accents else "kept"
+        return f"{case}, accents {accents}" + ", underscores in words" * self.keep_underscores
 
     @classmethod
     def read(
@@ -59,6 +62,7 @@ class Vocabulary:
             tokens,
             shown.do_lower_case if shown else bool(do_lower_case),
             shown.strip_accents if shown and strip_accents is None else bool(strip_accents),
+            bool(stored.get(UNDERSCORES_SETTING)) if stored else _shows_underscores(tokens),
         )
 
     @classmethod
@@ -66,7 +70,12 @@ class Vocabulary:
         """With the casing that the tokens show: no capitals, and then also no accents."""
         text = " ".join(token for token in tokens if not RESERVED.fullmatch(token))
         lower = text == text.lower()
-        return cls(tuple(tokens), lower, lower and text == without_accents(text))
+        return cls(
+            tuple(tokens),
+            lower,
+            lower and text == without_accents(text),
+            _shows_underscores(tokens),
+        )
 
     @classmethod
     def find(cls, folder: files.PathLike, do_lower_case: bool | None = None) -> Self | None:
@@ -84,6 +93,8 @@ class Vocabulary:
             "do_lower_case": self.do_lower_case,
             "strip_accents": self.strip_accents,
         }
+        if self.keep_underscores:
+            settings[UNDERSCORES_SETTING] = True
         if max_length:
             settings["model_max_length"] = max_length
         if name != "vocab.txt":
@@ -97,6 +108,12 @@ class Vocabulary:
                 f"{settings_path} belongs to another vocabulary, and without it {path} would be "
                 f"read as {shown.casing}. Move it to a folder of its own and run again."
             )
+
+
+def _shows_underscores(tokens: Sequence[str]) -> bool:
+    """Whether many tokens have one between letters. Otherwise no text could give those tokens."""
+    joined = re.compile(r"[^\W_]+_[^\W_]")
+    return sum(1 for token in tokens if joined.match(token)) > len(tokens) / 100
 
 
 def _read_tokens(path: str) -> tuple[str, ...]:

@@ -24,12 +24,17 @@ def count_words(sentences: Iterable[str], splitter: WordSplitter) -> collections
 
 
 def learn_vocabulary(
-    sentences: Iterable[str], size: int, do_lower_case: bool = False, strip_accents: bool = False
+    sentences: Iterable[str],
+    size: int,
+    do_lower_case: bool = False,
+    strip_accents: bool = False,
+    keep_underscores: bool = False,
 ) -> Vocabulary:
     """`size` tokens, or fewer if that already makes every word of the text one piece."""
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
-    counts = count_words(sentences, WordSplitter(do_lower_case, strip_accents))
+    splitter = WordSplitter(do_lower_case, strip_accents, keep_underscores=keep_underscores)
+    counts = count_words(sentences, splitter)
     if not counts:
         raise DataError(
             "The corpus has no words, only spaces or control characters. Check the files."
@@ -59,7 +64,8 @@ def learn_vocabulary(
         else:
             high = middle
     chosen = (pieces(1) if best is None else best)[:wanted]
-    return Vocabulary((*SPECIAL_TOKENS, *alphabet, *chosen), do_lower_case, strip_accents)
+    tokens = (*SPECIAL_TOKENS, *alphabet, *chosen)
+    return Vocabulary(tokens, do_lower_case, strip_accents, keep_underscores)
 
 
 def _alphabet(counts: collections.Counter[str], size: int) -> list[str]:

@@ -27,11 +27,18 @@ class Words(NamedTuple):
 
 
 class WordSplitter(tf.Module):
-    def __init__(self, do_lower_case: bool, strip_accents: bool, normalize: bool = True) -> None:
+    def __init__(
+        self,
+        do_lower_case: bool,
+        strip_accents: bool,
+        normalize: bool = True,
+        keep_underscores: bool = False,
+    ) -> None:
         super().__init__()
         self.do_lower_case = do_lower_case
         self.composes = normalize and not strip_accents
-        self.tables = [tf.constant(t) for t in table.character_tables(do_lower_case, strip_accents)]
+        tables = table.character_tables(do_lower_case, strip_accents, keep_underscores)
+        self.tables = [tf.constant(values) for values in tables]
 
     def __call__(self, texts: tf.Tensor) -> Words:
         # All texts become one array. The space after each keeps them from touching.

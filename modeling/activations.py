@@ -16,7 +16,7 @@ A, B = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
 
 def _gelu(x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
     """The tanh form. (1 + tanh u) / 2 is sigmoid(2u)."""
-    square = ops.square(x)
+    square = ops.minimum(ops.square(x), 1e4)  # Φ is 0 or 1 long before, and float16 overflows
     cdf = ops.sigmoid(x * (A + B * square))
     y = x * cdf
     return y, _chain_rule(lambda: cdf + y * (1 - cdf) * (A + 3 * B * square))

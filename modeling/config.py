@@ -88,13 +88,7 @@ class BertConfig:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any], source: str = "config") -> Self:
         """Reads Transformers' dialect if there is a `model_type`, else Google's."""
-        for name, expected in FIXED.items():
-            if fields.get(name, expected) != expected:
-                raise ModelError(
-                    f"{source} is not a BERT: its {name} is {fields[name]!r}, not {expected!r}. "
-                    "Use a BERT, such as google-bert/bert-base-uncased or, for other languages, "
-                    "google-bert/bert-base-multilingual-cased."
-                )
+        require_bert(fields, source)
         for name in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads"):
             if name not in fields:
                 raise ModelError(f"{source} is not a BERT config: it has no {name}.")
@@ -131,6 +125,16 @@ class BertConfig:
         return dataclasses.replace(
             self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
         )
+
+
+def require_bert(fields: Mapping[str, Any], source: str) -> None:
+    for name, expected in FIXED.items():
+        if fields.get(name, expected) != expected:
+            raise ModelError(
+                f"{source} is not a BERT: its {name} is {fields[name]!r}, not {expected!r}. Use a "
+                "BERT, such as google-bert/bert-base-uncased or, for other languages, multilingual "
+                "BERT: google-bert/bert-base-multilingual-cased."
+            )
 
 
 def read_fields(path: Path) -> dict[str, Any]:

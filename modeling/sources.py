@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .config import BertConfig, read_fields
+from .config import BertConfig, read_fields, require_bert
 from .errors import ModelError
 from .weight_files import Stored, open_safetensors, open_tf1
 
@@ -30,6 +30,8 @@ class Pretrained:
         self.name = os.fspath(source)  # for messages
         path = self._locate()
         self.folder = path if path.is_dir() else path.parent
+        if (theirs := self.folder / "config.json").exists():  # a RoBERTa, say, is refused at once
+            require_bert(read_fields(theirs), str(theirs))
         self.weights: dict[str, Stored]
         self.tf1_prefix: str | None = None
         config_names = ["config.json", "bert_config.json"]

@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from .errors import ModelError
 from .sources import Pretrained
+from .weight_files import Stored
 
 # Transformers' name: our attribute.
 EMBEDDINGS = {
@@ -103,6 +104,22 @@ def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -
         value = stored[name].read()
         variable.assign(value.T if flipped else value)
     return list(dict.fromkeys(weight.part for weight in named.values() if weight.part not in found))
+
+
+def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]]) -> None:
+    """From id `first` on, gives an opened checkpoint new words, each the mean of some old ones."""
+
+    def grown(stored: Stored) -> Stored:
+        def read() -> np.ndarray:
+            old = stored.read()
+            new = np.stack([old[list(ids)].mean(0) for ids in pieces])
+            return np.concatenate([old[:first], new, old[first + len(new) :]])
+
+        return Stored((max(stored.shape[0], first + len(pieces)), *stored.shape[1:]), read)
+
+    for name in ("bert.embeddings.word_embeddings.weight", "cls.predictions.bias"):
+        if name in checkpoint.weights:
+            checkpoint.weights[name] = grown(checkpoint.weights[name])
 
 
 def save(model: keras.Model, path: Path) -> None:

@@ -180,6 +180,29 @@ def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
         assert "MapDataset" in ops and not any("Py" in op or "Generator" in op for op in ops)
 
 
+def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypatch):
+    def chosen(arguments):
+        strategy.choose(options := flags.parse(flags.DeviceOptions, arguments.split()))
+        return options
+
+    assert chosen("").static_shapes is False
+    with monkeypatch.context() as gpu:  # the CPU plays it
+        gpu.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
+        gpu.setattr(strategy, "mirrored", lambda kind, count: tf.distribute.get_strategy())
+        options = chosen("")
+        assert options.static_shapes and options.skip_padding
+        assert chosen("--static_shapes=false").static_shapes is False
+
+    def compiled_sizes(batch, real_tokens):
+        return {"sizes": [[tf.size(real_tokens.indices), tf.shape(real_tokens.rows)[1]]]}
+
+    rng = np.random.default_rng(0)
+    step = tf.function(lambda mask: steps._run(compiled_sizes, {"input_mask": mask}, options))
+    lengths = rng.integers(1, rng.integers(2, 130, size=(200, 1, 1)), size=(200, 8, 1))
+    seen = {tuple(np.ravel(step(m)["sizes"])) for m in (np.arange(128) < lengths).astype("int32")}
+    assert 4 < len(seen) <= 32
+
+
 @pytest.mark.parametrize("kind", HEADS)
 def test_predictions_on_two_replicas_are_those_on_one(kind, commands, trained, tmp_path):
     script, data = commands[kind]

@@ -19,6 +19,7 @@ from bertkit.modeling import (
     ModelError,
     find_real_tokens,
 )
+from bertkit.modeling.activations import ACTIVATIONS
 from bertkit.modeling.layers import Dropout
 from bertkit.modeling.weights import named_weights
 
@@ -81,9 +82,9 @@ def test_skipping_padding_changes_no_output_or_gradient(head):
         ]
 
     padded = results(None)
-    for sizes in (None, 4):
+    for rounding in ({}, {"sizes": 4}, {"multiple": 16}):
         for ours, theirs in zip(
-            results(find_real_tokens(inputs["input_mask"], sizes)), padded, strict=True
+            results(find_real_tokens(inputs["input_mask"], **rounding)), padded, strict=True
         ):
             np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=0)
 
@@ -109,6 +110,20 @@ def test_every_weight_is_saved_and_loaded(head, tmp_path):
     again = head.from_pretrained(tmp_path)
     assert again.config == CONFIG
     assert_same_weights(model, again)
+
+
+@pytest.mark.parametrize("name", ["gelu", "gelu_erf"])
+def test_gelus_written_derivative_is_autodiffs(name):
+    def both(function, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        return y, tape.gradient(y, x)
+
+    x = tf.concat([tf.linspace(-9.0, 9.0, 1001), [-1e4, 1e4]], 0)
+    exact = both(lambda x: tf.nn.gelu(x, approximate=name == "gelu"), tf.cast(x, tf.float64))
+    np.testing.assert_allclose(both(ACTIVATIONS[name], x), exact, atol=2e-6, rtol=0)
+    assert np.isfinite(both(ACTIVATIONS[name], tf.cast(x, tf.float16))).all()
 
 
 def test_initial_weights():

@@ -1,3 +1,4 @@
+import gzip
 import random
 import unicodedata
 
@@ -43,6 +44,24 @@ def test_every_scheme_gives_the_same_labels(read, scheme):
     assert [labels[index] for index in entities.tag_ids(data, labels)] == SCHEMES["IOB2"].split()
     theirs = sorted(set(SCHEMES["BIOES"].split()))  # a checkpoint may have another scheme
     assert [theirs[index] for index in entities.tag_ids(data, theirs)] == SCHEMES["BIOES"].split()
+
+
+def test_every_way_to_save_a_file_gives_the_same_sentences(tmp_path):
+    rng = random.Random(0)
+    clean = [[("Hà", "B-LOC"), ("Nội", "I-LOC"), ('"', "O")], [("NA", "O"), ("null", "B-TỔ")]]
+    for _ in range(100):
+        gap, edge = rng.choice([" ", "\t", "  ", " NN ", "\tNN\t"]), rng.choice(["", " ", "\t"])
+        blocks = ["".join(f"{word}{gap}{tag}{edge}\n" for word, tag in rows) for rows in clean]
+        text = rng.choice(["", "\n"]) + rng.choice(["\n", "\n\n", "\t\n", " \n"]).join(blocks)
+        text = unicodedata.normalize(rng.choice(["NFC", "NFD"]), text[: rng.choice([-1, None])])
+        text = rng.choice(["", "\ufeff"]) + text.replace("\n", rng.choice(["\n", "\r\n"]))
+        path = tmp_path / rng.choice(["a.conll", "thực thể.TXT", "a.txt.gz"])
+        path.write_bytes((gzip.compress if path.suffix == ".gz" else bytes)(text.encode()))
+        found = [
+            [(unicodedata.normalize("NFC", w), t) for w, t in zip(s.words, s.tags, strict=True)]
+            for s in conll.read(str(path), needs_tags=True).sentences
+        ]
+        assert found == clean, text
 
 
 def test_files_as_people_save_them(read):

@@ -75,6 +75,8 @@ for real_tokens in (None, *(find_real_tokens(inputs["input_mask"], n) for n in (
     ours = {n.replace("logits", "log_probs"): keras.ops.log_softmax(v) for n, v in outputs.items()}
     print(max(abs(value - expected[name]).max() for name, value in ours.items()))
 
+assert "dot_product_attention" in jax.jit(model).lower(inputs).as_text(debug_info=True)
+
 encoder = type(model.encoder).from_pretrained(sys.argv[1], model.config.with_dropout(0.1))
 ids = keras.Input((None,), dtype="int32")
 own = keras.Model(ids, keras.layers.Dense(1)(encoder({"input_ids": ids})["pooled_output"]))

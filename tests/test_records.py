@@ -8,7 +8,7 @@ import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, real_data, refusal, released, run
 
 from bertkit import workers
-from bertkit.data import DataError, Vocabulary, record_making, records, shards
+from bertkit.data import DataError, Vocabulary, masking, record_making, records, shards
 from bertkit.data.pretraining_records import open_records
 from bertkit.data.vocabulary import SPECIAL_TOKENS
 from bertkit.training import Arrays, Records, batches
@@ -52,6 +52,15 @@ def small_shards(monkeypatch):
     monkeypatch.setattr(record_making, "PIECE_CHARACTERS", 3000)
     monkeypatch.setattr(record_making, "SHARD_TOKENS", 700)
     monkeypatch.setattr(shards, "BUNDLE_TOKENS", 100)
+
+
+def test_our_shuffle_draws_as_pythons_does():
+    ours, pythons = random.Random(0), random.Random(0)
+    for count in (0, 1, 2, 63, 64, 65, 509):
+        shuffled, expected = list(range(count)), list(range(count))
+        masking.shuffle(shuffled, ours)
+        pythons.shuffle(expected)
+        assert shuffled == expected and ours.getstate() == pythons.getstate()
 
 
 def test_the_same_seed_gives_the_same_bytes(tmp_path):

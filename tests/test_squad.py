@@ -1,6 +1,8 @@
 import copy
+import gzip
 import json
 import random
+import unicodedata
 
 import numpy as np
 import pytest
@@ -206,3 +208,28 @@ def test_a_released_model_gives_transformers_answers(tmp_path):
         output_dir=tmp_path,
     )
     assert read_json(tmp_path / "metrics.json")["f1"] == pytest.approx(74.22, abs=1.5)
+
+
+def test_every_way_to_save_a_file_gives_the_same_examples(tmp_path):
+    rng, pieces = random.Random(0), ["Thủ", "đô", "là", "Hà", "Nội", ".", "?"]
+    tokenizer = Tokenizer(Vocabulary((*SPECIAL_TOKENS, *pieces), False, False))
+    for _ in range(25):
+        form = rng.choice(["NFC", "NFD"])
+        before, answer = (unicodedata.normalize(form, text) for text in ("Thủ đô là ", "Hà Nội"))
+        start = rng.choice([int, float, str])(len(before))
+        given = {"text": rng.choice([answer, "Hà Nội"]), "answer_start": start}
+        question = {"id": rng.choice([7, "7"]), "question": "Thủ đô?", "answers": [given]}
+        content = {"data": [{"paragraphs": [{"context": f"{before}{answer}.", "qas": [question]}]}]}
+        text = json.dumps(content, indent=rng.choice([None, 2]), ensure_ascii=rng.random() < 0.5)
+        text = rng.choice(["", "\ufeff"]) + text.replace("\n", rng.choice(["\n", "\r\n"]))
+        path = tmp_path / rng.choice(["a.json", "câu hỏi.JSON", "a.txt", "a.json.gz"])
+        path.write_bytes((gzip.compress if path.suffix == ".gz" else bytes)(text.encode()))
+
+        (read,), characters = squad.answer_spans(squad.read(str(path), needs_answers=True))
+        texts = as_tensor([read.text]), as_tensor([read.context])
+        rows = windows.slide(tokenizer, *texts, windows.Sizes(**SIZES))
+        positions = windows.answer_positions(rows, *tf.unstack(characters, axis=1))
+        assert read.id == "7" and [int(p[0]) for p in positions.values()] == [8, 9]
+        assert rows.features["input_ids"].numpy().tolist() == [
+            [2, 5, 6, 11, 3, 5, 6, 7, 8, 9, 10, 3]
+        ]

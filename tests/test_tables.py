@@ -5,13 +5,30 @@ import gzip
 import io
 import json
 import random
+import unicodedata
+import zipfile
 
+import openpyxl
 import pytest
 from helpers import real_data
 
-from bertkit.data import DataError, conll, glue, labelled, squad, swag
+from bertkit.data import (
+    DataError,
+    Vocabulary,
+    added_tokens,
+    conll,
+    corpus,
+    files,
+    glue,
+    labelled,
+    squad,
+    swag,
+    tables,
+    workbooks,
+)
 from bertkit.data.labelled import Columns
 from bertkit.data.tables import format_table
+from bertkit.data.vocabulary import SPECIAL_TOKENS
 
 ROWS = [
     ("Fine, thanks; really", "yes"),
@@ -38,6 +55,16 @@ def saved(rows, separator=",", **how):
     return text.getvalue()
 
 
+def workbook(*sheets):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(content)
+    return content.getvalue()
+
+
 def test_every_way_to_save_a_table_gives_the_same_rows(read):
     rng = random.Random(0)
     for _ in range(150):
@@ -56,14 +83,57 @@ def test_every_way_to_save_a_table_gives_the_same_rows(read):
         text = rng.choice(["", f"sep={separator}\n"]) + saved(
             [*above, header, *body], separator, **how
         )
-        content, name = (
-            (rng.choice(["", "\ufeff"]) + text).encode(),
-            rng.choice(["a.csv", "bảng 1.CSV", "a.txt", "a.tsv.gz"]),
-        )
+        text = unicodedata.normalize(rng.choice(["NFC", "NFD"]), text)
+        content = (rng.choice(["", "\ufeff"]) + text).encode()
+        name = rng.choice(["a.csv", "bảng 1.CSV", "a.txt", "a.tsv.gz", "bảng 1.XLSX"])
+        if name.endswith(".XLSX"):
+            content = workbook([["Read me"]], [*above, header, *body])
         data = read(gzip.compress(content) if name.endswith(".gz") else content, name)
-        assert list(zip(data.texts, data.labels, strict=True)) == [
+        texts = [unicodedata.normalize("NFC", text) for text in data.texts]
+        assert list(zip(texts, data.labels, strict=True)) == [
             (t, label.strip()) for t, label in rows
         ], text
+
+
+def test_workbooks(read):
+    rows = [("id", "text", "score"), (1, 2026, 2.5, None, "a note"), (), (2, "a_x000D_\nb", 3)]
+    data = read(workbook(rows), "a.xlsx")
+    assert (data.texts, data.labels, data.table.lines) == (["2026", "a\nb"], ["2.5", "3"], [2, 4])
+    for content, message in [
+        (workbook(rows, rows), "the sheets 'Sheet1' and 'Sheet2' could each be the table"),
+        (workbook(rows[:1]), "a header but no rows"),
+        (workbook([("words", "kind"), ("a", 1)]), "no text column. Its columns are 'words'"),
+        (workbook(), "is empty"),
+        (workbook(rows)[:-30], "is damaged"),
+        (b"text,label\na,1\n", "not a workbook"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            read(content, "a.xlsx")
+
+    written = workbooks.format_workbook([("text", "label"), ("=1+1", 2), ("a\tb\n\x07", "#N/A")])
+    assert read(written, "a.xlsx").texts == ["=1+1", "a\tb\n\x07"]
+    assert b"<f>" not in zipfile.ZipFile(io.BytesIO(written)).read("xl/worksheets/sheet1.xml")
+
+
+def test_a_json_array_is_read_like_json_lines(read):
+    rows = [{"text": "a, ] b", "label": 0}, {"text": "c", "label": 1}]
+    for indent, lines in ((None, [1, 1]), (2, [2, 6])):
+        data = read(json.dumps(rows, indent=indent), "a.json")
+        assert (data.texts, data.table.lines) == (["a, ] b", "c"], lines)
+
+
+def test_input_past_a_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_FIELD", 20)
+    monkeypatch.setattr(files, "MAX_LINE", 60)
+    monkeypatch.setattr(workbooks, "MAX_CELLS", 20)
+    for content, name, message in [
+        (f"text\tlabel\n{'a' * 21}\t1\n", "a.tsv", "line 2: a field may have 20"),
+        (json.dumps({"text": "a" * 21, "label": 1}), "a.jsonl", "line 1: a field may have 20"),
+        ("a" * 61, "a.csv", "line 1: a line may have 60"),
+        (workbook([("text", "label")] * 8), "a.xlsx", "line 7: a sheet may have 20 cells"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            read(content, name)
 
 
 def test_quotes_in_a_raw_tsv_are_text(read):
@@ -189,6 +259,11 @@ def test_random_bytes_give_examples_or_our_own_error(tmp_path):
         lambda: swag.read(path, needs_labels=False),
         lambda: conll.read(path, needs_tags=False),
         lambda: squad.read(path, needs_answers=False),
+        lambda: Vocabulary.read(path),
+        *(
+            lambda form=form: [*corpus.read_documents([path], form=corpus.Form(form))]
+            for form in ("sentences", "raw", "jsonl")
+        ),
     ]
     outcomes = set()
     for _ in range(600):
@@ -199,6 +274,30 @@ def test_random_bytes_give_examples_or_our_own_error(tmp_path):
             except DataError as error:
                 assert path in str(error)
     assert {labelled.Labelled, conll.Tagged} <= outcomes
+
+
+def test_random_damage_to_packed_files_gives_examples_or_our_own_error(tmp_path):
+    rng, rows = random.Random(0), [("text", "label"), *ROWS]
+    vocabulary = Vocabulary(SPECIAL_TOKENS, True, True)
+
+    def table(path):
+        return labelled.read_labelled(path, Columns(), needs_labels=True)
+
+    for name, whole, reader in [
+        ("a.xlsx", workbook(rows), table),
+        ("a.csv.gz", gzip.compress(saved(rows).encode(), mtime=0), table),
+        ("words.txt", b"one\ntwo\n", lambda path: added_tokens.add_tokens(vocabulary, path)),
+    ]:
+        refused = 0
+        for _ in range(40):
+            place = rng.randrange(len(whole))
+            (tmp_path / name).write_bytes(whole[:place] + rng.randbytes(3) + whole[place + 3 :])
+            try:
+                assert len(reader(str(tmp_path / name)))
+            except DataError as error:
+                refused += 1
+                assert name in str(error)
+        assert refused
 
 
 def test_xnli_takes_one_language_and_googles_spellings(tmp_path):

@@ -8,12 +8,20 @@ from typing import Any
 from ..errors import UsageError
 from .command import main, parse
 from .fields import Options, option
-from .shared import SPLIT_FLAGS, DeviceOptions, FineTuningOptions, RunOptions, TextOptions
+from .shared import (
+    SPLIT_FLAGS,
+    CorpusOptions,
+    DeviceOptions,
+    FineTuningOptions,
+    RunOptions,
+    TextOptions,
+)
 
 Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of a loss
 
 __all__ = [
     "SPLIT_FLAGS",
+    "CorpusOptions",
     "DeviceOptions",
     "FineTuningOptions",
     "Options",

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 
+PATH_ENDINGS = ("_file", "_dir", "_checkpoint", "_from", "_tokens")
+
 
 class About(NamedTuple):
     help: str
@@ -36,7 +38,8 @@ class Options:
         found: dict[str, About] = {}
         for owner in cls.__mro__:
             for name in vars(owner).get("__annotations__", {}):
-                about = owner.__dataclass_fields__[name].metadata.get("about")  # type: ignore[attr-defined]
+                field = owner.__dataclass_fields__.get(name)  # type: ignore[attr-defined]
+                about = field and field.metadata.get("about")
                 if about and name not in found:
                     found[name] = about
         return found
@@ -47,7 +50,7 @@ class Options:
             if value == "":
                 value = None
                 setattr(self, name, None)
-            if isinstance(value, str) and name.endswith(("_file", "_dir", "_checkpoint", "_from")):
+            if isinstance(value, str) and name.endswith(PATH_ENDINGS):
                 # A shell leaves the ~ of --flag=~/path alone.
                 setattr(self, name, ",".join(map(os.path.expanduser, value.split(","))))
             if value is None and about.required:

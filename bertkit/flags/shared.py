@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import re
+from typing import Any
 
 from ..errors import UsageError
 from .fields import Options, option
@@ -21,6 +23,35 @@ class TextOptions(Options):
             raise UsageError(
                 f"--encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252."
             ) from None
+
+
+@dataclasses.dataclass
+class CorpusOptions(TextOptions):
+    """How the text in --input_file is written. Not positional: the scripts' own options are."""
+
+    _: dataclasses.KW_ONLY
+    input_format: str = option(
+        "sentences",
+        "A sentence a line, with blank lines between documents; prose, a document a file; or JSON, "
+        "a document a line.",
+        choices=("sentences", "raw", "jsonl"),
+    )
+    language: str = option("en", "For splitting prose into sentences: a code, such as vi or zh.")
+    text_key: str = option("text", "Where each line of JSON has its text.")
+    wikipedia: bool = option(False, "Drop the headings, lists and tables of Wikipedia's articles.")
+
+    def __post_init__(self) -> None:
+        self.input_format = (self.input_format or "sentences").lower()
+        self.language = re.split("[-_]", self.language or "en")[0].lower()
+        self.text_key = self.text_key or "text"
+        super().__post_init__()
+        if not re.fullmatch("[a-z]{2,3}", self.language):
+            raise UsageError(f"--language must be a code, such as vi or zh, not {self.language}.")
+        if self.wikipedia and self.input_format == "sentences":
+            raise UsageError("--wikipedia is for prose. Give --input_format=raw or jsonl.")
+
+    def form(self) -> dict[str, Any]:
+        return self.values(["input_format", "language", "text_key", "wikipedia"])
 
 
 @dataclasses.dataclass
@@ -139,6 +170,10 @@ class RunOptions(DeviceOptions):
     resume_from: str | None = option(
         None, "Another run, ours or Google's, whose weights, Adam state and step to continue from."
     )
+    _: dataclasses.KW_ONLY
+    add_tokens: str | None = option(
+        None, "A file of words, one a line, to add to the checkpoint's vocabulary and embeddings."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -157,6 +192,10 @@ class RunOptions(DeviceOptions):
             setattr(self, name, bool(getattr(self, name)))
         if not any(getattr(self, name) for name in actions):
             raise UsageError(f"There is nothing to do. Give one of --{', --'.join(actions)}.")
+        if self.add_tokens and (self.resume_from or not self.do_train):
+            raise UsageError(
+                "--add_tokens is for a new run from --init_checkpoint: the words need training."
+            )
         if self.resume_from and (self.init_checkpoint or not self.do_train):
             raise UsageError(
                 "--resume_from continues training, in place of --init_checkpoint. Give only one, "

@@ -1,10 +1,11 @@
 """A classifier's predictions beside its data: their scores, and the files that show them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..data import classification, glue
+from ..data import classification, glue, workbooks
 from ..data.labelled import Labelled
 from ..data.tables import format_table
 from ..training import cross_entropy
@@ -80,7 +81,7 @@ class Predictions:
             ([data.table.lines[r], *t, *c] for r, t, c in zip(rows, texts, cells, strict=True)),
         )
 
-    def files(self, split: str = "test", task: glue.Task | None = None) -> dict[str, str]:
+    def files(self, split: str = "test", task: glue.Task | None = None) -> dict[str, Any]:
         """What to write for a test set, by file name."""
         files = {
             split.replace("test", "test_results").replace(" ", "_") + ".tsv": self._googles_file()
@@ -104,7 +105,7 @@ class Predictions:
             answers = [names[index] for index in self.predicted]
         return format_table(["index", "prediction"], enumerate(answers))
 
-    def _with_input_rows(self) -> dict[str, str]:
+    def _with_input_rows(self) -> dict[str, Any]:
         """The input in its own format, with the predictions as further columns."""
         table = self.data.table
         names = ["score"] if self.is_regression else ["label", "probability"]
@@ -117,5 +118,7 @@ class Predictions:
         ]
         extension = {None: "jsonl", "\t": "tsv"}.get(table.separator, "csv")
         rows = (row + cells for row, cells in zip(table.rows, added, strict=True))
+        if table.is_workbook:
+            return {"predictions.xlsx": workbooks.format_workbook([[*table.header, *names], *rows])}
         text = format_table([*table.header, *names], rows, table.separator)
         return {f"predictions.{extension}": text}

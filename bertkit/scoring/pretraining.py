@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
+from ..data import Vocabulary
 from ..data.sequences import Features
 from ..training import cross_entropy
 
@@ -37,3 +38,30 @@ def score(tallies: Mapping[str, np.ndarray]) -> dict[str, float]:
         metrics |= {f"{task}_loss": loss / (count or 1), f"{task}_accuracy": right / (count or 1)}
     total = metrics["masked_lm_loss"] + metrics["next_sentence_loss"]
     return metrics | {"loss": total, "eval_examples": len(tallies["masked_lm"])}
+
+
+def context_free_loss(
+    train: Mapping[str, np.ndarray], held_out: Mapping[str, np.ndarray], vocabulary: Vocabulary
+) -> float:
+    """The masked-LM loss of the best guess from the one token shown: the figure to get under.
+
+    It knows how frequent each token is in `train`, and how often a chosen token is masked, kept or
+    replaced. So at a [MASK] it is a unigram model, and elsewhere it mostly copies.
+    """
+
+    def chosen(batch: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        used = batch["masked_lm_weights"] > 0
+        shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], 1)
+        return shown[used], batch["masked_lm_ids"][used]
+
+    (shown, answers), mask = chosen(train), vocabulary.ids["[MASK]"]
+    kept = np.mean(shown == answers) + 1e-6
+    replaced = np.mean((shown != answers) & (shown != mask)) + 1e-6
+    counts = np.bincount(train["text_ids"][train["input_mask"] == 1], minlength=len(vocabulary))
+    counts[[vocabulary.ids["[CLS]"], vocabulary.ids["[SEP]"]]] = 0
+    prior = (counts + 1) / (counts + 1).sum()
+
+    shown, answers = (np.minimum(ids, len(prior) - 1) for ids in chosen(held_out))
+    stray = replaced / len(vocabulary)  # the chance of any one random token
+    by_bayes = (kept * (shown == answers) + stray) / (kept * prior[shown] + stray)
+    return float(-np.log(prior[answers] * np.where(shown == mask, 1, by_bayes)).mean())

@@ -18,7 +18,7 @@ from .strategy import Devices
 
 FORMAT_VERSION = 1
 TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
-PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file"]
+PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file", "add_tokens"]
 DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
 
 
@@ -131,9 +131,8 @@ class OutputFolder:
         if name not in self._record["results"]:
             self._record["results"].append(name)
             files.write_json(self.path("run.json"), self._record)
-        (files.write_text if isinstance(content, str) else files.write_json)(
-            self.path(name), content
-        )
+        writers: dict[type, Any] = {str: files.write_text, bytes: files.write_bytes}
+        writers.get(type(content), files.write_json)(self.path(name), content)
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         if not self.writes:

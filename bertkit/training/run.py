@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -11,10 +11,9 @@ import keras
 import numpy as np
 
 from .. import serving, staging
-from ..console import describe, log, report_fit
+from ..console import describe, log
 from ..data import Tokenizer, files
 from ..data.sequences import Features
-from ..data.tokenizer import count_pieces
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, Pretrained
@@ -97,18 +96,10 @@ class Run:
         self.devices.require_shared([self.folder.name])
         return self.folder.path("scratch") if self.devices.is_remote else staging.scratch()
 
-    def describe(self, split: str, features: Features, cut: Any = None) -> None:
-        """Prints a split's size, how well the vocabulary suits it, and how many rows were cut."""
-        ids, vocabulary = features["input_ids"].numpy(), self.start.tokenizer.vocabulary
-        is_text = (
-            (features["input_mask"].numpy() == 1)
-            & (ids != vocabulary.ids["[CLS]"])
-            & (ids != vocabulary.ids["[SEP]"])
-        )
-        rows = f"{len(ids):,} rows" + (
-            "" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens"
-        )
-        report_fit(f"{split.capitalize()} ({rows})", count_pieces(vocabulary, ids[is_text]))
+    def describe(
+        self, split: str, features: Features, cut: Any = None, texts: Iterable[str] = ()
+    ) -> None:
+        self.start.describe(split, features, cut, texts)
 
     def build(self, training_set: batches.Examples | None = None, **arguments: Any) -> Any:
         """Makes the model and gives it its weights, and then claims the output folder."""
@@ -249,7 +240,7 @@ class Run:
             files.remove(self.folder.path("test_metrics.json"))
 
     def write(self, results: Mapping[str, Any]) -> None:
-        """Writes files to the output folder, by name: text as it is, anything else as JSON."""
+        """Writes files to the output folder: text and bytes as they are, the rest as JSON."""
         for name, content in results.items():
             self.folder.write(name, content)
         log.info(f"Wrote {', '.join(results)} in {self.folder.name}.")

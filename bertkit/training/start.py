@@ -2,17 +2,23 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from .. import staging
-from ..console import log
+from ..console import log, report_accents, report_fit
 from ..data import Tokenizer, Vocabulary
+from ..data.added_tokens import add_tokens, spell
+from ..data.sequences import Features
+from ..data.tokenizer import count_pieces, share_losing_accents
 from ..errors import UsageError
 from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
+from ..modeling.weights import add_words
 
 
 @dataclasses.dataclass
@@ -29,6 +35,20 @@ class Start:
                 "--vocab_file."
             )
         return Tokenizer(self.vocabulary)
+
+    def describe(
+        self, split: str, features: Features, cut: Any = None, texts: Iterable[str] = ()
+    ) -> None:
+        """Prints a split's size, how many rows were cut, and how well the vocabulary suits it."""
+        assert self.vocabulary
+        ids = np.asarray(features["input_ids"])
+        framing = [self.vocabulary.ids[token] for token in ("[CLS]", "[SEP]")]
+        is_text = (np.asarray(features["input_mask"]) == 1) & ~np.isin(ids, framing)
+        rows = f"{len(ids):,} rows" + (
+            "" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens"
+        )
+        report_fit(f"{split.capitalize()} ({rows})", count_pieces(self.vocabulary, ids[is_text]))
+        report_accents(share_losing_accents(self.vocabulary, texts))
 
     def build(
         self, head: type[Bert], strategy: tf.distribute.Strategy, precision: str, **arguments: Any
@@ -56,6 +76,7 @@ def find_start(
     )
     if checkpoint:
         config = checkpoint.config(config)
+        vocabulary, config = _with_added_words(options, checkpoint, vocabulary, config, of_records)
     elif config is None:
         if vocabulary is None:
             raise UsageError(
@@ -85,6 +106,37 @@ def find_start(
             "with 2."
         )
     return Start(checkpoint, config, vocabulary)
+
+
+def _with_added_words(
+    options: Any,
+    checkpoint: Pretrained,
+    vocabulary: Vocabulary | None,
+    config: BertConfig,
+    of_records: Vocabulary | None,
+) -> tuple[Vocabulary | None, BertConfig]:
+    """Gives the checkpoint an embedding for each word of --add_tokens, or that the records add."""
+    known = vocabulary
+    if of_records and options.do_train and not options.resume_from:
+        known = Vocabulary.find(checkpoint.folder) or vocabulary
+    if path := getattr(options, "add_tokens", None):
+        if vocabulary is None:
+            raise UsageError("--add_tokens needs a vocabulary to add to. Give --vocab_file.")
+        vocabulary = add_tokens(vocabulary, path, getattr(options, "encoding", "utf-8"))
+    if (
+        not known
+        or not vocabulary
+        or not len(known) < len(vocabulary)
+        or len(known) > config.vocab_size
+    ):
+        return vocabulary, config
+    size = max(config.vocab_size, len(vocabulary))
+    add_words(checkpoint, len(known), spell(known, vocabulary.tokens[len(known) :]))
+    log.info(
+        f"The vocabulary has {len(vocabulary) - len(known):,} more tokens than {checkpoint}'s. "
+        "Each starts as the mean of the pieces that spelled it."
+    )
+    return vocabulary, dataclasses.replace(config, vocab_size=size)
 
 
 def _vocabulary(

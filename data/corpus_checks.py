@@ -1,0 +1,62 @@
+"""Signs, in the start of a corpus, that it is not in the format that it is being read as."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from .corpus import Document
+
+SAMPLE_CHARACTERS = 2**20
+LONG_SENTENCE = 600  # characters
+AS_PROSE = "give --input_format=raw (a document a file) or jsonl (a document a line)"
+
+
+def peek(documents: Iterable[Document]) -> tuple[list[Document], Iterator[Document]]:
+    """The first documents, and all of them still to read."""
+    rest, first, size = iter(documents), [], 0
+    for document in rest:
+        first.append(document)
+        if (size := size + sum(map(len, document))) >= SAMPLE_CHARACTERS:
+            break
+    return first, itertools.chain(first, rest)
+
+
+def markup_doubts(sample: list[Document], input_format: str) -> Iterator[str]:
+    """These matter to a vocabulary too."""
+    starts = [document[0] for document in sample]
+    if input_format != "jsonl" and any(re.match(r'\{\s*"[^"]{1,50}"\s*:', s) for s in starts[:1]):
+        yield "The corpus looks like JSON Lines. If it is, give --input_format=jsonl."
+    if any(start.startswith("<doc id=") for start in starts):
+        yield (
+            "The corpus has WikiExtractor's <doc> tags. Run that with --json, and give "
+            "--input_format=jsonl."
+        )
+
+
+def layout_doubts(sample: list[Document], input_format: str) -> Iterator[str]:
+    """These matter only to the records, whose spans are whole sentences of one document."""
+    lines = [line for document in sample for line in document]
+    if len(sample) >= 10 and sum(len(document) == 1 for document in sample) > 0.8 * len(sample):
+        yield (
+            "Most documents have one sentence, so hardly any B will follow its A. "
+            + (
+                "If a blank line follows every sentence, keep only those between documents. If it "
+                f"follows every paragraph, {AS_PROSE}."
+                if input_format == "sentences"
+                else "Join the sentences that belong together into one document."
+            )
+        )
+    if sum(len(line) for line in lines if len(line) > LONG_SENTENCE) > 0.2 * sum(map(len, lines)):
+        yield (
+            "Much of the text is in very long lines, whose ends will be cut off. Each line should "
+            f"be a sentence. For running text, {AS_PROSE}."
+            if input_format == "sentences"
+            else "Much of the text is in very long sentences, whose ends will be cut off. Check "
+            "that it has punctuation, and give its --language."
+        )
+    full_width = sum(55 <= len(line) <= 100 and line[-1].isalpha() for line in lines)
+    if input_format == "sentences" and len(lines) >= 20 and full_width > 0.45 * len(lines):
+        yield (
+            "The lines look hard-wrapped, but each is being taken for a sentence. For running "
+            f"text, {AS_PROSE}."
+        )

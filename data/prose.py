@@ -1,0 +1,59 @@
+"""From running text to sentences. sentencex finds the boundaries, a paragraph at a time."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+WIDEST_WRAP = 200  # characters. A longer line is a whole paragraph, not a part of one.
+AT_ONCE = 2**15  # characters of a paragraph
+# Vietnamese titles and places, which sentencex takes for a sentence's end: TP. Hồ Chí Minh.
+ABBREVIATION = re.compile(
+    r"\b(?:TP|Tp|TX|TT|GS|PGS|TS|TSKH|ThS|Th\.S|BS|KS|KTS|LS|NXB|Nxb|P|Q|tr)\.$"
+)
+WIKI_MARKUP = re.compile(r"[=*#;:|!•]|\{\||- ")
+SENTENCE_END = re.compile(r"[.!?…。！？।؟][\"'”’»)\] ]*(?:\[\d+\])*$")
+SHORTEST_PROSE = 40  # characters. WikiExtractor puts a full stop after a heading too.
+
+
+def paragraphs(lines: Iterable[str]) -> Iterator[str]:
+    """Joins hard-wrapped lines. A blank line ends a paragraph, and so does a long one."""
+    wrapped: list[str] = []
+    for line in map(str.strip, lines):
+        if 0 < len(line) <= WIDEST_WRAP:
+            wrapped.append(line)
+        else:
+            yield from filter(None, (" ".join(wrapped), line))
+            wrapped = []
+    if wrapped:
+        yield " ".join(wrapped)
+
+
+def is_article_prose(line: str) -> bool:
+    """Whether a line of Wikipedia is a paragraph, and not a heading, list item or table row."""
+    line = unicodedata.normalize("NFC", line.strip())
+    is_whole = len(line) >= SHORTEST_PROSE and SENTENCE_END.search(line[-SHORTEST_PROSE:])
+    return bool(is_whole and not WIKI_MARKUP.match(line))
+
+
+def sentences(paragraph: str, language: str = "en") -> Iterator[str]:
+    import sentencex
+
+    parts: list[str] = []
+    for chunk in _chunks(unicodedata.normalize("NFC", " ".join(paragraph.split()))):
+        for part in sentencex.segment(language, chunk):
+            parts.append(part)
+            if not ABBREVIATION.search(part[-10:].rstrip()):
+                yield from filter(None, ["".join(parts).strip()])
+                parts = []
+    yield from filter(None, ["".join(parts).strip()])
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """Cuts a very long paragraph at a full stop, or else at a space, to keep the time linear."""
+    start = 0
+    while start < len(text):
+        limit = start + AT_ONCE
+        stop = text.rfind(". ", start, limit) + 1 if limit < len(text) else 0
+        end = text.find(" ", stop or limit) + 1 or len(text)
+        yield text[start:end]
+        start = end
