@@ -9,16 +9,18 @@ bytes. If the job is killed, rerun it to continue.
 """
 
 import dataclasses
-import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bertkit import flags
 from bertkit.flags import UsageError, option
 
+RATES = ("mask_rate", "keep_rate", "random_rate")
+
 
 @dataclasses.dataclass
-class Options(flags.CorpusOptions):
+class Options(flags.CorpusOptions, flags.ObjectiveOptions):
     input_file: str = option(
         None, "The text: files, folders or patterns, with commas between.", required=True
     )
@@ -54,6 +56,9 @@ class Options(flags.CorpusOptions):
         None, "A model to go on training. Its vocabulary is used, in place of --vocab_file."
     )
     add_tokens: str | None = option(None, "A file of words, one a line, to add to the vocabulary.")
+    mask_rate: float = option(0.8, "The share of the chosen tokens shown as [MASK].", least=0)
+    keep_rate: float = option(0.1, "The share that are shown as they are.", least=0)
+    random_rate: float = option(0.1, "The share that are shown as a random token.", least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,6 +67,13 @@ class Options(flags.CorpusOptions):
                 "--vocab_file is required, or else --init_checkpoint, but not both: the records "
                 "need the vocabulary of the model to train."
             )
+        rates = self.values(RATES)
+        if not math.isclose(total := sum(rates.values()), 1):
+            given = ", ".join(f"--{name}={rate:g}" for name, rate in rates.items())
+            raise UsageError(f"{given} add up to {total:.10g}. Give three rates that add up to 1.")
+        for name in (*RATES, "masked_lm_prob", "do_whole_word_mask"):
+            if self.objective == "left_to_right" and getattr(self, name) != getattr(Options, name):
+                raise UsageError(f"--objective=left_to_right masks nothing. Leave out --{name}.")
 
 
 def run(options: Options) -> None:
@@ -77,15 +89,13 @@ def run(options: Options) -> None:
     for name in options.output_file.split(","):
         files.require_writable(name.strip(), inputs)
     vocabulary = choose_vocabulary(options)
-    if (
-        needed := round(options.max_seq_length * options.masked_lm_prob)
-    ) > options.max_predictions_per_seq:
+    recipe = Recipe(vocabulary, **options.values(f.name for f in dataclasses.fields(Recipe)[1:]))
+    if (needed := round(options.max_seq_length * options.masked_lm_prob)) > recipe.predictions:
         log.warning(
             f"Long examples will have under {options.masked_lm_prob:.0%} of their tokens masked. "
             f"That share needs --max_predictions_per_seq={needed}."
         )
 
-    recipe = Recipe(vocabulary, **options.values(f.name for f in dataclasses.fields(Recipe)[1:]))
     mapper = (
         workers.on_beam(options.beam_options)
         if options.beam_options
@@ -104,8 +114,8 @@ def run(options: Options) -> None:
 
     report_fit(f"The text ({vocabulary.casing})", written[options.output_file])
     for name, counts in written.items():
-        log.info(summary(name, counts))
-        if counts["documents"] == 1:
+        log.info(summary(name, counts, recipe.left_to_right))
+        if counts["documents"] == 1 and options.next_sentence:
             log.warning(
                 f"{name} comes from one document, so its random next sentences are from that "
                 f"document too. {corpus.SMALLER_DOCUMENTS[options.input_format]}"
@@ -118,12 +128,17 @@ def choose_vocabulary(options: Options) -> Any:
     from bertkit.console import log
     from bertkit.data import Vocabulary, added_tokens
 
-    if options.vocab_file:
-        read, source = functools.partial(Vocabulary.read, options.vocab_file), options.vocab_file
-    else:
-        checkpoint = staging.open_pretrained(options.init_checkpoint or "")
-        read, source = functools.partial(Vocabulary.find, checkpoint.folder), checkpoint.name  # type: ignore[arg-type]
-    own, vocabulary = read(), read(options.do_lower_case)
+    source = options.vocab_file or options.init_checkpoint or ""
+    checkpoint = None if options.vocab_file else staging.open_pretrained(source)
+
+    def read(lower: bool | None) -> Any:
+        return (
+            Vocabulary.find(checkpoint.folder, lower)
+            if checkpoint
+            else Vocabulary.read(source, lower)
+        )
+
+    own, vocabulary = read(None), read(options.do_lower_case)
     if not own:
         raise UsageError(f"{source} has no vocab.txt. Name its vocabulary with --vocab_file.")
     if vocabulary.do_lower_case != own.do_lower_case:
@@ -135,15 +150,16 @@ def choose_vocabulary(options: Options) -> Any:
     return vocabulary
 
 
-def summary(name: str, n: Mapping[str, int]) -> str:
+def summary(name: str, n: Mapping[str, int], left_to_right: bool = False) -> str:
     records, chosen = n["records"], max(n["chosen"], 1)
+    masked, kept = n["masked"] / chosen, n["unchanged"] / chosen
+    masks = "" if left_to_right else f": {masked:.1%} of those are [MASK], {kept:.1%} unchanged"
     return (
         f"Wrote {records:,} records to {name}, from {n['documents']:,} documents of "
         f"{n['sentences']:,} sentences.\n"
         f"  Mean length {n['positions'] / records:.1f}, {n['full'] / records:.1%} full, "
         f"{n['random_next'] / records:.1%} with a random next sentence.\n"
-        f"  {n['chosen'] / n['positions']:.1%} of the tokens are to be predicted: "
-        f"{n['masked'] / chosen:.1%} of those are [MASK], {n['unchanged'] / chosen:.1%} unchanged."
+        f"  {n['chosen'] / n['positions']:.1%} of the tokens are to be predicted{masks}."
     )
 
 

@@ -115,20 +115,10 @@ def run(options: Options) -> None:
 
 
 def choose_layers(options: Options, depth: int) -> list[int]:
-    try:
-        layers = [int(index) for index in options.layers.split(",")]
-    except ValueError:
-        raise UsageError(
-            "--layers must be whole numbers with commas between, such as -1,-2, not "
-            f"{options.layers}."
-        ) from None
+    layers = options.numbers("layers", int, "-1,-2")
     if not options.is_given("layers"):
         return layers[:depth]
-    if wrong := [index for index in layers if not -depth <= index < depth]:
-        raise UsageError(
-            f"--layers has {wrong[0]}, but the model has {depth} layers. Use {-depth} to "
-            f"{depth - 1}."
-        )
+    options.require_layers("layers", layers, depth)
     return layers
 
 

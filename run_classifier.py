@@ -33,6 +33,9 @@ class Options(flags.FineTuningOptions):
     )
     xnli_language: str = option("zh", "The language of XNLI's rows.")
     learning_rate: float = 2e-5
+    holdout_seed: int | None = option(
+        None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
+    )
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:

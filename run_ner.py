@@ -4,7 +4,8 @@
     python run_ner.py --train_file=train.conll --eval_file=dev.conll --predict_file=test.conll
 
 The files have a word and its tag on each line, in IOB1, IOB2 or BIOES, and a blank line after each
-sentence. The one new layer classifies each word's first piece; there is no CRF.
+sentence. The one new layer classifies each word's first piece; there is no CRF. With
+--feature_layers the encoder is frozen instead, and those of its layers feed a BiLSTM.
 """
 
 import dataclasses
@@ -25,6 +26,25 @@ class Options(flags.FineTuningOptions):
     max_seq_length: int = 256
     train_batch_size: int = 16
     num_train_epochs: float = 4.0
+    feature_layers: str | None = option(
+        None,
+        "The feature-based approach. Layers with commas between (0 is the first, -1 the last), "
+        "`all` or `embeddings`.",
+    )
+    feature_mix: str = option("concat", "How those are joined.", choices=("concat", "weighted"))
+    lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
+
+    def __post_init__(self) -> None:
+        if self.feature_layers:
+            if "freeze_encoder" in self.given and not self.freeze_encoder:
+                raise UsageError(
+                    "--feature_layers needs a frozen encoder. Leave out --freeze_encoder=false."
+                )
+            self.freeze_encoder = True
+        for name in ("feature_mix", "lstm_size"):
+            if self.is_given(name) and not self.feature_layers:
+                raise UsageError(f"--{name} needs --feature_layers, such as -1,-2,-3,-4.")
+        super().__post_init__()
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
@@ -56,7 +76,7 @@ def run(options: Options) -> None:
             options.encoding,
             needs_tags=split != "test",
         )
-    labels = choose_labels(job, splits.get("train"))
+    labels, features = choose_labels(job, splits.get("train")), choose_features(job)
     tag_ids = {
         split: entities.tag_ids(data, labels) for split, data in splits.items() if split != "test"
     }
@@ -65,7 +85,7 @@ def run(options: Options) -> None:
     examples = (
         Arrays(tagging.with_labels(rows["train"], tag_ids["train"])) if options.do_train else None
     )
-    job.build(examples, labels=labels)
+    job.build(examples, labels=labels, features=features)
 
     def predict(split: str) -> list[str]:
         outputs = job.predict(Arrays(rows[split].features), options.batch_size(split))
@@ -138,6 +158,24 @@ def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
             "name a trained model."
         )
     return needed
+
+
+def choose_features(job: Any) -> Any:
+    from bertkit.console import log
+    from bertkit.modeling import FeatureBased
+
+    options, depth = job.options, job.start.config.num_hidden_layers
+    if not options.feature_layers:
+        is_new = options.do_train and not options.resume_from
+        return None if is_new else job.head.features_of(job.checkpoint)
+    layers = {"embeddings": [0], "all": range(1, depth + 1)}.get(options.feature_layers.lower())
+    if layers is None:
+        numbers = options.numbers("feature_layers", int, "-1,-2 (or `all`, or `embeddings`)")
+        options.require_layers("feature_layers", numbers, depth)
+        layers = [number % depth + 1 for number in numbers]
+    if job.start.config.left_to_right:
+        log.warning("The BiLSTM reads both ways, so a tag will depend on the words after it.")
+    return FeatureBased(layers, options.feature_mix == "weighted", options.lstm_size)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

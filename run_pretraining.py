@@ -5,10 +5,12 @@
         --train_batch_size=256 --learning_rate=1e-4 --num_train_steps=1000000
 
 The records come from create_pretraining_data.py, ours or Google's. With no --input_file, a small
-model is pre-trained for a minute or so on text that comes with Python.
+model is pre-trained for a minute or so on text that comes with Python. The ablations of §5.1 are
+--next_sentence=false and --objective=left_to_right.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +18,10 @@ from bertkit import flags
 from bertkit.flags import Tensors, UsageError, option
 
 SIZES = ("tiny", "mini", "small", "medium", "base", "large")
-SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
 
 
 @dataclasses.dataclass
-class Options(flags.RunOptions):
+class Options(flags.RunOptions, flags.ObjectiveOptions):
     input_file: str | None = option(
         None, "The records: files, folders or patterns, with commas between.", free=True
     )
@@ -40,6 +41,9 @@ class Options(flags.RunOptions):
         free=True,
     )
     eval_batch_size: int = 8
+    stop_at_step: int | None = option(
+        None, "End here, in mid-schedule, for --resume_from to go on from.", least=1, free=True
+    )
 
     def __post_init__(self) -> None:
         self.model_size = self.model_size and self.model_size.lower()
@@ -66,19 +70,19 @@ class Options(flags.RunOptions):
             )
 
 
-def loss(outputs: Tensors, batch: Tensors) -> Tensors:
+def loss(outputs: Tensors, batch: Tensors, word_task: str = "masked_lm") -> Tensors:
     from bertkit.training import cross_entropy, weighted_sum
 
     words = cross_entropy(outputs["masked_lm_logits"], batch["masked_lm_ids"])
-    pairs = cross_entropy(outputs["next_sentence_logits"], batch["next_sentence_labels"])
-    return {
-        "masked_lm_loss": weighted_sum(words, batch["masked_lm_weights"]),
-        "next_sentence_loss": weighted_sum(pairs, batch["example_weights"]),
-    }
+    terms = {f"{word_task}_loss": weighted_sum(words, batch["masked_lm_weights"])}
+    if "next_sentence_logits" in outputs:
+        pairs = cross_entropy(outputs["next_sentence_logits"], batch["next_sentence_labels"])
+        terms["next_sentence_loss"] = weighted_sum(pairs, batch["example_weights"])
+    return terms
 
 
 def run(options: Options) -> None:
-    from bertkit import trial
+    from bertkit import pretraining_data, trial
     from bertkit.console import describe, log
     from bertkit.modeling import BertPretrainer
     from bertkit.scoring import pretraining
@@ -111,19 +115,22 @@ def run(options: Options) -> None:
     )
     if not opened and not job.settings:  # someone else's model, to export at its full length
         options.fill({"max_seq_length": job.start.config.max_position_embeddings})
+    pretraining_data.settle_objective(job, opened)
+    word_task = "next_token" if job.start.config.left_to_right else "masked_lm"
     for records in opened:
         records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
 
     if options.do_train or options.do_eval:
         with job.devices.here():
-            describe_records(job, train or dev, dev if train and dev_name else None)
+            pretraining_data.describe(job, train or dev, dev if train and dev_name else None)
     examples = examples_of(train) if options.do_train else None
-    job.build(examples)
+    job.build(examples, next_sentence=options.next_sentence)
 
     def score() -> dict[str, float]:
         steps = options.max_eval_steps or (0 if dev_name else 100)
         scored = examples_of(dev, limit=steps * options.eval_batch_size)
-        return pretraining.score(job.predict(scored, options.eval_batch_size, pretraining.tally))
+        tallies = job.predict(scored, options.eval_batch_size, pretraining.tally)
+        return pretraining.score(tallies, word_task)
 
     def show_baseline() -> None:
         log.info(f"Held out, before training: {describe(score())}")
@@ -137,8 +144,10 @@ def run(options: Options) -> None:
                 f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower "
                 "--num_warmup_steps."
             )
+        terms = functools.partial(loss, word_task=word_task)
+        task = Task(examples, terms, schedule, best_by="loss", stop_at=options.stop_at_step)
         # The original divides the masked-LM loss by the number of predictions plus 1e-5.
-        task = Task(examples, loss, schedule, best_by="loss", epsilons={"masked_lm_weights": 1e-5})
+        task.epsilons = {"masked_lm_weights": 1e-5}
         task.score = score if dev and (dev_name or options.eval_steps) else None
         job.train(task, before=show_baseline if dev and dev_name else None)
     if options.do_eval:
@@ -149,19 +158,6 @@ def run(options: Options) -> None:
     job.finish()
     if is_trial:
         trial.show_next_command(options)
-
-
-def describe_records(job: Any, records: Any, held_out: Any) -> None:
-    from bertkit.console import log
-    from bertkit.scoring.pretraining import context_free_loss
-
-    if vocabulary := job.start.vocabulary:
-        first = records.sample(SAMPLE_TOKENS // records.max_seq_length)
-        job.describe("the first records", first | {"input_ids": first["text_ids"]})
-        if held_out:
-            scored = held_out.sample(SAMPLE_TOKENS // held_out.max_seq_length)
-            loss = context_free_loss(first, scored, vocabulary)
-            log.info(f"Held out, a model that ignores context has masked_lm_loss {loss:.4f}.")
 
 
 def read(options: Options, train_name: str | None, dev_name: str | None) -> tuple[Any, Any]:

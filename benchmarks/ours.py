@@ -150,7 +150,7 @@ def machine(work: str) -> dict[str, Any]:
     gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     return {
         "rate": matmul_rate(prepare),
-        "gpu": next(gpus, {}).get("device_name"),
+        "gpu": next((gpu.get("device_name") for gpu in gpus), None),
         "versions": {"TensorFlow": tf.__version__, "Keras": keras.__version__},
     }
 

@@ -57,7 +57,7 @@ def plan(mrpc: Path, sst: Path, squad: Path, corpus: Path, work: str) -> dict[st
 
 def measure(work: str, side: str, function: str, *arguments: Any) -> dict[str, Any]:
     """What the function returns, with the whole process's time and its peak memory."""
-    command = [PYTHONS[side], HERE / f"{side}.py", function, work, *map(str, arguments)]
+    command = list(map(str, [PYTHONS[side], HERE / f"{side}.py", function, work, *arguments]))
     environment = os.environ | {"NVIDIA_TF32_OVERRIDE": "0"}  # float32 against float32
     with open(Path(work, "log"), "w+", encoding="utf-8") as log:
         started = time.perf_counter()

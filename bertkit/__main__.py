@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from types import ModuleType
 
 from . import __version__
 
@@ -13,16 +14,21 @@ COMMANDS = {
     "run_squad": "answer questions",
     "run_ner": "find named entities",
     "run_swag": "choose among endings",
+    "sweep": "run one of those over learning rates and seeds",
     "extract_features": "write each token's vectors",
     "predict": "give a model text, and print its answers as JSON Lines",
 }
+
+
+def script(name: str) -> ModuleType:
+    return importlib.import_module(f"bertkit.{name}")
 
 
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
     command = name.removesuffix(".py").replace("-", "_")
     if command in COMMANDS:
-        importlib.import_module(f"bertkit.{command}").main(arguments)
+        script(command).main(arguments)
     elif name == "--version":
         print(__version__)
     elif name in ("-h", "--help", "help"):

@@ -79,8 +79,9 @@ def _read_own(options: Any, settings: dict[str, Any]) -> dict[str, Labelled]:
     if "train" in splits and options.regression is None:
         options.regression = labelled.has_scores(splits["train"])
     if holds_out:
+        seed = options.seed if options.holdout_seed is None else options.holdout_seed
         splits["train"], splits["dev"] = labelled.hold_out(
-            splits["train"], options.seed, keep_classes=not options.regression
+            splits["train"], seed, keep_classes=not options.regression
         )
         log.info(f"With no --eval_file, a random tenth of {train_file} is held out as the dev set.")
         settings["held_out"] = True

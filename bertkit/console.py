@@ -120,13 +120,20 @@ def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None
 
 @contextlib.contextmanager
 def lasting_imports() -> Iterator[None]:
-    """TensorFlow's import makes objects that live for ever. Searching them for garbage, then and
-    afterwards, would cost each command about two seconds."""
+    """Takes seconds off a command's import of TensorFlow.
+
+    That makes objects that live for ever, and need not be searched for garbage. It also imports,
+    if they are installed, some large libraries for parts of Keras that no command uses.
+    """
     is_first = "tensorflow" not in sys.modules
+    hidden = {"matplotlib", "pandas", "scipy", "sklearn"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
         yield
     finally:
+        for name in hidden:
+            del sys.modules[name]
         if is_first:
             gc.freeze()
         gc.enable()

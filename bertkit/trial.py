@@ -30,6 +30,10 @@ def prepare(job: Run) -> tuple[str, str]:
         f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "
         "the embedded corpus: the topics of Python's help()."
     )
+    if job.checkpoint:
+        causal = job.checkpoint.field("left_to_right")
+        options.fill({"objective": "left_to_right"} if causal else {})
+        options.fill({"next_sentence": job.checkpoint.field("next_sentence", True)})
     documents = list(corpus.embedded_documents().values())
     if options.vocab_file:
         vocabulary: Vocabulary | None = Vocabulary.read(options.vocab_file)
@@ -43,7 +47,10 @@ def prepare(job: Run) -> tuple[str, str]:
         )
     name = f"{staging.scratch()}/embedded.tfrecord"
     recipe = Recipe(
-        vocabulary, options.max_seq_length, options.max_predictions_per_seq, seed=options.seed
+        vocabulary,
+        options.max_seq_length,
+        options.max_predictions_per_seq,
+        **options.values(["seed", "objective", "next_sentence"]),
     )
     record_making.make_records(documents, name, recipe, holdout_fraction=0.1)
     return name, record_making.holdout_name(name)

@@ -45,16 +45,19 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start() -> None:
-    """A worker keeps to one core, leaves Ctrl-C to its parent, and does not outlive it."""
-
-    def follow_parent() -> None:
+def end_with_parent() -> None:
+    def follow() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGTERM)  # on which a training run saves first
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=follow, daemon=True).start()
+
+
+def _start() -> None:
+    """A worker keeps to one core, leaves Ctrl-C to its parent, and does not outlive it."""
+    end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.update(
         TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", CUDA_VISIBLE_DEVICES=""

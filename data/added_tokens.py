@@ -24,7 +24,7 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
     bare = [line.removeprefix("##") for line in lines.values()]
     words = Tokenizer(vocabulary).split_words(as_tensor(bare))
     split = ragged.rows(words.text, tf.searchsorted(words.word_splits, words.text_splits)).to_list()
-    tokens = {}
+    tokens: dict[str, None] = {}
     for (number, line), parts in zip(lines.items(), split, strict=True):
         if len(parts) != 1 or len(parts[0].decode()) > MAX_WORD:
             raise DataError(

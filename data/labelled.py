@@ -254,8 +254,7 @@ def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
         row = found.index(-1)
         raise DataError(
             f"{data.place(row)}: the label {data.labels[row][:40]!r} is not one that the model is "
-            "trained on "
-            f"({', '.join(names[:20])}). Correct it, or remove the row."
+            f"trained on ({', '.join(names[:20])}). Correct it, or remove the row."
         )
     return np.array(found, np.int32)
 

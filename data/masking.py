@@ -9,7 +9,8 @@ import numpy as np
 
 from .vocabulary import Vocabulary
 
-MASK_RATE = 0.8  # of the rest, half stay and half become a random token
+MASK_RATE = 0.8
+RATES = (MASK_RATE, 0.1, 0.1)  # the chosen tokens that become [MASK], stay, and become random
 UNCHANGED = -1
 
 
@@ -39,7 +40,11 @@ def _swaps(count: int) -> list[tuple[int, int]]:
 
 
 def choose_predictions(
-    words: list[Sequence[int]], quota: int, vocabulary: Vocabulary, rng: random.Random
+    words: list[Sequence[int]],
+    quota: int,
+    vocabulary: Vocabulary,
+    rng: random.Random,
+    rates: Sequence[float] = RATES,
 ) -> list[tuple[int, int]]:
     """Takes words in a random order, but for those that would exceed the quota of tokens.
 
@@ -53,8 +58,9 @@ def choose_predictions(
         if len(chosen) == quota:
             break
     mask, size, draw = vocabulary.ids["[MASK]"], len(vocabulary), rng.random
+    masked, kept = rates[0], rates[1] / (rates[1] + rates[2] or 1)  # kept, of those not masked
     shown = [
-        mask if draw() < MASK_RATE else UNCHANGED if draw() < 0.5 else rng.randrange(size)
+        mask if draw() < masked else UNCHANGED if draw() < kept else rng.randrange(size)
         for _ in chosen
     ]
     return sorted(zip(chosen, shown, strict=True))
@@ -74,5 +80,15 @@ def apply_predictions(
         "input_ids": masked,
         "masked_lm_positions": positions,
         "masked_lm_ids": originals * used,
+        "masked_lm_weights": used.astype(np.float32),
+    }
+
+
+def next_tokens(input_ids: np.ndarray, input_mask: np.ndarray) -> dict[str, np.ndarray]:
+    """The same features for a left-to-right model (§5.1): each token predicts the one after it."""
+    used = input_mask[:, 1:]
+    return {
+        "masked_lm_positions": np.arange(used.shape[1]) * used,
+        "masked_lm_ids": input_ids[:, 1:] * used,
         "masked_lm_weights": used.astype(np.float32),
     }

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 import re
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -28,13 +29,15 @@ class PretrainingRecords:
     max_predictions_per_seq: int
     vocabulary: Vocabulary | None
     largest_id: int = 0
+    objective: str = "masked_lm"
+    next_sentence: bool = True
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {
             **dict.fromkeys(INPUTS, (self.max_seq_length,)),
             **dict.fromkeys(PREDICTIONS, (self.max_predictions_per_seq,)),
-            "next_sentence_labels": (),
+            **({"next_sentence_labels": ()} if self.next_sentence else {}),
         }
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
@@ -43,7 +46,9 @@ class PretrainingRecords:
         parsed = records.parse(tf.constant([*itertools.islice(stream, count)]), self.shapes)
         batch = {name: value.numpy() for name, value in parsed.items()}
         text, (rows, slots) = batch["input_ids"].copy(), np.nonzero(batch["masked_lm_weights"])
-        text[rows, batch["masked_lm_positions"][rows, slots]] = batch["masked_lm_ids"][rows, slots]
+        if self.objective == "masked_lm":
+            places = batch["masked_lm_positions"][rows, slots]
+            text[rows, places] = batch["masked_lm_ids"][rows, slots]
         return batch | {"text_ids": text}
 
     def require_fit(self, vocab_size: int, positions: int) -> None:
@@ -75,7 +80,7 @@ class PretrainingRecords:
 def open_records(names: str) -> PretrainingRecords:
     """Opens comma-separated files, patterns, folders, and names that records were written as."""
     listed: dict[str, RecordFile | None] = {}  # path: its entry in a manifest
-    vocabularies, lengths = set(), set()
+    vocabularies, lengths, firsts = set(), set(), []
     for name in _expand(names):
         if found := manifest.Manifest.find(name):
             listed |= {file.path: file for file in found.files}
@@ -83,6 +88,7 @@ def open_records(names: str) -> PretrainingRecords:
             lengths.add((found.max_seq_length, found.max_predictions_per_seq))
         else:
             listed.setdefault(name, None)
+        firsts.append(found.files[0].path if found else name)
     if len(vocabularies) > 1:
         raise DataError(f"{names} names records made with different vocabularies. {AGAIN}")
     if len(lengths) > 1:
@@ -95,9 +101,15 @@ def open_records(names: str) -> PretrainingRecords:
                 f"{AGAIN}"
             )
 
-    opened = PretrainingRecords(
-        names, [], *_lengths(next(iter(listed))), next(iter(vocabularies), None)
-    )
+    opened, *others = map(_open_first, firsts)
+    for other in others:
+        for flag in ("objective", "next_sentence"):
+            if getattr(other, flag) != getattr(opened, flag):
+                raise DataError(
+                    f"{opened.name} and {other.name} were made with different --{flag}. Use one "
+                    "kind at a time."
+                )
+    opened.name, opened.vocabulary = names, next(iter(vocabularies), None)
     trusted = sum(entry.size for entry in listed.values() if entry) > TRUSTED_SIZE
     for path, entry in listed.items():
         opened.files.append(entry if entry and trusted else _scan(path, opened))
@@ -115,11 +127,11 @@ def describe_first(name: str) -> str:
     values = {name: feature.int64_list.value for name, feature in features.items()}
     text = " ".join(tokens[i] for i in values["input_ids"][: sum(values["input_mask"])])
     answers = zip(values["masked_lm_positions"], values["masked_lm_ids"], strict=True)
-    return (
-        f"  Input:  {text}\n"
-        f"  Labels: {' '.join(f'{place}:{tokens[i]}' for place, i in answers if place)}\n"
-        f"  Next:   {'NotNext' if values['next_sentence_labels'][0] else 'IsNext'}"
-    )
+    labels = " ".join(f"{place}:{tokens[i]}" for place, i in answers if place)
+    lines = [f"Input:  {text}", f"Labels: {labels if _is_masked(features) else 'each next token'}"]
+    if "next_sentence_labels" in values:
+        lines.append(f"Next:   {'NotNext' if values['next_sentence_labels'][0] else 'IsNext'}")
+    return "\n".join(f"  {line}" for line in lines)
 
 
 def _expand(names: str) -> list[str]:
@@ -147,7 +159,15 @@ def _expand(names: str) -> list[str]:
     return list(dict.fromkeys(expanded))
 
 
-def _lengths(path: str) -> tuple[int, int]:
+def _is_masked(features: Any) -> bool:
+    """Left-to-right records have no next sentence, and predict from [CLS], where no mask goes."""
+    first = features["masked_lm_positions"].int64_list.value[:1]
+    first += features["masked_lm_weights"].float_list.value[:1]
+    return "next_sentence_labels" in features or first != [0, 1.0]
+
+
+def _open_first(path: str) -> PretrainingRecords:
+    """What a file's first record says about all of them."""
     try:
         features = records.read_first(path)
     except StopIteration:
@@ -157,13 +177,22 @@ def _lengths(path: str) -> tuple[int, int]:
             f"{path} is damaged, or is not a TFRecord file. If it is text, make records of it "
             "with create_pretraining_data.py."
         ) from None
-    for name in (*INPUTS, *PREDICTIONS, "next_sentence_labels"):
+    for name in (*INPUTS, *PREDICTIONS):
         if name not in features:
             raise DataError(
                 f"{path} does not hold pre-training records: they have no {name}. {AGAIN}"
             )
-    return len(features["input_ids"].int64_list.value), len(
-        features["masked_lm_ids"].int64_list.value
+    length, predictions = (
+        len(features[name].int64_list.value) for name in ("input_ids", "masked_lm_ids")
+    )
+    return PretrainingRecords(
+        path,
+        files=[],
+        max_seq_length=length,
+        max_predictions_per_seq=predictions,
+        vocabulary=None,
+        objective="masked_lm" if _is_masked(features) else "left_to_right",
+        next_sentence="next_sentence_labels" in features,
     )
 
 
@@ -199,7 +228,9 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
 
 def _is_sound(batch: dict[str, np.ndarray]) -> np.ndarray:
     mask, positions = batch["input_mask"], batch["masked_lm_positions"]
-    switches = np.column_stack([mask, batch["segment_ids"], batch["next_sentence_labels"]])
+    switches = np.column_stack(
+        [mask, batch["segment_ids"], batch.get("next_sentence_labels", mask)]
+    )
     ids = np.column_stack([batch["input_ids"], batch["masked_lm_ids"], positions])
     inside = positions.clip(0, mask.shape[1] - 1)
     on_tokens = (positions == inside) & (np.take_along_axis(mask, inside, 1) == 1)

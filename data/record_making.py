@@ -164,7 +164,7 @@ def _withdraw(name: str) -> None:
 
 def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
     def finish(name: str, placed: list[RecordFile]) -> None:
-        lengths = recipe.max_seq_length, recipe.max_predictions_per_seq
+        lengths = recipe.max_seq_length, recipe.predictions
         manifest.Manifest(*lengths, recipe.vocabulary, placed).write(name)
 
     if len(names) == 1 and not 1 < len(made) <= MOST_SHARDS_IN_ONE_FILE:

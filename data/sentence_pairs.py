@@ -26,9 +26,17 @@ class Pair(NamedTuple):
 
 
 def sentence_pairs(
-    corpus: TokenizedCorpus, room: int, short_seq_prob: float, passes: int, rng: random.Random
+    corpus: TokenizedCorpus,
+    room: int,
+    short_seq_prob: float,
+    passes: int,
+    rng: random.Random,
+    next_sentence: bool = True,
 ) -> Iterator[Pair]:
-    """Goes through every document `passes` times. A and B together have at most `room` tokens."""
+    """Goes through every document `passes` times. A and B together have at most `room` tokens.
+
+    Without `next_sentence`, B always follows A, and is empty in an example of one sentence.
+    """
     bounds, documents = corpus.sentences, list(itertools.pairwise(corpus.documents))
     rng.shuffle(documents)
 
@@ -48,7 +56,7 @@ def sentence_pairs(
             end = reach(a, target, last)
             middle = rng.randrange(a + 1, end) if end > a + 1 else end
             first, b = range(bounds[a], bounds[middle]), middle
-            is_random = middle == end or rng.random() < 0.5
+            is_random = next_sentence and (middle == end or rng.random() < 0.5)
             if is_random:
                 other = other_than(document)
                 b = rng.randrange(*other)

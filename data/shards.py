@@ -31,7 +31,7 @@ TOKENS_AT_ONCE = 2**19
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """All that decides the records, but for the text. The names are Google's flags."""
+    """All that decides the records, but for the text. The names are the script's flags."""
 
     vocabulary: Vocabulary
     max_seq_length: int = 128
@@ -41,6 +41,24 @@ class Recipe:
     do_whole_word_mask: bool = False
     dupe_factor: int = 10
     seed: int = 12345
+    objective: str = "masked_lm"
+    next_sentence: bool = True
+    mask_rate: float = masking.RATES[0]
+    keep_rate: float = masking.RATES[1]
+    random_rate: float = masking.RATES[2]
+
+    @property
+    def left_to_right(self) -> bool:
+        return self.objective == "left_to_right"
+
+    @property
+    def has_next_sentence(self) -> bool:
+        return self.next_sentence and not self.left_to_right
+
+    @property
+    def predictions(self) -> int:
+        """The length of the `masked_lm_*` features."""
+        return self.max_seq_length - 1 if self.left_to_right else self.max_predictions_per_seq
 
 
 class Bundle(NamedTuple):
@@ -126,17 +144,21 @@ def _draw_examples(
     vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
     continues = np.array([token.startswith("##") for token in vocabulary.tokens])[corpus.ids]
     singles = [(position,) for position in range(recipe.max_seq_length)]
-    table = array.array("i")
-    for a, b, is_random in sentence_pairs(
-        corpus, recipe.max_seq_length - 3, recipe.short_seq_prob, passes, rng
-    ):
+    table, rates = array.array("i"), (recipe.mask_rate, recipe.keep_rate, recipe.random_rate)
+    room = recipe.max_seq_length - 3
+    pairs = sentence_pairs(
+        corpus, room, recipe.short_seq_prob, passes, rng, recipe.has_next_sentence
+    )
+    if recipe.left_to_right:
+        return np.array([(a.start, len(a), b.start, len(b), 0) for a, b, _ in pairs], np.intc)
+    for a, b, is_random in pairs:
         length = len(a) + len(b) + 3
         words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + 2 : length - 1]
         if recipe.do_whole_word_mask:
             joins = continues[a.start : a.stop].tolist() + continues[b.start : b.stop].tolist()
             words = masking.whole_words([position for (position,) in words], joins)
         quota = min(most, max(1, round(length * recipe.masked_lm_prob)))
-        chosen = masking.choose_predictions(words, quota, vocabulary, rng)
+        chosen = masking.choose_predictions(words, quota, vocabulary, rng, rates)
         table.extend((a.start, len(a), b.start, len(b), is_random))
         table.extend(itertools.chain(*chosen, (0, 0) * (most - len(chosen))))
     return np.frombuffer(table, np.intc).reshape(-1, 5 + 2 * most)
@@ -147,8 +169,10 @@ def _features(ids: np.ndarray, rows: np.ndarray, recipe: Recipe) -> dict[str, np
     features = {
         n: v.numpy() for n, v in frame(recipe.vocabulary, a, b, recipe.max_seq_length).items()
     }
+    if recipe.left_to_right:
+        return features | masking.next_tokens(features["input_ids"], features["input_mask"])
     features |= masking.apply_predictions(features["input_ids"], rows[:, 5::2], rows[:, 6::2])
-    return features | {"next_sentence_labels": rows[:, 4]}
+    return features | ({"next_sentence_labels": rows[:, 4]} if recipe.next_sentence else {})
 
 
 def _load(bundles: list[Bundle]) -> TokenizedCorpus:
@@ -174,7 +198,7 @@ def _tally(features: dict[str, np.ndarray], vocabulary: Vocabulary) -> dict[str,
         "records": len(chosen),
         "positions": int(features["input_mask"].sum()),
         "full": int(features["input_mask"][:, -1].sum()),
-        "random_next": int(features["next_sentence_labels"].sum()),
+        "random_next": int(np.sum(features.get("next_sentence_labels", 0))),
         "chosen": len(shown),
         "masked": int((shown == vocabulary.ids["[MASK]"]).sum()),
         "unchanged": int((shown == features["masked_lm_ids"][chosen]).sum()),

@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV, JSON Lines or .xlsx, with the columns found by name."""
+"""Tables as people save them: CSV, TSV, JSON or .xlsx, with the columns found by name."""
 
 import csv
 import dataclasses

@@ -16,6 +16,7 @@ else:
     from .config import BertConfig
     from .encoder import BertModel
     from .errors import ModelError
+    from .feature_based import FeatureBased
     from .heads import (
         BertClassifier,
         BertMultipleChoice,
@@ -34,6 +35,7 @@ __all__ = [
     "BertPretrainer",
     "BertSpanLabeler",
     "BertTokenClassifier",
+    "FeatureBased",
     "ModelError",
     "Pretrained",
     "find_real_tokens",

@@ -13,13 +13,22 @@ FUSING_BACKENDS = ("jax", "torch")  # TensorFlow has no fused kernel for attenti
 
 
 class Visibility:
-    """Which tokens attend (`queries`), and what they may attend to (`keys`, less the padding)."""
+    """Which tokens attend (`queries`), and what they may attend to (`keys`, less the padding).
 
-    def __init__(self, queries: Layout, keys: Layout, input_mask: Tensor) -> None:
+    For a left-to-right model, `up_to` [batch, queries] is the last position that each may see.
+    """
+
+    def __init__(
+        self, queries: Layout, keys: Layout, input_mask: Tensor, up_to: Tensor | None = None
+    ) -> None:
         self.queries = queries
         self.keys = keys
-        # [batch, 1, 1, length]. After the softmax, -10000 is a weight of exactly 0.
-        self.bias = ops.cast(input_mask == 0, "float32")[:, None, None, :] * -10000.0
+        unseen = (input_mask == 0)[:, None, :]
+        if up_to is not None:
+            later = ops.arange(keys.length, dtype="int32") > ops.cast(up_to, "int32")[:, :, None]
+            unseen = ops.logical_or(unseen, later)
+        # [batch, 1, 1 or queries, length]. After the softmax, -10000 is a weight of exactly 0.
+        self.bias = ops.cast(unseen, "float32")[:, None] * -10000.0
 
 
 class Attention(Block):

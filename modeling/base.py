@@ -10,11 +10,13 @@ from typing import Any, Self
 import keras
 
 from . import weights
-from .config import BertConfig
+from .config import OWN_MODEL_TYPE, BertConfig
 from .layers import Block, Dropout
 from .sources import FORMAT_VERSION, Pretrained
 
 log = logging.getLogger("bertkit")
+# By model_type. Transformers' classes only warn of another type, so the weights are hidden too.
+WEIGHT_FILES = {"bert": "model.safetensors", OWN_MODEL_TYPE: "model-bertkit.safetensors"}
 
 
 class Bert(Block, keras.Model):
@@ -59,11 +61,14 @@ class Bert(Block, keras.Model):
         return ()
 
     def save_pretrained(self, folder: str | os.PathLike[str], **settings: Any) -> None:
-        """Writes `config.json` and `model.safetensors`. `settings` are kept for the scripts."""
+        """Writes `config.json` and the weights. `settings` are kept for the scripts."""
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
         (path / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
-        weights.save(self, path / "model.safetensors")
+        own = WEIGHT_FILES[self.transformers_config()["model_type"]]
+        weights.save(self, path / own)
+        for other in {*WEIGHT_FILES.values()} - {own}:
+            (path / other).unlink(missing_ok=True)
 
     def config_json(self, **settings: Any) -> str:
         ours = {"bertkit": {"format_version": FORMAT_VERSION, **settings}}

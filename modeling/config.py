@@ -30,17 +30,21 @@ ACTIVATION_NAMES = {
 FROM_TRANSFORMERS = {"gelu_new": "gelu"} | {v: k for k, v in ACTIVATION_NAMES.items()}
 
 # Settings of Transformers' BERT which, at any other value, make it a different model.
-FIXED = {
+FIXED: dict[str, Any] = {
     "model_type": "bert",
     "position_embedding_type": "absolute",
     "is_decoder": False,
     "tie_word_embeddings": True,
 }
+OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would compute wrongly
 
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The fields of Google's `bert_config.json`. The defaults are BASE."""
+    """The fields of Google's `bert_config.json`. The defaults are BASE.
+
+    With `left_to_right` (§5.1), no position attends to a later one, and C is the last token's.
+    """
 
     vocab_size: int = 30522
     hidden_size: int = 768
@@ -54,6 +58,7 @@ class BertConfig:
     type_vocab_size: int = 2
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
+    left_to_right: bool = False
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -62,6 +67,8 @@ class BertConfig:
                 raise ModelError(f"{field.name} must be a whole number above 0, not {value!r}.")
             if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise ModelError(f"{field.name} must be at least 0 and under 1, not {value!r}.")
+            if field.type is bool and type(value) is not bool:
+                raise ModelError(f"{field.name} must be true or false, not {value!r}.")
         if self.hidden_act not in list(ACTIVATION_NAMES):
             known = ", ".join(ACTIVATION_NAMES)
             raise ModelError(f"hidden_act must be one of {known}, not {self.hidden_act!r}.")
@@ -119,7 +126,10 @@ class BertConfig:
         fields |= {
             f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float
         }
-        return {"model_type": "bert", **fields, "hidden_act": ACTIVATION_NAMES[self.hidden_act]}
+        if not self.left_to_right:
+            del fields["left_to_right"]
+        kind = OWN_MODEL_TYPE if self.left_to_right else "bert"
+        return {"model_type": kind, **fields, "hidden_act": ACTIVATION_NAMES[self.hidden_act]}
 
     def with_dropout(self, rate: float) -> Self:
         return dataclasses.replace(
@@ -129,7 +139,7 @@ class BertConfig:
 
 def require_bert(fields: Mapping[str, Any], source: str) -> None:
     for name, expected in FIXED.items():
-        if fields.get(name, expected) != expected:
+        if fields.get(name, expected) not in (expected, OWN_MODEL_TYPE):
             raise ModelError(
                 f"{source} is not a BERT: its {name} is {fields[name]!r}, not {expected!r}. Use a "
                 "BERT, such as google-bert/bert-base-uncased or, for other languages, multilingual "

@@ -77,8 +77,8 @@ class BertModel(Bert):
         Args:
             dropout: the masks to use, for a caller that chooses its own seeds.
             real_tokens: what `find_real_tokens` gives. With it, no arithmetic is spent on padding.
-            positions: [batch, chosen], starting with 0 for the pooler. The last layer then
-                computes only these, and `sequence_output` is [batch, chosen, hidden].
+            positions: [batch, chosen], starting with the `pooled_position`. The last layer
+                then computes only these, and `sequence_output` is [batch, chosen, hidden].
         """
         dropout = dropout or self.make_dropout(training)
         ids, mask, segments = self._unpack(inputs)
@@ -94,21 +94,33 @@ class BertModel(Bert):
         states = [
             self.embeddings(layout.crop(ids), layout.crop(segments), layout=layout, dropout=dropout)
         ]
-        sees = Visibility(layout, layout, visible)
+        causal, everywhere = self.config.left_to_right, ops.arange(layout.length)[None]
+        sees = Visibility(layout, layout, visible, everywhere if causal else None)
         for layer in self.stack:
             queries = states[-1]
             if positions is not None and layer is self.stack[-1]:
                 queries = layout.select(queries, positions)
-                sees = Visibility(Layout(positions), layout, visible)
+                sees = Visibility(Layout(positions), layout, visible, positions if causal else None)
             states.append(layer(queries, states[-1], sees=sees, dropout=dropout))
 
         last = to_grid(states[-1]) if positions is None else sees.queries.spread(states[-1])
         outputs: dict[str, Any] = {"sequence_output": last}
         if self.pooler is not None:
-            outputs["pooled_output"] = ops.tanh(self.pooler(last[:, 0]))
+            summary = last[:, 0]
+            if causal and positions is None:
+                summary = layout.select(states[-1], self.pooled_position(inputs))
+            outputs["pooled_output"] = ops.tanh(self.pooler(summary))
         if all_layers:
             outputs["hidden_states"] = [*map(to_grid, states[:-1]), last]
         return outputs
+
+    def pooled_position(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """[batch, 1]: [CLS] or, left to right, the last token, which alone has seen the text."""
+        ids, mask, _ = self._unpack(inputs)
+        if not self.config.left_to_right:
+            return ops.zeros_like(ids[:, :1])
+        places = ops.arange(ops.shape(ids)[1], dtype="int32")
+        return ops.max(ops.where(mask != 0, places, 0), axis=1, keepdims=True)
 
     def _unpack(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         ids = ops.cast(inputs["input_ids"], "int32")

@@ -3,19 +3,21 @@
 Each model takes the encoder's inputs and arguments, and gives a dict of float32 logits.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
 from .activations import ACTIVATIONS
 from .base import Bert
-from .config import BertConfig
+from .config import OWN_MODEL_TYPE, BertConfig
 from .encoder import BertModel
 from .errors import ModelError
+from .feature_based import FeatureBased, FeatureReader
 from .layers import Dropout
-from .padding import RealTokens, Tensor
+from .padding import Layout, RealTokens, Tensor
 from .sources import Pretrained
 
 Features = Mapping[str, Tensor]
@@ -25,10 +27,23 @@ class Head(Bert):
     """An encoder, and a `logits` method that says what to do with it."""
 
     reads_pooler = True
+    frozen = False
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(
+        self, config: BertConfig, *, pooler: bool = True, frozen: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(config, **kwargs)
-        self.encoder = BertModel(config, self.reads_pooler, name="bert", **self.inherited())
+        pooler = pooler and self.reads_pooler
+        self.encoder = BertModel(config, pooler, name="bert", **self.inherited())
+        if frozen:
+            self.freeze_encoder()
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | ({"frozen": True} if self.frozen else {})
+
+    def freeze_encoder(self) -> None:
+        """Makes the encoder a source of fixed features: it is not trained, and has no dropout."""
+        self.frozen, self.encoder.trainable = True, False
 
     def call(
         self,
@@ -45,10 +60,13 @@ class Head(Bert):
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
+    def encode(self, inputs: Features, **how: Any) -> dict[str, Any]:
+        return self.encoder(inputs, **how | ({"dropout": Dropout(None)} if self.frozen else {}))
+
     def pooled(self, inputs: Features, **how: Any) -> Tensor:
         """C, after dropout. Nothing else of the last layer is computed."""
-        first = ops.zeros_like(inputs["input_ids"][:, :1])
-        pooled = self.encoder(inputs, positions=first, **how)["pooled_output"]
+        position = self.encoder.pooled_position(inputs)
+        pooled = self.encode(inputs, positions=position, **how)["pooled_output"]
         return how["dropout"](pooled, self.config.hidden_dropout_prob)
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
@@ -62,37 +80,55 @@ class BertPretrainer(Head):
 
     Gives `masked_lm_logits` [batch, predictions, vocabulary] for the input's `masked_lm_positions`
     (without them, for every position) and `next_sentence_logits` [batch, 2].
+
+    The ablations of §5.1 have `next_sentence=False`, and so no pooler either: nothing would train
+    it. Left to right, a position's logits are for the token after it.
     """
 
     architecture = "BertForPreTraining"
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
+    def __init__(self, config: BertConfig, next_sentence: bool = True, **kwargs: Any) -> None:
+        next_sentence = next_sentence and not config.left_to_right
+        super().__init__(config, pooler=next_sentence, **kwargs)
         self.transform = self.make_dense("transform", config.hidden_size, config.hidden_size)
         self.transform_norm = self.make_norm("transform_norm")
         self.word_bias = self.add_weight((config.vocab_size,), "zeros", name="word_bias")
-        self.next_sentence = self.make_dense("next_sentence", config.hidden_size, 2)
+        self.next_sentence = (
+            self.make_dense("next_sentence", config.hidden_size, 2) if next_sentence else None
+        )
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
         if "masked_lm_positions" in inputs:
             positions = ops.pad(inputs["masked_lm_positions"], ((0, 0), (1, 0)))  # [CLS] first
-            encoded = self.encoder(inputs, positions=positions, **how)
+            encoded = self.encode(inputs, positions=positions, **how)
             chosen = encoded["sequence_output"][:, 1:]
         else:
-            encoded = self.encoder(inputs, **how)
+            encoded = self.encode(inputs, **how)
             chosen = encoded["sequence_output"]
         batch, predictions, hidden = ops.shape(chosen)
         words = self.word_logits(ops.reshape(chosen, (-1, hidden)))
-        return {
-            "masked_lm_logits": ops.reshape(words, (batch, predictions, self.config.vocab_size)),
-            "next_sentence_logits": self.next_sentence(encoded["pooled_output"]),
-        }
+        shape = (batch, predictions, self.config.vocab_size)
+        logits = {"masked_lm_logits": ops.reshape(words, shape)}
+        if self.next_sentence is not None:
+            logits["next_sentence_logits"] = self.next_sentence(encoded["pooled_output"])
+        return logits
 
     def word_logits(self, tokens: Tensor) -> Tensor:
         """[tokens, hidden] → [tokens, vocabulary], through the input embeddings: they are tied."""
         x = self.transform_norm(ACTIVATIONS[self.config.hidden_act](self.transform(tokens)))
         words = ops.cast(self.encoder.embeddings.words, x.dtype)
         return ops.matmul(x, ops.transpose(words)) + ops.cast(self.word_bias, x.dtype)
+
+    @classmethod
+    def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
+        return {"next_sentence": checkpoint.field("next_sentence", True)} | given
+
+    def transformers_config(self) -> dict[str, Any]:
+        alone = {"architectures": ["BertForMaskedLM"], "next_sentence": False}
+        return super().transformers_config() | (alone if self.next_sentence is None else {})
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"next_sentence": self.next_sentence is not None}
 
 
 class LabelHead(Head):
@@ -103,6 +139,8 @@ class LabelHead(Head):
         config: BertConfig,
         num_labels: int | None = None,
         labels: Sequence[str] | None = None,
+        *,
+        width: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(config, **kwargs)
@@ -111,7 +149,8 @@ class LabelHead(Head):
             raise ModelError(
                 f"num_labels is {num_labels}, but there are {len(self.labels)} labels."
             )
-        self.classifier = self.make_dense("classifier", config.hidden_size, len(self.labels))
+        width = width or config.hidden_size
+        self.classifier = self.make_dense("classifier", width, len(self.labels))
 
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
@@ -151,14 +190,62 @@ class BertClassifier(LabelHead):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertTokenClassifier(LabelHead):
-    """NER (§5.3): `logits` = Tᵢ·Wᵀ, [batch, length, labels]."""
+    """NER (§5.3): `logits` = Tᵢ·Wᵀ, [batch, length, labels].
+
+    With `features`, the encoder is frozen, and a BiLSTM over some of its layers gives the Tᵢ.
+    """
 
     architecture = "BertForTokenClassification"
     reads_pooler = False
 
+    def __init__(
+        self, config: BertConfig, *args: Any, features: FeatureBased | None = None, **kwargs: Any
+    ) -> None:
+        width = 2 * features.lstm_size if features else None
+        super().__init__(config, *args, width=width, **kwargs)
+        self.features, self.reader = features, None
+        if features:
+            self.reader = FeatureReader(config, features, name="features", **self.inherited())
+            self.freeze_encoder()
+
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
-        tokens = self.encoder(inputs, **how)["sequence_output"]
+        if self.reader is None:
+            tokens = self.encode(inputs, **how)["sequence_output"]
+        else:
+            states = self.encode(inputs, all_layers=True, **how)["hidden_states"]
+            mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
+            layout = Layout(mask, how["real_tokens"])
+            tokens = self.reader(states, mask, layout=layout, dropout=how["dropout"])
         return {"logits": self.classifier(how["dropout"](tokens, self.config.hidden_dropout_prob))}
+
+    @staticmethod
+    def features_of(checkpoint: Pretrained) -> FeatureBased | None:
+        return FeatureBased(**fields) if (fields := checkpoint.field("feature_based")) else None
+
+    @classmethod
+    def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
+        return {"features": cls.features_of(checkpoint)} | super().arguments_for(checkpoint, given)
+
+    def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
+        if self.features != self.features_of(checkpoint):
+            return ("classifier", "features")
+        return super().foreign_heads(checkpoint)
+
+    def transformers_config(self) -> dict[str, Any]:
+        fields = super().transformers_config()
+        if not self.features:
+            return fields
+        own = {"model_type": OWN_MODEL_TYPE, "feature_based": dataclasses.asdict(self.features)}
+        return fields | own
+
+    def get_config(self) -> dict[str, Any]:
+        features = self.features and dataclasses.asdict(self.features)
+        return super().get_config() | {"features": features}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        features = config.get("features") and FeatureBased(**config["features"])
+        return super().from_config(config | {"features": features})
 
 
 @keras.saving.register_keras_serializable("bertkit")
@@ -176,7 +263,7 @@ class BertSpanLabeler(Head):
         self.span = self.make_dense("span", config.hidden_size, 2)  # its columns are S and E
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
-        logits = self.span(self.encoder(inputs, **how)["sequence_output"])
+        logits = self.span(self.encode(inputs, **how)["sequence_output"])
         if "input_mask" in inputs:
             logits = ops.where(inputs["input_mask"][:, :, None] != 0, logits, -10000.0)
         return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}

@@ -1,5 +1,6 @@
 """Finding a checkpoint, and what comes with it, from whatever the user names."""
 
+import dataclasses
 import functools
 import os
 import re
@@ -93,11 +94,20 @@ class Pretrained:
                 f"{self} has {own.num_attention_heads} attention heads, but the config given has "
                 f"{given.num_attention_heads}. Leave the config out: the checkpoint has its own."
             )
+        if given and own.left_to_right:  # which no weight's shape would show
+            return dataclasses.replace(given, left_to_right=True)
         return given or own
+
+    def field(self, name: str, default: Any = None) -> Any:
+        """An entry of its config that describes the head."""
+        return self._fields.get(name, default)
 
     def may_be(self, architecture: str) -> bool:
         """Whether nothing says that it is another of Transformers' classes."""
-        return architecture in (self._fields.get("architectures") or [architecture])
+        stated = self._fields.get("architectures") or [architecture]
+        return architecture in stated or (
+            architecture == "BertForPreTraining" and "BertForMaskedLM" in stated
+        )
 
     def head_size(self, architecture: str) -> int | None:
         """The number of outputs of its classifier, if it has one of that kind."""

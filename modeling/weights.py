@@ -46,7 +46,7 @@ HEADS = {
 
 class Weight(NamedTuple):
     variable: Any
-    part: str  # "encoder", or a key of HEADS
+    part: str  # "encoder", "BiLSTM", or a key of HEADS
     flipped: bool = False  # Keras has a dense kernel as [inputs, outputs], the files the other way
 
 
@@ -73,13 +73,16 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
         named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
     for part, table in HEADS.items():
         named.update(entries(encoder if part == "pooler" else model, "", table, part))
+    if (reader := getattr(model, "reader", None)) is not None:
+        named |= {name: Weight(variable, "BiLSTM") for name, variable in reader.named_variables()}
     return named
 
 
 def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -> list[str]:
     """Assigns a checkpoint's weights, but for the layers in `skip`. Returns the heads it lacks."""
     named = named_weights(model)
-    stored = {n: s for n, s in checkpoint.weights.items() if n.rpartition(".")[0] not in skip}
+    skipped = tuple(f"{layer}." for layer in skip)
+    stored = {n: s for n, s in checkpoint.weights.items() if not n.startswith(skipped)}
     found = {"encoder"} | {weight.part for name, weight in named.items() if name in stored}
     wanted = {name: weight for name, weight in named.items() if weight.part in found}
     advice = "Use the config that came with this checkpoint."

@@ -1,5 +1,6 @@
 """Our models in Transformers, and our encoder on JAX, both in an environment without TensorFlow."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -50,6 +51,16 @@ for folder, kind in folders:
     results[-1]["labels"] = list(model.config.id2label.values())
 print(json.dumps(results))
 """
+REFUSED_IN_TRANSFORMERS = """
+import sys, transformers
+
+for folder in sys.argv[1:]:
+    for kind in ("AutoModel", "BertModel", "BertForTokenClassification"):
+        try:
+            getattr(transformers, kind).from_pretrained(folder)
+        except (OSError, ValueError):
+            print("refused")
+"""
 TAGS_IN_TRANSFORMERS = """
 import json, sys, torch, transformers
 
@@ -63,7 +74,7 @@ for words in json.load(sys.stdin):
 print(json.dumps(tags))
 """
 ON_JAX = """
-import sys, jax, keras, numpy as np
+import dataclasses, sys, jax, keras, numpy as np
 from bertkit.modeling import BertPretrainer, find_real_tokens
 
 assert keras.backend.backend() == "jax" and "tensorflow" not in sys.modules
@@ -76,6 +87,11 @@ for real_tokens in (None, *(find_real_tokens(inputs["input_mask"], n) for n in (
     print(max(abs(value - expected[name]).max() for name, value in ours.items()))
 
 assert "dot_product_attention" in jax.jit(model).lower(inputs).as_text(debug_info=True)
+
+causal = type(model.encoder)(dataclasses.replace(model.config, left_to_right=True))
+cut = {"input_ids": inputs["input_ids"][:, :3]}
+whole = causal({"input_ids": inputs["input_ids"]})["sequence_output"]
+np.testing.assert_allclose(causal(cut)["sequence_output"], whole[:, :3], atol=1e-5)
 
 encoder = type(model.encoder).from_pretrained(sys.argv[1], model.config.with_dropout(0.1))
 ids = keras.Input((None,), dtype="int32")
@@ -122,6 +138,15 @@ def test_transformers_gives_our_logits(trained, tmp_path):
                 outputs[ours].numpy()[where], np.array(theirs[name])[where], atol=1e-4, rtol=0
             )
         assert list(getattr(model, "labels", theirs["labels"])) == theirs["labels"]
+
+
+def test_transformers_refuses_the_models_that_it_cannot_express(tmp_path):
+    config = modeling.BertConfig.from_pretrained(PRETRAINED)
+    causal = modeling.BertModel(dataclasses.replace(config, left_to_right=True))
+    causal.save_pretrained(tmp_path / "a")
+    features = modeling.FeatureBased([1], lstm_size=config.hidden_size // 2)
+    modeling.BertTokenClassifier(config, features=features).save_pretrained(tmp_path / "b")
+    assert in_peers(REFUSED_IN_TRANSFORMERS, tmp_path / "a", tmp_path / "b").count("refused") == 6
 
 
 def test_the_reference_on_jax(tmp_path):

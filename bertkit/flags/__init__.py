@@ -13,6 +13,7 @@ from .shared import (
     CorpusOptions,
     DeviceOptions,
     FineTuningOptions,
+    ObjectiveOptions,
     RunOptions,
     TextOptions,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "CorpusOptions",
     "DeviceOptions",
     "FineTuningOptions",
+    "ObjectiveOptions",
     "Options",
     "RunOptions",
     "Tensors",

@@ -44,7 +44,12 @@ def main(
 def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptions:
     values = _define(options_class)
     try:
-        _, *rest = values(["bertkit", *arguments])
+        # absl keeps the BOM of a --flagfile, and so takes a first line of comment for an argument.
+        lines = [line for line in values.read_flags_from_files([*arguments]) if line != "\ufeff"]
+        words = [line.removeprefix("\ufeff") for line in lines if not line.startswith("\ufeff#")]
+        _, *rest = values(["bertkit", *words], known_only=hasattr(options_class, "passes_flags_on"))
+    except UnicodeError:
+        raise UsageError("The --flagfile is not UTF-8 text. Save it as that.") from None
     except flags.Error as error:
         raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
     if rest and not hasattr(options_class, "arguments"):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
@@ -66,6 +66,23 @@ class Options:
         for name, value in values.items():
             if name in self.__dataclass_fields__ and not self.is_given(name):
                 setattr(self, name, value)
+
+    def numbers(self, name: str, kind: Callable[[str], Any], example: str) -> list[Any]:
+        """An option that is a list, with commas between."""
+        try:
+            return [kind(part) for part in getattr(self, name).split(",")]
+        except ValueError:
+            raise UsageError(
+                f"--{name} must be {'' if kind is float else 'whole '}numbers with commas between, "
+                f"such as {example}, not {getattr(self, name)}."
+            ) from None
+
+    def require_layers(self, name: str, layers: Iterable[int], depth: int) -> None:
+        if wrong := [index for index in layers if not -depth <= index < depth]:
+            raise UsageError(
+                f"--{name} has {wrong[0]}, but the model has {depth} layers. Use {-depth} to "
+                f"{depth - 1}."
+            )
 
     def values(self, names: Iterable[str] | None = None) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (self.about() if names is None else names)}

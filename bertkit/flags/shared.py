@@ -55,6 +55,31 @@ class CorpusOptions(TextOptions):
 
 
 @dataclasses.dataclass
+class ObjectiveOptions(Options):
+    """The ablations of §5.1. run_pretraining takes its defaults from the records."""
+
+    _: dataclasses.KW_ONLY
+    objective: str = option(
+        "masked_lm",
+        "Predict masked tokens, or each next token from those before it.",
+        choices=("masked_lm", "left_to_right"),
+        required=True,
+    )
+    next_sentence: bool = option(True, "Also predict whether B follows A. Off for left_to_right.")
+
+    def __post_init__(self) -> None:
+        self.objective = self.objective and self.objective.lower().replace("-", "_")
+        super().__post_init__()
+        if self.objective == "left_to_right":
+            if self.next_sentence and "next_sentence" in self.given:
+                raise UsageError(
+                    "--objective=left_to_right has no next-sentence task. Leave out "
+                    "--next_sentence."
+                )
+            self.next_sentence = False
+
+
+@dataclasses.dataclass
 class DeviceOptions(Options):
     """Which model to open, and where to run it."""
 
@@ -227,6 +252,13 @@ class FineTuningOptions(RunOptions, TextOptions):
     warmup_proportion: float = option(
         0.1, "The share of the updates in which the rate rises.", least=0, most=1
     )
+    _: dataclasses.KW_ONLY
+    freeze_encoder: bool = option(False, "Train the head alone, on the encoder's fixed features.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.freeze_encoder and self.add_tokens:
+            raise UsageError("--freeze_encoder would leave --add_tokens untrained. Leave one out.")
 
     def batch_size(self, split: str) -> int:
         return self.eval_batch_size if split.startswith("dev") else self.predict_batch_size

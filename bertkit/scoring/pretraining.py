@@ -25,18 +25,20 @@ def tally(outputs: Features, batch: Features) -> Features:
         )
 
     words = measure(outputs["masked_lm_logits"], batch["masked_lm_ids"])
-    return {
-        "masked_lm": tf.reduce_sum(words * batch["masked_lm_weights"][:, :, None], 1),
-        "next_sentence": measure(outputs["next_sentence_logits"], batch["next_sentence_labels"]),
-    }
+    sums = {"masked_lm": tf.reduce_sum(words * batch["masked_lm_weights"][:, :, None], 1)}
+    if (pairs := outputs.get("next_sentence_logits")) is not None:
+        sums["next_sentence"] = measure(pairs, batch["next_sentence_labels"])
+    return sums
 
 
-def score(tallies: Mapping[str, np.ndarray]) -> dict[str, float]:
+def score(tallies: Mapping[str, np.ndarray], word_task: str = "masked_lm") -> dict[str, float]:
     metrics: dict[str, float] = {}
-    for task in ("masked_lm", "next_sentence"):
-        loss, right, count = tallies[task].sum(0, dtype=np.float64).tolist()
-        metrics |= {f"{task}_loss": loss / (count or 1), f"{task}_accuracy": right / (count or 1)}
-    total = metrics["masked_lm_loss"] + metrics["next_sentence_loss"]
+    for key, task in {"masked_lm": word_task, "next_sentence": "next_sentence"}.items():
+        if key in tallies:
+            loss, right, count = tallies[key].sum(0, dtype=np.float64).tolist()
+            metrics[f"{task}_loss"] = loss / (count or 1)
+            metrics[f"{task}_accuracy"] = right / (count or 1)
+    total = metrics[f"{word_task}_loss"] + metrics.get("next_sentence_loss", 0)
     return metrics | {"loss": total, "eval_examples": len(tallies["masked_lm"])}
 
 

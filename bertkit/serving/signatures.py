@@ -134,7 +134,9 @@ def choose(parts: Parts, context: tf.Tensor, endings: tf.Tensor) -> Features:
 def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
     rows, splits = masks.encode(parts.tokenizer, text, parts.length)
     tokens = parts.run_in_turns(rows.features, ["sequence_output"])["sequence_output"]
-    logits = parts.model.word_logits(tf.gather_nd(tokens, rows.places))
+    # Left to right, the position before a token is the one that predicts it.
+    places = rows.places - [0, int(parts.model.config.left_to_right)]
+    logits = parts.model.word_logits(tf.gather_nd(tokens, places))
     return masks.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.tokens))
 
 

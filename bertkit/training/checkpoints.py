@@ -27,6 +27,12 @@ def prefixes(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(found, key=step_order, reverse=True)]
 
 
+def trained_variables(model: Bert) -> dict[str, tf.Variable]:
+    """By name, in the order in which the optimizer has them."""
+    named = named_weights(model).items()
+    return {name: weight.variable.value for name, weight in named if weight.variable.trainable}
+
+
 class Checkpoints:
     """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`."""
 
@@ -44,10 +50,12 @@ class Checkpoints:
         self.folder, self.keep, self.writes = folder, keep, writes
         self.step = optimizer.step
         self.extras = {"global_step": optimizer.step, **extras}
-        self.weights = named_weights(model)  # in the order of the optimizer's variables
-        self.slots = {"": optimizer.variables}
-        if slots:
-            self.slots |= {"/adam_m": optimizer.m, "/adam_v": optimizer.v}
+        self.weights = named_weights(model)
+        self.slots = {"": {name: weight.variable.value for name, weight in self.weights.items()}}
+        if slots:  # a frozen weight has none
+            trained = list(trained_variables(model))
+            for slot, variables in {"/adam_m": optimizer.m, "/adam_v": optimizer.v}.items():
+                self.slots[slot] = dict(zip(trained, variables, strict=True))
 
     def save(self) -> str:
         prefix = os.path.join(self.folder, f"model.ckpt-{int(self.step.numpy())}")
@@ -55,8 +63,8 @@ class Checkpoints:
             return prefix
         values = dict(self.extras)
         for slot, variables in self.slots.items():
-            for (name, weight), variable in zip(self.weights.items(), variables, strict=True):
-                values[tf1_name(name, weight.flipped) + slot] = variable
+            for name, variable in variables.items():
+                values[tf1_name(name, self.weights[name].flipped) + slot] = variable
         files.gfile.makedirs(self.folder)
         files.remove(f"{prefix}.index")
         try:
@@ -108,18 +116,16 @@ class Checkpoints:
         values: list[tuple[tf.Variable, Any]] = []
         for slot, variables in self.slots.items():
             stored = open_tf1(prefix, slot)
-            for (name, weight), variable in zip(self.weights.items(), variables, strict=True):
+            for name, variable in () if only else variables.items():
                 if name not in stored:
                     raise UsageError(
                         f"{prefix} has no {name}{slot}, so its run cannot be continued. To start "
                         "from its weights, use --init_checkpoint."
                     )
                 value = stored[name].read()
-                values.append((variable, value.T if weight.flipped else value))
+                values.append((variable, value.T if self.weights[name].flipped else value))
             if not slot:
-                values += [
-                    (v, stored[name].read()) for name, v in self.extras.items() if name in stored
-                ]
+                extras = [name for name in only or self.extras if name in stored]
+                values += [(self.extras[name], stored[name].read()) for name in extras]
         for variable, value in values:
-            if not only or any(variable is self.extras[name] for name in only):
-                variable.assign(value)
+            variable.assign(value)

@@ -1,5 +1,6 @@
 """An output folder: whose run it holds, and writing results to it."""
 
+import contextlib
 import importlib.metadata
 import os
 from collections.abc import Mapping
@@ -50,7 +51,7 @@ class OutputFolder:
         if not self.writes:
             return
         files.gfile.makedirs(self.name)
-        self._take_lock()
+        self._lock = take_lock(self.name)
         stored = self._read_record()
         values = options.values()
         for name in PATH_OPTIONS:  # the same from any folder, unless it is a Hugging Face name
@@ -101,18 +102,6 @@ class OutputFolder:
         self._record = record | {"results": list(dict.fromkeys([*made, *needed]))}
         files.write_json(self.path("run.json"), self._record)
 
-    def _take_lock(self) -> None:
-        if files.is_remote(self.name):
-            return
-        self._lock = filelock.FileLock(self.path(".lock"), blocking=False, is_singleton=True)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(
-                f"Another process is using {self.name}. Wait for it, or choose another "
-                "--output_dir."
-            ) from None
-
     def _read_record(self) -> dict[str, Any]:
         path = self.path("run.json")
         record = files.read_json(path) if files.is_file(path) else {}
@@ -124,13 +113,18 @@ class OutputFolder:
             )
         return record
 
+    def note(self, **facts: Any) -> None:
+        """Adds to run.json."""
+        if self.writes:
+            self._record |= facts
+            files.write_json(self.path("run.json"), self._record)
+
     def write(self, name: str, content: Any) -> None:
         """Writes a result, and notes its name so that --overwrite removes it and nothing else."""
         if not self.writes:
             return
         if name not in self._record["results"]:
-            self._record["results"].append(name)
-            files.write_json(self.path("run.json"), self._record)
+            self.note(results=[*self._record["results"], name])
         writers: dict[type, Any] = {str: files.write_text, bytes: files.write_bytes}
         writers.get(type(content), files.write_json)(self.path(name), content)
 
@@ -155,6 +149,32 @@ class OutputFolder:
         self.flush()
         if self._lock:
             self._lock.release(force=True)
+
+
+def take_lock(folder: str) -> filelock.BaseFileLock | None:
+    if files.is_remote(folder):
+        return None
+    lock = filelock.FileLock(os.path.join(folder, ".lock"), blocking=False, is_singleton=True)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another process is using {folder}. Wait for it, or choose another --output_dir."
+        ) from None
+    return lock
+
+
+def read_curves(folder: str, curve: str) -> dict[str, dict[int, float]]:
+    """What `plot` wrote, by name and step. Where a resumed run repeats steps, it wins."""
+    found: dict[str, dict[int, float]] = {}
+    place = os.path.join(folder, "tensorboard", curve)
+    for name in sorted(files.list_names(place)):
+        with contextlib.suppress(tf.errors.DataLossError):  # the end of a killed run's file
+            for event in tf.compat.v1.train.summary_iterator(os.path.join(place, name)):
+                for value in event.summary.value:
+                    points = found.setdefault(value.tag, {})
+                    points[event.step] = float(tf.make_ndarray(value.tensor))
+    return found
 
 
 def _resolved(path: Any) -> str:

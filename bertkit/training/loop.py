@@ -14,9 +14,8 @@ import tensorflow as tf
 from ..console import describe, log, progress
 from ..errors import UsageError
 from ..flags import RunOptions
-from ..modeling.weights import named_weights
 from . import batches, steps
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, trained_variables
 from .folder import OutputFolder
 from .optimizer import Adam, Schedule
 from .strategy import Devices
@@ -33,8 +32,13 @@ class Task:
     loss: steps.Loss
     schedule: Schedule
     score: Callable[[], Mapping[str, float]] | None = None  # scores the dev set
-    best_by: str = "accuracy"  # the score that --keep_best goes by; a loss is best when lowest
+    best_by: str = "accuracy"  # the score that --keep_best goes by
     epsilons: Mapping[str, float] = dataclasses.field(default_factory=dict)  # see batches.weigh
+    stop_at: int | None = None  # for a phase that ends before the schedule does
+
+    @property
+    def last_step(self) -> int:
+        return min(self.stop_at or self.schedule.steps, self.schedule.steps)
 
 
 class Trainer:
@@ -49,9 +53,8 @@ class Trainer:
     ) -> None:
         self.task, self.devices, self.folder, self.options = task, devices, folder, options
         with devices.strategy.scope():
-            variables = [weight.variable.value for weight in named_weights(model).values()]
             self.optimizer = Adam(
-                variables,
+                list(trained_variables(model).values()),
                 task.schedule,
                 options.adam_bias_correction,
                 options.precision == "float16",
@@ -85,7 +88,7 @@ class Trainer:
 
     def resume(self, other_run: str | None = None) -> None:
         """Continues from this folder's newest sound checkpoint, or else from the other run's."""
-        total = self.task.schedule.steps
+        total = self.task.last_step
         if self.options.keep_best:
             self.best.restore_newest(only=["score"])
         if self.checkpoints.restore_newest():
@@ -104,12 +107,12 @@ class Trainer:
             log.info(f"Continuing {self.options.resume_from} from step {self.step:,}.")
 
     def train(self) -> None:
-        if self.step < self.task.schedule.steps:
+        if self.step < self.task.last_step:
             with (
                 _stop_requests() as signals,
                 progress(
                     "Training",
-                    self.task.schedule.steps,
+                    self.task.last_step,
                     "step",
                     initial=self.step,
                     delay=0,
@@ -130,7 +133,7 @@ class Trainer:
 
     def _loop(self, signals: list[int], bar: Any) -> None:
         options, task, done = self.options, self.task, self.step
-        total, size = task.schedule.steps, options.train_batch_size
+        total, size = task.last_step, options.train_batch_size
 
         def stream(skip: int = done * size) -> tf.data.Dataset:
             shuffled = task.examples.shuffled(size, options.seed, skip)
@@ -185,7 +188,7 @@ class Trainer:
 
     def _next_score(self, done: int) -> int:
         if self.task.score is None:
-            return self.task.schedule.steps
+            return self.task.last_step
         if self.options.eval_steps:
             return _next_multiple(done, self.options.eval_steps)
         size = self.options.train_batch_size
@@ -199,7 +202,7 @@ class Trainer:
             f"Step {done:,}, dev set: "
             f"{describe({n: v for n, v in metrics.items() if isinstance(v, float)})}"
         )
-        score = metrics[self.task.best_by] * (-1 if self.task.best_by.endswith("loss") else 1)
+        score = goodness(metrics, self.task.best_by)
         if self.options.keep_best and score > self.best_score:
             self.best_score.assign(score)
             self._save(self.best)
@@ -214,13 +217,18 @@ class Trainer:
         )
 
 
+def goodness(metrics: Mapping[str, float], name: str) -> float:
+    """A loss is best when lowest, and any other score when highest."""
+    return -metrics[name] if name.endswith("loss") else metrics[name]
+
+
 def _next_multiple(value: int, period: int) -> int:
     return (value // period + 1) * period
 
 
 @contextlib.contextmanager
 def _stop_requests() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second one acts at once."""
+    """Collects SIGTERM and Ctrl-C, so that the loop saves first. A second Ctrl-C acts at once."""
     received: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
     previous = {
@@ -229,7 +237,7 @@ def _stop_requests() -> Iterator[list[int]]:
 
     def note(number: int, _: Any) -> None:
         received.append(number)
-        signal.signal(number, previous[signal.Signals(number)])
+        signal.signal(signal.SIGINT, previous[signal.SIGINT])
 
     for number in previous:
         signal.signal(number, note)

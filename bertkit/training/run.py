@@ -16,7 +16,7 @@ from ..data import Tokenizer, files
 from ..data.sequences import Features
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
-from ..modeling import BertConfig, Pretrained
+from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..modeling.base import Bert
 from . import batches, checkpoints, steps, strategy
 from .folder import OutputFolder
@@ -113,8 +113,12 @@ class Run:
         if fresh and not options.do_train:
             raise UsageError(
                 f"{checkpoint} has no {' or '.join(fresh)} for this task, and a random one would "
-                "give "
-                "meaningless results. Train it with --do_train, or name a trained model."
+                "give meaningless results. Train it with --do_train, or name a trained model."
+            )
+        if fresh and options.resume_from:
+            raise UsageError(
+                f"{options.resume_from} has no {' or '.join(fresh)} like this run's, so it cannot "
+                "be continued. To start from its weights, use --init_checkpoint."
             )
         self.folder.claim(
             options, self.head.__name__, training_set.checksum if training_set else None
@@ -130,11 +134,23 @@ class Run:
         )
         if fresh:
             log.info(f"Starting from random weights: the {' and the '.join(fresh)}.")
+        if config.left_to_right:
+            log.info("It reads left to right: no position of the encoder sees a later one.")
+        if options.do_train and getattr(options, "freeze_encoder", False):
+            self._freeze(fresh)
         log.info(
             f"Running on {self.devices}, in "
             f"{options.precision}{', compiled by XLA' if options.static_shapes else ''}."
         )
         return self.model
+
+    def _freeze(self, fresh: list[str]) -> None:
+        model: Any = self.model
+        model.freeze_encoder()
+        if "pooler" in fresh:
+            model.encoder.pooler.trainable = True
+        trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+        log.info(f"The encoder is frozen, which leaves {trained:,} parameters to train.")
 
     def fine_tune(
         self,
@@ -164,12 +180,15 @@ class Run:
                 f"--gradient_accumulation_steps is {parts}, but a replica's batch has only {share} "
                 "examples. Lower it."
             )
+        in_parts = f", in {parts} parts" if parts > 1 else ""
         log.info(
             f"Training on {task.examples.count:,} examples: {task.schedule.steps:,} steps of "
-            f"{options.train_batch_size} ({share} a "
-            f"replica{f', in {parts} parts' if parts > 1 else ''}), "
+            f"{options.train_batch_size} ({share} a replica{in_parts}), "
             f"peak rate {task.schedule.peak:g} after {task.schedule.warmup_steps:,} warm-up steps."
+            + f" It stops at step {task.last_step:,}."
+            * (task.last_step < task.schedule.steps)
         )
+        self.folder.note(best_by=task.best_by)
         trainer = Trainer(self.model, task, self.devices, self.folder, options, parts)
         if options.resume_from and not (self.checkpoint and self.checkpoint.tf1_prefix):
             raise UsageError(
@@ -180,11 +199,10 @@ class Run:
             self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
         )
         if self.folder.writes:  # so that a checkpoint can be opened by itself
-            files.write_text(
-                self.folder.path("checkpoints", "config.json"),
-                self.model.config_json(**self._stored()),
-            )
-            self._write_vocabulary(self.folder.path("checkpoints"))
+            config = self.model.config_json(**self._stored())
+            for kept in [trainer.checkpoints, *[trainer.best] * options.keep_best]:
+                files.write_text(os.path.join(kept.folder, "config.json"), config)
+                self._write_vocabulary(kept.folder)
         if before and trainer.step == 0:
             before()
         try:
@@ -205,9 +223,11 @@ class Run:
 
         if self.devices.kind != "CPU":
             return 1
-        fit = floats_kept(BertConfig(), 8 * 384, 384) // floats_kept(
-            self.model.config, math.prod(shape), shape[-1]
-        )
+        config, tokens = self.model.config, math.prod(shape)
+        each = floats_kept(config, tokens, shape[-1])
+        if config.left_to_right and isinstance(self.model, BertPretrainer):
+            each += 4 * tokens * config.vocab_size  # every position has logits
+        fit = floats_kept(BertConfig(), 8 * 384, 384) // each
         return math.ceil(rows / max(fit, 1))
 
     def predict(

@@ -168,8 +168,7 @@ def _vocabulary(
     if vocabulary and options.do_lower_case not in (None, vocabulary.do_lower_case):
         raise UsageError(
             f"--do_lower_case={str(options.do_lower_case).lower()} contradicts "
-            f"{checkpoint if own else source}, "
-            f"which is {vocabulary.casing}. Leave the flag out."
+            f"{checkpoint if own else source}, which is {vocabulary.casing}. Leave the flag out."
         )
     if vocabulary and options.do_lower_case and not of_records:
         # Said outright, it strips accents as Google's does, unless the stored settings say not to.

@@ -147,9 +147,8 @@ def _tpu(options: DeviceOptions) -> Devices:
         ).splitlines()[0]
         raise UsageError(
             f"Cannot use the TPU {options.tpu!r}: {cause.rstrip('.')}. Check that it is running, "
-            "and "
-            "that requirements-tpu.txt is installed. On a TPU VM use --tpu=local; a name may need "
-            "--tpu_zone and --gcp_project."
+            "and that requirements-tpu.txt is installed. On a TPU VM use --tpu=local; a name may "
+            "need --tpu_zone and --gcp_project."
         ) from None
     devices = Devices(strategy, "TPU", is_remote=options.tpu != "local")
     for name, count in options.values(["num_tpu_cores", "num_replicas"]).items():

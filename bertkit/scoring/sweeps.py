@@ -1,0 +1,96 @@
+"""The runs of a sweep, compared: the best, a table and a plot."""
+
+import dataclasses
+import io
+import os
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..console import log
+from ..data import files
+from ..errors import UsageError
+from ..training.folder import read_curves
+from ..training.loop import goodness
+
+SMOOTHED_POINTS = 40  # on a curve of the training loss
+
+
+@dataclasses.dataclass
+class Trial:
+    rate: float
+    seed: int
+    folder: str
+    metrics: dict[str, float] | None = None
+    failure: str | None = None
+
+
+def _record(trial: Trial) -> Any:
+    return files.read_json(os.path.join(trial.folder, "run.json"))
+
+
+def warn_of_other_data(trials: Sequence[Trial]) -> None:
+    if len({_record(trial)["data_checksum"] for trial in trials if trial.metrics}) > 1:
+        log.warning("These runs were not all trained on the same data. --overwrite starts again.")
+
+
+def choose_metric(finished: Trial, given: str | None) -> str:
+    assert finished.metrics
+    metric = given or _record(finished)["best_by"]
+    if metric not in finished.metrics:
+        raise UsageError(
+            f"--metric is {metric}, but this task has {', '.join(finished.metrics)}. Rerun with "
+            "one of those: the finished runs are kept."
+        )
+    return metric
+
+
+def best(trials: Sequence[Trial], metric: str) -> Trial:
+    return max(trials, key=lambda t: goodness(t.metrics, metric) if t.metrics else -np.inf)
+
+
+def table(trials: Sequence[Trial], metric: str) -> str:
+    """Markdown: a row for each rate, with the mean and sample deviation of its seeds."""
+    seeds = list(dict.fromkeys(trial.seed for trial in trials))
+    rows = [["Rate", f"Mean {metric}", "Deviation", *(f"Seed {seed}" for seed in seeds)]]
+    for rate in dict.fromkeys(trial.rate for trial in trials):
+        own = [trial.metrics for trial in trials if trial.rate == rate]
+        scores = [metrics[metric] for metrics in own if metrics]
+        mean = f"{statistics.mean(scores):.4f}" if scores else ""
+        deviation = f"{statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
+        each = [f"{metrics[metric]:.4f}" if metrics else "failed" for metrics in own]
+        rows.append([f"{rate:g}", mean, deviation, *each])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+
+    winner = best(trials, metric)
+    assert winner.metrics
+    lines += ["", f"The best run is {winner.folder}, with {metric} {winner.metrics[metric]:.4f}."]
+    lines += [f"\n{trial.folder} failed. {trial.failure}" for trial in trials if trial.failure]
+    return "\n".join(lines) + "\n"
+
+
+def plot(trials: Sequence[Trial], metric: str) -> bytes:
+    """A PNG of the training loss and the dev score: a colour for each rate, a line for each run."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    train, dev = figure.subplots(1, 2, sharex=True)
+    rates, lines = list(dict.fromkeys(trial.rate for trial in trials)), {}
+    for trial in (trial for trial in trials if trial.metrics):
+        colour = f"C{rates.index(trial.rate)}"
+        if losses := sorted(read_curves(trial.folder, "train").get("loss", {}).items()):
+            groups = np.array_split(losses, min(len(losses), SMOOTHED_POINTS))
+            train.plot(*np.transpose([group.mean(0) for group in groups]), c=colour, lw=1.2)
+        if scores := sorted(read_curves(trial.folder, "dev").get(metric, {}).items()):
+            (lines[f"{trial.rate:g}"],) = dev.plot(*np.transpose(scores), "o-", c=colour, lw=1.2)
+    train.set(title="Training loss", xlabel="step")
+    dev.set(title=f"Dev {metric}", xlabel="step")
+    for axes in (train, dev):
+        axes.grid(alpha=0.3)
+    figure.legend(lines.values(), lines.keys(), title="Learning rate", loc="outside right upper")
+    figure.savefig(image := io.BytesIO(), format="png", dpi=110)
+    return image.getvalue()

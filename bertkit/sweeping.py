@@ -1,0 +1,155 @@
+"""The runs of a sweep. Each has a process and a folder, and sweep.json says how each ended."""
+
+import dataclasses
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable
+from typing import Any, Self
+
+from .console import log
+from .data import files
+from .errors import UsageError
+from .flags import FineTuningOptions, RunOptions
+from .scoring.sweeps import Trial
+from .training.folder import take_lock
+from .workers import end_with_parent
+
+FORMAT_VERSION = 1
+RESULTS = ("results.md", "curves.png")
+FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file")
+# One run may change these when it continues. Runs that are to be compared may not.
+ALSO_FIXED = {
+    *FILE_OPTIONS,
+    *("input_file", "do_predict", "stop_at_step", "max_eval_steps"),
+    *("max_answer_length", "n_best_size", "null_score_diff_threshold"),
+}
+
+
+def _check_paths(folder: str, options: RunOptions) -> None:
+    for flag in FILE_OPTIONS if isinstance(options, FineTuningOptions) else ():
+        if (path := getattr(options, flag)) and not files.gfile.exists(path):
+            raise UsageError(f"There is no {path}. Check --{flag}.")
+    for flag, path in options.values(["init_checkpoint", "resume_from"]).items():
+        if path and os.path.realpath(path).startswith(f"{os.path.realpath(folder)}{os.sep}rate-"):
+            raise UsageError(f"--{flag} is a run of this sweep. Choose another --output_dir.")
+
+
+class SweepFolder:
+    def __init__(self, name: str, script: str, options: RunOptions, overwrite: bool) -> None:
+        if files.is_file(name):
+            raise UsageError(f"--output_dir={name} is a file. Name a folder.")
+        _check_paths(name, options)  # before --overwrite discards anything
+        self.name, self.overwrite = name, overwrite
+        fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
+        self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
+        self.state: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "script": script,
+            "options": options.values(n for n in fixed if n not in ("learning_rate", "seed")),
+            "runs": {},
+        }
+
+    def _path(self, *names: str) -> str:
+        return os.path.join(self.name, *names)
+
+    def __enter__(self) -> Self:
+        files.gfile.makedirs(self.name)
+        self._lock = take_lock(self.name)
+        try:
+            if files.is_file(self._path("sweep.json")):
+                self._continue(files.read_json(self._path("sweep.json")))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock:
+            self._lock.release(force=True)
+
+    def _continue(self, stored: Any) -> None:
+        if not isinstance(stored, dict) or not self.state.keys() <= stored.keys():
+            raise UsageError(
+                f"{self._path('sweep.json')} is not bertkit's. Choose another --output_dir."
+            )
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit.")
+        if self.overwrite:
+            for name in {*stored["runs"], *RESULTS} & {*files.list_names(self.name)}:
+                files.remove(self._path(name))
+            log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
+            return
+        before = self.defaults | stored["options"]
+        differences = [
+            f"--{name} was {before[name]} and is now {value}"
+            for name, value in self.state["options"].items()
+            if before[name] != value
+        ]
+        if stored["script"] != self.state["script"]:
+            differences = [f"it is of {stored['script']}"]
+        if differences and any(map(self._has_begun, stored["runs"])):
+            raise UsageError(
+                f"{self.name} holds another sweep: {'; '.join(differences)}. Choose another "
+                "--output_dir, or add --overwrite to discard that sweep."
+            )
+        self.state["runs"] = stored["runs"]
+
+    def _has_begun(self, run: str) -> bool:
+        return files.is_file(self._path(run, "run.json"))
+
+    def enter(self, rate: float, seed: int) -> Trial:
+        """A run, with its scores if it has finished."""
+        name = f"rate-{rate:.15g}-seed-{seed}"
+        known = self.state["runs"].setdefault(name, {"learning_rate": rate, "seed": seed})
+        if not self._has_begun(name):  # new, or removed by the user
+            known["metrics"] = None
+        self._save()
+        return Trial(rate, seed, self._path(name), known.get("metrics"))
+
+    def record(self, trial: Trial, failure: str | None) -> None:
+        name = os.path.basename(trial.folder)
+        if failure and not self._has_begun(name):
+            raise UsageError(f"The sweep ends, since {trial.folder} could not start. {failure}")
+        if failure:
+            trial.failure = failure
+            log.warning(f"{trial.folder} failed. The sweep goes on without it.")
+        else:
+            trial.metrics = files.read_json(self._path(name, "metrics.json"))
+        self.state["runs"][name] |= {"metrics": trial.metrics, "failure": failure}
+        self._save()
+
+    def finish(self, best: Trial, table: str, plot: bytes) -> None:
+        files.write_text(self._path(RESULTS[0]), table)
+        files.write_bytes(self._path(RESULTS[1]), plot)
+        self.state["best"] = os.path.basename(best.folder)
+        self._save()
+
+    def _save(self) -> None:
+        files.write_json(self._path("sweep.json"), self.state)
+
+
+def run_apart(main: Callable[[list[str]], None], arguments: list[str]) -> str | None:
+    """Runs a script in a new process, which frees its devices at the end. Returns why it failed."""
+    context = multiprocessing.get_context("spawn")
+    causes = context.SimpleQueue()
+    process = context.Process(target=_run_script, args=(main, arguments, causes))
+    process.start()
+    try:
+        process.join()
+    finally:
+        process.join()  # after Ctrl-C, which it got too, it is saving
+    if process.exitcode in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+        raise SystemExit(process.exitcode)
+    if process.exitcode:
+        return f"Its process ended with {process.exitcode}." if causes.empty() else causes.get()
+    return None
+
+
+def _run_script(main: Callable[[list[str]], None], arguments: list[str], causes: Any) -> None:
+    end_with_parent()
+    try:
+        main(arguments)
+    except (SystemExit, Exception) as error:
+        causes.put(str(error.__context__ or error)[:1000])
+        raise

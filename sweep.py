@@ -1,0 +1,97 @@
+"""Runs a script over learning rates and seeds, and names the best run by its dev score (§4.1, A.3).
+
+    python sweep.py run_classifier --task_name=MRPC --learning_rates=5e-5,3e-5,2e-5 --seeds=1,2,3
+    python sweep.py run_squad --flagfile=recipes/squad_base.flags --seeds=1,2,3
+
+Flags that are not listed below go to the script. Each run has a folder in --output_dir, beside
+results.md and curves.png. Rerun the command to continue, to retry a run, or to add rates and seeds.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from bertkit import flags
+from bertkit.flags import UsageError, option
+
+SCRIPTS = ("run_classifier", "run_squad", "run_ner", "run_swag", "run_pretraining")
+PAPERS_RATES = [5e-5, 4e-5, 3e-5, 2e-5]
+
+
+@dataclasses.dataclass
+class Options(flags.Options):
+    learning_rates: str | None = option(
+        None,
+        "With commas between. Default: the script's rate if there are --seeds, else the paper's "
+        "5e-5,4e-5,3e-5,2e-5.",
+    )
+    seeds: str | None = option(None, "With commas between. Default: the script's seed.")
+    metric: str | None = option(
+        None, "The entry of metrics.json to go by. Default: the task's, as for --keep_best."
+    )
+    output_dir: str = option("output/sweep", "Where to write.", required=True)
+    overwrite: bool = option(False, "Discard the sweep that is in --output_dir.")
+    arguments: Sequence[str] = ()  # the script's name, and its flags
+    passes_flags_on = True
+
+
+def run(options: Options) -> None:
+    from bertkit.__main__ import script
+    from bertkit.console import log
+    from bertkit.scoring import sweeps
+    from bertkit.sweeping import SweepFolder, run_apart
+
+    named = [word for word in options.arguments if word.removesuffix(".py") in SCRIPTS]
+    if not named:
+        raise UsageError(f"Name the script to run: {', '.join(SCRIPTS)}.")
+    name, shared = named[0].removesuffix(".py"), list(options.arguments)
+    shared.remove(named[0])
+    theirs = flags.parse(script(name).Options, shared)
+    if not (theirs.do_train and theirs.do_eval):
+        shared += ["--do_train", "--do_eval"]
+    if getattr(theirs, "holdout_seed", 0) is None:  # every seed must be scored on the same rows
+        shared += [f"--holdout_seed={theirs.seed}"]
+    commands = {
+        (rate, seed): [*shared, f"--learning_rate={rate}", f"--seed={seed}"]
+        for rate, seed in grid(options, theirs)
+    }
+    for command in commands.values():  # so that no run is refused hours from now
+        theirs = flags.parse(script(name).Options, command)
+
+    with SweepFolder(options.output_dir, name, theirs, options.overwrite) as folder:
+        runs = []
+        for number, ((rate, seed), command) in enumerate(commands.items(), 1):
+            this = folder.enter(rate, seed)
+            title = f"Run {number} of {len(commands)}: rate {rate:g}, seed {seed}"
+            log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
+            if not this.metrics:
+                command.append(f"--output_dir={this.folder}")
+                folder.record(this, run_apart(script(name).main, command))
+            if this.metrics:
+                options.metric = sweeps.choose_metric(this, options.metric)
+            runs.append(this)
+        if not any(this.metrics for this in runs):
+            raise UsageError(f"Every run failed. The last one said: {runs[-1].failure}")
+        assert options.metric
+        table = sweeps.table(runs, options.metric)
+        folder.finish(sweeps.best(runs, options.metric), table, sweeps.plot(runs, options.metric))
+        sweeps.warn_of_other_data(runs)
+    log.info(f"\n{table}\nWrote results.md and curves.png in {options.output_dir}.")
+
+
+def grid(options: Options, theirs: Any) -> list[tuple[float, int]]:
+    rates, seeds = [theirs.learning_rate] if options.seeds else PAPERS_RATES, [theirs.seed]
+    if options.learning_rates:
+        rates = options.numbers("learning_rates", float, "5e-5,3e-5")
+    if options.seeds:
+        seeds = options.numbers("seeds", int, "1,2,3")
+    return list(itertools.product(rates, seeds))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags.main(Options, run, argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""The manual's commands, run in the order of each page, at a small size."""
+
+import io
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import pytest
+from helpers import DOCUMENTS, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS
+
+from bertkit import flags
+from bertkit.__main__ import script
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
+ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
+RELOADED = ("README.md", "pretraining.md", "serving.md", "vietnamese.md")
+FINE_TUNING = "--num_train_epochs=0.1 --max_seq_length=64 --train_batch_size=4"
+SMALL = {
+    "create_pretraining_data": "--dupe_factor=1",
+    "run_pretraining": "--num_train_steps=2 --num_warmup_steps=1 --train_batch_size=2",
+    "run_classifier": FINE_TUNING,
+    "run_squad": f"{FINE_TUNING} --doc_stride=24 --max_query_length=16",
+    "run_ner": FINE_TUNING,
+    "run_swag": FINE_TUNING,
+}
+
+
+def blocks(page):
+    """Each command, and each block of Python."""
+    for kind, text in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S):
+        for part in [text] if kind == "python" else text.replace("\\\n", "").splitlines():
+            yield kind, part
+
+
+def test_links_and_named_files_exist():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page, anchor)
+        for name in re.findall(r"`([\w/]+\.py)`|(recipes/\w+\.flags)", page.read_text()):
+            assert (ROOT / "".join(name)).exists(), (page, name)
+
+
+@pytest.fixture
+def users_folder(tmp_path, monkeypatch):
+    """The files that the pages take for granted, and the data sets, as if downloaded."""
+    questions, texts = (ORIGINAL / "questions.json").read_text(), [text for text, _ in TOPICS]
+
+    def table(header, row):
+        return header + "".join(row.format(text, i % 2) for i, text in enumerate(texts))
+
+    pairs = "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n", "{1}\t1\t2\t{0}\t{0}\n"
+    glue = {
+        "SST-2": table("sentence\tlabel\n", "{0}\t{1}\n"),
+        "MRPC": table(*pairs),
+        "RTE": table("sentence1\tsentence2\tlabel\n", "{0}\t{0}\tentailment\n"),
+    }
+    contents = {
+        "corpus.txt": (ORIGINAL / "corpus.txt").read_text() + "\n\n".join(["", *texts[:9]]),
+        "words.txt": "sandbar\n",
+        **dict.fromkeys(["sentences.txt", "news.txt"], "\n".join(texts[:3])),
+        **dict.fromkeys(["reviews.csv", "new_reviews.csv"], TASK_FILES["topics.csv"]),
+        **dict.fromkeys(["train.json", "dev.json"], questions),
+        **{f"articles/{i}.txt": f"{' '.join(DOCUMENTS[i % 5])}\n" * 10 for i in range(20)},
+    }
+    for split in ("train", "dev", "test"):
+        contents |= {f"sets/glue/{task}/{split}.tsv": text for task, text in glue.items()}
+        contents[f"sets/squad/{split}-v1.1.json"] = questions
+        contents[f"sets/swag/{split.replace('dev', 'val')}.csv"] = TASK_FILES["swag.csv"]
+        contents[f"conll2003/{split}.txt"] = TASK_FILES["tags.conll"]
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
+    monkeypatch.setenv("BERTKIT_DATA", str(tmp_path / "sets"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def shrunk(name, arguments, exports):
+    """The flags that, typed last, make a command small and keep it offline."""
+    if name == "sweep":
+        one_run = ["--learning_rates=1e-3", "--seeds=1"]
+        shared = [word for word in arguments[1:] if not re.match("--(seeds|learning_rates)", word)]
+        return shrunk(arguments[0], shared, exports) + one_run
+    given, words = flags.parse(script(name).Options, arguments), SMALL.get(name, "").split()
+    start = getattr(given, "init_checkpoint", None) or ""
+    is_fine_tuning = isinstance(given, flags.FineTuningOptions)
+    if start.startswith("google") or (is_fine_tuning and not start):
+        words += [f"--init_checkpoint={PRETRAINED}"]
+    if name == "create_pretraining_data" and start:
+        words += ["--max_seq_length=64"]
+    if name.startswith("run_") and not exports:
+        words += ["--do_export=false"]
+    changes = {
+        "model_size": "--model_size=tiny",
+        "stop_at_step": "--stop_at_step=1",
+        "feature_layers": "--feature_layers=-1,-2 --lstm_size=8",
+    }
+    return words + [w for n, v in changes.items() if getattr(given, n, None) for w in v.split()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if any(blocks(p)) and p.name != "results.md"], ids=lambda p: p.name
+)
+def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsys):
+    stand_ins = {"google/bert_uncased_L-2_H-128_A-2": lambda: PRETRAINED}
+    if page.name == "serving.md":  # it starts from models that other pages train
+        stand_ins |= {
+            "dslim/bert-base-NER": lambda: trained("ner"),
+            "deepset/bert-base-cased-squad2": lambda: trained("squad"),
+            "output/sst-2": lambda: trained("classifier"),
+            "output/squad": lambda: trained("squad"),
+        }
+    for kind, text in blocks(page):
+        for name, path in stand_ins.items():
+            text = text.replace(name, str(path())) if name in text else text
+        if kind == "python":
+            exec(text, {})
+        elif not text.startswith(OTHER_PROGRAMS):
+            command, _, piped = text.partition(" < ")
+            program, target, *arguments = shlex.split(command, comments=True)
+            assert program == "python", text
+            if piped:
+                content = io.BytesIO((users_folder / piped).read_bytes())
+                monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(content))
+            if target.startswith("recipes/"):
+                monkeypatch.setattr(sys, "argv", [target, *arguments])
+                runpy.run_path(target, run_name="__main__")
+            elif target == "-m":
+                script(arguments[1]).main(arguments[2:])
+            else:
+                small = shrunk(name := target.removesuffix(".py"), arguments, page.name in RELOADED)
+                if any(sign in text for sign in ELSEWHERE):
+                    continue
+                script(name).main(arguments + small)
+            assert capsys.readouterr().out, text

@@ -1,0 +1,148 @@
+"""The paper's experiments as flag files, and sweeps over them."""
+
+import os
+import re
+import signal
+import time
+
+import pytest
+from helpers import (
+    ORIGINAL,
+    PRETRAINED,
+    ROOT,
+    curves,
+    read_json,
+    refusal,
+    run,
+    start,
+)
+
+from bertkit import flags
+from bertkit.__main__ import script
+from bertkit.data import glue
+from bertkit.scoring import sweeps
+from bertkit.training.folder import read_curves
+
+RECIPES = ROOT / "recipes"
+
+
+def recipe(name):
+    return f"--flagfile={RECIPES / name}.flags"
+
+
+def test_every_recipe_parses_and_opens_with_the_papers_result_and_its_hardware():
+    tasks = ["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
+    tasks += ["squad", "squad2", "ner", "swag"]
+    names = [f"{task}_{{}}" for task in tasks] + ["pretrain_{}_128", "pretrain_{}_512"]
+    found = {path.stem: path.read_text("utf-8") for path in RECIPES.glob("*.flags")}
+    assert {name.format(size) for name in names for size in ("base", "large")} <= found.keys()
+    for name, text in found.items():
+        assert re.match(r"# .*\n# The paper: .*\n# Hardware: ", text), name
+        command = re.search(rf"python (\w+)\.py --flagfile=recipes/{name}\.flags", text)[1]
+        corpus = ["--input_file=a", "--vocab_file=b"] * name.startswith("records")
+        options = flags.parse(script(command).Options, [recipe(name), *corpus])
+        if task := getattr(options, "task_name", None):
+            assert glue.find_task(task).name.lower().replace("-", "") == name.split("_")[0]
+        for size in {"base", "large"} & {*name.split("_")}:
+            assert size in (options.init_checkpoint or options.resume_from or options.model_size)
+
+
+def test_later_flags_win_however_the_file_was_saved(tmp_path):
+    path, options = tmp_path / "saved.flags", script("run_squad").Options
+    text = (RECIPES / "squad2_large.flags").read_text("utf-8")
+    expected = flags.parse(options, [recipe("squad2_large"), "--train_batch_size=8"])
+    assert (expected.train_batch_size, expected.num_train_epochs) == (8, 2)
+    for saved in (text, text[text.index("\n--") + 1 :], f"\n{text}"):
+        path.write_text(saved.replace("\n", " \n"), "utf-8-sig", newline="\r\n")
+        assert flags.parse(options, [f"--flagfile={path}", "--train_batch_size=8"]) == expected
+    path.write_text(text, "utf-16")
+    assert "--flagfile is not UTF-8" in refusal("run_squad", flagfile=path)
+    assert "nowhere.flags" in refusal("run_squad", flagfile="nowhere.flags")
+
+
+@pytest.mark.parametrize(
+    "kind, name, batch",
+    [
+        ("classifier", "mrpc_large", 32),
+        ("squad", "squad2_base", 48),
+        ("ner", "ner_large", 16),
+        ("swag", "swag_base", 16),
+    ],
+)
+def test_a_step_of_a_fine_tuning_recipe(kind, name, batch, commands, tmp_path):
+    command, files = commands[kind]
+    small = "--do_train --do_export=false --num_train_epochs=0.01 --max_seq_length=64"
+    if kind == "classifier":
+        files = {"train_file": tmp_path / "train.tsv"}
+        header = "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n"
+        files["train_file"].write_text(header + "1\t1\t2\tBees\tBees\n0\t3\t4\tSand\tTea\n")
+    output = {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / "run"}
+    assert f"1 steps of {batch}" in run(command, recipe(name), small, **files, **output)
+    assert curves(tmp_path / "run")["loss"][1] > 0
+
+
+def test_both_phases_of_pretraining_share_one_schedule(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    corpus = {"input_file": ORIGINAL / "corpus.txt", "vocab_file": PRETRAINED / "vocab.txt"}
+    small = "--num_train_steps=4 --num_warmup_steps=0 --train_batch_size=2 --do_export=false"
+    phases = {128: "--model_size=tiny --stop_at_step=3 --do_train", 512: "--do_train"}
+    for length, words in phases.items():
+        run("create_pretraining_data", recipe(f"records_{length}"), "--dupe_factor=1", **corpus)
+        run("run_pretraining", recipe(f"pretrain_base_{length}"), small, words)
+    first, second = (curves(f"output/pretrain_base_{n}")["learning_rate"] for n in phases)
+    assert first == pytest.approx({1: 1e-4, 2: 0.75e-4, 3: 0.5e-4})
+    assert second == pytest.approx({4: 0.25e-4})
+
+
+def test_a_sweeps_table_and_its_best_run():
+    scores = {(1e-5, 1): 0.5, (1e-5, 2): 0.7, (2e-5, 1): 0.8, (2e-5, 2): None}
+    trials = [
+        sweeps.Trial(*key, f"run{n}", score and {"f1": score, "loss": score})
+        for n, (key, score) in enumerate(scores.items())
+    ]
+    lines = sweeps.table(trials, "f1").splitlines()
+    assert [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:4]] == [
+        ["1e-05", "0.6000", "0.1414", "0.5000", "0.7000"],
+        ["2e-05", "0.8000", "", "0.8000", "failed"],
+    ]
+    assert "The best run is run2, with f1 0.8000." in lines
+    assert sweeps.best(trials, "loss").folder == "run0"
+
+
+def test_a_sweep_refuses_bad_flags_before_any_run(tmp_path):
+    def message(words):
+        return refusal("sweep", words, output_dir=tmp_path / "sweep")
+
+    assert "Name the script" in message("--seeds=1,2")
+    assert "num_epochs" in message("run_ner --num_epochs=2")
+    assert "--seeds must be whole numbers" in message("run_ner --seeds=1;2")
+    assert "--learning_rate must be above 0" in message("run_ner.py --learning_rates=1e-4,0")
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.slow
+def test_a_sweep_survives_a_kill_and_a_run_that_fails(commands, tmp_path):
+    words = "run_classifier --learning_rates=3e-3,1e30 --num_train_epochs=200 --eval_steps=50"
+    words += " --save_checkpoints_steps=10 --do_export=false"
+    given = commands["classifier"][1] | {"init_checkpoint": PRETRAINED, "output_dir": tmp_path}
+    good = tmp_path / "rate-0.003-seed-12345"
+    with start("sweep", words, **given) as killed:
+        while not any(good.glob("checkpoints/*.index")):
+            assert killed.poll() is None
+            time.sleep(0.01)
+        os.kill(killed.pid, signal.SIGKILL)
+        assert "Stopped, and saved" in killed.stdout.read()  # its run does not outlive it
+
+    assert f"The best run is {good}, with accuracy" in run("sweep", words, **given)
+    table = (tmp_path / "results.md").read_text("utf-8")
+    assert f"{read_json(good / 'metrics.json')['accuracy']:.4f}" in table and "became NaN" in table
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert read_curves(str(good), "dev") == curves(good, "dev")
+    assert "seed 12345 has finished" in run("sweep", words, "--learning_rates=3e-3", **given)
+    assert "--dropout was None" in refusal("sweep", words, "--dropout=0.3", **given)
+    assert read_json(good / "run.json")["options"]["holdout_seed"] == 12345
+    for flag, wrong in {"train_file": "missing.csv", "init_checkpoint": good}.items():
+        assert flag in refusal("sweep", words, "--overwrite", **given | {flag: wrong})
+    assert good.exists()
+    message = refusal("sweep", words, "--overwrite --text_column=nowhere", **given)
+    assert "could not start" in message and "no nowhere column" in message and not good.exists()
