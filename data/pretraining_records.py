@@ -91,8 +91,6 @@ def open_records(names: str) -> PretrainingRecords:
         firsts.append(found.files[0].path if found else name)
     if len(vocabularies) > 1:
         raise DataError(f"{names} names records made with different vocabularies. {AGAIN}")
-    if len(lengths) > 1:
-        raise DataError(f"{names} names records of different lengths. Use one length at a time.")
     for path, entry in listed.items():
         files.require_file(path)
         if entry and (size := files.gfile.stat(path).length) != entry.size:
@@ -109,6 +107,8 @@ def open_records(names: str) -> PretrainingRecords:
                     f"{opened.name} and {other.name} were made with different --{flag}. Use one "
                     "kind at a time."
                 )
+    if len(lengths) > 1:
+        raise DataError(f"{names} names records of different lengths. Use one length at a time.")
     opened.name, opened.vocabulary = names, next(iter(vocabularies), None)
     trusted = sum(entry.size for entry in listed.values() if entry) > TRUSTED_SIZE
     for path, entry in listed.items():

@@ -41,6 +41,8 @@ class FeatureReader(Block):
             )
             both = keras.layers.Bidirectional(forward, backward_layer=backward, **self.inherited())
             both.build((None, None, width))
+            for layer in (both, both.forward_layer, both.backward_layer):
+                layer.supports_masking = True  # they do, but Keras would warn that they do not
             self.lstms.append(both)
 
     def call(

@@ -46,7 +46,7 @@ def two_inputs(same_up_to):
     rng = np.random.default_rng(0)
     ids, others = rng.integers(5, CONFIG.vocab_size, (2, 3, 12), np.int32)
     mask = (np.arange(12) < np.array([[12], [9], [7]])).astype(np.int32)
-    later = (np.arange(12) >= same_up_to).astype(np.int32)
+    later = (np.arange(12) >= same_up_to) * mask
     first = {"input_ids": ids * mask, "input_mask": mask, "segment_ids": 0 * mask}
     return first, first | {"input_ids": np.where(later, others, ids) * mask, "segment_ids": later}
 
@@ -103,7 +103,7 @@ def test_it_stays_causal_through_fine_tuning_and_export(left_to_right, commands,
     logits = modeling.BertPretrainer.from_pretrained(left_to_right)(inputs)["masked_lm_logits"]
     for text in ("The river [MASK]", "The river [MASK] the sea."):
         (filling,) = bertkit.load(left_to_right / "saved_model")(text)
-        assert filling.probabilities[0] == pytest.approx(max(tf.nn.softmax(logits[0, -2])), 1e-4)
+        assert filling.probabilities[0] == pytest.approx(np.max(tf.nn.softmax(logits[0, -2])), 1e-4)
 
 
 def test_left_to_right_records_label_each_token_with_the_next(records):
@@ -206,8 +206,8 @@ def test_a_frozen_encoder_has_no_dropout_and_a_new_pooler_is_trained(
 
 def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):
     script, files = commands["ner"]
-    how = "--feature_layers=all --feature_mix=weighted --lstm_size=16 --learning_rate=3e-2"
-    how += " --num_train_epochs=400 --eval_steps=1000"
+    how = "--feature_layers=all --feature_mix=weighted --lstm_size=32 --learning_rate=2e-2"
+    how += " --num_train_epochs=1000 --eval_steps=1000 --adam_bias_correction"
     flags = files | {"output_dir": tmp_path}
     run(script, how, init_checkpoint=PRETRAINED, **flags)
     assert read_json(tmp_path / "metrics.json")["f1"] == 1
