@@ -39,8 +39,9 @@ class Options(flags.Options):
 def run(options: Options) -> None:
     from bertkit.__main__ import script
     from bertkit.console import log
+    from bertkit.processes import run_apart
     from bertkit.scoring import sweeps
-    from bertkit.sweeping import SweepFolder, run_apart
+    from bertkit.sweep_folder import SweepFolder
 
     named = [word for word in options.arguments if word.removesuffix(".py") in SCRIPTS]
     if not named:

@@ -5,12 +5,12 @@ import multiprocessing
 import os
 import shlex
 import signal
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import console
 from .errors import UsageError
+from .processes import end_with_parent
 
 Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
 WORTH_PROCESSES = 3  # items. A new process takes about as long to start as one takes to do.
@@ -43,16 +43,6 @@ def on_cores(workers: int | None) -> Mapper:
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def end_with_parent() -> None:
-    def follow() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)  # on which a training run saves first
-
-    threading.Thread(target=follow, daemon=True).start()
 
 
 def _start() -> None:

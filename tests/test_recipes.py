@@ -131,7 +131,9 @@ def test_a_sweep_survives_a_kill_and_a_run_that_fails(commands, tmp_path):
             assert killed.poll() is None
             time.sleep(0.01)
         os.kill(killed.pid, signal.SIGKILL)
-        assert "Stopped, and saved" in killed.stdout.read()  # its run does not outlive it
+        printed = killed.stdout.read()
+    assert "Stopped, and saved" in printed  # its run does not outlive it
+    assert "WARNING" not in printed and "Traceback" not in printed
 
     assert f"The best run is {good}, with accuracy" in run("sweep", words, **given)
     table = (tmp_path / "results.md").read_text("utf-8")

@@ -1,10 +1,7 @@
-"""The runs of a sweep. Each has a process and a folder, and sweep.json says how each ended."""
+"""A sweep's folder: an output folder for each run, and sweep.json, which says how each ended."""
 
 import dataclasses
-import multiprocessing
 import os
-import signal
-from collections.abc import Callable
 from typing import Any, Self
 
 from .console import log
@@ -13,7 +10,6 @@ from .errors import UsageError
 from .flags import FineTuningOptions, RunOptions
 from .scoring.sweeps import Trial
 from .training.folder import take_lock
-from .workers import end_with_parent
 
 FORMAT_VERSION = 1
 RESULTS = ("results.md", "curves.png")
@@ -127,29 +123,3 @@ class SweepFolder:
 
     def _save(self) -> None:
         files.write_json(self._path("sweep.json"), self.state)
-
-
-def run_apart(main: Callable[[list[str]], None], arguments: list[str]) -> str | None:
-    """Runs a script in a new process, which frees its devices at the end. Returns why it failed."""
-    context = multiprocessing.get_context("spawn")
-    causes = context.SimpleQueue()
-    process = context.Process(target=_run_script, args=(main, arguments, causes))
-    process.start()
-    try:
-        process.join()
-    finally:
-        process.join()  # after Ctrl-C, which it got too, it is saving
-    if process.exitcode in (128 + signal.SIGINT, 128 + signal.SIGTERM):
-        raise SystemExit(process.exitcode)
-    if process.exitcode:
-        return f"Its process ended with {process.exitcode}." if causes.empty() else causes.get()
-    return None
-
-
-def _run_script(main: Callable[[list[str]], None], arguments: list[str], causes: Any) -> None:
-    end_with_parent()
-    try:
-        main(arguments)
-    except (SystemExit, Exception) as error:
-        causes.put(str(error.__context__ or error)[:1000])
-        raise
