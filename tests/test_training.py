@@ -226,7 +226,7 @@ def test_killed_runs_end_with_the_same_bits(script, tmp_path):
     assert process.returncode == 128 + stop
     assert f"saved at step {reached}" in printed
     assert (
-        printed.startswith(("Model:", "Labels:")) and "Traceback" not in printed
+        printed.startswith(("The first records", "Labels:")) and "Traceback" not in printed
     )  # and no start-up noise
 
     for folder in (killed, tmp_path / "untouched"):
