@@ -48,6 +48,21 @@ def test_links_and_named_files_exist():
             assert (ROOT / "".join(name)).exists(), (page, name)
 
 
+def test_the_commands_of_the_results_parse(monkeypatch):
+    """They take hours, and real data, so they are not run here."""
+    monkeypatch.chdir(ROOT)
+    page = ROOT / "docs" / "results.md"
+    in_tables = re.findall(r"`(python .*?)`", page.read_text())
+    in_blocks = [text for kind, text in blocks(page) if kind == "sh"]
+    assert in_tables and in_blocks
+    for text in in_tables + in_blocks:
+        _, target, *arguments = shlex.split(text)
+        if target == "sweep.py":
+            target, *arguments = flags.parse(script("sweep").Options, arguments).arguments
+        if not target.startswith("recipes/"):
+            assert flags.parse(script(target.removesuffix(".py")).Options, arguments).given
+
+
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch):
     """The files that the pages take for granted, and the data sets, as if downloaded."""

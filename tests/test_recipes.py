@@ -38,7 +38,7 @@ def test_every_recipe_parses_and_opens_with_the_papers_result_and_its_hardware()
     assert {name.format(size) for name in names for size in ("base", "large")} <= found.keys()
     for name, text in found.items():
         assert re.match(r"# .*\n# The paper: .*\n# Hardware: ", text), name
-        command = re.search(rf"python (\w+)\.py --flagfile=recipes/{name}\.flags", text)[1]
+        command = re.search(rf"python (\w+)\.py .*--flagfile=recipes/{name}\.flags", text)[1]
         corpus = ["--input_file=a", "--vocab_file=b"] * name.startswith("records")
         options = flags.parse(script(command).Options, [recipe(name), *corpus])
         if task := getattr(options, "task_name", None):
