@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -41,7 +42,8 @@ def test_links_and_named_files_exist():
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
     for page in PAGES:
-        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page, anchor)
         for name in re.findall(r"`([\w/]+\.py)`|(recipes/\w+\.flags)", page.read_text()):
@@ -49,14 +51,15 @@ def test_links_and_named_files_exist():
 
 
 def test_the_commands_of_the_results_parse(monkeypatch):
-    """They take hours, and real data, so they are not run here."""
+    """They take hours, and real data. So the shell runs them with a `python` that only prints."""
     monkeypatch.chdir(ROOT)
     page = ROOT / "docs" / "results.md"
-    in_tables = re.findall(r"`(python .*?)`", page.read_text())
-    in_blocks = [text for kind, text in blocks(page) if kind == "sh"]
-    assert in_tables and in_blocks
-    for text in in_tables + in_blocks:
-        _, target, *arguments = shlex.split(text)
+    lines = [text for kind, text in blocks(page) if kind == "sh"]
+    lines += re.findall(r"`(python .*?)`", page.read_text())
+    program = "\n".join(['python() { echo "$@"; }', *lines])
+    commands = subprocess.check_output(["bash", "-ec", program], text=True).splitlines()
+    assert len(commands) > 30
+    for target, *arguments in map(str.split, commands):
         if target == "sweep.py":
             target, *arguments = flags.parse(script("sweep").Options, arguments).arguments
         if not target.startswith("recipes/"):
