@@ -201,7 +201,13 @@ def test_a_frozen_encoder_has_no_dropout_and_a_new_pooler_is_trained(
     script, files = commands["swag"]
     flags = files | {"init_checkpoint": left_to_right, "output_dir": tmp_path}
     run(script, "--freeze_encoder --do_train --do_export=false --num_train_epochs=9", **flags)
-    assert Pretrained(tmp_path / "checkpoints").weights["bert.pooler.dense.bias"].read().any()
+    bias = "bert.pooler.dense.bias"
+    first = Pretrained(tmp_path / "checkpoints").weights[bias].read()
+    assert first.any()
+
+    flags = files | {"resume_from": tmp_path, "output_dir": tmp_path.with_name("frozen_longer")}
+    run(script, "--freeze_encoder --do_train --do_export=false --num_train_epochs=18", **flags)
+    assert (Pretrained(flags["output_dir"] / "checkpoints").weights[bias].read() != first).any()
 
 
 def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):

@@ -18,6 +18,7 @@ from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..modeling.base import Bert
+from ..modeling.weight_files import open_tf1
 from . import batches, checkpoints, steps, strategy
 from .folder import OutputFolder
 from .loop import Task, Trainer
@@ -147,10 +148,17 @@ class Run:
     def _freeze(self, fresh: list[str]) -> None:
         model: Any = self.model
         model.freeze_encoder()
-        if "pooler" in fresh:
+        if "pooler" in fresh or self._continues_a_new_pooler():
             model.encoder.pooler.trainable = True
         trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
         log.info(f"The encoder is frozen, which leaves {trained:,} parameters to train.")
+
+    def _continues_a_new_pooler(self) -> bool:
+        """Whether the run of --resume_from trained no other part of its encoder."""
+        if not (self.options.resume_from and self.checkpoint and self.checkpoint.tf1_prefix):
+            return False
+        trained = open_tf1(self.checkpoint.tf1_prefix, "/adam_m")
+        return {name.split(".")[1] for name in trained if name.startswith("bert.")} == {"pooler"}
 
     def fine_tune(
         self,
