@@ -20,7 +20,7 @@ OBJECTIVES = {  # folder: label, and the loss of its word task
     "ltr": ("Left to right", "next_token_loss"),
     "none": ("Not\npre-trained", ""),
 }
-TASKS = {"sst2": ("SST-2", "accuracy"), "wnut": ("WNUT-17", "f1")}
+TASKS = {"sst2": ("SST-2 accuracy", "accuracy"), "wnut": ("WNUT-17 F1", "f1")}
 
 
 def read(path: Path) -> dict:
@@ -47,8 +47,8 @@ def main(folder: Path, image: Path) -> None:
 
     losses.set(title="Held-out loss of each word task", xlabel="pre-training step")
     losses.legend()
-    for panel, (title, metric) in zip(panels, TASKS.values(), strict=True):
-        panel.set_title(f"{title} dev {metric}: each seed, and the mean")
+    for panel, (title, _) in zip(panels, TASKS.values(), strict=True):
+        panel.set_title(f"{title}: seeds and mean")
         panel.set_xticks(range(len(OBJECTIVES)), [label for label, _ in OBJECTIVES.values()])
     for axes in figure.axes:
         axes.grid(alpha=0.3, axis="y")
