@@ -29,7 +29,17 @@ def read(path: Path) -> dict:
     return json.loads(path.read_text("utf-8"))
 
 
-def main(folder: Path, image: Path) -> None:
+def read_scores(path: Path, metric: str) -> list[float]:
+    runs = read(path)["runs"]
+    if unscored := [name for name, run in runs.items() if not run["metrics"]]:
+        sys.exit(f"Error: {unscored[0]} has no score in {path}. Rerun that sweep first.")
+    return [run["metrics"][metric] for run in runs.values()]
+
+
+def draw(folder: Path) -> Figure:
+    from bertkit.console import import_tensorflow
+
+    import_tensorflow()
     from bertkit.training.folder import read_curves
 
     figure = Figure(figsize=(12, 3.8), layout="constrained")
@@ -40,8 +50,7 @@ def main(folder: Path, image: Path) -> None:
             curve = read_curves(str(folder / name / "pretrained"), "dev")[loss]
             losses.plot(list(curve), list(curve.values()), "o-", label=" ".join(label.split()))
         for panel, (task, (_, metric)) in zip(panels, TASKS.items(), strict=True):
-            runs = read(folder / name / task / "sweep.json")["runs"].values()
-            scores = [each["metrics"][metric] for each in runs if each["metrics"]]
+            scores = read_scores(folder / name / task / "sweep.json", metric)
             panel.plot([place] * len(scores), scores, "o", c=f"C{place}", alpha=0.7)
             panel.hlines(statistics.mean(scores), place - 0.25, place + 0.25, f"C{place}")
 
@@ -52,10 +61,10 @@ def main(folder: Path, image: Path) -> None:
         panel.set_xticks(range(len(OBJECTIVES)), [label for label, _ in OBJECTIVES.values()])
     for axes in figure.axes:
         axes.grid(alpha=0.3, axis="y")
-    figure.savefig(image, dpi=100)
+    return figure
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    main(*map(Path, sys.argv[1:]))
+    draw(Path(sys.argv[1])).savefig(sys.argv[2], dpi=100)

@@ -1,11 +1,14 @@
 """The paper's experiments as flag files, and sweeps over them."""
 
+import json
 import os
 import re
+import runpy
 import signal
 import time
 
 import pytest
+import tensorflow as tf
 from helpers import (
     ORIGINAL,
     PRETRAINED,
@@ -107,6 +110,31 @@ def test_a_sweeps_table_and_its_best_run():
     ]
     assert "The best run is run2, with f1 0.8000." in lines
     assert sweeps.best(trials, "loss").folder == "run0"
+
+
+def test_the_plot_of_objectives_has_every_seed_or_names_the_missing_one(tmp_path):
+    def write_sweep(path, scores):
+        path.mkdir(parents=True, exist_ok=True)
+        runs = {f"seed-{n}": {"metrics": s and {"accuracy": s, "f1": s / 2}} for n, s in scores}
+        (path / "sweep.json").write_text(json.dumps({"runs": runs}))
+
+    draw = runpy.run_path(RECIPES / "plot_objectives.py")["draw"]
+    with pytest.raises(SystemExit, match="there is no .*nsp/pretrained/metrics.json"):
+        draw(tmp_path)
+    for place, name in enumerate(["nsp", "no_nsp", "ltr", "none"]):
+        pretrained = tmp_path / name / "pretrained"
+        with tf.summary.create_file_writer(f"{pretrained}/tensorboard/dev").as_default(500):
+            tf.summary.scalar("next_token_loss" if name == "ltr" else "masked_lm_loss", 5 + place)
+        (pretrained / "metrics.json").write_text("{}")
+        for task in ("sst2", "wnut"):
+            write_sweep(tmp_path / name / task, [(1, 0.125), (2, (place + 1) / 4)])
+    losses, sst2, wnut = ([list(line.get_ydata()) for line in a.lines] for a in draw(tmp_path).axes)
+    assert losses == [[5], [6], [7]]
+    assert sst2 == [[0.125, 0.25], [0.125, 0.5], [0.125, 0.75], [0.125, 1]]
+    assert wnut == [[score / 2 for score in seeds] for seeds in sst2]
+    write_sweep(tmp_path / "ltr" / "wnut", [(1, 0.5), (2, None)])
+    with pytest.raises(SystemExit, match="seed-2 has no score in .*ltr/wnut/sweep.json"):
+        draw(tmp_path)
 
 
 def test_a_sweep_refuses_bad_flags_before_any_run(tmp_path):
