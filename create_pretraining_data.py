@@ -84,10 +84,11 @@ def run(options: Options) -> None:
     from bertkit.data.shards import Recipe
     from bertkit.data.tokenizer import share_losing_accents
 
-    paths = files.find_files(options.input_file)
+    paths = files.find_files(options.input_file, text_only=True)
     inputs = [*paths, *filter(None, [options.vocab_file, options.add_tokens])]
-    for name in options.output_file.split(","):
-        files.require_writable(name.strip(), inputs)
+    record_making.require_replaceable(options.output_file, options.holdout_fraction > 0, inputs)
+    form = corpus.Form(**options.form())
+    input_format = form.of(paths[0]).input_format
     vocabulary = choose_vocabulary(options)
     recipe = Recipe(vocabulary, **options.values(f.name for f in dataclasses.fields(Recipe)[1:]))
     if (needed := round(options.max_seq_length * options.masked_lm_prob)) > recipe.predictions:
@@ -101,11 +102,9 @@ def run(options: Options) -> None:
         if options.beam_options
         else workers.on_cores(options.num_workers)
     )
-    first, documents = corpus_checks.peek(
-        corpus.read_documents(paths, options.encoding, corpus.Form(**options.form()))
-    )
+    first, documents = corpus_checks.peek(corpus.read_documents(paths, options.encoding, form))
     for doubts in (corpus_checks.markup_doubts, corpus_checks.layout_doubts):
-        for doubt in doubts(first, options.input_format):
+        for doubt in doubts(first, input_format):
             log.warning(doubt)
     report_accents(share_losing_accents(vocabulary, (s for document in first for s in document)))
     written = record_making.make_records(
@@ -118,7 +117,7 @@ def run(options: Options) -> None:
         if counts["documents"] == 1 and options.next_sentence:
             log.warning(
                 f"{name} comes from one document, so its random next sentences are from that "
-                f"document too. {corpus.SMALLER_DOCUMENTS[options.input_format]}"
+                f"document too. {corpus.SMALLER_DOCUMENTS[input_format]}"
             )
     log.info(f"The first record:\n{describe_first(options.output_file.split(',')[0].strip())}")
 

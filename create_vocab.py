@@ -34,10 +34,12 @@ def run(options: Options) -> None:
     from bertkit.console import log, report_fit
     from bertkit.data import Tokenizer, corpus, corpus_checks, files
     from bertkit.data.tokenizer import count_pieces, share_losing_accents
+    from bertkit.data.vocabulary import require_replaceable
     from bertkit.data.vocabulary_learning import learn_vocabulary
 
-    paths = files.find_files(options.input_file)
+    paths = files.find_files(options.input_file, text_only=True)
     files.require_writable(options.output_file, inputs=paths)
+    require_replaceable(options.output_file)
     first, documents = corpus_checks.peek(
         corpus.read_documents(paths, options.encoding, corpus.Form(**options.form()))
     )

@@ -53,6 +53,12 @@ def run(options: Options) -> None:
     if not any(map(any, lines)):
         raise UsageError(f"{options.input_file} is empty. It needs a text on each line.")
     files.require_writable(options.output_file, inputs=[options.input_file])
+    if not files.is_empty(options.output_file):
+        begins = files.read_start(options.output_file, 50)
+        if not begins.startswith(b'{"linex_index"') and b"tokens.npy" not in begins:
+            raise UsageError(
+                f"{options.output_file} is there, and holds no features. Choose another output."
+            )
     start = find_start(options, staging.open_pretrained(options.init_checkpoint or ""))
     layers = choose_layers(options, start.config.num_hidden_layers)
 

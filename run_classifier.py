@@ -9,13 +9,14 @@ The one new layer is W: the label is softmax(C·Wᵀ), or for a score just C·W�
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from bertkit import flags
 from bertkit.flags import Tensors, option
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions):
+class Options(flags.FineTuningOptions, flags.TableOptions):
     task_name: str | None = option(
         None,
         "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI or XNLI. Leave it out for your own "
@@ -36,6 +37,19 @@ class Options(flags.FineTuningOptions):
     holdout_seed: int | None = option(
         None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
     )
+    literal_labels: bool = option(
+        False,
+        "Each label is a class as it is written, even one such as food#price, 0,1 or -.",
+        free=True,
+        remembered=True,
+    )
+    decimal_mark: str | None = option(
+        None,
+        "In labels that are numbers. The other one marks thousands. Default: as they show.",
+        choices=("point", "comma"),
+        free=True,
+        remembered=True,
+    )
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
@@ -51,34 +65,49 @@ def run(options: Options) -> None:
     from bertkit.console import log
     from bertkit.data import classification, glue, labelled
     from bertkit.modeling import BertClassifier
-    from bertkit.scoring.classifier_outputs import Predictions, in_googles_names
+    from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
     from bertkit.training import Arrays, Run
+    from bertkit.training.run import ROWS_AT_ONCE
 
-    task = glue.find_task(options.task_name) if options.task_name else None
-    options.task_name = task.name if task else None
+    options.task_name = options.task_name and glue.find_task(options.task_name).name
     job = Run(options, options.task_name or "classifier", BertClassifier)
-    splits = classifier_data.read(options, task, job.settings)
+    task = glue.find_task(options.task_name) if options.task_name else None
+    splits = classifier_data.read(options, task, job.settings, job)
     labels = classifier_data.choose_labels(job, task, splits.get("train"))
+    multi_label = classifier_data.is_multi_label(job)
 
-    gold, examples = {}, {}
-    for split, data in splits.items():
-        gold[split] = labelled.targets(data, labels, optional=split.startswith("test"))
-        features, cut = classification.encode(
-            job.start.tokenizer, data.texts, data.pairs, options.max_seq_length, pad=True
+    def encode(split: str, rows: slice) -> tuple[Tensors, Any]:
+        texts, pairs = splits[split].texts, splits[split].pairs
+        return classification.encode(
+            job.start.tokenizer,
+            texts[rows],
+            pairs and pairs[rows],
+            options.max_seq_length,
+            pad=True,
         )
-        job.describe(split, features, cut, data.texts)
+
+    gold, examples, results = {}, None, {"dev": ["errors.tsv"]}
+    for split in splits:
+        data = splits[split] = classifier_data.to_score(split, splits[split], labels)
+        if not multi_label:
+            gold[split] = labelled.targets(data, labels, optional=split.startswith("test"))
+        features, cut = encode(split, slice(None if split == "train" else ROWS_AT_ONCE))
+        job.describe(split + ", at its start" * (len(cut) < len(data)), features, cut, data.texts)
         if split == "train":
-            features["label_ids"] = gold[split]
-        examples[split] = Arrays(features)
-    job.build(examples.get("train"), labels=labels)
+            examples = Arrays(features | {"label_ids": gold[split]})
+        elif split.startswith("test"):
+            results[split] = [*file_names(data, split, task).values()]
+    job.build(examples, splits=splits, results=results, labels=labels, multi_label=multi_label)
 
     def predict(split: str) -> Predictions:
-        logits = job.predict(examples[split], options.batch_size(split))["logits"]
-        return Predictions(splits[split], gold[split], logits, labels)
+        outputs = job.predict_in_turns(
+            len(splits[split]), lambda rows: encode(split, rows)[0], options.batch_size(split)
+        )
+        return Predictions(splits[split], gold.get(split), outputs["logits"], labels, multi_label)
 
-    if options.do_train:
+    if examples:
         best_by = "spearman" if len(labels) == 1 else task.best_by if task else "accuracy"
-        job.fine_tune(examples["train"], loss, lambda: predict("dev").scores(), best_by)
+        job.fine_tune(examples, loss, lambda: predict("dev").scores(), best_by)
     if options.do_eval:
         dev = predict("dev")
         metrics = dev.scores()
@@ -93,7 +122,7 @@ def run(options: Options) -> None:
         test = predict(split)
         if split == "test":
             job.report_test(test.scores())
-        job.write(test.files(split, task))
+        job.write(test.streams(split, task))
     job.finish()
 
 

@@ -15,6 +15,8 @@ from typing import Any
 from bertkit import flags
 from bertkit.flags import Tensors, UsageError, option
 
+SENTENCES_AT_ONCE = 2**13
+
 
 @dataclasses.dataclass
 class Options(flags.FineTuningOptions):
@@ -81,19 +83,28 @@ def run(options: Options) -> None:
         split: entities.tag_ids(data, labels) for split, data in splits.items() if split != "test"
     }
 
-    rows = {split: encode(job, split, data) for split, data in splits.items()}
-    examples = (
-        Arrays(tagging.with_labels(rows["train"], tag_ids["train"])) if options.do_train else None
-    )
-    job.build(examples, labels=labels, features=features)
+    examples = None
+    for split, data in splits.items():
+        first = data.parts(SENTENCES_AT_ONCE)[0] if split != "train" else len(data.sentences)
+        rows = encode(job, split, data, slice(first))
+        if split == "train":
+            examples = Arrays(tagging.with_labels(rows, tag_ids["train"]))
+    results = {"dev": ["eval_predictions.conll", "errors.tsv"], "test": ["predictions.conll"]}
+    job.build(examples, splits=splits, results=results, labels=labels, features=features)
 
     def predict(split: str) -> list[str]:
-        outputs = job.predict(Arrays(rows[split].features), options.batch_size(split))
-        ids, _ = tagging.decode(rows[split], outputs["logits"])
-        return [labels[index] for index in ids.numpy()]
+        tags = []
+        for some in job.turns(splits[split].parts(SENTENCES_AT_ONCE)):
+            rows = encode(job, None, splits[split], some)
+            outputs = job.predict(Arrays(rows.features), options.batch_size(split))
+            tags += [labels[index] for index in tagging.decode(rows, outputs["logits"])[0].numpy()]
+        return tags
 
     if examples:
-        job.settings["word_rules"] = raw_words.Rules.learn(splits["train"].all("words"))._asdict()
+        job.settings["word_rules"] = raw_words.Rules.learn(splits["train"].all("words")).to_json()
+    if "by_character" in job.settings.get("word_rules", {}):
+        job.format_version = 2
+    if examples:
         job.fine_tune(
             examples, loss, lambda: Comparison(splits["dev"], predict("dev")).scores(), best_by="f1"
         )
@@ -103,7 +114,7 @@ def run(options: Options) -> None:
         job.report(dev.scores())
         job.write(
             {
-                "eval_predictions.conll": conll.format_predictions(splits["dev"], tags),
+                "eval_predictions.conll": conll.prediction_lines(splits["dev"], tags),
                 "errors.tsv": dev.errors(),
             }
         )
@@ -112,17 +123,20 @@ def run(options: Options) -> None:
         job.report_test(
             Comparison(splits["test"], tags).scores() if splits["test"].has_tags else {}
         )
-        job.write({"predictions.conll": conll.format_predictions(splits["test"], tags)})
+        job.write({"predictions.conll": conll.prediction_lines(splits["test"], tags)})
     job.finish()
 
 
-def encode(job: Any, split: str, data: Any) -> Any:
+def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) -> Any:
+    """The windows of some sentences. With the name of their `split`, it describes them."""
     import tensorflow as tf
 
     from bertkit.console import log
     from bertkit.data import ragged, tagging
     from bertkit.data.tokenizer import as_tensor
 
+    is_part = len(data.sentences[some]) < len(data.sentences)
+    data = dataclasses.replace(data, sentences=data.sentences[some])
     options, documents = job.options, None
     if options.document_context and data.marks_documents:
         documents = tf.constant([sentence.document for sentence in data.sentences])
@@ -139,8 +153,11 @@ def encode(job: Any, split: str, data: Any) -> Any:
         documents,
         pad=True,
     )
-    name = split + ", with document context" * (documents is not None)
-    job.describe(name, rows.features, texts=data.all("words"))
+    if split:
+        name = (
+            split + ", at its start" * is_part + ", with document context" * (documents is not None)
+        )
+        job.describe(name, rows.features, texts=data.all("words"))
     return rows
 
 

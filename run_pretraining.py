@@ -124,7 +124,7 @@ def run(options: Options) -> None:
         with job.devices.here():
             pretraining_data.describe(job, train or dev, dev if train and dev_name else None)
     examples = examples_of(train) if options.do_train else None
-    job.build(examples, next_sentence=options.next_sentence)
+    job.build(examples, splits={"dev": dev} if dev else {}, next_sentence=options.next_sentence)
 
     def score() -> dict[str, float]:
         steps = options.max_eval_steps or (0 if dev_name else 100)

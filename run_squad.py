@@ -63,6 +63,7 @@ def run(options: Options) -> None:
     from bertkit.modeling import BertSpanLabeler
     from bertkit.scoring.squad_outputs import Answers
     from bertkit.training import Arrays, Run
+    from bertkit.training.run import ROWS_AT_ONCE
 
     job = Run(options, "squad", BertSpanLabeler)
     splits = read(options)
@@ -76,26 +77,27 @@ def run(options: Options) -> None:
         else "As in SQuAD 1.1, every question has an answer."
     )
 
-    examples = write_training_records(job, splits.pop("train"), sizes) if options.do_train else None
+    examples = write_training_records(job, splits["train"], sizes) if options.do_train else None
 
-    def encode(split: str) -> tuple[Any, Any]:
-        questions = splits[split].questions
+    def encode(questions: list[Any]) -> tuple[Any, Any]:
         texts, contexts = [q.text for q in questions], as_tensor([q.context for q in questions])
-        rows = windows.slide(tokenizer, as_tensor(texts), contexts, sizes, pad=True)
-        job.describe(split, rows.features, texts=texts)
-        return rows, contexts
+        return windows.slide(tokenizer, as_tensor(texts), contexts, sizes, pad=True), contexts
 
-    encoded = {split: encode(split) for split in splits}
-    job.build(examples)
+    for split in (split for split in splits if split != "train"):
+        first = splits[split].questions[:ROWS_AT_ONCE]
+        name = split + ", at its start" * (len(first) < len(splits[split].questions))
+        job.describe(name, encode(first)[0].features, texts=(q.text for q in first))
+    names = ["predictions.json", "nbest_predictions.json", *["null_odds.json"] * version_2]
+    job.build(examples, splits=splits, results={"test" if options.do_predict else "dev": names})
 
     def predict(split: str) -> Answers:
-        rows, contexts = encoded[split]
-        outputs = job.predict(Arrays(rows.features), options.batch_size(split))
-        candidates = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
-        best = spans.best_answers(
-            candidates, contexts, options.null_score_diff_threshold if version_2 else None
-        )
-        return Answers(splits[split], candidates, best, version_2)
+        turns, threshold = [], options.null_score_diff_threshold if version_2 else None
+        for some in job.turns(len(splits[split].questions)):
+            rows, contexts = encode(splits[split].questions[some])
+            outputs = job.predict(Arrays(rows.features), options.batch_size(split))
+            found = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
+            turns.append((found, spans.best_answers(found, contexts, threshold)))
+        return Answers.join(splits[split], turns, version_2)
 
     if examples:
         job.fine_tune(examples, loss, lambda: predict("dev").scores(), best_by="f1")

@@ -9,13 +9,14 @@ ending. The new weights are one vector, V, and the choice is the softmax of the 
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from bertkit import flags
 from bertkit.flags import Tensors, UsageError
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions):
+class Options(flags.FineTuningOptions, flags.TableOptions):
     learning_rate: float = 2e-5
     train_batch_size: int = 16
     eval_batch_size: int = 8
@@ -37,10 +38,12 @@ def run(options: Options) -> None:
     import tensorflow as tf
 
     from bertkit.data import swag
+    from bertkit.data.tables import Hints
     from bertkit.data.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
-    from bertkit.scoring.classifier_outputs import Predictions, in_googles_names
+    from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
     from bertkit.training import Arrays, Run
+    from bertkit.training.run import ROWS_AT_ONCE
 
     job = Run(options, "swag", BertMultipleChoice)
     splits = {}
@@ -53,24 +56,31 @@ def run(options: Options) -> None:
             path or swag.locate(split, options.data_dir),
             options.encoding,
             needs_labels=split != "test",
+            hints=Hints(**options.hints()),
         )
     gold = {split: np.array(data.labels, np.int32) for split, data in splits.items() if data.labels}
 
-    examples = {}
+    def encode(split: str, rows: slice) -> tuple[Tensors, Any]:
+        data = splits[split]
+        endings = tf.reshape(as_tensor([e for row in data.endings[rows] for e in row]), [-1, 4])
+        texts = as_tensor(data.texts[rows])
+        return swag.encode(job.start.tokenizer, texts, endings, options.max_seq_length, pad=True)
+
+    examples, results = None, {"dev": ["errors.tsv"]}
     for split, data in splits.items():
-        endings = tf.reshape(as_tensor([ending for row in data.endings for ending in row]), [-1, 4])
-        features, cut = swag.encode(
-            job.start.tokenizer, as_tensor(data.texts), endings, options.max_seq_length, pad=True
-        )
-        job.describe(split, features, cut, data.texts)
-        examples[split] = Arrays(
-            features | ({"label_ids": gold[split]} if split == "train" else {})
-        )
-    job.build(examples.get("train"))
+        features, cut = encode(split, slice(None if split == "train" else ROWS_AT_ONCE))
+        job.describe(split + ", at its start" * (len(cut) < len(data)), features, cut, data.texts)
+        if split == "train":
+            examples = Arrays(features | {"label_ids": gold[split]})
+        elif split == "test":
+            results[split] = [*file_names(data).values()]
+    job.build(examples, splits=splits, results=results)
 
     def predict(split: str) -> Predictions:
-        logits = job.predict(examples[split], options.batch_size(split))["logits"]
-        return Predictions(splits[split], gold.get(split), logits, swag.LABELS)
+        outputs = job.predict_in_turns(
+            len(splits[split]), lambda rows: encode(split, rows)[0], options.batch_size(split)
+        )
+        return Predictions(splits[split], gold.get(split), outputs["logits"], swag.LABELS)
 
     def score(predictions: Predictions) -> dict[str, float]:
         return {
@@ -79,8 +89,8 @@ def run(options: Options) -> None:
             if n in ("accuracy", "loss", "eval_examples")
         }
 
-    if options.do_train:
-        job.fine_tune(examples["train"], loss, lambda: score(predict("dev")), best_by="accuracy")
+    if examples:
+        job.fine_tune(examples, loss, lambda: score(predict("dev")), best_by="accuracy")
     if options.do_eval:
         dev = predict("dev")
         metrics = score(dev)
@@ -89,7 +99,7 @@ def run(options: Options) -> None:
     if options.do_predict:
         test = predict("test")
         job.report_test(score(test))
-        job.write(test.files())
+        job.write(test.streams())
     job.finish()
 
 

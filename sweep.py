@@ -67,7 +67,7 @@ def run(options: Options) -> None:
             title = f"Run {number} of {len(commands)}: rate {rate:g}, seed {seed}"
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
-                command.append(f"--output_dir={this.folder}")
+                command += [f"--output_dir={this.folder}", *["--overwrite"] * options.overwrite]
                 folder.record(this, run_apart(script(name).main, command))
             if this.metrics:
                 options.metric = sweeps.choose_metric(this, options.metric)

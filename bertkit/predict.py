@@ -13,6 +13,7 @@ import dataclasses
 import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -71,16 +72,26 @@ def run(options: Options) -> None:
             try:
                 results = predict(**{name: [row[name] for row in inputs] for name in names})
             except UsageError as error:
-                raise UsageError(
-                    f"{origin}, from line {numbers[0]}: {error} Put ||| between the parts."
-                ) from None
+                hint = _hint(predictor, len(names))
+                raise UsageError(f"{origin}, from line {numbers[0]}: {error}{hint}") from None
             _print(results)
+
+
+def _hint(predictor: Any, parts: int) -> str:
+    """About |||, if the number of parts is what is wrong."""
+    served = [f for name, f in predictor.signatures.items() if name in ("serving_default", "pair")]
+    counts = {len(function.structured_input_signature[1]) for function in served}
+    if "endings" in predictor.inputs:
+        return " Put ||| after the context, and between the endings."
+    if parts < min(counts):
+        return " Put ||| between the parts."
+    return ' Leave out |||, or give a text that holds it as {"text": …}.' * (parts > max(counts))
 
 
 def _parse(line: str, names: Sequence[str], origin: str, number: int) -> dict[str, Any]:
     from .data import files
 
-    if line.lstrip().startswith('{"'):
+    if re.match(r'\s*\{\s*"', line):
         fields = files.parse_json(line, origin, number)
         if names[0] not in fields:
             raise UsageError(

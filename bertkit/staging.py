@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from .data import files
 from .data.files import gfile
@@ -15,7 +16,8 @@ from .modeling import Pretrained
 from .modeling.sources import step_order
 
 COMPANIONS = re.compile(
-    r"(bert_)?config\.json|vocab\.txt|tokenizer(_config)?\.json|model.*\.safetensors"
+    r"(bert_)?config\.json|vocab\.txt|model.*\.safetensors(\.index\.json)?"
+    r"|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
 )
 
 
@@ -63,10 +65,10 @@ def open_pretrained(source: str) -> Pretrained:
 
 @contextlib.contextmanager
 def replacing_folder(path: str, marker: str) -> Iterator[str]:
-    """Gives a local folder to fill, which takes the place of `path` only once it is whole.
+    """Gives a local folder to fill, whose files go to `path` only once they are all whole.
 
-    A bucket cannot rename a folder. There the files are replaced one by one, and `marker`, which
-    readers look for, last.
+    If they replace all that is there, the folders change places. Otherwise, and in a bucket, which
+    cannot rename a folder, they go one by one, and `marker`, which readers look for, last.
     """
     parent, name = os.path.split(path)
     remote = files.is_remote(path)
@@ -76,11 +78,9 @@ def replacing_folder(path: str, marker: str) -> Iterator[str]:
     os.makedirs(draft)
     try:
         yield draft
-        if remote:
-            made = [os.path.relpath(file, draft) for file in files.find_files(draft)]
-            for file in sorted(made, key=lambda file: file == marker):
-                gfile.makedirs(os.path.dirname(os.path.join(path, file)))
-                gfile.copy(os.path.join(draft, file), os.path.join(path, file), overwrite=True)
+        if remote or files.is_link(path) or not _contents(path) <= _contents(draft):
+            for file in sorted(made_in(draft), key=lambda file: file == marker):
+                _copy(os.path.join(draft, file), os.path.join(path, file))
         else:
             if os.path.exists(path):
                 files.remove(previous)
@@ -91,3 +91,23 @@ def replacing_folder(path: str, marker: str) -> Iterator[str]:
         if not remote and os.path.exists(previous) and not os.path.exists(path):
             os.rename(previous, path)
         files.remove(draft)
+
+
+def made_in(draft: str) -> list[str]:
+    """The files in a local folder, by their paths from it."""
+    return sorted(name for name, kind in _contents(draft) if kind == "file")
+
+
+def _contents(folder: str) -> set[tuple[str, str]]:
+    def kind(path: Path) -> str:
+        return "link" if path.is_symlink() else "file" if path.is_file() else "folder"
+
+    return {(path.relative_to(folder).as_posix(), kind(path)) for path in Path(folder).rglob("*")}
+
+
+def _copy(source: str, path: str) -> None:
+    """An object in a bucket appears only when it is whole, so it needs no draft."""
+    gfile.makedirs(os.path.dirname(path))
+    whole = contextlib.nullcontext(path) if files.is_remote(path) else files.replacing(path)
+    with whole as target:
+        gfile.copy(source, target, overwrite=True)

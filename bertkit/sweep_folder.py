@@ -8,8 +8,10 @@ from .console import log
 from .data import files
 from .errors import UsageError
 from .flags import FineTuningOptions, RunOptions
+from .ledger import Ledger, remove_if_empty
 from .scoring.sweeps import Trial
-from .training.folder import take_lock
+from .training import record
+from .training.folder import discard, take_lock
 
 FORMAT_VERSION = 1
 RESULTS = ("results.md", "curves.png")
@@ -19,6 +21,7 @@ ALSO_FIXED = {
     *FILE_OPTIONS,
     *("input_file", "do_predict", "stop_at_step", "max_eval_steps"),
     *("max_answer_length", "n_best_size", "null_score_diff_threshold"),
+    *("header_line", "quotes", "literal_labels", "decimal_mark"),
 }
 
 
@@ -37,6 +40,8 @@ class SweepFolder:
             raise UsageError(f"--output_dir={name} is a file. Name a folder.")
         _check_paths(name, options)  # before --overwrite discards anything
         self.name, self.overwrite = name, overwrite
+        self.inputs = [v for n, v in options.values().items() if n.endswith("_file") and v]
+        self.ledger = Ledger(name, {}, self._save)
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
         self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
         self.state: dict[str, Any] = {
@@ -53,8 +58,12 @@ class SweepFolder:
         files.gfile.makedirs(self.name)
         self._lock = take_lock(self.name)
         try:
-            if files.is_file(self._path("sweep.json")):
+            if files.is_file(self._path("sweep.json")) and not files.is_link(
+                self._path("sweep.json")
+            ):
                 self._continue(files.read_json(self._path("sweep.json")))
+            else:
+                self.ledger.require_free(["sweep.json", *RESULTS], self.inputs)
         except BaseException:
             self.__exit__()
             raise
@@ -71,9 +80,14 @@ class SweepFolder:
             )
         if stored["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit.")
+        self.ledger = Ledger(self.name, stored.get("files", {}), self._save)
+        if "files" not in stored and "best" in stored:
+            self.ledger.adopt(RESULTS)
+        self.ledger.require_free(RESULTS, self.inputs)
         if self.overwrite:
-            for name in {*stored["runs"], *RESULTS} & {*files.list_names(self.name)}:
-                files.remove(self._path(name))
+            for name in {*stored["runs"]} & {*files.list_names(self.name)}:
+                self._discard(self._path(name))
+            self.ledger.remove(RESULTS)
             log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
             return
         before = self.defaults | stored["options"]
@@ -90,6 +104,16 @@ class SweepFolder:
                 "--output_dir, or add --overwrite to discard that sweep."
             )
         self.state["runs"] = stored["runs"]
+
+    def _discard(self, run: str) -> None:
+        if files.is_link(run):
+            raise UsageError(f"{run} is a link of yours. Move it, or choose another --output_dir.")
+        if stored := record.read(run):
+            discard(record.ledger_of(run, stored), self.inputs)
+            files.remove(os.path.join(run, "run.json"))
+        if files.is_empty(lock := os.path.join(run, ".lock")):
+            files.remove(lock)
+        remove_if_empty(run)
 
     def _has_begun(self, run: str) -> bool:
         return files.is_file(self._path(run, "run.json"))
@@ -116,10 +140,10 @@ class SweepFolder:
         self._save()
 
     def finish(self, best: Trial, table: str, plot: bytes) -> None:
-        files.write_text(self._path(RESULTS[0]), table)
-        files.write_bytes(self._path(RESULTS[1]), plot)
+        self.ledger.write(RESULTS[0], [table])
+        self.ledger.write(RESULTS[1], [plot])
         self.state["best"] = os.path.basename(best.folder)
         self._save()
 
     def _save(self) -> None:
-        files.write_json(self._path("sweep.json"), self.state)
+        files.write_json(self._path("sweep.json"), self.state | {"files": self.ledger.entries})

@@ -22,7 +22,7 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
     if not lines:
         raise DataError(f"{path} is empty. It needs a word on each line.")
     bare = [line.removeprefix("##") for line in lines.values()]
-    words = Tokenizer(vocabulary).split_words(as_tensor(bare))
+    words = Tokenizer(dataclasses.replace(vocabulary, added=())).split_words(as_tensor(bare))
     split = ragged.rows(words.text, tf.searchsorted(words.word_splits, words.text_splits)).to_list()
     tokens: dict[str, None] = {}
     for (number, line), parts in zip(lines.items(), split, strict=True):

@@ -47,7 +47,7 @@ class Tables(NamedTuple):
 
 @functools.cache
 def character_tables(
-    lower_case: bool, strip_accents: bool, keep_underscores: bool = False
+    lower_case: bool, strip_accents: bool, keep_underscores: bool = False, split_cjk: bool = True
 ) -> Tables:
     entries = np.zeros(0x110000, np.int32)
     replacements = [""]
@@ -71,7 +71,7 @@ def character_tables(
             entry |= len(replacements) << REPLACEMENT_SHIFT
             replacements.append(changed)
         entries[point] = entry
-    for first, last in CJK:
+    for first, last in CJK * split_cjk:
         entries[first : last + 1] |= ALONE
     if keep_underscores:
         entries[ord("_")] = LETTER
@@ -104,17 +104,46 @@ def without_accents(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
 
 
-@functools.cache
-def compositions() -> tuple[np.ndarray, np.ndarray]:
-    """Sorted keys, letter × 1024 + mark, and the one character that NFC makes of each pair.
+class Compositions(NamedTuple):
+    """What NFC joins, in every script. A mark is whatever can follow the letter that it changes."""
 
-    Unicode's own list of pairs would not do: it has no ê + dot below, only ẹ + circumflex.
-    """
-    latin = [*range(0x41, 0x250), *range(0x1E00, 0x1F00)]
-    pairs = [
-        (letter * 1024 + mark, ord(composed))
-        for letter, mark in itertools.product(latin, MARKS)
-        if len(composed := unicodedata.normalize("NFC", chr(letter) + chr(mark))) == 1
-    ]
-    keys, characters = np.array(pairs, np.int32).T
-    return keys, characters
+    marks: np.ndarray  # sorted code points
+    classes: np.ndarray  # each one's canonical combining class
+    keys: np.ndarray  # sorted: letter × len(marks) + the mark's place in `marks`
+    composed: np.ndarray  # the one character that NFC makes of each key
+
+
+@functools.cache
+def composition_tables() -> Compositions:
+    """Unicode's own list of pairs would not do: it has no ê + dot below, only ẹ + circumflex."""
+    characters = [chr(point) for span in VARIED[:-1] for point in range(*span)]
+    letters, joining, pairs = set(), {*map(chr, MARKS)}, {}
+    for character in characters:
+        if unicodedata.is_normalized("NFD", character):
+            continue
+        parts = unicodedata.normalize("NFD", character)
+        if len(parts) > 1 and unicodedata.normalize("NFC", parts) == character:
+            pairs[unicodedata.normalize("NFC", parts[:-1]), parts[-1]] = character
+            if not unicodedata.name(character).startswith("HANGUL"):
+                letters.update([character, parts[0]])
+                joining.update(parts[1:])
+    for pair in itertools.product(letters, joining):
+        if len(composed := unicodedata.normalize("NFC", "".join(pair))) == 1:
+            pairs[pair] = composed
+
+    marks = sorted({mark for _, mark in pairs} | {*filter(unicodedata.combining, characters)})
+    places = {mark: place for place, mark in enumerate(marks)}
+    rows = sorted((ord(a) * len(marks) + places[b], ord(c)) for (a, b), c in pairs.items())
+    return Compositions(
+        np.array([*map(ord, marks)], np.int32),
+        np.array([*map(unicodedata.combining, marks)], np.int32),
+        *np.array(rows, np.int32).T,
+    )
+
+
+def compositions() -> tuple[np.ndarray, np.ndarray]:
+    """The Latin part of those tables: sorted keys, letter × 1024 + mark, and their characters."""
+    marks, _, keys, composed = composition_tables()
+    letter, mark = keys // len(marks), marks[keys % len(marks)]
+    is_latin = (letter < 0x250) | ((letter >= 0x1E00) & (letter < 0x1F00))
+    return (letter * 1024 + mark)[is_latin], composed[is_latin]

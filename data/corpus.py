@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from . import files, prose, tables
+from . import files, labelled, prose, tables
 from .errors import DataError
 
 log = logging.getLogger("bertkit")
@@ -16,6 +16,7 @@ SMALLER_DOCUMENTS = {
     "sentences": "Put a blank line between documents.",
     "raw": "Put each document in a file of its own.",
     "jsonl": "Put each document on a line of its own.",
+    "table": "Put each document in a row of its own.",
 }
 
 
@@ -27,27 +28,44 @@ class Form:
     language: str = "en"
     text_key: str = "text"
     wikipedia: bool = False
+    header_line: int | None = None
+    quotes: bool | None = None
+
+    def of(self, path: str) -> "Form":
+        """A file whose name says that it is JSON Lines or a table is read as that."""
+        name = path.lower().removesuffix(".gz")
+        if name.endswith((".jsonl", ".ndjson")):
+            return dataclasses.replace(self, input_format="jsonl")
+        is_table = name.endswith((".csv", ".tsv", ".xlsx"))
+        return dataclasses.replace(self, input_format="table") if is_table else self
 
 
 def read_documents(
     paths: Sequence[str], encoding: str = "utf-8", form: Form | None = None
 ) -> Iterator[Document]:
     """Streams a corpus. By default it has a sentence a line, and blank lines between documents."""
-    form, counts = form or Form(), collections.Counter[str]()
+    form, counts, empty = form or Form(), collections.Counter[str](), []
+    if form.text_key != Form.text_key and not any(
+        form.of(path).input_format in ("jsonl", "table") for path in paths
+    ):
+        raise DataError(
+            f"--text_key={form.text_key} is for JSON Lines or a table, and {paths[0]} would be "
+            "read as plain text. Give --input_format=jsonl or table."
+        )
     for path in paths:
-        found = False
-        for lines in _lines_of_documents(path, encoding, form):
+        own, found = form.of(path), False
+        read = _lines_of_rows if own.input_format == "table" else _lines_of_documents
+        for lines in read(path, encoding, own):
             found = True
-            if (
-                document := lines
-                if form.input_format == "sentences"
-                else _split(lines, form, counts)
-            ):
+            if document := lines if own.input_format == "sentences" else _split(lines, own, counts):
                 yield document
             else:
                 counts["empty"] += 1
-        if not found:
-            raise DataError(f"{path} is empty. It needs text; or leave it out.")
+        empty += [path] * (not found)
+    if empty and len(empty) == len(paths):
+        raise DataError(f"{empty[0]} is empty. It needs text; or leave it out.")
+    if empty:
+        log.warning(f"Passed over {len(empty):,} empty files, such as {empty[0]}.")
     if form.wikipedia:
         log.info(
             f"Dropped {counts['dropped lines']:,} lines as headings, lists or tables: "
@@ -80,6 +98,22 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
             )
     if lines:
         yield lines
+
+
+def _lines_of_rows(path: str, encoding: str, form: Form) -> Iterator[list[str]]:
+    names = labelled.TEXT_NAMES if form.text_key == Form.text_key else (form.text_key,)
+    hints = tables.Hints(form.header_line, form.quotes)
+    table, rows = tables.open_table(path, names, encoding, hints=hints)
+    count, column = 0, None
+    for count, (line, cells) in enumerate(rows, 1):  # noqa: B007
+        column = _text_column(table, names) if column is None else column
+        yield re.split(r"\r\n?|\n", table.text(line, cells, column))
+    log.info(table.account(count, {"text": _text_column(table, names)}))
+
+
+def _text_column(table: tables.Table, names: Sequence[str]) -> int:
+    fix = "Name the text's with --text_key. If it is plain text, rename it to end in .txt."
+    return table.column(names[:1] if table.find(names[:1]) else names, fix)
 
 
 def _text_of(line: str, path: str, number: int, name: str) -> str:

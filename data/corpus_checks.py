@@ -8,6 +8,7 @@ from .corpus import Document
 
 SAMPLE_CHARACTERS = 2**20
 LONG_SENTENCE = 600  # characters
+TABLE_HEADER = re.compile(r'(?i)(?=.{0,200}\b(text|content)\b)[\w"]{0,30}([,;\t][\w"]{1,30})+')
 AS_PROSE = "give --input_format=raw (a document a file) or jsonl (a document a line)"
 
 
@@ -26,6 +27,8 @@ def markup_doubts(sample: list[Document], input_format: str) -> Iterator[str]:
     starts = [document[0] for document in sample]
     if input_format != "jsonl" and any(re.match(r'\{\s*"[^"]{1,50}"\s*:', s) for s in starts[:1]):
         yield "The corpus looks like JSON Lines. If it is, give --input_format=jsonl."
+    if input_format in ("sentences", "raw") and any(map(TABLE_HEADER.fullmatch, starts[:1])):
+        yield "The corpus starts like a table. If it is one, give --input_format=table."
     if any(start.startswith("<doc id=") for start in starts):
         yield (
             "The corpus has WikiExtractor's <doc> tags. Run that with --json, and give "

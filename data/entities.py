@@ -1,4 +1,4 @@
-"""From tags to entities and back, in any scheme: IOB1, IOB2, BIOES or BILOU.
+"""From tags to entities and back, in any scheme: IOB1, IOB2, BIOES, BMES or BILOU.
 
 words    Ann   Lee   Bo    left
 tags     I-PER I-PER B-PER O      →   PER 0:2, PER 2:3
@@ -26,7 +26,7 @@ class Entities(NamedTuple):
 
 def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str]) -> Entities:
     """As conlleval does. So an I- tag with no entity to continue opens one."""
-    types = ["" if label == "O" else re.sub("^[BIESLU]-", "", label) for label in labels]
+    types = ["" if label == "O" else re.sub("^[BIESLUM]-", "", label) for label in labels]
     kind = tf.gather([types.index(name) if name else -1 for name in types], tag_ids)
     opens = tf.gather([label[:2] in ("B-", "S-", "U-") for label in labels], tag_ids)
     closes = tf.gather([label[:2] in ("E-", "S-", "L-", "U-") for label in labels], tag_ids)
@@ -95,7 +95,7 @@ def tag_ids(data: Tagged, labels: Sequence[str]) -> np.ndarray:
     result = np.full(len(data.all("words")), ids.get("O", 0), np.int32)
     for start, end, kind in in_file(data):
         # Each word takes the first of these prefixes that the labels have.
-        wishes = ["SUBI"] if end - start == 1 else ["BI", *["IB"] * (end - start - 2), "ELIB"]
+        wishes = ["SUBI"] if end - start == 1 else ["BI", *["IMB"] * (end - start - 2), "ELIMB"]
         for word, prefixes in enumerate(wishes, start):
             options = [ids[label] for prefix in prefixes if (label := f"{prefix}-{kind}") in ids]
             if not options:

@@ -1,5 +1,6 @@
 """The GLUE tasks (§4.1, B.1) and Google's XNLI, as one table."""
 
+import logging
 import os
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -8,8 +9,9 @@ from typing import NamedTuple
 from . import downloads, files
 from .errors import DataError
 from .labelled import Labelled, from_table
-from .tables import key, read_table
+from .tables import Hints, key, read_table
 
+log = logging.getLogger("bertkit")
 BINARY, ENTAILMENT = ("0", "1"), ("entailment", "not_entailment")
 NLI = ("contradiction", "entailment", "neutral")  # Google's order
 REGRESSION = ("score",)
@@ -96,14 +98,18 @@ def locate(task: Task, split: str, data_dir: str | None, language: str) -> str |
 
 
 def read(
-    task: Task, path: str, encoding: str = "utf-8", language: str = "zh", *, needs_labels: bool
+    task: Task,
+    path: str,
+    encoding: str = "utf-8",
+    language: str = "zh",
+    *,
+    needs_labels: bool,
+    hints: Hints | None = None,
 ) -> Labelled:
     text, pair, label = (
         names.split("|") if names else [] for names in (task.text, task.pair, task.label)
     )
-    table = read_table(
-        path, [*text, *pair, *label], encoding, raw_tabs=True, headless=task.headless
-    )
+    table = read_table(path, text, encoding, raw_tabs=True, headless=task.headless, hints=hints)
     if task.name == "XNLI" and (found := table.find(["language"])):
         languages = table.cells(found[0])
         table = table.where([row for row, code in enumerate(languages) if code == language])
@@ -116,13 +122,12 @@ def read(
         f"Keep {task.name}'s own header, or leave out --task_name and give the file as "
         "--train_file."
     )
-    data = from_table(
-        table,
-        table.column(text, fix),
-        table.column(pair, fix) if pair else None,
-        table.column(label, fix) if needs_labels or table.find(label) else None,
-        needs_labels=needs_labels,
-    )
+    first, second = table.column(text, fix), table.column(pair, fix) if pair else None
+    gold = table.column(label, fix) if needs_labels or table.find(label) else None
+    if any(table.left_out.values()):  # otherwise it is the task's file, whose columns are known
+        roles = {"text": first, "second text": second, "label": gold}
+        log.info(table.account(len(table.rows), roles))
+    data = from_table(table, first, second, gold, needs_labels=needs_labels)
     if task.name == "XNLI" and data.labels:
         data.labels = [label.replace("contradictory", "contradiction") for label in data.labels]
     return data

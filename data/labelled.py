@@ -8,6 +8,7 @@ import os
 import random
 import re
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from . import files
 from .errors import DataError
-from .tables import NUMBER, Table, key, read_table
+from .tables import NUMBER, Hints, Table, key, read_table
 
 log = logging.getLogger("bertkit")
 
@@ -81,6 +82,14 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @property
+    def path(self) -> str:
+        return self.table.path
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(ascii([self.texts, self.pairs, self.labels]).encode())
+
     def place(self, row: int) -> str:
         return f"{self.table.path}, line {self.table.lines[row]}"
 
@@ -88,9 +97,8 @@ class Labelled:
         def pick(values: list[str] | None) -> list[str] | None:
             return None if values is None else [values[row] for row in rows]
 
-        return Labelled(
-            self.table.where(rows), pick(self.texts) or [], pick(self.pairs), pick(self.labels)
-        )
+        columns = pick(self.texts) or [], pick(self.pairs), pick(self.labels)
+        return Labelled(self.table.where(rows), *columns, label_name=self.label_name)
 
 
 def locate(split: str, data_dir: str | None) -> str | None:
@@ -112,16 +120,24 @@ def locate(split: str, data_dir: str | None) -> str | None:
 
 
 def read_labelled(
-    path: str, columns: Columns, encoding: str = "utf-8", *, needs_labels: bool
+    path: str,
+    columns: Columns,
+    encoding: str = "utf-8",
+    *,
+    needs_labels: bool,
+    hints: Hints | None = None,
 ) -> Labelled:
     """Reads a user's own file."""
-    usual = [
-        *TEXT_NAMES,
-        *(name for pair in PAIR_NAMES for name in pair),
-        *LABEL_NAMES,
-        *OTHER_LABEL_NAMES,
-    ]
-    table = read_table(path, [*filter(None, columns), *usual], encoding)
+    usual_texts = [*TEXT_NAMES, *(first for first, _ in PAIR_NAMES)]
+    usual_labels = [columns.label] if columns.label else [*LABEL_NAMES, *OTHER_LABEL_NAMES]
+    table = read_table(
+        path,
+        [columns.text] if columns.text else usual_texts,
+        encoding,
+        labels=usual_labels,
+        needs_labels=needs_labels,
+        hints=hints,
+    )
     text, pair = columns.text, columns.text_pair
     if not text and not pair:
         text, pair = next(
@@ -141,6 +157,8 @@ def read_labelled(
         raise DataError(
             f"{path}: one column is named for two things. Its columns are {table.names()}."
         )
+    roles = {"text": first, "second text": second, "label": label}
+    log.info(table.account(len(table.rows), roles))
     return from_table(table, first, second, label, needs_labels=needs_labels)
 
 
@@ -181,7 +199,7 @@ def has_scores(data: Labelled) -> bool:
     """Decimals are scores to regress on. Whole numbers are classes, even when written as 1.0."""
     labels = data.labels or []
     decimals = sum(
-        bool(NUMBER.fullmatch(label)) and not INTEGER.fullmatch(label) for label in labels
+        bool(NUMBER.fullmatch(label)) and not INTEGER.fullmatch(plain(label)) for label in labels
     )
     # A stray word among scores should be reported as that, and not make every score a class.
     return decimals > 0 and sum(bool(NUMBER.fullmatch(label)) for label in labels) > 0.5 * len(
@@ -212,13 +230,16 @@ def scores(data: Labelled) -> np.ndarray:
     return np.array(values, np.float32)
 
 
-def _plain(label: str) -> str:
+def plain(label: str) -> str:
+    """2.0 and 2.00E+00 → 2"""
+    if re.fullmatch(r"-?\d(\.\d{1,20})?[eE]\+0\d", label) and float(label).is_integer():
+        return str(int(float(label)))
     return re.sub(r"[.,]0+$", "", label) if INTEGER.fullmatch(label) else label
 
 
 def class_names(data: Labelled) -> tuple[str, ...]:
     """The classes of a training set, in order: numbers by their value, else by the alphabet."""
-    labels = [_plain(label) for label in data.labels or []]
+    labels = [plain(label) for label in data.labels or []]
     spellings: dict[str, str] = {}
     for row, label in enumerate(labels):
         if (other := spellings.setdefault(label.casefold(), label)) != label:
@@ -249,7 +270,7 @@ def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
             f"{data.table.path} numbers its labels. They are read as "
             f"{', '.join(f'{i} = {n}' for i, n in enumerate(names[:20]))}."
         )
-    found = [ids.get(_plain(label).casefold(), -1) for label in data.labels or []]
+    found = [ids.get(plain(label).casefold(), -1) for label in data.labels or []]
     if -1 in found and data.labels:
         row = found.index(-1)
         raise DataError(
@@ -277,7 +298,7 @@ def targets(data: Labelled, names: Sequence[str], optional: bool = False) -> np.
 
 def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled, Labelled]:
     """Splits off a random tenth, but never a class's last training row."""
-    labels = [_plain(label) for label in data.labels or []]
+    labels = [plain(label) for label in data.labels or []]
     left = collections.Counter(labels)
     held: set[int] = set()
     for row in random.Random(seed).sample(range(len(data)), len(data)):

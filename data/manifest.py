@@ -9,7 +9,7 @@ from .errors import DataError
 from .records import RecordFile
 from .vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. Records have the version that their vocabulary needs.
 SUFFIX = ".manifest.json"
 UNFINISHED_SUFFIX = ".unfinished"  # the folder in which records are made
 
@@ -24,12 +24,12 @@ class Manifest:
     def write(self, name: str) -> None:
         indexes = [vars(file) | {"path": os.path.basename(file.path)} for file in self.files]
         content = {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.vocabulary.format_version,
             "records": sum(file.count for file in self.files),
             "max_seq_length": self.max_seq_length,
             "max_predictions_per_seq": self.max_predictions_per_seq,
             "files": indexes,
-            "vocabulary": dataclasses.asdict(self.vocabulary),
+            "vocabulary": self.vocabulary.to_json(),
         }
         files.write_json(name + SUFFIX, content, indent=None)
 
@@ -45,15 +45,14 @@ class Manifest:
                 raise DataError(
                     f"{path} was written by a newer bertkit. Upgrade bertkit to read it."
                 )
-            vocabulary = content["vocabulary"]
             return cls(
                 content["max_seq_length"],
                 content["max_predictions_per_seq"],
-                Vocabulary(**vocabulary | {"tokens": tuple(vocabulary["tokens"])}),
+                Vocabulary.from_json(content["vocabulary"]),
                 [
-                    RecordFile(**f | {"path": os.path.join(folder, f["path"])})
+                    RecordFile(**f | {"path": os.path.join(folder, os.path.basename(f["path"]))})
                     for f in content["files"]
                 ],
             )
-        except (KeyError, TypeError):
+        except (AttributeError, KeyError, TypeError):
             raise DataError(f"{path} is damaged. Remove it, or create the records again.") from None

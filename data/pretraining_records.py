@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import logging
 import os
 import re
+import zlib
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from .records import RecordFile
 from .sequences import INPUTS
 from .vocabulary import Vocabulary
 
+log = logging.getLogger("bertkit")
 PREDICTIONS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 TRUSTED_SIZE = 2**30  # bytes. Larger records are not read through if a manifest vouches for them.
 AGAIN = "Create the records again with create_pretraining_data.py."
@@ -31,6 +34,14 @@ class PretrainingRecords:
     largest_id: int = 0
     objective: str = "masked_lm"
     next_sentence: bool = True
+
+    @property
+    def path(self) -> str:
+        return self.name
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(repr([file.checksum for file in self.files]).encode())
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -135,7 +146,7 @@ def describe_first(name: str) -> str:
 
 
 def _expand(names: str) -> list[str]:
-    expanded = []
+    expanded: dict[str, str] = {}  # by where they really are
     for name in filter(None, map(str.strip, names.split(","))):
         if files.is_file(name + manifest.SUFFIX):
             paths = [name]
@@ -143,6 +154,7 @@ def _expand(names: str) -> list[str]:
             paths = [name + manifest.UNFINISHED_SUFFIX + os.sep]
         else:
             paths = files.find_files(name)
+        earlier = set(expanded)
         for path in paths:
             begun, unfinished, _ = path.partition(manifest.UNFINISHED_SUFFIX + os.sep)
             if not unfinished and (shard := re.fullmatch(r"(.*)-\d{5,}-of-\d{5,}", path)):
@@ -153,10 +165,13 @@ def _expand(names: str) -> list[str]:
                 raise DataError(
                     f"{begun} is unfinished. Rerun its create_pretraining_data.py command."
                 )
-            expanded.append(path.removesuffix(manifest.SUFFIX))
+            path = path.removesuffix(manifest.SUFFIX)
+            if files.resolved(path) in earlier:
+                log.warning(f"{path} is named twice, and is read once.")
+            expanded.setdefault(files.resolved(path), path)
     if not expanded:
         raise DataError(f"{names!r} names no file. Name the records.")
-    return list(dict.fromkeys(expanded))
+    return list(expanded.values())
 
 
 def _is_masked(features: Any) -> bool:

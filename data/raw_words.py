@@ -6,8 +6,8 @@ On 31/7, the U.S. Bộ Y_tế's view.   →   On | 31/7 | , | the | U.S. | Bộ 
 import collections
 import re
 import unicodedata
-from collections.abc import Iterable
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -16,6 +16,18 @@ from . import ragged
 JOINERS = "-_/.'’&@+"
 MOST_WHOLE_WORDS = 500
 CUT = "\x01"
+# Scripts that some data sets tag a character at a time, as all tag Chinese. Ranges for a pattern.
+SCRIPTS = {
+    "kana": "\u3041-\u30ff\u31f0-\u31ff\uff66-\uff9f",
+    "thai": "\u0e01-\u0e5b",
+    "lao": "\u0e81-\u0edf",
+    "tibetan": "\u0f00-\u0fda",
+    "myanmar": "\u1000-\u109f",
+    "khmer": "\u1780-\u17f9",
+    "hangul": "\uac00-\ud7a3",
+    "latin": "A-Za-z\uff21-\uff3a\uff41-\uff5a",
+    "digits": "0-9\uff10-\uff19",
+}
 
 
 class Rules(NamedTuple):
@@ -25,6 +37,8 @@ class Rules(NamedTuple):
     prefixes: str = ""  # marks that stay at its front, as in tweets
     whole: tuple[str, ...] = ("Mr.", "Mrs.", "Ms.", "Dr.", "St.", "Inc.", "Corp.", "Co.", "Ltd.")
     splits_possessives: bool = True
+    by_character: tuple[str, ...] = ()  # the SCRIPTS in which each character is a word
+    marks_apart: bool = False  # and so is each of their vowel signs and tone marks
 
     @classmethod
     def learn(cls, words: Iterable[str]) -> Self:
@@ -43,12 +57,19 @@ class Rules(NamedTuple):
             re.fullmatch(r"([^\W\d_]{1,20})[^\w\s]{1,2}", word) for word, _ in counts.most_common()
         )
         whole = [match[0] for match in matches if match and counts[match[0]] > counts[match[1]]]
+        by_character = _tagged_by_character(counts)
         return cls(
             "".join(joiners),
             "".join(c for c in "@#$" if total(rf"^\{c}\w") > counts[c]),
             tuple(whole[:MOST_WHOLE_WORDS]),
             total("^['’]s$") >= total(r"\w['’]s$"),
+            by_character,
+            bool(by_character) and any(len(word) == 1 and not _letters(word) for word in counts),
         )
+
+    def to_json(self) -> dict[str, Any]:
+        """The last two are left out if they do nothing, since version 1 does not have them."""
+        return dict(list(self._asdict().items())[: None if self.by_character else -2])
 
     def pattern(self) -> str:
         """Matches one word, or any other one character. In RE2's syntax."""
@@ -57,7 +78,13 @@ class Rules(NamedTuple):
             return "".join(rf"\x{{{ord(character):x}}}" for character in text)
 
         # Chinese is tagged a character at a time.
-        letters = r"(?:\pN+(?:[.,:/]\pN+)+|[^\PL\p{Han}]|[\pN\pM\p{Cf}])+"
+        apart = "".join(SCRIPTS[name] for name in self.by_character)
+        digit, mark = rf"[^\PN{apart}]", rf"[^\PM{apart}]"
+        letters = (
+            rf"(?:{digit}+(?:[.,:/]{digit}+)+|[^\PL\p{{Han}}{apart}]|{digit}|{mark}|\p{{Cf}})+"
+        )
+        # Kana's two marks are always a part of their letter.
+        own_marks = r"[\x{3099}\x{309a}]*" if self.marks_apart else r"\pM*"
         word = letters + (f"(?:[{literal(self.joiners)}]+{letters})*" if self.joiners else "")
         forms = {*self.whole, *(unicodedata.normalize("NFD", known) for known in self.whole)}
         abbreviations = [
@@ -66,6 +93,7 @@ class Rules(NamedTuple):
         ]
         return "|".join(
             [
+                *([f"[{apart}]{own_marks}"] if apart else []),
                 r"https?://[^ \x01]*[\pL\pN\pM/]",
                 f"(?:{'|'.join(abbreviations)})(?:-?{word})?",
                 f"[{literal(self.prefixes)}]?{word}" if self.prefixes else word,
@@ -73,6 +101,21 @@ class Rules(NamedTuple):
                 r"[^\x01]",
             ]
         )
+
+
+def _letters(word: str) -> int:
+    return sum(unicodedata.category(character)[0] != "M" for character in word)
+
+
+def _tagged_by_character(counts: Mapping[str, int]) -> tuple[str, ...]:
+    def are_single(pattern: str) -> bool:
+        words = list(filter(re.compile(pattern).search, counts))
+        single = sum(counts[word] for word in words if _letters(word) <= 1)
+        return single > 0.9 * sum(counts[word] for word in words)
+
+    # In text with spaces, a few digits or letters may all stand alone by chance.
+    names = [name for name in SCRIPTS if name not in ("latin", "digits") or are_single(r"\w")]
+    return tuple(name for name in names if are_single(f"[{SCRIPTS[name]}]"))
 
 
 class RawWords(NamedTuple):

@@ -16,6 +16,7 @@ import json
 import math
 import os
 import random
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -44,6 +45,46 @@ def holdout_name(output_file: str) -> str:
     return f"{stem}.holdout{extension}"
 
 
+def require_replaceable(output_file: str, holds_out: bool, inputs: Sequence[str]) -> None:
+    """Fails if the records would take the place of an input, or of anything but earlier records."""
+    names = [*_names(output_file), *[holdout_name(output_file)] * holds_out]
+    for name in names:
+        files.require_writable(name, inputs)
+        files.require_writable(listing := name + manifest.SUFFIX, inputs)
+        if not files.is_empty(listing) and b'"format_version"' not in files.read_start(listing, 99):
+            raise DataError(f"{listing} is not bertkit's. Move it, or choose another output.")
+        # Only the names that the user gave may replace records that are not ours.
+        is_ours = files.is_file(listing) or files.gfile.isdir(names[0] + manifest.UNFINISHED_SUFFIX)
+        may_replace = is_ours or name in _names(output_file)
+        for path in [name, *_shards_named(name)]:
+            if not files.is_empty(path) and not (may_replace and _holds_records(path)):
+                raise DataError(
+                    f"{path} is not from create_pretraining_data.py, and the records would replace "
+                    "it. Move it, or choose another output."
+                )
+    if files.is_link(work := names[0] + manifest.UNFINISHED_SUFFIX) or files.is_file(work):
+        raise DataError(f"{work} is not bertkit's. Move it, or choose another output.")
+
+
+def _shards_named(name: str) -> list[str]:
+    folder, base = os.path.split(name)
+    shard = re.compile(re.escape(base) + r"-\d{5,}-of-\d{5,}")
+    return [os.path.join(folder, n) for n in files.list_names(folder or ".") if shard.fullmatch(n)]
+
+
+def _holds_records(path: str) -> bool:
+    start = files.read_start(path, 2**22)
+    return b"masked_lm_" in start and not any(start[5:8])  # a record's length comes first
+
+
+def _clear(work: str) -> None:
+    for name in files.list_names(work):
+        if re.match(r"\.?(piece-\d-\d{6}-|shard-)[0-9a-f]{16}", name):
+            files.remove(os.path.join(work, name))
+    if not files.list_names(work):
+        files.remove(work)
+
+
 def make_records(
     documents: Iterable[Document],
     output_file: str,
@@ -62,7 +103,7 @@ def make_records(
         plans = [_plan(pieces[i], recipe, counts[output], i) for i, output in enumerate(outputs)]
     except DataError:
         if not resuming:
-            files.remove(work)
+            _clear(work)
         raise
     mapper(functools.partial(shards.write_shard, recipe), sum(plans, []), "Writing records")
 
@@ -74,7 +115,7 @@ def make_records(
         for result in results:
             counts[output].update(result["counts"])
         _publish([RecordFile(**result["index"]) for result in results], _names(output), recipe)
-    files.remove(work)
+    _clear(work)
     return counts
 
 
@@ -156,10 +197,13 @@ def _withdraw(name: str) -> None:
     try:
         earlier = manifest.Manifest.find(name)
     except DataError:
-        earlier = None
-    files.remove(name + manifest.SUFFIX)
+        return  # a damaged manifest does not say what was written
+    if earlier:
+        files.remove(name + manifest.SUFFIX)
     for file in earlier.files if earlier else []:
-        files.remove(file.path)
+        is_there = files.is_file(file.path) and not files.is_link(file.path)
+        if is_there and files.gfile.stat(file.path).length == file.size:
+            files.remove(file.path)
 
 
 def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 import unicodedata
+import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,13 @@ class Questions:
     path: str
     questions: list[Question]
     is_version_2: bool
+
+    @property
+    def checksum(self) -> int:
+        found = 0
+        for question in self.questions:
+            found = zlib.crc32(ascii(question).encode(), found)
+        return found
 
     @property
     def has_answers(self) -> bool:
@@ -59,8 +67,8 @@ def read(
         impossible or any(entry.get("answers") for _, entry, _ in entries)
     )
     questions: dict[str, Question] = {}
-    for context, entry, place in entries:
-        name = str(_field(entry, "id", (str, int), place))
+    for number, (context, entry, place) in enumerate(entries):
+        name = str(number if entry.get("id") is None else _field(entry, "id", (str, int), place))
         place = f"{path}, question {name}"
         if name in questions:
             raise DataError(f"{place}: two questions have this id. Give each its own.")

@@ -1,8 +1,10 @@
 """SWAG (§4.4): reading both of its layouts, and making four sequences of each example."""
 
 import dataclasses
+import logging
 import os
 import random
+import zlib
 
 import tensorflow as tf
 
@@ -10,9 +12,10 @@ from . import classification, downloads, files
 from .errors import DataError
 from .labelled import Labelled
 from .sequences import Features
-from .tables import read_table
+from .tables import Hints, read_table
 from .tokenizer import Tokenizer
 
+log = logging.getLogger("bertkit")
 FILES = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
 ENDINGS = [f"ending{index}" for index in range(4)]
 LABELS = ("0", "1", "2", "3")
@@ -25,6 +28,10 @@ class Choices(Labelled):
 
     endings: list[list[str]]  # each begins with sent2
 
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(ascii(self.endings).encode(), super().checksum)
+
 
 def locate(split: str, data_dir: str | None) -> str:
     if not data_dir:
@@ -35,11 +42,16 @@ def locate(split: str, data_dir: str | None) -> str:
     return next(filter(files.is_file, paths), paths[0])
 
 
-def read(path: str, encoding: str = "utf-8", *, needs_labels: bool) -> Choices:
-    table = read_table(path, ["sent1", "sent2", "label", *ENDINGS, *FULL_ENDINGS], encoding)
+def read(
+    path: str, encoding: str = "utf-8", *, needs_labels: bool, hints: Hints | None = None
+) -> Choices:
+    table = read_table(path, ["sent1"], encoding, labels=["label"], hints=hints)
     is_full = bool(table.find(FULL_ENDINGS[:1]))
     contexts, starts = (table.cells(table.column([name])) for name in ("sent1", "sent2"))
     columns = [table.cells(table.column([name])) for name in (FULL_ENDINGS if is_full else ENDINGS)]
+    if any(table.left_out.values()):
+        names = ["sent1", "sent2", *(FULL_ENDINGS if is_full else ENDINGS), "label"]
+        log.info(table.account(len(table.rows), {n: i for n in names for i in table.find([n])}))
     endings = [list(row) for row in zip(*columns, strict=True)]
     for line, row in zip(table.lines, endings, strict=True):
         if "" in row:

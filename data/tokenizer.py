@@ -33,7 +33,7 @@ class Tokenizer(tf.Module):
         do_lower_case: left out, as the `tokenizer_config.json` beside the file says, or else as the
             vocabulary shows. True also strips accents, unless told otherwise.
         strip_accents: found in the same way.
-        normalize: composes decomposed Latin letters, as NFC does.
+        normalize: composes decomposed letters, as NFC does.
     """
 
     def __init__(
@@ -51,7 +51,12 @@ class Tokenizer(tf.Module):
         self.do_lower_case = vocab_file.do_lower_case
         self.strip_accents = vocab_file.strip_accents
         self.split_words = WordSplitter(
-            self.do_lower_case, self.strip_accents, normalize, vocab_file.keep_underscores
+            self.do_lower_case,
+            self.strip_accents,
+            normalize,
+            vocab_file.keep_underscores,
+            vocab_file.tokenize_chinese_chars,
+            vocab_file.added,
         )
         self.match_pieces = WordPiece(vocab_file)
         self._graph = tf.function(
@@ -74,7 +79,10 @@ class Tokenizer(tf.Module):
     def _tokenize(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
         # What lies between two spaces is tokenized alike everywhere, and most of it repeats.
         # So the work is done on the distinct chunks, and their tokens are then copied into place.
-        chunks = tf.strings.split(texts, " ").with_row_splits_dtype(tf.int32)
+        if any(" " in token.content for token in self.vocabulary.added):
+            chunks = ragged.rows(texts, tf.range(tf.size(texts) + 1))  # a token may span a space
+        else:
+            chunks = tf.strings.split(texts, " ").with_row_splits_dtype(tf.int32)
         distinct, which = tf.unique(chunks.values)
         words = self.split_words(distinct)
         slots = self.match_pieces(words)

@@ -31,7 +31,13 @@ def learn_vocabulary(
     keep_underscores: bool = False,
 ) -> Vocabulary:
     """`size` tokens, or fewer if that already makes every word of the text one piece."""
-    from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
+    try:
+        from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
+    except ImportError:
+        raise DataError(
+            "Learning a vocabulary needs tensorflow-text, which is not installed. It has no build "
+            "for Windows: use WSL there, or start from a model's own vocabulary."
+        ) from None
 
     splitter = WordSplitter(do_lower_case, strip_accents, keep_underscores=keep_underscores)
     counts = count_words(sentences, splitter)

@@ -8,7 +8,7 @@ The result has a slot for each character, and a piece's id goes in the slot of i
 
 import tensorflow as tf
 
-from . import ragged
+from . import added_matching, ragged
 from .vocabulary import Vocabulary
 from .words import Words
 
@@ -19,7 +19,10 @@ EMPTY = -1
 class WordPiece(tf.Module):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        ids = vocabulary.ids
+        apart = {token.content for token in vocabulary.added if not token.is_piece}
+        ids = {token: index for token, index in vocabulary.ids.items() if token not in apart}
+        for index, token in enumerate(vocabulary.added):
+            ids[added_matching.stand_in(index)] = vocabulary.ids[token.content]
         self.unknown = ids["[UNK]"]
         self.longest = max(map(len, ids))
         self.table = tf.lookup.StaticHashTable(

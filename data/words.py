@@ -7,12 +7,14 @@ Each character that survives keeps its place in the text as it was given:
                                 ends         1 2 3 5 6
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from . import added_matching, ragged
 from . import characters as table
-from . import ragged
+from .tokenizer_settings import AddedToken
 
 
 class Words(NamedTuple):
@@ -33,12 +35,25 @@ class WordSplitter(tf.Module):
         strip_accents: bool,
         normalize: bool = True,
         keep_underscores: bool = False,
+        split_cjk: bool = True,
+        added: Sequence[AddedToken] = (),
     ) -> None:
         super().__init__()
         self.do_lower_case = do_lower_case
         self.composes = normalize and not strip_accents
-        tables = table.character_tables(do_lower_case, strip_accents, keep_underscores)
+        tables = table.character_tables(do_lower_case, strip_accents, keep_underscores, split_cjk)
         self.tables = [tf.constant(values) for values in tables]
+
+        def normalized(text: str) -> str:
+            text = text.lower() if do_lower_case else text
+            return table.without_accents(text) if strip_accents else text
+
+        numbered = list(enumerate(added))
+        self._found_as_typed = {t.content: (i, t) for i, t in numbered if not t.normalized}
+        self._found_normalized = {
+            text: (i, t) for i, t in numbered if t.normalized and (text := normalized(t.content))
+        }
+        self._has_added = bool(added)
 
     def __call__(self, texts: tf.Tensor) -> Words:
         # All texts become one array. The space after each keeps them from touching.
@@ -47,8 +62,20 @@ class WordSplitter(tf.Module):
         )
         size = tf.size(points)
         starts = tf.range(size)
+
+        def ends_a_text(places: tf.Tensor) -> tf.Tensor:
+            return tf.gather(bounds, tf.searchsorted(bounds, places, side="right")) == places + 1
+
+        if self._has_added:
+            is_taken = added_matching.is_stand_in(points)
+            points = tf.where(is_taken, added_matching.OTHER_PRIVATE, points)
         if self.composes:
             points, starts = _compose(points, starts)
+        if self._found_as_typed:
+            points, firsts, _ = added_matching.replace_matches(
+                points, ends_a_text(starts), self._found_as_typed
+            )
+            starts = tf.gather(starts, firsts)
         if self.do_lower_case:
             points = self._mark_final_sigmas(points)
 
@@ -61,13 +88,25 @@ class WordSplitter(tf.Module):
         points, entries, starts, ends = _keep(visible, points, entries, starts, ends)
         points, sources = self._replace(points, entries)
 
+        starts, ends = tf.gather(starts, sources), tf.gather(ends, sources)
+
         kinds = self._look_up(points) & table.KIND
+        if self._found_normalized:
+            spaced = tf.where(kinds == table.SPACE, ord(" "), points)
+            points, firsts, lasts = added_matching.replace_matches(
+                spaced, ends_a_text(starts), self._found_normalized
+            )
+            kinds, starts = tf.gather(kinds, firsts), tf.gather(starts, firsts)
+            ends = tf.gather(ends, lasts)
+        if self._has_added:
+            kinds = tf.where(added_matching.is_stand_in(points), table.ALONE, kinds)
         after_letter = tf.pad(kinds, [[1, 0]], constant_values=table.SPACE)[:-1] == table.LETTER
         opens_word = ~(after_letter & (kinds == table.LETTER))
-        points, sources, opens_word = _keep(kinds != table.SPACE, points, sources, opens_word)
+        points, starts, ends, opens_word = _keep(
+            kinds != table.SPACE, points, starts, ends, opens_word
+        )
         word_splits = tf.concat([ragged.where(opens_word), [tf.size(points)]], 0)
 
-        starts, ends = tf.gather(starts, sources), tf.gather(ends, sources)
         text_splits = tf.searchsorted(starts, bounds)
         origins = tf.gather(bounds, ragged.row_of_each(ragged.differences(text_splits)))
         text = tf.raw_ops.UnicodeEncode(
@@ -111,26 +150,36 @@ class WordSplitter(tf.Module):
 
 
 def _compose(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Joins Latin letters to the marks after them, as NFC does: a mark a round, three at most."""
-    keys, composed = map(tf.constant, table.compositions())
+    """Joins letters to the marks after them, as NFC does: a mark a round, three at most."""
+    marks, classes, keys, composed = map(tf.constant, table.composition_tables())
 
-    def is_mark(values: tf.Tensor) -> tf.Tensor:
-        return (values >= table.MARKS.start) & (values < table.MARKS.stop)
+    def find(sorted_values: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        row = tf.minimum(tf.searchsorted(sorted_values, values), tf.size(sorted_values) - 1)
+        return tf.gather(sorted_values, row) == values, row
 
-    def one_round(points: tf.Tensor, starts: tf.Tensor) -> list[tf.Tensor]:
-        letters = ragged.where(is_mark(points[1:]))
-        key = tf.gather(points, letters) * 1024 + tf.gather(points, letters + 1)
-        row = tf.minimum(tf.searchsorted(keys, key), tf.size(keys) - 1)
-        letters, row = _keep(tf.gather(keys, row) == key, letters, row)
+    def one_round(_: tf.Tensor, points: tf.Tensor, starts: tf.Tensor) -> list[tf.Tensor]:
+        places = ragged.where(points[1:] >= table.MARKS.start) + 1
+        is_mark, mark = find(marks, tf.gather(points, places))
+        places, mark = _keep(is_mark, places, mark)  # [marks]
+        own = tf.gather(classes, mark)
+        # A mark reaches its letter past marks of a lower class, as Arabic's hamza does a vowel.
+        before = tf.gather(tf.scatter_nd(places[:, None] + 1, own, tf.shape(points) + 1), places)
+        run = tf.cumsum(tf.cast(before == 0, tf.int32)) - 1
+        letters = tf.gather(_keep(before == 0, places)[0], run) - 1
+        joins, row = find(keys, tf.gather(points, letters) * tf.size(marks) + mark)
+        places, letters, row = _keep(joins & ((before == 0) | (before < own)), places, letters, row)
+        is_first = letters != tf.pad(letters, [[1, 0]], constant_values=-1)[:-1]
+        places, letters, row = _keep(is_first, places, letters, row)
+
         points = tf.tensor_scatter_nd_update(points, letters[:, None], tf.gather(composed, row))
-        absorbed = tf.scatter_nd(letters[:, None] + 1, tf.ones_like(letters), tf.shape(points))
-        return _keep(absorbed == 0, points, starts)
+        absorbed = tf.scatter_nd(places[:, None], tf.ones_like(places), tf.shape(points))
+        return [tf.size(places) > 0, *_keep(absorbed == 0, points, starts)]
 
-    points, starts = tf.while_loop(
-        lambda points, _: tf.reduce_any(is_mark(points)),
+    _, points, starts = tf.while_loop(
+        lambda changed, *_: changed,
         one_round,
-        [points, starts],
-        shape_invariants=[tf.TensorShape([None])] * 2,
+        [tf.reduce_any(points >= table.MARKS.start), points, starts],
+        shape_invariants=[tf.TensorShape([]), *[tf.TensorShape([None])] * 2],
         maximum_iterations=3,
     )
     return points, starts

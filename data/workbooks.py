@@ -1,6 +1,8 @@
 """Excel's .xlsx files, as rows of plain values."""
 
+import bisect
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -11,6 +13,9 @@ from .errors import DataError
 
 MAX_UNPACKED = 2**31  # bytes
 MAX_CELLS = 2**26  # in a sheet, with the empty ones inside its rows
+MAX_CELL = 32_767  # characters. Excel holds no more, and openpyxl cuts the rest without a word.
+# What XML cannot hold is written as _x0007_, and so the _ of a text that looks like that is too.
+NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def read_sheets(path: str) -> dict[str, list[tuple[int, list[Any]]]]:
@@ -36,19 +41,25 @@ def read_sheets(path: str) -> dict[str, list[tuple[int, list[Any]]]]:
 
 
 def _rows(sheet: Any, path: str) -> list[tuple[int, list[Any]]]:
+    """Columns that hold nothing are closed up, so a stray cell far to the right costs one."""
     sheet.reset_dimensions()  # some programs state too small a size, which would drop rows
     rows, cells = [], 0
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        if (cells := cells + len(row) + 1) > MAX_CELLS:
+        values = {column: _plain(value) for column, value in enumerate(row) if value is not None}
+        values = {column: value for column, value in values.items() if str(value).strip()}
+        if (cells := cells + len(values) + 1) > MAX_CELLS:
             raise DataError(
                 f"{path}, line {number}: a sheet may have {MAX_CELLS:,} cells. Save it as CSV."
             )
-        values = [_plain(value) for value in row]
-        while values and not str(values[-1]).strip():
-            values.pop()
         if values:
             rows.append((number, values))
-    return rows
+    used = sorted({column for _, values in rows for column in values})
+    if len(used) * len(rows) > MAX_CELLS:
+        raise DataError(f"{path}: a sheet may have {MAX_CELLS:,} cells. Save it as CSV.")
+    return [
+        (number, [values.get(column, "") for column in used[: bisect.bisect(used, max(values))]])
+        for number, values in rows
+    ]
 
 
 def _plain(value: Any) -> Any:
@@ -61,10 +72,19 @@ def _plain(value: Any) -> Any:
     return "" if value is None else str(value).removesuffix(" 00:00:00")  # a date or a time
 
 
+def _escaped(text: str) -> str:
+    return NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+
+
+def can_hold(rows: Iterable[Sequence[Any]]) -> bool:
+    texts = (cell for row in rows for cell in row if isinstance(cell, str))
+    return all(len(_escaped(text)) <= MAX_CELL for text in texts)
+
+
 def format_workbook(rows: Iterable[Sequence[Any]]) -> bytes:
     """One sheet, in which text stays text: a cell that starts with = is no formula."""
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
@@ -72,7 +92,8 @@ def format_workbook(rows: Iterable[Sequence[Any]]) -> bytes:
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        escaped = ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
+        if len(escaped := _escaped(value)) > MAX_CELL:
+            raise DataError(f"A workbook's cell holds {MAX_CELL:,} characters. Use CSV.")
         text = WriteOnlyCell(sheet, escaped)
         text.data_type = "s"
         return text

@@ -10,13 +10,12 @@ from typing import Any, Self
 import keras
 
 from . import weights
-from .config import OWN_MODEL_TYPE, BertConfig
+from .config import WEIGHT_FILES, BertConfig
+from .errors import ModelError
 from .layers import Block, Dropout
 from .sources import FORMAT_VERSION, Pretrained
 
 log = logging.getLogger("bertkit")
-# By model_type. Transformers' classes only warn of another type, so the weights are hidden too.
-WEIGHT_FILES = {"bert": "model.safetensors", OWN_MODEL_TYPE: "model-bertkit.safetensors"}
 
 
 class Bert(Block, keras.Model):
@@ -62,6 +61,11 @@ class Bert(Block, keras.Model):
 
     def save_pretrained(self, folder: str | os.PathLike[str], **settings: Any) -> None:
         """Writes `config.json` and the weights. `settings` are kept for the scripts."""
+        if any(getattr(layer, "quantization_mode", None) for layer in self._flatten_layers()):
+            raise ModelError(
+                "This model is quantized, and save_pretrained writes float32 weights. Call it "
+                "before quantize, or save the quantized model with model.save('name.keras')."
+            )
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
         (path / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
@@ -71,8 +75,11 @@ class Bert(Block, keras.Model):
             (path / other).unlink(missing_ok=True)
 
     def config_json(self, **settings: Any) -> str:
-        ours = {"bertkit": {"format_version": FORMAT_VERSION, **settings}}
-        return json.dumps(self.transformers_config() | ours, indent=2, ensure_ascii=False) + "\n"
+        fields = self.transformers_config()
+        is_multi_label = fields.get("problem_type") == "multi_label_classification"
+        version = FORMAT_VERSION if is_multi_label or "classifier_dropout" in fields else 1
+        ours = {"bertkit": {"format_version": version, **settings}}
+        return json.dumps(fields | ours, indent=2, ensure_ascii=False) + "\n"
 
     def transformers_config(self) -> dict[str, Any]:
         return {"architectures": [self.architecture], **self.config.to_transformers()}

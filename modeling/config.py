@@ -29,14 +29,60 @@ ACTIVATION_NAMES = {
 }
 FROM_TRANSFORMERS = {"gelu_new": "gelu"} | {v: k for k, v in ACTIVATION_NAMES.items()}
 
-# Settings of Transformers' BERT which, at any other value, make it a different model.
-FIXED: dict[str, Any] = {
-    "model_type": "bert",
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "tie_word_embeddings": True,
-}
 OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would compute wrongly
+# By model_type. Transformers' classes only warn of another type, so the weights are hidden too.
+WEIGHT_FILES = {"bert": "model.safetensors", OWN_MODEL_TYPE: "model-bertkit.safetensors"}
+PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
+
+# Every key that Transformers' BERT reads from config.json. A tuple has the values that we compute,
+# and any other is refused. A harmless key changes no output.
+HONOURED, HARMLESS = "honoured", "harmless"
+SETTINGS: dict[str, str | tuple[Any, ...]] = {
+    "vocab_size": HONOURED,
+    "hidden_size": HONOURED,
+    "num_hidden_layers": HONOURED,
+    "num_attention_heads": HONOURED,
+    "intermediate_size": HONOURED,
+    "hidden_act": HONOURED,
+    "hidden_dropout_prob": HONOURED,
+    "attention_probs_dropout_prob": HONOURED,
+    "classifier_dropout": HONOURED,
+    "max_position_embeddings": HONOURED,
+    "type_vocab_size": HONOURED,
+    "initializer_range": HONOURED,
+    "layer_norm_eps": HONOURED,
+    "architectures": HONOURED,
+    "id2label": HONOURED,
+    "tokenizer_class": HONOURED,  # along with the vocabulary
+    "model_type": ("bert", OWN_MODEL_TYPE),
+    "problem_type": (None, *PROBLEM_TYPES),
+    "position_embedding_type": ("absolute", None),
+    "is_decoder": (False, None),
+    "is_causal": (False, None),
+    "is_encoder_decoder": (False, None),
+    "add_cross_attention": (False, None),
+    "tie_word_embeddings": (True,),
+    "pruned_heads": ({}, None),
+    "per_layer_config": (None, {}),
+    "quantization_config": (None,),
+    "auto_map": (None, {}),  # the model is code of its own
+    "label2id": HARMLESS,
+    "num_labels": HARMLESS,  # the weights show it
+    "pad_token_id": HARMLESS,  # padding is masked
+    "bos_token_id": HARMLESS,
+    "eos_token_id": HARMLESS,
+    "dtype": HARMLESS,  # weights are read as float32
+    "torch_dtype": HARMLESS,
+    "attn_implementation": HARMLESS,
+    "chunk_size_feed_forward": HARMLESS,
+    "gradient_checkpointing": HARMLESS,
+    "use_cache": HARMLESS,
+    "output_attentions": HARMLESS,
+    "output_hidden_states": HARMLESS,
+    "return_dict": HARMLESS,
+    "transformers_version": HARMLESS,
+}
+FIXED: dict[str, Any] = {n: rule[0] for n, rule in SETTINGS.items() if isinstance(rule, tuple)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,13 +105,15 @@ class BertConfig:
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     left_to_right: bool = False
+    classifier_dropout: float | None = None  # before a head's last layer; None for the hidden one
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.type is int and not (type(value) is int and value > 0):
                 raise ModelError(f"{field.name} must be a whole number above 0, not {value!r}.")
-            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
+            is_rate = field.type is float or (field.type == float | None and value is not None)
+            if is_rate and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise ModelError(f"{field.name} must be at least 0 and under 1, not {value!r}.")
             if field.type is bool and type(value) is not bool:
                 raise ModelError(f"{field.name} must be true or false, not {value!r}.")
@@ -128,22 +176,32 @@ class BertConfig:
         }
         if not self.left_to_right:
             del fields["left_to_right"]
+        if self.classifier_dropout is None:
+            del fields["classifier_dropout"]
         kind = OWN_MODEL_TYPE if self.left_to_right else "bert"
         return {"model_type": kind, **fields, "hidden_act": ACTIVATION_NAMES[self.hidden_act]}
 
+    @property
+    def head_dropout(self) -> float:
+        own = self.classifier_dropout
+        return self.hidden_dropout_prob if own is None else own
+
     def with_dropout(self, rate: float) -> Self:
         return dataclasses.replace(
-            self, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
+            self,
+            hidden_dropout_prob=rate,
+            attention_probs_dropout_prob=rate,
+            classifier_dropout=None,
         )
 
 
 def require_bert(fields: Mapping[str, Any], source: str) -> None:
-    for name, expected in FIXED.items():
-        if fields.get(name, expected) not in (expected, OWN_MODEL_TYPE):
+    for name, rule in SETTINGS.items():
+        if isinstance(rule, tuple) and fields.get(name, rule[0]) not in rule:
             raise ModelError(
-                f"{source} is not a BERT: its {name} is {fields[name]!r}, not {expected!r}. Use a "
-                "BERT, such as google-bert/bert-base-uncased or, for other languages, multilingual "
-                "BERT: google-bert/bert-base-multilingual-cased."
+                f"{source} is not a BERT: its {name} is {fields[name]!r:.60}, not {rule[0]!r}. Use "
+                "a BERT, such as google-bert/bert-base-uncased or, for other languages, "
+                "multilingual BERT: google-bert/bert-base-multilingual-cased."
             )
 
 

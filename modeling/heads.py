@@ -67,7 +67,7 @@ class Head(Bert):
         """C, after dropout. Nothing else of the last layer is computed."""
         position = self.encoder.pooled_position(inputs)
         pooled = self.encode(inputs, positions=position, **how)["pooled_output"]
-        return how["dropout"](pooled, self.config.hidden_dropout_prob)
+        return how["dropout"](pooled, self.config.head_dropout)
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
         # Transformers calls the last layer of three different heads "classifier".
@@ -176,16 +176,42 @@ class LabelHead(Head):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertClassifier(LabelHead):
-    """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels]. With one label it is a regression."""
+    """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels].
+
+    With one label it is a regression. With `multi_label`, each label has a sigmoid of its own.
+    """
 
     architecture = "BertForSequenceClassification"
+
+    def __init__(
+        self, config: BertConfig, *args: Any, multi_label: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(config, *args, **kwargs)
+        self.multi_label = multi_label
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
         return {"logits": self.classifier(self.pooled(inputs, **how))}
 
+    @property
+    def problem_type(self) -> str:
+        if self.multi_label:
+            return "multi_label_classification"
+        return "regression" if len(self.labels) == 1 else "single_label_classification"
+
+    @classmethod
+    def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
+        arguments = super().arguments_for(checkpoint, given)
+        keeps_head = arguments.get("num_labels") == checkpoint.head_size(cls.architecture)
+        keeps_head |= tuple(given.get("labels") or ()) == checkpoint.labels(cls.architecture)
+        if keeps_head and checkpoint.problem_type() == "multi_label_classification":
+            return {"multi_label": True} | arguments
+        return arguments
+
     def transformers_config(self) -> dict[str, Any]:
-        problem = "regression" if len(self.labels) == 1 else "single_label_classification"
-        return super().transformers_config() | {"problem_type": problem}
+        return super().transformers_config() | {"problem_type": self.problem_type}
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | ({"multi_label": True} if self.multi_label else {})
 
 
 @keras.saving.register_keras_serializable("bertkit")
@@ -216,7 +242,7 @@ class BertTokenClassifier(LabelHead):
             mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
             layout = Layout(mask, how["real_tokens"])
             tokens = self.reader(states, mask, layout=layout, dropout=how["dropout"])
-        return {"logits": self.classifier(how["dropout"](tokens, self.config.hidden_dropout_prob))}
+        return {"logits": self.classifier(how["dropout"](tokens, self.config.head_dropout))}
 
     @staticmethod
     def features_of(checkpoint: Pretrained) -> FeatureBased | None:

@@ -9,12 +9,15 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from . import hub
 from .config import BertConfig, read_fields, require_bert
 from .errors import ModelError
 from .weight_files import Stored, open_safetensors, open_tf1
 
-FORMAT_VERSION = 1  # of the folders that `save_pretrained` writes
-HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# Of the folders that `save_pretrained` writes. A folder gets 2 only if it has a setting that a
+# reader of version 1 would ignore.
+FORMAT_VERSION = 2
+HUB_NAME = hub.NAME
 HUB_FILES = ["model.safetensors", "model-*.safetensors", "vocab.txt", "tokenizer*.json"]
 
 
@@ -23,12 +26,14 @@ class Pretrained:
 
     Attributes:
         folder: where the config and the vocabulary are, if it has them.
+        revision: the commit, of a model from Hugging Face. `name@revision` asks for one.
         weights: by Transformers' names.
         settings: what the script that trained it wanted remembered, such as the length.
     """
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
         self.name = os.fspath(source)  # for messages
+        self.revision: str | None = None
         path = self._locate()
         self.folder = path if path.is_dir() else path.parent
         if (theirs := self.folder / "config.json").exists():  # a RoBERTa, say, is refused at once
@@ -65,7 +70,11 @@ class Pretrained:
         if path.exists() or Path(f"{path}.index").exists():
             return path
         if HUB_NAME.fullmatch(self.name) and ".ckpt" not in self.name and path.suffix != ".zip":
-            return _download(self.name)
+            folder = hub.download(self.name)
+            if not _safetensors(folder):
+                raise ModelError(_only_pickle(self.name))
+            self.revision = folder.name
+            return folder
         raise ModelError(f"There is no checkpoint at {self}. Check the path.")
 
     @functools.cached_property
@@ -102,6 +111,17 @@ class Pretrained:
         """An entry of its config that describes the head."""
         return self._fields.get(name, default)
 
+    def problem_type(self) -> str | None:
+        """What its classifier's outputs mean, if it has a classifier of texts and says so."""
+        size = self.head_size("BertForSequenceClassification")
+        stated = self.field("problem_type") if size else None
+        if stated == "regression" and size != 1:
+            raise ModelError(
+                f"{self} has the problem_type 'regression' with {size} outputs, and bertkit "
+                "regresses on one. Train a new head on its encoder, with run_classifier.py."
+            )
+        return stated
+
     def may_be(self, architecture: str) -> bool:
         """Whether nothing says that it is another of Transformers' classes."""
         stated = self._fields.get("architectures") or [architecture]
@@ -125,7 +145,14 @@ class Pretrained:
 def _safetensors(path: Path) -> list[Path]:
     if path.suffix == ".safetensors" and path.is_file():
         return [path]
-    return sorted(path.glob("model.safetensors")) or sorted(path.glob("model-*.safetensors"))
+    if (whole := path / "model.safetensors").exists():
+        return [whole]
+    if (index := path / hub.SHARD_INDEX).exists():
+        shards = [path / name for name in hub.shard_names(index)]
+        if missing := [shard for shard in shards if not shard.exists()]:
+            raise ModelError(f"{missing[0]} is missing. Copy or download it again.")
+        return shards
+    return sorted(path.glob("model-*.safetensors"))
 
 
 def _tf1_prefix(path: Path) -> Path:
@@ -161,34 +188,3 @@ def _unzip(path: Path, folder: Path) -> Path:
         for file in sorted(folder.rglob(pattern)):
             return file.parent
     raise ModelError(f"{path} holds no model: neither model.safetensors nor a TF1 checkpoint.")
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub
-    from huggingface_hub import errors
-
-    try:
-        # The config comes first, so that no weights are fetched for a model that is not a BERT.
-        config = Path(huggingface_hub.hf_hub_download(name, "config.json"))
-        BertConfig.from_dict(read_fields(config), name)
-        huggingface_hub.snapshot_download(name, allow_patterns=HUB_FILES)
-    except (
-        errors.RepositoryNotFoundError,
-        errors.RemoteEntryNotFoundError,
-        errors.HFValidationError,
-    ):
-        raise ModelError(
-            f"{name} is not a path on this machine, nor a model that Hugging Face lets you read. "
-            "Check its spelling; for a private model, run `hf auth login`."
-        ) from None
-    except ModelError:
-        raise
-    except Exception as error:  # the library passes on whatever its HTTP client raises
-        raise ModelError(
-            f"{name} is not a path on this machine, and fetching it from Hugging Face failed "
-            f"({type(error).__name__}). Check the name and the network, or copy the model's files "
-            "to a folder and name that."
-        ) from None
-    if not _safetensors(config.parent):
-        raise ModelError(_only_pickle(name))
-    return config.parent

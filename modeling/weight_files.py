@@ -48,9 +48,16 @@ def open_safetensors(paths: Sequence[Path]) -> dict[str, Stored]:
     for path in paths:
         try:
             with safetensors.safe_open(path, "numpy") as file:
-                shapes = {name: file.get_slice(name).get_shape() for name in list(file.keys())}
+                slices = {name: file.get_slice(name) for name in list(file.keys())}
+                shapes = {name: value.get_shape() for name, value in slices.items()}
+                types = {value.get_dtype() for n, value in slices.items() if n.endswith(".weight")}
         except safetensors.SafetensorError as error:
             raise ModelError(f"{path} is damaged ({error}). Copy or download it again.") from None
+        if quantized := types - {"F64", "F32", "F16", "BF16"}:
+            raise ModelError(
+                f"{path} has quantized weights ({min(quantized)}). Use the model that they were "
+                "made from."
+            )
         found |= {standard_name(name): stored(path, name, shape) for name, shape in shapes.items()}
     return found
 

@@ -105,6 +105,11 @@ def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -
             )
     for name, (variable, _, flipped) in wanted.items():
         value = stored[name].read()
+        if not np.isfinite(value).all():
+            raise ModelError(
+                f"In {checkpoint}, {name} holds NaN: its training diverged. Use an earlier "
+                "checkpoint, or train it again with a lower learning rate."
+            )
         variable.assign(value.T if flipped else value)
     return list(dict.fromkeys(weight.part for weight in named.values() if weight.part not in found))
 

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
 ORIGINAL = REFERENCE / "original"
 PRETRAINED = ORIGINAL / "pretrained"
+CASES = ROOT / "tests" / "cases"  # small inputs like those that people really have
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 DOCUMENTS = [
@@ -136,9 +137,21 @@ def real_data(name):
 
 
 def released(name):
+    """Skips only if a request of our own shows that the hub does not serve this model here."""
+    import huggingface_hub
+    import requests
+
     from bertkit.modeling import ModelError, Pretrained
 
     try:
         return Pretrained(name)
-    except ModelError as error:
-        pytest.skip(str(error))
+    except ModelError:
+        if huggingface_hub.constants.HF_HUB_OFFLINE:
+            pytest.skip(f"{name} is not cached, and HF_HUB_OFFLINE is set")
+        try:
+            requests.head(
+                huggingface_hub.hf_hub_url(name, "config.json"), timeout=30
+            ).raise_for_status()
+        except requests.RequestException as error:
+            pytest.skip(f"{name} is out of reach: {error}")
+        raise

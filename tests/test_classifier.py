@@ -93,11 +93,9 @@ def test_errors_and_unlabelled_rows(trained, tmp_path):
 
 def test_with_no_dev_set_a_tenth_is_held_out(task_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    path = shutil.copy(task_files / "topics.csv", tmp_path / "topics.csv")
     printed = run(
-        "run_classifier",
-        "--max_seq_length=16 --do_export=false",
-        train_file=task_files / "topics.csv",
-        init_checkpoint=PRETRAINED,
+        "run_classifier", "--max_seq_length=16", train_file=path, init_checkpoint=PRETRAINED
     )
     assert (
         "a random tenth of" in printed
@@ -105,7 +103,16 @@ def test_with_no_dev_set_a_tenth_is_held_out(task_files, tmp_path, monkeypatch):
     )
     assert "Training on 19 examples: 2 steps" in printed
     assert "of them cut to 16 tokens" in printed
-    assert read_json("output/classifier/metrics.json")["eval_examples"] == 2
+    metrics = read_json("output/classifier/metrics.json")
+    assert metrics["eval_examples"] == 2
+
+    run("run_classifier", "--do_eval --seed=1", train_file=path)  # it scores the same rows
+    assert read_json("output/classifier/metrics.json") == metrics
+    assert "by the seed 12345" in refusal(
+        "run_classifier", "--do_eval --holdout_seed=1", train_file=path
+    )
+    path.write_text(path.read_text().replace("\n", "\nA new row,sea\n", 1))
+    assert "cannot be found in it" in refusal("run_classifier", "--do_eval", train_file=path)
 
 
 def test_rows_that_were_trained_on_are_never_called_held_out(trained, task_files, tmp_path):

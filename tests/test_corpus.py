@@ -142,3 +142,30 @@ def test_gutenbergs_books_become_records_once_the_latin_1_one_is_left_out(tmp_pa
     assert "hard-wrapped" in doubts(read(books / "carroll-alice.txt"))
     assert "very long lines" in doubts(read(real_data("corpus/en/wiki.test.raw")))
     assert doubts(read(real_data("corpus/en/wikitext-sentences.txt"))) == ""
+
+
+def test_a_table_gives_its_text_column(tmp_path, caplog):
+    caplog.set_level("INFO", "bertkit")
+    rows = "".join(f'{n},"{" ".join(document)}",news\n' for n, document in enumerate(TEXTS))
+    (tmp_path / "a.csv").write_text(f"id,article,label\n{rows}", "utf-8")
+    assert read(tmp_path, text_key="article") == TEXTS
+    assert "Not read: 'id', 'label'" in caplog.text
+    with pytest.raises(DataError, match="no text column.* --text_key"):
+        read(tmp_path)
+    (tmp_path / "a.csv").rename(tmp_path / "a.txt")
+    assert read(tmp_path, text_key="article", input_format="table") == TEXTS
+    with pytest.raises(DataError, match="--input_format=jsonl or table"):
+        read(tmp_path, text_key="article")
+
+
+def test_a_folder_gives_all_its_text_once_and_counts_the_rest(tmp_path, caplog):
+    names = ["a.txt", "in [1]/b.txt", "in [1]/deep/c.txt"]
+    for name in [*names, "in [1]/photo.JPG"]:
+        files.write_text(str(tmp_path / name), name)
+    (tmp_path / "in [1]" / "up").symlink_to(tmp_path)
+    expected = [str(tmp_path / name) for name in names]
+    assert files.find_files(f"{tmp_path}/**/*.txt") == expected and not caplog.messages
+    assert files.find_files(f"{tmp_path},{tmp_path}/./a.txt", text_only=True) == expected
+    assert "1 files that are not text" in caplog.text and "1 files are named twice" in caplog.text
+    with pytest.raises(DataError, match="photo.JPG is not a text file"):
+        read(tmp_path / "in [1]" / "photo.JPG")

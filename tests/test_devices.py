@@ -427,3 +427,27 @@ def test_with_the_devices_on_another_host_the_results_are_written_here(tmp_path)
     assert (out / "checkpoints" / "model.ckpt-4.index").exists()
     assert list(curves(out)["loss"]) == [4]
     assert len(bertkit.load(out / "saved_model")("The [MASK] river")) == 1
+
+
+def test_deterministic_asks_tensorflow_for_it(monkeypatch):
+    calls = []
+    monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: calls.append(1))
+    choose("")
+    assert not calls
+    choose("--deterministic")
+    assert calls == [1]
+
+
+def test_tensorflows_tpu_build_trains_on_the_cpu_without_xla(tmp_path, monkeypatch):
+    (about := tmp_path / "tensorflow_tpu-2.20.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: tensorflow-tpu\nVersion: 2.20.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    function, compiled = tf.function, []
+    monkeypatch.setattr(
+        tf, "function", lambda *a, **k: compiled.append(k.get("jit_compile")) or function(*a, **k)
+    )
+    run("run_pretraining", "--do_export=false", output_dir=tmp_path / "out", **TRAIN)
+    assert compiled and not any(compiled)
+    assert "needs XLA" in refusal(
+        "run_pretraining", "--static_shapes", output_dir=tmp_path, **TRAIN
+    )

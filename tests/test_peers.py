@@ -3,14 +3,15 @@
 import dataclasses
 import json
 import os
+import random
 import shutil
 
 import numpy as np
 import pytest
-from helpers import ORIGINAL, PRETRAINED, ROOT, python, read_json, real_data, released, run
+from helpers import CASES, ORIGINAL, PRETRAINED, ROOT, python, read_json, real_data, released, run
 
 from bertkit import modeling
-from bertkit.data import Tokenizer, Vocabulary, classification, conll
+from bertkit.data import Tokenizer, Vocabulary, classification, conll, tokenizer_settings
 
 pytestmark = pytest.mark.peers
 TEXTS = ["The River leaves the CAFÉ.", "Má"]
@@ -175,3 +176,44 @@ def test_a_released_tagger_gives_transformers_tags(tmp_path):
     assert ours == json.loads(in_peers(TAGS_IN_TRANSFORMERS, name, input=json.dumps(sentences)))
     assert {"B-PER", "B-LOC", "I-ORG"} <= set(ours)
     assert read_json(tmp_path / "run.json")["options"]["document_context"] is False
+
+
+SETTINGS_IN_TRANSFORMERS = """
+import dataclasses, inspect, json, sys, transformers
+
+texts, folders = json.load(sys.stdin)
+keys = [field.name for field in dataclasses.fields(transformers.BertConfig)]
+arguments = [*inspect.signature(transformers.BertTokenizer.__init__).parameters][2:-1]
+tokenizers = [transformers.AutoTokenizer.from_pretrained(folder) for folder in folders]
+ids = [tokenizer(texts, add_special_tokens=False).input_ids for tokenizer in tokenizers]
+print(json.dumps([keys, arguments, ids]))
+"""
+
+
+def test_every_setting_of_transformers_is_in_a_table_and_added_tokens_give_its_ids(tmp_path):
+    folder = shutil.copytree(CASES / "models" / "added_tokens", tmp_path / "theirs")
+    whole = read_json(folder / "tokenizer.json")
+    more = [
+        ("was good", True, False),
+        ("co", True, True),
+        ("Soup.", False, False),
+        ("vide", True, False),
+    ]
+    for number, (content, normalized, single_word) in enumerate(more):
+        known = whole["model"]["vocab"].get(content)
+        token = {"content": content, "normalized": normalized, "single_word": single_word}
+        index = known or 42 + number - (number > 1)
+        whole["added_tokens"].append(whole["added_tokens"][5] | token | {"id": index})
+    (folder / "tokenizer.json").write_text(json.dumps(whole))
+    Vocabulary.find(folder).write(str(tmp_path / "ours" / "vocab.txt"))
+    shutil.copy(folder / "config.json", tmp_path / "ours")
+
+    rng = random.Random(0)
+    bits = ["co", "vid", "CÓ", "e", "[E1]", "[/E1]", "[e1]", "was", "good", "Soup", "soup", *"   ."]
+    texts = ["".join(rng.choices(bits, k=rng.randint(1, 9))) for _ in range(2000)]
+    folders = [str(folder), str(tmp_path / "ours")]
+    printed = in_peers(SETTINGS_IN_TRANSFORMERS, input=json.dumps([texts, folders]))
+    keys, arguments, ids = json.loads(printed)
+    assert len(keys) > 20 and set(keys) <= modeling.config.SETTINGS.keys()
+    assert len(arguments) > 5 and set(arguments) <= tokenizer_settings.SETTINGS.keys()
+    assert ids == [Tokenizer(folder / "vocab.txt")(texts).ids.to_list()] * 2

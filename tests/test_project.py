@@ -33,8 +33,9 @@ def imports(nodes, package):
 
 def test_imports_go_one_way():
     for package in ("modeling", "data"):
-        for path in (ROOT / package).glob("*.py"):
-            for name in imports(ast.walk(ast.parse(path.read_text("utf-8"))), f"bertkit.{package}"):
+        for path in (ROOT / package).rglob("*.py"):
+            inside = ".".join(["bertkit", *path.relative_to(ROOT).parent.parts])
+            for name in imports(ast.walk(ast.parse(path.read_text("utf-8"))), inside):
                 assert name.startswith(f"bertkit.{package}.") or name.split(".")[0] not in (
                     "bertkit",
                     "modeling",
@@ -79,6 +80,11 @@ def test_modeling_has_the_same_classes_under_both_names():
 
 def test_the_demo(tmp_path, capsys):
     demo.main(str(tmp_path), steps=60)
+    labels = [
+        line.rpartition(",")[2] for line in (tmp_path / "topics.csv").read_text().splitlines()
+    ]
+    commonest = max(map(labels.count, demo.TOPICS)) / len(labels)
+    assert read_json(tmp_path / "classifier" / "metrics.json")["accuracy"] > commonest + 0.1
     printed = capsys.readouterr().out
     before = float(printed.split("before training: masked_lm_loss ")[1].split(",")[0])
     assert read_json(tmp_path / "pretrained" / "metrics.json")["masked_lm_loss"] < before - 1

@@ -9,6 +9,7 @@ import sys
 import unicodedata
 
 import numpy as np
+import pandas
 import pytest
 import tensorflow as tf
 from helpers import (
@@ -334,3 +335,51 @@ def test_the_readmes_reload(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(lines, {})
     assert re.search("river|bakery|sea", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["saved_model.pb", "variables/variables.data-00000-of-00001", "variables/variables.index"],
+)
+def test_a_saved_model_that_is_cut_off(name, trained, tmp_path):
+    folder = shutil.copytree(trained("classifier") / "saved_model", tmp_path / "cut")
+    (folder / name).write_bytes((folder / name).read_bytes()[:-200])
+    assert "is damaged" in refusal("predict", str(folder), "text")
+
+
+def test_predict_knows_json_by_any_spacing_and_its_hints_fit_the_model(
+    predictors, monkeypatch, capsys
+):
+    monkeypatch.setattr(bertkit, "load", lambda kind, **_: predictors[kind])
+    predict.main(["classifier", TOPICS[0][0], f' {{ "text" : "{TOPICS[0][0]}" }}'])
+    plain, from_json = capsys.readouterr().out.splitlines()
+    assert plain == from_json
+    assert "Leave out |||" in refusal("predict", "classifier a|||b")
+    assert "Put ||| between the parts" in refusal("predict", "regression a")
+    assert "between the endings" in refusal("predict", "swag a")
+    assert "|||" not in refusal("predict", 'ner {"text":1}')
+
+
+def test_a_predictor_takes_pandas_columns_and_works_in_turns(predictors, monkeypatch):
+    texts, labels = map(list, zip(*TOPICS, strict=True))
+    frame = pandas.DataFrame({"id": 0, "text": texts}, index=range(len(texts), 0, -1))
+    monkeypatch.setattr("bertkit.serving.predictors.ROWS_AT_ONCE", 4)
+    for given in (frame, frame["text"], np.array(texts)):
+        assert [answer.label for answer in predictors["classifier"](given)] == labels
+    with pytest.raises(UsageError, match="no column 'text'"):
+        predictors["classifier"](frame.rename(columns={"text": "review"}))
+    with pytest.raises(UsageError, match="one column"):
+        predictors["pretraining"].embed(frame)
+    with pytest.raises(UsageError, match="not nan"):
+        predictors["classifier"](pandas.Series(["a", np.nan]))
+
+
+@pytest.mark.parametrize("kind", ["classifier", "squad", "ner", "swag"])
+def test_a_script_predicts_the_same_in_turns(kind, commands, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("bertkit.training.run.ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("bertkit.run_ner.SENTENCES_AT_ONCE", 2)
+    script, data = commands[kind]
+    flags = {"predict_file": data["predict_file"], "output_dir": tmp_path}
+    assert "at its start" in run(script, "--do_predict", init_checkpoint=trained(kind), **flags)
+    name = "test_metrics.json"
+    assert read_json(tmp_path / name) == pytest.approx(read_json(trained(kind) / name), abs=1e-5)

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, refusal, run, start
 
+from bertkit.modeling import BertPretrainer
 from bertkit.modeling.weight_files import open_tf1
 from bertkit.training import checkpoints
 from bertkit.training.optimizer import Adam, Schedule
@@ -398,3 +399,41 @@ def test_no_network(tmp_path, closed_port):
     (line,) = process.communicate()[0].splitlines()
     assert process.returncode == 1
     assert line.startswith("Error: some/model is not a path on this machine, and fetching it")
+
+
+def test_a_model_that_diverges_on_its_last_step_is_not_exported(tmp_path):
+    last = {"learning_rate": 1e30, "num_train_steps": 2, "num_warmup_steps": 1}
+    message = refusal("run_pretraining", "--do_train", output_dir=tmp_path, **PRETRAIN | last)
+    assert "NaN at step 2" in message
+    assert not (tmp_path / "model").exists() and not saved_steps(tmp_path)
+
+
+def test_a_rerun_notices_another_start_and_another_dev_set(task_files, tmp_path):
+    model = BertPretrainer.from_pretrained(PRETRAINED)
+    model.save_pretrained(start := tmp_path / "start")
+    shutil.copy(PRETRAINED / "vocab.txt", start)
+    dev = shutil.copy(task_files / "topics.csv", tmp_path / "dev.csv")
+    flags = {
+        "train_file": task_files / "topics.csv",
+        "eval_file": dev,
+        "output_dir": tmp_path / "out",
+    }
+    words = f"{QUICK} --keep_best --num_train_epochs=1"
+    run("run_classifier", words, init_checkpoint=start, **flags)
+    flags["init_checkpoint"] = start.rename(tmp_path / "moved")
+    assert "has finished" in run("run_classifier", words, **flags)
+    dev.write_text(dev.read_text().replace(",sea", ",river", 1))
+    assert "by another dev set" in refusal("run_classifier", words, **flags)
+    model.encoder.pooler.bias.assign_add(np.full(32, 0.1))
+    model.save_pretrained(flags["init_checkpoint"])
+    assert "now gives another model to start from" in refusal("run_classifier", words, **flags)
+
+
+def test_resume_from_takes_the_options_that_are_left_out(finished, copy, tmp_path):
+    longer = PRETRAIN | {"num_train_steps": 16}
+    assert f"--resume_from={copy}" in refusal("run_pretraining", output_dir=copy, **longer)
+    flags = {"resume_from": finished, "num_train_steps": 16, "output_dir": tmp_path / "longer"}
+    printed = run("run_pretraining", QUICK, **flags)
+    assert "These differ: --num_train_steps was 12 and is now 16." in printed
+    assert "16 steps of 6" in printed and "embedded corpus" not in printed
+    assert curves(tmp_path / "longer")["learning_rate"][13] == pytest.approx(2e-3 * 4 / 16)

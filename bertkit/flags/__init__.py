@@ -15,6 +15,7 @@ from .shared import (
     FineTuningOptions,
     ObjectiveOptions,
     RunOptions,
+    TableOptions,
     TextOptions,
 )
 
@@ -28,6 +29,7 @@ __all__ = [
     "ObjectiveOptions",
     "Options",
     "RunOptions",
+    "TableOptions",
     "Tensors",
     "TextOptions",
     "UsageError",

@@ -26,18 +26,35 @@ class TextOptions(Options):
 
 
 @dataclasses.dataclass
-class CorpusOptions(TextOptions):
+class TableOptions(Options):
+    """For a table that could be read in two ways."""
+
+    _: dataclasses.KW_ONLY
+    header_line: int | None = option(
+        None, "The line of a table's header. Default: found by its names.", least=1, free=True
+    )
+    quotes: bool | None = option(
+        None, "Quotes enclose a table's cells, and are not text. Default: as it shows.", free=True
+    )
+
+    def hints(self) -> dict[str, Any]:
+        return self.values(["header_line", "quotes"])
+
+
+@dataclasses.dataclass
+class CorpusOptions(TextOptions, TableOptions):
     """How the text in --input_file is written. Not positional: the scripts' own options are."""
 
     _: dataclasses.KW_ONLY
     input_format: str = option(
         "sentences",
-        "A sentence a line, with blank lines between documents; prose, a document a file; or JSON, "
-        "a document a line.",
-        choices=("sentences", "raw", "jsonl"),
+        "A sentence a line, with blank lines between documents; prose, a document a file; JSON, a "
+        "document a line; or a table, a document a row. A file named .jsonl, .csv, .tsv or .xlsx "
+        "is always read as that.",
+        choices=("sentences", "raw", "jsonl", "table"),
     )
     language: str = option("en", "For splitting prose into sentences: a code, such as vi or zh.")
-    text_key: str = option("text", "Where each line of JSON has its text.")
+    text_key: str = option("text", "The key of JSON, or the column of a table, that has the text.")
     wikipedia: bool = option(False, "Drop the headings, lists and tables of Wikipedia's articles.")
 
     def __post_init__(self) -> None:
@@ -51,7 +68,7 @@ class CorpusOptions(TextOptions):
             raise UsageError("--wikipedia is for prose. Give --input_format=raw or jsonl.")
 
     def form(self) -> dict[str, Any]:
-        return self.values(["input_format", "language", "text_key", "wikipedia"])
+        return self.values(["input_format", "language", "text_key", "wikipedia"]) | self.hints()
 
 
 @dataclasses.dataclass
@@ -122,6 +139,12 @@ class DeviceOptions(Options):
     master: str | None = option(None, "Google's name for --tpu=grpc://host:port.", free=True)
     num_tpu_cores: int | None = option(
         None, "Stop unless the TPU has this many cores.", least=1, free=True
+    )
+    _: dataclasses.KW_ONLY
+    deterministic: bool = option(
+        False,
+        "Make a run on GPUs repeat bit for bit, as one on a CPU does. It is slower.",
+        free=True,
     )
 
     def __post_init__(self) -> None:

@@ -1,15 +1,20 @@
 """A classifier's predictions beside its data: their scores, and the files that show them."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..console import log
 from ..data import classification, glue, workbooks
 from ..data.labelled import Labelled
-from ..data.tables import format_table
+from ..data.tables import format_table, table_lines
 from ..training import cross_entropy
 from . import classes
+
+ROWS_AT_ONCE = 2**12
 
 
 def in_googles_names(metrics: Mapping[str, float]) -> dict[str, float]:
@@ -18,18 +23,53 @@ def in_googles_names(metrics: Mapping[str, float]) -> dict[str, float]:
     return {f"eval_{name}": metrics[name] for name in names} | {"loss": metrics["loss"]}
 
 
+def file_names(
+    data: Labelled, split: str = "test", task: glue.Task | None = None
+) -> dict[str, str]:
+    """What is written for a test set, by its purpose."""
+    names = {"googles": split.replace("test", "test_results").replace(" ", "_") + ".tsv"}
+    if task:
+        names["leaderboard"] = f"{glue.LEADERBOARD_NAMES.get((task.name, split), task.name)}.tsv"
+    if split == "test":
+        table = data.table
+        extension = {None: "jsonl", "\t": "tsv"}.get(table.separator, "csv")
+        if table.is_workbook and workbooks.can_hold(table.rows):
+            extension = "xlsx"
+        elif table.is_workbook:
+            log.warning(
+                f"{table.path} has a text of over {workbooks.MAX_CELL:,} characters, which a "
+                "workbook would cut. So the predictions are written as CSV."
+            )
+        names["rows"] = f"predictions.{extension}"
+    return names
+
+
 class Predictions:
     """`gold` is class numbers or scores, if the data has labels."""
 
     def __init__(
-        self, data: Labelled, gold: np.ndarray | None, logits: np.ndarray, labels: Sequence[str]
+        self,
+        data: Labelled,
+        gold: np.ndarray | None,
+        logits: np.ndarray,
+        labels: Sequence[str],
+        multi_label: bool = False,
     ) -> None:
-        self.data, self.logits, self.labels = data, logits, labels
+        self.data, self.logits, self.labels, self.multi_label = data, logits, labels, multi_label
         self.gold = np.empty(0) if gold is None else gold
-        self.is_regression = len(labels) == 1
-        decoded = classification.decode(logits, labels)
-        self.values = logits if self.is_regression else decoded["probabilities"].numpy()
+        self.is_regression = len(labels) == 1 and not multi_label
         self.predicted = logits[:, 0] if self.is_regression else logits.argmax(1)
+
+    def _turns(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some rows at a time, with their probabilities or scores."""
+        for first in range(0, len(self.logits), ROWS_AT_ONCE):
+            logits = self.logits[rows := slice(first, first + ROWS_AT_ONCE)]
+            decoded = classification.decode(logits, self.labels, self.multi_label)
+            yield rows, logits if self.is_regression else decoded["probabilities"].numpy()
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        return np.concatenate([values for _, values in self._turns()])
 
     def scores(self) -> dict[str, float]:
         if not len(self.gold):
@@ -40,9 +80,9 @@ class Predictions:
                 (self.predicted - self.gold) ** 2,
             )
         else:
-            metrics, losses = (
-                classes.score_classes(self._matrix()),
-                cross_entropy(self.logits, self.gold).numpy(),
+            metrics = classes.score_classes(self._matrix())
+            losses = np.concatenate(
+                [cross_entropy(self.logits[rows], self.gold[rows]) for rows, _ in self._turns()]
             )
         return metrics | {
             "loss": float(losses.mean(dtype=np.float64)),
@@ -81,21 +121,27 @@ class Predictions:
             ([data.table.lines[r], *t, *c] for r, t, c in zip(rows, texts, cells, strict=True)),
         )
 
-    def files(self, split: str = "test", task: glue.Task | None = None) -> dict[str, Any]:
-        """What to write for a test set, by file name."""
-        files = {
-            split.replace("test", "test_results").replace(" ", "_") + ".tsv": self._googles_file()
-        }
+    def streams(self, split: str = "test", task: glue.Task | None = None) -> dict[str, Any]:
+        """What to write for a test set, by file name. Each is made as it is written."""
+        names = file_names(self.data, split, task)
+        streams: dict[str, Any] = {names["googles"]: self._googles_file()}
         if task:
-            name = glue.LEADERBOARD_NAMES.get((task.name, split), task.name)
-            files[f"{name}.tsv"] = self._leaderboard_file(task)
-        return files | (self._with_input_rows() if split == "test" else {})
+            streams[names["leaderboard"]] = self._leaderboard_file(task)
+        if name := names.get("rows"):
+            streams[name] = self._with_input_rows(name.endswith(".xlsx"))
+        return streams
 
-    def _googles_file(self) -> str:
+    def files(self, split: str = "test", task: glue.Task | None = None) -> dict[str, Any]:
+        """The same, each as one text or, of a workbook, its bytes."""
+        streams = self.streams(split, task).items()
+        return {name: (b"" if name.endswith(".xlsx") else "").join(s) for name, s in streams}
+
+    def _googles_file(self) -> Iterator[str]:
         """test_results.tsv: each row's probabilities, in the order of the labels, or its score."""
-        return "".join("\t".join(map(str, row)) + "\n" for row in self.values)
+        for _, values in self._turns():
+            yield "".join("\t".join(map(str, row)) + "\n" for row in values)
 
-    def _leaderboard_file(self, task: glue.Task) -> str:
+    def _leaderboard_file(self, task: glue.Task) -> Iterator[str]:
         if self.is_regression:
             answers = [f"{score:.3f}" for score in self.predicted.clip(0, 5)]
         else:
@@ -103,22 +149,29 @@ class Predictions:
             folded = [label.casefold() for label in self.labels]
             names = folded if set(folded) == set(task.labels) else list(task.labels)
             answers = [names[index] for index in self.predicted]
-        return format_table(["index", "prediction"], enumerate(answers))
+        return table_lines(["index", "prediction"], enumerate(answers))
 
-    def _with_input_rows(self) -> dict[str, Any]:
+    def _with_input_rows(self, as_workbook: bool) -> Iterator[str | bytes]:
         """The input in its own format, with the predictions as further columns."""
         table = self.data.table
         names = ["score"] if self.is_regression else ["label", "probability"]
+        names = ["labels"] if self.multi_label else names
         while table.find(names):
             names = [f"predicted_{name}" for name in names]
-        best = [round(value, 6) for value in self.values.max(1).tolist()]
-        added = [
-            [v] if self.is_regression else [self.labels[i], v]
-            for i, v in zip(self.predicted, best, strict=True)
-        ]
-        extension = {None: "jsonl", "\t": "tsv"}.get(table.separator, "csv")
-        rows = (row + cells for row, cells in zip(table.rows, added, strict=True))
-        if table.is_workbook:
-            return {"predictions.xlsx": workbooks.format_workbook([[*table.header, *names], *rows])}
-        text = format_table([*table.header, *names], rows, table.separator)
-        return {f"predictions.{extension}": text}
+
+        def added(values: np.ndarray) -> list[Any]:
+            if self.multi_label:
+                chosen = [self.labels[index] for index in np.flatnonzero(values > 0.5).tolist()]
+                return [chosen if table.separator is None else "|".join(chosen)]
+            best = round(float(values[index := int(values.argmax())]), 6)
+            return [best] if self.is_regression else [self.labels[index], best]
+
+        rows = (
+            row + added(own)
+            for some, values in self._turns()
+            for row, own in zip(table.rows[some], values, strict=True)
+        )
+        if as_workbook:
+            yield workbooks.format_workbook(itertools.chain([[*table.header, *names]], rows))
+        else:
+            yield from table_lines([*table.header, *names], rows, table.separator)

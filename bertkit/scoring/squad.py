@@ -31,6 +31,20 @@ def match(prediction: str, answers: Sequence[str], version_2: bool) -> tuple[flo
     return float(guess in golds), max(map(f1, golds), default=0.0)
 
 
+def character_f1(questions: Sequence[Question], predictions: Mapping[str, str]) -> float:
+    """F1 over characters, for scripts without spaces, in which a whole answer is one word."""
+
+    def spaced(answer: str) -> str:
+        kept = (c for word in words(answer) for c in word if unicodedata.category(c)[0] != "P")
+        return " ".join(f"{ord(character)}" for character in kept)  # and so no letter is an article
+
+    scores = [
+        match(spaced(predictions[q.id]), [*map(spaced, q.answers or [])], version_2=True)[1]
+        for q in questions
+    ]
+    return 100 * sum(scores) / len(scores)
+
+
 def score(
     questions: Sequence[Question], predictions: Mapping[str, str], version_2: bool = False
 ) -> dict[str, float]:

@@ -1,11 +1,13 @@
 """A SQuAD model's answers beside its questions: their scores, and Google's three files."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
+import tensorflow as tf
 
+from ..data import ragged
 from ..data.sequences import Features
 from ..data.spans import Candidates
 from ..data.squad import Question, Questions
@@ -26,6 +28,17 @@ class Answers:
             zip(self.predictions, best["null_odds"].numpy().tolist(), strict=True)
         )
 
+    @classmethod
+    def join(
+        cls, data: Questions, turns: Sequence[tuple[Candidates, Features]], version_2: bool
+    ) -> Self:
+        """From the candidates and the best answers of each turn of the questions."""
+        splits, *columns = zip(*(candidates for candidates, _ in turns), strict=True)
+        counts = tf.concat([ragged.differences(part) for part in splits], 0)
+        whole = Candidates(ragged.splits(counts), *(tf.concat(parts, 0) for parts in columns))
+        best = {name: tf.concat([best[name] for _, best in turns], 0) for name in turns[0][1]}
+        return cls(data, whole, best, version_2)
+
     def _spans(self, index: int, question: Question) -> Iterator[dict[str, Any]]:
         """Each different text once, the best first."""
         c, seen = self.candidates, set()
@@ -43,6 +56,7 @@ class Answers:
         if not self.data.has_answers:
             return {}
         metrics = squad.score(questions, self.predictions, self.version_2)
+        metrics["character_f1"] = squad.character_f1(questions, self.predictions)
         if self.version_2:
             spans = {
                 q.id: next(self._spans(i, q), {"text": ""})["text"] for i, q in enumerate(questions)

@@ -1,20 +1,25 @@
 """`bertkit.load`: from a folder or a Hugging Face name to a predictor."""
 
+import math
+import numbers
 import os
 from typing import Any
 
 import tensorflow as tf
 
 from .. import modeling, staging
+from ..console import log
 from ..data import Tokenizer, Vocabulary, files
 from ..data.windows import Sizes
 from ..errors import UsageError
 from ..modeling import Pretrained
 from ..modeling.base import Bert
+from ..training.start import require_fit
 from .export import ABOUT_FILE, FORMAT_VERSION, make_signatures
 from .predictors import BY_MODEL, Predictor
 
 LABEL_HEADS = [modeling.BertClassifier, modeling.BertTokenClassifier, modeling.BertMultipleChoice]
+TAKE_PAIRS = (modeling.BertSpanLabeler, modeling.BertMultipleChoice)
 # For a checkpoint that bertkit did not train, and so has no settings of its own.
 SQUAD = {
     "n_best_size": 20,
@@ -41,14 +46,27 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
     vocabulary = Vocabulary.find(checkpoint.folder)
     if vocabulary is None:
         raise UsageError(_no_vocabulary(source))
+    require_fit(vocabulary, checkpoint.config())
     model = _open_model(checkpoint)
-    defaults: dict[str, Any] = {"max_seq_length": model.config.max_position_embeddings}
+    positions = model.config.max_position_embeddings
+    defaults: dict[str, Any] = {
+        "max_seq_length": min(vocabulary.max_length or positions, positions)
+    }
     if isinstance(model, modeling.BertSpanLabeler):
         length = min(Sizes().max_seq_length, defaults["max_seq_length"])
         defaults = SQUAD | Sizes(length, length // 3, length // 6)._asdict()
     if unknown := settings.keys() - defaults.keys():
         raise UsageError(f"This model has no setting {min(unknown)}. It has {', '.join(defaults)}.")
+    for name, value in settings.items():
+        _require_valid(name, value, defaults[name])
     settings = defaults | checkpoint.settings | settings
+    if model.config.type_vocab_size < 2:
+        if settings.get("pairs") or isinstance(model, TAKE_PAIRS):
+            raise UsageError(
+                f"{source} has a type_vocab_size of 1, and its input has two segments, A and B. "
+                "Use a model with 2."
+            )
+        settings["pairs"] = False
     if not 5 <= settings["max_seq_length"] <= model.config.max_position_embeddings:
         raise UsageError(
             f"max_seq_length must be from 5 to {model.config.max_position_embeddings}, the model's "
@@ -60,6 +78,17 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
     return BY_MODEL[type(model).__name__](
         make_signatures(model, tokenizer, settings), batch_size, model, tokenizer
     )
+
+
+def _require_valid(name: str, value: Any, default: Any) -> None:
+    if isinstance(default, bool):
+        is_valid, needed = value in (True, False, None), "True or False"
+    elif isinstance(default, int):
+        is_valid, needed = isinstance(value, numbers.Integral) and int(value) > 0, "1 or more"
+    else:
+        is_valid, needed = isinstance(value, numbers.Real) and not math.isnan(value), "a number"
+    if not is_valid:
+        raise UsageError(f"{name} must be {needed}, not {value!r}.")
 
 
 def _open_model(checkpoint: Pretrained) -> Bert:
@@ -76,6 +105,11 @@ def _open_model(checkpoint: Pretrained) -> Bert:
     model = head(config, dtype="float32", **head.arguments_for(checkpoint, {}))
     fresh = model.load_pretrained(checkpoint)
     if head in (modeling.BertModel, modeling.BertPretrainer):
+        if own := [name for name in stored if not name.startswith(("bert.", "cls."))]:
+            log.warning(
+                f"{checkpoint} has a head that bertkit does not know ({own[0]}), of the "
+                f"architectures {checkpoint.field('architectures')}. Only its encoder is used."
+            )
         if not has_pooler:
             encoder: Any = getattr(model, "encoder", model)
             encoder.pooler = None
@@ -92,12 +126,20 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
             f"{folder} is not one of bertkit's SavedModels. Open it with tf.saved_model.load."
         )
     about = files.read_json(path)
+    damaged = f"The SavedModel {folder} is damaged. Copy it again, or export it with --do_export."
+    if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
+        raise UsageError(damaged)
     if about["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to open it.")
-    if not about["takes_text"]:
+    if about.get("takes_text") is False:
         raise UsageError(_no_vocabulary(folder))
-    loaded = tf.saved_model.load(folder)
-    return BY_MODEL[about["model"]](loaded.signatures, batch_size, loaded)
+    try:
+        loaded = tf.saved_model.load(folder)
+        return BY_MODEL[about["model"]](loaded.signatures, batch_size, loaded)
+    except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
+        raise
+    except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise
+        raise UsageError(damaged) from None
 
 
 def _no_vocabulary(source: str) -> str:

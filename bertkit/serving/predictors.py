@@ -4,6 +4,8 @@ Each predictor takes one input and gives one result, or takes lists and gives a 
 """
 
 import dataclasses
+import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
@@ -15,6 +17,8 @@ from .export import MAX_TEXT_BYTES, TOO_LONG
 
 Result = TypeVar("Result")
 Row = dict[str, Any]
+ROWS_AT_ONCE = 2**12  # encoded, and sorted by length
+BYTES_AT_ONCE = 2**22  # in a batch, unless it is one text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,13 @@ class Classification:
     label: str
     probability: float
     probabilities: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiLabel(Classification):
+    """Each label has its own probability. `labels` are those over 0.5, and `label` the best."""
+
+    labels: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +98,8 @@ class Predictor(Generic[Result]):
     @overload
     def __call__(self, **inputs: Any) -> Any: ...
     def __call__(self, *values: Any, **named: Any) -> Any:
+        if len(values) == 1 and not named and hasattr(values[0], "columns"):
+            return self(**self._columns_of(values[0]))
         given = {
             n: v
             for n, v in (dict(zip(self.inputs, values, strict=False)) | named).items()
@@ -101,6 +114,14 @@ class Predictor(Generic[Result]):
 
     predict = __call__
 
+    def _columns_of(self, table: Any) -> Row:
+        """A DataFrame's inputs are its columns of those names."""
+        if missing := [name for name in self.inputs[: self.needed] if name not in table.columns]:
+            raise UsageError(
+                f"This table has no column {missing[0]!r}. Rename one, or give the column itself."
+            )
+        return {name: table[name] for name in self.inputs if name in table.columns}
+
     def _signature(self, given: Row) -> str:
         return "serving_default"
 
@@ -114,7 +135,7 @@ class Predictor(Generic[Result]):
             name: spec.shape.rank - 1
             for name, spec in function.structured_input_signature[1].items()
         }
-        inputs = {name: _encoded(value) for name, value in inputs.items()}
+        inputs = {name: _checked(value) for name, value in inputs.items()}
         single = {
             name: _depth(value) <= ranks[name] and value != [] for name, value in inputs.items()
         }
@@ -137,17 +158,15 @@ class Predictor(Generic[Result]):
             )
 
         results: list[Any] = [None] * count
-        for rows in self._batches(sorted(range(count), key=size), lambda row: size(row)[0]):
-            batch = {
-                name: tf.ragged.constant([c[row] for row in rows], tf.string)
-                for name, c in columns.items()
-            }
-            outputs = function(**{n: v.to_tensor() if ranks[n] else v for n, v in batch.items()})
-            arrays = {name: value.numpy() for name, value in outputs.items()}
-            for index, row in enumerate(rows):
-                results[row] = result(
-                    {name: _decoded(array[index]) for name, array in arrays.items()}
-                )
+        for first in range(0, count, ROWS_AT_ONCE):
+            sizes = {row: size(row) for row in range(first, min(first + ROWS_AT_ONCE, count))}
+            ordered = sorted(sizes, key=sizes.__getitem__)
+            for batch in self._batches(ordered, lambda row: size(row)[0]):
+                step = max(BYTES_AT_ONCE // max(sizes[batch[-1]][1], 1), 1)
+                for rows in (batch[at : at + step] for at in range(0, len(batch), step)):
+                    outputs = _call(function, {n: [c[r] for r in rows] for n, c in columns.items()})
+                    for index, row in enumerate(rows):
+                        results[row] = result({n: _decoded(a[index]) for n, a in outputs.items()})
         return results[0] if all(single.values()) else results
 
     def _batches(self, rows: list[int], width: Callable[[int], int]) -> list[list[int]]:
@@ -156,15 +175,39 @@ class Predictor(Generic[Result]):
         ]
 
 
-def _encoded(value: Any) -> Any:
+def _call(function: Any, columns: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
+    def tensor(values: list[Any]) -> tf.Tensor:
+        if not isinstance(values[0], list):
+            return tf.constant([*map(_encoded, values)], tf.string)
+        width = max(map(len, values))
+        rows = [[*map(_encoded, row), *[b""] * (width - len(row))] for row in values]
+        return tf.constant(rows, tf.string, [len(rows), width])
+
+    outputs = function(**{name: tensor(values) for name, values in columns.items()})
+    arrays = {name: value.numpy() for name, value in outputs.items()}
+    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays.values()):
+        raise UsageError(
+            "The model's outputs are NaN. Its weights have diverged: train it with a lower "
+            "learning rate."
+        )
+    return arrays
+
+
+def _encoded(text: str | bytes) -> bytes:
+    return text.encode("utf-8", "replace") if isinstance(text, str) else text
+
+
+def _checked(value: Any) -> Any:
+    """A text, or lists of them, from any ordered collection."""
     if isinstance(value, str | bytes):
-        text = value.encode("utf-8", "replace") if isinstance(value, str) else value
-        if len(text) > MAX_TEXT_BYTES:
+        if 4 * len(value) > MAX_TEXT_BYTES and len(_encoded(value)) > MAX_TEXT_BYTES:
             raise UsageError(TOO_LONG)
-        return text
-    if isinstance(value, Mapping) or not hasattr(value, "__iter__"):
+        return value
+    if hasattr(value, "columns"):  # iterating would give its columns' names
+        raise UsageError("Give one column of this table, and not all of it.")
+    if isinstance(value, Mapping) or not np.iterable(value):
         raise UsageError(f"Give texts, or lists of them, not {value!r:.40}.")
-    return [_encoded(item) for item in value]
+    return [_checked(item) for item in value]
 
 
 def _depth(value: Any) -> int:
@@ -196,8 +239,12 @@ class Classifier(Predictor[Classification | Score]):
     def _result(self, row: Row) -> Classification | Score:
         if "score" in row:
             return Score(row["score"])
-        probabilities = dict(zip(row["labels"], row["probabilities"].tolist(), strict=True))
-        return Classification(row["label"], probabilities[row["label"]], probabilities)
+        names = map(sys.intern, row["labels"])  # one copy, however many results there are
+        probabilities = dict(zip(names, row["probabilities"].tolist(), strict=True))
+        best = row["label"], probabilities[row["label"]], probabilities
+        if "chosen" in row:
+            return MultiLabel(*best, list(itertools.compress(row["labels"], row["chosen"])))
+        return Classification(*best)
 
 
 class QuestionAnswerer(Predictor[Answer]):

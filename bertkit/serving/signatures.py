@@ -70,7 +70,8 @@ class Parts:
 
 def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
     features, _ = classification.encode(parts.tokenizer, text, text_pair, parts.length)
-    return classification.decode(parts.run(features)["logits"], parts.model.labels)
+    logits = parts.run(features)["logits"]
+    return classification.decode(logits, parts.model.labels, parts.model.multi_label)
 
 
 def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:

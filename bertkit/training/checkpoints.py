@@ -4,6 +4,7 @@ So one reader continues our runs and Google's, and `--init_checkpoint` takes eit
 """
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,18 +13,26 @@ import tensorflow as tf
 from ..console import log
 from ..data import files
 from ..errors import UsageError
+from ..ledger import Ledger
 from ..modeling import ModelError
 from ..modeling.base import Bert
 from ..modeling.sources import step_order
 from ..modeling.weight_files import open_tf1, tf1_name
 from ..modeling.weights import named_weights
 from .optimizer import Adam
+from .record import CHECKPOINT_FILE
+
+ENDINGS = (".index", ".data-00000-of-00001")
 
 
 def prefixes(folder: str) -> list[str]:
     """The newest first. A checkpoint's index is written last, so only whole ones are listed."""
     names = files.list_names(folder)
-    found = [name.removesuffix(".index") for name in names if name.endswith(".index")]
+    found = [
+        name.removesuffix(".index")
+        for name in names
+        if re.fullmatch(r"model\.ckpt-\d+\.index", name)
+    ]
     return [os.path.join(folder, name) for name in sorted(found, key=step_order, reverse=True)]
 
 
@@ -34,7 +43,10 @@ def trained_variables(model: Bert) -> dict[str, tf.Variable]:
 
 
 class Checkpoints:
-    """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`."""
+    """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`.
+
+    Only those that are noted in the `ledger` are ever removed.
+    """
 
     def __init__(
         self,
@@ -45,9 +57,11 @@ class Checkpoints:
         keep: int,
         writes: bool,
         slots: bool = True,
+        ledger: Ledger | None = None,
         **extras: tf.Variable,
     ) -> None:
         self.folder, self.keep, self.writes = folder, keep, writes
+        self.ledger = ledger or Ledger(folder, dict.fromkeys(files.list_names(folder), []))
         self.step = optimizer.step
         self.extras = {"global_step": optimizer.step, **extras}
         self.weights = named_weights(model)
@@ -65,6 +79,9 @@ class Checkpoints:
         for slot, variables in self.slots.items():
             for name, variable in variables.items():
                 values[tf1_name(name, self.weights[name].flipped) + slot] = variable
+        names = [self._entry(prefix + ending) for ending in ENDINGS]
+        self.ledger.require_free(names)
+        self.ledger.reserve(names)
         files.gfile.makedirs(self.folder)
         files.remove(f"{prefix}.index")
         try:
@@ -94,12 +111,21 @@ class Checkpoints:
 
     def _keep_only(self, kept: list[str]) -> None:
         """Also removes what a killed or failed save left behind."""
-        whole = {
-            os.path.basename(p) + end for p in kept for end in (".index", ".data-00000-of-00001")
-        }
+        whole = {os.path.basename(prefix) + ending for prefix in kept for ending in ENDINGS}
+        removed = []
         for name in sorted(files.list_names(self.folder), reverse=True):  # an index before its data
-            if name.startswith("model.ckpt-") and name not in whole:
-                files.remove(os.path.join(self.folder, name))
+            path = os.path.join(self.folder, name)
+            if (parts := CHECKPOINT_FILE.fullmatch(name)) and name not in whole:
+                entry = self._entry(os.path.join(self.folder, parts[1]))
+                if entry in self.ledger.entries and not files.is_link(path):
+                    files.remove(path)
+                    removed += [entry] * (parts[1] not in whole)
+        for entry in set(removed):
+            del self.ledger.entries[entry]
+        self.ledger.save()
+
+    def _entry(self, path: str) -> str:
+        return path.removeprefix(self.ledger.folder).replace(os.sep, "/").lstrip("/")
 
     def restore_newest(self, only: Sequence[str] = ()) -> bool:
         """Restores the newest sound checkpoint, or `only` some of its extras, if there is one."""

@@ -1,26 +1,26 @@
 """An output folder: whose run it holds, and writing results to it."""
 
 import contextlib
-import importlib.metadata
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import filelock
-import keras
 import tensorflow as tf
 
-from .. import __version__
+from .. import staging
+from ..console import log
 from ..data import files
 from ..errors import UsageError
 from ..flags import RunOptions
+from ..ledger import Ledger, remove_if_empty
+from . import record
 from .checkpoints import prefixes
+from .record import DATA_OPTIONS as DATA_OPTIONS
+from .record import EXPORT_FOLDERS, TRAINING_FOLDERS
+from .record import FORMAT_VERSION as FORMAT_VERSION
+from .record import PATH_OPTIONS as PATH_OPTIONS
 from .strategy import Devices
-
-FORMAT_VERSION = 1
-TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
-PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file", "add_tokens"]
-DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
 
 
 class OutputFolder:
@@ -29,6 +29,9 @@ class OutputFolder:
     def __init__(self, name: str, devices: Devices) -> None:
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
         self._record: dict[str, Any] = {}
+        self._results: Mapping[str, str | None] = {}
+        self._inputs: list[str] = []
+        self.ledger = Ledger(name, {})
         self._lock: filelock.BaseFileLock | None = None
         self._curves: dict[str, Any] = {}
         if files.is_file(name):
@@ -39,79 +42,101 @@ class OutputFolder:
 
     def owns(self, checkpoint: str | None) -> bool:
         """Whether a checkpoint is this folder, or one that its run wrote."""
-        inner = os.path.relpath(_resolved(checkpoint), _resolved(self.name)) if checkpoint else ".."
+        if not checkpoint:
+            return False
+        inner = os.path.relpath(files.resolved(checkpoint), files.resolved(self.name))
+        if not files.is_remote(checkpoint) and inner.startswith(".."):  # checkpoints/ may be a link
+            inner = os.path.relpath(checkpoint, self.name)
         return inner.split(os.sep)[0] in (".", *TRAINING_FOLDERS, *EXPORT_FOLDERS)
 
     @property
     def has_model(self) -> bool:
         return files.is_file(self.path("model", "config.json"))
 
-    def claim(self, options: RunOptions, kind: str, data_checksum: int | None) -> None:
-        """Makes the folder this run's. It refuses to mix two runs, or to lose one."""
+    def claim(
+        self,
+        options: RunOptions,
+        kind: str,
+        data_checksum: int | None,
+        results: Mapping[str, str | None] | None = None,
+        inputs: Iterable[str] = (),
+        **facts: Any,
+    ) -> None:
+        """Makes the folder this run's. It refuses to mix two runs, or to lose a file.
+
+        `results` are the files that the run will write, each with the input that it comes from.
+        """
         if not self.writes:
             return
         files.gfile.makedirs(self.name)
         self._lock = take_lock(self.name)
-        stored = self._read_record()
-        values = options.values()
-        for name in PATH_OPTIONS:  # the same from any folder, unless it is a Hugging Face name
-            if values[name] and (
-                os.path.exists(values[name]) or os.path.exists(f"{values[name]}.index")
-            ):
-                values[name] = _resolved(values[name])
-        record = {
-            "format_version": FORMAT_VERSION,
-            "model": kind,
-            "data_checksum": data_checksum,
-            "options": values,
-            "versions": {
-                "bertkit": __version__,
-                "tensorflow": tf.__version__,
-                "keras": keras.__version__,
-                "numpy": importlib.metadata.version("numpy"),
-            },
-        }
+        stored, self._results = record.read(self.name), results or {}
+        wanted = record.make(options, kind, {"data_checksum": data_checksum, **facts})
         made = stored.get("results", [])  # all that bertkit has written here, folders too
-        needed = [
-            *TRAINING_FOLDERS * bool(options.do_train),
-            *EXPORT_FOLDERS * bool(options.do_export),
-        ]
+        needed = TRAINING_FOLDERS * bool(options.do_train) + EXPORT_FOLDERS * bool(
+            options.do_export
+        )
+
+        holds_run = bool(stored) and bool(self.has_model or prefixes(self.path("checkpoints")))
+        start = options.init_checkpoint
+        uses_own = not options.do_train and (not start or self.owns(start))
+        continues = holds_run and not uses_own and not options.overwrite
+        discards = not uses_own and not continues and bool(holds_run or options.do_train)
+        # Exporting the folder's own model again may name that model's files.
+        self._inputs = [path for path in inputs if not (uses_own and self.owns(path))]
+        self.ledger = record.ledger_of(self.name, stored)
+        planned = self._planned(options, is_new=discards)
+        self.ledger.require_free(planned, self._inputs, through_links=not discards)
         foreign = [
             name for name in needed if name not in made and files.list_names(self.path(name))
         ]
         if foreign and not options.overwrite:
             raise UsageError(
-                f"{self.path(foreign[0])} is not bertkit's, and this run would replace it. Choose "
-                "another --output_dir, or add --overwrite."
+                f"{self.path(foreign[0])} is not bertkit's, and this run would write in it. Choose "
+                "another --output_dir, or add --overwrite, which leaves your files there."
             )
-        holds_run = bool(stored) and (self.has_model or prefixes(self.path("checkpoints")))
-        if not options.do_train and (
-            not options.init_checkpoint or self.owns(options.init_checkpoint)
-        ):
-            record = stored or record  # the folder's own model, used again
-        elif holds_run and not options.overwrite:
-            if differences := _differences(stored, record, options):
-                raise UsageError(
-                    f"{self.name} holds another run: {'; '.join(differences)}. Choose another "
-                    "--output_dir, or add --overwrite to discard that run."
-                )
-        elif holds_run or options.do_train:
-            for name in {*made, *foreign} & {*files.list_names(self.name)}:
-                files.remove(self.path(name))
-            made = []
-        self._record = record | {"results": list(dict.fromkeys([*made, *needed]))}
-        files.write_json(self.path("run.json"), self._record)
 
-    def _read_record(self) -> dict[str, Any]:
-        path = self.path("run.json")
-        record = files.read_json(path) if files.is_file(path) else {}
-        if not isinstance(record, dict) or (record and "format_version" not in record):
-            raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
-        if record.get("format_version", 0) > FORMAT_VERSION:
-            raise UsageError(
-                f"{self.name} was written by a newer bertkit. Upgrade bertkit to use it."
+        sources = stored.get("sources", {})
+        if continues:
+            record.require_same_run(self.name, stored, wanted, options)
+        if discards:
+            discard(self.ledger, self._inputs)
+            made, sources = [name for name in made if files.list_names(self.path(name))], {}
+        else:
+            self._warn_of_other_inputs(stored)
+        self._record = (stored if uses_own and stored else wanted) | {
+            "results": list(dict.fromkeys([*made, *needed])),
+            "sources": sources,
+            "files": self.ledger.entries,
+        }
+        self.ledger.save = self.note
+        self.note()
+
+    def _planned(self, options: RunOptions, is_new: bool) -> list[str]:
+        names = [*self._results, *record.EXPORT_FILES * bool(options.do_export)]
+        if options.do_train:
+            places = record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]
+            names += [f"{place}/{name}" for place in places for name in record.COMPANIONS]
+            names += [f"tensorboard/{curve}/events" for curve in ("train", "dev")]
+        if options.do_train and is_new:  # it would continue from them
+            names += [n for n in record.checkpoint_files(self.name) if ".tempstate" not in n]
+        return names
+
+    def _warn_of_other_inputs(self, stored: Mapping[str, Any]) -> None:
+        replaced: dict[tuple[str, str], list[str]] = {}
+        for name, source in self._results.items():
+            earlier = stored.get("sources", {}).get(name)
+            if "sources" not in stored and "predictions" in name:
+                earlier = stored.get("options", {}).get("predict_file") or "an earlier file"
+            is_other = earlier and source and files.resolved(earlier) != files.resolved(source)
+            if is_other and source and files.is_file(self.path(name)):
+                replaced.setdefault((earlier, source), []).append(name)
+        for (earlier, source), names in replaced.items():
+            log.warning(
+                f"The results for {source} replace those for {earlier} in {self.name}: "
+                f"{', '.join(names)}. To keep both, give each file an --output_dir of its own, and "
+                "name the model with --init_checkpoint."
             )
-        return record
 
     def note(self, **facts: Any) -> None:
         """Adds to run.json."""
@@ -120,13 +145,40 @@ class OutputFolder:
             files.write_json(self.path("run.json"), self._record)
 
     def write(self, name: str, content: Any) -> None:
-        """Writes a result, and notes its name so that --overwrite removes it and nothing else."""
+        """Writes a result: text or bytes, a stream of them, or else JSON."""
         if not self.writes:
             return
+        if name not in self._results:
+            self.ledger.require_free([name], self._inputs)
+        elif source := self._results[name]:
+            self._record["sources"][name] = files.resolved(source)
         if name not in self._record["results"]:
-            self.note(results=[*self._record["results"], name])
-        writers: dict[type, Any] = {str: files.write_text, bytes: files.write_bytes}
-        writers.get(type(content), files.write_json)(self.path(name), content)
+            self._record["results"].append(name)
+        if isinstance(content, str | bytes):
+            content = iter([content])
+        self.ledger.write(
+            name, content if isinstance(content, Iterator) else files.json_parts(content)
+        )
+
+    def remove(self, name: str) -> None:
+        """Removes a result that is out of date, unless it is the user's."""
+        if self.writes and name in self.ledger.entries:
+            self.ledger.remove([name], self._inputs)
+            self.note()
+
+    @contextlib.contextmanager
+    def filling(self, name: str, marker: str) -> Iterator[str]:
+        """Gives a local folder to fill. Its files move to `name` once all are whole."""
+        with (
+            contextlib.ExitStack() as after,
+            staging.replacing_folder(self.path(name), marker) as draft,
+        ):
+            yield draft
+            made = {f"{name}/{file}": os.path.join(draft, file) for file in staging.made_in(draft)}
+            after.enter_context(self.ledger.placing(made))
+        for stale in {*record.EXPORT_FILES} - made.keys():
+            if stale.startswith(f"{name}/"):
+                self.remove(stale)
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         if not self.writes:
@@ -134,9 +186,12 @@ class OutputFolder:
         with self._here():
             if curve not in self._curves:
                 path = self.path("tensorboard", curve)
+                earlier = set(files.list_names(path))
                 self._curves[curve] = tf.summary.create_file_writer(
                     path, max_queue=1000, flush_millis=20_000
                 )
+                new = set(files.list_names(path)) - earlier
+                self.ledger.reserve(f"tensorboard/{curve}/{name}" for name in new)
             with self._curves[curve].as_default(step):
                 for name, value in values.items():
                     tf.summary.scalar(name, value)
@@ -151,10 +206,29 @@ class OutputFolder:
             self._lock.release(force=True)
 
 
+def discard(ledger: Ledger, inputs: Iterable[str] = ()) -> None:
+    """Removes what a run wrote, but for its record."""
+    for name in record.checkpoint_files(ledger.folder):  # what a kill left of a save
+        if name.partition(".tempstate")[0] in ledger.entries:
+            ledger.entries.setdefault(name, [])
+    had_export = "saved_model/saved_model.pb" in ledger.entries
+    if kept := ledger.remove(list(ledger.entries), inputs):
+        log.warning(
+            f"{len(kept):,} files of the earlier run are kept, such as {ledger.path(kept[0])}: "
+            "they are edited, are inputs, or lie behind a link."
+        )
+    if had_export and not files.is_link(ledger.path("saved_model")):
+        for name in ("saved_model/assets", "saved_model"):  # TensorFlow makes an empty one
+            remove_if_empty(ledger.path(name))
+
+
 def take_lock(folder: str) -> filelock.BaseFileLock | None:
     if files.is_remote(folder):
         return None
-    lock = filelock.FileLock(os.path.join(folder, ".lock"), blocking=False, is_singleton=True)
+    path = os.path.join(folder, ".lock")
+    if files.is_link(path) or not files.is_empty(path):
+        raise UsageError(f"{path} is not bertkit's. Move it, or choose another --output_dir.")
+    lock = filelock.FileLock(path, blocking=False, is_singleton=True)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -174,36 +248,4 @@ def read_curves(folder: str, curve: str) -> dict[str, dict[int, float]]:
                 for value in event.summary.value:
                     points = found.setdefault(value.tag, {})
                     points[event.step] = float(tf.make_ndarray(value.tensor))
-    return found
-
-
-def _resolved(path: Any) -> str:
-    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
-
-
-def _differences(stored: dict[str, Any], wanted: dict[str, Any], options: RunOptions) -> list[str]:
-    if stored["model"] != wanted["model"]:
-        return [f"it is of a {stored['model']}"]
-    before, now = stored["options"], wanted["options"]
-    if before["do_train"] != now["do_train"]:
-        return [
-            "it trained a model (to use that, leave out --init_checkpoint)"
-            if before["do_train"]
-            else "it exported a model"
-        ]
-    fixed = (
-        [name for name, about in options.about().items() if not about.free]
-        if options.do_train
-        else ["init_checkpoint"]
-    )
-    # An option that the stored run did not know had its default.
-    before = {name: field.default for name, field in options.__dataclass_fields__.items()} | before
-    found = [
-        f"--{name} was {before[name]} and is now {now[name]}"
-        for name in fixed
-        if before[name] != now[name]
-    ]
-    if not found and stored["data_checksum"] != wanted["data_checksum"]:
-        source = ", ".join(f"--{name}={before[name]}" for name in DATA_OPTIONS if before.get(name))
-        found.append(f"its training data ({source or 'the default'}) differed from these")
     return found

@@ -52,6 +52,7 @@ class Trainer:
         parts: int,
     ) -> None:
         self.task, self.devices, self.folder, self.options = task, devices, folder, options
+        self.model = model
         with devices.strategy.scope():
             self.optimizer = Adam(
                 list(trained_variables(model).values()),
@@ -72,6 +73,7 @@ class Trainer:
 
         self.best_score = tf.Variable(-math.inf, dtype=tf.float64)
         common = {"model": model, "optimizer": self.optimizer, "writes": devices.is_chief}
+        common["ledger"] = folder.ledger
         self.checkpoints = Checkpoints(
             folder.path("checkpoints"),
             keep=options.keep_checkpoint_max,
@@ -157,6 +159,8 @@ class Trainer:
             if not all(map(math.isfinite, values.values())):
                 raise self._diverged(done, count)
             done += count
+            if done == total and not self._is_sound():
+                raise self._diverged(done - 1, 0)
 
             recent.append(values)
             if len(recent) * per_call >= min(total // CURVE_POINTS, 100) or done == total:
@@ -182,6 +186,14 @@ class Trainer:
                 )
                 raise SystemExit(128 + (signals or [signal.SIGTERM])[0])
 
+    def _is_sound(self) -> bool:
+        """Each update's loss shows that the update before it was sound. This shows the last."""
+        with self.devices.here():
+            batch = batches.weigh(next(iter(self.task.examples.in_order(2))), self.task.epsilons)
+            terms = self.task.loss(self.model(batch), batch)
+            sums = [tf.reduce_sum(variable) for variable in self.optimizer.variables]
+            return all(math.isfinite(value) for value in (*terms.values(), *sums))
+
     def _save(self, checkpoints: Checkpoints) -> None:
         with self.devices.here():
             checkpoints.save()
@@ -197,6 +209,7 @@ class Trainer:
     def _score(self, done: int) -> None:
         assert self.task.score
         metrics = self.task.score()
+        require_finite(metrics)
         self.folder.plot("dev", done, metrics)
         log.info(
             f"Step {done:,}, dev set: "
@@ -214,6 +227,14 @@ class Trainer:
             f"The loss or its gradient became NaN at step {done + 1:,}, so training stopped. "
             + (f"The last good checkpoint is {kept}. " if kept else "")
             + "Lower --learning_rate, or warm up for longer."
+        )
+
+
+def require_finite(metrics: Mapping[str, float]) -> None:
+    if wrong := [name for name, value in metrics.items() if not math.isfinite(value)]:
+        raise UsageError(
+            f"The model's {wrong[0]} is {metrics[wrong[0]]}. Its weights have diverged: train it "
+            "with a lower --learning_rate."
         )
 
 

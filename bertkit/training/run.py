@@ -1,17 +1,18 @@
 """One run of a script: the steps that every task takes, in the order that a script calls them."""
 
 import functools
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 
 from .. import serving, staging
-from ..console import describe, log
+from ..console import describe, log, progress
 from ..data import Tokenizer, files
 from ..data.sequences import Features
 from ..errors import UsageError
@@ -19,14 +20,25 @@ from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..modeling.base import Bert
 from ..modeling.weight_files import open_tf1
-from . import batches, checkpoints, steps, strategy
+from . import batches, checkpoints, record, steps, strategy
 from .folder import OutputFolder
-from .loop import Task, Trainer
+from .loop import Task, Trainer, require_finite
 from .optimizer import Schedule
 from .start import Start, find_start
 
 Metrics = Mapping[str, float]
 DEFAULT_CHECKPOINT = "google-bert/bert-base-uncased"
+ROWS_AT_ONCE = 2**14  # of a set to predict, which bounds the memory
+
+
+class Split(Protocol):
+    """What any reader gives."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def checksum(self) -> int: ...
 
 
 class Run:
@@ -48,7 +60,11 @@ class Run:
         self.step = 0  # of the weights in the model
         self.settings: dict[str, Any] = {}  # to store with the model, beside the remembered options
         self._predictors: dict[Any, Callable[..., dict[str, np.ndarray]]] = {}
+        self.format_version = 1  # of model/: raise it for a setting that older releases misread
+        self._in_turns = False
 
+        if options.resume_from:
+            record.inherit(options, head.__name__, record.read(options.output_dir))
         if options.do_train:
             if options.train_batch_size % self.devices.replicas:
                 raise UsageError(
@@ -95,15 +111,25 @@ class Run:
     def scratch(self) -> str:
         """A folder for this run's own use, which a TPU's hosts can read too."""
         self.devices.require_shared([self.folder.name])
-        return self.folder.path("scratch") if self.devices.is_remote else staging.scratch()
+        return self.folder.path(".bertkit-scratch") if self.devices.is_remote else staging.scratch()
 
     def describe(
         self, split: str, features: Features, cut: Any = None, texts: Iterable[str] = ()
     ) -> None:
         self.start.describe(split, features, cut, texts)
 
-    def build(self, training_set: batches.Examples | None = None, **arguments: Any) -> Any:
-        """Makes the model and gives it its weights, and then claims the output folder."""
+    def build(
+        self,
+        training_set: batches.Examples | None = None,
+        *,
+        splits: Mapping[str, Split] | None = None,
+        results: Mapping[str, Sequence[str]] | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Makes the model and gives it its weights, and then claims the output folder.
+
+        `results` names, for each of the `splits`, the files that the script will write of it.
+        """
         options, (checkpoint, config) = self.options, (self.start.checkpoint, self.start.config)
         if options.dropout is not None:
             self.start.config = config.with_dropout(options.dropout)
@@ -121,9 +147,7 @@ class Run:
                 f"{options.resume_from} has no {' or '.join(fresh)} like this run's, so it cannot "
                 "be continued. To start from its weights, use --init_checkpoint."
             )
-        self.folder.claim(
-            options, self.head.__name__, training_set.checksum if training_set else None
-        )
+        self._claim(training_set, splits or {}, results or {}, fresh)
         self.devices.agree()
 
         shape = (
@@ -144,6 +168,38 @@ class Run:
             f"{options.precision}{', compiled by XLA' if options.static_shapes else ''}."
         )
         return self.model
+
+    def _claim(
+        self,
+        training_set: batches.Examples | None,
+        splits: Mapping[str, Split],
+        results: Mapping[str, Sequence[str]],
+        fresh: list[str],
+    ) -> None:
+        options = self.options
+        usual = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
+        planned = {
+            name: splits[split].path if split in splits else None
+            for names in (usual, results)
+            for split in names
+            if (
+                options.do_eval
+                if split.startswith("dev")
+                else getattr(options, "do_predict", False)
+            )
+            for name in names[split]
+        }
+        named = [v for n, v in options.values().items() if n.endswith(("_file", "_tokens")) and v]
+        self.folder.claim(
+            options,
+            self.head.__name__,
+            training_set.checksum if training_set else None,
+            planned,
+            [*named, *(split.path for split in splits.values())],
+            revision=self.checkpoint and self.checkpoint.revision,
+            start_checksum=self.start.checksum(self.model, fresh) if options.do_train else None,
+            dev_checksum=splits["dev"].checksum if options.keep_best and "dev" in splits else None,
+        )
 
     def _freeze(self, fresh: list[str]) -> None:
         model: Any = self.model
@@ -207,10 +263,11 @@ class Run:
             self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
         )
         if self.folder.writes:  # so that a checkpoint can be opened by itself
-            config = self.model.config_json(**self._stored())
-            for kept in [trainer.checkpoints, *[trainer.best] * options.keep_best]:
-                files.write_text(os.path.join(kept.folder, "config.json"), config)
-                self._write_vocabulary(kept.folder)
+            config = self.model.config_json(**self._stored(), **self._version())
+            for place in record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
+                with self.folder.filling(place, "config.json") as draft:
+                    files.write_text(os.path.join(draft, "config.json"), config)
+                    self._write_vocabulary(draft)
         if before and trainer.step == 0:
             before()
         try:
@@ -246,10 +303,34 @@ class Run:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        return self._predictors[keep](examples, batch_size)
+        return self._predictors[keep](examples, batch_size, quiet=self._in_turns)
+
+    def turns(self, ends: int | Sequence[int]) -> Iterator[slice]:
+        """Cuts a set into turns to encode and predict. `ends` is its size, or where turns end."""
+        if isinstance(ends, int):
+            ends = [*range(ROWS_AT_ONCE, ends, ROWS_AT_ONCE), ends]
+        self._in_turns = len(ends) > 1
+        try:
+            with progress("Predicting", ends[-1], "example", disable=not self._in_turns) as bar:
+                for start, end in itertools.pairwise([0, *ends]):
+                    yield slice(start, end)
+                    bar.update(end - start)
+        finally:
+            self._in_turns = False
+
+    def predict_in_turns(
+        self, count: int, encode: Callable[[slice], Features], batch_size: int
+    ) -> dict[str, np.ndarray]:
+        """The outputs for `count` rows, of which only a turn's features are in memory at a time."""
+        outputs: dict[str, np.ndarray] = {}
+        for rows in self.turns(count):
+            values = self.predict(batches.Arrays(encode(rows)), batch_size)
+            steps.fill_rows(outputs, values, rows, count)
+        return outputs
 
     def report(self, metrics: Metrics, googles: Metrics | None = None) -> None:
         """Writes and prints the dev set's scores. `googles` are those for eval_results.txt."""
+        require_finite(metrics)
         self.folder.write("metrics.json", metrics)
         results = {**(googles or metrics), "global_step": self.step}
         self.folder.write(
@@ -262,13 +343,14 @@ class Run:
     def report_test(self, metrics: Metrics | None) -> None:
         """Writes and prints the test set's scores. With no labels there are none, old or new."""
         if metrics:
+            require_finite(metrics)
             self.folder.write("test_metrics.json", metrics)
             log.info(f"Test set: {describe(metrics)}")
-        elif self.folder.writes:
-            files.remove(self.folder.path("test_metrics.json"))
+        else:
+            self.folder.remove("test_metrics.json")
 
     def write(self, results: Mapping[str, Any]) -> None:
-        """Writes files to the output folder: text and bytes as they are, the rest as JSON."""
+        """Writes results: text, bytes and streams as they are, the rest as JSON."""
         for name, content in results.items():
             self.folder.write(name, content)
         log.info(f"Wrote {', '.join(results)} in {self.folder.name}.")
@@ -291,8 +373,8 @@ class Run:
             1,
             "float32",
         )
-        with staging.replacing_folder(weights, "config.json") as draft:
-            self.model.save_pretrained(draft, **self._stored())
+        with self.folder.filling("model", "config.json") as draft:
+            self.model.save_pretrained(draft, **self._stored(), **self._version())
             self._write_vocabulary(draft)
             model = self.model if plain else self.head.from_pretrained(draft)
         tokenizer = None
@@ -303,12 +385,20 @@ class Run:
                 "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids "
                 "only. --vocab_file adds them."
             )
-        with staging.replacing_folder(served, "saved_model.pb") as draft:
+        with self.folder.filling("saved_model", "saved_model.pb") as draft:
             serving.export(model, tokenizer, self._stored(), draft)
         log.info(f"Saved the model to {weights} and {served}.")
 
     def _stored(self) -> dict[str, Any]:
-        return self.settings | self.options.values(self._remembered()) | {"step": self.step}
+        settings = self.settings | self.options.values(self._remembered()) | {"step": self.step}
+        if not self.options.do_train:  # these say how the model was trained, not how it is used
+            settings |= {n: v for n, v in self.settings.items() if n in ("seed", "holdout_seed")}
+        return settings
+
+    def _version(self) -> dict[str, int]:
+        vocabulary = self.start.vocabulary
+        version = max(self.format_version, vocabulary.format_version if vocabulary else 1)
+        return {"format_version": version} if version > 1 else {}
 
     def _write_vocabulary(self, folder: str) -> None:
         if self.start.vocabulary:

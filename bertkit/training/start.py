@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..errors import UsageError
 from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
-from ..modeling.weights import add_words
+from ..modeling.weights import add_words, named_weights
 
 
 @dataclasses.dataclass
@@ -49,6 +50,15 @@ class Start:
         )
         report_fit(f"{split.capitalize()} ({rows})", count_pieces(self.vocabulary, ids[is_text]))
         report_accents(share_losing_accents(self.vocabulary, texts))
+
+    def checksum(self, model: Bert, fresh: list[str]) -> int:
+        """Of all that a newly built model did not draw at random."""
+        vocabulary = self.vocabulary and self.vocabulary.to_json()
+        found = zlib.crc32(ascii([self.config.to_transformers(), vocabulary]).encode())
+        for weight in named_weights(model).values() if self.checkpoint else ():
+            if weight.part not in fresh:
+                found = zlib.crc32(np.ascontiguousarray(weight.variable.numpy()).data, found)
+        return found
 
     def build(
         self, head: type[Bert], strategy: tf.distribute.Strategy, precision: str, **arguments: Any
@@ -84,14 +94,8 @@ def find_start(
             )
         config = BertConfig.from_preset(size or "base", vocab_size=len(vocabulary))
 
-    if vocabulary and len(vocabulary) != config.vocab_size:
-        sizes = (
-            f"The vocabulary has {len(vocabulary):,} tokens, and the config's vocab_size is "
-            f"{config.vocab_size:,}."
-        )
-        if len(vocabulary) > config.vocab_size:
-            raise UsageError(f"{sizes} Use the vocabulary and config that belong together.")
-        log.warning(f"{sizes} Check that they belong together.")
+    if vocabulary:
+        require_fit(vocabulary, config)
     if options.max_seq_length > (positions := config.max_position_embeddings):
         if options.is_given("max_seq_length"):
             raise UsageError(
@@ -106,6 +110,17 @@ def find_start(
             "with 2."
         )
     return Start(checkpoint, config, vocabulary)
+
+
+def require_fit(vocabulary: Vocabulary, config: BertConfig) -> None:
+    if len(vocabulary) != config.vocab_size:
+        sizes = (
+            f"The vocabulary has {len(vocabulary):,} tokens, and the config's vocab_size is "
+            f"{config.vocab_size:,}."
+        )
+        if len(vocabulary) > config.vocab_size:
+            raise UsageError(f"{sizes} Use the vocabulary and config that belong together.")
+        log.warning(f"{sizes} Check that they belong together.")
 
 
 def _with_added_words(
@@ -162,6 +177,11 @@ def _vocabulary(
             raise UsageError(
                 f"The records are {of_records.casing}, but {checkpoint} is {own.casing}. Create "
                 "them again, without --do_lower_case."
+            )
+        if of_records and of_records.added != own.added:
+            raise UsageError(
+                f"The records were made without the added tokens of {checkpoint}. Create them "
+                "again, with that --init_checkpoint."
             )
         chosen = dataclasses.replace(own, tokens=chosen.tokens)
     vocabulary = chosen or own

@@ -16,6 +16,7 @@ from ..modeling.layers import Dropout
 from ..modeling.padding import RealTokens
 from . import batches
 from .optimizer import Adam
+from .strategy import has_xla
 
 Loss = Callable[[Features, Features], Features]  # (outputs, batch) → the terms to add up
 STATIC_SIZES, TOKEN_MULTIPLE = 8, 16  # see find_real_tokens
@@ -44,6 +45,7 @@ def make_update(
     parts: int,
 ) -> Callable[[Any], Features]:
     """A function that takes a batch from an iterator, updates, and returns the loss's terms."""
+    compiles = bool(options.static_shapes) or has_xla()
 
     def gradients(batch: Features, number: tf.Tensor) -> tuple[Features, list[tf.Tensor]]:
         # Dropout depends on the seed, the step, and which part of which replica this is.
@@ -80,7 +82,7 @@ def make_update(
             results = replica.all_reduce("SUM", results)
         terms, summed = results
         # Compiled, the update reads and writes each weight once.
-        norm = tf.function(optimizer.apply, jit_compile=True, autograph=False)(summed)
+        norm = tf.function(optimizer.apply, jit_compile=compiles, autograph=False)(summed)
         return terms | {"gradient_norm": norm}
 
     def update(iterator: Any) -> Features:
@@ -133,17 +135,12 @@ def make_predict(
         iterator = iter(
             batches.distribute(strategy, lambda: examples.in_order(batch_size), batch_size)
         )
-        results = []
+        outputs: dict[str, np.ndarray] = {}
         with progress("Predicting", examples.count, "example", disable=quiet) as bar:
             for done in range(0, examples.count, batch_size):
                 rows = min(batch_size, examples.count - done)
-                results.append(
-                    {name: value.numpy()[:rows] for name, value in step(next(iterator)).items()}
-                )
+                fill_rows(outputs, step(next(iterator)), slice(done, done + rows), examples.count)
                 bar.update(rows)
-        outputs = {
-            name: np.concatenate([result[name] for result in results]) for name in results[0]
-        }
         if not all(np.isfinite(value).all() for value in outputs.values()):
             raise UsageError(
                 "The model's outputs are NaN. Its weights have diverged: train it with a lower "
@@ -152,3 +149,12 @@ def make_predict(
         return outputs
 
     return predict
+
+
+def fill_rows(outputs: dict[str, np.ndarray], values: Features, rows: slice, count: int) -> None:
+    """Puts some rows in their place among `count`. Joining them later would hold them twice."""
+    for name, value in values.items():
+        array = np.asarray(value)
+        if name not in outputs:
+            outputs[name] = np.empty((count, *array.shape[1:]), array.dtype)
+        outputs[name][rows] = array[: rows.stop - rows.start]

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import importlib.metadata
 import json
 import os
 import platform
@@ -60,6 +61,8 @@ class Devices:
 
 def choose(options: DeviceOptions) -> Devices:
     keras.config.set_dtype_policy("float32")  # a model is given its precision when it is built
+    if options.deterministic:
+        tf.config.experimental.enable_op_determinism()
     if options.tpu:
         return _tpu(options)
     gpus = tf.config.list_physical_devices("GPU")
@@ -69,6 +72,11 @@ def choose(options: DeviceOptions) -> Devices:
     kind = "GPU" if gpus else "CPU"
     if options.static_shapes is None:
         options.static_shapes = bool(gpus)
+    elif options.static_shapes and not gpus and not has_xla():
+        raise UsageError(
+            "--static_shapes needs XLA, and this build of TensorFlow has none for the CPU. Leave "
+            "the flag out, or give --tpu."
+        )
     if not gpus:
         _reuse_freed_memory()
     if tasks := _cluster_tasks():
@@ -98,6 +106,11 @@ def choose(options: DeviceOptions) -> Devices:
 def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
     reduce = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
     return tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)], reduce)
+
+
+def has_xla() -> bool:
+    """TensorFlow's TPU build cannot compile for the CPU."""
+    return not any(importlib.metadata.distributions(name="tensorflow-tpu"))
 
 
 def _reuse_freed_memory() -> None:

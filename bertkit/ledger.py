@@ -1,0 +1,132 @@
+"""Which files of a folder bertkit wrote. All others are the user's, and are never touched.
+
+A file that has been edited since is the user's too, and so is a link and all that lies behind it.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from .data import files
+from .errors import UsageError
+
+# By path in the folder, with / between its parts: the digests that the file may have. It has two
+# while it is being replaced, so that a kill leaves it ours. With none, its name is enough: that is
+# for checkpoints and curves, which are large or still growing.
+Entries = dict[str, list[str]]
+
+
+def digest(path: str) -> str:
+    found = hashlib.sha256()
+    with files.gfile.GFile(path, "rb") as file:
+        while block := file.read(2**24):
+            found.update(block)
+    return found.hexdigest()[:32]
+
+
+class Ledger:
+    """`save` stores the `entries`. Files may be written through the links in `open_links`."""
+
+    def __init__(
+        self,
+        folder: str,
+        entries: Entries,
+        save: Callable[[], None] = lambda: None,
+        open_links: Collection[str] = (),
+    ) -> None:
+        self.folder, self.entries, self.save, self.open_links = folder, entries, save, open_links
+        for name in [name for name in entries if os.path.isabs(name) or ".." in name.split("/")]:
+            del entries[name]
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def _steps(self, name: str) -> list[str]:
+        """a/b/c → a, a/b, a/b/c"""
+        parts = name.split("/")
+        return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+    def _link_above(self, name: str, allowed: Collection[str] = ()) -> str | None:
+        steps = (step for step in self._steps(name) if step not in allowed)
+        return next((step for step in steps if files.is_link(self.path(step))), None)
+
+    def owns(self, name: str, *, through_links: bool = False) -> bool:
+        if name not in self.entries or not files.is_file(self.path(name)):
+            return False
+        if self._link_above(name, self.open_links if through_links else ()):
+            return False
+        return not self.entries[name] or digest(self.path(name)) in self.entries[name]
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Takes these files, as they are now, for ours."""
+        for name in names:
+            if files.is_file(self.path(name)):
+                self.entries[name] = [digest(self.path(name))]
+
+    def require_free(
+        self, names: Iterable[str], inputs: Iterable[str] = (), *, through_links: bool = True
+    ) -> None:
+        """Fails if writing any of these files would replace one of the user's, or an input."""
+        read = set(map(files.resolved, inputs))
+        for name in names:
+            path = self.path(name)
+            blocker = next((s for s in self._steps(name)[:-1] if files.is_file(self.path(s))), None)
+            is_there = files.is_file(path) or (not files.is_remote(path) and os.path.exists(path))
+            if files.resolved(path) in read:
+                cause = "is an input of this run"
+            elif link := self._link_above(name, self.open_links):
+                path, cause = self.path(link), "is a link of yours"
+            elif blocker:
+                path, cause = self.path(blocker), "is not bertkit's"
+            elif not is_there or self.owns(name, through_links=through_links):
+                continue
+            elif link := self._link_above(name):
+                cause = f"lies behind your link {link}"
+            else:
+                edited = name in self.entries
+                cause = "has changed since bertkit wrote it" if edited else "is not bertkit's"
+            raise UsageError(
+                f"{path} {cause}, and this run would replace it. Move it, or choose another "
+                "--output_dir. Not even --overwrite replaces a file of yours."
+            )
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Notes files that are ours whatever they come to hold."""
+        self.entries.update({name: [] for name in names})
+        self.save()
+
+    @contextlib.contextmanager
+    def placing(self, drafts: Mapping[str, str]) -> Iterator[None]:
+        """Put each draft in the place of its name within this."""
+        self.require_free(drafts)
+        digests = {name: digest(draft) for name, draft in drafts.items()}
+        for name, new in digests.items():
+            self.entries[name] = [*self.entries.get(name, []), new]
+        self.save()
+        yield
+        self.entries.update({name: [new] for name, new in digests.items()})
+        self.save()
+
+    def write(self, name: str, parts: Iterable[str | bytes]) -> None:
+        with contextlib.ExitStack() as after, files.replacing(self.path(name)) as draft:
+            files.write_parts(draft, parts)
+            after.enter_context(self.placing({name: draft}))
+
+    def remove(self, names: Iterable[str], inputs: Iterable[str] = ()) -> list[str]:
+        """Removes those that are ours, and the folders that this empties. Returns the others."""
+        read, kept = set(map(files.resolved, inputs)), []
+        for name in [name for name in names if name in self.entries]:
+            if self.owns(name) and files.resolved(self.path(name)) not in read:
+                files.remove(self.path(name))
+                for folder in reversed(self._steps(name)[:-1]):
+                    remove_if_empty(self.path(folder))
+            elif files.is_file(self.path(name)):
+                kept.append(name)
+            del self.entries[name]
+        return kept
+
+
+def remove_if_empty(folder: str) -> None:
+    if not files.is_link(folder) and files.gfile.isdir(folder) and not files.list_names(folder):
+        files.remove(folder)

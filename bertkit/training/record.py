@@ -1,0 +1,205 @@
+"""run.json: what a run was given and what it wrote, and whether a command continues it."""
+
+import importlib.metadata
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .. import __version__
+from ..console import log
+from ..data import files
+from ..errors import UsageError
+from ..flags import RunOptions
+from ..ledger import Ledger
+
+FORMAT_VERSION = 1
+TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
+PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file", "add_tokens"]
+DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
+COMPANIONS = ["config.json", "vocab.txt", "tokenizer_config.json"]  # of any weights
+SAVED_MODEL_FILES = [
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables/variables.index",
+    "variables/variables.data-00000-of-00001",
+    "assets.extra/bertkit.json",
+]
+EXPORT_FILES = [
+    *(f"model/{name}" for name in (*COMPANIONS, "model.safetensors", "model-bertkit.safetensors")),
+    *(f"saved_model/{name}" for name in SAVED_MODEL_FILES),
+]
+CHECKPOINT_FOLDERS = ["checkpoints", "checkpoints/best"]
+CHECKPOINT_FILE = re.compile(r"(model\.ckpt-\d+\.(?:index|data-00000-of-00001))(\.tempstate\d*)?")
+# --resume_from takes these from its run only together, and only if no training data is named.
+DATA_GROUP = {*DATA_OPTIONS, "eval_file", "task_name", "encoding", "header_line", "quotes"}
+NOT_INHERITED = {*PATH_OPTIONS, "model_size", "keep_best", "max_predictions_per_seq"}
+Record = dict[str, Any]
+
+
+def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
+    values = options.values()
+    for name in PATH_OPTIONS:  # the same from any folder, unless it is a Hugging Face name
+        path = values[name]
+        if path and (os.path.exists(path) or os.path.exists(f"{path}.index")):
+            values[name] = files.resolved(path)
+    versions = {
+        "bertkit": __version__,
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+        "numpy": importlib.metadata.version("numpy"),
+    }
+    head = {"format_version": FORMAT_VERSION, "model": kind}
+    return {**head, **facts, "options": values, "versions": versions}
+
+
+def read(folder: str) -> Record:
+    """Empty if the folder holds no run."""
+    path = os.path.join(folder, "run.json")
+    if not files.is_file(path) and not files.is_link(path):
+        return {}
+    record = None if files.is_link(path) else files.read_json(path)
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to use it.")
+    if not isinstance(record, dict) or not {"format_version", "model", "options"} <= record.keys():
+        raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
+    return record
+
+
+def near(checkpoint: str) -> Record:
+    """The record of the run that wrote a folder or a checkpoint in it, if one did."""
+    inner = r"/+(model|checkpoints(/best)?(/model\.ckpt-[^/]*)?)/*$"
+    try:
+        return read(re.sub(inner, "", checkpoint)) or read(checkpoint)
+    except ValueError:  # the checkpoint is usable all the same
+        return {}
+
+
+def checkpoint_files(folder: str) -> list[str]:
+    return [
+        f"{place}/{name}"
+        for place in CHECKPOINT_FOLDERS
+        for name in files.list_names(os.path.join(folder, place))
+        if CHECKPOINT_FILE.fullmatch(name)
+    ]
+
+
+def ledger_of(folder: str, record: Record) -> Ledger:
+    """A record with no "files" names only folders. In those, bertkit's usual files are its own."""
+    ledger = Ledger(folder, record.get("files", {}), open_links=TRAINING_FOLDERS)
+    if "files" not in record:
+        results = record.get("results", [])
+        usual = [*results, *EXPORT_FILES]
+        usual += [f"{place}/{name}" for place in CHECKPOINT_FOLDERS for name in COMPANIONS]
+        growing = checkpoint_files(folder) + [
+            f"tensorboard/{curve}/{name}"
+            for curve in ("train", "dev")
+            for name in files.list_names(os.path.join(folder, "tensorboard", curve))
+            if name.startswith("events.out.tfevents.")
+        ]
+        ledger.adopt(name for name in usual if name.split("/")[0] in results)
+        ledger.reserve(name for name in growing if name.split("/")[0] in results)
+    return ledger
+
+
+def require_same_run(folder: str, stored: Record, wanted: Record, options: RunOptions) -> None:
+    differences, fix = _differences(stored, wanted, options), ""
+    if not differences and stored["data_checksum"] != wanted["data_checksum"]:
+        before = stored["options"]
+        source = ", ".join(f"--{name}={before[name]}" for name in DATA_OPTIONS if before.get(name))
+        differences = [f"its training data ({source or 'the default'}) differed from these"]
+        if "start_checksum" not in stored:
+            fix = (
+                "An earlier bertkit began it. If the files have not changed, they are now read "
+                "more correctly than then, and training cannot go on with other examples. "
+                "--do_eval and --do_export still use its model; if it has none yet, add "
+                f"--init_checkpoint={os.path.join(folder, 'checkpoints')}. "
+            )
+    if any(re.match("--num_train_(steps|epochs) ", difference) for difference in differences):
+        fix = f"To train it for longer, give --resume_from={folder} in place of its start. "
+    if differences:
+        raise UsageError(
+            f"{folder} holds another run: {'; '.join(differences)}. {fix}Choose another "
+            "--output_dir, or add --overwrite to discard that run."
+        )
+
+
+def _differences(stored: Record, wanted: Record, options: RunOptions) -> list[str]:
+    if stored["model"] != wanted["model"]:
+        return [f"it is of a {stored['model']}"]
+    before, now = stored["options"], wanted["options"]
+    if before["do_train"] != now["do_train"]:
+        return [
+            "it trained a model (to use that, leave out --init_checkpoint)"
+            if before["do_train"]
+            else "it exported a model"
+        ]
+
+    def has_changed(fact: str) -> bool:
+        return None not in (stored.get(fact), wanted.get(fact)) and stored[fact] != wanted[fact]
+
+    fixed = [name for name, about in options.about().items() if not about.free]
+    fixed = fixed if options.do_train else ["init_checkpoint"]
+    if stored.get("start_checksum") and not has_changed("start_checksum"):
+        fixed.remove("init_checkpoint")  # it has moved, or is now named with its revision
+    # An option that the stored run did not know had its default.
+    before = {name: field.default for name, field in options.__dataclass_fields__.items()} | before
+    found = [
+        f"--{name} was {before[name]} and is now {now[name]}"
+        for name in fixed
+        if before[name] != now[name]
+    ]
+    if not found and options.do_train and has_changed("start_checksum"):
+        name = next((name for name in PATH_OPTIONS if now[name]), "input_file")
+        revision = f" (it was at @{stored['revision']})" if stored.get("revision") else ""
+        found.append(f"--{name}={now[name]} now gives another model to start from{revision}")
+    if not found and options.do_train and options.keep_best and has_changed("dev_checksum"):
+        found.append("--keep_best chose its weights by another dev set than this --eval_file")
+    return found
+
+
+def inherit(options: RunOptions, kind: str, own: Record) -> None:
+    """Gives the options that were left out their values in the run of --resume_from.
+
+    A rerun takes them from its `own` record, so that it goes on as it began.
+    """
+    assert options.resume_from
+    earlier = near(options.resume_from)
+    if earlier.get("model") != kind:
+        if not options.is_given("learning_rate"):
+            log.warning(
+                f"{options.resume_from} does not say how it was trained, so the learning rate and "
+                "its schedule are the defaults. Give those of that run."
+            )
+        return
+    before = dict(earlier["options"])
+    if before.get("holdout_seed", 0) is None and options.is_given("seed"):
+        before["holdout_seed"] = before["seed"]  # or its training rows would be held out now
+    is_rerun = (
+        own.get("model") == kind and own["options"].get("resume_from") and not options.overwrite
+    )
+    source = own["options"] if is_rerun else before
+    names = [
+        name
+        for name, about in options.about().items()
+        if name in before and not about.free and name not in NOT_INHERITED | DATA_GROUP
+        # Records have their own length, and a TPU its own precisions.
+        if name != ("max_seq_length" if "input_file" in before else None)
+        if name != ("precision" if options.tpu else None)
+    ]
+    has_data = any(getattr(options, name, None) for name in (*DATA_OPTIONS, "task_name"))
+    taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
+    options.fill({name: source[name] for name in taken if name in source})
+    changed = [
+        f"--{name} was {before[name]} and is now {getattr(options, name)}"
+        for name in names
+        if before[name] != getattr(options, name)
+    ]
+    log.info(
+        f"Options that are left out are those of {options.resume_from}."
+        + f" These differ: {'; '.join(changed)}." * bool(changed)
+    )
