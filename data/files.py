@@ -140,8 +140,8 @@ def glob(pattern: str) -> list[str]:
 
 def _under(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """A path, and all that is visible below it. A link to a folder above is not entered."""
-    yield path
-    if not is_file(path) and (place := resolved(path)) not in above:
+    if (place := resolved(path)) not in above:
+        yield path
         for name in list_names(path):
             if not name.startswith("."):
                 yield from _under(os.path.join(path, name), (*above, place))

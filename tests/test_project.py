@@ -78,8 +78,9 @@ def test_modeling_has_the_same_classes_under_both_names():
     assert modeling.config.BertConfig is bertkit.modeling.BertConfig
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path, capsys):
-    demo.main(str(tmp_path), steps=60)
+    demo.main(str(tmp_path))
     labels = [
         line.rpartition(",")[2] for line in (tmp_path / "topics.csv").read_text().splitlines()
     ]
