@@ -7,7 +7,7 @@ BIN = .venv/bin
 install: .venv/installed
 
 demo: .venv/installed
-	$(BIN)/python -m bertkit.demo
+	$(BIN)/python -m bertkit.cli.demo
 
 test: .venv/dev-installed
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not (real or peers or slow)"
@@ -22,16 +22,19 @@ test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed
 benchmark: .venv/installed .venv-benchmark/installed
 	$(BIN)/python benchmarks/run.py
 
-# mypy must see modeling/ and data/ under their installed names.
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	ln -sfn ../data bertkit/data && ln -sfn ../modeling bertkit/modeling
-	$(BIN)/mypy bertkit *.py benchmarks recipes; status=$$?; rm bertkit/data bertkit/modeling; exit $$status
+	$(BIN)/mypy bertkit *.py benchmarks recipes
 
-.venv/installed: requirements.txt
+# The links show editors and mypy where modeling/ and data/ are, and let a notebook in any folder
+# import bertkit.
+.venv/installed: requirements.txt Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r requirements.txt
+	ln -sfn ../data bertkit/data && ln -sfn ../modeling bertkit/modeling
+	mkdir -p .venv/checkout && ln -sfn ../../bertkit .venv/checkout/bertkit
+	for packages in .venv/lib/*/site-packages; do echo ../../../checkout > $$packages/bertkit.pth; done
 	touch $@
 
 .venv/dev-installed: requirements-dev.txt .venv/installed

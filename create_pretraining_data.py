@@ -77,12 +77,14 @@ class Options(flags.CorpusOptions, flags.ObjectiveOptions):
 
 
 def run(options: Options) -> None:
-    from bertkit import workers
-    from bertkit.console import log, report_accents, report_fit
-    from bertkit.data import corpus, corpus_checks, files, record_making
-    from bertkit.data.pretraining_records import describe_first
-    from bertkit.data.shards import Recipe
-    from bertkit.data.tokenizer import share_losing_accents
+    from bertkit.cli import workers
+    from bertkit.cli.console import log, report_accents, report_fit
+    from bertkit.data.io import files
+    from bertkit.data.pretraining import record_making
+    from bertkit.data.pretraining.record_opening import describe_first
+    from bertkit.data.pretraining.shards import Recipe
+    from bertkit.data.readers import corpus, corpus_checks
+    from bertkit.data.tokenization.tokenizer import share_losing_accents
 
     paths = files.find_files(options.input_file, text_only=True)
     inputs = [*paths, *filter(None, [options.vocab_file, options.add_tokens])]
@@ -124,8 +126,9 @@ def run(options: Options) -> None:
 
 def choose_vocabulary(options: Options) -> Any:
     from bertkit import staging
-    from bertkit.console import log
-    from bertkit.data import Vocabulary, added_tokens
+    from bertkit.cli.console import log
+    from bertkit.data import Vocabulary
+    from bertkit.data.tokenization import vocabulary_extension
 
     source = options.vocab_file or options.init_checkpoint or ""
     checkpoint = None if options.vocab_file else staging.open_pretrained(source)
@@ -145,7 +148,7 @@ def choose_vocabulary(options: Options) -> Any:
             f"{source} is {own.casing}, but --do_lower_case makes the text {vocabulary.casing}."
         )
     if options.add_tokens:
-        return added_tokens.add_tokens(vocabulary, options.add_tokens, options.encoding)
+        return vocabulary_extension.add_tokens(vocabulary, options.add_tokens, options.encoding)
     return vocabulary
 
 

@@ -31,11 +31,13 @@ class Options(flags.CorpusOptions):
 def run(options: Options) -> None:
     import itertools
 
-    from bertkit.console import log, report_fit
-    from bertkit.data import Tokenizer, corpus, corpus_checks, files
-    from bertkit.data.tokenizer import count_pieces, share_losing_accents
-    from bertkit.data.vocabulary import require_replaceable
-    from bertkit.data.vocabulary_learning import learn_vocabulary
+    from bertkit.cli.console import log, report_fit
+    from bertkit.data import Tokenizer
+    from bertkit.data.io import files
+    from bertkit.data.readers import corpus, corpus_checks
+    from bertkit.data.tokenization.tokenizer import count_pieces, share_losing_accents
+    from bertkit.data.tokenization.vocabulary import require_replaceable
+    from bertkit.data.tokenization.vocabulary_learning import learn_vocabulary
 
     paths = files.find_files(options.input_file, text_only=True)
     files.require_writable(options.output_file, inputs=paths)

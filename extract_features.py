@@ -40,8 +40,9 @@ def run(options: Options) -> None:
     import tensorflow as tf
 
     from bertkit import staging
-    from bertkit.console import log, progress
-    from bertkit.data import classification, files
+    from bertkit.cli.console import log, progress
+    from bertkit.data.features import classification
+    from bertkit.data.io import files
     from bertkit.modeling import BertModel
     from bertkit.training import Arrays, find_start, steps, strategy
 

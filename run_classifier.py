@@ -61,11 +61,12 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
-    from bertkit import classifier_data
-    from bertkit.console import log
-    from bertkit.data import classification, glue, labelled
+    from bertkit.cli.console import log
+    from bertkit.data.features import classification
+    from bertkit.data.readers import glue, labelled
     from bertkit.modeling import BertClassifier
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
+    from bertkit.tasks import classifier_data
     from bertkit.training import Arrays, Run
     from bertkit.training.run import ROWS_AT_ONCE
 

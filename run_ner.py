@@ -60,8 +60,9 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
-    from bertkit.console import log
-    from bertkit.data import conll, entities, raw_words, tagging
+    from bertkit.cli.console import log
+    from bertkit.data.features import entities, entity_words, tagging
+    from bertkit.data.readers import conll
     from bertkit.modeling import BertTokenClassifier
     from bertkit.scoring.entities import Comparison
     from bertkit.training import Arrays, Run
@@ -101,7 +102,9 @@ def run(options: Options) -> None:
         return tags
 
     if examples:
-        job.settings["word_rules"] = raw_words.Rules.learn(splits["train"].all("words")).to_json()
+        job.settings["word_rules"] = entity_words.Rules.learn(
+            splits["train"].all("words")
+        ).to_json()
     if "by_character" in job.settings.get("word_rules", {}):
         job.format_version = 2
     if examples:
@@ -131,9 +134,10 @@ def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) ->
     """The windows of some sentences. With the name of their `split`, it describes them."""
     import tensorflow as tf
 
-    from bertkit.console import log
-    from bertkit.data import ragged, tagging
-    from bertkit.data.tokenizer import as_tensor
+    from bertkit.cli.console import log
+    from bertkit.data.features import tagging
+    from bertkit.data.io import ragged
+    from bertkit.data.tokenization.tokenizer import as_tensor
 
     is_part = len(data.sentences[some]) < len(data.sentences)
     data = dataclasses.replace(data, sentences=data.sentences[some])
@@ -163,7 +167,7 @@ def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) ->
 
 def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
     """The checkpoint's tags, unless the training set has types that they lack."""
-    from bertkit.data import entities
+    from bertkit.data.features import entities
 
     needed = entities.label_names(train) if train else ("O",)
     stored = job.checkpoint.labels(job.head.architecture)
@@ -178,7 +182,7 @@ def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
 
 
 def choose_features(job: Any) -> Any:
-    from bertkit.console import log
+    from bertkit.cli.console import log
     from bertkit.modeling import FeatureBased
 
     options, depth = job.options, job.start.config.num_hidden_layers

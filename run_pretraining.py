@@ -82,10 +82,10 @@ def loss(outputs: Tensors, batch: Tensors, word_task: str = "masked_lm") -> Tens
 
 
 def run(options: Options) -> None:
-    from bertkit import pretraining_data, trial
-    from bertkit.console import describe, log
+    from bertkit.cli.console import describe, log
     from bertkit.modeling import BertPretrainer
     from bertkit.scoring import pretraining
+    from bertkit.tasks import pretraining_data, trial
     from bertkit.training import Records, Run, Schedule, Task, find_start
 
     job = Run(options, "pretraining", BertPretrainer, default_checkpoint=None)
@@ -162,7 +162,7 @@ def run(options: Options) -> None:
 
 def read(options: Options, train_name: str | None, dev_name: str | None) -> tuple[Any, Any]:
     """The records to train on and to score, as far as this run needs them. They set the lengths."""
-    from bertkit.data.pretraining_records import open_records
+    from bertkit.data.pretraining.record_opening import open_records
 
     needs_train = options.do_train or (options.needs_dev and not dev_name)
     train = open_records(train_name) if train_name and needs_train else None

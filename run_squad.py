@@ -57,9 +57,9 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> None:
-    from bertkit.console import log
-    from bertkit.data import spans, windows
-    from bertkit.data.tokenizer import as_tensor
+    from bertkit.cli.console import log
+    from bertkit.data.features import spans, windows
+    from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
     from bertkit.scoring.squad_outputs import Answers
     from bertkit.training import Arrays, Run
@@ -115,7 +115,7 @@ def run(options: Options) -> None:
 
 def read(options: Options) -> dict[str, Any]:
     """The splits that this run needs. SQuAD's test set is secret, so its dev set stands in."""
-    from bertkit.data import squad
+    from bertkit.data.readers import squad
 
     named = options.splits()
     for split in named.keys() - {"train"}:
@@ -151,10 +151,12 @@ def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
     """Each window is an example. They go to a file as they are made, and stream back from it."""
     import tensorflow as tf
 
-    from bertkit.console import log
-    from bertkit.data import records, squad, windows
-    from bertkit.data.sequences import INPUTS
-    from bertkit.data.tokenizer import as_tensor
+    from bertkit.cli.console import log
+    from bertkit.data.features import windows
+    from bertkit.data.features.sequences import INPUTS
+    from bertkit.data.io import tfrecords
+    from bertkit.data.readers import squad
+    from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.training import Records
 
     questions, answers = squad.answer_spans(data)
@@ -171,11 +173,11 @@ def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
                 job.describe(
                     "train, at its start", rows.features, texts=(q.text for q in questions)
                 )
-            yield from records.serialize(
+            yield from tfrecords.serialize(
                 rows.features | windows.answer_positions(rows, *tf.unstack(answers[some], axis=1))
             )
 
-    index = records.write(f"{job.scratch()}/train.tfrecord", examples())
+    index = tfrecords.write(f"{job.scratch()}/train.tfrecord", examples())
     log.info(f"{len(questions):,} training questions make {index.count:,} windows.")
     return Records(
         [index],

@@ -37,9 +37,9 @@ def run(options: Options) -> None:
     import numpy as np
     import tensorflow as tf
 
-    from bertkit.data import swag
-    from bertkit.data.tables import Hints
-    from bertkit.data.tokenizer import as_tensor
+    from bertkit.data.readers import swag
+    from bertkit.data.readers.tables import Hints
+    from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
     from bertkit.training import Arrays, Run

@@ -38,10 +38,10 @@ class Options(flags.Options):
 
 def run(options: Options) -> None:
     from bertkit.__main__ import script
-    from bertkit.console import log
-    from bertkit.processes import run_apart
+    from bertkit.cli.console import log
+    from bertkit.cli.children import run_apart
+    from bertkit.cli.sweep_folder import SweepFolder
     from bertkit.scoring import sweeps
-    from bertkit.sweep_folder import SweepFolder
 
     named = [word for word in options.arguments if word.removesuffix(".py") in SCRIPTS]
     if not named:

@@ -23,7 +23,7 @@ def steps(work: str, count: str, script: str, *flags: str) -> dict[str, Any]:
 
     On both sides the first quarter of the updates is warm-up, and is not counted.
     """
-    from bertkit import console
+    from bertkit.cli import console
 
     with console.lasting_imports():
         console.import_tensorflow(to_train=True)
@@ -80,7 +80,7 @@ def vocabulary() -> str:
 
 def records(work: str, corpus: str, passes: str) -> dict[str, Any]:
     """Also times the work alone, without Python's and TensorFlow's start."""
-    from bertkit import console
+    from bertkit.cli import console
 
     flags = [f"--input_file={corpus}", f"--vocab_file={vocabulary()}", f"--dupe_factor={passes}"]
     with console.lasting_imports():
@@ -105,7 +105,8 @@ def export(work: str, folder: str) -> dict[str, Any]:
     data = ["--task_name=MRPC", f"--data_dir={folder}"]
     run_script("run_classifier", *data, *one_step, f"--output_dir={work}/classifier")
 
-    from bertkit.data import Tokenizer, glue
+    from bertkit.data import Tokenizer
+    from bertkit.data.readers import glue
 
     task, tokenizer = glue.find_task("MRPC"), Tokenizer(vocabulary())
     dev = glue.read(task, os.path.join(folder, "dev.tsv"), needs_labels=False)

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 
 def main() -> None:
-    from bertkit import console
+    from bertkit.cli import console
 
     console.import_tensorflow(to_train=True)
     from bertkit.training import steps

@@ -2,17 +2,17 @@
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
+
+from . import importing
 
 if TYPE_CHECKING:
     from .serving.predictors import Predictor
 
 __version__ = "0.1.0"
 
-# The scripts are modules of this package: `bertkit.run_classifier`. A wheel has them in scripts/.
-# A checkout has them in its root, along with modeling/ and data/.
-_scripts = os.path.join(__path__[0], "scripts")
-__path__.append(_scripts if os.path.isdir(_scripts) else os.path.dirname(__path__[0]))
+sys.meta_path.insert(0, importing.Finder)
 
 
 def load(
@@ -23,7 +23,7 @@ def load(
     `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the
     flags of run_squad.py that shape an answer, such as `version_2_with_negative`.
     """
-    from .console import import_tensorflow
+    from .cli.console import import_tensorflow
 
     import_tensorflow()
     from .serving import loading
@@ -33,6 +33,6 @@ def load(
 
 def __getattr__(name: str) -> Any:
     """So that `bertkit.modeling` and `bertkit.data` work after a plain `import bertkit`."""
-    if name in ("modeling", "data"):
+    if name in importing.IN_ROOT:
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importing.moved_name(__name__, name)

@@ -21,7 +21,9 @@ COMMANDS = {
 
 
 def script(name: str) -> ModuleType:
-    return importlib.import_module(f"bertkit.{name}")
+    return importlib.import_module(
+        "bertkit.cli.predict" if name == "predict" else f"bertkit.{name}"
+    )
 
 
 def main() -> None:

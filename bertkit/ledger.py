@@ -8,7 +8,7 @@ import hashlib
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from .data import files
+from .data.io import files
 from .errors import UsageError
 
 # By path in the folder, with / between its parts: the digests that the file may have. It has two

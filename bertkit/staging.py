@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from .data import files
-from .data.files import gfile
+from .data.io import files
+from .data.io.files import gfile
 from .errors import UsageError
 from .modeling import Pretrained
-from .modeling.sources import step_order
+from .modeling.checkpoints.sources import step_order
 
 COMPANIONS = re.compile(
     r"(bert_)?config\.json|vocab\.txt|model.*\.safetensors(\.index\.json)?"

@@ -4,8 +4,15 @@ Whatever a SavedModel does is written here once, as batched core TensorFlow ops.
 evaluation call the same code.
 """
 
-from .errors import DataError
-from .tokenizer import Tokenizer
-from .vocabulary import Vocabulary
+import importlib
+import sys
+
+if __name__ == "data":
+    # In a checkout this folder has two names. Both must give the same classes.
+    sys.modules[__name__] = importlib.import_module("bertkit.data")
+else:
+    from .errors import DataError
+    from .tokenization.tokenizer import Tokenizer
+    from .tokenization.vocabulary import Vocabulary
 
 __all__ = ["DataError", "Tokenizer", "Vocabulary"]

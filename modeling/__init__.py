@@ -9,10 +9,9 @@ import sys
 
 if __name__ == "modeling":
     # In a checkout this folder has two names. Both must give the same classes.
-    importlib.import_module("bertkit.modeling")
-    for _name in [name for name in sys.modules if name.startswith("bertkit.modeling")]:
-        sys.modules[_name.removeprefix("bertkit.")] = sys.modules[_name]
+    sys.modules[__name__] = importlib.import_module("bertkit.modeling")
 else:
+    from .checkpoints.sources import Pretrained
     from .config import BertConfig
     from .encoder import BertModel
     from .errors import ModelError
@@ -25,7 +24,6 @@ else:
         BertTokenClassifier,
     )
     from .padding import find_real_tokens
-    from .sources import Pretrained
 
 __all__ = [
     "BertClassifier",

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import keras
 
-from . import weights
+from .checkpoints import weights
+from .checkpoints.sources import FORMAT_VERSION, Pretrained
 from .config import WEIGHT_FILES, BertConfig
 from .errors import ModelError
 from .layers import Block, Dropout
-from .sources import FORMAT_VERSION, Pretrained
 
 log = logging.getLogger("bertkit")
 

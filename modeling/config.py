@@ -164,7 +164,7 @@ class BertConfig:
     @classmethod
     def from_pretrained(cls, source: str | os.PathLike[str]) -> "BertConfig":
         """The config that comes with a checkpoint, folder or Hugging Face name."""
-        from .sources import Pretrained  # which imports this module
+        from .checkpoints.sources import Pretrained  # which imports this module
 
         return Pretrained(source).config()
 

@@ -12,13 +12,13 @@ from keras import ops
 
 from .activations import ACTIVATIONS
 from .base import Bert
+from .checkpoints.sources import Pretrained
 from .config import OWN_MODEL_TYPE, BertConfig
 from .encoder import BertModel
 from .errors import ModelError
 from .feature_based import FeatureBased, FeatureReader
 from .layers import Dropout
 from .padding import Layout, RealTokens, Tensor
-from .sources import Pretrained
 
 Features = Mapping[str, Tensor]
 

@@ -4,7 +4,7 @@ import socket
 import filelock
 import pytest
 
-from bertkit import console
+from bertkit.cli import console
 
 os.environ.pop("TF_CONFIG", None)
 console.import_tensorflow(to_train=True)
@@ -12,7 +12,7 @@ console.import_tensorflow(to_train=True)
 import tensorflow as tf  # noqa: E402
 from helpers import ORIGINAL, PRETRAINED, TASK_FILES, run  # noqa: E402
 
-from bertkit.data import downloads  # noqa: E402
+from bertkit.data.io import downloads  # noqa: E402
 
 # For the tests with replicas. It cannot be done once TensorFlow has started.
 tf.config.set_logical_device_configuration(

@@ -1,7 +1,6 @@
 """Running scripts, and finding the data and models that some tests need."""
 
 import contextlib
-import importlib
 import io
 import json
 import os
@@ -10,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from bertkit.__main__ import script as find_script
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -64,7 +65,7 @@ def run(script, *words, **flags):
     printed = io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         try:
-            importlib.import_module(f"bertkit.{script}").main(as_flags(*words, **flags))
+            find_script(script).main(as_flags(*words, **flags))
         except SystemExit as exit:
             raise Failed(exit.code, printed.getvalue()) from None
     return printed.getvalue()

@@ -10,8 +10,9 @@ from helpers import ORIGINAL, PRETRAINED, TOPICS, read_json, read_weights, refus
 
 import bertkit
 from bertkit import modeling
-from bertkit.data import Tokenizer, classification
-from bertkit.data.pretraining_records import open_records
+from bertkit.data import Tokenizer
+from bertkit.data.features import classification
+from bertkit.data.pretraining.record_opening import open_records
 from bertkit.modeling import FeatureBased, Pretrained, find_real_tokens
 from bertkit.modeling.layers import Dropout
 

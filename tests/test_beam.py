@@ -1,7 +1,7 @@
 import pytest
 from helpers import ORIGINAL, PRETRAINED, run
 
-from bertkit.data import record_making
+from bertkit.data.pretraining import record_making
 
 
 def test_beam_writes_the_same_records(tmp_path, monkeypatch):

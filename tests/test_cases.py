@@ -14,23 +14,15 @@ import pytest
 from helpers import CASES, PRETRAINED, TINY, read_json, refusal, released, run
 
 import bertkit
-from bertkit import classifier_data, flags
+from bertkit import flags
 from bertkit.__main__ import script
-from bertkit.data import (
-    DataError,
-    Tokenizer,
-    Vocabulary,
-    conll,
-    entities,
-    labelled,
-    raw_words,
-    squad,
-    tables,
-    workbooks,
-)
-from bertkit.data.tokenizer import as_tensor
-from bertkit.data.vocabulary import SPECIAL_TOKENS
+from bertkit.data import DataError, Tokenizer, Vocabulary
+from bertkit.data.features import entities, entity_words
+from bertkit.data.readers import conll, labelled, squad, tables, workbooks
+from bertkit.data.tokenization.tokenizer import as_tensor
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 from bertkit.scoring import squad as squad_scores
+from bertkit.tasks import classifier_data
 
 TABLES = CASES / "tables"
 
@@ -295,8 +287,12 @@ def test_tags_and_words_as_other_tools_write_them(write):
 
 def test_scripts_without_spaces_are_split_as_their_training_data_was():
     def split(text, words):
-        rules = raw_words.Rules(**json.loads(json.dumps(raw_words.Rules.learn(words).to_json())))
-        return [word.decode() for word in raw_words.split(as_tensor([text]), rules).words.numpy()]
+        rules = entity_words.Rules(
+            **json.loads(json.dumps(entity_words.Rules.learn(words).to_json()))
+        )
+        return [
+            word.decode() for word in entity_words.split(as_tensor([text]), rules).words.numpy()
+        ]
 
     kana, thai = "マリアはローマにいます。", "ฉันอยู่ที่กรุงเทพ"
     assert split(kana, tagged("kana.train.conll").all("words")) == list(kana)

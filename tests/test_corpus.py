@@ -9,8 +9,10 @@ import unicodedata
 import pytest
 from helpers import DOCUMENTS, PRETRAINED, real_data, refusal, released, run
 
-from bertkit.data import DataError, corpus, corpus_checks, files, prose
-from bertkit.data.corpus import Form
+from bertkit.data import DataError
+from bertkit.data.io import files
+from bertkit.data.readers import corpus, corpus_checks, prose
+from bertkit.data.readers.corpus import Form
 
 VIETNAMESE = [
     "Ông sống ở TP. Hồ Chí Minh từ năm 1990.",

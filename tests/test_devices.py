@@ -28,8 +28,9 @@ from helpers import (
 from test_reference import TRAIN, TRAINING, assert_follows_the_original
 
 import bertkit
-from bertkit import console, flags
-from bertkit.data import files
+from bertkit import flags
+from bertkit.cli import console
+from bertkit.data.io import files
 from bertkit.training import batches, steps, strategy
 
 HEADS = ["classifier", "squad", "ner", "swag"]

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from helpers import ORIGINAL, PRETRAINED, read_json, refusal, run
 
-from bertkit.data import DataError, downloads
+from bertkit.data import DataError
+from bertkit.data.io import downloads
 
 
 @pytest.fixture

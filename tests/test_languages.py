@@ -20,9 +20,10 @@ from helpers import (
 )
 
 import bertkit
-from bertkit.data import DataError, Tokenizer, Vocabulary, added_tokens
-from bertkit.data.tokenizer import count_pieces
-from bertkit.data.vocabulary import SPECIAL_TOKENS
+from bertkit.data import DataError, Tokenizer, Vocabulary
+from bertkit.data.tokenization import vocabulary_extension
+from bertkit.data.tokenization.tokenizer import count_pieces
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 from bertkit.modeling import Pretrained
 from bertkit.scoring.pretraining import context_free_loss
 
@@ -74,7 +75,7 @@ def test_added_words_are_cased_like_the_vocabulary_and_must_be_reachable(tmp_pat
     def added(text):
         (tmp_path / "words").write_text(text, "utf-8")
         known = Vocabulary((*SPECIAL_TOKENS, "old"), True, False)
-        return added_tokens.add_tokens(known, str(tmp_path / "words")).tokens[5:]
+        return vocabulary_extension.add_tokens(known, str(tmp_path / "words")).tokens[5:]
 
     assert added("\ufeffPhơ\u0309\r\n\n OLD \nphở\n##ase\n") == ("old", "phở", "##ase")
     for word in ("two words", "covid-19", "[SEP]", "a" * 201, "\u200b"):

@@ -20,8 +20,8 @@ from bertkit.modeling import (
     find_real_tokens,
 )
 from bertkit.modeling.activations import ACTIVATIONS
+from bertkit.modeling.checkpoints.weights import named_weights
 from bertkit.modeling.layers import Dropout
-from bertkit.modeling.weights import named_weights
 
 CONFIG = BertConfig.from_json_file(PRETRAINED / "bert_config.json")
 HEADS = [

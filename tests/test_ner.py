@@ -6,18 +6,12 @@ import pytest
 import tensorflow as tf
 from helpers import PRETRAINED, read_json, refusal, run
 
-from bertkit.data import (
-    DataError,
-    Tokenizer,
-    Vocabulary,
-    conll,
-    entities,
-    ragged,
-    raw_words,
-    tagging,
-)
-from bertkit.data.tokenizer import as_tensor
-from bertkit.data.vocabulary import SPECIAL_TOKENS
+from bertkit.data import DataError, Tokenizer, Vocabulary
+from bertkit.data.features import entities, entity_words, tagging
+from bertkit.data.io import ragged
+from bertkit.data.readers import conll
+from bertkit.data.tokenization.tokenizer import as_tensor
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
 SCHEMES = {
     "IOB1": "I-PER I-PER B-PER O I-LOC I-LOC I-LOC",
@@ -132,7 +126,7 @@ def test_every_word_is_tagged_at_its_first_piece_with_all_the_context_that_fits(
 
 
 def split(text, rules):
-    found = raw_words.split(as_tensor(["Before, this.", text]), rules)
+    found = entity_words.split(as_tensor(["Before, this.", text]), rules)
     words, starts, ends = (
         column.numpy()[found.text_splits[1] :] for column in (found.words, found.starts, found.ends)
     )
@@ -152,13 +146,13 @@ def test_raw_text_is_split_as_conll_is():
         "https://a.org/b?c=1 ."
     )
     for form in ("NFC", "NFD"):
-        assert split(unicodedata.normalize(form, text), raw_words.Rules()) == unicodedata.normalize(
-            form, expected
-        )
+        assert split(
+            unicodedata.normalize(form, text), entity_words.Rules()
+        ) == unicodedata.normalize(form, expected)
 
 
 def test_raw_text_is_split_as_the_training_data_was():
-    rules = raw_words.Rules.learn(["TP.", "@ann", "Ann's", "said.", "said", "said", *["-"] * 10])
+    rules = entity_words.Rules.learn(["TP.", "@ann", "Ann's", "said.", "said", "said", *["-"] * 10])
     assert (
         split("TP. Huế said. @bo Bo's well-known 31/7", rules)
         == "TP. Huế said . @bo Bo's well - known 31/7"

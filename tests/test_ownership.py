@@ -9,9 +9,9 @@ from helpers import ORIGINAL, PRETRAINED, TOPICS, Failed, read_json, refusal, ru
 
 from bertkit import flags as options
 from bertkit.__main__ import script
-from bertkit.data import files
+from bertkit.cli.sweep_folder import SweepFolder
+from bertkit.data.io import files
 from bertkit.ledger import Ledger
-from bertkit.sweep_folder import SweepFolder
 
 OWN_FILES = [
     "notes.txt",

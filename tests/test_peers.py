@@ -11,7 +11,10 @@ import pytest
 from helpers import CASES, ORIGINAL, PRETRAINED, ROOT, python, read_json, real_data, released, run
 
 from bertkit import modeling
-from bertkit.data import Tokenizer, Vocabulary, classification, conll, tokenizer_settings
+from bertkit.data import Tokenizer, Vocabulary
+from bertkit.data.features import classification
+from bertkit.data.readers import conll
+from bertkit.data.tokenization import tokenizer_settings
 
 pytestmark = pytest.mark.peers
 TEXTS = ["The River leaves the CAFÉ.", "Má"]

@@ -11,8 +11,8 @@ import zipfile
 import pytest
 from helpers import ROOT, python, read_json, run
 
-from bertkit import demo
 from bertkit.__main__ import COMMANDS
+from bertkit.cli import demo
 
 SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
 

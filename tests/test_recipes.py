@@ -22,7 +22,7 @@ from helpers import (
 
 from bertkit import flags
 from bertkit.__main__ import script
-from bertkit.data import glue
+from bertkit.data.readers import glue
 from bertkit.scoring import sweeps
 from bertkit.training.folder import read_curves
 

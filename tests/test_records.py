@@ -7,10 +7,12 @@ import pytest
 import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, real_data, refusal, released, run
 
-from bertkit import workers
-from bertkit.data import DataError, Vocabulary, masking, record_making, records, shards
-from bertkit.data.pretraining_records import open_records
-from bertkit.data.vocabulary import SPECIAL_TOKENS
+from bertkit.cli import workers
+from bertkit.data import DataError, Vocabulary
+from bertkit.data.io import tfrecords
+from bertkit.data.pretraining import masked_lm, record_making, shards
+from bertkit.data.pretraining.record_opening import open_records
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 from bertkit.training import Arrays, Records, batches
 
 # Word k of document d is the token "w{100 d + k}", so each token tells where it came from.
@@ -58,7 +60,7 @@ def test_our_shuffle_draws_as_pythons_does():
     ours, pythons = random.Random(0), random.Random(0)
     for count in (0, 1, 2, 63, 64, 65, 509):
         shuffled, expected = list(range(count)), list(range(count))
-        masking.shuffle(shuffled, ours)
+        masked_lm.shuffle(shuffled, ours)
         pythons.shuffle(expected)
         assert shuffled == expected and ours.getstate() == pythons.getstate()
 
@@ -165,7 +167,7 @@ def test_damaged_records(tmp_path):
 
     sound = features(ORIGINAL / "examples.tfrecord")
     sound["masked_lm_positions"][2, 0] = 48
-    records.write(str(path), records.serialize(sound))
+    tfrecords.write(str(path), tfrecords.serialize(sound))
     with pytest.raises(DataError, match="record 3: .* a prediction on padding"):
         open_records(str(path))
 
@@ -173,7 +175,7 @@ def test_damaged_records(tmp_path):
     with pytest.raises(DataError, match="not of length 48"):
         open_records(f"{ORIGINAL / 'examples.tfrecord'},{path}")
     with tf.io.TFRecordWriter(str(tmp_path / "cut")) as writer:
-        writer.write(next(records.read(str(path))))
+        writer.write(next(tfrecords.read(str(path))))
     (tmp_path / "cut").replace(path)
     with pytest.raises(DataError, match="its manifest says"):
         open_records(str(path))
@@ -206,11 +208,11 @@ def test_bad_corpora(tmp_path):
 def test_shuffled_epochs_are_one_stream_that_can_be_entered_anywhere(kind, tmp_path, monkeypatch):
     numbers = {"input_ids": np.arange(103, dtype="int32")[:, None]}
     if kind == "many records":
-        for module in (records, batches):
+        for module in (tfrecords, batches):
             monkeypatch.setattr(module, "BLOCK", 4)
         monkeypatch.setattr(batches, "WINDOW", 10)
-    files = records.write_in_turn(
-        [str(tmp_path / name) for name in "abc"], records.serialize(numbers)
+    files = tfrecords.write_in_turn(
+        [str(tmp_path / name) for name in "abc"], tfrecords.serialize(numbers)
     )
     examples = Arrays(numbers) if kind == "arrays" else Records(files, {"input_ids": (1,)})
 

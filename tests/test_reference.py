@@ -8,9 +8,10 @@ import pytest
 import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, REFERENCE, curves, read_json, read_weights, released, run
 
-from bertkit.data import Tokenizer, classification
+from bertkit.data import Tokenizer
+from bertkit.data.features import classification
 from bertkit.modeling import BertConfig, BertModel, BertPretrainer, find_real_tokens
-from bertkit.modeling.weight_files import open_tf1
+from bertkit.modeling.checkpoints.weight_files import open_tf1
 
 GOOGLES = "--vocab_file=pretrained/vocab.txt --bert_config_file=pretrained/bert_config.json"
 TRAINING = read_json(ORIGINAL / "training.json")

@@ -8,7 +8,7 @@ import seqeval.metrics
 import sklearn.metrics
 from helpers import read_json, real_data
 
-from bertkit.data import conll, squad
+from bertkit.data.readers import conll, squad
 from bertkit.scoring import classes
 from bertkit.scoring import squad as squad_scores
 from bertkit.scoring.entities import Comparison

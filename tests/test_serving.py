@@ -28,8 +28,9 @@ from helpers import (
 from tensorflow.core.protobuf import saved_model_pb2
 
 import bertkit
-from bertkit import predict
-from bertkit.data import Tokenizer, squad
+from bertkit.cli import predict
+from bertkit.data import Tokenizer
+from bertkit.data.readers import squad
 from bertkit.errors import UsageError
 from bertkit.modeling import BertModel, BertPretrainer, ModelError
 from bertkit.serving.export import MAX_TEXT_BYTES

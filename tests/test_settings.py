@@ -12,7 +12,7 @@ from helpers import CASES, PRETRAINED, read_json, refusal, run
 
 import bertkit
 from bertkit.data import Tokenizer, Vocabulary
-from bertkit.data.manifest import Manifest
+from bertkit.data.pretraining.manifest import Manifest
 from bertkit.modeling import BertClassifier, BertConfig, ModelError
 from bertkit.modeling.layers import Dropout
 

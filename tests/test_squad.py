@@ -10,9 +10,11 @@ import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, read_json, real_data, refusal, released, run
 
 import bertkit
-from bertkit.data import DataError, Tokenizer, Vocabulary, spans, squad, windows
-from bertkit.data.tokenizer import as_tensor
-from bertkit.data.vocabulary import SPECIAL_TOKENS
+from bertkit.data import DataError, Tokenizer, Vocabulary
+from bertkit.data.features import spans, windows
+from bertkit.data.readers import squad
+from bertkit.data.tokenization.tokenizer import as_tensor
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
 QUESTIONS = read_json(ORIGINAL / "questions.json")
 SIZES = {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 16}

@@ -12,23 +12,13 @@ import openpyxl
 import pytest
 from helpers import real_data
 
-from bertkit.data import (
-    DataError,
-    Vocabulary,
-    added_tokens,
-    conll,
-    corpus,
-    files,
-    glue,
-    labelled,
-    squad,
-    swag,
-    tables,
-    workbooks,
-)
-from bertkit.data.labelled import Columns
-from bertkit.data.tables import format_table
-from bertkit.data.vocabulary import SPECIAL_TOKENS
+from bertkit.data import DataError, Vocabulary
+from bertkit.data.io import files
+from bertkit.data.readers import conll, corpus, glue, labelled, squad, swag, tables, workbooks
+from bertkit.data.readers.labelled import Columns
+from bertkit.data.readers.tables import format_table
+from bertkit.data.tokenization import vocabulary_extension
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
 ROWS = [
     ("Fine, thanks; really", "yes"),
@@ -286,7 +276,11 @@ def test_random_damage_to_packed_files_gives_examples_or_our_own_error(tmp_path)
     for name, whole, reader in [
         ("a.xlsx", workbook(rows), table),
         ("a.csv.gz", gzip.compress(saved(rows).encode(), mtime=0), table),
-        ("words.txt", b"one\ntwo\n", lambda path: added_tokens.add_tokens(vocabulary, path)),
+        (
+            "words.txt",
+            b"one\ntwo\n",
+            lambda path: vocabulary_extension.add_tokens(vocabulary, path),
+        ),
     ]:
         refused = 0
         for _ in range(40):

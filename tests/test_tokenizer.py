@@ -9,10 +9,12 @@ import pytest
 import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, read_json, real_data, released, run
 
-from bertkit.data import DataError, Tokenizer, Vocabulary, classification, corpus
-from bertkit.data.characters import CJK
-from bertkit.data.vocabulary import SPECIAL_TOKENS
-from bertkit.data.words import WordSplitter
+from bertkit.data import DataError, Tokenizer, Vocabulary
+from bertkit.data.features import classification
+from bertkit.data.readers import corpus
+from bertkit.data.tokenization.characters import CJK
+from bertkit.data.tokenization.pretokenizer import WordSplitter
+from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
 STRINGS = [
     json.loads(line)

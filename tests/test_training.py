@@ -11,7 +11,7 @@ import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, refusal, run, start
 
 from bertkit.modeling import BertPretrainer
-from bertkit.modeling.weight_files import open_tf1
+from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.training import checkpoints
 from bertkit.training.optimizer import Adam, Schedule
 

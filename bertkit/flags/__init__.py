@@ -5,8 +5,8 @@ This is all of bertkit that a script imports at module level. It does not import
 
 from typing import Any
 
+from ..cli.command import main, parse
 from ..errors import UsageError
-from .command import main, parse
 from .fields import Options, option
 from .shared import (
     SPLIT_FLAGS,

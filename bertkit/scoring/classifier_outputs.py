@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..console import log
-from ..data import classification, glue, workbooks
-from ..data.labelled import Labelled
-from ..data.tables import format_table, table_lines
+from ..cli.console import log
+from ..data.features import classification
+from ..data.readers import glue, workbooks
+from ..data.readers.labelled import Labelled
+from ..data.readers.tables import format_table, table_lines
 from ..training import cross_entropy
 from . import classes
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..data import entities
-from ..data.conll import Tagged
-from ..data.tables import format_table
+from ..data.features import entities
+from ..data.readers.conll import Tagged
+from ..data.readers.tables import format_table
 from .classes import by_class_table, precision_recall_f1
 
 

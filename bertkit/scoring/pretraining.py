@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data import Vocabulary
-from ..data.sequences import Features
+from ..data.features.sequences import Features
 from ..training import cross_entropy
 
 

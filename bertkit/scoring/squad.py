@@ -7,7 +7,7 @@ import string
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from ..data.squad import Question
+from ..data.readers.squad import Question
 
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from ..data import ragged
-from ..data.sequences import Features
-from ..data.spans import Candidates
-from ..data.squad import Question, Questions
+from ..data.features.sequences import Features
+from ..data.features.spans import Candidates
+from ..data.io import ragged
+from ..data.readers.squad import Question, Questions
 from . import squad
 
 

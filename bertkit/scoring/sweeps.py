@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..console import log
-from ..data import files
+from ..cli.console import log
+from ..data.io import files
 from ..errors import UsageError
 from ..training.folder import read_curves
 from ..training.loop import goodness

@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..data import Tokenizer, files
-from ..data.sequences import INPUTS, Features
+from ..data import Tokenizer
+from ..data.features.sequences import INPUTS, Features
+from ..data.io import files
 from ..modeling import BertMultipleChoice, BertPretrainer, find_real_tokens
 from ..modeling.base import Bert
 from .signatures import Parts, Signature, text_signatures

@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from .. import modeling, staging
-from ..console import log
-from ..data import Tokenizer, Vocabulary, files
-from ..data.windows import Sizes
+from ..cli.console import log
+from ..data import Tokenizer, Vocabulary
+from ..data.features.windows import Sizes
+from ..data.io import files
 from ..errors import UsageError
 from ..modeling import Pretrained
 from ..modeling.base import Bert

@@ -9,19 +9,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..data import (
-    Tokenizer,
+from ..data import Tokenizer
+from ..data.features import (
     classification,
     entities,
-    masks,
-    ragged,
-    raw_words,
+    entity_words,
+    mask_filling,
     spans,
-    swag,
     tagging,
     windows,
 )
-from ..data.sequences import INPUTS, Features
+from ..data.features.sequences import INPUTS, Features
+from ..data.io import ragged
+from ..data.readers import swag
 
 TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
 
@@ -94,7 +94,7 @@ def _tag(parts: Parts, words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, 
 
 
 def find_entities(parts: Parts, text: tf.Tensor) -> Features:
-    words = raw_words.split(text, raw_words.Rules(**parts.settings.get("word_rules", {})))
+    words = entity_words.split(text, entity_words.Rules(**parts.settings.get("word_rules", {})))
     tags, probabilities = _tag(parts, words.words, words.text_splits)
     found = entities.group(tags, words.text_splits, parts.model.labels)
     splits, sizes = tf.searchsorted(found.start, words.text_splits), found.end - found.start
@@ -133,12 +133,12 @@ def choose(parts: Parts, context: tf.Tensor, endings: tf.Tensor) -> Features:
 
 
 def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
-    rows, splits = masks.encode(parts.tokenizer, text, parts.length)
+    rows, splits = mask_filling.encode(parts.tokenizer, text, parts.length)
     tokens = parts.run_in_turns(rows.features, ["sequence_output"])["sequence_output"]
     # Left to right, the position before a token is the one that predicts it.
     places = rows.places - [0, int(parts.model.config.left_to_right)]
     logits = parts.model.word_logits(tf.gather_nd(tokens, places))
-    return masks.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.tokens))
+    return mask_filling.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.tokens))
 
 
 def embed(parts: Parts, text: tf.Tensor) -> Features:

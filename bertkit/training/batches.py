@@ -13,9 +13,9 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from ..data import records
-from ..data.records import BLOCK, RecordFile
-from ..data.sequences import Features
+from ..data.features.sequences import Features
+from ..data.io import tfrecords
+from ..data.io.tfrecords import BLOCK, RecordFile
 
 WINDOW = 256  # blocks of records that are shuffled together in memory
 Dataset: TypeAlias = tf.data.Dataset
@@ -107,7 +107,7 @@ class Records:
 
         def read(window: tf.Tensor) -> Dataset:
             rows = Dataset.from_tensor_slices(blocks_of(window))
-            stored = rows.flat_map(plain(lambda row: records.read_block(paths[row[0]], row[1])))
+            stored = rows.flat_map(plain(lambda row: tfrecords.read_block(paths[row[0]], row[1])))
             return stored.batch(min(WINDOW * BLOCK, self.count)).flat_map(
                 plain(
                     lambda all_: Dataset.from_tensor_slices(
@@ -131,7 +131,7 @@ class Records:
         return Arrays(next(iter(self.in_order(self.count))))
 
     def _parse(self, batches: Dataset) -> Dataset:
-        return batches.map(plain(lambda batch: records.parse(batch, self.shapes)))
+        return batches.map(plain(lambda batch: tfrecords.parse(batch, self.shapes)))
 
 
 def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:

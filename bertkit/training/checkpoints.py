@@ -10,15 +10,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..console import log
-from ..data import files
+from ..cli.console import log
+from ..data.io import files
 from ..errors import UsageError
 from ..ledger import Ledger
 from ..modeling import ModelError
 from ..modeling.base import Bert
-from ..modeling.sources import step_order
-from ..modeling.weight_files import open_tf1, tf1_name
-from ..modeling.weights import named_weights
+from ..modeling.checkpoints.sources import step_order
+from ..modeling.checkpoints.weight_files import open_tf1, tf1_name
+from ..modeling.checkpoints.weights import named_weights
 from .optimizer import Adam
 from .record import CHECKPOINT_FILE
 

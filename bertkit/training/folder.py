@@ -9,8 +9,8 @@ import filelock
 import tensorflow as tf
 
 from .. import staging
-from ..console import log
-from ..data import files
+from ..cli.console import log
+from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger, remove_if_empty

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..console import describe, log, progress
+from ..cli.console import describe, log, progress
 from ..errors import UsageError
 from ..flags import RunOptions
 from . import batches, steps

@@ -10,8 +10,8 @@ import keras
 import tensorflow as tf
 
 from .. import __version__
-from ..console import log
-from ..data import files
+from ..cli.console import log
+from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger

@@ -12,14 +12,15 @@ import keras
 import numpy as np
 
 from .. import serving, staging
-from ..console import describe, log, progress
-from ..data import Tokenizer, files
-from ..data.sequences import Features
+from ..cli.console import describe, log, progress
+from ..data import Tokenizer
+from ..data.features.sequences import Features
+from ..data.io import files
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..modeling.base import Bert
-from ..modeling.weight_files import open_tf1
+from ..modeling.checkpoints.weight_files import open_tf1
 from . import batches, checkpoints, record, steps, strategy
 from .folder import OutputFolder
 from .loop import Task, Trainer, require_finite

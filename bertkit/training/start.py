@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from .. import staging
-from ..console import log, report_accents, report_fit
+from ..cli.console import log, report_accents, report_fit
 from ..data import Tokenizer, Vocabulary
-from ..data.added_tokens import add_tokens, spell
-from ..data.sequences import Features
-from ..data.tokenizer import count_pieces, share_losing_accents
+from ..data.features.sequences import Features
+from ..data.tokenization.tokenizer import count_pieces, share_losing_accents
+from ..data.tokenization.vocabulary_extension import add_tokens, spell
 from ..errors import UsageError
 from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
-from ..modeling.weights import add_words, named_weights
+from ..modeling.checkpoints.weights import add_words, named_weights
 
 
 @dataclasses.dataclass

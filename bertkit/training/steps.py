@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..console import progress
-from ..data.sequences import Features
+from ..cli.console import progress
+from ..data.features.sequences import Features
 from ..errors import UsageError
 from ..flags import DeviceOptions
 from ..modeling import find_real_tokens

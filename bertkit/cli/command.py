@@ -1,0 +1,74 @@
+"""A script's entry point: flags in; on bad input, one message and a non-zero exit."""
+
+import dataclasses
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from absl import flags
+
+from ..errors import UsageError
+from ..flags.fields import Options
+from . import console
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+DEFINERS: dict[object, Callable[..., object]] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main(
+    options_class: type[AnyOptions],
+    run: Callable[[AnyOptions], object],
+    argv: Sequence[str] | None = None,
+) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if HELP.intersection(arguments):
+        print(inspect.getdoc(sys.modules[run.__module__]), end="\n\nFlags:\n")
+        print(_define(options_class).module_help("bertkit").split("bertkit:\n", 1)[1])
+        return
+    with console.messages():
+        options = parse(options_class, arguments)
+        to_train = bool(getattr(options, "do_train", False))
+        with console.lasting_imports():
+            console.import_tensorflow(getattr(options, "tpu", None), to_train=to_train)
+        run(options)
+
+
+def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptions:
+    values = _define(options_class)
+    try:
+        # absl keeps the BOM of a --flagfile, and so takes a first line of comment for an argument.
+        lines = [line for line in values.read_flags_from_files([*arguments]) if line != "\ufeff"]
+        words = [line.removeprefix("\ufeff") for line in lines if not line.startswith("\ufeff#")]
+        _, *rest = values(["bertkit", *words], known_only=hasattr(options_class, "passes_flags_on"))
+    except UnicodeError:
+        raise UsageError("The --flagfile is not UTF-8 text. Save it as that.") from None
+    except flags.Error as error:
+        raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
+    if rest and not hasattr(options_class, "arguments"):
+        raise UsageError(
+            f"{rest[0]!r} belongs to no flag. Write flags as --name=value, with no spaces."
+        )
+    given = {name: values[name].value for name in options_class.about() if values[name].present}
+    return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
+
+
+def _define(options_class: type[Options]) -> flags.FlagValues:
+    """The flags are not absl's global ones, so any number of scripts can share a process."""
+    values = flags.FlagValues()
+    values.set_gnu_getopt(True)
+    fields = {field.name: field for field in dataclasses.fields(options_class)}
+    for name, about in options_class.about().items():
+        kind = (typing.get_args(fields[name].type) or [fields[name].type])[0]
+        text = about.help + (f" One of {', '.join(about.choices)}." if about.choices else "")
+        DEFINERS[kind](name, fields[name].default, text, flag_values=values, module_name="bertkit")
+        if about.alias:
+            flags.DEFINE_alias(about.alias, name, flag_values=values, module_name="bertkit")
+    return values

@@ -1,0 +1,109 @@
+"""The whole road, offline, on text that comes with Python: `make demo`.
+
+Each step is one of the scripts, run with the flags shown.
+"""
+
+import csv
+import importlib
+import os
+import re
+from collections.abc import Sequence
+
+from . import console
+
+# The classifier tells Python's topics on statements from those on classes and their methods.
+TOPICS = {
+    "statements": (
+        "assert assignment augassign break compound continue del for global if import raise "
+        "return try while with yield"
+    ),
+    "classes": (
+        "attribute-access callable-types class customization numeric-types sequence-types "
+        "specialattrs"
+    ),
+}
+
+
+def script(title: str, name: str, **flags: object) -> None:
+    arguments = [f"--{flag}={value}" for flag, value in flags.items()]
+    print(f"\n== {title}\n$ python {name}.py {' '.join(arguments)}", flush=True)
+    importlib.import_module(f"bertkit.{name}").main(arguments)
+
+
+def main(folder: str = os.path.join("output", "demo"), steps: int = 800) -> None:
+    console.import_tensorflow()
+    import tensorflow as tf
+
+    from ..data.readers import corpus
+
+    text, vocab, records, table = (
+        f"{folder}/{name}" for name in ("corpus.txt", "vocab.txt", "records.tfrecord", "topics.csv")
+    )
+    documents = corpus.embedded_documents()
+    corpus.write_documents(text, list(documents.values()))
+    write_table(table, documents)
+
+    script(
+        "Learn a vocabulary", "create_vocab", input_file=text, output_file=vocab, vocab_size=2000
+    )
+    script(
+        "Write records", "create_pretraining_data",
+        input_file=text, vocab_file=vocab, output_file=records,
+        max_seq_length=48, max_predictions_per_seq=7, holdout_fraction=0.1,
+    )  # fmt: skip
+    script(
+        "Pre-train", "run_pretraining",
+        input_file=records, eval_file=f"{folder}/records.holdout.tfrecord", model_size="tiny",
+        num_train_steps=steps, num_warmup_steps=steps // 10, learning_rate=1e-3, eval_batch_size=64,
+        output_dir=f"{folder}/pretrained", overwrite=True,
+    )  # fmt: skip
+    script(
+        "Fine-tune: is a sentence about statements or about classes?", "run_classifier",
+        init_checkpoint=f"{folder}/pretrained", train_file=table, learning_rate=2e-4,
+        max_seq_length=48, output_dir=f"{folder}/classifier", overwrite=True,
+    )  # fmt: skip
+
+    print("\n== Reload both SavedModels with TensorFlow alone, and give them raw text")
+    pretrained, classifier = (
+        tf.saved_model.load(f"{folder}/{name}/saved_model") for name in ("pretrained", "classifier")
+    )
+    masked = "The function returns [MASK] value."
+    guesses = pretrained.signatures["serving_default"](text=tf.constant([masked]))
+    print(
+        f"{masked}  →  "
+        f"{ranked(guesses['tokens'][0, 0].numpy(), guesses['probabilities'][0, 0].numpy())}"
+    )
+    sentences = [
+        'The "else" clause runs when the loop ends.',
+        "This method is called on the instance.",
+    ]
+    answers = classifier.signatures["serving_default"](text=tf.constant(sentences))
+    for row, sentence in enumerate(sentences):
+        print(
+            f"{sentence}  →  "
+            f"{ranked(answers['labels'][row].numpy(), answers['probabilities'][row].numpy())}"
+        )
+
+
+def write_table(path: str, documents: dict[str, list[str]]) -> None:
+    """Topics repeat each other, so each sentence is taken once: the dev set must be unseen."""
+    rows = {
+        sentence: label
+        for label, names in TOPICS.items()
+        for name in names.split()
+        for sentence in documents.get(name, [])
+        if re.fullmatch(r"[A-Z].{30,}\.", sentence)
+    }
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "label"), *rows.items()])
+
+
+def ranked(names: Sequence[bytes], probabilities: Sequence[float]) -> str:
+    return ", ".join(
+        f"{name.decode()} {p:.2f}"
+        for p, name in sorted(zip(probabilities, names, strict=True), reverse=True)
+    )
+
+
+if __name__ == "__main__":
+    main()

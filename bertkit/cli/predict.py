@@ -1,0 +1,122 @@
+"""Gives a model text, and prints its answers as JSON Lines, one for each input.
+
+    bertkit predict output/sst-2 "A lovely film." "Two hours that I want back."
+    bertkit predict output/squad "Who wrote it? ||| It was written by Ann Lee."
+    bertkit predict output/ner --input_file=news.txt
+    echo '{"text": "It rains.", "text_pair": "It is wet."}' | bertkit predict output/rte
+
+Inputs are the arguments after the model, else the lines of --input_file, else those of standard
+input. Each is text, with ||| between its parts, or a JSON object with the model's input names.
+"""
+
+import dataclasses
+import itertools
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import bertkit
+
+from .. import flags
+from ..flags import UsageError, option
+
+LINES_AT_ONCE = 512
+
+
+@dataclasses.dataclass
+class Options(flags.TextOptions):
+    arguments: Sequence[str] = ()
+    input_file: str | None = option(None, "A file with one input a line.")
+    batch_size: int = option(32, "Inputs computed at a time.", least=1)
+    embed: bool = option(False, "Give a pre-trained model's vectors, and do not fill [MASK].")
+    version_2_with_negative: bool | None = option(
+        None, "Let a SQuAD model give no answer. Default: as it was saved."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.arguments:
+            raise UsageError("Name the model: bertkit predict FOLDER_OR_NAME [TEXT …].")
+        if self.arguments[1:] and self.input_file:
+            raise UsageError("Give texts or --input_file, not both.")
+
+
+def run(options: Options) -> None:
+    from ..data.io import files
+
+    source, *texts = options.arguments
+    lines: Iterable[str] = texts
+    if options.input_file:
+        files.require_file(options.input_file)
+        lines = files.read_lines(options.input_file, options.encoding)
+    elif not texts:
+        lines = files.decode_lines(sys.stdin.buffer.read1, "standard input", options.encoding)  # type: ignore[union-attr]
+    origin = "the arguments" if texts else options.input_file or "standard input"
+    settings = options.values(options.given & {"version_2_with_negative"})
+    predictor = bertkit.load(source, batch_size=options.batch_size, **settings)
+    predict = getattr(predictor, "embed", None) if options.embed else predictor
+    if predict is None:
+        raise UsageError(
+            f"--embed is for pre-trained models, and {source} is fine-tuned. Use extract_features."
+        )
+
+    numbered = enumerate(lines, 1)
+    typed = not texts and not options.input_file and sys.stdin.isatty()
+    while chunk := list(itertools.islice(numbered, 1 if typed else LINES_AT_ONCE)):
+        rows = [(number, _parse(line, predictor.inputs, origin, number)) for number, line in chunk]
+        for names, group in itertools.groupby(rows, lambda row: list(row[1])):
+            numbers, inputs = zip(*group, strict=True)
+            try:
+                results = predict(**{name: [row[name] for row in inputs] for name in names})
+            except UsageError as error:
+                hint = _hint(predictor, len(names))
+                raise UsageError(f"{origin}, from line {numbers[0]}: {error}{hint}") from None
+            _print(results)
+
+
+def _hint(predictor: Any, parts: int) -> str:
+    """About |||, if the number of parts is what is wrong."""
+    served = [f for name, f in predictor.signatures.items() if name in ("serving_default", "pair")]
+    counts = {len(function.structured_input_signature[1]) for function in served}
+    if "endings" in predictor.inputs:
+        return " Put ||| after the context, and between the endings."
+    if parts < min(counts):
+        return " Put ||| between the parts."
+    return ' Leave out |||, or give a text that holds it as {"text": …}.' * (parts > max(counts))
+
+
+def _parse(line: str, names: Sequence[str], origin: str, number: int) -> dict[str, Any]:
+    from ..data.io import files
+
+    if re.match(r'\s*\{\s*"', line):
+        fields = files.parse_json(line, origin, number)
+        if names[0] not in fields:
+            raise UsageError(
+                f"{origin}, line {number}: it has no {names[0]!r}. This model takes "
+                f"{' and '.join(names)}."
+            )
+        return {name: fields[name] for name in names if name in fields}
+    if names[-1] == "endings":
+        context, *endings = map(str.strip, line.split("|||"))
+        return {"context": context, "endings": endings}
+    parts = line.split("|||", len(names) - 1)
+    return dict(zip(names, map(str.strip, parts) if parts[1:] else parts, strict=False))
+
+
+def _print(results: list[Any]) -> None:
+    def plain(value: Any) -> Any:
+        return vars(value) if dataclasses.is_dataclass(value) else value.tolist()
+
+    try:
+        for result in results:
+            print(json.dumps(result, default=plain, ensure_ascii=False))
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os._exit(0)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags.main(Options, run, argv)

@@ -1,0 +1,149 @@
+"""A sweep's folder: an output folder for each run, and sweep.json, which says how each ended."""
+
+import dataclasses
+import os
+from typing import Any, Self
+
+from ..data.io import files
+from ..errors import UsageError
+from ..flags import FineTuningOptions, RunOptions
+from ..ledger import Ledger, remove_if_empty
+from ..scoring.sweeps import Trial
+from ..training import record
+from ..training.folder import discard, take_lock
+from .console import log
+
+FORMAT_VERSION = 1
+RESULTS = ("results.md", "curves.png")
+FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file")
+# One run may change these when it continues. Runs that are to be compared may not.
+ALSO_FIXED = {
+    *FILE_OPTIONS,
+    *("input_file", "do_predict", "stop_at_step", "max_eval_steps"),
+    *("max_answer_length", "n_best_size", "null_score_diff_threshold"),
+    *("header_line", "quotes", "literal_labels", "decimal_mark"),
+}
+
+
+def _check_paths(folder: str, options: RunOptions) -> None:
+    for flag in FILE_OPTIONS if isinstance(options, FineTuningOptions) else ():
+        if (path := getattr(options, flag)) and not files.gfile.exists(path):
+            raise UsageError(f"There is no {path}. Check --{flag}.")
+    for flag, path in options.values(["init_checkpoint", "resume_from"]).items():
+        if path and os.path.realpath(path).startswith(f"{os.path.realpath(folder)}{os.sep}rate-"):
+            raise UsageError(f"--{flag} is a run of this sweep. Choose another --output_dir.")
+
+
+class SweepFolder:
+    def __init__(self, name: str, script: str, options: RunOptions, overwrite: bool) -> None:
+        if files.is_file(name):
+            raise UsageError(f"--output_dir={name} is a file. Name a folder.")
+        _check_paths(name, options)  # before --overwrite discards anything
+        self.name, self.overwrite = name, overwrite
+        self.inputs = [v for n, v in options.values().items() if n.endswith("_file") and v]
+        self.ledger = Ledger(name, {}, self._save)
+        fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
+        self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
+        self.state: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "script": script,
+            "options": options.values(n for n in fixed if n not in ("learning_rate", "seed")),
+            "runs": {},
+        }
+
+    def _path(self, *names: str) -> str:
+        return os.path.join(self.name, *names)
+
+    def __enter__(self) -> Self:
+        files.gfile.makedirs(self.name)
+        self._lock = take_lock(self.name)
+        try:
+            if files.is_file(self._path("sweep.json")) and not files.is_link(
+                self._path("sweep.json")
+            ):
+                self._continue(files.read_json(self._path("sweep.json")))
+            else:
+                self.ledger.require_free(["sweep.json", *RESULTS], self.inputs)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock:
+            self._lock.release(force=True)
+
+    def _continue(self, stored: Any) -> None:
+        if not isinstance(stored, dict) or not self.state.keys() <= stored.keys():
+            raise UsageError(
+                f"{self._path('sweep.json')} is not bertkit's. Choose another --output_dir."
+            )
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit.")
+        self.ledger = Ledger(self.name, stored.get("files", {}), self._save)
+        if "files" not in stored and "best" in stored:
+            self.ledger.adopt(RESULTS)
+        self.ledger.require_free(RESULTS, self.inputs)
+        if self.overwrite:
+            for name in {*stored["runs"]} & {*files.list_names(self.name)}:
+                self._discard(self._path(name))
+            self.ledger.remove(RESULTS)
+            log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
+            return
+        before = self.defaults | stored["options"]
+        differences = [
+            f"--{name} was {before[name]} and is now {value}"
+            for name, value in self.state["options"].items()
+            if before[name] != value
+        ]
+        if stored["script"] != self.state["script"]:
+            differences = [f"it is of {stored['script']}"]
+        if differences and any(map(self._has_begun, stored["runs"])):
+            raise UsageError(
+                f"{self.name} holds another sweep: {'; '.join(differences)}. Choose another "
+                "--output_dir, or add --overwrite to discard that sweep."
+            )
+        self.state["runs"] = stored["runs"]
+
+    def _discard(self, run: str) -> None:
+        if files.is_link(run):
+            raise UsageError(f"{run} is a link of yours. Move it, or choose another --output_dir.")
+        if stored := record.read(run):
+            discard(record.ledger_of(run, stored), self.inputs)
+            files.remove(os.path.join(run, "run.json"))
+        if files.is_empty(lock := os.path.join(run, ".lock")):
+            files.remove(lock)
+        remove_if_empty(run)
+
+    def _has_begun(self, run: str) -> bool:
+        return files.is_file(self._path(run, "run.json"))
+
+    def enter(self, rate: float, seed: int) -> Trial:
+        """A run, with its scores if it has finished."""
+        name = f"rate-{rate:.15g}-seed-{seed}"
+        known = self.state["runs"].setdefault(name, {"learning_rate": rate, "seed": seed})
+        if not self._has_begun(name):  # new, or removed by the user
+            known["metrics"] = None
+        self._save()
+        return Trial(rate, seed, self._path(name), known.get("metrics"))
+
+    def record(self, trial: Trial, failure: str | None) -> None:
+        name = os.path.basename(trial.folder)
+        if failure and not self._has_begun(name):
+            raise UsageError(f"The sweep ends, since {trial.folder} could not start. {failure}")
+        if failure:
+            trial.failure = failure
+            log.warning(f"{trial.folder} failed. The sweep goes on without it.")
+        else:
+            trial.metrics = files.read_json(self._path(name, "metrics.json"))
+        self.state["runs"][name] |= {"metrics": trial.metrics, "failure": failure}
+        self._save()
+
+    def finish(self, best: Trial, table: str, plot: bytes) -> None:
+        self.ledger.write(RESULTS[0], [table])
+        self.ledger.write(RESULTS[1], [plot])
+        self.state["best"] = os.path.basename(best.folder)
+        self._save()
+
+    def _save(self) -> None:
+        files.write_json(self._path("sweep.json"), self.state | {"files": self.ledger.entries})

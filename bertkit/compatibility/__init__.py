@@ -1,0 +1,1 @@
+"""What keeps programs for earlier releases working. Nothing else in bertkit uses it."""

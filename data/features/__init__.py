@@ -1,0 +1,1 @@
+"""From examples to tensors and back: sequences, windows, tags, spans and entities."""

@@ -1,0 +1,33 @@
+"""Texts and pairs as BERT's input, for GLUE and users' own tables alike (§4.1)."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import tensorflow as tf
+
+from ..tokenization.tokenizer import Tokenizer
+from .sequences import Features, Spans, cut_and_frame
+
+Texts: TypeAlias = Sequence[str] | tf.Tensor
+
+
+def encode(
+    tokenizer: Tokenizer, texts: Texts, pairs: Texts | None, max_length: int, *, pad: bool = False
+) -> tuple[Features, tf.Tensor]:
+    """The features, padded to the longest row or with `pad` to `max_length`; and which were cut."""
+    first = Spans.of(tokenizer(texts).ids)
+    second = None if pairs is None else Spans.of(tokenizer(pairs).ids)
+    return cut_and_frame(tokenizer.vocabulary, first, second, max_length, pad=pad)
+
+
+def decode(logits: tf.Tensor, labels: Sequence[str], multi_label: bool = False) -> Features:
+    """With `multi_label` each label has its own probability, and those over 0.5 are `chosen`."""
+    if len(labels) == 1 and not multi_label:
+        return {"score": logits[:, 0]}
+    names = tf.constant(labels)
+    return {
+        "label": tf.gather(names, tf.argmax(logits, 1)),
+        "probabilities": tf.sigmoid(logits) if multi_label else tf.nn.softmax(logits),
+        "labels": tf.broadcast_to(names, tf.shape(logits)),
+        **({"chosen": tf.greater(logits, 0.0)} if multi_label else {}),
+    }

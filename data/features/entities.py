@@ -1,0 +1,109 @@
+"""From tags to entities and back, in any scheme: IOB1, IOB2, BIOES, BMES or BILOU.
+
+words    Ann   Lee   Bo    left
+tags     I-PER I-PER B-PER O      →   PER 0:2, PER 2:3
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..errors import DataError
+from ..io import ragged
+from ..readers.conll import Tagged
+
+
+class Entities(NamedTuple):
+    """Words are counted over all sentences, end to end."""
+
+    start: tf.Tensor
+    end: tf.Tensor
+    type: tf.Tensor
+
+
+def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str]) -> Entities:
+    """As conlleval does. So an I- tag with no entity to continue opens one."""
+    types = ["" if label == "O" else re.sub("^[BIESLUM]-", "", label) for label in labels]
+    kind = tf.gather([types.index(name) if name else -1 for name in types], tag_ids)
+    opens = tf.gather([label[:2] in ("B-", "S-", "U-") for label in labels], tag_ids)
+    closes = tf.gather([label[:2] in ("E-", "S-", "L-", "U-") for label in labels], tag_ids)
+
+    # Between each two words, and at both ends: is there a boundary?
+    size = tf.size(tag_ids)
+    boundary = (
+        tf.math.unsorted_segment_sum(tf.ones_like(sentence_splits), sentence_splits, size + 1) > 0
+    )
+    boundary |= (
+        tf.pad(opens, [[0, 1]])
+        | tf.pad(closes, [[1, 0]])
+        | (tf.pad(kind, [[0, 1]]) != tf.pad(kind, [[1, 0]]))
+    )
+    start, last = (
+        ragged.where(boundary[:-1] & (kind >= 0)),
+        ragged.where(boundary[1:] & (kind >= 0)),
+    )
+    return Entities(start, last + 1, tf.gather(types, tf.gather(kind, start)))
+
+
+def find(tags: Sequence[str], sentence_lengths: Sequence[int]) -> list[tuple[int, int, str]]:
+    """The (start, end, type) of each entity."""
+    labels, ids = np.unique(tags, return_inverse=True)
+    splits = ragged.splits(tf.constant(sentence_lengths))
+    start, end, kind = group(tf.constant(ids, tf.int32), splits, labels.tolist())
+    return list(
+        zip(
+            start.numpy().tolist(),
+            end.numpy().tolist(),
+            map(bytes.decode, kind.numpy()),
+            strict=True,
+        )
+    )
+
+
+def in_file(data: Tagged) -> list[tuple[int, int, str]]:
+    return find(data.all("tags"), [len(sentence.words) for sentence in data.sentences])
+
+
+def label_names(data: Tagged) -> tuple[str, ...]:
+    """The labels of a model for this training set: IOB2, whatever scheme the file is in."""
+    types = sorted({kind for *_, kind in in_file(data)})
+    if not types:
+        raise DataError(
+            f"{data.path} has no entities: every tag is O. Check that the tag is the last column."
+        )
+    folded = [kind.casefold() for kind in types]
+    if twins := [kind for kind in types if folded.count(kind.casefold()) > 1]:
+        line = next(
+            n
+            for s in data.sentences
+            for n, tag in zip(s.lines, s.tags, strict=True)
+            if tag[2:] == twins[-1]
+        )
+        raise DataError(
+            f"{data.path}, line {line}: the types {' and '.join(twins[:2])} differ only in case. "
+            "Write each one way."
+        )
+    return ("O", *(f"{prefix}-{kind}" for kind in types for prefix in "BI"))
+
+
+def tag_ids(data: Tagged, labels: Sequence[str]) -> np.ndarray:
+    """Each word's label, with the file's entities written again in the scheme of `labels`."""
+    ids = {label: index for index, label in enumerate(labels)}
+    result = np.full(len(data.all("words")), ids.get("O", 0), np.int32)
+    for start, end, kind in in_file(data):
+        # Each word takes the first of these prefixes that the labels have.
+        wishes = ["SUBI"] if end - start == 1 else ["BI", *["IMB"] * (end - start - 2), "ELIMB"]
+        for word, prefixes in enumerate(wishes, start):
+            options = [ids[label] for prefix in prefixes if (label := f"{prefix}-{kind}") in ids]
+            if not options:
+                line = [line for sentence in data.sentences for line in sentence.lines][word]
+                known = ", ".join(sorted({label[2:] for label in labels if label != "O"}))
+                raise DataError(
+                    f"{data.path}, line {line}: the type {kind!r} is not one that the model is "
+                    f"trained on ({known}). Correct the tag."
+                )
+            result[word] = options[0]
+    return result

@@ -1,0 +1,148 @@
+"""Splitting raw text into the words that an NER model tags, the way its training data was split.
+
+On 31/7, the U.S. Bộ Y_tế's view.   →   On | 31/7 | , | the | U.S. | Bộ | Y_tế | 's | view | .
+"""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import tensorflow as tf
+
+from ..io import ragged
+
+JOINERS = "-_/.'’&@+"
+MOST_WHOLE_WORDS = 500
+CUT = "\x01"
+# Scripts that some data sets tag a character at a time, as all tag Chinese. Ranges for a pattern.
+SCRIPTS = {
+    "kana": "\u3041-\u30ff\u31f0-\u31ff\uff66-\uff9f",
+    "thai": "\u0e01-\u0e5b",
+    "lao": "\u0e81-\u0edf",
+    "tibetan": "\u0f00-\u0fda",
+    "myanmar": "\u1000-\u109f",
+    "khmer": "\u1780-\u17f9",
+    "hangul": "\uac00-\ud7a3",
+    "latin": "A-Za-z\uff21-\uff3a\uff41-\uff5a",
+    "digits": "0-9\uff10-\uff19",
+}
+
+
+class Rules(NamedTuple):
+    """The defaults are CoNLL-2003's."""
+
+    joiners: str = JOINERS  # marks that stay inside a word
+    prefixes: str = ""  # marks that stay at its front, as in tweets
+    whole: tuple[str, ...] = ("Mr.", "Mrs.", "Ms.", "Dr.", "St.", "Inc.", "Corp.", "Co.", "Ltd.")
+    splits_possessives: bool = True
+    by_character: tuple[str, ...] = ()  # the SCRIPTS in which each character is a word
+    marks_apart: bool = False  # and so is each of their vowel signs and tone marks
+
+    @classmethod
+    def learn(cls, words: Iterable[str]) -> Self:
+        counts = collections.Counter(unicodedata.normalize("NFC", word) for word in words)
+
+        def total(pattern: str) -> int:
+            search = re.compile(pattern).search
+            return sum(count for word, count in counts.items() if search(word))
+
+        # A mark splits words only if the data shows it: often alone, and hardly ever inside one.
+        joiners = [
+            c for c in JOINERS if counts[c] < 10 or 100 * total(rf"\w{re.escape(c)}\w") > counts[c]
+        ]
+        # A word keeps a last mark that it has more often than not: "Mr.", but no stray "said.".
+        matches = (
+            re.fullmatch(r"([^\W\d_]{1,20})[^\w\s]{1,2}", word) for word, _ in counts.most_common()
+        )
+        whole = [match[0] for match in matches if match and counts[match[0]] > counts[match[1]]]
+        by_character = _tagged_by_character(counts)
+        return cls(
+            "".join(joiners),
+            "".join(c for c in "@#$" if total(rf"^\{c}\w") > counts[c]),
+            tuple(whole[:MOST_WHOLE_WORDS]),
+            total("^['’]s$") >= total(r"\w['’]s$"),
+            by_character,
+            bool(by_character) and any(len(word) == 1 and not _letters(word) for word in counts),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The last two are left out if they do nothing, since version 1 does not have them."""
+        return dict(list(self._asdict().items())[: None if self.by_character else -2])
+
+    def pattern(self) -> str:
+        """Matches one word, or any other one character. In RE2's syntax."""
+
+        def literal(text: str) -> str:
+            return "".join(rf"\x{{{ord(character):x}}}" for character in text)
+
+        # Chinese is tagged a character at a time.
+        apart = "".join(SCRIPTS[name] for name in self.by_character)
+        digit, mark = rf"[^\PN{apart}]", rf"[^\PM{apart}]"
+        letters = (
+            rf"(?:{digit}+(?:[.,:/]{digit}+)+|[^\PL\p{{Han}}{apart}]|{digit}|{mark}|\p{{Cf}})+"
+        )
+        # Kana's two marks are always a part of their letter.
+        own_marks = r"[\x{3099}\x{309a}]*" if self.marks_apart else r"\pM*"
+        word = letters + (f"(?:[{literal(self.joiners)}]+{letters})*" if self.joiners else "")
+        forms = {*self.whole, *(unicodedata.normalize("NFD", known) for known in self.whole)}
+        abbreviations = [
+            r"(?:\pL\pM*\.){2,}",
+            *map(literal, sorted(forms, key=lambda form: (-len(form), form))),
+        ]
+        return "|".join(
+            [
+                *([f"[{apart}]{own_marks}"] if apart else []),
+                r"https?://[^ \x01]*[\pL\pN\pM/]",
+                f"(?:{'|'.join(abbreviations)})(?:-?{word})?",
+                f"[{literal(self.prefixes)}]?{word}" if self.prefixes else word,
+                r"['’]s\b",
+                r"[^\x01]",
+            ]
+        )
+
+
+def _letters(word: str) -> int:
+    return sum(unicodedata.category(character)[0] != "M" for character in word)
+
+
+def _tagged_by_character(counts: Mapping[str, int]) -> tuple[str, ...]:
+    def are_single(pattern: str) -> bool:
+        words = list(filter(re.compile(pattern).search, counts))
+        single = sum(counts[word] for word in words if _letters(word) <= 1)
+        return single > 0.9 * sum(counts[word] for word in words)
+
+    # In text with spaces, a few digits or letters may all stand alone by chance.
+    names = [name for name in SCRIPTS if name not in ("latin", "digits") or are_single(r"\w")]
+    return tuple(name for name in names if are_single(f"[{SCRIPTS[name]}]"))
+
+
+class RawWords(NamedTuple):
+    """All texts' words, end to end. Offsets count characters from the start of each text."""
+
+    words: tf.Tensor
+    text_splits: tf.Tensor
+    starts: tf.Tensor
+    ends: tf.Tensor
+
+
+def split(texts: tf.Tensor, rules: Rules) -> RawWords:
+    # These two steps turn one character into one, so offsets still hold.
+    text = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    text = tf.strings.regex_replace(text, r"[\pZ\p{Cc}]", " ")
+    if rules.splits_possessives:
+        text = tf.strings.regex_replace(text, r"([\pL\pM\pN.])(['’]s)\b", rf"\1{CUT}\2")
+    parts = tf.strings.split(tf.strings.regex_replace(text, rules.pattern(), rf"\0{CUT}"), CUT)
+    values, bounds = parts.values, tf.cast(parts.row_splits, tf.int32)
+
+    lengths = tf.strings.length(values, unit="UTF8_CHAR")
+    places = ragged.splits(lengths)
+    starts = places[:-1] - tf.gather(
+        tf.gather(places, bounds), ragged.row_of_each(ragged.differences(bounds))
+    )
+    is_word = (lengths > 0) & (values != " ")
+    words, starts, lengths = (
+        tf.gather(x, ragged.where(is_word)) for x in (values, starts, lengths)
+    )
+    return RawWords(words, ragged.count_before(is_word, bounds), starts, starts + lengths)

@@ -1,0 +1,93 @@
+"""NER's input (§5.3): each sentence in a window of its document, labelled at first pieces.
+
+    document   it rained . | ann ##a left . | so did bo .
+    window        rained .   ANN ##a LEFT .   so             (the capitals are labelled)
+
+A sentence too long for one window is cut into parts, each with the text around it as context.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from ..io import ragged
+from ..tokenization.tokenizer import Tokenizer
+from ..tokenization.vocabulary import Vocabulary
+from .sequences import Features, Spans, frame
+
+
+class Rows(NamedTuple):
+    features: Features  # [rows, length]
+    places: tf.Tensor  # [words, 2]: the row and the position that tag each word
+
+
+def encode(
+    tokenizer: Tokenizer,
+    words: tf.Tensor,
+    sentence_splits: tf.Tensor,
+    max_length: int,
+    documents: tf.Tensor | None = None,
+    *,
+    pad: bool = False,
+) -> Rows:
+    """`words` is all sentences end to end. `documents` numbers each sentence's, from 0 upward."""
+    pieces = Spans.of(tokenizer(words).ids)
+    # A word that the tokenizer drops, such as a zero-width space, still needs a tag.
+    sizes = tf.maximum(pieces.lengths, 1)
+    sources = ragged.ranges(tf.where(pieces.lengths > 0, pieces.starts + 1, 0), sizes)
+    ids = tf.gather(tf.concat([[tokenizer.vocabulary.ids["[UNK]"]], pieces.values], 0), sources)
+    firsts = ragged.splits(sizes)
+    sentences = ragged.rows(ids, tf.gather(firsts, sentence_splits))
+    return cover(tokenizer.vocabulary, sentences, firsts[:-1], max_length, documents, pad=pad)
+
+
+def cover(
+    vocabulary: Vocabulary,
+    sentences: tf.RaggedTensor,
+    wanted: tf.Tensor,
+    max_length: int,
+    documents: tf.Tensor | None = None,
+    *,
+    pad: bool = False,
+) -> Rows:
+    """Windows over all the tokens, and the place of each of the `wanted` ones."""
+    ids, bounds = sentences.values, sentences.row_splits
+    starts, ends, room = bounds[:-1], bounds[1:], max_length - 2
+    left, right = starts, ends
+    if documents is not None:
+        left = tf.gather(tf.math.segment_min(starts, documents), documents)
+        right = tf.gather(tf.math.segment_max(ends, documents), documents)
+
+    part_size = tf.where(ends - starts <= room, room, (room + 1) // 2)
+    counts = (ends - starts + part_size - 1) // part_size
+    sentence, number = ragged.row_of_each(counts), ragged.ranges(tf.zeros_like(counts), counts)
+    starts, ends, left, right, part_size = (
+        tf.gather(x, sentence) for x in (starts, ends, left, right, part_size)
+    )
+    first = starts + number * part_size
+    last = tf.minimum(first + part_size, ends)
+    # Centred on the part, then moved to lie within the document.
+    window = tf.maximum(tf.minimum((first + last - room + 1) // 2, right - room), left)
+    features = frame(
+        vocabulary,
+        Spans(ids, window, right - window).at_most(room),
+        None,
+        max_length if pad else None,
+    )
+
+    row = tf.searchsorted(first, wanted, side="right") - 1
+    return Rows(features, tf.stack([row, wanted - tf.gather(window, row) + 1], 1))
+
+
+def with_labels(rows: Rows, tag_ids: tf.Tensor) -> Features:
+    shape = tf.shape(rows.features["input_ids"])
+    return rows.features | {
+        "label_ids": tf.scatter_nd(rows.places, tag_ids, shape),
+        "label_weights": tf.scatter_nd(rows.places, tf.ones_like(tag_ids, tf.float32), shape),
+    }
+
+
+def decode(rows: Rows, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each word's label, and its probability."""
+    probabilities = tf.nn.softmax(tf.gather_nd(logits, rows.places))
+    return tf.argmax(probabilities, 1, output_type=tf.int32), tf.reduce_max(probabilities, 1)

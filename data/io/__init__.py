@@ -1,0 +1,1 @@
+"""Files, downloads, TFRecords and ragged arrays."""

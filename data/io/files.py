@@ -1,0 +1,277 @@
+"""The one way in and out for text. Paths are strings, so that `gs://` ones stay whole."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import itertools
+import json
+import logging
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ..errors import DataError
+
+log = logging.getLogger("bertkit")
+gfile = tf.io.gfile
+PathLike = str | os.PathLike[str]
+MAX_LINE = 2**27  # characters; the whole of SQuAD's training set, on one line, is a third of it
+NOT_TEXT = (".doc", ".docx", ".numbers", ".ods", ".odt", ".parquet", ".pdf", ".xlsx")
+MEDIA_AND_PROGRAMS = tuple(
+    f".{ending}"
+    for ending in """
+        7z avi avif bin bmp bz2 class db dll dylib epub exe flac gif heic ico jar jpeg jpg m4a mkv
+        mov mp3 mp4 npy npz o odp ogg otf pkl png ppt pptx psd pyc rar safetensors so sqlite svg tar
+        tar.gz tgz tif tiff ttf wav webm webp woff woff2 xls xz zip zst
+    """.split()  # noqa: SIM905
+)
+MAX_NESTING = 200  # levels of JSON
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def is_file(path: str) -> bool:
+    # On ram://, `exists` also matches by prefix; `stat` does not.
+    try:
+        return not gfile.stat(path).is_directory
+    except (tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
+        return False
+
+
+def is_link(path: str) -> bool:
+    return not is_remote(path) and os.path.islink(path.rstrip("/") or path)
+
+
+def is_empty(path: str) -> bool:
+    """Whether there is nothing at `path` to lose."""
+    return not is_file(path) or not gfile.stat(path).length
+
+
+def resolved(path: str) -> str:
+    """The same for every name of one file."""
+    return path.rstrip("/") if is_remote(path) else os.path.realpath(path)
+
+
+def require_file(path: str) -> None:
+    if not is_file(path):
+        cause = "is a folder, not a file" if gfile.isdir(path) else "does not exist"
+        raise DataError(f"{path} {cause}. Check the path.")
+
+
+def require_writable(path: str, inputs: Sequence[str] = ()) -> None:
+    """Fails now if writing `path` would fail later, or would destroy an input or a link."""
+    if not os.path.basename(path) or (not is_remote(path) and os.path.isdir(path)):
+        raise DataError(f"{path!r} is a folder. Name a file to write.")
+    if resolved(path) in map(resolved, inputs):
+        raise DataError(f"{path} is both an input and the output. Choose another output.")
+    if is_link(path):
+        raise DataError(f"{path} is a link, which the output would replace. Name another file.")
+    write_bytes(probe := _hidden(path, "probe"), b"")
+    remove(probe)
+
+
+def find_files(names: str, *, text_only: bool = False) -> list[str]:
+    """The files that comma-separated paths, patterns and folders name. Each must name some.
+
+    With `text_only`, folders and patterns pass over what is plainly something else.
+    """
+    found: dict[str, str] = {}  # by where they really are
+    repeated, others = [], []
+    for name in [names] if gfile.exists(names) else filter(None, map(str.strip, names.split(","))):
+        paths = [name] if is_file(name) or gfile.isdir(name) else glob(name)
+        # A pattern with ** matches a folder, and also the files in it.
+        named = [*dict.fromkeys(file for path in paths for file in _under(path) if is_file(file))]
+        if not named:
+            cause = "is an empty folder" if paths else "matches no file"
+            raise DataError(f"{name} {cause}. Check the path.")
+        for file in named:
+            if text_only and file != name and _is_not_text(file.lower().removesuffix(".xlsx")):
+                others.append(file)
+            elif (place := resolved(file)) in found:
+                repeated.append(file)
+            else:
+                found[place] = file
+    if not found and others:
+        raise DataError(f"{names} names no text, only files such as {others[0]}. Check the path.")
+    if others:
+        log.warning(f"Passed over {len(others):,} files that are not text, such as {others[0]}.")
+    if repeated:
+        log.warning(
+            f"{len(repeated):,} files are named twice, such as {repeated[0]}. Each is read once."
+        )
+    return list(found.values())
+
+
+def _is_not_text(path: str) -> bool:
+    return path.lower().endswith(NOT_TEXT + MEDIA_AND_PROGRAMS)
+
+
+def list_names(folder: str) -> list[str]:
+    """What a folder holds, in order. A folder that is not there holds nothing."""
+    if is_file(folder) or not gfile.isdir(folder):
+        return []
+    return sorted({name.strip("/") for name in gfile.listdir(folder)})
+
+
+def glob(pattern: str) -> list[str]:
+    """`**` stands for any number of folders, or none."""
+    top, stars, rest = f"/{pattern}".partition("/**/")
+    if stars:
+        top = top[1:] or "."
+        tops = [top] if gfile.isdir(top) else glob(top)
+        folders = [path for top in tops for path in _under(top) if not is_file(path)]
+        # What is found is no pattern, whatever its name holds.
+        escaped = (re.sub(r"[\[\]*?\\]", r"\\\g<0>", folder) for folder in folders)
+        return sorted({path for folder in escaped for path in glob(f"{folder}/{rest}")})
+    try:
+        return sorted(gfile.glob(pattern))
+    except tf.errors.NotFoundError:
+        return []
+
+
+def _under(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """A path, and all that is visible below it. A link to a folder above is not entered."""
+    if (place := resolved(path)) not in above:
+        yield path
+        for name in list_names(path):
+            if not name.startswith("."):
+                yield from _under(os.path.join(path, name), (*above, place))
+
+
+def read_start(path: str, size: int) -> bytes:
+    with gfile.GFile(path, "rb") as file:
+        return bytes(file.read(size))
+
+
+def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
+    """Streams a file's lines, without their endings or a byte-order mark. It may be gzipped."""
+    require_file(path)
+    if _is_not_text(path):
+        raise DataError(f"{path} is not a text file. Save it as plain text, or a table as CSV.")
+    with gfile.GFile(path, "rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if path.lower().endswith(".gz") else raw
+        try:
+            yield from decode_lines(file.read, path, encoding)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
+
+
+def decode_lines(read: Callable[[int], bytes], name: str, encoding: str) -> Iterator[str]:
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    done, unfinished, chunk = 0, "", b"?"
+    while chunk:
+        chunk = read(max(2**20, len(unfinished)))  # it doubles, so a long line takes linear time
+        try:
+            text = unfinished + decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise DataError(_undecodable(name, done + good.count(b"\n") + 1, encoding)) from None
+        *lines, unfinished = (text if done else text.removeprefix("\ufeff")).split("\n")
+        if max(len(unfinished), len(lines[0]) if lines else 0) > MAX_LINE:
+            raise DataError(
+                f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it."
+            )
+        done += len(lines)
+        yield from lines
+    if unfinished:
+        yield unfinished
+
+
+def _undecodable(name: str, line: int, encoding: str) -> str:
+    return (
+        f"{name}, line {line}: this is not {encoding.upper()} text. Save it as UTF-8, or name its "
+        "encoding, such as --encoding=cp1252 or --encoding=utf-16."
+    )
+
+
+def read_json(path: str, encoding: str = "utf-8") -> Any:
+    return parse_json("\n".join(read_lines(path, encoding)), path)
+
+
+def parse_json(text: str, path: str, first_line: int = 1) -> Any:
+    """NaN and Infinity, which are not JSON but are what Python writes for a gap, become None."""
+    if not text.strip():
+        raise DataError(f"{path} is empty. Check the path.")
+    too_deep = (
+        f"{path}, line {first_line}: this JSON nests too deeply (the limit is {MAX_NESTING} "
+        "levels) or has too long a number. Check the file."
+    )
+    try:
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
+        raise DataError(f"{place}: this is not valid JSON ({error.msg}). Correct it.") from None
+    except (RecursionError, ValueError):
+        raise DataError(too_deep) from None
+    level = [value] if len(text) > 2 * MAX_NESTING else []
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [v for v in level if isinstance(v, list | dict)]):
+            return value
+        level = [inner for v in level for inner in (v.values() if isinstance(v, dict) else v)]
+    raise DataError(too_deep)
+
+
+def _hidden(path: str, purpose: str) -> str:
+    return os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.{purpose}")
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Gives a path to write to, which takes the place of `path` only once it is whole."""
+    if os.path.dirname(path):
+        gfile.makedirs(os.path.dirname(path))
+    if is_link(draft := _hidden(path, "draft")):
+        remove(draft)
+    try:
+        yield draft
+        gfile.rename(draft, path, overwrite=True)
+    finally:
+        remove(draft)
+
+
+def write_parts(path: str, parts: Iterable[str | bytes]) -> None:
+    """Writes in place, a part at a time."""
+    with gfile.GFile(path, "wb") as file:
+        file.write(b"")
+        for part in parts:
+            file.write(part.encode("utf-8", "replace") if isinstance(part, str) else part)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with replacing(path) as draft:
+        write_parts(draft, [content])
+
+
+def write_text(path: str, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", "replace"))
+
+
+def json_parts(value: Any, indent: int | None = 2) -> Iterator[str]:
+    pieces = json.JSONEncoder(indent=indent, ensure_ascii=False).iterencode(value)
+    while part := "".join(itertools.islice(pieces, 2**16)):
+        yield part
+    yield "\n"
+
+
+def write_json(path: str, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+
+
+def remove(path: str) -> None:
+    """Removes a file or a folder, if it is there. Of a link, it removes only the link."""
+    with contextlib.suppress(tf.errors.NotFoundError, FileNotFoundError, NotADirectoryError):
+        if is_remote(path):
+            (gfile.remove if is_file(path) else gfile.rmtree)(path)
+        elif os.path.isdir(path) and not is_link(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path.rstrip("/"))

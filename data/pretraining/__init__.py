@@ -1,0 +1,1 @@
+"""From documents to pre-training records: sentence pairs, masks and shards."""

@@ -1,0 +1,227 @@
+"""From a corpus of any size to pre-training records, in bounded memory.
+
+1. The corpus is streamed into pieces of text, and held-out documents are set aside.
+2. Each piece is tokenized.                                          (in parallel)
+3. For each pass, the documents are dealt at random among shards.
+4. Each shard becomes records; its random Bs come from its own documents.   (in parallel)
+5. The shards are put in place, and the manifest is written.
+"""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import math
+import os
+import random
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..errors import DataError
+from ..io import files, tfrecords
+from ..io.tfrecords import RecordFile
+from ..readers.corpus import Document
+from . import manifest, shards
+from .shards import Bundle, Recipe, Shard
+
+PIECE_CHARACTERS = 2**22
+SHARD_TOKENS = 2**23  # a corpus that fits in one, with all its passes, gets Google's very records
+MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one file, as Google's are
+
+# Calls a function on each item, for the files that it writes. The last argument labels the work.
+Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
+
+
+def one_by_one(function: Callable[[Any], None], items: Sequence[Any], label: str) -> None:
+    for item in items:
+        function(item)
+
+
+def holdout_name(output_file: str) -> str:
+    """records.tfrecord → records.holdout.tfrecord"""
+    stem, extension = os.path.splitext(output_file.split(",")[0].strip())
+    return f"{stem}.holdout{extension}"
+
+
+def require_replaceable(output_file: str, holds_out: bool, inputs: Sequence[str]) -> None:
+    """Fails if the records would take the place of an input, or of anything but earlier records."""
+    names = [*_names(output_file), *[holdout_name(output_file)] * holds_out]
+    for name in names:
+        files.require_writable(name, inputs)
+        files.require_writable(listing := name + manifest.SUFFIX, inputs)
+        if not files.is_empty(listing) and b'"format_version"' not in files.read_start(listing, 99):
+            raise DataError(f"{listing} is not bertkit's. Move it, or choose another output.")
+        # Only the names that the user gave may replace records that are not ours.
+        is_ours = files.is_file(listing) or files.gfile.isdir(names[0] + manifest.UNFINISHED_SUFFIX)
+        may_replace = is_ours or name in _names(output_file)
+        for path in [name, *_shards_named(name)]:
+            if not files.is_empty(path) and not (may_replace and _holds_records(path)):
+                raise DataError(
+                    f"{path} is not from create_pretraining_data.py, and the records would replace "
+                    "it. Move it, or choose another output."
+                )
+    if files.is_link(work := names[0] + manifest.UNFINISHED_SUFFIX) or files.is_file(work):
+        raise DataError(f"{work} is not bertkit's. Move it, or choose another output.")
+
+
+def _shards_named(name: str) -> list[str]:
+    folder, base = os.path.split(name)
+    shard = re.compile(re.escape(base) + r"-\d{5,}-of-\d{5,}")
+    return [os.path.join(folder, n) for n in files.list_names(folder or ".") if shard.fullmatch(n)]
+
+
+def _holds_records(path: str) -> bool:
+    start = files.read_start(path, 2**22)
+    return b"masked_lm_" in start and not any(start[5:8])  # a record's length comes first
+
+
+def _clear(work: str) -> None:
+    for name in files.list_names(work):
+        if re.match(r"\.?(piece-\d-\d{6}-|shard-)[0-9a-f]{16}", name):
+            files.remove(os.path.join(work, name))
+    if not files.list_names(work):
+        files.remove(work)
+
+
+def make_records(
+    documents: Iterable[Document],
+    output_file: str,
+    recipe: Recipe,
+    holdout_fraction: float = 0.0,
+    mapper: Mapper = one_by_one,
+) -> dict[str, collections.Counter[str]]:
+    """Returns the counts of `output_file` and, with a `holdout_fraction`, of its `holdout_name`."""
+    outputs = [output_file, *([holdout_name(output_file)] if holdout_fraction else [])]
+    work = output_file.split(",")[0].strip() + manifest.UNFINISHED_SUFFIX
+    resuming = files.gfile.isdir(work)
+    try:
+        pieces = _split(documents, recipe, holdout_fraction, work)
+        mapper(functools.partial(shards.tokenize_piece, recipe), sum(pieces, []), "Tokenizing")
+        counts = {output: collections.Counter[str]() for output in outputs}
+        plans = [_plan(pieces[i], recipe, counts[output], i) for i, output in enumerate(outputs)]
+    except DataError:
+        if not resuming:
+            _clear(work)
+        raise
+    mapper(functools.partial(shards.write_shard, recipe), sum(plans, []), "Writing records")
+
+    # Until the end, the folder of work and the lack of a manifest tell readers to keep out.
+    for name in [*_names(output_file), holdout_name(output_file)]:
+        _withdraw(name)
+    for output, plan in reversed(list(zip(outputs, plans, strict=True))):
+        results = [files.read_json(f"{shard.path}.json") for shard in plan]
+        for result in results:
+            counts[output].update(result["counts"])
+        _publish([RecordFile(**result["index"]) for result in results], _names(output), recipe)
+    _clear(work)
+    return counts
+
+
+def _names(output_file: str) -> list[str]:
+    return [name.strip() for name in output_file.split(",") if name.strip()]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode("utf-8", "replace")).hexdigest()[:16]
+
+
+def _split(
+    documents: Iterable[Document], recipe: Recipe, fraction: float, work: str
+) -> list[list[str]]:
+    """The pieces for training, and those held out. A piece is named after all that it depends on,
+    so whatever an earlier job left under that name can be used."""
+    pieces: list[list[str]] = [[], []]
+    pending: list[list[Document]] = [[], []]
+    sizes = [0, 0]
+    tokenizer = _digest(recipe.vocabulary)
+
+    def flush(side: int) -> None:
+        text = json.dumps(pending[side], ensure_ascii=False)
+        path = os.path.join(work, f"piece-{side}-{len(pieces[side]):06}-{_digest(tokenizer, text)}")
+        if not files.is_file(f"{path}.json"):
+            files.write_text(f"{path}.text", text)
+        pieces[side].append(path)
+        pending[side], sizes[side] = [], 0
+
+    # Held-out documents are evenly spaced from a random start, which gives the exact fraction.
+    phase = random.Random(recipe.seed).random()
+    for index, document in enumerate(documents):
+        side = int(phase + (index + 1) * fraction) - int(phase + index * fraction)
+        pending[side].append(document)
+        sizes[side] += sum(map(len, document))
+        if sizes[side] >= PIECE_CHARACTERS:
+            flush(side)
+    for side in (0, 1):
+        if pending[side]:
+            flush(side)
+    return pieces
+
+
+def _plan(
+    pieces: list[str], recipe: Recipe, counts: collections.Counter[str], side: int
+) -> list[Shard]:
+    bundles: list[Bundle] = []
+    for piece in pieces:
+        found, piece_counts = shards.read_bundles(piece)
+        bundles += found
+        counts.update(piece_counts)
+    if not bundles:
+        raise DataError(
+            "No document was held out. Raise --holdout_fraction, or put blank lines between "
+            "documents."
+            if side
+            else "No text is left to train on. Check the files, and --holdout_fraction."
+        )
+
+    rng = random.Random(recipe.seed + side)
+    deals: list[tuple[list[Bundle], int]] = []
+    if (
+        passes := SHARD_TOKENS // counts["tokens"]
+    ) >= 1:  # a shard holds the corpus, maybe many times
+        deals = [(bundles, min(passes, left)) for left in range(recipe.dupe_factor, 0, -passes)]
+    else:
+        # Two bundles at least, so that a shard has another document for its random Bs.
+        hands = max(1, min(math.ceil(counts["tokens"] / SHARD_TOKENS), len(bundles) // 2))
+        for _ in range(recipe.dupe_factor):
+            deck = rng.sample(bundles, len(bundles))
+            deals += [(deck[hand::hands], 1) for hand in range(hands)]
+    stem = os.path.join(os.path.dirname(pieces[0]), f"shard-{_digest(recipe, pieces)}")
+    seeds = (recipe.seed + (2 * index + side << 64) for index in itertools.count())
+    return [Shard(f"{stem}-{index}", *deal, next(seeds)) for index, deal in enumerate(deals)]
+
+
+def _withdraw(name: str) -> None:
+    """Removes the records that an earlier job wrote under this name, the manifest first."""
+    try:
+        earlier = manifest.Manifest.find(name)
+    except DataError:
+        return  # a damaged manifest does not say what was written
+    if earlier:
+        files.remove(name + manifest.SUFFIX)
+    for file in earlier.files if earlier else []:
+        is_there = files.is_file(file.path) and not files.is_link(file.path)
+        if is_there and files.gfile.stat(file.path).length == file.size:
+            files.remove(file.path)
+
+
+def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
+    def finish(name: str, placed: list[RecordFile]) -> None:
+        lengths = recipe.max_seq_length, recipe.predictions
+        manifest.Manifest(*lengths, recipe.vocabulary, placed).write(name)
+
+    if len(names) == 1 and not 1 < len(made) <= MOST_SHARDS_IN_ONE_FILE:
+        placed = []
+        for index, file in enumerate(made):
+            number = f"-{index:05}-of-{len(made):05}" if len(made) > 1 else ""
+            placed.append(dataclasses.replace(file, path=names[0] + number))
+            files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
+            files.gfile.rename(file.path, placed[-1].path, overwrite=True)
+        finish(names[0], placed)
+        return
+    # Several names take the records in turn, as in Google's script.
+    stream = itertools.chain.from_iterable(tfrecords.read(file.path) for file in made)
+    for file in reversed(tfrecords.write_in_turn(names, stream)):
+        finish(file.path, [file])

@@ -1,0 +1,206 @@
+"""The two steps of making pre-training records that run in parallel.
+
+Each reads files and writes files, depends on nothing but its arguments, and does nothing if its
+result is already there. So any number of workers can run them, in any order, and start again.
+
+A file of tokens is a stream of int32: ids, with a mark after each sentence and each document.
+"""
+
+import array
+import collections
+import concurrent.futures
+import dataclasses
+import functools
+import itertools
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..features.sequences import Spans, frame
+from ..io import files, tfrecords
+from ..tokenization.tokenizer import Tokenizer, count_pieces
+from ..tokenization.vocabulary import Vocabulary
+from . import masked_lm
+from .sentence_pairs import TokenizedCorpus, sentence_pairs
+
+SENTENCE_END, DOCUMENT_END = -1, -2
+BUNDLE_TOKENS = 2**14
+TOKENS_AT_ONCE = 2**19
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All that decides the records, but for the text. The names are the script's flags."""
+
+    vocabulary: Vocabulary
+    max_seq_length: int = 128
+    max_predictions_per_seq: int = 20
+    masked_lm_prob: float = 0.15
+    short_seq_prob: float = 0.1
+    do_whole_word_mask: bool = False
+    dupe_factor: int = 10
+    seed: int = 12345
+    objective: str = "masked_lm"
+    next_sentence: bool = True
+    mask_rate: float = masked_lm.RATES[0]
+    keep_rate: float = masked_lm.RATES[1]
+    random_rate: float = masked_lm.RATES[2]
+
+    @property
+    def left_to_right(self) -> bool:
+        return self.objective == "left_to_right"
+
+    @property
+    def has_next_sentence(self) -> bool:
+        return self.next_sentence and not self.left_to_right
+
+    @property
+    def predictions(self) -> int:
+        """The length of the `masked_lm_*` features."""
+        return self.max_seq_length - 1 if self.left_to_right else self.max_predictions_per_seq
+
+
+class Bundle(NamedTuple):
+    """Neighbouring documents in a file of tokens, enough to be worth a read of their own."""
+
+    path: str
+    start: int
+    size: int
+
+
+class Shard(NamedTuple):
+    path: str
+    bundles: list[Bundle]
+    passes: int
+    seed: int
+
+
+_tokenizer = functools.lru_cache(maxsize=1)(Tokenizer)
+
+
+def tokenize_piece(recipe: Recipe, path: str) -> None:
+    """From the documents in `path`.text, writes `path`.tokens and then its index, `path`.json."""
+    if files.is_file(f"{path}.json"):
+        return
+    documents = files.read_json(f"{path}.text")
+    ids = _tokenizer(recipe.vocabulary)([s for document in documents for s in document]).ids
+    tokens, bounds = ids.values.numpy(), ids.row_splits.numpy()
+    # A sentence or document with no tokens ends where the one before it does, and so is no more.
+    sentence_ends = np.setdiff1d(bounds, [0])
+    document_ends = np.setdiff1d(bounds[np.cumsum([len(d) for d in documents])], [0])
+    marks = np.where(np.isin(sentence_ends, document_ends), DOCUMENT_END, SENTENCE_END)
+    stream = np.insert(tokens, sentence_ends, marks)
+
+    cuts = [0]
+    for end in (np.flatnonzero(stream == DOCUMENT_END) + 1).tolist():
+        if end - cuts[-1] >= BUNDLE_TOKENS or end == len(stream):
+            cuts.append(end)
+    counts = {"documents": len(document_ends), "sentences": len(sentence_ends)}
+    counts |= count_pieces(recipe.vocabulary, tokens)
+    files.write_bytes(f"{path}.tokens", stream.astype("<i4").tobytes())
+    files.write_json(f"{path}.json", {"cuts": cuts, "counts": counts})
+
+
+def read_bundles(path: str) -> tuple[list[Bundle], dict[str, int]]:
+    """The bundles and the counts of a tokenized piece."""
+    index = files.read_json(f"{path}.json")
+    spans = itertools.pairwise(index["cuts"])
+    return [Bundle(f"{path}.tokens", start, end - start) for start, end in spans], index["counts"]
+
+
+def write_shard(recipe: Recipe, shard: Shard) -> None:
+    """Writes one file of shuffled records, and then its index and counts, as `.json`."""
+    if files.is_file(f"{shard.path}.json"):
+        return
+    corpus, rng = _load(shard.bundles), random.Random(shard.seed)
+    table = _draw_examples(corpus, recipe, shard.passes, rng)
+    order = list(range(len(table)))
+    rng.shuffle(order)
+    counts = collections.Counter[str]()
+    rows = -(-TOKENS_AT_ONCE // recipe.max_seq_length)
+
+    def encode(first: int) -> tuple[list[bytes], dict[str, int]]:
+        features = _features(corpus.ids, table[order[first : first + rows]], recipe)
+        return tfrecords.serialize(features), _tally(features, recipe.vocabulary)
+
+    def examples() -> Iterator[bytes]:
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            begun = (pool.submit(encode, first) for first in range(0, len(order), rows))
+            # Each batch is awaited once the next has begun, so two are made at a time.
+            for batch, _ in itertools.pairwise(itertools.chain(begun, [None])):
+                serialized, tally = batch.result()  # type: ignore[union-attr]
+                counts.update(tally)
+                yield from serialized
+
+    index = tfrecords.write(shard.path, examples())
+    files.write_json(f"{shard.path}.json", {"index": vars(index), "counts": counts})
+
+
+def _draw_examples(
+    corpus: TokenizedCorpus, recipe: Recipe, passes: int, rng: random.Random
+) -> np.ndarray:
+    """A row for each example: A's start and length, B's, its label, then (position, id shown)s."""
+    vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
+    continues = np.array([token.startswith("##") for token in vocabulary.tokens])[corpus.ids]
+    singles = [(position,) for position in range(recipe.max_seq_length)]
+    table, rates = array.array("i"), (recipe.mask_rate, recipe.keep_rate, recipe.random_rate)
+    room = recipe.max_seq_length - 3
+    pairs = sentence_pairs(
+        corpus, room, recipe.short_seq_prob, passes, rng, recipe.has_next_sentence
+    )
+    if recipe.left_to_right:
+        return np.array([(a.start, len(a), b.start, len(b), 0) for a, b, _ in pairs], np.intc)
+    for a, b, is_random in pairs:
+        length = len(a) + len(b) + 3
+        words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + 2 : length - 1]
+        if recipe.do_whole_word_mask:
+            joins = continues[a.start : a.stop].tolist() + continues[b.start : b.stop].tolist()
+            words = masked_lm.whole_words([position for (position,) in words], joins)
+        quota = min(most, max(1, round(length * recipe.masked_lm_prob)))
+        chosen = masked_lm.choose_predictions(words, quota, vocabulary, rng, rates)
+        table.extend((a.start, len(a), b.start, len(b), is_random))
+        table.extend(itertools.chain(*chosen, (0, 0) * (most - len(chosen))))
+    return np.frombuffer(table, np.intc).reshape(-1, 5 + 2 * most)
+
+
+def _features(ids: np.ndarray, rows: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
+    a, b = Spans(ids, rows[:, 0], rows[:, 1]), Spans(ids, rows[:, 2], rows[:, 3])
+    features = {
+        n: v.numpy() for n, v in frame(recipe.vocabulary, a, b, recipe.max_seq_length).items()
+    }
+    if recipe.left_to_right:
+        return features | masked_lm.next_tokens(features["input_ids"], features["input_mask"])
+    features |= masked_lm.apply_predictions(features["input_ids"], rows[:, 5::2], rows[:, 6::2])
+    return features | ({"next_sentence_labels": rows[:, 4]} if recipe.next_sentence else {})
+
+
+def _load(bundles: list[Bundle]) -> TokenizedCorpus:
+    parts = []
+    for path, group in itertools.groupby(sorted(bundles), key=lambda bundle: bundle.path):
+        with files.gfile.GFile(path, "rb") as file:
+            for bundle in group:
+                file.seek(4 * bundle.start)
+                parts.append(np.frombuffer(file.read(4 * bundle.size), "<i4"))
+    stream = np.concatenate(parts)
+    marks = np.flatnonzero(stream < 0)
+    sentence_ends = marks - np.arange(len(marks))
+    document_ends = np.flatnonzero(stream[marks] == DOCUMENT_END) + 1
+    return TokenizedCorpus(
+        stream[stream >= 0], [0, *sentence_ends.tolist()], [0, *document_ends.tolist()]
+    )
+
+
+def _tally(features: dict[str, np.ndarray], vocabulary: Vocabulary) -> dict[str, int]:
+    chosen = features["masked_lm_weights"] > 0
+    shown = np.take_along_axis(features["input_ids"], features["masked_lm_positions"], 1)[chosen]
+    return {
+        "records": len(chosen),
+        "positions": int(features["input_mask"].sum()),
+        "full": int(features["input_mask"][:, -1].sum()),
+        "random_next": int(np.sum(features.get("next_sentence_labels", 0))),
+        "chosen": len(shown),
+        "masked": int((shown == vocabulary.ids["[MASK]"]).sum()),
+        "unchanged": int((shown == features["masked_lm_ids"][chosen]).sum()),
+    }

@@ -1,0 +1,1 @@
+"""From files to examples: tables, GLUE, SQuAD, CoNLL, SWAG and corpora."""

@@ -1,0 +1,203 @@
+"""CoNLL files: a word a line, its tag last, and a blank line after each sentence."""
+
+import collections
+import dataclasses
+import itertools
+import logging
+import os
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator, Sequence
+
+from ..errors import DataError
+from ..io import files
+
+log = logging.getLogger("bertkit")
+FILE_NAMES = {  # patterns, in order of preference
+    "train": ["train.txt", "eng.train", "*train*"],
+    "dev": ["valid.txt", "dev.txt", "eng.testa", "*dev*", "*val*", "*testa*"],
+    "test": ["test.txt", "eng.testb", "*testb*", "*test.*", "*test*"],
+}
+DOCUMENT_MARK = "-DOCSTART-"
+TAG = re.compile(r"O|[BIESLUM]-\S+( (?!(O|[BIESLUM]-\S+)( |$))\S+)*")  # B-PER, B-Full name
+NUMBER = re.compile(r"\d+([-.]\d+)?")  # of a token
+NO_DATA = (
+    "Name the data, with --data_dir or with --train_file and --eval_file. CoNLL-2003 cannot be "
+    "downloaded, because its Reuters text is licensed: ask NIST for the Reuters corpus "
+    "(https://trec.nist.gov/data/reuters/reuters.html), and build eng.train, eng.testa and "
+    "eng.testb "
+    "with the scripts at https://www.clips.uantwerpen.be/conll2003/ner/."
+)
+
+
+@dataclasses.dataclass
+class Sentence:
+    words: list[str]
+    tags: list[str]  # as in the file; empty if it has none
+    lines: list[int]
+    document: int
+
+
+@dataclasses.dataclass
+class Tagged:
+    path: str
+    sentences: list[Sentence]
+    marks_documents: bool
+
+    @property
+    def has_tags(self) -> bool:
+        return bool(self.sentences[0].tags)
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(ascii([(s.words, s.tags) for s in self.sentences]).encode())
+
+    def parts(self, size: int) -> list[int]:
+        """Where to cut it into parts of about `size` sentences. A document stays whole."""
+        ends = [0]
+        for end, (last, following) in enumerate(itertools.pairwise(self.sentences), 1):
+            may_cut = not self.marks_documents or last.document != following.document
+            if may_cut and end - ends[-1] >= size:
+                ends.append(end)
+        return [*ends[1:], len(self.sentences)]
+
+    def all(self, name: str) -> list[str]:
+        """The "words" or the "tags" of all sentences, end to end."""
+        return [value for sentence in self.sentences for value in getattr(sentence, name)]
+
+
+def locate(split: str, data_dir: str | None) -> str:
+    if not data_dir:
+        raise DataError(NO_DATA)
+    if not files.gfile.isdir(data_dir):
+        raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
+    names = [name for name in files.list_names(data_dir) if not name.startswith(".")]
+    for pattern in FILE_NAMES[split]:
+        found = [
+            name
+            for name in names
+            if re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name.lower())
+        ]
+        if len(found) == 1:
+            return os.path.join(data_dir, found[0])
+        if found:
+            break
+    flag = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}[split]
+    raise DataError(
+        f"In {data_dir}, which has {', '.join(names[:10]) or 'no files'}, no one file is the "
+        f"{split} set. Name it with --{flag}."
+    )
+
+
+def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
+    usual, is_numbered = _layout(path, encoding)
+    if is_numbered:
+        log.info(f"{path}: the first column holds numbers, so the words are read from the second.")
+    sentences: list[Sentence] = []
+    document, marks_documents = 0, False
+    widths: dict[int, int] = {}  # a number of columns: the first line that has it
+    for block in _blocks(path, encoding):
+        for is_mark, rows in itertools.groupby(block, lambda row: _is_mark(row[1])):
+            if is_mark:
+                document, marks_documents = document + 1, True
+                continue
+            sentences.append(sentence := Sentence([], [], [], document))
+            for number, text in rows:
+                widths.setdefault(len(_cells(text)), number)
+                word, *others = _mended(text, usual, is_numbered)
+                sentence.words.append(word)
+                sentence.tags.append(_tag(others[-1]) if others else "")
+                sentence.lines.append(number)
+
+    data = Tagged(path, sentences, marks_documents)
+    if not needs_tags and not any(
+        tag == "O" or tag.startswith(("B-", "I-")) for tag in data.all("tags")
+    ):
+        if len(widths) > 1 or max(widths) > 4:
+            raise DataError(
+                f"{path}, line {widths[max(widths)]}: lines must have one word each, and the same "
+                "columns. For running text, use `bertkit predict`."
+            )
+        for sentence in sentences:
+            sentence.tags = []
+    for sentence in sentences:
+        for line, word, tag in zip(sentence.lines, sentence.words, sentence.tags, strict=False):
+            if not TAG.fullmatch(tag):
+                cause = f"{tag[:30]!r} is not a tag" if tag else f"{word[:30]!r} has no tag"
+                raise DataError(
+                    f"{path}, line {line}: {cause}. End each line with a space or tab and a tag "
+                    "such as O, B-PER or I-PER."
+                )
+    return data
+
+
+def _blocks(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:
+    """The numbered lines between blank ones."""
+    block: list[tuple[int, str]] = []
+    for number, line in enumerate(itertools.chain(files.read_lines(path, encoding), [""]), 1):
+        line = line.removeprefix("\ufeff")  # of files that were joined
+        if not line.strip():
+            if block:
+                yield block
+            block = []
+        elif block or not re.match(r"\s*(# ?\w+ ?= |# newdoc)", line):  # a comment, as in CoNLL-U
+            block.append((number, line))
+
+
+def _cells(line: str) -> list[str]:
+    """Between tabs, a cell may hold spaces."""
+    cells = line.split("\t" if "\t" in line.strip(" \t") else " ")
+    return [cell for cell in (cell.strip(" \t") for cell in cells) if cell]
+
+
+def _is_mark(line: str) -> bool:
+    return line.split(None, 1)[0] == DOCUMENT_MARK
+
+
+def _layout(path: str, encoding: str) -> tuple[int, bool]:
+    """The number of columns that a line should have, and whether the first numbers the tokens."""
+    widths, outside, is_numbered = collections.Counter[int](), collections.Counter[int](), True
+    for block in _blocks(path, encoding):
+        for cells in (_cells(line) for _, line in block if not _is_mark(line)):
+            widths[len(cells)] += 1
+            outside.update([len(cells)] * (cells[-1] == "O"))  # no type can have made it longer
+            is_numbered = is_numbered and len(cells) > 1 and bool(NUMBER.fullmatch(cells[0]))
+    if not widths:
+        raise DataError(f"{path} is empty. It needs a word and its tag on each line.")
+    usual = max(outside or widths, key=lambda width: ((outside or widths)[width], width))
+    return usual, is_numbered and widths.total() > 1 and usual > 1 + bool(outside)
+
+
+def _mended(line: str, usual: int, is_numbered: bool) -> list[str]:
+    """A line's cells from its word on. A space may be the word, or be inside it or the tag."""
+    cells, first = _cells(line), int(is_numbered)
+    if len(cells) == usual - 1 and (is_numbered or line[0] in " \t") and TAG.fullmatch(cells[-1]):
+        cells.insert(first, " ")
+    elif len(cells) > usual > 1 and "\t" not in line:
+        if TAG.fullmatch(tag := _tag(" ".join(cells[usual - 1 :]))):
+            cells[usual - 1 :] = [tag]
+        elif usual == first + 2 and not any(map(TAG.fullmatch, cells[first + 1 : -1])):
+            cells[first:-1] = [" ".join(cells[first:-1])]
+    return cells[first:]
+
+
+def _tag(cell: str) -> str:
+    """o and b-PER are O and B-PER."""
+    return unicodedata.normalize("NFC", cell[:1].upper() + cell[1:])
+
+
+def format_predictions(data: Tagged, predicted: Sequence[str]) -> str:
+    return "".join(prediction_lines(data, predicted))
+
+
+def prediction_lines(data: Tagged, predicted: Sequence[str]) -> Iterator[str]:
+    """Each word, its tag if it has one, and the predicted tag: the form that conlleval reads."""
+    tags, document = iter(predicted), 0
+    for sentence in data.sentences:
+        if sentence.document != document:
+            yield "\t".join([DOCUMENT_MARK, *"O" * (1 + data.has_tags)]) + "\n\n"
+            document = sentence.document
+        for index, word in enumerate(sentence.words):
+            yield "\t".join([word, *sentence.tags[index : index + 1], next(tags)]) + "\n"
+        yield "\n"

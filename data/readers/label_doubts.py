@@ -1,0 +1,168 @@
+"""Labels that could mean two things. Each doubt is settled by a rule or a flag, or is refused."""
+
+import dataclasses
+import logging
+import re
+import unicodedata
+from collections.abc import Callable, Collection
+
+from ..errors import DataError
+from .labelled import Labelled, plain
+from .tables import NUMBER
+
+log = logging.getLogger("bertkit")
+# What joins labels, and how many of a label's parts must be classes themselves to show it.
+JOINERS: dict[str, Callable[..., bool]] = dict.fromkeys("#|;", any) | dict.fromkeys(",+/&", all)
+MARKS = {"point": (".", ","), "comma": (",", ".")}  # for decimals, and for thousands
+GAP = re.compile(r"(?i)nan|-?inf(inity)?|n/?a|null|#[\w/]+[!?]?")
+
+
+def _in_thousands(label: str, mark: str) -> bool:
+    return bool(re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([^\d{mark}]\d+)?", label))
+
+
+def with_decimal_mark(data: Labelled, name: str) -> Labelled:
+    """Writes the numbers with a decimal point and nothing else: 1.234,5 → 1234.5"""
+    decimal, thousands = MARKS[name]
+    written = {}
+    for label in dict.fromkeys(data.labels or []):
+        number = label.replace(thousands, "") if _in_thousands(label, thousands) else label
+        if re.fullmatch(r"[-+]?[\d.,]+", number):
+            if thousands in number:
+                raise _doubt(data, label, f"is no number with a decimal {name}. Correct it.")
+            written[label] = number.replace(decimal, ".")
+    return dataclasses.replace(
+        data, labels=data.labels and [written.get(x, x) for x in data.labels]
+    )
+
+
+def require_clear_numbers(data: Labelled) -> None:
+    """1,000 is one or a thousand. So is 1.000, where other labels are in the hundreds."""
+    labels = list(dict.fromkeys(data.labels or []))
+    has_hundreds = any(re.fullmatch(r"[-+]?[1-9]\d\d", label) for label in labels)
+    for mark, name, other in ((",", "comma", "point"), (".", "point", "comma")):
+        marked = [x for x in labels if mark in x and re.fullmatch(r"[-+]?[\d.,]+", x)]
+        # Files with semicolons come from places that write decimals with a comma.
+        is_usual = mark == ("," if data.table.separator == ";" else ".")
+        if (
+            marked
+            and all(_in_thousands(x, mark) for x in marked)
+            and (has_hundreds or not is_usual)
+        ):
+            raise _doubt(
+                data,
+                marked[0],
+                f"has a {name} that may mark decimals or thousands. Give --decimal_mark={name} for "
+                f"decimals, or --decimal_mark={other} for thousands.",
+            )
+
+
+def require_no_id_lists(data: Labelled) -> None:
+    """0,1 is a score, or the classes 0 and 1. It is a score if no class could be the second."""
+    labels = list(dict.fromkeys(data.labels or []))
+    if not all(re.fullmatch(r"(0|[1-9]\d{0,3})(,(0|[1-9]\d{0,3}))*", label) for label in labels):
+        return
+    parts = [[int(part) for part in label.split(",")] for label in labels]
+    lists = [ids for ids in parts if len(ids) > 1]
+    every, alone = {part for ids in parts for part in ids}, {p[0] for p in parts if len(p) == 1}
+    later = {part for ids in lists for part in ids[1:]}
+    # Class numbers are few and close together, and none is in a list twice. 3,5 is half a star.
+    are_classes = every == alone or max(every, default=0) <= len(every) + 1
+    could_be_ids = alone and are_classes and all(len(set(ids)) == len(ids) for ids in lists)
+    if any(len(ids) > 2 for ids in lists) or (lists and could_be_ids and later != {5}):
+        raise _doubt(
+            data,
+            ",".join(map(str, lists[0])),
+            "may be a decimal score, or a list of class numbers. For scores, give "
+            "--decimal_mark=comma. A row can be trained on one label only: --literal_labels makes "
+            "each list a class.",
+        )
+
+
+def require_single_labels(data: Labelled) -> None:
+    """food#price is two labels if its parts are classes too, or if price#food is there."""
+    labels = list(dict.fromkeys(data.labels or []))
+
+    def bare(label: str) -> str:
+        return label.strip(" []'\"").casefold()  # pandas writes a list as ['food', 'price']
+
+    classes = set(map(bare, labels))
+    for joiner, enough in JOINERS.items():
+        orders: dict[frozenset[str], list[str]] = {}
+        for label in labels:
+            parts = [part for part in map(bare, label.split(joiner)) if part]
+            if len(parts) > 1 and (
+                enough(part in classes for part in parts)
+                or orders.setdefault(frozenset(parts), parts) != parts
+            ):
+                raise _doubt(
+                    data,
+                    label,
+                    f"looks like several labels joined by {joiner!r}, and a row can be trained on "
+                    "one only. Keep one; or, if it is one class, give --literal_labels.",
+                )
+
+
+def require_no_gaps(data: Labelled) -> None:
+    """Among numbers, NaN or #DIV/0! is what a program wrote for a missing one."""
+    others = [x for x in dict.fromkeys(data.labels or []) if not NUMBER.fullmatch(x)]
+    if others and all(map(GAP.fullmatch, others)):
+        raise DataError(
+            f"{_place(data, others[0])}: the row has no label, only {others[0]}. Give it one, or "
+            "remove it; or, if that is a class, give --literal_labels."
+        )
+
+
+def require_no_total(data: Labelled) -> None:
+    """A spreadsheet's last row may sum the others."""
+    labels = data.labels or [""]
+    if re.fullmatch(r"(?i)(grand )?(total|sum):?", data.texts[-1]) and NUMBER.fullmatch(labels[-1]):
+        raise DataError(
+            f"{data.place(len(data) - 1)}: this looks like a row of totals. Remove it; or, if it "
+            "is an example, give --literal_labels."
+        )
+
+
+def require_one_spelling(data: Labelled) -> None:
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(data.labels or []):
+        other = spellings.setdefault(unicodedata.normalize("NFKC", label).rstrip("."), label)
+        if other != label:
+            raise _doubt(
+                data,
+                label,
+                f"is nearly {other[:40]!r}. Write each class one way; or, if they are two, give "
+                "--literal_labels.",
+            )
+
+
+def without_unlabelled(data: Labelled, classes: Collection[str] | None = None) -> Labelled:
+    """Leaves out the rows that SNLI marks with - and Hugging Face with -1: they have no gold label.
+
+    `classes` are the model's. A training set's own are its labels but for that mark.
+    """
+    labels = {plain(label) for label in data.labels or []}
+    for mark in labels & {"-", "-1"}:
+        others = labels - {mark} if classes is None else set(classes)
+        if mark == "-":
+            is_mark = len(others) > 1 and not any(set(other) <= {"+", "-"} for other in others)
+        elif classes is None:
+            is_mark = len(others) > 2 and others == set(map(str, range(len(others))))
+        else:
+            is_mark = len(others) > 2 and mark not in others
+        kept = [row for row, label in enumerate(data.labels or []) if plain(label) != mark]
+        if is_mark and kept:
+            log.info(
+                f"{data.table.path}: {len(data) - len(kept):,} rows with the label {mark!r} have "
+                "no gold label, and are left out. If it is a class, give --literal_labels."
+            )
+            return data.where(kept)
+    return data
+
+
+def _place(data: Labelled, label: str) -> str:
+    return data.place((data.labels or []).index(label))
+
+
+def _doubt(data: Labelled, label: str, cause: str) -> DataError:
+    return DataError(f"{_place(data, label)}: the label {label[:40]!r} {cause}")

@@ -1,0 +1,392 @@
+"""Tables as people save them: CSV, TSV, JSON or .xlsx, with the columns found by name.
+
+Every row of a file is either read or counted in `Table.left_out`.
+"""
+
+import collections
+import csv
+import dataclasses
+import io
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import DataError
+from ..io import files
+from . import delimited, workbooks
+from .delimited import NUMBER, SEPARATORS, Row
+
+HEADER_WITHIN = 30  # rows: above the header there may be a title or notes
+MAX_FIELD = delimited.MAX_FIELD
+MAX_KEYS = 1000
+Rows = list[Row]
+
+
+class Hints(NamedTuple):
+    """What the user says of a file that could be read in two ways. The names are the flags."""
+
+    header_line: int | None = None
+    quotes: bool | None = None
+
+
+@dataclasses.dataclass
+class Table:
+    path: str
+    header: list[str]
+    rows: list[list[Any]]
+    lines: list[int]
+    separator: str | None  # None for JSON Lines
+    left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    @property
+    def is_workbook(self) -> bool:
+        return _is_workbook(self.path)
+
+    def find(self, names: Iterable[str]) -> list[int]:
+        """The columns with one of these names, whatever their case and spacing."""
+        keys = set(map(key, names))
+        return [index for index, name in enumerate(self.header) if key(name) in keys]
+
+    def column(self, names: Sequence[str], fix: str = "Correct the header.") -> int:
+        """The one column with one of these names."""
+        found = self.find(names)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise DataError(
+                f"{self.path}: {self.names(found)} could each be the {names[0]} column. {fix}"
+            )
+        raise DataError(
+            f"{self.path} has no {names[0]} column. Its columns are {self.names()}. {fix}"
+        )
+
+    def names(self, columns: Iterable[int] | None = None) -> str:
+        chosen = self.header if columns is None else [self.header[index] for index in columns]
+        return ", ".join(repr(name[:40]) for name in chosen[:30])
+
+    def cells(self, column: int) -> list[str]:
+        """As text, without the spaces around it. In JSON, null is empty."""
+        rows = zip(self.lines, self.rows, strict=True)
+        return [self.text(line, row, column).strip() for line, row in rows]
+
+    def text(self, line: int, row: list[Any], column: int) -> str:
+        """Labelling tools write one label as a list of one, and none as an empty list."""
+        cell = row[column]
+        if isinstance(cell, list) and len(cell) < 2:
+            cell = cell[0] if cell else None
+        if isinstance(cell, list | dict):
+            raise DataError(
+                f"{self.path}, line {line}: {self.header[column]} must be one text or number, not "
+                "a list or object."
+            )
+        if isinstance(cell, str) and len(cell) > MAX_FIELD:
+            raise DataError(
+                f"{self.path}, line {line}: a field may have {MAX_FIELD:,} characters. Split it."
+            )
+        return _text(cell)
+
+    def account(self, count: int, roles: dict[str, int | None]) -> str:
+        """Says how many rows and which columns were read, and what was not."""
+        used = {column: role for role, column in roles.items() if column is not None}
+        read = ", ".join(f"{self.names([column])} as the {role}" for column, role in used.items())
+        unread = [column for column in range(len(self.header)) if column not in used]
+        skipped = ", ".join(f"{n:,} {what}" for what, n in self.left_out.items() if n)
+        return (
+            f"{self.path}: {count:,} rows, with {read}."
+            + f" Not read: {self.names(unread)}." * bool(unread)
+            + f" Left out: {skipped}." * bool(skipped)
+        )
+
+    def where(self, keep: Sequence[int]) -> "Table":
+        return dataclasses.replace(
+            self, rows=[self.rows[i] for i in keep], lines=[self.lines[i] for i in keep]
+        )
+
+
+def key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def _is_workbook(path: str) -> bool:
+    return path.lower().endswith((".xlsx", ".xlsm"))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def read_table(
+    path: str,
+    expected: Iterable[str],
+    encoding: str = "utf-8",
+    *,
+    raw_tabs: bool = False,
+    headless: Sequence[str] = (),
+    labels: Iterable[str] = (),
+    needs_labels: bool = False,
+    hints: Hints | None = None,
+) -> Table:
+    """Reads a table whose header has one of the `expected` names, and of `labels` if it needs them.
+
+    With `raw_tabs`, quotes between tabs are text, as in GLUE. `headless` names the columns of a
+    file that has no header.
+    """
+    table, rows = open_table(
+        path,
+        expected,
+        encoding,
+        raw_tabs=raw_tabs,
+        headless=headless,
+        labels=labels,
+        needs_labels=needs_labels,
+        hints=hints,
+    )
+    for line, cells in rows:
+        table.lines.append(line)
+        table.rows.append(cells)
+    for cells in table.rows if table.separator is None else ():
+        cells += [None] * (len(table.header) - len(cells))  # for the keys of later lines
+    return table
+
+
+def open_table(
+    path: str,
+    expected: Iterable[str],
+    encoding: str = "utf-8",
+    *,
+    raw_tabs: bool = False,
+    headless: Sequence[str] = (),
+    labels: Iterable[str] = (),
+    needs_labels: bool = False,
+    hints: Hints | None = None,
+) -> tuple[Table, Iterator[Row]]:
+    """The table with no rows in it, and a stream of them. JSON's header grows as they are read."""
+    hints = hints or Hints()
+    label_keys = set(map(key, labels))
+    wanted = [set(map(key, expected)), *[label_keys] * needs_labels]
+    if _is_workbook(path):
+        return _open_workbook(path, wanted, headless, hints)
+
+    numbered = enumerate(files.read_lines(path, encoding), 1)
+    filled = ((n, line) for n, line in numbered if line.strip(SEPARATORS + ' "'))
+    top = list(itertools.islice(filled, HEADER_WITHIN + (hints.header_line or 0)))
+    if not top:
+        raise DataError(f"{path} is empty. Check the path.")
+    if is_json(path) or re.match(r'\s*(\[\s*)?\{\s*"', top[0][1]):
+        table = Table(path, [], [], [], None)
+        return table, _json_rows(table, encoding)
+
+    # The separator is the one that gives the best header. One column counts as comma-separated.
+    tops = {s: [(n, delimited.split(line, s)) for n, line in top] for s in ",\t;|"}
+    places = {s: _find_header(rows, wanted, hints.header_line) for s, rows in tops.items()}
+    separator = max(tops, key=lambda s: (places[s], len(tops[s][places[s].row][1])))
+    place = places[separator]
+    start, names = tops[separator][place.row]
+    has_header = place.named or hints.header_line or not headless
+    if not has_header:
+        separator, start = max("\t,;|", key=lambda s: len(tops[s][0][1]) == len(headless)), 1
+    elif place.named and not hints.header_line:
+        _require_one_header(path, tops[separator], place.row, wanted)
+
+    quotes = hints.quotes
+    if quotes is None and raw_tabs and separator == "\t" and not top[place.row][1].startswith('"'):
+        quotes = False
+    width = len(names) if has_header else len(headless)
+    labelled = [column for column, name in enumerate(names) if key(name) in label_keys]
+    mark = separator if width > 1 else None
+    rows = delimited.read(path, encoding, start, mark, quotes, labelled)
+    header = [name.strip() for name in next(rows)[1]] if has_header else list(headless)
+    table = Table(path, header, [], [], separator)
+    table.left_out["rows above the header"] = place.row if has_header else 0
+    # With none of the names, the caller's message about the missing column is the better one.
+    return table, _checked(table, rows, hints) if place.named or not has_header else iter(())
+
+
+def is_json(path: str) -> bool:
+    return bool(re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()))
+
+
+class _Place(NamedTuple):
+    """Of a header. The better of two is the greater."""
+
+    named: int  # how many of the wanted kinds of column it names
+    is_wide: bool  # without names, a row of several cells is likelier than a title
+    earliness: int
+
+    @property
+    def row(self) -> int:
+        return -self.earliness
+
+
+def _named(cells: list[Any], wanted: list[set[str]]) -> int:
+    keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 1000}
+    return sum(bool(keys & names) for names in wanted)
+
+
+def _filled(cells: list[Any]) -> int:
+    return sum(1 for cell in cells if not isinstance(cell, str) or cell.strip())
+
+
+def _find_header(top: Rows, wanted: list[set[str]], header_line: int | None) -> _Place:
+    """The header is the first row that names the columns that are needed."""
+    places = [
+        _Place(named := _named(cells, wanted), not named and _filled(cells) > 1, -index)
+        for index, (line, cells) in enumerate(top)
+        if line >= (header_line or 0)
+    ]
+    return max(places[: 1 if header_line else None], default=_Place(0, False, 0))
+
+
+def _require_one_header(path: str, top: Rows, index: int, wanted: list[set[str]]) -> None:
+    """Refuses if the row above it looks like part of the table, or it looks like a title."""
+    line, names = top[index]
+    others = [
+        above
+        for above, cells in top[:index]
+        if _filled(cells) >= _filled(names) and (above == line - 1 or _named(cells, wanted))
+        if not _text(cells[0]).lower().startswith("sep=")
+    ]
+    for later, (below, cells) in enumerate(top) if _filled(names) == 1 else ():
+        is_table = len(top) > later + 1 and all(len(row) >= len(cells) for _, row in top[later:])
+        if later > index and is_table and _filled(cells) > 1 and _named(cells, wanted):
+            others.append(below)
+    if others:
+        raise DataError(
+            f"{path}: line {line} names a column that is needed, but line {others[0]} looks as "
+            "much like a part of the table. Say where the header is with --header_line, or remove "
+            "what is above it. If its names are unusual, give --text_column and --label_column."
+        )
+
+
+def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
+    """The rows that hold data. Each must have the header's columns."""
+    header, count = table.header, 0
+    named = max(index for index, name in enumerate(header, 1) if name)
+    names = sorted(map(key, header[:named]))
+    longest = max(map(len, header)) + 10
+    unnamed: bool | None = None  # whether the last columns, which have no name, are in use
+    for line, cells in rows:
+        if not _filled(cells):
+            table.left_out["empty rows"] += 1
+            continue
+        if named > 1 and all(isinstance(cell, str) and len(cell) < longest for cell in cells):
+            if [cell.strip() for cell in cells[:named]] == header[:named]:
+                table.left_out["repeats of the header"] += 1  # from files that were joined
+                continue
+            if not hints.header_line and sorted(map(key, cells[:named])) == names:
+                raise DataError(
+                    f"{table.path}, line {line}: this looks like the header of another file, with "
+                    "its names in another order or spelling. Give both parts one header; or, if "
+                    "it is a row, say where the header is with --header_line."
+                )
+        # A cell cannot shift in a sheet, so there a note beside the table is only a column.
+        if not table.is_workbook:
+            if unnamed is None:
+                unnamed = len(header) > named and _filled(cells[named : len(header)]) > 0
+                del header[len(header) if unnamed else named :]  # they are stray separators
+            is_short = len(cells) < len(header) or (unnamed and not _filled(cells[named:]))
+            if is_short or _filled(cells[len(header) :]):
+                fix = f"Put quotes around text that holds {table.separator!r}."
+                raise DataError(
+                    f"{table.path}, line {line}: the row has {len(cells)} of {len(header)} "
+                    f"columns. {'Complete it.' if is_short else fix}"
+                )
+            del cells[len(header) :]
+        count += 1
+        yield line, cells
+    if not count:
+        raise DataError(f"{table.path} has a header but no rows. Check the file.")
+
+
+def _open_workbook(
+    path: str, wanted: list[set[str]], headless: Sequence[str], hints: Hints
+) -> tuple[Table, Iterator[Row]]:
+    """The table is on the one sheet with the best header."""
+    sheets = {name: rows for name, rows in workbooks.read_sheets(path).items() if rows}
+    if not sheets:
+        raise DataError(f"{path} is empty. Check the path.")
+    tops = {n: rows[: HEADER_WITHIN + (hints.header_line or 0)] for n, rows in sheets.items()}
+    places = {name: _find_header(top, wanted, hints.header_line) for name, top in tops.items()}
+    most = max(place.named for place in places.values())
+    chosen, *others = (name for name, place in places.items() if place.named == most)
+    if others and (most or headless):
+        raise DataError(
+            f"{path}: the sheets {chosen!r} and {others[0]!r} could each be the table. Save each "
+            "as a file of its own, or hide all but one."
+        )
+    rows, index = sheets[chosen], places[chosen].row
+    if most and not hints.header_line:
+        _require_one_header(path, tops[chosen], index, wanted)
+    if headless and not most:
+        header, index = list(headless), 0
+    else:
+        header, rows = [_text(name).strip() for name in rows[index][1]], rows[index + 1 :]
+    width = max([len(header), *(len(cells) for _, cells in rows)])
+    if width * len(rows) > workbooks.MAX_CELLS:
+        raise DataError(f"{path}: a sheet may have {workbooks.MAX_CELLS:,} cells. Save it as CSV.")
+    table = Table(path, header + [""] * (width - len(header)), [], [], ",")
+    table.left_out["rows above the header"] = index
+    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
+    return table, _checked(table, padded, hints) if most or headless else iter(())
+
+
+def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Any]]:
+    """The value on each line, or the items of one array, with the lines that they start on."""
+    if not next(filter(str.strip, files.read_lines(path, encoding))).lstrip().startswith("["):
+        numbered = enumerate(files.read_lines(path, encoding), 1)
+        yield from ((n, files.parse_json(line, path, n)) for n, line in numbered if line.strip())
+        return
+    text = "\n".join(files.read_lines(path, encoding))
+    between, decoder = re.compile(r"[\s,]*"), json.JSONDecoder()
+    line, start, end = 1, 0, text.index("[") + 1
+    for value in files.parse_json(text, path):
+        previous, start = start, between.match(text, end).end()  # type: ignore[union-attr]
+        line, end = line + text.count("\n", previous, start), decoder.raw_decode(text, start)[1]
+        yield line, value
+
+
+def _json_rows(table: Table, encoding: str) -> Iterator[Row]:
+    for line, value in _json_values(table.path, encoding):
+        if not isinstance(value, dict):
+            raise DataError(
+                f"{table.path}, line {line}: each line must be a JSON object, such as "
+                f'{{"text": "…", "label": "…"}}.'
+            )
+        cells = [value.pop(name, None) for name in table.header] + list(value.values())
+        table.header += value
+        if len(table.header) > MAX_KEYS:
+            raise DataError(
+                f"{table.path} has over {MAX_KEYS:,} different keys. Give every line the same ones."
+            )
+        yield line, cells
+
+
+def format_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t"
+) -> str:
+    return "".join(table_lines(header, rows, separator))
+
+
+def table_lines(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t"
+) -> Iterator[str]:
+    """JSON Lines, or a table in which text stays text: never a formula, or a shifted column."""
+    if separator is None:
+        encode = json.JSONEncoder(ensure_ascii=False).encode
+        yield from (encode(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+        return
+
+    def guarded(cell: Any) -> Any:
+        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if risky and not NUMBER.fullmatch(cell.strip()) else cell
+
+    line = io.StringIO(newline="")
+    writer = csv.writer(line, delimiter=separator)  # its CRLF makes it quote both characters
+    for row in itertools.chain([header], rows):
+        writer.writerow(map(guarded, row))
+        yield line.getvalue()[:-2] + "\n"
+        line.seek(0)
+        line.truncate()

@@ -1,0 +1,1 @@
+"""From text to ids and their offsets: characters, words, WordPiece and vocabularies."""

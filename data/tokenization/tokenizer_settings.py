@@ -1,0 +1,190 @@
+"""The files that Transformers keeps beside a vocabulary. Each setting is honoured or refused."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..errors import DataError
+from ..io import files
+
+SETTINGS_FILE = "tokenizer_config.json"
+SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+# These classes are BERT's tokenizer under other names. The generic ones are what tokenizer.json
+# says that they are.
+BERTS_CLASSES = ("Bert", "ConvBert", "Electra", "LayoutLM", "MobileBert", "SqueezeBert")
+GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+CLASSES = (
+    *(f"{name}Tokenizer{kind}" for name in BERTS_CLASSES for kind in ("", "Fast", "Legacy")),
+    *GENERIC_CLASSES,
+    None,
+)
+INPUT_NAMES = ["input_ids", "token_type_ids", "attention_mask"]
+
+# Every key that Transformers' BERT tokenizer reads. A tuple has the values that we implement, and
+# any other is refused. A harmless key changes no id.
+HONOURED, HARMLESS = "honoured", "harmless"
+SETTINGS: dict[str, str | tuple[Any, ...]] = {
+    "do_lower_case": HONOURED,
+    "strip_accents": HONOURED,
+    "tokenize_chinese_chars": HONOURED,
+    "added_tokens_decoder": HONOURED,
+    "additional_special_tokens": HONOURED,
+    "extra_special_tokens": HONOURED,
+    "bos_token": HONOURED,  # as added tokens
+    "eos_token": HONOURED,
+    "split_special_tokens": HONOURED,
+    "model_max_length": HONOURED,
+    "max_len": HONOURED,
+    "tokenizer_class": CLASSES,
+    "pad_token": ("[PAD]", None),
+    "unk_token": ("[UNK]", None),
+    "cls_token": ("[CLS]", None),
+    "sep_token": ("[SEP]", None),
+    "mask_token": ("[MASK]", None),
+    "do_basic_tokenize": (True, None),
+    "never_split": (None, []),
+    "truncation_side": ("right",),
+    "padding_side": ("right",),
+    "model_input_names": (INPUT_NAMES, ["input_ids", "attention_mask", "token_type_ids"], None),
+    "auto_map": (None, {}),  # the tokenizer is code of its own
+    "add_bos_token": HARMLESS,  # BERT's template replaces them
+    "add_eos_token": HARMLESS,
+    "add_prefix_space": HARMLESS,
+    "max_length": HARMLESS,  # these six are what the last call was given
+    "stride": HARMLESS,
+    "truncation_strategy": HARMLESS,
+    "pad_to_multiple_of": HARMLESS,
+    "pad_token_type_id": HARMLESS,
+    "init_inputs": HARMLESS,
+    "clean_up_tokenization_spaces": HARMLESS,  # for decoding
+    "chat_template": HARMLESS,
+    "backend": HARMLESS,
+    "name_or_path": HARMLESS,
+}
+# Of tokenizer.json: (part, key), and the one value that we implement. BERT's own class reads only
+# the model, and makes the other parts anew.
+PARTS = {
+    ("model", "type"): "WordPiece",
+    ("model", "continuing_subword_prefix"): "##",
+    ("model", "unk_token"): "[UNK]",
+    ("normalizer", "type"): "BertNormalizer",
+    ("normalizer", "clean_text"): True,
+    ("pre_tokenizer", "type"): "BertPreTokenizer",
+}
+FROM_NORMALIZER = {
+    "lowercase": "do_lower_case",
+    "strip_accents": "strip_accents",
+    "handle_chinese_chars": "tokenize_chinese_chars",
+}
+
+
+class AddedToken(NamedTuple):
+    """A token that is found in the text before any splitting, even inside a word."""
+
+    content: str
+    normalized: bool = True  # found after lower-casing and stripping accents, not before
+    single_word: bool = False  # not found inside a word
+    special: bool = False
+    is_piece: bool = True  # WordPiece may give it too
+
+
+class Stored(NamedTuple):
+    settings: dict[str, Any]
+    added: dict[AddedToken, int | None]  # with its id, if a file gives one
+    pieces: dict[str, int]  # those of tokenizer.json
+
+
+def read_object(path: str) -> dict[str, Any]:
+    stored = files.read_json(path) if files.is_file(path) else {}
+    if not isinstance(stored, dict):
+        raise DataError(f"{path} must hold one JSON object. Correct it or remove it.")
+    return stored
+
+
+def belong_to(vocab_file: str) -> bool:
+    """Whether the settings in its folder are this vocabulary's. A folder may hold several."""
+    folder, name = os.path.split(vocab_file)
+    owner = read_object(os.path.join(folder, SETTINGS_FILE)).get("bertkit_vocab_file", "vocab.txt")
+    owners = [owner, "tokenizer.json"]
+    return name in owners or not any(files.is_file(os.path.join(folder, n)) for n in owners)
+
+
+def read(vocab_file: str) -> Stored:
+    """All that the files beside a vocabulary say of it."""
+    folder, name = os.path.split(vocab_file)
+    is_own = belong_to(vocab_file)
+
+    def beside(name: str) -> dict[str, Any]:
+        return read_object(os.path.join(folder, name)) if is_own else {}
+
+    named_class = {n: v for n, v in beside("config.json").items() if n == "tokenizer_class"}
+    settings: dict[str, Any] = {}
+    for source, values in [
+        ("config.json", named_class),
+        ("special_tokens_map.json", beside("special_tokens_map.json")),
+        (SETTINGS_FILE, beside(SETTINGS_FILE)),
+    ]:
+        settings |= values
+        for key, rule in SETTINGS.items():
+            if (
+                isinstance(rule, tuple)
+                and (value := _content(values.get(key, rule[0]))) not in rule
+            ):
+                raise _refusal(os.path.join(folder, source), key, value, rule[0])
+
+    path = vocab_file if name.endswith(".json") else os.path.join(folder, "tokenizer.json")
+    whole = read_object(path) if is_own or path == vocab_file else {}
+    try:
+        is_generic = settings.get("tokenizer_class") in GENERIC_CLASSES
+        for (part, key), needed in PARTS.items():
+            value = (whole.get(part) or {}).get(key, needed if part == "model" else None)
+            if value != needed and (part == "model" or is_generic):
+                raise _refusal(path, f"{part}.{key}", value, needed)
+        if is_generic:
+            settings |= {key: whole["normalizer"][n] for n, key in FROM_NORMALIZER.items()}
+        added = _added_tokens(settings, whole, beside("added_tokens.json"))
+        return Stored(settings, added, dict(whole.get("model", {}).get("vocab", {})))
+    except DataError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise DataError(
+            f"The tokenizer's files beside {vocab_file} are damaged, or hold no WordPiece "
+            "vocabulary. Copy them again, or name a vocab.txt."
+        ) from None
+
+
+def _refusal(path: str, key: str, value: Any, needed: Any) -> DataError:
+    return DataError(
+        f"{path}: its {key} is {value!r:.60}, and bertkit implements only {needed!r}. Text would "
+        "be split in another way than the model was trained on. Use a model with BERT's own "
+        "tokenizer, such as google-bert/bert-base-multilingual-cased."
+    )
+
+
+def _content(token: Any) -> Any:
+    """A token is stored as its text, or as an object with its options."""
+    return token.get("content", token) if isinstance(token, dict) else token
+
+
+def _added_tokens(
+    settings: Mapping[str, Any], whole: Mapping[str, Any], by_name: Mapping[str, int]
+) -> dict[AddedToken, int | None]:
+    special = [value for key, value in settings.items() if key.endswith("_token")]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        listed = settings.get(key) or []
+        special += listed.values() if isinstance(listed, dict) else listed
+    names = [name for name in map(_content, special) if isinstance(name, str)]
+
+    entries: list[dict[str, Any]] = [  # from the oldest form to the newest, which wins
+        *({"content": name, "special": True} for name in names),
+        *({"content": n, "id": i, "special": n in names} for n, i in by_name.items()),
+        *whole.get("added_tokens", []),
+        *(token | {"id": i} for i, token in settings.get("added_tokens_decoder", {}).items()),
+    ]
+    added: dict[AddedToken, int | None] = {}
+    for content, entry in {entry["content"]: entry for entry in entries}.items():
+        is_special = bool(entry.get("special"))
+        normalized = bool(entry.get("normalized", not is_special))
+        token = AddedToken(str(content), normalized, bool(entry.get("single_word")), is_special)
+        added[token] = int(entry["id"]) if "id" in entry else None
+    return added

@@ -1,0 +1,124 @@
+"""Fetching a model from Hugging Face, a file at a time: a mirror may not list its repositories."""
+
+import contextlib
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from ..config import WEIGHT_FILES, BertConfig, read_fields
+from ..errors import ModelError
+
+log = logging.getLogger("bertkit")
+NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
+SHARD_INDEX = "model.safetensors.index.json"
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+VOCABULARIES = ("tokenizer.json", "vocab.txt")
+
+
+def download(name: str) -> Path:
+    """The cache's folder for `repository` or `repository@revision`. Its name is the commit."""
+    import huggingface_hub
+
+    repository, _, revision = name.partition("@")
+    try:
+        config = huggingface_hub.hf_hub_download(
+            repository, "config.json", revision=revision or None
+        )
+    except Exception as error:  # the library passes on whatever its HTTP client raises
+        raise _explain(name, "config.json", error) from None
+    # The config comes first, so that no weights are fetched for a model that is not a BERT.
+    fields = read_fields(Path(config))
+    BertConfig.from_dict(fields, name)
+
+    commit = _Commit(name, Path(config).parent)
+    for file in (*TOKENIZER_SETTINGS, *VOCABULARIES):
+        commit.fetch(file)
+    has_weights = commit.fetch(WEIGHT_FILES[fields.get("model_type", "bert")])
+    if not has_weights and commit.fetch(SHARD_INDEX):
+        for shard in shard_names(commit.folder / SHARD_INDEX):
+            if not commit.fetch(shard):
+                raise ModelError(f"{name} lacks {shard}, a part of its weights. Tell its owner.")
+    if commit.unchecked:
+        log.warning(
+            f"Hugging Face is out of reach, so {name} is opened as it is cached, without "
+            f"{', '.join(commit.unchecked)}. If it has those, they may change its results: open it "
+            "once with a network."
+        )
+    return commit.folder
+
+
+def shard_names(index: Path) -> list[str]:
+    shards = read_fields(index).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise ModelError(f"{index} has no weight_map. Copy or download it again.")
+    return sorted({str(shard) for shard in shards.values()})
+
+
+class _Commit:
+    """The files of one commit. What it lacks is noted in the cache, for opening it offline."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.folder = name, folder
+        self.absent = folder.parents[1] / ".no_exist" / folder.name  # where the library notes them
+        # Another program may have cached a usable model, and noted nothing.
+        self.was_usable = any(folder.glob("*.safetensors")) and any(
+            (folder / file).exists() for file in VOCABULARIES
+        )
+        self.unchecked: list[str] = []
+
+    def fetch(self, file: str) -> bool:
+        """Whether the commit has this file, which is then in the folder."""
+        import huggingface_hub
+
+        if (self.folder / file).exists() or (self.absent / file).exists():
+            return (self.folder / file).exists()
+        if self.unchecked:  # each try would wait through the library's retries
+            self.unchecked.append(file)
+            return False
+        try:
+            repository = self.name.partition("@")[0]
+            huggingface_hub.hf_hub_download(repository, file, revision=self.folder.name)
+            return True
+        except Exception as error:
+            if _status(error) == 404:
+                with contextlib.suppress(OSError):  # the cache may be read-only
+                    self.absent.mkdir(parents=True, exist_ok=True)
+                    (self.absent / file).touch()
+            elif self.was_usable and _is_offline(error):
+                self.unchecked.append(file)
+            else:
+                raise _explain(self.name, file, error) from None
+        return False
+
+
+def _status(error: BaseException) -> int | None:
+    """The server's answer. From a mirror, it is in the cause of an error about the cache."""
+    responses: list[Any] = [getattr(e, "response", None) for e in (error, error.__cause__)]
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _is_offline(error: Exception) -> bool:
+    from huggingface_hub import errors
+
+    return isinstance(error, errors.LocalEntryNotFoundError) and _status(error) is None
+
+
+def _explain(name: str, file: str, error: Exception) -> ModelError:
+    from huggingface_hub import errors
+
+    status = _status(error)
+    if file == "config.json" and (
+        status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
+    ):
+        return ModelError(
+            f"{name} is not a path on this machine, nor a model that Hugging Face lets you read. "
+            f"Check its spelling{' and its revision' * ('@' in name)}; for a private model, run "
+            "`hf auth login`."
+        )
+    cause = f"HTTP {status}" if status else type(error.__cause__ or error).__name__
+    return ModelError(
+        f"{name} is not a path on this machine, and fetching it from Hugging Face failed at {file} "
+        f"({cause}). Check the name and the network, or copy the model's files to a folder and "
+        "name that."
+    )

@@ -1,0 +1,110 @@
+"""Reading TF1 checkpoints and safetensors into one form: Transformers' names and layout."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors
+
+from ..errors import ModelError
+
+# Applied in order, these turn a name of Google's, or an old one of Transformers', into today's.
+RENAMES = [
+    (r"/", "."),
+    (r"^(?=embeddings\.|encoder\.|pooler\.)", "bert."),
+    (r"\.layer_(\d+)\.", r".layer.\1."),
+    (r"_embeddings$", "_embeddings.weight"),
+    (r"^output_", "classifier.output_"),
+    (r"^cls\.squad\.", "qa_outputs."),
+    (r"\.(kernel|gamma|output_weights)$", ".weight"),
+    (r"\.(beta|output_bias)$", ".bias"),
+]
+
+
+class Stored(NamedTuple):
+    """A weight in a file. It is read only when asked for, so that one copy is in memory."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray]
+
+
+def standard_name(name: str) -> str:
+    for pattern, replacement in RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def open_safetensors(paths: Sequence[Path]) -> dict[str, Stored]:
+    def stored(path: Path, name: str, shape: list[int]) -> Stored:
+        def read() -> np.ndarray:
+            with safetensors.safe_open(path, "numpy") as file:
+                return np.asarray(file.get_tensor(name), np.float32)
+
+        return Stored(tuple(shape), read)
+
+    found: dict[str, Stored] = {}
+    for path in paths:
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                slices = {name: file.get_slice(name) for name in list(file.keys())}
+                shapes = {name: value.get_shape() for name, value in slices.items()}
+                types = {value.get_dtype() for n, value in slices.items() if n.endswith(".weight")}
+        except safetensors.SafetensorError as error:
+            raise ModelError(f"{path} is damaged ({error}). Copy or download it again.") from None
+        if quantized := types - {"F64", "F32", "F16", "BF16"}:
+            raise ModelError(
+                f"{path} has quantized weights ({min(quantized)}). Use the model that they were "
+                "made from."
+            )
+        found |= {standard_name(name): stored(path, name, shape) for name, shape in shapes.items()}
+    return found
+
+
+def tf1_name(name: str, flipped: bool) -> str:
+    """A name in Google's style, which `standard_name` turns back into `name`."""
+    name = re.sub(r"\.layer\.(\d+)", r".layer_\1", name).replace(
+        "_embeddings.weight", "_embeddings"
+    )
+    name = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace(
+        "LayerNorm.bias", "LayerNorm.beta"
+    )
+    return (name.replace(".weight", ".kernel") if flipped else name).replace(".", "/")
+
+
+def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
+    """The weights or, with a `slot` such as "/adam_m", the optimizer's value for each."""
+    import tensorflow as tf  # only here, so that the other backends can do without it
+
+    failures = (tf.errors.OpError, IndexError, RuntimeError, ValueError)
+
+    def explain(error: Exception) -> Exception:
+        # The reader keeps only the text of most errors. These say nothing about the checkpoint.
+        if re.search("HTTP|libcurl|retry attempts|Permission denied|Too many open", str(error)):
+            return OSError(f"Cannot read {prefix}: {error}")
+        return ModelError(
+            f"The checkpoint {prefix} is damaged, or lacks its .data file. Copy or download it "
+            "again."
+        )
+
+    try:
+        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+        shapes = reader.get_variable_to_shape_map()
+    except failures as error:
+        raise explain(error) from None
+
+    def stored(name: str) -> Stored:
+        flipped = name.endswith("/kernel" + slot)  # [inputs, outputs] there, [outputs, inputs] here
+
+        def read() -> np.ndarray:
+            try:
+                value = np.asarray(reader.get_tensor(name))
+            except failures as error:
+                raise explain(error) from None
+            return value.T if flipped else value
+
+        return Stored(tuple(shapes[name][:: -1 if flipped else 1]), read)
+
+    names = [n for n in shapes if (n.endswith(slot) if slot else not re.search("/adam_[mv]$", n))]
+    return {standard_name(name.removesuffix(slot)): stored(name) for name in names}

@@ -1,0 +1,143 @@
+"""The stored name of each of our variables, and moving values to and from them."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import safetensors.numpy
+
+from ..errors import ModelError
+from .sources import Pretrained
+from .weight_files import Stored
+
+# Transformers' name: our attribute.
+EMBEDDINGS = {
+    "word_embeddings.weight": "words",
+    "token_type_embeddings.weight": "segments",
+    "position_embeddings.weight": "positions",
+    "LayerNorm": "norm",
+}
+LAYER = {
+    "attention.self.query": "attention.query",
+    "attention.self.key": "attention.key",
+    "attention.self.value": "attention.value",
+    "attention.output.dense": "attention.merge",
+    "attention.output.LayerNorm": "attention_norm",
+    "intermediate.dense": "expand",
+    "output.dense": "contract",
+    "output.LayerNorm": "output_norm",
+}
+# A checkpoint may lack any of these parts, but not a piece of one.
+HEADS = {
+    "pooler": {"bert.pooler.dense": "pooler"},
+    "masked-LM head": {
+        "cls.predictions.transform.dense": "transform",
+        "cls.predictions.transform.LayerNorm": "transform_norm",
+        "cls.predictions.bias": "word_bias",
+    },
+    "next-sentence head": {"cls.seq_relationship": "next_sentence"},
+    "classification head": {"classifier": "classifier"},
+    "answer-span head": {"qa_outputs": "span"},
+}
+
+
+class Weight(NamedTuple):
+    variable: Any
+    part: str  # "encoder", "BiLSTM", or a key of HEADS
+    flipped: bool = False  # Keras has a dense kernel as [inputs, outputs], the files the other way
+
+
+def named_weights(model: keras.Model) -> dict[str, Weight]:
+    """Every weight of a model, by the name that it has in every file we write."""
+
+    def entries(owner: Any, prefix: str, table: dict[str, str], part: str) -> Iterator[Any]:
+        for name, attribute in table.items():
+            found = functools.reduce(
+                lambda at, step: getattr(at, step, None), attribute.split("."), owner
+            )
+            if isinstance(found, keras.layers.Dense):
+                yield f"{prefix}{name}.weight", Weight(found.kernel, part, flipped=True)
+                yield f"{prefix}{name}.bias", Weight(found.bias, part)
+            elif isinstance(found, keras.layers.LayerNormalization):
+                yield f"{prefix}{name}.weight", Weight(found.gamma, part)
+                yield f"{prefix}{name}.bias", Weight(found.beta, part)
+            elif found is not None:
+                yield prefix + name, Weight(found, part)
+
+    encoder = getattr(model, "encoder", model)
+    named = dict(entries(encoder.embeddings, "bert.embeddings.", EMBEDDINGS, "encoder"))
+    for index, layer in enumerate(encoder.stack):
+        named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
+    for part, table in HEADS.items():
+        named.update(entries(encoder if part == "pooler" else model, "", table, part))
+    if (reader := getattr(model, "reader", None)) is not None:
+        named |= {name: Weight(variable, "BiLSTM") for name, variable in reader.named_variables()}
+    return named
+
+
+def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -> list[str]:
+    """Assigns a checkpoint's weights, but for the layers in `skip`. Returns the heads it lacks."""
+    named = named_weights(model)
+    skipped = tuple(f"{layer}." for layer in skip)
+    stored = {n: s for n, s in checkpoint.weights.items() if not n.startswith(skipped)}
+    found = {"encoder"} | {weight.part for name, weight in named.items() if name in stored}
+    wanted = {name: weight for name, weight in named.items() if weight.part in found}
+    advice = "Use the config that came with this checkpoint."
+
+    if missing := [name for name in wanted if name not in stored]:
+        raise ModelError(
+            f"{checkpoint} lacks {len(missing)} of the model's weights, starting with "
+            f"{missing[0]}. It is incomplete, not a BERT, or smaller than the config. {advice}"
+        )
+    if extra := [name for name in stored if name.startswith("bert.encoder.") and name not in named]:
+        raise ModelError(
+            f"{checkpoint} has {min(extra)}, and the config has no such weight. {advice}"
+        )
+    for name, (variable, _, flipped) in wanted.items():
+        shape = tuple(variable.shape)[:: -1 if flipped else 1]
+        if stored[name].shape != shape:
+            raise ModelError(
+                f"In {checkpoint}, {name} has shape {list(stored[name].shape)}, but the config "
+                f"makes it {list(shape)}. {advice}"
+            )
+    for name, (variable, _, flipped) in wanted.items():
+        value = stored[name].read()
+        if not np.isfinite(value).all():
+            raise ModelError(
+                f"In {checkpoint}, {name} holds NaN: its training diverged. Use an earlier "
+                "checkpoint, or train it again with a lower learning rate."
+            )
+        variable.assign(value.T if flipped else value)
+    return list(dict.fromkeys(weight.part for weight in named.values() if weight.part not in found))
+
+
+def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]]) -> None:
+    """From id `first` on, gives an opened checkpoint new words, each the mean of some old ones."""
+
+    def grown(stored: Stored) -> Stored:
+        def read() -> np.ndarray:
+            old = stored.read()
+            new = np.stack([old[list(ids)].mean(0) for ids in pieces])
+            return np.concatenate([old[:first], new, old[first + len(new) :]])
+
+        return Stored((max(stored.shape[0], first + len(pieces)), *stored.shape[1:]), read)
+
+    for name in ("bert.embeddings.word_embeddings.weight", "cls.predictions.bias"):
+        if name in checkpoint.weights:
+            checkpoint.weights[name] = grown(checkpoint.weights[name])
+
+
+def save(model: keras.Model, path: Path) -> None:
+    tensors = {}
+    for name, (variable, _, flipped) in named_weights(model).items():
+        value = keras.ops.convert_to_numpy(variable)
+        tensors[name] = np.ascontiguousarray(value.T if flipped else value, np.float32)
+    try:
+        safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(f"Cannot write {path}: {error}") from None
+    # The library writes for the owner only. Whoever may read the config may read the weights.
+    path.chmod(path.with_name("config.json").stat().st_mode)
