@@ -16,7 +16,7 @@ test: .venv/dev-installed
 # libraries, and on the oldest TensorFlow.
 test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed
 	$(BIN)/python -m pytest -n 2 -m "real or peers or slow"
-	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/test_beam.py
+	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/data/pretraining/test_beam.py
 
 # Times bertkit beside Transformers and ONNX Runtime, and rewrites the tables of docs/performance.md.
 benchmark: .venv/installed .venv-benchmark/installed

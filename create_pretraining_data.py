@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import UsageError, option
+from bertkit.flags import UsageError, log, option, report_accents, report_fit
 
 RATES = ("mask_rate", "keep_rate", "random_rate")
 
@@ -53,7 +53,8 @@ class Options(flags.CorpusOptions, flags.ObjectiveOptions):
         None, 'Work on an Apache Beam cluster, with these flags: "--runner=…".'
     )
     init_checkpoint: str | None = option(
-        None, "A model to go on training. Its vocabulary is used, in place of --vocab_file."
+        None,
+        "The model that the records are for. Its vocabulary is used, in place of --vocab_file.",
     )
     add_tokens: str | None = option(None, "A file of words, one a line, to add to the vocabulary.")
     mask_rate: float = option(0.8, "The share of the chosen tokens shown as [MASK].", least=0)
@@ -78,7 +79,6 @@ class Options(flags.CorpusOptions, flags.ObjectiveOptions):
 
 def run(options: Options) -> None:
     from bertkit.cli import workers
-    from bertkit.cli.console import log, report_accents, report_fit
     from bertkit.data.io import files
     from bertkit.data.pretraining import record_making
     from bertkit.data.pretraining.record_opening import describe_first
@@ -126,7 +126,6 @@ def run(options: Options) -> None:
 
 def choose_vocabulary(options: Options) -> Any:
     from bertkit import staging
-    from bertkit.cli.console import log
     from bertkit.data import Vocabulary
     from bertkit.data.tokenization import vocabulary_extension
 

@@ -6,10 +6,11 @@ The casing is written to tokenizer_config.json beside it, where the other script
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from bertkit import flags
-from bertkit.flags import option
+from bertkit.flags import log, option, report_fit
 
 
 @dataclasses.dataclass
@@ -29,9 +30,6 @@ class Options(flags.CorpusOptions):
 
 
 def run(options: Options) -> None:
-    import itertools
-
-    from bertkit.cli.console import log, report_fit
     from bertkit.data import Tokenizer
     from bertkit.data.io import files
     from bertkit.data.readers import corpus, corpus_checks

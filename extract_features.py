@@ -8,11 +8,12 @@ name ends in .npz, arrays: `values` [tokens, layers, hidden], and each one's `to
 
 import dataclasses
 import json
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, option
+from bertkit.flags import Tensors, UsageError, log, option, progress
 
 BATCHES_AT_ONCE = 4
 
@@ -30,7 +31,7 @@ class Options(flags.DeviceOptions, flags.TextOptions):
     )
     batch_size: int = option(32, "Lines computed at a time.", least=1)
     use_one_hot_embeddings: bool = option(
-        False, "Google's, for TPUs. It changes no value, and is not needed."
+        False, "Accepted for Google's commands. It changes nothing."
     )
     init_checkpoint: str | None = "google-bert/bert-base-uncased"
 
@@ -40,13 +41,13 @@ def run(options: Options) -> None:
     import tensorflow as tf
 
     from bertkit import staging
-    from bertkit.cli.console import log, progress
     from bertkit.data.features import classification
     from bertkit.data.io import files
     from bertkit.modeling import BertModel
-    from bertkit.training import Arrays, find_start, steps, strategy
+    from bertkit.training import Arrays, steps, strategy
+    from bertkit.training.start import fit_length, open_start
 
-    devices = strategy.choose(options)
+    devices, options = strategy.resolve(options)
     lines = [
         line.strip().rpartition(" ||| ")
         for line in files.read_lines(options.input_file, options.encoding)
@@ -60,7 +61,8 @@ def run(options: Options) -> None:
             raise UsageError(
                 f"{options.output_file} is there, and holds no features. Choose another output."
             )
-    start = find_start(options, staging.open_pretrained(options.init_checkpoint or ""))
+    start = open_start(options, staging.open_pretrained(options.init_checkpoint or ""))
+    options = fit_length(options, start.config)
     layers = choose_layers(options, start.config.num_hidden_layers)
 
     texts, pairs = (
@@ -151,8 +153,6 @@ def write_json_lines(
 
 
 def write_arrays(path: str, tokens: list[Any], layers: list[int], vectors: Iterable[Any]) -> None:
-    import zipfile
-
     import numpy as np
 
     lines = np.repeat(np.arange(len(tokens)), [len(names) for names in tokens])

@@ -9,10 +9,11 @@ The one new layer is W: the label is softmax(C·Wᵀ), or for a score just C·W�
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, option
+from bertkit.flags import Tensors, log, option
 
 
 @dataclasses.dataclass
@@ -26,9 +27,11 @@ class Options(flags.FineTuningOptions, flags.TableOptions):
         None, "The text's column, if its name is unusual.", remembered=True
     )
     text_pair_column: str | None = option(
-        None, "The second text's column, likewise.", remembered=True
+        None, "The column of a pair's second text, if its name is unusual.", remembered=True
     )
-    label_column: str | None = option(None, "The label's column, likewise.", remembered=True)
+    label_column: str | None = option(
+        None, "The label's column, if its name is unusual.", remembered=True
+    )
     regression: bool | None = option(
         None, "The labels are scores, not classes. Default: if they have decimals."
     )
@@ -45,86 +48,82 @@ class Options(flags.FineTuningOptions, flags.TableOptions):
     )
     decimal_mark: str | None = option(
         None,
-        "In labels that are numbers. The other one marks thousands. Default: as they show.",
+        "The decimal mark of numeric labels. The other one marks thousands. Default: as they show.",
         choices=("point", "comma"),
         free=True,
         remembered=True,
     )
 
 
-def loss(outputs: Tensors, batch: Tensors) -> Tensors:
-    from bertkit.training import cross_entropy, weighted_sum
+def loss(outputs: Tensors, batch: Tensors, kind: Any = None) -> Tensors:
+    """Cross-entropy for a class, and the squared error for a score."""
+    from bertkit.scoring import label_kinds
+    from bertkit.training import weighted_sum
 
-    logits, labels = outputs["logits"], batch["label_ids"]
-    each = (logits[:, 0] - labels) ** 2 if logits.shape[1] == 1 else cross_entropy(logits, labels)
+    kind = kind or label_kinds.of_head(outputs["logits"].shape[1])
+    each = kind.supervised.losses(outputs["logits"], batch["label_ids"])
     return {"loss": weighted_sum(each, batch["example_weights"])}
 
 
-def run(options: Options) -> None:
-    from bertkit.cli.console import log
+def run(options: Options) -> Any:
     from bertkit.data.features import classification
-    from bertkit.data.readers import glue, labelled
+    from bertkit.data.readers import glue
     from bertkit.modeling import BertClassifier
+    from bertkit.scoring import label_kinds
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
     from bertkit.tasks import classifier_data
-    from bertkit.training import Arrays, Run
-    from bertkit.training.run import ROWS_AT_ONCE
+    from bertkit.training import Arrays, make_plan
 
-    options.task_name = options.task_name and glue.find_task(options.task_name).name
-    job = Run(options, options.task_name or "classifier", BertClassifier)
-    task = glue.find_task(options.task_name) if options.task_name else None
-    splits = classifier_data.read(options, task, job.settings, job)
-    labels = classifier_data.choose_labels(job, task, splits.get("train"))
-    multi_label = classifier_data.is_multi_label(job)
+    name = options.task_name and glue.find_task(options.task_name).name
+    plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
+    task = glue.find_task(plan.options.task_name) if plan.options.task_name else None
+    plan, splits, labels, kind = classifier_data.prepare(plan, task)
+    gold = {s: kind.gold(data, labels, optional=s.startswith("test")) for s, data in splits.items()}
+    setup = plan.open()
+    options = setup.options
 
     def encode(split: str, rows: slice) -> tuple[Tensors, Any]:
-        texts, pairs = splits[split].texts, splits[split].pairs
+        texts, pairs, length = splits[split].texts, splits[split].pairs, options.max_seq_length
         return classification.encode(
-            job.start.tokenizer,
-            texts[rows],
-            pairs and pairs[rows],
-            options.max_seq_length,
-            pad=True,
+            setup.tokenizer, texts[rows], pairs and pairs[rows], length, pad=True
         )
 
-    gold, examples, results = {}, None, {"dev": ["errors.tsv"]}
-    for split in splits:
-        data = splits[split] = classifier_data.to_score(split, splits[split], labels)
-        if not multi_label:
-            gold[split] = labelled.targets(data, labels, optional=split.startswith("test"))
-        features, cut = encode(split, slice(None if split == "train" else ROWS_AT_ONCE))
-        job.describe(split + ", at its start" * (len(cut) < len(data)), features, cut, data.texts)
-        if split == "train":
-            examples = Arrays(features | {"label_ids": gold[split]})
-        elif split.startswith("test"):
-            results[split] = [*file_names(data, split, task).values()]
-    job.build(examples, splits=splits, results=results, labels=labels, multi_label=multi_label)
+    features = {s: setup.survey(s, data.texts, partial(encode, s)) for s, data in splits.items()}
+    tests = [split for split in splits if split.startswith("test")]
+    built = setup.build(
+        Arrays(features["train"] | {"label_ids": gold["train"]}) if options.do_train else None,
+        splits=splits,
+        results={"dev": ["errors.tsv"]}
+        | {split: [*file_names(splits[split], split, task).values()] for split in tests},
+        labels=labels,
+        multi_label=kind is label_kinds.SET,
+    )
 
     def predict(split: str) -> Predictions:
-        outputs = job.predict_in_turns(
-            len(splits[split]), lambda rows: encode(split, rows)[0], options.batch_size(split)
+        data = splits[split]
+        outputs = built.predict_in_turns(
+            len(data), partial(encode, split), options.batch_size(split)
         )
-        return Predictions(splits[split], gold.get(split), outputs["logits"], labels, multi_label)
+        return Predictions(data, gold[split], outputs["logits"], labels, kind)
 
-    if examples:
-        best_by = "spearman" if len(labels) == 1 else task.best_by if task else "accuracy"
-        job.fine_tune(examples, loss, lambda: predict("dev").scores(), best_by)
+    best_by = task.best_by if task else kind.supervision.best_by if kind.supervision else "loss"
+    trained = built.fine_tune(partial(loss, kind=kind), lambda: predict("dev").scores(), best_by)
     if options.do_eval:
         dev = predict("dev")
         metrics = dev.scores()
         if "dev mismatched" in splits:  # MNLI's second dev set
             other = predict("dev mismatched").scores()
             metrics |= {f"mismatched_{n}": other[n] for n in ("accuracy", "eval_examples")}
-        if not dev.is_regression:
-            log.info(f"\n{dev.by_class()}\n")
-        job.report(metrics, in_googles_names(metrics))
-        job.write({"errors.tsv": dev.errors()})
-    for split in (split for split in splits if split.startswith("test")):
+        if table := dev.by_class():
+            log.info(f"\n{table}\n")
+        trained.report(metrics, in_googles_names(metrics))
+        trained.write({"errors.tsv": dev.errors()})
+    for split in tests:
         test = predict(split)
         if split == "test":
-            job.report_test(test.scores())
-        job.write(test.streams(split, task))
-    job.finish()
+            trained.report_test(test.scores())
+        trained.write(test.streams(split, task))
+    return trained.finish()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

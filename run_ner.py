@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, option
+from bertkit.flags import Tensors, UsageError, log, option
 
 SENTENCES_AT_ONCE = 2**13
 
@@ -33,7 +33,9 @@ class Options(flags.FineTuningOptions):
         "The feature-based approach. Layers with commas between (0 is the first, -1 the last), "
         "`all` or `embeddings`.",
     )
-    feature_mix: str = option("concat", "How those are joined.", choices=("concat", "weighted"))
+    feature_mix: str = option(
+        "concat", "How the --feature_layers are joined.", choices=("concat", "weighted")
+    )
     lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
 
     def __post_init__(self) -> None:
@@ -59,82 +61,68 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     }
 
 
-def run(options: Options) -> None:
-    from bertkit.cli.console import log
+def run(options: Options) -> Any:
     from bertkit.data.features import entities, entity_words, tagging
     from bertkit.data.readers import conll
     from bertkit.modeling import BertTokenClassifier
     from bertkit.scoring.entities import Comparison
-    from bertkit.training import Arrays, Run
+    from bertkit.training import Arrays, make_plan
 
-    job = Run(options, "ner", BertTokenClassifier, default_checkpoint="google-bert/bert-base-cased")
-    splits = {}
-    for split, path in options.splits().items():
-        if not path and not options.data_dir and (options.train_file or not options.do_train):
-            raise UsageError(
-                f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]} or --data_dir."
-            )
-        splits[split] = conll.read(
-            path or conll.locate(split, options.data_dir),
-            options.encoding,
-            needs_tags=split != "test",
-        )
-    labels, features = choose_labels(job, splits.get("train")), choose_features(job)
-    tag_ids = {
-        split: entities.tag_ids(data, labels) for split, data in splits.items() if split != "test"
+    plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
+    splits = {
+        split: conll.read(path, plan.options.encoding, needs_tags=split != "test")
+        for split, path in plan.paths(conll.PLACES).items()
     }
+    setup = plan.open()
+    options = setup.options
+    labels, features = choose_labels(setup, splits.get("train")), choose_features(setup)
+    tag_ids = {s: entities.tag_ids(data, labels) for s, data in splits.items() if s != "test"}
 
-    examples = None
+    examples, settings = None, dict(setup.settings)
     for split, data in splits.items():
-        first = data.parts(SENTENCES_AT_ONCE)[0] if split != "train" else len(data.sentences)
-        rows = encode(job, split, data, slice(first))
+        first = None if split == "train" else data.parts(SENTENCES_AT_ONCE)[0]
+        rows = encode(setup, split, data, slice(first))
         if split == "train":
             examples = Arrays(tagging.with_labels(rows, tag_ids["train"]))
-    results = {"dev": ["eval_predictions.conll", "errors.tsv"], "test": ["predictions.conll"]}
-    job.build(examples, splits=splits, results=results, labels=labels, features=features)
+            settings["word_rules"] = entity_words.Rules.learn(data.all("words")).to_json()
+    built = setup.build(
+        examples,
+        splits=splits,
+        results={"dev": ["eval_predictions.conll", "errors.tsv"], "test": ["predictions.conll"]},
+        settings=settings,
+        format_version=2 if "by_character" in settings.get("word_rules", {}) else 1,
+        labels=labels,
+        features=features,
+    )
 
     def predict(split: str) -> list[str]:
         tags = []
-        for some in job.turns(splits[split].parts(SENTENCES_AT_ONCE)):
-            rows = encode(job, None, splits[split], some)
-            outputs = job.predict(Arrays(rows.features), options.batch_size(split))
+        for some in built.turns(splits[split].parts(SENTENCES_AT_ONCE)):
+            rows = encode(setup, None, splits[split], some)
+            outputs = built.predict(Arrays(rows.features), options.batch_size(split))
             tags += [labels[index] for index in tagging.decode(rows, outputs["logits"])[0].numpy()]
         return tags
 
-    if examples:
-        job.settings["word_rules"] = entity_words.Rules.learn(
-            splits["train"].all("words")
-        ).to_json()
-    if "by_character" in job.settings.get("word_rules", {}):
-        job.format_version = 2
-    if examples:
-        job.fine_tune(
-            examples, loss, lambda: Comparison(splits["dev"], predict("dev")).scores(), best_by="f1"
-        )
+    trained = built.fine_tune(
+        loss, lambda: Comparison(splits["dev"], predict("dev")).scores(), "f1"
+    )
     if options.do_eval:
         dev = Comparison(splits["dev"], tags := predict("dev"))
         log.info(f"\n{dev.by_type()}\n")
-        job.report(dev.scores())
-        job.write(
-            {
-                "eval_predictions.conll": conll.prediction_lines(splits["dev"], tags),
-                "errors.tsv": dev.errors(),
-            }
-        )
+        trained.report(dev.scores())
+        lines = conll.prediction_lines(splits["dev"], tags)
+        trained.write({"eval_predictions.conll": lines, "errors.tsv": dev.errors()})
     if options.do_predict:
-        tags = predict("test")
-        job.report_test(
-            Comparison(splits["test"], tags).scores() if splits["test"].has_tags else {}
-        )
-        job.write({"predictions.conll": conll.prediction_lines(splits["test"], tags)})
-    job.finish()
+        test, tags = splits["test"], predict("test")
+        trained.report_test(Comparison(test, tags).scores() if test.has_tags else None)
+        trained.write({"predictions.conll": conll.prediction_lines(test, tags)})
+    return trained.finish()
 
 
 def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) -> Any:
     """The windows of some sentences. With the name of their `split`, it describes them."""
     import tensorflow as tf
 
-    from bertkit.cli.console import log
     from bertkit.data.features import tagging
     from bertkit.data.io import ragged
     from bertkit.data.tokenization.tokenizer import as_tensor
@@ -182,7 +170,6 @@ def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
 
 
 def choose_features(job: Any) -> Any:
-    from bertkit.cli.console import log
     from bertkit.modeling import FeatureBased
 
     options, depth = job.options, job.start.config.num_hidden_layers

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, option
+from bertkit.flags import Tensors, UsageError, describe, log, option
 
 SIZES = ("tiny", "mini", "small", "medium", "base", "large")
 
@@ -29,11 +29,9 @@ class Options(flags.RunOptions, flags.ObjectiveOptions):
         None, "Held-out records to score. Default: the first of --input_file.", free=True
     )
     model_size: str | None = option(None, "The size of a new model.", choices=SIZES)
-    max_predictions_per_seq: int = option(
-        20, "As in the records, from which both lengths are read.", least=1
-    )
-    num_train_steps: int = option(100_000, "Updates in all.", least=1)
-    num_warmup_steps: int = option(10_000, "Updates in which the rate rises.", least=0)
+    max_predictions_per_seq: int = option(20, "If given, it must be that of the records.", least=1)
+    num_train_steps: int = option(100_000, "The number of training steps.", least=1)
+    num_warmup_steps: int = option(10_000, "The steps in which the learning rate rises.", least=0)
     max_eval_steps: int | None = option(
         None,
         "Batches to score. Default: all of --eval_file, or 100 of --input_file.",
@@ -42,7 +40,10 @@ class Options(flags.RunOptions, flags.ObjectiveOptions):
     )
     eval_batch_size: int = 8
     stop_at_step: int | None = option(
-        None, "End here, in mid-schedule, for --resume_from to go on from.", least=1, free=True
+        None,
+        "Stop at this step of the schedule, for --resume_from to continue.",
+        least=1,
+        free=True,
     )
 
     def __post_init__(self) -> None:
@@ -81,108 +82,75 @@ def loss(outputs: Tensors, batch: Tensors, word_task: str = "masked_lm") -> Tens
     return terms
 
 
-def run(options: Options) -> None:
-    from bertkit.cli.console import describe, log
+def run(options: Options) -> Any:
     from bertkit.modeling import BertPretrainer
     from bertkit.scoring import pretraining
     from bertkit.tasks import pretraining_data, trial
-    from bertkit.training import Records, Run, Schedule, Task, find_start
+    from bertkit.training import Records, Schedule, Task, make_plan
 
-    job = Run(options, "pretraining", BertPretrainer, default_checkpoint=None)
-    is_trial = not options.input_file and (
-        options.do_train or (options.do_eval and not options.eval_file)
-    )
+    plan = make_plan(options, "pretraining", BertPretrainer, default_checkpoint=None)
+    options, here = plan.options, plan.devices.here
     train_name, dev_name = options.input_file, options.eval_file
-    with job.devices.here():
+    is_trial = not train_name and (options.do_train or (options.do_eval and not dev_name))
+    with here():
         if is_trial:
-            train_name, held_out = trial.prepare(job)
+            options, train_name, held_out = trial.make_records(options, plan.checkpoint)
             dev_name = dev_name or held_out
-        train, dev = read(options, train_name, dev_name)
+        train, dev, options = pretraining_data.read_splits(options, train_name, dev_name)
     opened = [records for records in (train, dev) if records]
+    if not is_trial:
+        plan.devices.require_shared(file.path for records in opened for file in records.files)
+    setup = pretraining_data.open_model(dataclasses.replace(plan, options=options), opened)
+    options = setup.options
+    word_task = "next_token" if setup.start.config.left_to_right else "masked_lm"
 
     def examples_of(records: Any, limit: int = 0) -> Any:
         stored = Records(records.files, records.shapes, limit)
-        if is_trial:  # from memory, since a TPU's hosts cannot read this machine's files
-            with job.devices.here():
-                return stored.in_memory()
-        return stored
-
-    if not is_trial:
-        job.devices.require_shared(file.path for records in opened for file in records.files)
-    vocabulary = next((records.vocabulary for records in opened if records.vocabulary), None)
-    job.start = find_start(
-        options, job.checkpoint, size=options.model_size or "tiny", of_records=vocabulary
-    )
-    if not opened and not job.settings:  # someone else's model, to export at its full length
-        options.fill({"max_seq_length": job.start.config.max_position_embeddings})
-    pretraining_data.settle_objective(job, opened)
-    word_task = "next_token" if job.start.config.left_to_right else "masked_lm"
-    for records in opened:
-        records.require_fit(job.start.config.vocab_size, job.start.config.max_position_embeddings)
+        with here():  # a trial's come from memory, since a TPU's hosts cannot read our files
+            return stored.in_memory() if is_trial else stored
 
     if options.do_train or options.do_eval:
-        with job.devices.here():
-            pretraining_data.describe(job, train or dev, dev if train and dev_name else None)
+        with here():
+            pretraining_data.describe(setup, train or dev, dev if train and dev_name else None)
     examples = examples_of(train) if options.do_train else None
-    job.build(examples, splits={"dev": dev} if dev else {}, next_sentence=options.next_sentence)
+    splits = {"dev": dev} if dev else {}
+    built = setup.build(examples, splits=splits, next_sentence=options.next_sentence)
 
     def score() -> dict[str, float]:
         steps = options.max_eval_steps or (0 if dev_name else 100)
         scored = examples_of(dev, limit=steps * options.eval_batch_size)
-        tallies = job.predict(scored, options.eval_batch_size, pretraining.tally)
+        tallies = built.predict(scored, options.eval_batch_size, pretraining.tally)
         return pretraining.score(tallies, word_task)
 
     def show_baseline() -> None:
         log.info(f"Held out, before training: {describe(score())}")
 
-    if examples:
-        schedule = Schedule(
-            options.learning_rate, options.num_train_steps, options.num_warmup_steps
+    schedule = Schedule(options.learning_rate, options.num_train_steps, options.num_warmup_steps)
+    if examples and schedule.warmup_steps > schedule.steps:
+        log.warning(
+            f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower "
+            "--num_warmup_steps."
         )
-        if schedule.warmup_steps > schedule.steps:
-            log.warning(
-                f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower "
-                "--num_warmup_steps."
-            )
-        terms = functools.partial(loss, word_task=word_task)
-        task = Task(examples, terms, schedule, best_by="loss", stop_at=options.stop_at_step)
+    task = examples and Task(
+        examples,
+        functools.partial(loss, word_task=word_task),
+        schedule,
+        score if dev and (dev_name or options.eval_steps) else None,
+        best_by="loss",
         # The original divides the masked-LM loss by the number of predictions plus 1e-5.
-        task.epsilons = {"masked_lm_weights": 1e-5}
-        task.score = score if dev and (dev_name or options.eval_steps) else None
-        job.train(task, before=show_baseline if dev and dev_name else None)
+        epsilons={"masked_lm_weights": 1e-5},
+        stop_at=options.stop_at_step,
+    )
+    trained = built.train(task, before=show_baseline if dev and dev_name else None)
     if options.do_eval:
         if not dev_name:
             log.info("With no --eval_file, these scores are on the first records of --input_file.")
         metrics = score()
-        job.report(metrics, googles={n: v for n, v in metrics.items() if n != "eval_examples"})
-    job.finish()
-    if is_trial:
+        trained.report(metrics, {n: v for n, v in metrics.items() if n != "eval_examples"})
+    outcome = trained.finish()
+    if is_trial and not options.is_temporary:
         trial.show_next_command(options)
-
-
-def read(options: Options, train_name: str | None, dev_name: str | None) -> tuple[Any, Any]:
-    """The records to train on and to score, as far as this run needs them. They set the lengths."""
-    from bertkit.data.pretraining.record_opening import open_records
-
-    needs_train = options.do_train or (options.needs_dev and not dev_name)
-    train = open_records(train_name) if train_name and needs_train else None
-    dev = (
-        (open_records(dev_name) if dev_name else train)
-        if options.needs_dev or options.eval_file
-        else None
-    )
-    if records := train or dev:
-        for name in ("max_seq_length", "max_predictions_per_seq"):
-            if name in options.given and getattr(options, name) != getattr(records, name):
-                raise UsageError(
-                    f"--{name} is {getattr(options, name)}, but {records.name} was made with "
-                    f"{getattr(records, name)}. Leave the flag out."
-                )
-        options.max_predictions_per_seq = records.max_predictions_per_seq
-        options.max_seq_length = records.max_seq_length
-    if train and dev and dev_name:
-        train.require_apart(dev)
-    return train, dev
+    return outcome
 
 
 def main(argv: Sequence[str] | None = None) -> None:

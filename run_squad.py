@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, option
+from bertkit.flags import Tensors, log, option
 
 QUESTIONS_AT_ONCE = 1000
 
@@ -25,10 +25,12 @@ class Options(flags.FineTuningOptions):
     doc_stride: int = option(
         128, "Tokens from one window of a long passage to the next.", least=1, remembered=True
     )
-    max_query_length: int = option(64, "A longer question is cut.", least=1, remembered=True)
+    max_query_length: int = option(
+        64, "The most tokens in a question. A longer one is cut.", least=1, remembered=True
+    )
     n_best_size: int = option(
         20,
-        "Starts and ends to pair, and answers to list.",
+        "How many of the best starts and ends to pair, and how many answers to list.",
         least=1,
         most=512,
         free=True,
@@ -41,7 +43,7 @@ class Options(flags.FineTuningOptions):
         0.0, "The margin by which no answer must beat the best span.", free=True, remembered=True
     )
     verbose_logging: bool = option(
-        False, "Google's, for answers that fail to align. Here none can.", free=True
+        False, "Accepted for Google's commands. It changes nothing.", free=True
     )
     max_seq_length: int = 384
     eval_batch_size: int = 8
@@ -56,102 +58,64 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     return {"loss": weighted_sum((start + end) / 2, batch["example_weights"])}
 
 
-def run(options: Options) -> None:
-    from bertkit.cli.console import log
+def run(options: Options) -> Any:
     from bertkit.data.features import spans, windows
     from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
     from bertkit.scoring.squad_outputs import Answers
-    from bertkit.training import Arrays, Run
-    from bertkit.training.run import ROWS_AT_ONCE
+    from bertkit.tasks import squad_data
+    from bertkit.training import Arrays, make_plan
 
-    job = Run(options, "squad", BertSpanLabeler)
-    splits = read(options)
-    tokenizer = job.start.tokenizer
+    plan = make_plan(options, "squad", BertSpanLabeler)
+    splits, version_2 = squad_data.read_splits(plan.options)
+    setup = plan.but(version_2_with_negative=version_2).open()
+    options = setup.options
     sizes = windows.Sizes(options.max_seq_length, options.doc_stride, options.max_query_length)
     sizes.check()
-    version_2 = bool(options.version_2_with_negative)
     log.info(
         "As in SQuAD 2.0, a question may have no answer."
         if version_2
         else "As in SQuAD 1.1, every question has an answer."
     )
 
-    examples = write_training_records(job, splits["train"], sizes) if options.do_train else None
-
     def encode(questions: list[Any]) -> tuple[Any, Any]:
         texts, contexts = [q.text for q in questions], as_tensor([q.context for q in questions])
-        return windows.slide(tokenizer, as_tensor(texts), contexts, sizes, pad=True), contexts
+        return windows.slide(setup.tokenizer, as_tensor(texts), contexts, sizes, pad=True), contexts
 
+    examples = write_training_records(setup, splits["train"], sizes) if options.do_train else None
     for split in (split for split in splits if split != "train"):
-        first = splits[split].questions[:ROWS_AT_ONCE]
-        name = split + ", at its start" * (len(first) < len(splits[split].questions))
-        job.describe(name, encode(first)[0].features, texts=(q.text for q in first))
+        name, some = setup.first_turn(split, len(questions := splits[split].questions))
+        setup.describe(name, encode(questions[some])[0].features, texts=(q.text for q in questions))
     names = ["predictions.json", "nbest_predictions.json", *["null_odds.json"] * version_2]
-    job.build(examples, splits=splits, results={"test" if options.do_predict else "dev": names})
+    results = {"test" if options.do_predict else "dev": names}
+    built = setup.build(examples, splits=splits, results=results)
 
     def predict(split: str) -> Answers:
         turns, threshold = [], options.null_score_diff_threshold if version_2 else None
-        for some in job.turns(len(splits[split].questions)):
+        for some in built.turns(len(splits[split].questions)):
             rows, contexts = encode(splits[split].questions[some])
-            outputs = job.predict(Arrays(rows.features), options.batch_size(split))
+            outputs = built.predict(Arrays(rows.features), options.batch_size(split))
             found = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
             turns.append((found, spans.best_answers(found, contexts, threshold)))
         return Answers.join(splits[split], turns, version_2)
 
-    if examples:
-        job.fine_tune(examples, loss, lambda: predict("dev").scores(), best_by="f1")
+    trained = built.fine_tune(loss, lambda: predict("dev").scores(), best_by="f1")
     if options.do_eval:
         answers = predict("dev")
-        job.report(answers.scores())
+        trained.report(answers.scores())
     if options.do_predict:
         if not options.do_eval or splits["test"] is not splits["dev"]:
             answers = predict("test")
-        job.report_test(answers.scores())
+        trained.report_test(answers.scores())
     if options.do_eval or options.do_predict:
-        job.write(answers.files(options.n_best_size))
-    job.finish()
-
-
-def read(options: Options) -> dict[str, Any]:
-    """The splits that this run needs. SQuAD's test set is secret, so its dev set stands in."""
-    from bertkit.data.readers import squad
-
-    named = options.splits()
-    for split in named.keys() - {"train"}:
-        named[split] = named[split] or options.predict_file or options.eval_file
-    splits, by_path = {}, dict[str, squad.Questions]()
-    # The files that are named come first, so that any others are of the same version.
-    for split in sorted(named, key=lambda split: not named[split]):
-        version_2 = options.version_2_with_negative
-        if not named[split] and options.train_file and not options.data_dir:
-            raise UsageError(
-                "There are no questions to score. Give --eval_file, or --do_train alone."
-            )
-        path = named[split] or squad.locate(
-            split.replace("test", "dev"), options.data_dir, version_2
-        )
-        if path not in by_path:
-            by_path[path] = squad.read(
-                path, options.encoding, needs_answers=split != "test", version_2=bool(version_2)
-            )
-        splits[split] = by_path[path]
-        if splits[split].is_version_2 and not version_2:
-            if "version_2_with_negative" in options.given:
-                raise UsageError(
-                    f"{path} is SQuAD 2.0, with questions that have no answer. Leave out "
-                    "--version_2_with_negative=false."
-                )
-            options.version_2_with_negative = True
-    options.version_2_with_negative = bool(options.version_2_with_negative)
-    return splits
+        trained.write(answers.files(options.n_best_size))
+    return trained.finish()
 
 
 def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
     """Each window is an example. They go to a file as they are made, and stream back from it."""
     import tensorflow as tf
 
-    from bertkit.cli.console import log
     from bertkit.data.features import windows
     from bertkit.data.features.sequences import INPUTS
     from bertkit.data.io import tfrecords

@@ -9,10 +9,11 @@ ending. The new weights are one vector, V, and the choice is the softmax of the 
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError
+from bertkit.flags import Tensors
 
 
 @dataclasses.dataclass
@@ -33,74 +34,64 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     }
 
 
-def run(options: Options) -> None:
+def run(options: Options) -> Any:
     import numpy as np
     import tensorflow as tf
 
-    from bertkit.data.readers import swag
-    from bertkit.data.readers.tables import Hints
+    from bertkit.data.features import choices
+    from bertkit.data.readers import swag, tables
     from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
-    from bertkit.training import Arrays, Run
-    from bertkit.training.run import ROWS_AT_ONCE
+    from bertkit.training import Arrays, make_plan
 
-    job = Run(options, "swag", BertMultipleChoice)
-    splits = {}
-    for split, path in options.splits().items():
-        if not path and options.train_file and not options.data_dir:
-            raise UsageError(
-                f"There is no {split} set. Give --{flags.SPLIT_FLAGS[split]}, or --do_train alone."
-            )
-        splits[split] = swag.read(
-            path or swag.locate(split, options.data_dir),
-            options.encoding,
-            needs_labels=split != "test",
-            hints=Hints(**options.hints()),
-        )
+    plan = make_plan(options, "swag", BertMultipleChoice)
+    read = partial(
+        swag.read, encoding=plan.options.encoding, hints=tables.Hints(**plan.options.hints())
+    )
+    splits = {
+        s: read(path, needs_labels=s != "test") for s, path in plan.paths(swag.PLACES).items()
+    }
     gold = {split: np.array(data.labels, np.int32) for split, data in splits.items() if data.labels}
+    setup = plan.open()
+    options = setup.options
 
     def encode(split: str, rows: slice) -> tuple[Tensors, Any]:
         data = splits[split]
         endings = tf.reshape(as_tensor([e for row in data.endings[rows] for e in row]), [-1, 4])
         texts = as_tensor(data.texts[rows])
-        return swag.encode(job.start.tokenizer, texts, endings, options.max_seq_length, pad=True)
+        return choices.encode(setup.tokenizer, texts, endings, options.max_seq_length, pad=True)
 
-    examples, results = None, {"dev": ["errors.tsv"]}
-    for split, data in splits.items():
-        features, cut = encode(split, slice(None if split == "train" else ROWS_AT_ONCE))
-        job.describe(split + ", at its start" * (len(cut) < len(data)), features, cut, data.texts)
-        if split == "train":
-            examples = Arrays(features | {"label_ids": gold[split]})
-        elif split == "test":
-            results[split] = [*file_names(data).values()]
-    job.build(examples, splits=splits, results=results)
+    features = {s: setup.survey(s, data.texts, partial(encode, s)) for s, data in splits.items()}
+    predictions = [*file_names(splits["test"]).values()] if options.do_predict else []
+    built = setup.build(
+        Arrays(features["train"] | {"label_ids": gold["train"]}) if options.do_train else None,
+        splits=splits,
+        results={"dev": ["errors.tsv"], "test": predictions},
+    )
 
     def predict(split: str) -> Predictions:
-        outputs = job.predict_in_turns(
-            len(splits[split]), lambda rows: encode(split, rows)[0], options.batch_size(split)
+        data = splits[split]
+        outputs = built.predict_in_turns(
+            len(data), partial(encode, split), options.batch_size(split)
         )
-        return Predictions(splits[split], gold.get(split), outputs["logits"], swag.LABELS)
+        return Predictions(data, gold.get(split), outputs["logits"], swag.LABELS)
 
     def score(predictions: Predictions) -> dict[str, float]:
-        return {
-            n: v
-            for n, v in predictions.scores().items()
-            if n in ("accuracy", "loss", "eval_examples")
-        }
+        scores = predictions.scores()
+        return {name: scores[name] for name in ("accuracy", "loss", "eval_examples") if scores}
 
-    if examples:
-        job.fine_tune(examples, loss, lambda: score(predict("dev")), best_by="accuracy")
+    trained = built.fine_tune(loss, lambda: score(predict("dev")), best_by="accuracy")
     if options.do_eval:
         dev = predict("dev")
         metrics = score(dev)
-        job.report(metrics, in_googles_names(metrics))
-        job.write({"errors.tsv": dev.errors()})
+        trained.report(metrics, in_googles_names(metrics))
+        trained.write({"errors.tsv": dev.errors()})
     if options.do_predict:
         test = predict("test")
-        job.report_test(score(test))
-        job.write(test.streams())
-    job.finish()
+        trained.report_test(score(test))
+        trained.write(test.streams())
+    return trained.finish()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

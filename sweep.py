@@ -4,7 +4,7 @@
     python sweep.py run_squad --flagfile=recipes/squad_base.flags --seeds=1,2,3
 
 Flags that are not listed below go to the script. Each run has a folder in --output_dir, beside
-results.md and curves.png. Rerun the command to continue, to retry a run, or to add rates and seeds.
+results.md and curves.png. Rerun the command to continue, to retry a run, or to add to the grid.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import UsageError, option
+from bertkit.flags import UsageError, log, option
 
 SCRIPTS = ("run_classifier", "run_squad", "run_ner", "run_swag", "run_pretraining")
 PAPERS_RATES = [5e-5, 4e-5, 3e-5, 2e-5]
@@ -23,10 +23,12 @@ PAPERS_RATES = [5e-5, 4e-5, 3e-5, 2e-5]
 class Options(flags.Options):
     learning_rates: str | None = option(
         None,
-        "With commas between. Default: the script's rate if there are --seeds, else the paper's "
-        "5e-5,4e-5,3e-5,2e-5.",
+        "The learning rates to try, with commas between. Default: the script's own if there are "
+        "--seeds, and otherwise the paper's 5e-5,4e-5,3e-5,2e-5.",
     )
-    seeds: str | None = option(None, "With commas between. Default: the script's seed.")
+    seeds: str | None = option(
+        None, "The seeds to try, with commas between. Default: the script's."
+    )
     metric: str | None = option(
         None, "The entry of metrics.json to go by. Default: the task's, as for --keep_best."
     )
@@ -38,7 +40,6 @@ class Options(flags.Options):
 
 def run(options: Options) -> None:
     from bertkit.__main__ import script
-    from bertkit.cli.console import log
     from bertkit.cli.children import run_apart
     from bertkit.cli.sweep_folder import SweepFolder
     from bertkit.scoring import sweeps
@@ -61,22 +62,22 @@ def run(options: Options) -> None:
         theirs = flags.parse(script(name).Options, command)
 
     with SweepFolder(options.output_dir, name, theirs, options.overwrite) as folder:
-        runs = []
+        runs, metric = [], options.metric
         for number, ((rate, seed), command) in enumerate(commands.items(), 1):
             this = folder.enter(rate, seed)
-            title = f"Run {number} of {len(commands)}: rate {rate:g}, seed {seed}"
+            title = f"Run {number} of {len(commands)}: learning rate {rate:g}, seed {seed}"
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
                 command += [f"--output_dir={this.folder}", *["--overwrite"] * options.overwrite]
                 folder.record(this, run_apart(script(name).main, command))
             if this.metrics:
-                options.metric = sweeps.choose_metric(this, options.metric)
+                metric = sweeps.choose_metric(this, metric)
             runs.append(this)
         if not any(this.metrics for this in runs):
             raise UsageError(f"Every run failed. The last one said: {runs[-1].failure}")
-        assert options.metric
-        table = sweeps.table(runs, options.metric)
-        folder.finish(sweeps.best(runs, options.metric), table, sweeps.plot(runs, options.metric))
+        assert metric
+        table = sweeps.table(runs, metric)
+        folder.finish(sweeps.best(runs, metric), table, sweeps.plot(runs, metric))
         sweeps.warn_of_other_data(runs)
     log.info(f"\n{table}\nWrote results.md and curves.png in {options.output_dir}.")
 

@@ -23,10 +23,10 @@ def steps(work: str, count: str, script: str, *flags: str) -> dict[str, Any]:
 
     On both sides the first quarter of the updates is warm-up, and is not counted.
     """
-    from bertkit.cli import console
+    from bertkit.cli import process
 
-    with console.lasting_imports():
-        console.import_tensorflow(to_train=True)
+    with process.lasting_imports():
+        process.import_tensorflow(to_train=True)
     import tensorflow as tf
 
     from bertkit.training.loop import Trainer
@@ -80,11 +80,11 @@ def vocabulary() -> str:
 
 def records(work: str, corpus: str, passes: str) -> dict[str, Any]:
     """Also times the work alone, without Python's and TensorFlow's start."""
-    from bertkit.cli import console
+    from bertkit.cli import process
 
     flags = [f"--input_file={corpus}", f"--vocab_file={vocabulary()}", f"--dupe_factor={passes}"]
-    with console.lasting_imports():
-        console.import_tensorflow()
+    with process.lasting_imports():
+        process.import_tensorflow()
     started = time.perf_counter()
     run_script("create_pretraining_data", *flags, f"--output_file={work}/r{passes}")
     seconds = time.perf_counter() - started

@@ -21,9 +21,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 
 def main() -> None:
-    from bertkit.cli import console
+    from bertkit.cli import process
 
-    console.import_tensorflow(to_train=True)
+    process.import_tensorflow(to_train=True)
     from bertkit.training import steps
 
     script, *arguments = sys.argv[1:]

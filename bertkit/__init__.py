@@ -1,13 +1,19 @@
 """BERT on TensorFlow and Keras 3. Importing this package does not import TensorFlow."""
 
+import contextlib
 import importlib
 import os
+import random
 import sys
+from collections.abc import Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import importing
+from . import importing, scope
+from .errors import UsageError
 
 if TYPE_CHECKING:
+    from .library.result import Result
     from .serving.predictors import Predictor
 
 __version__ = "0.1.0"
@@ -23,12 +29,58 @@ def load(
     `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the
     flags of run_squad.py that shape an answer, such as `version_2_with_negative`.
     """
-    from .cli.console import import_tensorflow
+    with scope.opened(), _importing_tensorflow():
+        from .serving import loading
 
-    import_tensorflow()
-    from .serving import loading
+        return loading.load(os.path.expanduser(source), batch_size, settings)
 
-    return loading.load(os.path.expanduser(source), batch_size, settings)
+
+def train(
+    task: str | ModuleType,
+    train: Any = None,
+    dev: Any = None,
+    test: Any = None,
+    *,
+    verbose: bool = True,
+    **options: Any,
+) -> "Result":
+    """Runs a training script in this process.
+
+    Args:
+        task: "classifier", "squad", "ner", "swag" or "pretraining"; or a script of your own, as a
+            module.
+        train, dev, test: each a path, a list of dicts, a pandas DataFrame or a Hugging Face
+            Dataset, with the fields that the task's JSON has.
+        verbose: whether to print the log and a progress bar. Warnings are always printed.
+        options: the script's flags, such as `learning_rate=3e-5`. Without `output_dir`, no file is
+            left behind.
+
+    Raises:
+        ValueError: for bad input. It names the argument and the row.
+    """
+    with _importing_tensorflow():
+        from .library import training
+
+        return training.train(task, {"train": train, "dev": dev, "test": test}, options, verbose)
+
+
+@contextlib.contextmanager
+def _importing_tensorflow() -> Iterator[None]:
+    """Keras has one backend in a process, and which one is the user's to choose."""
+    state = random.getstate()  # Keras draws from it as it is imported, and as it makes layers
+    try:
+        backend = "tensorflow" if "keras" in sys.modules else os.environ.get("KERAS_BACKEND")
+        if backend in (None, "", "tensorflow"):
+            backend = importlib.import_module("keras").backend.backend()
+        if backend != "tensorflow":
+            raise UsageError(
+                f"bertkit.load and bertkit.train need Keras on TensorFlow, and its backend is "
+                f"{backend}. Start a fresh process with KERAS_BACKEND=tensorflow. Only "
+                "bertkit.modeling runs on any backend."
+            )
+        yield
+    finally:
+        random.setstate(state)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,49 @@
-"""The error that this package raises for bad input."""
+"""The errors that this package raises, and the words for other libraries' failures."""
+
+import re
+import signal
 
 
 class UsageError(ValueError):
     """A command cannot be carried out as given. The message says why and what to do."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Training has saved its state and stopped, because a signal asked it to."""
+
+    def __init__(self, number: int = signal.SIGTERM) -> None:
+        super().__init__()
+        self.number = number
+
+
+def explain(error: Exception) -> str | None:
+    """One line for a failure that the user can mend. A bug has none."""
+    if isinstance(error, ValueError) and type(error).__module__.startswith("bertkit."):
+        return str(error)
+    # TensorFlow's errors are told apart by name, since it may not have been imported.
+    kind, text = type(error).__name__, getattr(error, "message", str(error))
+    text = re.sub(r"\{\{.*?\}\} ?|\s*\[\[.*|\s*\[Op:.*", "", text, flags=re.DOTALL).strip()
+    cause = text.splitlines()[-1] if text else kind
+    if re.search("No space left|quota exceeded|File too large", text):
+        return f"The disk is full ({cause}). Free some space, and rerun the command to continue."
+    if kind in ("ResourceExhaustedError", "MemoryError"):
+        return (
+            "The device ran out of memory. Raise --gradient_accumulation_steps, which computes the "
+            "same update in smaller micro-batches, or lower --eval_batch_size."
+        )
+    if kind == "DataLossError":
+        return f"A file is damaged ({cause}). Create or copy it again."
+    if kind == "UnimplementedError" and "File system scheme" in text:
+        return f"{cause}. Paths may be local or gs://."
+    if kind in ("UnavailableError", "DeadlineExceededError"):
+        return (
+            f"A worker or a remote file cannot be reached ({cause}). Rerun the command to continue."
+        )
+    about_a_path = kind in (
+        "NotFoundError",
+        "FailedPreconditionError",
+        "AlreadyExistsError",
+    ) and re.search("No such file|a directory|File exists|Read-only", text)
+    if isinstance(error, OSError) or kind == "PermissionDeniedError" or about_a_path:
+        return f"{cause}. Check the path and its permissions."
+    return None

@@ -18,18 +18,22 @@ PACKAGE = Path(__file__).resolve().parent
 IS_CHECKOUT = not (PACKAGE / "scripts").is_dir()
 SCRIPTS = PACKAGE.parent if IS_CHECKOUT else PACKAGE / "scripts"
 IN_ROOT = ("data", "modeling")
-HAD_NAMES = {old.replace(":", ".").rpartition(".")[0] for old in MOVED}
+MODULES = {old: new for old, new in MOVED.items() if ":" not in old}
+# By today's module: each name that it no longer has, with its module and name now.
+NAMES: dict[str, dict[str, tuple[str, str]]] = {}
+for _old, _new in MOVED.items():
+    _module, _, _names = _old.rpartition(":" if ":" in _old else ".")
+    _home, _, _renamed = _new.rpartition(".") if _old in MODULES else _new.partition(":")
+    for _name in _names.split():
+        NAMES.setdefault(MODULES.get(_module, _module), {})[_name] = _home, _renamed or _name
 
 
 def moved_name(module: str, name: str) -> Any:
-    """What `name` was in a released module, which is given by its old name or its new one."""
-    inner = module.removeprefix("bertkit").removeprefix(".")
-    for old in [inner, *(old for old, new in MOVED.items() if new == inner)]:
-        if new := MOVED.get(f"{old}:{name}") or MOVED.get(f"{old}.{name}".lstrip(".")):
-            home, _, attribute = new.partition(":")
-            found = importlib.import_module(f"bertkit.{home}")
-            return getattr(found, attribute) if attribute else found
-    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    """What `name` was in a released module."""
+    if not (place := NAMES.get(module.removeprefix("bertkit").lstrip("."), {}).get(name)):
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    home = f"bertkit.{place[0]}".rstrip(".")
+    return getattr(__import__(home, fromlist=[place[1]]), place[1])
 
 
 class _SecondName:
@@ -66,13 +70,12 @@ class Finder:
             return ModuleSpec(name, loader)
         if top != "bertkit" or not inner:
             return None
-        if inner in MOVED:
-            loader = _SecondName(f"bertkit.{MOVED[inner]}")
+        if inner in MODULES:
+            loader = _SecondName(f"bertkit.{MODULES[inner]}")
             return ModuleSpec(name, loader)
         if (IS_CHECKOUT and inner in IN_ROOT) or (SCRIPTS / f"{inner}.py").is_file():
             path = [str(SCRIPTS)] if inner in IN_ROOT else [*(path or []), str(SCRIPTS)]
         spec = PathFinder.find_spec(name, path)
-        had_names = inner in HAD_NAMES or any(MOVED.get(old) == inner for old in HAD_NAMES)
-        if spec and had_names and isinstance(spec.loader, SourceFileLoader):
+        if spec and inner in NAMES and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _WithMovedNames(name, spec.loader.path)
         return spec

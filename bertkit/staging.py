@@ -1,7 +1,7 @@
 """Local stand-ins for folders that may be remote, since `modeling` knows only local paths."""
 
-import atexit
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import scope
 from .data.io import files
 from .data.io.files import gfile
 from .errors import UsageError
@@ -22,9 +23,9 @@ COMPANIONS = re.compile(
 
 
 def scratch() -> str:
-    """A local folder that lasts as long as the process."""
+    """A local folder that lasts as long as the command, or the call of the library."""
     folder = tempfile.mkdtemp(prefix="bertkit-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    scope.defer(functools.partial(shutil.rmtree, folder, ignore_errors=True))
     return folder
 
 

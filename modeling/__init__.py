@@ -22,6 +22,7 @@ else:
         BertPretrainer,
         BertSpanLabeler,
         BertTokenClassifier,
+        Head,
     )
     from .padding import find_real_tokens
 
@@ -34,6 +35,7 @@ __all__ = [
     "BertSpanLabeler",
     "BertTokenClassifier",
     "FeatureBased",
+    "Head",
     "ModelError",
     "Pretrained",
     "find_real_tokens",

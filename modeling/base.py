@@ -11,15 +11,24 @@ import keras
 
 from .checkpoints import weights
 from .checkpoints.sources import FORMAT_VERSION, Pretrained
-from .config import WEIGHT_FILES, BertConfig
+from .checkpoints.weight_files import OWN
+from .config import OWN_MODEL_TYPE, WEIGHT_FILES, BertConfig
 from .errors import ModelError
 from .layers import Block, Dropout
 
 log = logging.getLogger("bertkit")
+HEADS = "PreTraining SequenceClassification TokenClassification QuestionAnswering MultipleChoice"
+ARCHITECTURES = {"BertModel", *(f"BertFor{head}" for head in HEADS.split())}
 
 
 class Bert(Block, keras.Model):
     architecture: str  # the class that opens this model in Transformers
+    input_rank = 2
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls, "architecture") and not cls.__module__.startswith("bertkit.modeling"):
+            cls.architecture = cls.__name__
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -28,6 +37,12 @@ class Bert(Block, keras.Model):
     def make_dropout(self, training: bool | None) -> Dropout:
         """Dropout for callers, such as `fit`, that bring no seeds of their own."""
         return Dropout(self.seeds.next() if training else None)
+
+    def make_weights(self) -> None:
+        """A stock Keras layer in a head of the user's own has no weights until it is called."""
+        if not all(layer.built for layer in self._flatten_layers()):
+            ones = keras.ops.ones((1,) * (self.input_rank - 1) + (2,), "int32")
+            self({"input_ids": ones, "input_mask": ones, "segment_ids": 0 * ones})
 
     @classmethod
     def from_pretrained(
@@ -53,6 +68,7 @@ class Bert(Block, keras.Model):
 
     def load_pretrained(self, checkpoint: Pretrained) -> list[str]:
         """Takes the checkpoint's weights. Returns the heads that it left at random weights."""
+        self.make_weights()
         return weights.load(self, checkpoint, skip=self.foreign_heads(checkpoint))
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
@@ -66,6 +82,7 @@ class Bert(Block, keras.Model):
                 "This model is quantized, and save_pretrained writes float32 weights. Call it "
                 "before quantize, or save the quantized model with model.save('name.keras')."
             )
+        self.make_weights()
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
         (path / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
@@ -77,12 +94,17 @@ class Bert(Block, keras.Model):
     def config_json(self, **settings: Any) -> str:
         fields = self.transformers_config()
         is_multi_label = fields.get("problem_type") == "multi_label_classification"
-        version = FORMAT_VERSION if is_multi_label or "classifier_dropout" in fields else 1
+        is_newer = is_multi_label or fields.keys() & {"classifier_dropout", "own_head"}
+        version = FORMAT_VERSION if is_newer else 1
         ours = {"bertkit": {"format_version": version, **settings}}
         return json.dumps(fields | ours, indent=2, ensure_ascii=False) + "\n"
 
     def transformers_config(self) -> dict[str, Any]:
-        return {"architectures": [self.architecture], **self.config.to_transformers()}
+        fields = {"architectures": [self.architecture], **self.config.to_transformers()}
+        has_own = any(name.startswith(OWN) for name in weights.named_weights(self))
+        if has_own or self.architecture not in ARCHITECTURES:  # only its class can compute it
+            fields |= {"model_type": OWN_MODEL_TYPE, "own_head": type(self).__name__}
+        return fields
 
     def get_config(self) -> dict[str, Any]:
         return {

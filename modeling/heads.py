@@ -300,6 +300,7 @@ class BertMultipleChoice(Head):
     """SWAG (§4.4): inputs are [batch, choices, length]; `logits` = V·Cᵢ, [batch, choices]."""
 
     architecture = "BertForMultipleChoice"
+    input_rank = 3
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)

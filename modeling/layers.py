@@ -1,5 +1,8 @@
 """Stock Keras parts, set to BERT's arithmetic where Keras's defaults differ."""
 
+import contextlib
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -8,6 +11,18 @@ from keras import ops
 from .activations import ACTIVATIONS as ACTIVATIONS  # also public under this name
 from .config import BertConfig
 from .padding import Tensor
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Decides the weights that are made within it. Keras's initializers take their seeds from
+    Python's `random`, whose state is put back afterwards."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 class LayerNormalization(keras.layers.LayerNormalization):

@@ -37,7 +37,7 @@ def read_scores(path: Path, metric: str) -> list[float]:
 
 
 def draw(folder: Path) -> Figure:
-    from bertkit.cli.console import import_tensorflow
+    from bertkit.cli.process import import_tensorflow
 
     import_tensorflow()
     from bertkit.training.folder import read_curves

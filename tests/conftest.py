@@ -4,13 +4,13 @@ import socket
 import filelock
 import pytest
 
-from bertkit.cli import console
+from bertkit.cli import process
 
 os.environ.pop("TF_CONFIG", None)
-console.import_tensorflow(to_train=True)
+process.import_tensorflow(to_train=True)
 
 import tensorflow as tf  # noqa: E402
-from helpers import ORIGINAL, PRETRAINED, TASK_FILES, run  # noqa: E402
+from helpers import ORIGINAL, TASK_FILES, TRAINED, run  # noqa: E402
 
 from bertkit.data.io import downloads  # noqa: E402
 
@@ -71,21 +71,12 @@ def trained(tmp_path_factory, commands):
     base = tmp_path_factory.getbasetemp()
     root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
     root.mkdir(exist_ok=True)
-    common = {"init_checkpoint": PRETRAINED, "learning_rate": 3e-3, "adam_bias_correction": True}
 
     def train(kind):
-        if (root / kind).exists():
-            return root / kind
-        if kind == "pretraining":
-            records = ORIGINAL / "examples.tfrecord"
-            steps = {"num_train_steps": 5, "num_warmup_steps": 1}
-            run("run_pretraining", input_file=records, output_dir=root / kind, **steps, **common)
-        else:
-            script, files = commands[kind]
-            sizes = {"num_train_epochs": 120, "train_batch_size": 16, "eval_steps": 1000}
-            if kind == "regression":  # exact values take longer to learn than classes
-                sizes["num_train_epochs"] = 300
-            run(script, output_dir=root / kind, **files, **sizes, **common)
+        records = {"input_file": ORIGINAL / "examples.tfrecord"}
+        script, files = commands.get(kind) or ("run_pretraining", records)
+        if not (root / kind).exists():
+            run(script, output_dir=root / kind, **files, **TRAINED[kind])
         return root / kind
 
     def folder(kind):

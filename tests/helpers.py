@@ -54,6 +54,13 @@ TASK_FILES = {
         for a, b, endings, label in CHOICES
     ),
 }
+_START = {"init_checkpoint": PRETRAINED, "learning_rate": 3e-3, "adam_bias_correction": True}
+_SIZES = {"num_train_epochs": 120, "train_batch_size": 16, "eval_steps": 1000}
+TRAINED = {  # the options with which each head fits its data
+    **dict.fromkeys(["classifier", "squad", "ner", "swag"], _START | _SIZES),
+    "regression": _START | _SIZES | {"num_train_epochs": 300},  # exact values take longer to learn
+    "pretraining": _START | {"num_train_steps": 5, "num_warmup_steps": 1},
+}
 
 
 def as_flags(*words, **flags):

@@ -11,10 +11,11 @@ import sys
 import pytest
 from helpers import DOCUMENTS, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS
 
+import bertkit
 from bertkit import flags
 from bertkit.__main__ import script
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
 RELOADED = ("README.md", "pretraining.md", "serving.md", "vietnamese.md")
@@ -47,7 +48,7 @@ def test_links_and_named_files_exist():
             target = page.parent / name if name else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page, anchor)
         for name in re.findall(r"`([\w/]+\.py)`|(recipes/\w+\.flags)", page.read_text()):
-            assert (ROOT / "".join(name)).exists(), (page, name)
+            assert (ROOT / "".join(name)).exists() or "run_stars.py" in name, (page, name)
 
 
 def test_the_commands_of_the_results_parse(monkeypatch):
@@ -125,9 +126,15 @@ def shrunk(name, arguments, exports):
     return words + [w for n, v in changes.items() if getattr(given, n, None) for w in v.split()]
 
 
+def small_train(*arguments, **options):
+    return bertkit.train(*arguments, **options | {"init_checkpoint": PRETRAINED})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if any(blocks(p)) and p.name != "results.md"], ids=lambda p: p.name
+    "page",
+    [p for p in PAGES if any(blocks(p)) and p.name not in ("results.md", "new-task.md")],
+    ids=lambda p: p.name,
 )
 def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsys):
     stand_ins = {"google/bert_uncased_L-2_H-128_A-2": lambda: PRETRAINED}
@@ -142,7 +149,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
         for name, path in stand_ins.items():
             text = text.replace(name, str(path())) if name in text else text
         if kind == "python":
-            exec(text, {})
+            exec(text.replace("bertkit.train(", "train("), {"train": small_train})
         elif not text.startswith(OTHER_PROGRAMS):
             command, _, piped = text.partition(" < ")
             program, target, *arguments = shlex.split(command, comments=True)

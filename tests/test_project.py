@@ -1,16 +1,20 @@
 """The layout's rules, the demo, and the package as it is installed."""
 
 import ast
+import importlib.util
 import os
+import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 
 import pytest
 from helpers import ROOT, python, read_json, run
 
+from bertkit import importing
 from bertkit.__main__ import COMMANDS
 from bertkit.cli import demo
 
@@ -31,32 +35,79 @@ def imports(nodes, package):
             )
 
 
+def sources():
+    """Each file of the tree, with its package and its syntax."""
+    folders = ("bertkit", "data", "modeling", "tests", "benchmarks", "recipes")
+    for path in [*ROOT.glob("*.py"), *(p for name in folders for p in (ROOT / name).rglob("*.py"))]:
+        parts = path.relative_to(ROOT).parent.parts
+        package = ".".join(("bertkit",) * (parts[:1] in [("data",), ("modeling",)]) + parts)
+        yield path, package, ast.parse(path.read_text("utf-8"))
+
+
 def test_imports_go_one_way():
-    for package in ("modeling", "data"):
-        for path in (ROOT / package).rglob("*.py"):
-            inside = ".".join(["bertkit", *path.relative_to(ROOT).parent.parts])
-            for name in imports(ast.walk(ast.parse(path.read_text("utf-8"))), inside):
-                assert name.startswith(f"bertkit.{package}.") or name.split(".")[0] not in (
-                    "bertkit",
-                    "modeling",
-                    "data",
-                    *SCRIPTS,
-                ), path
-                assert (
-                    package == "data" or name != "tensorflow" or path.name == "weight_files.py"
-                ), path
-    for path in [*(ROOT / "bertkit").rglob("*.py"), *ROOT.glob("*.py")]:
-        package = ".".join(path.relative_to(ROOT).parent.parts)
-        assert not {
-            part
-            for name in imports(ast.walk(ast.parse(path.read_text("utf-8"))), package)
-            for part in name.split(".")[:2]
-        } & set(SCRIPTS), path
+    order, checked = ["io", "tokenization", "readers", "features", "pretraining"], set()
+    for path, package, tree in sources():
+        _, top, folder = (f"{package}..").split(".")[:3]
+        for name in imports(ast.walk(tree), package):
+            parts = name.split(".")
+            if package.split(".")[0] in ("", "bertkit"):
+                assert not set(parts[:2]) & set(SCRIPTS), path
+            if not package.startswith("bertkit"):
+                continue
+            if top in ("modeling", "data"):
+                checked.add(package)
+                is_ours = parts[0] in ("bertkit", "modeling", "data", *SCRIPTS)
+                assert not is_ours or parts[:2] == ["bertkit", top], path
+                assert top == "data" or name != "tensorflow" or path.name == "weight_files.py", path
+            if folder in order and parts[:2] == ["bertkit", "data"] and parts[2] in order:
+                assert order.index(parts[2]) <= order.index(folder), (path, name)
+            if parts[:2] == ["bertkit", "cli"]:  # a script reaches the command through flags
+                assert top in ("cli", "flags"), path
+            if parts[:2] == ["bertkit", "compatibility"]:
+                assert top == "compatibility" or path.name == "importing.py", path
+    assert {"bertkit.modeling.checkpoints", *(f"bertkit.data.{name}" for name in order)} < checked
     for script in SCRIPTS:
         for name in imports(ast.parse((ROOT / f"{script}.py").read_text("utf-8")).body, ""):
-            assert (
-                name.startswith("bertkit.flags") or name.split(".")[0] in sys.stdlib_module_names
-            ), script
+            is_light = name.split(".")[0] in sys.stdlib_module_names
+            assert name.startswith("bertkit.flags") or is_light, script
+
+
+def test_nothing_uses_a_released_path_that_has_moved():
+    old = {f"bertkit.{name}" for name in importing.MODULES}
+    old |= {f"bertkit.{m}.{n}".replace("..", ".") for m, ns in importing.NAMES.items() for n in ns}
+    for path, package, tree in sources():
+        if "compatibility" in path.parts:
+            continue
+        imported = {name.rpartition(".")[2]: name for name in imports(ast.walk(tree), package)}
+        used = {
+            f"{imported[node.value.id]}.{node.attr}"
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in imported
+        }
+        parents = {name.rpartition(".")[0] for name in imports(ast.walk(tree), package)}
+        assert not old & {*imported.values(), *used, *parents}, path
+
+
+def test_only_the_command_touches_the_process():
+    calls = (
+        r"environ(\[.*\] = |\.(setdefault|update|pop))|signal\.signal|mallopt|gc\.(freeze|disable)"
+    )
+    calls += (
+        r"|sys\.exit|raise SystemExit|os\._exit|set_random_seed|set_dtype_policy|filterwarnings"
+    )
+    for path, package, _ in sources():
+        if (
+            package.startswith("bertkit")
+            and package != "bertkit.cli"
+            and path.name != "__main__.py"
+        ):
+            assert not re.search(calls, path.read_text("utf-8")), path
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {package for _, package, _ in sources() if package.startswith("bertkit")}
+    assert set(listed) == found | {"bertkit.scripts"}
 
 
 def test_help_lists_the_flags_without_importing_tensorflow():
@@ -70,12 +121,16 @@ def test_help_lists_the_flags_without_importing_tensorflow():
     assert "--doc_stride: Tokens from one window" in printed
 
 
-def test_modeling_has_the_same_classes_under_both_names():
+def test_modeling_and_data_have_the_same_classes_under_both_names():
     import bertkit.modeling.config
+    import data.readers.tables
     import modeling.config
 
     assert modeling.BertModel is bertkit.modeling.BertModel
     assert modeling.config.BertConfig is bertkit.modeling.BertConfig
+    assert data.readers.tables.DataError is bertkit.data.DataError
+    for name in ("tests", "benchmarks", "docs", "bertkit"):
+        assert importlib.util.find_spec(f"bertkit.{name}") is None
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """A script's entry point: flags in; on bad input, one message and a non-zero exit."""
 
 import dataclasses
+import importlib
 import inspect
 import sys
 import typing
@@ -10,10 +11,13 @@ from typing import TypeVar
 from absl import flags
 
 from ..errors import UsageError
-from ..flags.fields import Options
-from . import console
 
-AnyOptions = TypeVar("AnyOptions", bound=Options)
+if typing.TYPE_CHECKING:  # bertkit.flags imports this module
+    from ..flags.fields import Options
+from .. import scope
+from . import console, process
+
+AnyOptions = TypeVar("AnyOptions", bound="Options")
 DEFINERS: dict[object, Callable[..., object]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
@@ -33,11 +37,15 @@ def main(
         print(inspect.getdoc(sys.modules[run.__module__]), end="\n\nFlags:\n")
         print(_define(options_class).module_help("bertkit").split("bertkit:\n", 1)[1])
         return
-    with console.messages():
+    with console.messages(), scope.opened(process.stop_requests):
         options = parse(options_class, arguments)
-        to_train = bool(getattr(options, "do_train", False))
-        with console.lasting_imports():
-            console.import_tensorflow(getattr(options, "tpu", None), to_train=to_train)
+        tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
+        with process.lasting_imports():
+            process.import_tensorflow(tpu, to_train=to_train)
+        if hasattr(options, "num_replicas") and not tpu:
+            process.reuse_freed_memory()
+        if to_train:  # for whatever a script of the user's own draws
+            importlib.import_module("keras").utils.set_random_seed(getattr(options, "seed", 0))
         run(options)
 
 
@@ -60,7 +68,7 @@ def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptio
     return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
 
 
-def _define(options_class: type[Options]) -> flags.FlagValues:
+def _define(options_class: type["Options"]) -> flags.FlagValues:
     """The flags are not absl's global ones, so any number of scripts can share a process."""
     values = flags.FlagValues()
     values.set_gnu_getopt(True)

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from . import console
+from . import process
 
 # The classifier tells Python's topics on statements from those on classes and their methods.
 TOPICS = {
@@ -31,7 +31,7 @@ def script(title: str, name: str, **flags: object) -> None:
 
 
 def main(folder: str = os.path.join("output", "demo"), steps: int = 800) -> None:
-    console.import_tensorflow()
+    process.import_tensorflow()
     import tensorflow as tf
 
     from ..data.readers import corpus

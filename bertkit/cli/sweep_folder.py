@@ -8,10 +8,10 @@ from ..data.io import files
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..ledger import Ledger, remove_if_empty
+from ..reporting import log
 from ..scoring.sweeps import Trial
 from ..training import record
 from ..training.folder import discard, take_lock
-from .console import log
 
 FORMAT_VERSION = 1
 RESULTS = ("results.md", "curves.png")

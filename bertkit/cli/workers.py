@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import UsageError
-from . import console
+from ..reporting import progress
+from . import process
 from .children import end_with_parent
 
 Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
@@ -27,7 +28,7 @@ def on_cores(workers: int | None) -> Mapper:
         else:
             pool = concurrent.futures.ThreadPoolExecutor(max(count, 1))
         try:
-            with console.progress(label, len(items), "file") as bar:
+            with progress(label, len(items), "file") as bar:
                 for _ in pool.map(function, items):
                     bar.update()
         except concurrent.futures.BrokenExecutor:
@@ -52,8 +53,8 @@ def _start() -> None:
     os.environ.update(
         TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1", CUDA_VISIBLE_DEVICES=""
     )
-    with console.lasting_imports():
-        console.import_tensorflow()
+    with process.lasting_imports():
+        process.import_tensorflow()
 
 
 def on_beam(beam_options: str) -> Mapper:

@@ -1,12 +1,14 @@
 """Options as dataclasses, and the entry point that fills them from absl flags.
 
-This is all of bertkit that a script imports at module level. It does not import TensorFlow.
+This is all of bertkit that a script imports at module level. It does not import TensorFlow, so that
+--help is quick.
 """
 
 from typing import Any
 
 from ..cli.command import main, parse
 from ..errors import UsageError
+from ..reporting import describe, log, progress, report_accents, report_fit
 from .fields import Options, option
 from .shared import (
     SPLIT_FLAGS,
@@ -33,7 +35,12 @@ __all__ = [
     "Tensors",
     "TextOptions",
     "UsageError",
+    "describe",
+    "log",
     "main",
     "option",
     "parse",
+    "progress",
+    "report_accents",
+    "report_fit",
 ]

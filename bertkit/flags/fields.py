@@ -1,10 +1,11 @@
 """Declaring options. A subclass changes a default by declaring the field again, plainly."""
 
+import copy
 import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ..errors import UsageError
 
@@ -30,7 +31,33 @@ def option(default: Any, help: str, **about: Any) -> Any:
 
 @dataclasses.dataclass
 class Options:
+    """What the user asked for. A run reads only the frozen copies that `but` and `filled` give."""
+
     given: frozenset[str] = dataclasses.field(default=frozenset(), repr=False, kw_only=True)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_is_frozen"):
+            raise dataclasses.FrozenInstanceError(
+                f"These options are resolved. Use .but({name}=…)."
+            )
+        super().__setattr__(name, value)
+
+    def but(self, **changes: Any) -> Self:
+        """A frozen copy, with these changes."""
+        if unknown := changes.keys() - self.__dataclass_fields__.keys():
+            raise TypeError(f"There is no option {min(unknown)}.")
+        resolved = copy.copy(self)
+        vars(resolved).update(changes, _is_frozen=True)
+        return resolved
+
+    def filled(self, values: Mapping[str, Any]) -> Self:
+        """A frozen copy, with these values for the options that the user left out."""
+        known = self.__dataclass_fields__
+        return self.but(**{n: v for n, v in values.items() if n in known and not self.is_given(n)})
+
+    @classmethod
+    def remembered(cls) -> list[str]:
+        return [name for name, about in cls.about().items() if about.remembered]
 
     @classmethod
     def about(cls) -> dict[str, About]:

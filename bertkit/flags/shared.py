@@ -111,12 +111,12 @@ class DeviceOptions(Options):
         None, "Lower-case the text. Default: as the vocabulary needs.", free=True
     )
     max_seq_length: int = option(
-        128, "Tokens in a row, with [CLS] and [SEP].", least=5, remembered=True
+        128, "The most tokens in a sequence, with [CLS] and [SEP].", least=5, remembered=True
     )
 
     precision: str = option(
         "float32",
-        "Of the matmuls. Weights stay float32.",
+        "The precision of the matmuls. Weights stay float32.",
         choices=("float32", "bfloat16", "float16"),
     )
     skip_padding: bool = option(True, "Do no arithmetic on padding. Off on a TPU.", free=True)
@@ -180,13 +180,15 @@ class RunOptions(DeviceOptions):
     )
 
     train_batch_size: int = option(
-        32, "Examples in one update, over all replicas and parts.", least=1
+        32, "The batch size of one step, over all replicas and micro-batches.", least=1
     )
     eval_batch_size: int = option(32, "Examples scored at a time.", least=1, free=True)
-    learning_rate: float = option(5e-5, "Adam's peak rate.", above=0)
-    adam_bias_correction: bool = option(False, "Correct Adam's bias, which the original does not.")
+    learning_rate: float = option(5e-5, "The peak learning rate.", above=0)
+    adam_bias_correction: bool = option(
+        False, "Use Adam's bias correction, which the original omits."
+    )
     dropout: float | None = option(
-        None, "The rate of all dropout. Default: the config's.", least=0, below=1
+        None, "The probability of every dropout. Default: the config's.", least=0, below=1
     )
     seed: int = option(
         12345,
@@ -198,30 +200,34 @@ class RunOptions(DeviceOptions):
     )
     gradient_accumulation_steps: int | None = option(
         None,
-        "Compute each update in this many parts, to save memory. Default: 1, or on a CPU as many "
-        "as needed.",
+        "Compute each update in this many micro-batches, to save memory. Default: 1, or on a CPU "
+        "as many as needed.",
         least=1,
         free=True,
     )
 
     eval_steps: int | None = option(
-        None, "Score the dev set this often. Default: after each epoch.", least=1, free=True
+        None,
+        "Score the dev set every this many steps. Default: after each epoch.",
+        least=1,
+        free=True,
     )
     keep_best: bool = option(False, "Export the weights with the best dev score, not the last.")
     save_checkpoints_steps: int = option(
-        1000, "Save this often, and every ten minutes.", least=1, free=True
+        1000, "Save every this many steps, and every ten minutes.", least=1, free=True
     )
     keep_checkpoint_max: int = option(3, "Checkpoints to keep.", least=1, free=True)
     iterations_per_loop: int | None = option(
-        None, "Updates in one call to the device. Default: 1, or 100 on a TPU.", least=1, free=True
+        None, "Steps in one call to the device. Default: 1, or 100 on a TPU.", least=1, free=True
     )
     resume_from: str | None = option(
-        None, "Another run, ours or Google's, whose weights, Adam state and step to continue from."
+        None, "Another run, ours or Google's, to continue: its weights, Adam state and step."
     )
     _: dataclasses.KW_ONLY
     add_tokens: str | None = option(
         None, "A file of words, one a line, to add to the checkpoint's vocabulary and embeddings."
     )
+    is_temporary: bool = False  # --output_dir is removed afterwards, so no checkpoint is saved
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -273,7 +279,7 @@ class FineTuningOptions(RunOptions, TextOptions):
     predict_batch_size: int = option(32, "Examples predicted at a time.", least=1, free=True)
     num_train_epochs: float = option(3.0, "Passes over the training set.", above=0)
     warmup_proportion: float = option(
-        0.1, "The share of the updates in which the rate rises.", least=0, most=1
+        0.1, "The share of the steps in which the learning rate rises.", least=0, most=1
     )
     _: dataclasses.KW_ONLY
     freeze_encoder: bool = option(False, "Train the head alone, on the encoder's fixed features.")

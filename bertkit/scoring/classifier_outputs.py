@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..cli.console import log
-from ..data.features import classification
 from ..data.readers import glue, workbooks
 from ..data.readers.labelled import Labelled
 from ..data.readers.tables import format_table, table_lines
-from ..training import cross_entropy
-from . import classes
+from ..reporting import log
+from . import label_kinds
+from .label_kinds import LabelKind
 
 ROWS_AT_ONCE = 2**12
 
@@ -54,73 +53,47 @@ class Predictions:
         gold: np.ndarray | None,
         logits: np.ndarray,
         labels: Sequence[str],
-        multi_label: bool = False,
+        kind: LabelKind | None = None,
     ) -> None:
-        self.data, self.logits, self.labels, self.multi_label = data, logits, labels, multi_label
+        self.data, self.logits, self.labels = data, logits, labels
+        self.kind = kind or label_kinds.of_head(len(labels))
         self.gold = np.empty(0) if gold is None else gold
-        self.is_regression = len(labels) == 1 and not multi_label
+        self.is_regression = self.kind is label_kinds.SCORE
         self.predicted = logits[:, 0] if self.is_regression else logits.argmax(1)
 
-    def _turns(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Some rows at a time, with their probabilities or scores."""
-        for first in range(0, len(self.logits), ROWS_AT_ONCE):
-            logits = self.logits[rows := slice(first, first + ROWS_AT_ONCE)]
-            decoded = classification.decode(logits, self.labels, self.multi_label)
-            yield rows, logits if self.is_regression else decoded["probabilities"].numpy()
+    def _turns(self) -> Iterator[slice]:
+        return (slice(at, at + ROWS_AT_ONCE) for at in range(0, len(self.logits), ROWS_AT_ONCE))
+
+    def _values(self, rows: slice) -> np.ndarray:
+        """Probabilities, or scores."""
+        return np.asarray(self.kind.values(self.logits[rows]))
 
     @functools.cached_property
     def values(self) -> np.ndarray:
-        return np.concatenate([values for _, values in self._turns()])
+        return self._values(slice(None))
 
     def scores(self) -> dict[str, float]:
         if not len(self.gold):
             return {}
-        if self.is_regression:
-            metrics, losses = (
-                classes.score_regression(self.gold, self.predicted),
-                (self.predicted - self.gold) ** 2,
-            )
-        else:
-            metrics = classes.score_classes(self._matrix())
-            losses = np.concatenate(
-                [cross_entropy(self.logits[rows], self.gold[rows]) for rows, _ in self._turns()]
-            )
-        return metrics | {
-            "loss": float(losses.mean(dtype=np.float64)),
-            "eval_examples": len(self.gold),
-        }
-
-    def _matrix(self) -> np.ndarray:
-        return classes.confusion(self.gold, self.predicted, len(self.labels))
+        how = self.kind.supervised
+        losses = np.concatenate([how.losses(self.logits[r], self.gold[r]) for r in self._turns()])
+        loss = float(losses.mean(dtype=np.float64))
+        return how.scores(self.gold, self.logits) | {"loss": loss, "eval_examples": len(losses)}
 
     def by_class(self) -> str:
-        return classes.class_report(self._matrix(), self.labels)
+        """A table for the terminal, if the labels are classes."""
+        report = self.kind.supervised.report
+        return report(self.gold, self.logits, self.labels) if report else ""
 
     def errors(self) -> str:
-        """The wrong rows, the surest first; of a regression, the tenth that are furthest off."""
-        data, columns = self.data, ["gold", "predicted", "confidence"]
-        if self.is_regression:
-            miss = np.abs(self.predicted - self.gold)
-            rows, columns[2] = np.argsort(-miss, kind="stable")[: -(-len(miss) // 10)], "difference"
-            cells = [
-                [f"{value[row]:.4f}" for value in (self.gold, self.predicted, miss)] for row in rows
-            ]
-        else:
-            sure = self.values.max(1)
-            rows = np.array(
-                [r for r in np.argsort(-sure, kind="stable") if self.predicted[r] != self.gold[r]],
-                int,
-            )
-            cells = [
-                [self.labels[self.gold[r]], self.labels[self.predicted[r]], f"{sure[r]:.4f}"]
-                for r in rows
-            ]
-        texts = [[data.texts[row], *([data.pairs[row]] if data.pairs else [])] for row in rows]
-        header = ["line", "text", *(["text_pair"] if data.pairs else []), *columns]
-        return format_table(
-            header,
-            ([data.table.lines[r], *t, *c] for r, t, c in zip(rows, texts, cells, strict=True)),
+        data = self.data
+        columns, rows, cells = self.kind.supervised.mistakes(self.gold, self.values, self.labels)
+        texts = {"text": data.texts} | ({"text_pair": data.pairs} if data.pairs else {})
+        lines = (
+            [data.table.lines[row], *(column[row] for column in texts.values()), *own]
+            for row, own in zip(rows, cells, strict=True)
         )
+        return format_table(["line", *texts, *columns], lines)
 
     def streams(self, split: str = "test", task: glue.Task | None = None) -> dict[str, Any]:
         """What to write for a test set, by file name. Each is made as it is written."""
@@ -139,8 +112,8 @@ class Predictions:
 
     def _googles_file(self) -> Iterator[str]:
         """test_results.tsv: each row's probabilities, in the order of the labels, or its score."""
-        for _, values in self._turns():
-            yield "".join("\t".join(map(str, row)) + "\n" for row in values)
+        for rows in self._turns():
+            yield "".join("\t".join(map(str, row)) + "\n" for row in self._values(rows))
 
     def _leaderboard_file(self, task: glue.Task) -> Iterator[str]:
         if self.is_regression:
@@ -155,22 +128,18 @@ class Predictions:
     def _with_input_rows(self, as_workbook: bool) -> Iterator[str | bytes]:
         """The input in its own format, with the predictions as further columns."""
         table = self.data.table
-        names = ["score"] if self.is_regression else ["label", "probability"]
-        names = ["labels"] if self.multi_label else names
+        names = list(self.kind.columns)
         while table.find(names):
             names = [f"predicted_{name}" for name in names]
 
         def added(values: np.ndarray) -> list[Any]:
-            if self.multi_label:
-                chosen = [self.labels[index] for index in np.flatnonzero(values > 0.5).tolist()]
-                return [chosen if table.separator is None else "|".join(chosen)]
-            best = round(float(values[index := int(values.argmax())]), 6)
-            return [best] if self.is_regression else [self.labels[index], best]
+            cells = self.kind.cells(values, self.labels)
+            return ["|".join(c) if isinstance(c, list) and table.separator else c for c in cells]
 
         rows = (
-            row + added(own)
-            for some, values in self._turns()
-            for row, own in zip(table.rows[some], values, strict=True)
+            row + added(values)
+            for some in self._turns()
+            for row, values in zip(table.rows[some], self._values(some), strict=True)
         )
         if as_workbook:
             yield workbooks.format_workbook(itertools.chain([[*table.header, *names]], rows))

@@ -56,11 +56,11 @@ def context_free_loss(
         shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], 1)
         return shown[used], batch["masked_lm_ids"][used]
 
-    (shown, answers), mask = chosen(train), vocabulary.ids["[MASK]"]
+    (shown, answers), mask = chosen(train), vocabulary.special.mask
     kept = np.mean(shown == answers) + 1e-6
     replaced = np.mean((shown != answers) & (shown != mask)) + 1e-6
     counts = np.bincount(train["text_ids"][train["input_mask"] == 1], minlength=len(vocabulary))
-    counts[[vocabulary.ids["[CLS]"], vocabulary.ids["[SEP]"]]] = 0
+    counts[[vocabulary.special.first, vocabulary.special.separator]] = 0
     prior = (counts + 1) / (counts + 1).sum()
 
     shown, answers = (np.minimum(ids, len(prior) - 1) for ids in chosen(held_out))

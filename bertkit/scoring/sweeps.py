@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from ..cli.console import log
 from ..data.io import files
 from ..errors import UsageError
+from ..reporting import log
 from ..training.folder import read_curves
 from ..training.loop import goodness
 
@@ -54,7 +55,7 @@ def best(trials: Sequence[Trial], metric: str) -> Trial:
 def table(trials: Sequence[Trial], metric: str) -> str:
     """Markdown: a row for each rate, with the mean and sample deviation of its seeds."""
     seeds = list(dict.fromkeys(trial.seed for trial in trials))
-    rows = [["Rate", f"Mean {metric}", "Deviation", *(f"Seed {seed}" for seed in seeds)]]
+    rows = [["Learning rate", f"Mean {metric}", "Deviation", *(f"Seed {seed}" for seed in seeds)]]
     for rate in dict.fromkeys(trial.rate for trial in trials):
         own = [trial.metrics for trial in trials if trial.rate == rate]
         scores = [metrics[metric] for metrics in own if metrics]
@@ -75,8 +76,6 @@ def table(trials: Sequence[Trial], metric: str) -> str:
 
 def plot(trials: Sequence[Trial], metric: str) -> bytes:
     """A PNG of the training loss and the dev score: a colour for each rate, a line for each run."""
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     train, dev = figure.subplots(1, 2, sharex=True)
     rates, lines = list(dict.fromkeys(trial.rate for trial in trials)), {}

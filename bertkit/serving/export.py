@@ -9,11 +9,11 @@ import tensorflow as tf
 from ..data import Tokenizer
 from ..data.features.sequences import INPUTS, Features
 from ..data.io import files
-from ..modeling import BertMultipleChoice, BertPretrainer, find_real_tokens
+from ..modeling import BertPretrainer, find_real_tokens
 from ..modeling.base import Bert
-from .signatures import Parts, Signature, text_signatures
+from .signatures import Parts, Signature, kind_of, text_signatures
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which only a head of the user's own needs
 ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
 MAX_TEXT_BYTES = 2_000_000
 TOO_LONG = f"A text may have {MAX_TEXT_BYTES:,} bytes at most. Split it."
@@ -24,7 +24,7 @@ def make_signatures(
 ) -> dict[str, Any]:
     """Functions by name. They all call one trace of the model, which keeps the SavedModel small."""
     called = model.encoder if isinstance(model, BertPretrainer) else model
-    shape = [None] * (3 if isinstance(model, BertMultipleChoice) else 2)
+    shape = [None] * model.input_rank
 
     @tf.function(autograph=False)
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Features:
@@ -35,7 +35,7 @@ def make_signatures(
     if tokenizer is None:
         return {"ids": forward, "serving_default": forward}
     parts = Parts(model, forward, tokenizer, settings)
-    signatures = text_signatures(type(model).__name__, settings)
+    signatures = text_signatures(kind_of(model), settings)
     return {"ids": forward} | {
         name: _trace(parts, signature) for name, signature in signatures.items()
     }
@@ -74,8 +74,8 @@ def export(
     root.vocabulary = tokenizer.match_pieces.table if tokenizer else None
     tf.saved_model.save(root, folder, make_signatures(model, tokenizer, settings))
     about = {
-        "format_version": FORMAT_VERSION,
-        "model": type(model).__name__,
+        "format_version": FORMAT_VERSION if kind_of(model) == "Head" else 1,
+        "model": kind_of(model),
         "takes_text": bool(tokenizer),
         **settings,
     }

@@ -3,21 +3,24 @@
 import math
 import numbers
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from .. import modeling, staging
-from ..cli.console import log
 from ..data import Tokenizer, Vocabulary
 from ..data.features.windows import Sizes
 from ..data.io import files
 from ..errors import UsageError
 from ..modeling import Pretrained
 from ..modeling.base import Bert
+from ..modeling.layers import seeded
+from ..reporting import log
 from ..training.start import require_fit
 from .export import ABOUT_FILE, FORMAT_VERSION, make_signatures
 from .predictors import BY_MODEL, Predictor
+from .signatures import kind_of
 
 LABEL_HEADS = [modeling.BertClassifier, modeling.BertTokenClassifier, modeling.BertMultipleChoice]
 TAKE_PAIRS = (modeling.BertSpanLabeler, modeling.BertMultipleChoice)
@@ -33,7 +36,9 @@ SQUAD = {
 def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[Any]:
     if batch_size < 1:
         raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
-    has_weights = files.is_file(os.path.join(source, "model", "config.json"))
+    config = os.path.join(source, "model", "config.json")
+    # Only its SavedModel can compute a head of the user's own.
+    has_weights = files.is_file(config) and "own_head" not in files.read_json(config)
     for folder in [] if has_weights else [source, os.path.join(source, "saved_model")]:
         if files.is_file(os.path.join(folder, "saved_model.pb")):
             if settings:
@@ -44,6 +49,11 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
             return _from_saved_model(folder, batch_size)
 
     checkpoint = staging.open_pretrained(source)
+    if name := checkpoint.field("own_head"):
+        raise UsageError(
+            f"{source} has a head of its own, which only its class can compute. Open it with "
+            f"{name}.from_pretrained, or load its saved_model folder."
+        )
     vocabulary = Vocabulary.find(checkpoint.folder)
     if vocabulary is None:
         raise UsageError(_no_vocabulary(source))
@@ -75,10 +85,14 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
         )
     if isinstance(model, modeling.BertSpanLabeler):
         Sizes(*(settings[name] for name in Sizes._fields)).check()
-    tokenizer = Tokenizer(vocabulary)
-    return BY_MODEL[type(model).__name__](
-        make_signatures(model, tokenizer, settings), batch_size, model, tokenizer
-    )
+    return predictor_of(model, Tokenizer(vocabulary), settings, batch_size)
+
+
+def predictor_of(
+    model: Bert, tokenizer: Tokenizer, settings: Mapping[str, Any], batch_size: int
+) -> Predictor[Any]:
+    signatures = make_signatures(model, tokenizer, settings)
+    return BY_MODEL[kind_of(model)](signatures, batch_size, model, tokenizer)
 
 
 def _require_valid(name: str, value: Any, default: Any) -> None:
@@ -103,8 +117,9 @@ def _open_model(checkpoint: Pretrained) -> Bert:
         head = modeling.BertSpanLabeler
     elif head is modeling.BertModel and "cls.predictions.bias" in stored:
         head = modeling.BertPretrainer
-    model = head(config, dtype="float32", **head.arguments_for(checkpoint, {}))
-    fresh = model.load_pretrained(checkpoint)
+    with seeded(0):
+        model = head(config, dtype="float32", **head.arguments_for(checkpoint, {}))
+    untrained = model.load_pretrained(checkpoint)
     if head in (modeling.BertModel, modeling.BertPretrainer):
         if own := [name for name in stored if not name.startswith(("bert.", "cls."))]:
             log.warning(
@@ -114,9 +129,10 @@ def _open_model(checkpoint: Pretrained) -> Bert:
         if not has_pooler:
             encoder: Any = getattr(model, "encoder", model)
             encoder.pooler = None
-    elif fresh:
+    elif untrained:
         raise UsageError(
-            f"{checkpoint} has no {' or '.join(fresh)}, so it cannot predict. Fine-tune it first."
+            f"{checkpoint} has no {' or '.join(untrained)}, so it cannot predict. Fine-tune it "
+            "first."
         )
     return model
 

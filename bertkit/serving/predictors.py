@@ -247,6 +247,12 @@ class Classifier(Predictor[Classification | Score]):
         return Classification(*best)
 
 
+class OwnHead(Classifier):
+    def _result(self, row: Row) -> Any:
+        """The head's outputs, by name."""
+        return row
+
+
 class QuestionAnswerer(Predictor[Answer]):
     inputs, needed = ("question", "context"), 2
 
@@ -315,4 +321,5 @@ BY_MODEL: dict[str, type[Predictor[Any]]] = {
     "BertMultipleChoice": Chooser,
     "BertPretrainer": MaskFiller,
     "BertModel": Embedder,
+    "Head": OwnHead,
 }

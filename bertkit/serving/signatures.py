@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from ..data import Tokenizer
 from ..data.features import (
+    choices,
     classification,
     entities,
     entity_words,
@@ -21,7 +22,7 @@ from ..data.features import (
 )
 from ..data.features.sequences import INPUTS, Features
 from ..data.io import ragged
-from ..data.readers import swag
+from ..scoring import label_kinds
 
 TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
 
@@ -71,7 +72,12 @@ class Parts:
 def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
     features, _ = classification.encode(parts.tokenizer, text, text_pair, parts.length)
     logits = parts.run(features)["logits"]
-    return classification.decode(logits, parts.model.labels, parts.model.multi_label)
+    return label_kinds.BY_PROBLEM_TYPE[parts.model.problem_type].decode(logits, parts.model.labels)
+
+
+def give_outputs(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
+    """For a head of the user's own, whose outputs only they can decode."""
+    return parts.run(classification.encode(parts.tokenizer, text, text_pair, parts.length)[0])
 
 
 def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:
@@ -128,8 +134,8 @@ def _scatter(places: tf.Tensor, values: tf.Tensor, like: tf.Tensor) -> tf.Tensor
 
 
 def choose(parts: Parts, context: tf.Tensor, endings: tf.Tensor) -> Features:
-    features, _ = swag.encode(parts.tokenizer, context, endings, parts.length)
-    return swag.decode(parts.run(features)["logits"])
+    features, _ = choices.encode(parts.tokenizer, context, endings, parts.length)
+    return choices.decode(parts.run(features)["logits"])
 
 
 def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
@@ -168,13 +174,19 @@ BY_MODEL: dict[str, dict[str, Signature]] = {
     "BertMultipleChoice": {"serving_default": (choose, {"context": 1, "endings": 2})},
     "BertPretrainer": {"serving_default": (fill_masks, TEXT), "embed": (embed, TEXT)},
     "BertModel": {"serving_default": (embed, TEXT), "embed": (embed, TEXT)},
+    "Head": {"serving_default": (give_outputs, TEXT)},
 }
 
 
+def kind_of(model: Any) -> str:
+    """A subclass is served as the class that it extends."""
+    return next(kind.__name__ for kind in type(model).__mro__ if kind.__name__ in BY_MODEL)
+
+
 def text_signatures(kind: str, settings: Mapping[str, Any]) -> dict[str, Signature]:
-    if kind == "BertClassifier" and settings.get("pairs") is not False:
+    if kind in ("BertClassifier", "Head") and settings.get("pairs") is not False:
         # Someone else's checkpoint does not say whether it takes pairs, so it is offered both.
-        return BY_MODEL[kind] | {
-            "serving_default" if settings.get("pairs") else "pair": (classify, PAIR)
-        }
+        function, _ = BY_MODEL[kind]["serving_default"]
+        name = "serving_default" if settings.get("pairs") else "pair"
+        return BY_MODEL[kind] | {name: (function, PAIR)}
     return BY_MODEL[kind]

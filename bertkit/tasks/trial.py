@@ -3,7 +3,6 @@
 from typing import Any
 
 from .. import staging
-from ..cli.console import log
 from ..data import Vocabulary
 from ..data.pretraining import record_making
 from ..data.pretraining.shards import Recipe
@@ -11,7 +10,8 @@ from ..data.readers import corpus
 from ..data.tokenization.vocabulary_learning import learn_vocabulary
 from ..errors import UsageError
 from ..flags import RunOptions
-from ..training import Run
+from ..modeling import Pretrained
+from ..reporting import log
 
 VOCAB_SIZE = 2000
 DEFAULTS = {
@@ -23,29 +23,28 @@ DEFAULTS = {
 }
 
 
-def prepare(job: Run) -> tuple[str, str]:
-    """Writes the embedded corpus as records. Returns their name, and that of the held-out ones."""
-    options: Any = job.options
-    options.fill(DEFAULTS)
-    options.fill({"num_warmup_steps": options.num_train_steps // 10})
+def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str, str]:
+    """Writes the embedded corpus as records, and some held out. Returns the trial's options too."""
+    options = options.filled(DEFAULTS)
+    options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
         f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "
         "the embedded corpus: the topics of Python's help()."
     )
-    if job.checkpoint:
-        causal = job.checkpoint.field("left_to_right")
-        options.fill({"objective": "left_to_right"} if causal else {})
-        options.fill({"next_sentence": job.checkpoint.field("next_sentence", True)})
+    if checkpoint:
+        causal = checkpoint.field("left_to_right")
+        options = options.filled({"objective": "left_to_right"} if causal else {})
+        options = options.filled({"next_sentence": checkpoint.field("next_sentence", True)})
     documents = list(corpus.embedded_documents().values())
     if options.vocab_file:
         vocabulary: Vocabulary | None = Vocabulary.read(options.vocab_file)
-    elif job.checkpoint:
-        vocabulary = Vocabulary.find(job.checkpoint.folder)
+    elif checkpoint:
+        vocabulary = Vocabulary.find(checkpoint.folder)
     else:
         vocabulary = learn_vocabulary((s for document in documents for s in document), VOCAB_SIZE)
     if vocabulary is None:
         raise UsageError(
-            f"{job.checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file."
+            f"{checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file."
         )
     name = f"{staging.scratch()}/embedded.tfrecord"
     recipe = Recipe(
@@ -55,7 +54,7 @@ def prepare(job: Run) -> tuple[str, str]:
         **options.values(["seed", "objective", "next_sentence"]),
     )
     record_making.make_records(documents, name, recipe, holdout_fraction=0.1)
-    return name, record_making.holdout_name(name)
+    return options, name, record_making.holdout_name(name)
 
 
 def show_next_command(options: RunOptions) -> None:

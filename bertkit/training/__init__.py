@@ -1,19 +1,30 @@
-"""The one trainer. It knows no task: a script hands it a model, a loss and examples."""
+"""The one trainer. It knows no task: a script hands it a model, a loss and examples.
+
+Each step of a run returns the next:
+
+    make_plan(options, …) → Plan.open() → Setup.build(examples) → Built.train(…) → Trained.finish()
+"""
 
 from .batches import Arrays, Records
+from .built import Built
 from .loop import Task
 from .losses import cross_entropy, weighted_sum
 from .optimizer import Schedule
-from .run import Run
-from .start import find_start
+from .plan import Plan, make_plan
+from .setup import Setup
+from .trained import Outcome, Trained
 
 __all__ = [
     "Arrays",
+    "Built",
+    "Outcome",
+    "Plan",
     "Records",
-    "Run",
     "Schedule",
+    "Setup",
     "Task",
+    "Trained",
     "cross_entropy",
-    "find_start",
+    "make_plan",
     "weighted_sum",
 ]

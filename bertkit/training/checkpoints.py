@@ -10,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..cli.console import log
 from ..data.io import files
 from ..errors import UsageError
 from ..ledger import Ledger
@@ -19,6 +18,7 @@ from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import step_order
 from ..modeling.checkpoints.weight_files import open_tf1, tf1_name
 from ..modeling.checkpoints.weights import named_weights
+from ..reporting import log
 from .optimizer import Adam
 from .record import CHECKPOINT_FILE
 

@@ -8,25 +8,24 @@ from typing import Any
 import filelock
 import tensorflow as tf
 
-from .. import staging
-from ..cli.console import log
+from .. import scope, staging
 from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger, remove_if_empty
+from ..reporting import log
 from . import record
 from .checkpoints import prefixes
-from .record import DATA_OPTIONS as DATA_OPTIONS
 from .record import EXPORT_FOLDERS, TRAINING_FOLDERS
-from .record import FORMAT_VERSION as FORMAT_VERSION
-from .record import PATH_OPTIONS as PATH_OPTIONS
 from .strategy import Devices
 
 
 class OutputFolder:
     """With several workers, only the chief `writes`."""
 
-    def __init__(self, name: str, devices: Devices) -> None:
+    def __init__(self, name: str, devices: Devices, is_temporary: bool = False) -> None:
+        self.is_temporary = is_temporary
+        self.written: list[str] = []  # by this run, of its results
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
         self._record: dict[str, Any] = {}
         self._results: Mapping[str, str | None] = {}
@@ -39,6 +38,10 @@ class OutputFolder:
 
     def path(self, *names: str) -> str:
         return os.path.join(self.name, *names)
+
+    def scratch(self, devices: Devices) -> str:
+        devices.require_shared([self.name])
+        return self.path(".bertkit-scratch") if devices.is_remote else staging.scratch()
 
     def owns(self, checkpoint: str | None) -> bool:
         """Whether a checkpoint is this folder, or one that its run wrote."""
@@ -70,6 +73,7 @@ class OutputFolder:
             return
         files.gfile.makedirs(self.name)
         self._lock = take_lock(self.name)
+        scope.defer(self.close)
         stored, self._results = record.read(self.name), results or {}
         wanted = record.make(options, kind, {"data_checksum": data_checksum, **facts})
         made = stored.get("results", [])  # all that bertkit has written here, folders too
@@ -154,6 +158,7 @@ class OutputFolder:
             self._record["sources"][name] = files.resolved(source)
         if name not in self._record["results"]:
             self._record["results"].append(name)
+        self.written.append(name)
         if isinstance(content, str | bytes):
             content = iter([content])
         self.ledger.write(
@@ -181,7 +186,7 @@ class OutputFolder:
                 self.remove(stale)
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
-        if not self.writes:
+        if not self.writes or self.is_temporary:
             return
         with self._here():
             if curve not in self._curves:
@@ -201,9 +206,11 @@ class OutputFolder:
             writer.flush()
 
     def close(self) -> None:
-        self.flush()
+        while self._curves:
+            self._curves.popitem()[1].close()
         if self._lock:
             self._lock.release(force=True)
+            self._lock = None
 
 
 def discard(ledger: Ledger, inputs: Iterable[str] = ()) -> None:

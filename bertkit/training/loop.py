@@ -1,19 +1,18 @@
 """The training loop. The updates are compiled; this bookkeeping around them is plain Python."""
 
-import contextlib
 import dataclasses
 import math
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from ..cli.console import describe, log, progress
-from ..errors import UsageError
+from .. import scope
+from ..errors import Stopped, UsageError
 from ..flags import RunOptions
+from ..reporting import describe, log, progress
 from . import batches, steps
 from .checkpoints import Checkpoints, trained_variables
 from .folder import OutputFolder
@@ -111,7 +110,7 @@ class Trainer:
     def train(self) -> None:
         if self.step < self.task.last_step:
             with (
-                _stop_requests() as signals,
+                scope.stop_requests() as signals,
                 progress(
                     "Training",
                     self.task.last_step,
@@ -123,7 +122,12 @@ class Trainer:
                     disable=not self.devices.is_chief,
                 ) as bar,
             ):
-                self._loop(signals, bar)
+                try:
+                    self._loop(signals, bar)
+                except KeyboardInterrupt:
+                    if not signals:  # a second Ctrl-C to a command does not wait for a save
+                        self._save_interrupted()
+                    raise
         if self.options.keep_best:
             if self.best.restore_newest():
                 log.info(
@@ -176,15 +180,27 @@ class Trainer:
             if options.keep_best if done == total else done == next_score:
                 self._score(done)
             stopping = self.devices.agree(bool(signals)) and done < total
-            if stopping or done in (next_save, total) or time.monotonic() - saved_at > SAVE_SECONDS:
+            is_due = done in (next_save, total) or time.monotonic() - saved_at > SAVE_SECONDS
+            if (stopping or is_due) and not options.is_temporary:
                 self._save(self.checkpoints)
                 saved_at = time.monotonic()
             if stopping:
-                how = "without --overwrite " if options.overwrite else ""
-                log.warning(
-                    f"Stopped, and saved at step {done:,}. Rerun the command {how}to continue."
-                )
-                raise SystemExit(128 + (signals or [signal.SIGTERM])[0])
+                self._say_stopped()
+                signals[:] = signals or [signal.SIGTERM]  # another worker had it
+                raise Stopped(signals[0])
+
+    def _save_interrupted(self) -> None:
+        """Python raises between two updates, so the state is whole. But a step may still have to
+        be checked or scored, and is then left to be made again."""
+        step, options = self.step, self.options
+        is_scored = options.keep_best and step == self._next_score(step - 1)
+        if 0 < step < self.task.last_step and not is_scored and not options.is_temporary:
+            self._save(self.checkpoints)
+            self._say_stopped()
+
+    def _say_stopped(self) -> None:
+        how = " without --overwrite" if self.options.overwrite else ""
+        log.warning(f"Stopped, and saved at step {self.step:,}. Run it again{how} to continue.")
 
     def _is_sound(self) -> bool:
         """Each update's loss shows that the update before it was sound. This shows the last."""
@@ -245,25 +261,3 @@ def goodness(metrics: Mapping[str, float], name: str) -> float:
 
 def _next_multiple(value: int, period: int) -> int:
     return (value // period + 1) * period
-
-
-@contextlib.contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the loop saves first. A second Ctrl-C acts at once."""
-    received: list[int] = []
-    in_main = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main
-    }
-
-    def note(number: int, _: Any) -> None:
-        received.append(number)
-        signal.signal(signal.SIGINT, previous[signal.SIGINT])
-
-    for number in previous:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

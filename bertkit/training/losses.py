@@ -1,8 +1,8 @@
 """The parts of a loss.
 
 Each term is a weighted sum, and its weights are a feature of the batch, named `*_weights`. Before
-an update is split among replicas and parts, they are divided by their total over the whole update.
-So the parts' losses and gradients need only be added up, and the result is exact.
+an update is split among replicas and micro-batches, they are divided by their total over the whole
+update. So the losses and gradients need only be added up, and the result is exact.
 """
 
 import tensorflow as tf

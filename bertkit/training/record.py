@@ -4,17 +4,17 @@ import importlib.metadata
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
 from .. import __version__
-from ..cli.console import log
 from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger
+from ..reporting import log
 
 FORMAT_VERSION = 1
 TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
@@ -38,6 +38,7 @@ CHECKPOINT_FILE = re.compile(r"(model\.ckpt-\d+\.(?:index|data-00000-of-00001))(
 DATA_GROUP = {*DATA_OPTIONS, "eval_file", "task_name", "encoding", "header_line", "quotes"}
 NOT_INHERITED = {*PATH_OPTIONS, "model_size", "keep_best", "max_predictions_per_seq"}
 Record = dict[str, Any]
+Given = TypeVar("Given", bound=RunOptions)
 
 
 def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
@@ -162,7 +163,7 @@ def _differences(stored: Record, wanted: Record, options: RunOptions) -> list[st
     return found
 
 
-def inherit(options: RunOptions, kind: str, own: Record) -> None:
+def inherit(options: Given, kind: str, own: Record) -> Given:
     """Gives the options that were left out their values in the run of --resume_from.
 
     A rerun takes them from its `own` record, so that it goes on as it began.
@@ -175,7 +176,7 @@ def inherit(options: RunOptions, kind: str, own: Record) -> None:
                 f"{options.resume_from} does not say how it was trained, so the learning rate and "
                 "its schedule are the defaults. Give those of that run."
             )
-        return
+        return options
     before = dict(earlier["options"])
     if before.get("holdout_seed", 0) is None and options.is_given("seed"):
         before["holdout_seed"] = before["seed"]  # or its training rows would be held out now
@@ -193,7 +194,7 @@ def inherit(options: RunOptions, kind: str, own: Record) -> None:
     ]
     has_data = any(getattr(options, name, None) for name in (*DATA_OPTIONS, "task_name"))
     taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
-    options.fill({name: source[name] for name in taken if name in source})
+    options = options.filled({name: source[name] for name in taken if name in source})
     changed = [
         f"--{name} was {before[name]} and is now {getattr(options, name)}"
         for name in names
@@ -203,3 +204,4 @@ def inherit(options: RunOptions, kind: str, own: Record) -> None:
         f"Options that are left out are those of {options.resume_from}."
         + f" These differ: {'; '.join(changed)}." * bool(changed)
     )
+    return options

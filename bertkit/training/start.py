@@ -1,16 +1,16 @@
 """Where a run starts: a checkpoint, a config and a vocabulary that are known to fit each other."""
 
+import copy
 import dataclasses
 import functools
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from .. import staging
-from ..cli.console import log, report_accents, report_fit
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import Features
 from ..data.tokenization.tokenizer import count_pieces, share_losing_accents
@@ -20,6 +20,10 @@ from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
+from ..modeling.layers import seeded
+from ..reporting import log, report_accents, report_fit
+
+Given = TypeVar("Given", bound=DeviceOptions)
 
 
 @dataclasses.dataclass
@@ -43,7 +47,7 @@ class Start:
         """Prints a split's size, how many rows were cut, and how well the vocabulary suits it."""
         assert self.vocabulary
         ids = np.asarray(features["input_ids"])
-        framing = [self.vocabulary.ids[token] for token in ("[CLS]", "[SEP]")]
+        framing = [self.vocabulary.special.first, self.vocabulary.special.separator]
         is_text = (np.asarray(features["input_mask"]) == 1) & ~np.isin(ids, framing)
         rows = f"{len(ids):,} rows" + (
             "" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens"
@@ -51,26 +55,39 @@ class Start:
         report_fit(f"{split.capitalize()} ({rows})", count_pieces(self.vocabulary, ids[is_text]))
         report_accents(share_losing_accents(self.vocabulary, texts))
 
-    def checksum(self, model: Bert, fresh: list[str]) -> int:
+    def with_config(self, config: BertConfig) -> "Start":
+        """It keeps the tokenizer, which takes time to make."""
+        changed = copy.copy(self)
+        changed.config = config
+        return changed
+
+    def checksum(self, model: Bert, untrained: list[str]) -> int:
         """Of all that a newly built model did not draw at random."""
         vocabulary = self.vocabulary and self.vocabulary.to_json()
         found = zlib.crc32(ascii([self.config.to_transformers(), vocabulary]).encode())
         for weight in named_weights(model).values() if self.checkpoint else ():
-            if weight.part not in fresh:
+            if weight.part not in untrained:
                 found = zlib.crc32(np.ascontiguousarray(weight.variable.numpy()).data, found)
         return found
 
     def build(
-        self, head: type[Bert], strategy: tf.distribute.Strategy, precision: str, **arguments: Any
+        self,
+        head: type[Bert],
+        strategy: tf.distribute.Strategy,
+        precision: str,
+        *,
+        seed: int = 0,
+        **arguments: Any,
     ) -> tuple[Bert, list[str]]:
         """The model, and those of its heads that the checkpoint had no weights for."""
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
-        with strategy.scope():
+        with strategy.scope(), seeded(seed):
             model = head(self.config, dtype=policy, **arguments)
+            model.make_weights()
         return model, model.load_pretrained(self.checkpoint) if self.checkpoint else []
 
 
-def find_start(
+def open_start(
     options: DeviceOptions,
     checkpoint: Pretrained | None,
     *,
@@ -96,20 +113,26 @@ def find_start(
 
     if vocabulary:
         require_fit(vocabulary, config)
-    if options.max_seq_length > (positions := config.max_position_embeddings):
-        if options.is_given("max_seq_length"):
-            raise UsageError(
-                f"--max_seq_length is {options.max_seq_length}, but the model has only {positions} "
-                "positions. Use at most that."
-            )
-        log.info(f"The model has {positions} positions, so --max_seq_length is {positions}.")
-        options.max_seq_length = positions
     if config.type_vocab_size < 2:
         raise UsageError(
             "The config's type_vocab_size is 1, but BERT has two segments, A and B. Use a config "
             "with 2."
         )
     return Start(checkpoint, config, vocabulary)
+
+
+def fit_length(options: Given, config: BertConfig) -> Given:
+    """The default length is cut to the model's positions. One that the user gave must fit."""
+    positions = config.max_position_embeddings
+    if options.max_seq_length <= positions:
+        return options.but()
+    if options.is_given("max_seq_length"):
+        raise UsageError(
+            f"--max_seq_length is {options.max_seq_length}, but the model has only {positions} "
+            "positions. Use at most that."
+        )
+    log.info(f"The model has {positions} positions, so --max_seq_length is {positions}.")
+    return options.but(max_seq_length=positions)
 
 
 def require_fit(vocabulary: Vocabulary, config: BertConfig) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..cli.console import progress
 from ..data.features.sequences import Features
 from ..errors import UsageError
 from ..flags import DeviceOptions
@@ -14,6 +13,7 @@ from ..modeling import find_real_tokens
 from ..modeling.base import Bert
 from ..modeling.layers import Dropout
 from ..modeling.padding import RealTokens
+from ..reporting import progress
 from . import batches
 from .optimizer import Adam
 from .strategy import has_xla
@@ -44,11 +44,14 @@ def make_update(
     seed: int,
     parts: int,
 ) -> Callable[[Any], Features]:
-    """A function that takes a batch from an iterator, updates, and returns the loss's terms."""
+    """A function that takes a batch from an iterator, updates, and returns the loss's terms.
+
+    Each replica computes its share in `parts` micro-batches.
+    """
     compiles = bool(options.static_shapes) or has_xla()
 
     def gradients(batch: Features, number: tf.Tensor) -> tuple[Features, list[tf.Tensor]]:
-        # Dropout depends on the seed, the step, and which part of which replica this is.
+        # Dropout depends on the seed, the step, and which micro-batch of which replica this is.
         key = tf.random.fold_in(
             tf.stack([tf.constant(seed, tf.int64), optimizer.step]),
             tf.cast(number, tf.int64),
@@ -57,7 +60,8 @@ def make_update(
 
         def differentiate(batch: Features, real_tokens: RealTokens | None) -> Any:
             with tf.GradientTape() as tape:
-                terms = loss(model(batch, dropout=Dropout(key), real_tokens=real_tokens), batch)
+                outputs = model(batch, training=True, dropout=Dropout(key), real_tokens=real_tokens)
+                terms = loss(outputs, batch)
                 total = tf.add_n(list(terms.values())) * optimizer.loss_scale()
             found = tape.gradient(total, optimizer.variables, unconnected_gradients="zero")
             # Dense, even for the embeddings: sparse updates race, and a run would not repeat.

@@ -1,25 +1,23 @@
 """Choosing the devices. This must come before TensorFlow's first op."""
 
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import importlib.metadata
 import json
 import os
-import platform
 import socket
 import urllib.parse
 from collections.abc import Iterable
+from typing import TypeVar
 
-import keras
 import tensorflow as tf
 
 from ..errors import UsageError
 from ..flags import DeviceOptions
 
 CONNECT_SECONDS = 15
-MOST_CORES_ON_ONE_HEAP = 16  # they share its lock
+Given = TypeVar("Given", bound=DeviceOptions)
 
 
 @dataclasses.dataclass
@@ -59,8 +57,21 @@ class Devices:
                 )
 
 
-def choose(options: DeviceOptions) -> Devices:
-    keras.config.set_dtype_policy("float32")  # a model is given its precision when it is built
+def resolve(options: Given) -> tuple[Devices, Given]:
+    """The devices, and the options with what they decide."""
+    devices = _connect(options)
+    compiles = options.static_shapes
+    if compiles and devices.kind == "CPU" and not has_xla():
+        raise UsageError(
+            "--static_shapes needs XLA, and this build of TensorFlow has none for the CPU. Leave "
+            "the flag out, or give --tpu."
+        )
+    return devices, options.but(
+        static_shapes=devices.kind != "CPU" if compiles is None else compiles
+    )
+
+
+def _connect(options: DeviceOptions) -> Devices:
     if options.deterministic:
         tf.config.experimental.enable_op_determinism()
     if options.tpu:
@@ -70,22 +81,19 @@ def choose(options: DeviceOptions) -> Devices:
     if gpus and count > len(gpus):
         raise UsageError(f"--num_replicas is {count}, but {len(gpus)} GPUs are visible. Lower it.")
     kind = "GPU" if gpus else "CPU"
-    if options.static_shapes is None:
-        options.static_shapes = bool(gpus)
-    elif options.static_shapes and not gpus and not has_xla():
-        raise UsageError(
-            "--static_shapes needs XLA, and this build of TensorFlow has none for the CPU. Leave "
-            "the flag out, or give --tpu."
-        )
-    if not gpus:
-        _reuse_freed_memory()
     if tasks := _cluster_tasks():
         if options.num_replicas:
             raise UsageError(
                 "With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out "
                 "--num_replicas."
             )
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        try:
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        except RuntimeError:
+            raise UsageError(
+                "TF_CONFIG's workers cannot connect once TensorFlow has started. It needs a fresh "
+                "process."
+            ) from None
         return Devices(strategy, kind, tasks, is_chief=strategy.extended.should_checkpoint)
     if not gpus and count == 1:
         return Devices(tf.distribute.get_strategy())
@@ -96,8 +104,8 @@ def choose(options: DeviceOptions) -> Devices:
             )
         except RuntimeError:
             raise UsageError(
-                "--num_replicas cannot split the CPU once TensorFlow has started. Use a new "
-                "process."
+                "--num_replicas cannot split the CPU once TensorFlow has started. It needs a "
+                "fresh process: restart Python, and train before any other use of TensorFlow."
             ) from None
     return Devices(mirrored(kind, count), kind)
 
@@ -111,15 +119,6 @@ def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
 def has_xla() -> bool:
     """TensorFlow's TPU build cannot compile for the CPU."""
     return not any(importlib.metadata.distributions(name="tensorflow-tpu"))
-
-
-def _reuse_freed_memory() -> None:
-    """glibc hands each large tensor's pages back to the kernel, and the next step faults them in
-    again, which is a fifth of a small model's time. This keeps them, in one heap."""
-    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= MOST_CORES_ON_ONE_HEAP:
-        for setting, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def _cpu() -> tf.config.PhysicalDevice:

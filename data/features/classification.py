@@ -20,14 +20,20 @@ def encode(
     return cut_and_frame(tokenizer.vocabulary, first, second, max_length, pad=pad)
 
 
-def decode(logits: tf.Tensor, labels: Sequence[str], multi_label: bool = False) -> Features:
-    """With `multi_label` each label has its own probability, and those over 0.5 are `chosen`."""
-    if len(labels) == 1 and not multi_label:
-        return {"score": logits[:, 0]}
+def decode_score(logits: tf.Tensor) -> Features:
+    return {"score": logits[:, 0]}
+
+
+def decode_class(logits: tf.Tensor, labels: Sequence[str]) -> Features:
     names = tf.constant(labels)
     return {
         "label": tf.gather(names, tf.argmax(logits, 1)),
-        "probabilities": tf.sigmoid(logits) if multi_label else tf.nn.softmax(logits),
+        "probabilities": tf.nn.softmax(logits),
         "labels": tf.broadcast_to(names, tf.shape(logits)),
-        **({"chosen": tf.greater(logits, 0.0)} if multi_label else {}),
     }
+
+
+def decode_set(logits: tf.Tensor, labels: Sequence[str]) -> Features:
+    """Each label has its own probability, and those over 0.5 are `chosen`."""
+    own = {"probabilities": tf.sigmoid(logits), "chosen": tf.greater(logits, 0.0)}
+    return decode_class(logits, labels) | own

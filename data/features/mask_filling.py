@@ -13,8 +13,10 @@ def encode(
     tokenizer: Tokenizer, texts: tf.Tensor, max_length: int
 ) -> tuple[tagging.Rows, tf.Tensor]:
     """The windows that hold a mask, with each mask's place; and where each text's masks begin."""
-    mask = tokenizer.vocabulary.ids["[MASK]"]
-    parts = tf.strings.split(texts + " ", "[MASK]").with_row_splits_dtype(tf.int32)
+    mask = tokenizer.vocabulary.special.mask
+    parts = tf.strings.split(texts + " ", tokenizer.vocabulary.tokens[mask]).with_row_splits_dtype(
+        tf.int32
+    )
     pieces = tokenizer(parts.values).ids
     # A mask goes between each two parts of a text.
     first_parts = tf.gather(

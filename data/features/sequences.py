@@ -54,9 +54,9 @@ def frame(
     end = middle + tf.where(second.lengths > 0, second.lengths + 1, 0)[:, None]  # the last
     columns = tf.range(width or tf.maximum(tf.reduce_max(end), 1) + 1)[None, :]
     ids = first.placed_at(columns - 1) + second.placed_at(columns - middle - 1)
-    ids = tf.where((columns == middle) | (columns == end), vocabulary.ids["[SEP]"], ids)
+    ids = tf.where((columns == middle) | (columns == end), vocabulary.special.separator, ids)
     return {
-        "input_ids": tf.where(columns == 0, vocabulary.ids["[CLS]"], ids),
+        "input_ids": tf.where(columns == 0, vocabulary.special.first, ids),
         "input_mask": tf.cast(columns <= end, tf.int32),
         "segment_ids": tf.cast((columns > middle) & (columns <= end), tf.int32),
     }

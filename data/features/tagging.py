@@ -35,7 +35,7 @@ def encode(
     # A word that the tokenizer drops, such as a zero-width space, still needs a tag.
     sizes = tf.maximum(pieces.lengths, 1)
     sources = ragged.ranges(tf.where(pieces.lengths > 0, pieces.starts + 1, 0), sizes)
-    ids = tf.gather(tf.concat([[tokenizer.vocabulary.ids["[UNK]"]], pieces.values], 0), sources)
+    ids = tf.gather(tf.concat([[tokenizer.vocabulary.special.unknown], pieces.values], 0), sources)
     firsts = ragged.splits(sizes)
     sentences = ragged.rows(ids, tf.gather(firsts, sentence_splits))
     return cover(tokenizer.vocabulary, sentences, firsts[:-1], max_length, documents, pad=pad)

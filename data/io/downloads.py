@@ -131,8 +131,9 @@ def _download(name: str, by_hand: str) -> Iterator[str]:
     address, sha256 = SOURCES[name]
     files.require_writable(os.path.join(data_root(), f"{name}.download"))
     log.info(f"Downloading {address}")
-    pooch.get_logger().setLevel(logging.WARNING)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as after:
+        after.callback(pooch.get_logger().setLevel, pooch.get_logger().level)
+        pooch.get_logger().setLevel(logging.WARNING)
         try:
             path = pooch.retrieve(address, f"sha256:{sha256}", "download", folder, progressbar=True)
         except OSError as error:

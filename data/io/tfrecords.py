@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..features.sequences import Features
 from . import files
 
 BLOCK = 1024  # records. Where each block begins is known, so reading can start at any of them.
@@ -59,7 +58,7 @@ def serialize(features: Mapping[str, Any]) -> list[bytes]:
     return list(examples.numpy())
 
 
-def parse(records: tf.Tensor, shapes: Mapping[str, tuple[int, ...]]) -> Features:
+def parse(records: tf.Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tf.Tensor]:
     """Weights are floats. All else is stored as int64 and used as int32, which a TPU needs."""
     spec = {
         name: tf.io.FixedLenFeature(shape, tf.float32 if name.endswith("_weights") else tf.int64)

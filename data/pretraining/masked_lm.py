@@ -57,7 +57,7 @@ def choose_predictions(
             chosen += word
         if len(chosen) == quota:
             break
-    mask, size, draw = vocabulary.ids["[MASK]"], len(vocabulary), rng.random
+    mask, size, draw = vocabulary.special.mask, len(vocabulary), rng.random
     masked, kept = rates[0], rates[1] / (rates[1] + rates[2] or 1)  # kept, of those not masked
     shown = [
         mask if draw() < masked else UNCHANGED if draw() < kept else rng.randrange(size)

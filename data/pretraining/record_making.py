@@ -58,7 +58,7 @@ def require_replaceable(output_file: str, holds_out: bool, inputs: Sequence[str]
         is_ours = files.is_file(listing) or files.gfile.isdir(names[0] + manifest.UNFINISHED_SUFFIX)
         may_replace = is_ours or name in _names(output_file)
         for path in [name, *_shards_named(name)]:
-            if not files.is_empty(path) and not (may_replace and _holds_records(path)):
+            if not files.is_empty(path) and not (may_replace and holds_records(path)):
                 raise DataError(
                     f"{path} is not from create_pretraining_data.py, and the records would replace "
                     "it. Move it, or choose another output."
@@ -73,7 +73,7 @@ def _shards_named(name: str) -> list[str]:
     return [os.path.join(folder, n) for n in files.list_names(folder or ".") if shard.fullmatch(n)]
 
 
-def _holds_records(path: str) -> bool:
+def holds_records(path: str) -> bool:
     start = files.read_start(path, 2**22)
     return b"masked_lm_" in start and not any(start[5:8])  # a record's length comes first
 

@@ -143,7 +143,7 @@ def _draw_examples(
 ) -> np.ndarray:
     """A row for each example: A's start and length, B's, its label, then (position, id shown)s."""
     vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
-    continues = np.array([token.startswith("##") for token in vocabulary.tokens])[corpus.ids]
+    continues = vocabulary.continues[corpus.ids]
     singles = [(position,) for position in range(recipe.max_seq_length)]
     table, rates = array.array("i"), (recipe.mask_rate, recipe.keep_rate, recipe.random_rate)
     room = recipe.max_seq_length - 3
@@ -201,6 +201,6 @@ def _tally(features: dict[str, np.ndarray], vocabulary: Vocabulary) -> dict[str,
         "full": int(features["input_mask"][:, -1].sum()),
         "random_next": int(np.sum(features.get("next_sentence_labels", 0))),
         "chosen": len(shown),
-        "masked": int((shown == vocabulary.ids["[MASK]"]).sum()),
+        "masked": int((shown == vocabulary.special.mask).sum()),
         "unchanged": int((shown == features["masked_lm_ids"][chosen]).sum()),
     }

@@ -1,10 +1,12 @@
-"""CoNLL files: a word a line, its tag last, and a blank line after each sentence."""
+"""CoNLL files: a word a line, its tag last, and a blank line after each sentence.
+
+The same may be JSON Lines: {"tokens": ["Ann", "left"], "ner_tags": ["B-PER", "O"]}
+"""
 
 import collections
 import dataclasses
 import itertools
 import logging
-import os
 import re
 import unicodedata
 import zlib
@@ -12,13 +14,10 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import DataError
 from ..io import files
+from . import tables
+from .splits import Places
 
 log = logging.getLogger("bertkit")
-FILE_NAMES = {  # patterns, in order of preference
-    "train": ["train.txt", "eng.train", "*train*"],
-    "dev": ["valid.txt", "dev.txt", "eng.testa", "*dev*", "*val*", "*testa*"],
-    "test": ["test.txt", "eng.testb", "*testb*", "*test.*", "*test*"],
-}
 DOCUMENT_MARK = "-DOCSTART-"
 TAG = re.compile(r"O|[BIESLUM]-\S+( (?!(O|[BIESLUM]-\S+)( |$))\S+)*")  # B-PER, B-Full name
 NUMBER = re.compile(r"\d+([-.]\d+)?")  # of a token
@@ -29,6 +28,15 @@ NO_DATA = (
     "eng.testb "
     "with the scripts at https://www.clips.uantwerpen.be/conll2003/ner/."
 )
+PLACES = Places(
+    {
+        "train": ["train.txt", "eng.train", ".*train.*"],
+        "dev": ["valid.txt", "dev.txt", "eng.testa", ".*dev.*", ".*val.*", ".*testa.*"],
+        "test": ["test.txt", "eng.testb", ".*testb.*", r".*test\..*", ".*test.*"],
+    },
+    advice=NO_DATA,
+)
+WORD_KEYS, TAG_KEYS = ("tokens", "words"), ("ner_tags", "tags", "labels")  # of JSON Lines
 
 
 @dataclasses.dataclass
@@ -67,30 +75,9 @@ class Tagged:
         return [value for sentence in self.sentences for value in getattr(sentence, name)]
 
 
-def locate(split: str, data_dir: str | None) -> str:
-    if not data_dir:
-        raise DataError(NO_DATA)
-    if not files.gfile.isdir(data_dir):
-        raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
-    names = [name for name in files.list_names(data_dir) if not name.startswith(".")]
-    for pattern in FILE_NAMES[split]:
-        found = [
-            name
-            for name in names
-            if re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name.lower())
-        ]
-        if len(found) == 1:
-            return os.path.join(data_dir, found[0])
-        if found:
-            break
-    flag = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}[split]
-    raise DataError(
-        f"In {data_dir}, which has {', '.join(names[:10]) or 'no files'}, no one file is the "
-        f"{split} set. Name it with --{flag}."
-    )
-
-
 def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
+    if tables.is_json(path):
+        return _read_json(path, encoding, needs_tags)
     usual, is_numbered = _layout(path, encoding)
     if is_numbered:
         log.info(f"{path}: the first column holds numbers, so the words are read from the second.")
@@ -130,6 +117,32 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
                     "such as O, B-PER or I-PER."
                 )
     return data
+
+
+def _read_json(path: str, encoding: str, needs_tags: bool) -> Tagged:
+    table, fix = tables.read_table(path, WORD_KEYS, encoding), "Rename one."
+    columns = [table.column(WORD_KEYS, fix)]
+    columns += [table.column(TAG_KEYS, fix)] if needs_tags or table.find(TAG_KEYS) else []
+    sentences = []
+    for line, row in zip(table.lines, table.rows, strict=True):
+        for column in columns:
+            if not isinstance(row[column], list) or {*map(type, row[column])} != {str}:
+                raise DataError(
+                    f"{path}, line {line}: {table.header[column]} must be a list of texts, one for "
+                    "each word. Write tags by name, such as O and B-PER, and not by number."
+                )
+        words, tags = row[columns[0]], [_tag(tag) for c in columns[1:] for tag in row[c]]
+        if columns[1:] and len(tags) != len(words):
+            raise DataError(
+                f"{path}, line {line}: it has {len(words)} words and {len(tags)} tags. Give each "
+                "word one."
+            )
+        if wrong := [tag for tag in tags if not TAG.fullmatch(tag)]:
+            raise DataError(
+                f"{path}, line {line}: {wrong[0][:30]!r} is not a tag. Use such as O, B-PER, I-PER."
+            )
+        sentences.append(Sentence([word or " " for word in words], tags, [line] * len(words), 0))
+    return Tagged(path, sentences, marks_documents=False)
 
 
 def _blocks(path: str, encoding: str) -> Iterator[list[tuple[int, str]]]:

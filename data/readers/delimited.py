@@ -56,13 +56,19 @@ def read(
 
 
 def _unquoted(path: str, lines: Iterable[str], start: int, separator: str) -> Iterator[Row]:
-    csv.field_size_limit(max(MAX_FIELD, csv.field_size_limit()))
     reader = csv.reader(
         (line + "\n" for line in lines), delimiter=separator, strict=True, skipinitialspace=True
     )
     line = start
     try:
-        for cells in reader:
+        while True:
+            before = csv.field_size_limit(MAX_FIELD)  # it is the whole process's
+            try:
+                cells = next(reader, None)
+            finally:
+                csv.field_size_limit(before)
+            if cells is None:
+                return
             yield line, cells
             line = start + reader.line_num
     except csv.Error as error:

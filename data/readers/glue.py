@@ -1,14 +1,13 @@
 """The GLUE tasks (§4.1, B.1) and Google's XNLI, as one table."""
 
 import logging
-import os
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 from ..errors import DataError
-from ..io import downloads, files
 from .labelled import Labelled, from_table
+from .splits import Places
 from .tables import Hints, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -82,19 +81,14 @@ def find_task(name: str) -> Task:
     )
 
 
-def locate(task: Task, split: str, data_dir: str | None, language: str) -> str | None:
-    """A split's file. With no `data_dir` it is under $BERTKIT_DATA, downloaded if need be."""
-    name = task.files[split].format(language)
-    if not data_dir:
-        return downloads.fetch(f"glue/{task.name}/{name}")
-    # The folder may be the task's or GLUE's, whose own script keeps the diagnostic set apart.
-    places = [
-        name,
-        f"{task.name}/{name}",
-        *([f"../diagnostic/{name}", "AX.tsv"] if "diagnostic" in split else []),
-    ]
-    paths = [os.path.join(data_dir, place) for place in places]
-    return next(filter(files.is_file, paths), None if " " in split else paths[0])
+def places(task: Task, language: str) -> Places:
+    """The folder may be the task's or GLUE's, whose script keeps the diagnostic set apart."""
+    patterns = {}
+    for split, template in task.files.items():
+        name = template.format(language)
+        apart = [f"../diagnostic/{name}", "AX.tsv"] if "diagnostic" in split else []
+        patterns[split] = [name, f"{task.name}/{name}", *apart]
+    return Places(patterns, f"glue/{task.name}")
 
 
 def read(

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import logging
 import math
-import os
 import random
 import re
 import unicodedata
@@ -15,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from ..io import files
 from .tables import NUMBER, Hints, Table, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -59,7 +57,6 @@ OTHER_LABEL_NAMES = (
     "quality",
     "is_duplicate",
 )
-SPLIT_NAMES = {"train": "train", "dev": "dev|val|valid|validation", "test": "test"}
 INTEGER = re.compile(r"[-+]?\d{1,18}([.,]0+)?")
 
 
@@ -99,24 +96,6 @@ class Labelled:
 
         columns = pick(self.texts) or [], pick(self.pairs), pick(self.labels)
         return Labelled(self.table.where(rows), *columns, label_name=self.label_name)
-
-
-def locate(split: str, data_dir: str | None) -> str | None:
-    """A split's file in a folder of the user's own, such as train.csv or valid.jsonl."""
-    if data_dir and not files.gfile.isdir(data_dir):
-        raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
-    names = files.list_names(data_dir) if data_dir else []
-    found = [
-        name
-        for name in sorted(names)
-        if re.fullmatch(rf"({SPLIT_NAMES[split]})\.\w+(\.gz)?", name.lower())
-    ]
-    if len(found) > 1:
-        raise DataError(
-            f"In {data_dir}, {' and '.join(found)} could each be the {split} set. Name the files "
-            "themselves."
-        )
-    return os.path.join(data_dir or "", found[0]) if found else None
 
 
 def read_labelled(
@@ -278,22 +257,6 @@ def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
             f"trained on ({', '.join(names[:20])}). Correct it, or remove the row."
         )
     return np.array(found, np.int32)
-
-
-def targets(data: Labelled, names: Sequence[str], optional: bool = False) -> np.ndarray | None:
-    """What a model with these labels should give: class numbers or, with one label, scores.
-
-    A test set's labels are `optional`: some hold a placeholder, such as -1.
-    """
-    if data.labels is None:
-        return None
-    try:
-        return scores(data) if len(names) == 1 else class_ids(data, names)
-    except DataError as error:
-        if not optional:
-            raise
-        log.warning(f"{error} Until then this file is predicted, but not scored.")
-        return None
 
 
 def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled, Labelled]:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+import sentencex
+
 WIDEST_WRAP = 200  # characters. A longer line is a whole paragraph, not a part of one.
 AT_ONCE = 2**15  # characters of a paragraph
 # Vietnamese titles and places, which sentencex takes for a sentence's end: TP. Hồ Chí Minh.
@@ -36,8 +38,6 @@ def is_article_prose(line: str) -> bool:
 
 
 def sentences(paragraph: str, language: str = "en") -> Iterator[str]:
-    import sentencex
-
     parts: list[str] = []
     for chunk in _chunks(unicodedata.normalize("NFC", " ".join(paragraph.split()))):
         for part in sentencex.segment(language, chunk):

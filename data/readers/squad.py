@@ -1,15 +1,20 @@
-"""Reading SQuAD 1.1 and 2.0 (§4.2, §4.3), and files of the same form."""
+"""Reading SQuAD 1.1 and 2.0 (§4.2, §4.3), and files of the same form.
+
+JSON Lines have a question on each line, as Hugging Face's copies do:
+{"question": …, "context": …, "answers": {"text": […], "answer_start": […]}}
+"""
 
 import dataclasses
+import itertools
 import logging
-import os
 import unicodedata
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..errors import DataError
-from ..io import downloads, files
+from ..io import files
+from .splits import Places
 
 log = logging.getLogger("bertkit")
 MOST_MISPLACED = 0.1  # the share of training answers that may be skipped
@@ -41,21 +46,22 @@ class Questions:
         return all(question.answers is not None for question in self.questions)
 
 
-def locate(split: str, data_dir: str | None, version_2: bool | None) -> str:
-    """1.1's file, unless 2.0 is asked for or is all that `data_dir` has."""
+def places(version_2: bool | None) -> Places:
+    """1.1's files, unless 2.0 is asked for or is all that a folder has."""
     versions = ["2.0"] if version_2 else ["1.1"] if version_2 is False else ["1.1", "2.0"]
-    names = [f"{split}-v{version}.json" for version in versions]
-    if not data_dir:
-        return downloads.fetch(f"squad/{names[0]}")
-    paths = [os.path.join(data_dir, name) for name in (*names, f"{split}.json")]
-    return next(filter(files.is_file, paths), paths[0])
+    patterns = {
+        split: [*(f"{split}-v{version}.json" for version in versions), f"{split}.json"]
+        for split in ("train", "dev")
+    }
+    return Places(patterns, "squad")
 
 
 def read(
     path: str, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False
 ) -> Questions:
-    content = files.read_json(path, encoding)
-    entries = list(_entries(content, path))
+    has_lines = path.lower().removesuffix(".gz").endswith(".jsonl")
+    content = {} if has_lines else files.read_json(path, encoding)
+    entries = _entries_of_lines(path, encoding) if has_lines else list(_entries(content, path))
     if not entries:
         raise DataError(f"{path} has no questions. Check the file.")
     # Some tools write "is_impossible": false on every question of a 1.1 file.
@@ -69,7 +75,7 @@ def read(
     questions: dict[str, Question] = {}
     for number, (context, entry, place) in enumerate(entries):
         name = str(number if entry.get("id") is None else _field(entry, "id", (str, int), place))
-        place = f"{path}, question {name}"
+        place = place if has_lines else f"{path}, question {name}"
         if name in questions:
             raise DataError(f"{place}: two questions have this id. Give each its own.")
         answers = _field(entry, "answers", list, place) if "answers" in entry else None
@@ -92,14 +98,52 @@ def read(
     return Questions(path, list(questions.values()), is_version_2)
 
 
-def _entries(content: Any, path: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+Entry = tuple[str, dict[str, Any], str]  # a context, a question's JSON, and its place
+
+
+def _entries(content: Any, path: str) -> Iterator[Entry]:
     for a, article in enumerate(_field(content, "data", list, path)):
-        for p, paragraph in enumerate(_field(article, "paragraphs", list, f"{path}, data[{a}]")):
-            place = f"{path}, data[{a}].paragraphs[{p}]"
-            context = _field(paragraph, "context", str, place)
-            for q, entry in enumerate(_field(paragraph, "qas", list, place)):
-                _field(entry, "question", str, f"{place}.qas[{q}]")
-                yield context, entry, f"{place}.qas[{q}]"
+        yield from _entries_of_article(article, f"{path}, data[{a}]")
+
+
+def _entries_of_article(article: Any, at: str) -> Iterator[Entry]:
+    for p, paragraph in enumerate(_field(article, "paragraphs", list, at)):
+        place = f"{at}.paragraphs[{p}]"
+        context = _field(paragraph, "context", str, place)
+        for q, entry in enumerate(_field(paragraph, "qas", list, place)):
+            _field(entry, "question", str, f"{place}.qas[{q}]")
+            yield context, entry, f"{place}.qas[{q}]"
+
+
+def _entries_of_lines(path: str, encoding: str) -> list[Entry]:
+    entries: list[Entry] = []
+    for number, line in enumerate(files.read_lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        entry, place = files.parse_json(line, path, number), f"{path}, line {number}"
+        if isinstance(entry, dict) and "paragraphs" in entry:
+            entries += _entries_of_article(entry, place)
+            continue
+        if missing := [
+            n
+            for n in ("question", "context")
+            if not isinstance(entry, dict) or not isinstance(entry.get(n), str)
+        ]:
+            raise DataError(f"{place}: it has no {missing[0]}. Give it one, as text.")
+        if isinstance(answers := entry.pop("answers", None), dict):
+            columns = (
+                [v] if isinstance(v, str | int) else v or []
+                for v in (answers.get("text"), answers.get("answer_start"))
+            )
+            answers = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(*columns)]
+        entries.append(
+            (entry["context"], entry | ({} if answers is None else {"answers": answers}), place)
+        )
+    # Where others have answers, a question with an empty list of them is one of SQuAD 2.0's.
+    if any(entry.get("answers") for _, entry, _ in entries):
+        for _, entry, _ in entries:
+            entry.setdefault("is_impossible", entry.get("answers") == [])
+    return entries
 
 
 def _field(parent: Any, name: str, kind: Any, place: str) -> Any:

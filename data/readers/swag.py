@@ -1,23 +1,18 @@
-"""SWAG (§4.4): reading both of its layouts, and making four sequences of each example."""
+"""Reading SWAG (§4.4), in both of its layouts."""
 
 import dataclasses
 import logging
-import os
 import random
 import zlib
 
-import tensorflow as tf
-
 from ..errors import DataError
-from ..features import classification
-from ..features.sequences import Features
-from ..io import downloads, files
-from ..tokenization.tokenizer import Tokenizer
 from .labelled import Labelled
+from .splits import Places
 from .tables import Hints, read_table
 
 log = logging.getLogger("bertkit")
 FILES = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
+PLACES = Places({n: [name, name.replace(".", "_full.")] for n, name in FILES.items()}, "swag")
 ENDINGS = [f"ending{index}" for index in range(4)]
 LABELS = ("0", "1", "2", "3")
 FULL_ENDINGS = ["gold-ending", "distractor-0", "distractor-1", "distractor-2"]
@@ -32,15 +27,6 @@ class Choices(Labelled):
     @property
     def checksum(self) -> int:
         return zlib.crc32(ascii(self.endings).encode(), super().checksum)
-
-
-def locate(split: str, data_dir: str | None) -> str:
-    if not data_dir:
-        return downloads.fetch(f"swag/{FILES[split]}")
-    paths = [
-        os.path.join(data_dir, name) for name in (FILES[split], FILES[split].replace(".", "_full."))
-    ]
-    return next(filter(files.is_file, paths), paths[0])
 
 
 def read(
@@ -82,29 +68,3 @@ def read(
         [f"{start} {ending}" for ending in row] for start, row in zip(starts, endings, strict=True)
     ]
     return Choices(table, contexts, None, labels, whole)
-
-
-def encode(
-    tokenizer: Tokenizer,
-    contexts: tf.Tensor,
-    endings: tf.Tensor,
-    max_length: int,
-    *,
-    pad: bool = False,
-) -> tuple[Features, tf.Tensor]:
-    """[rows] and [rows, choices] strings → [rows, choices, length]; and which rows were cut."""
-    rows, choices = tf.shape(endings)[0], tf.shape(endings)[1]
-    flat, cut = classification.encode(
-        tokenizer, tf.repeat(contexts, choices), tf.reshape(endings, [-1]), max_length, pad=pad
-    )
-    features = {
-        name: tf.reshape(value, [rows, choices, tf.shape(value)[1]]) for name, value in flat.items()
-    }
-    return features, tf.reduce_any(tf.reshape(cut, [rows, choices]), 1)
-
-
-def decode(logits: tf.Tensor) -> Features:
-    return {
-        "choice": tf.argmax(logits, 1, output_type=tf.int32),
-        "probabilities": tf.nn.softmax(logits),
-    }

@@ -8,6 +8,10 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import openpyxl
+from openpyxl.cell.cell import WriteOnlyCell
+from openpyxl.utils.escape import unescape
+
 from ..errors import DataError
 from ..io import files
 
@@ -20,8 +24,6 @@ NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}
 
 def read_sheets(path: str) -> dict[str, list[tuple[int, list[Any]]]]:
     """Each visible sheet's rows that are not empty, with their numbers. A formula is its value."""
-    import openpyxl
-
     files.require_file(path)
     with files.gfile.GFile(path, "rb") as file:
         content = io.BytesIO(file.read())
@@ -63,8 +65,6 @@ def _rows(sheet: Any, path: str) -> list[tuple[int, list[Any]]]:
 
 
 def _plain(value: Any) -> Any:
-    from openpyxl.utils.escape import unescape
-
     if isinstance(value, str):  # Excel writes a carriage return as _x000D_
         return str(unescape(value)).replace("\r\n", "\n")
     if isinstance(value, int | float):
@@ -83,9 +83,6 @@ def can_hold(rows: Iterable[Sequence[Any]]) -> bool:
 
 def format_workbook(rows: Iterable[Sequence[Any]]) -> bytes:
     """One sheet, in which text stays text: a cell that starts with = is no formula."""
-    import openpyxl
-    from openpyxl.cell.cell import WriteOnlyCell
-
     book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet()
 

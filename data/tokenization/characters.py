@@ -139,11 +139,3 @@ def composition_tables() -> Compositions:
         np.array([*map(unicodedata.combining, marks)], np.int32),
         *np.array(rows, np.int32).T,
     )
-
-
-def compositions() -> tuple[np.ndarray, np.ndarray]:
-    """The Latin part of those tables: sorted keys, letter × 1024 + mark, and their characters."""
-    marks, _, keys, composed = composition_tables()
-    letter, mark = keys // len(marks), marks[keys % len(marks)]
-    is_latin = (letter < 0x250) | ((letter >= 0x1E00) & (letter < 0x1F00))
-    return (letter * 1024 + mark)[is_latin], composed[is_latin]

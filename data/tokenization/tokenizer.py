@@ -125,8 +125,8 @@ def batches(texts: Iterable[str]) -> Iterator[list[str]]:
 def count_pieces(vocabulary: Vocabulary, ids: np.ndarray) -> dict[str, int]:
     """The counts that show how well a vocabulary suits a text."""
     uses = np.bincount(ids, minlength=len(vocabulary))[: len(vocabulary)]  # a config may have more
-    continuing = uses[[token.startswith("##") for token in vocabulary.tokens]].sum()
-    unknown = uses[vocabulary.ids["[UNK]"]]
+    continuing = uses[vocabulary.continues].sum()
+    unknown = uses[vocabulary.special.unknown]
     underscores = uses[vocabulary.ids["_"]] if "_" in vocabulary.ids else 0
     return {
         "tokens": len(ids),

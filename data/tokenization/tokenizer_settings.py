@@ -2,13 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..errors import DataError
 from ..io import files
 
 SETTINGS_FILE = "tokenizer_config.json"
-SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+Token = TypeVar("Token")
+
+
+class Roles(NamedTuple, Generic[Token]):
+    """The special tokens, or their ids, by what each is for."""
+
+    padding: Token
+    unknown: Token
+    first: Token  # of every sequence; its vector is the paper's C
+    separator: Token
+    mask: Token
+
+
+SPECIAL_TOKENS = Roles("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+CONTINUATION = "##"  # begins a piece that continues a word
 # These classes are BERT's tokenizer under other names. The generic ones are what tokenizer.json
 # says that they are.
 BERTS_CLASSES = ("Bert", "ConvBert", "Electra", "LayoutLM", "MobileBert", "SqueezeBert")
@@ -36,11 +50,11 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "model_max_length": HONOURED,
     "max_len": HONOURED,
     "tokenizer_class": CLASSES,
-    "pad_token": ("[PAD]", None),
-    "unk_token": ("[UNK]", None),
-    "cls_token": ("[CLS]", None),
-    "sep_token": ("[SEP]", None),
-    "mask_token": ("[MASK]", None),
+    "pad_token": (SPECIAL_TOKENS.padding, None),
+    "unk_token": (SPECIAL_TOKENS.unknown, None),
+    "cls_token": (SPECIAL_TOKENS.first, None),
+    "sep_token": (SPECIAL_TOKENS.separator, None),
+    "mask_token": (SPECIAL_TOKENS.mask, None),
     "do_basic_tokenize": (True, None),
     "never_split": (None, []),
     "truncation_side": ("right",),
@@ -65,8 +79,8 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
 # the model, and makes the other parts anew.
 PARTS = {
     ("model", "type"): "WordPiece",
-    ("model", "continuing_subword_prefix"): "##",
-    ("model", "unk_token"): "[UNK]",
+    ("model", "continuing_subword_prefix"): CONTINUATION,
+    ("model", "unk_token"): SPECIAL_TOKENS.unknown,
     ("normalizer", "type"): "BertNormalizer",
     ("normalizer", "clean_text"): True,
     ("pre_tokenizer", "type"): "BertPreTokenizer",

@@ -8,11 +8,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from ..errors import DataError
 from ..io import files
 from . import added_token_matching, tokenizer_settings
 from .characters import without_accents
-from .tokenizer_settings import SETTINGS_FILE, SPECIAL_TOKENS, AddedToken
+from .tokenizer_settings import CONTINUATION, SETTINGS_FILE, SPECIAL_TOKENS, AddedToken, Roles
 
 log = logging.getLogger("bertkit")
 UNDERSCORES_SETTING = "bertkit_keep_underscores"
@@ -37,6 +39,16 @@ class Vocabulary:
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
+
+    @functools.cached_property
+    def special(self) -> Roles[int]:
+        """Padding is always 0, and is masked. A vocabulary need not have a token for it."""
+        return Roles(0, *(self.ids[token] for token in SPECIAL_TOKENS[1:]))
+
+    @functools.cached_property
+    def continues(self) -> np.ndarray:
+        """Whether each token continues a word."""
+        return np.array([token.startswith(CONTINUATION) for token in self.tokens])
 
     @property
     def casing(self) -> str:
@@ -162,7 +174,7 @@ def require_replaceable(path: str) -> None:
     folder = os.path.dirname(path)
     names = files.list_names(folder or ".")
     if not files.is_empty(path):
-        if b"[UNK]" not in files.read_start(path, 2**20):
+        if SPECIAL_TOKENS.unknown.encode() not in files.read_start(path, 2**20):
             raise DataError(f"{path} is there, and is not a vocabulary. Choose another output.")
         if any(name.endswith((".safetensors", ".index", "pytorch_model.bin")) for name in names):
             raise DataError(f"{path} belongs to the model beside it. Choose another output.")

@@ -9,6 +9,7 @@ import tensorflow as tf
 from ..errors import DataError
 from ..io import files, ragged
 from .tokenizer import Tokenizer, as_tensor
+from .tokenizer_settings import CONTINUATION
 from .vocabulary import Vocabulary
 from .wordpiece import MAX_WORD
 
@@ -21,7 +22,7 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
     lines = {number: line for number, line in numbered if line}
     if not lines:
         raise DataError(f"{path} is empty. It needs a word on each line.")
-    bare = [line.removeprefix("##") for line in lines.values()]
+    bare = [line.removeprefix(CONTINUATION) for line in lines.values()]
     words = Tokenizer(dataclasses.replace(vocabulary, added=())).split_words(as_tensor(bare))
     split = ragged.rows(words.text, tf.searchsorted(words.word_splits, words.text_splits)).to_list()
     tokens: dict[str, None] = {}
@@ -32,7 +33,7 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
                 f"word of up to {MAX_WORD} characters, with no space or punctuation, or one CJK "
                 "character. Put each part on a line of its own."
             )
-        tokens["##" * line.startswith("##") + parts[0].decode()] = None
+        tokens[CONTINUATION * line.startswith(CONTINUATION) + parts[0].decode()] = None
     new = [token for token in tokens if token not in vocabulary.ids]
     log.info(f"Of the {len(lines):,} words in {path}, {len(new):,} are new to the vocabulary.")
     return dataclasses.replace(vocabulary, tokens=(*vocabulary.tokens, *new))
@@ -40,5 +41,7 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
 
 def spell(vocabulary: Vocabulary, tokens: Sequence[str]) -> list[list[int]]:
     """The ids of the pieces that the vocabulary makes of each token."""
-    rows = Tokenizer(vocabulary)([token.removeprefix("##") for token in tokens]).ids.to_list()
-    return [row or [vocabulary.ids["[UNK]"]] for row in rows]
+    rows = Tokenizer(vocabulary)(
+        [token.removeprefix(CONTINUATION) for token in tokens]
+    ).ids.to_list()
+    return [row or [vocabulary.special.unknown] for row in rows]

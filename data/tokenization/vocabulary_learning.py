@@ -8,6 +8,7 @@ import tensorflow as tf
 from ..errors import DataError
 from .pretokenizer import WordSplitter
 from .tokenizer import as_tensor, batches
+from .tokenizer_settings import CONTINUATION
 from .vocabulary import SPECIAL_TOKENS, Vocabulary
 
 MAX_PIECE = 50  # characters; longer words add their characters, but no pieces
@@ -46,18 +47,18 @@ def learn_vocabulary(
             "The corpus has no words, only spaces or control characters. Check the files."
         )
     alphabet = _alphabet(counts, size)
-    letters = {piece.removeprefix("##") for piece in alphabet}
+    letters = {piece.removeprefix(CONTINUATION) for piece in alphabet}
     words = [(w, n) for w, n in counts.most_common() if len(w) <= MAX_PIECE and letters >= set(w)]
     settings = learner.Params(
         **dict.fromkeys(learner.Params._fields)
         | {"num_iterations": 4, "max_token_length": MAX_PIECE, "reserved_tokens": []}
-        | {"include_joiner_token": True, "joiner": "##"}
+        | {"include_joiner_token": True, "joiner": CONTINUATION}
     )
 
     def pieces(threshold: int) -> list[str]:
         """The pieces of two characters or more that occur that often, most frequent first."""
         learned = learner.learn_with_thresh(words, threshold, settings)
-        return [piece for piece in learned if len(piece.removeprefix("##")) > 1]
+        return [piece for piece in learned if len(piece.removeprefix(CONTINUATION)) > 1]
 
     # The learner's own search can stop a quarter short of the size. So find the highest threshold
     # that gives enough pieces, to within a tenth, and drop the rarest of them.
@@ -87,7 +88,7 @@ def _alphabet(counts: collections.Counter[str], size: int) -> list[str]:
     for character, count in seen.most_common():
         if len(alphabet) >= size // 2 and left < total / 1000:
             break
-        alphabet += [character, "##" + character] if character in inner else [character]
+        alphabet += [character, CONTINUATION + character] if character in inner else [character]
         left -= count
     if (least := len(alphabet) + len(SPECIAL_TOKENS)) > size:
         raise DataError(

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ..io import ragged
 from . import added_token_matching
 from .pretokenizer import Words
+from .tokenizer_settings import CONTINUATION
 from .vocabulary import Vocabulary
 
 MAX_WORD = 200  # characters; a longer word is [UNK]
@@ -24,7 +25,7 @@ class WordPiece(tf.Module):
         ids = {token: index for token, index in vocabulary.ids.items() if token not in apart}
         for index, token in enumerate(vocabulary.added):
             ids[added_token_matching.stand_in(index)] = vocabulary.ids[token.content]
-        self.unknown = ids["[UNK]"]
+        self.unknown = vocabulary.special.unknown
         self.longest = max(map(len, ids))
         self.table = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer(list(ids), list(ids.values())), default_value=EMPTY
@@ -56,7 +57,7 @@ class WordPiece(tf.Module):
                 tf.concat([failed, tf.gather(active, ragged.where(size == 0))], 0),
                 tf.gather(active, going),
                 tf.gather(done + size, going),
-                tf.constant("##"),
+                tf.constant(CONTINUATION),
             ]
 
         whole = self.table.lookup(words.text)  # most words are one piece

@@ -6,6 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
+from huggingface_hub import errors
+
 from ..config import WEIGHT_FILES, BertConfig, read_fields
 from ..errors import ModelError
 
@@ -18,8 +21,6 @@ VOCABULARIES = ("tokenizer.json", "vocab.txt")
 
 def download(name: str) -> Path:
     """The cache's folder for `repository` or `repository@revision`. Its name is the commit."""
-    import huggingface_hub
-
     repository, _, revision = name.partition("@")
     try:
         config = huggingface_hub.hf_hub_download(
@@ -69,8 +70,6 @@ class _Commit:
 
     def fetch(self, file: str) -> bool:
         """Whether the commit has this file, which is then in the folder."""
-        import huggingface_hub
-
         if (self.folder / file).exists() or (self.absent / file).exists():
             return (self.folder / file).exists()
         if self.unchecked:  # each try would wait through the library's retries
@@ -99,14 +98,10 @@ def _status(error: BaseException) -> int | None:
 
 
 def _is_offline(error: Exception) -> bool:
-    from huggingface_hub import errors
-
     return isinstance(error, errors.LocalEntryNotFoundError) and _status(error) is None
 
 
 def _explain(name: str, file: str, error: Exception) -> ModelError:
-    from huggingface_hub import errors
-
     status = _status(error)
     if file == "config.json" and (
         status in (401, 403, 404) or isinstance(error, errors.HFValidationError)

@@ -17,8 +17,6 @@ from .weight_files import Stored, open_safetensors, open_tf1
 # Of the folders that `save_pretrained` writes. A folder gets 2 only if it has a setting that a
 # reader of version 1 would ignore.
 FORMAT_VERSION = 2
-HUB_NAME = hub.NAME
-HUB_FILES = ["model.safetensors", "model-*.safetensors", "vocab.txt", "tokenizer*.json"]
 
 
 class Pretrained:
@@ -69,7 +67,7 @@ class Pretrained:
             )
         if path.exists() or Path(f"{path}.index").exists():
             return path
-        if HUB_NAME.fullmatch(self.name) and ".ckpt" not in self.name and path.suffix != ".zip":
+        if hub.NAME.fullmatch(self.name) and ".ckpt" not in self.name and path.suffix != ".zip":
             folder = hub.download(self.name)
             if not _safetensors(folder):
                 raise ModelError(_only_pickle(self.name))

@@ -10,6 +10,7 @@ import safetensors
 
 from ..errors import ModelError
 
+OWN = "own."  # begins the names of a user's own weights, which are never renamed or transposed
 # Applied in order, these turn a name of Google's, or an old one of Transformers', into today's.
 RENAMES = [
     (r"/", "."),
@@ -31,6 +32,8 @@ class Stored(NamedTuple):
 
 
 def standard_name(name: str) -> str:
+    if (dotted := name.replace("/", ".")).startswith(OWN):
+        return dotted
     for pattern, replacement in RENAMES:
         name = re.sub(pattern, replacement, name)
     return name
@@ -64,6 +67,8 @@ def open_safetensors(paths: Sequence[Path]) -> dict[str, Stored]:
 
 def tf1_name(name: str, flipped: bool) -> str:
     """A name in Google's style, which `standard_name` turns back into `name`."""
+    if name.startswith(OWN):
+        return name  # with no slash, so that it cannot be taken for a kernel of Google's
     name = re.sub(r"\.layer\.(\d+)", r".layer_\1", name).replace(
         "_embeddings.weight", "_embeddings"
     )

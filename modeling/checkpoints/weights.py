@@ -1,7 +1,8 @@
 """The stored name of each of our variables, and moving values to and from them."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import safetensors.numpy
 
 from ..errors import ModelError
 from .sources import Pretrained
-from .weight_files import Stored
+from .weight_files import OWN, Stored
 
 # Transformers' name: our attribute.
 EMBEDDINGS = {
@@ -42,29 +43,34 @@ HEADS = {
     "classification head": {"classifier": "classifier"},
     "answer-span head": {"qa_outputs": "span"},
 }
+KERAS_LISTS = ("_layers", "_variables")
+KERAS_RECORDS = ("_self_", "_inbound", "_outbound", "_auto_config", "_tracked")
 
 
 class Weight(NamedTuple):
     variable: Any
-    part: str  # "encoder", "BiLSTM", or a key of HEADS
+    part: str  # "encoder", "BiLSTM", a key of HEADS, or a layer of the user's own
     flipped: bool = False  # Keras has a dense kernel as [inputs, outputs], the files the other way
 
 
 def named_weights(model: keras.Model) -> dict[str, Weight]:
-    """Every weight of a model, by the name that it has in every file we write."""
+    """Every weight of a model, by the name that it has in every file we write.
+
+    Those that no table above names go by their attributes: `self.extra` has own.extra.kernel.
+    """
 
     def entries(owner: Any, prefix: str, table: dict[str, str], part: str) -> Iterator[Any]:
         for name, attribute in table.items():
             found = functools.reduce(
                 lambda at, step: getattr(at, step, None), attribute.split("."), owner
             )
-            if isinstance(found, keras.layers.Dense):
+            if isinstance(found, keras.layers.Dense) and found.built and found.use_bias:
                 yield f"{prefix}{name}.weight", Weight(found.kernel, part, flipped=True)
                 yield f"{prefix}{name}.bias", Weight(found.bias, part)
             elif isinstance(found, keras.layers.LayerNormalization):
                 yield f"{prefix}{name}.weight", Weight(found.gamma, part)
                 yield f"{prefix}{name}.bias", Weight(found.beta, part)
-            elif found is not None:
+            elif isinstance(found, keras.Variable):
                 yield prefix + name, Weight(found, part)
 
     encoder = getattr(model, "encoder", model)
@@ -73,14 +79,54 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
         named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
     for part, table in HEADS.items():
         named.update(entries(encoder if part == "pooler" else model, "", table, part))
-    if (reader := getattr(model, "reader", None)) is not None:
+    reader: Any = getattr(model, "reader", None)
+    if hasattr(reader, "named_variables"):
         named |= {name: Weight(variable, "BiLSTM") for name, variable in reader.named_variables()}
+
+    known = {id(weight.variable) for weight in named.values()}
+    left = {id(variable): variable for variable in model.weights if id(variable) not in known}
+    for path, variable in _by_attribute(model, (), set()) if left else ():
+        if left.pop(id(variable), None) is not None:
+            named[OWN + ".".join(path)] = Weight(variable, f"layer {path[0]}")
+    for index, variable in enumerate(left.values()):  # made by add_weight, and kept by no attribute
+        named[f"{OWN}{index}"] = Weight(variable, f"weight {variable.name}")
     return named
+
+
+def _by_attribute(owner: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[Any]:
+    """Each variable below a layer. Keras's own names would not do: they count the layers that the
+    process has made, so dense_3 may be dense_7 when it is loaded."""
+    if isinstance(owner, keras.Variable):
+        yield path, owner
+    elif id(owner) not in seen:
+        seen.add(id(owner))
+        children: Iterable[tuple[Any, Any]] = ()
+        if isinstance(owner, keras.Sequential):
+            children = enumerate(owner.layers)
+        elif isinstance(owner, keras.Layer):
+            # Keras's lists of all layers and variables come last, after the attributes' own names.
+            children = sorted(vars(owner).items(), key=lambda item: item[0].endswith(KERAS_LISTS))
+        elif isinstance(owner, Mapping):
+            children = owner.items()
+        elif isinstance(owner, list | tuple):
+            children = enumerate(owner)
+        for name, child in children:
+            if not str(name).startswith(KERAS_RECORDS):
+                yield from _by_attribute(child, (*path, re.sub(r"^_|\W", "", str(name))), seen)
+
+
+def copy_weights(source: keras.Model, target: keras.Model) -> None:
+    values = named_weights(source)
+    for name, weight in named_weights(target).items():
+        weight.variable.assign(keras.ops.convert_to_numpy(values[name].variable))
 
 
 def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -> list[str]:
     """Assigns a checkpoint's weights, but for the layers in `skip`. Returns the heads it lacks."""
     named = named_weights(model)
+    own = {n: s.shape for n, s in checkpoint.weights.items() if n.startswith(OWN)}
+    if any(n not in named or shape != tuple(named[n].variable.shape) for n, shape in own.items()):
+        skip = [*skip, "classifier", "qa_outputs", "own"]  # they are parts of another class's head
     skipped = tuple(f"{layer}." for layer in skip)
     stored = {n: s for n, s in checkpoint.weights.items() if not n.startswith(skipped)}
     found = {"encoder"} | {weight.part for name, weight in named.items() if name in stored}
@@ -134,7 +180,7 @@ def save(model: keras.Model, path: Path) -> None:
     tensors = {}
     for name, (variable, _, flipped) in named_weights(model).items():
         value = keras.ops.convert_to_numpy(variable)
-        tensors[name] = np.ascontiguousarray(value.T if flipped else value, np.float32)
+        tensors[name] = np.asarray(value.T if flipped else value, np.float32, order="C")
     try:
         safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
     except safetensors.SafetensorError as error:

@@ -32,8 +32,9 @@ def read(path, *words, split="train"):
     how = ["--do_train", f"--train_file={path}"]
     how = how if split == "train" else ["--do_predict", f"--predict_file={path}"]
     options = flags.parse(script("run_classifier").Options, [*how, *words])
-    data = classifier_data.read(options, None, {})[split]
-    data.is_regression = options.regression
+    found = classifier_data.read_splits(options, None, {})
+    data = found.splits[split]
+    data.is_regression = found.options.regression
     return data
 
 

@@ -14,11 +14,22 @@ from helpers import real_data
 
 from bertkit.data import DataError, Vocabulary
 from bertkit.data.io import files
-from bertkit.data.readers import conll, corpus, glue, labelled, squad, swag, tables, workbooks
+from bertkit.data.readers import (
+    conll,
+    corpus,
+    glue,
+    labelled,
+    splits,
+    squad,
+    swag,
+    tables,
+    workbooks,
+)
 from bertkit.data.readers.labelled import Columns
 from bertkit.data.readers.tables import format_table
 from bertkit.data.tokenization import vocabulary_extension
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
+from bertkit.scoring import label_kinds
 
 ROWS = [
     ("Fine, thanks; really", "yes"),
@@ -349,7 +360,10 @@ def test_glues_files(folder, counts):
             task, str(real_data(f"{folder}/{task.files[split]}")), needs_labels="test" not in split
         )
         assert len(data) == count
-        assert "test" in split or len(labelled.targets(data, task.labels)) == count
+        assert (
+            "test" in split
+            or len(label_kinds.of_head(len(task.labels)).gold(data, task.labels)) == count
+        )
 
 
 @pytest.mark.real
@@ -365,6 +379,10 @@ def test_swags_and_wnuts_files():
         assert (len(data), len(data.labels or [])) == (count, 0 if "test" in name else count)
     for split, count in {"train": 3394, "dev": 1009, "test": 1287}.items():
         assert (
-            len(conll.read(conll.locate(split, str(real_data("ner"))), needs_tags=True).sentences)
+            len(
+                conll.read(
+                    splits.require(conll.PLACES, split, str(real_data("ner"))), needs_tags=True
+                ).sentences
+            )
             == count
         )

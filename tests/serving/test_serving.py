@@ -330,7 +330,9 @@ def test_predict_takes_arguments_a_file_or_standard_input(trained, tmp_path, cap
 
 
 def test_the_readmes_reload(trained, tmp_path, monkeypatch, capsys):
-    lines = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    lines = re.search(
+        r"```python\n(import tens.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S
+    )[1]
     assert len(lines.strip().splitlines()) == 4
     shutil.copytree(trained("classifier"), tmp_path / "output" / "sst-2")
     monkeypatch.chdir(tmp_path)
@@ -377,7 +379,7 @@ def test_a_predictor_takes_pandas_columns_and_works_in_turns(predictors, monkeyp
 
 @pytest.mark.parametrize("kind", ["classifier", "squad", "ner", "swag"])
 def test_a_script_predicts_the_same_in_turns(kind, commands, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("bertkit.training.run.ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("bertkit.training.built.ROWS_AT_ONCE", 4)
     monkeypatch.setattr("bertkit.run_ner.SENTENCES_AT_ONCE", 2)
     script, data = commands[kind]
     flags = {"predict_file": data["predict_file"], "output_dir": tmp_path}

@@ -73,7 +73,7 @@ def tpu(monkeypatch):
 
 
 def choose(arguments):
-    return strategy.choose(flags.parse(flags.DeviceOptions, arguments.split()))
+    return strategy.resolve(flags.parse(flags.DeviceOptions, arguments.split()))[0]
 
 
 @pytest.mark.parametrize("name", ["local", pytest.param("pod", marks=pytest.mark.slow)])
@@ -183,8 +183,7 @@ def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
 
 def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypatch):
     def chosen(arguments):
-        strategy.choose(options := flags.parse(flags.DeviceOptions, arguments.split()))
-        return options
+        return strategy.resolve(flags.parse(flags.DeviceOptions, arguments.split()))[1]
 
     assert chosen("").static_shapes is False
     with monkeypatch.context() as gpu:  # the CPU plays it

@@ -1,0 +1,116 @@
+"""What a command does to its process, for speed and quiet. The library does none of it."""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import logging
+import os
+import platform
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import UsageError
+
+MOST_CORES_ON_ONE_HEAP = 16  # they share its lock
+
+
+def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None:
+    """Imports TensorFlow without its start-up noise. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
+    if to_train and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # its own default only on newer CPUs
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+    if tpu:
+        _prepare_tpu(tpu)
+    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        return
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Its first lines ignore that variable, and go straight to the process's standard error.
+    with tempfile.TemporaryFile() as noise:
+        original = os.dup(2)
+        os.dup2(noise.fileno(), 2)
+        try:
+            importlib.import_module("tensorflow")
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Takes seconds off a command's import of TensorFlow.
+
+    That makes objects that live for ever, and need not be searched for garbage. It also imports,
+    if they are installed, some large libraries for parts of Keras that no command uses.
+    """
+    is_first = "tensorflow" not in sys.modules
+    hidden = {"matplotlib", "pandas", "scipy", "sklearn"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        if is_first:
+            gc.freeze()
+        gc.enable()
+
+
+def _prepare_tpu(tpu: str) -> None:
+    """TensorFlow reads these variables as it is imported."""
+    if tpu != "local":
+        os.environ.setdefault("TPU_LOAD_LIBRARY", "0")  # the TPU's own hosts load it
+        return
+    if "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in os.environ:
+        try:
+            library = importlib.import_module("libtpu").get_library_path()
+        except ImportError:
+            raise UsageError(
+                "--tpu=local needs TensorFlow's TPU build. In a new environment on the TPU VM, run "
+                "`pip install -r requirements-tpu.txt`."
+            ) from None
+        os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] = library
+    os.environ.setdefault("NEXT_PLUGGABLE_DEVICE_USE_C_API", "true")
+    os.environ.setdefault("PJRT_DEVICE", "TPU")
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands each large tensor's pages back to the kernel, and the next step faults them in
+    again, which is a fifth of a small model's time on a CPU. This keeps them, in one heap."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+    if sys.modules["tensorflow"].config.list_physical_devices("GPU"):
+        return
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= MOST_CORES_ON_ONE_HEAP:
+        for setting, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that the loop saves first. A second Ctrl-C acts at once."""
+    received: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main
+    }
+
+    def note(number: int, _: Any) -> None:
+        received.append(number)
+        signal.signal(signal.SIGINT, previous[signal.SIGINT])
+
+    for number in previous:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

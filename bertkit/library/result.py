@@ -1,0 +1,89 @@
+"""What `bertkit.train` returns."""
+
+import functools
+import json
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from .. import scope
+from ..data.io import files
+from ..errors import UsageError
+from ..serving.loading import predictor_of
+from ..serving.predictors import Predictor
+from ..training import Outcome, checkpoints
+from ..training.folder import OutputFolder
+from ..training.strategy import Devices
+from ..training.trained import export
+
+
+class Result:
+    """A trained model, with its scores.
+
+    Attributes:
+        metrics, test_metrics: as in metrics.json and test_metrics.json, or None.
+        files: the results that the script wrote, such as errors.tsv, as text by name.
+        options: as they were resolved.
+    """
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.options, self._product = outcome.options, outcome.product
+        self.files = {name: _read(path) for name, path in outcome.results.items()}
+        self.metrics, self.test_metrics = (
+            json.loads(self.files[name]) if name in self.files else None
+            for name in ("metrics.json", "test_metrics.json")
+        )
+
+    def __repr__(self) -> str:
+        return f"Result(metrics={self.metrics}, test_metrics={self.test_metrics})"
+
+    @functools.cached_property
+    def model(self) -> Predictor[Any]:
+        """The predictor that `bertkit.load` would give."""
+        product = self._product.plain()
+        if product.tokenizer is None:
+            raise UsageError("This model has no vocabulary, so it takes no text. Give vocab_file.")
+        return predictor_of(product.model, product.tokenizer, product.settings, batch_size=32)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes an output folder, which `bertkit.load` and `init_checkpoint` open.
+
+        It replaces an earlier result that was saved there. A run that could be continued is
+        discarded only with `overwrite`.
+        """
+        name = os.path.expanduser(folder)
+        if self.options.do_export and files.resolved(name) == files.resolved(self._output_dir):
+            return
+        if checkpoints.prefixes(os.path.join(name, "checkpoints")) and not overwrite:
+            raise UsageError(
+                f"{name} holds a run with checkpoints. Choose another folder, or give "
+                "overwrite=True to discard that run."
+            )
+        actions = {"do_train": False, "do_export": True, "overwrite": True, "resume_from": None}
+        # A start that is not in the folder makes this another run than the one that is there.
+        options = self.options.but(**actions, output_dir=name, init_checkpoint="(in memory)")
+        output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
+        try:
+            with scope.opened():
+                output.claim(
+                    options, type(self._product.model).__name__, None, dict.fromkeys(self.files)
+                )
+                for file, content in self.files.items():
+                    output.write(file, content)
+                export(self._product, output)
+        except UsageError as error:
+            message = (
+                str(error).replace("--output_dir", "folder").replace("--overwrite", "overwrite")
+            )
+            raise UsageError(message) from None
+
+    @property
+    def _output_dir(self) -> str:
+        return self.options.output_dir or ""
+
+
+def _read(path: str) -> str | bytes:
+    with files.gfile.GFile(path, "rb") as file:
+        content = bytes(file.read())
+    return content if path.endswith(".xlsx") else content.decode("utf-8", "replace")

@@ -1,0 +1,78 @@
+"""Rows as a file of JSON Lines in memory, so that they pass through the script's own reader."""
+
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from .. import scope
+from ..data.io import files
+from ..errors import UsageError
+
+PLACE = "ram://bertkit"
+
+
+def as_path(name: str, split: Any) -> str:
+    """A path, or several, as they are. Rows get one that lasts as long as the call."""
+    if isinstance(split, str | os.PathLike):
+        return os.fspath(split)
+    if isinstance(split, list | tuple) and split and all(isinstance(p, os.PathLike) for p in split):
+        return ",".join(map(os.fspath, split))
+    encode = json.JSONEncoder(default=_plain, ensure_ascii=False, skipkeys=False).encode
+    lines = [f"{encode(row)}\n".encode("utf-8", "replace") for row in _rows(name, split)]
+    if not lines:
+        raise UsageError(f"{name} has no rows.")
+    # The name follows the content, so that a rerun knows the same rows for the same file.
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(line)
+    path = f"{PLACE}/{digest.hexdigest()[:16]}/{name}.jsonl"
+    scope.defer(functools.partial(files.remove, path))
+    files.write_parts(path, lines)
+    return path
+
+
+def _rows(name: str, split: Any) -> Iterator[Mapping[str, Any]]:
+    if hasattr(split, "columns") and hasattr(split, "to_dict"):  # pandas
+        if len(set(split.columns)) < len(split.columns):
+            raise UsageError(f"{name} has two columns of one name. Rename one.")
+        split = split.to_dict("records")
+    if isinstance(split, Mapping) or not isinstance(split, Iterable):
+        raise UsageError(
+            f"{name} must be a path, a list of dicts, a DataFrame or a Dataset, not a "
+            f"{type(split).__name__}."
+        )
+    names = _label_names(getattr(split, "features", None) or {})
+    for index, row in enumerate(split):
+        row = {"text": row} if isinstance(row, str) else row
+        if not isinstance(row, Mapping):
+            raise UsageError(
+                f"{name}, row {index}: it must be a dict, such as {{'text': …, 'label': …}}, not "
+                f"{row!r:.40}."
+            )
+        yield {str(key): _named(value, names.get(key)) for key, value in row.items()}
+
+
+def _label_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
+    """A Dataset numbers its labels and tags, and keeps their names apart."""
+    inner = {key: getattr(feature, "feature", feature) for key, feature in features.items()}
+    return {key: feature.names for key, feature in inner.items() if hasattr(feature, "names")}
+
+
+def _named(value: Any, names: list[str] | None) -> Any:
+    if names is None or value is None:
+        return value
+    if isinstance(value, Iterable):
+        return [_named(item, names) for item in value]
+    return names[value] if value >= 0 else "-"  # which marks a row with no gold label
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no type for: NumPy's values, pandas's marks of a gap, and dates."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    return None if type(value).__name__ in ("NAType", "NaTType") else str(value)

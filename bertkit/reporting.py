@@ -1,0 +1,90 @@
+"""What a run tells its user: the log, progress bars, and how well a vocabulary suits a text."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("bertkit")
+MULTILINGUAL = "such as multilingual BERT: google-bert/bert-base-multilingual-cased"
+
+
+class Printer(logging.Handler):
+    """Prints between the redraws of a progress bar, in the words that `reword` chooses."""
+
+    def __init__(self, reword: Callable[[str], str] = str) -> None:
+        super().__init__()
+        self.reword = reword
+        self.warned: set[str] = set()  # each split of a data set may have the same fault
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = self.reword(record.getMessage())
+        if record.levelno < logging.WARNING:
+            tqdm.write(message, file=sys.stdout)
+            sys.stdout.flush()
+        elif message not in self.warned:
+            self.warned.add(message)
+            tqdm.write(f"Warning: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def printing(printer: Printer, level: int = logging.INFO) -> Iterator[None]:
+    before = log.level, log.propagate
+    log.addHandler(printer)
+    log.setLevel(level)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(printer)
+        log.setLevel(before[0])
+        log.propagate = before[1]
+
+
+def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
+    """A progress bar, shown once the work has taken a while. In a log file it is rarely redrawn."""
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    interval = 0.5 if is_watched else 30
+    defaults = {"delay": min(4 * interval, 30), "leave": False, "dynamic_ncols": True}
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        mininterval=interval,
+        maxinterval=60,
+        **defaults | settings | ({"disable": True} if log.level > logging.INFO else {}),
+    )
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    """accuracy 0.7451, f1 0.8312"""
+    return ", ".join(
+        f"{n} {v:.4f}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items()
+    )
+
+
+def report_fit(what: str, counts: Mapping[str, int], is_new: bool = False) -> None:
+    """Says how well the vocabulary suits a text, from what `count_pieces` counted."""
+    unknown = counts["unknown"] / max(counts["tokens"], 1)
+    per_word = counts["tokens"] / max(counts["words"], 1)
+    log.info(f"{what}: {counts['tokens']:,} tokens, {per_word:.2f} a word, {unknown:.2%} [UNK].")
+    if unknown > 0.02 or per_word > 2:
+        fault = "cannot spell much of" if unknown > 0.02 else "makes very short pieces of"
+        fix = "Raise --vocab_size" if is_new else f"Use a model for its language, {MULTILINGUAL}"
+        log.warning(f"The vocabulary {fault} this text. {fix}.")
+    if counts.get("underscores", 0) > 0.05 * counts["words"]:
+        log.warning(
+            "This text looks word-segmented (con_chó), but the vocabulary splits at underscores. "
+            "Put spaces in their place, or make the vocabulary with --keep_underscores."
+        )
+
+
+def report_accents(share_stripped: float) -> None:
+    if share_stripped > 0.05:
+        log.warning(
+            "This vocabulary strips accents, and many of these words have them: ma, má and mà "
+            f"become one word. Use a model that keeps them, {MULTILINGUAL}."
+        )

@@ -1,0 +1,57 @@
+"""A model with all that its use needs, and the forms that it is stored in."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from ..data import Tokenizer
+from ..modeling.base import Bert
+from ..modeling.checkpoints.weights import copy_weights
+from ..modeling.layers import seeded
+from .export import export
+
+
+@dataclasses.dataclass(frozen=True)
+class Product:
+    model: Bert
+    arguments: Mapping[str, Any]  # of its constructor
+    tokenizer: Tokenizer | None
+    settings: Mapping[str, Any]
+    format_version: int = 1
+    is_plain: bool = True  # in float32, on one CPU
+
+    def at(self, step: int) -> Self:
+        return dataclasses.replace(self, settings={**self.settings, "step": step})
+
+    def plain(self) -> Self:
+        """What is served is float32, for one local device, whatever it was trained on."""
+        if self.is_plain:
+            return self
+        with seeded(0):
+            model = type(self.model)(self.model.config, dtype="float32", **self.arguments)
+            model.make_weights()
+        copy_weights(self.model, model)
+        tokenizer = self.tokenizer and Tokenizer(self.tokenizer.vocabulary)
+        return dataclasses.replace(self, model=model, tokenizer=tokenizer, is_plain=True)
+
+    def _stored(self) -> dict[str, Any]:
+        needed = self.tokenizer.vocabulary.format_version if self.tokenizer else 1
+        version = max(self.format_version, needed)
+        return {**self.settings, **({"format_version": version} if version > 1 else {})}
+
+    def config_json(self) -> str:
+        return self.model.config_json(**self._stored())
+
+    def write_vocabulary(self, folder: str) -> None:
+        if self.tokenizer:
+            positions = self.model.config.max_position_embeddings
+            self.tokenizer.vocabulary.write(os.path.join(folder, "vocab.txt"), positions)
+
+    def write_weights(self, folder: str) -> None:
+        self.model.save_pretrained(folder, **self._stored())
+        self.write_vocabulary(folder)
+
+    def write_saved_model(self, folder: str) -> None:
+        plain = self.plain()
+        export(plain.model, plain.tokenizer, self.settings, folder)

@@ -1,0 +1,157 @@
+"""A run's third step: a model that can predict, and be trained."""
+
+import dataclasses
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from ..data.features.sequences import Features
+from ..data.io import files
+from ..errors import UsageError
+from ..flags import FineTuningOptions, RunOptions
+from ..modeling import BertConfig, BertPretrainer, Pretrained
+from ..reporting import log, progress
+from ..serving.product import Product
+from . import batches, record, steps
+from .folder import OutputFolder
+from .loop import Task, Trainer
+from .optimizer import Schedule
+from .strategy import Devices
+from .trained import Trained
+
+ROWS_AT_ONCE = 2**14  # of a set to predict, which bounds the memory
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass
+class Built:
+    options: RunOptions  # frozen
+    devices: Devices
+    folder: OutputFolder
+    checkpoint: Pretrained | None
+    product: Product
+    examples: batches.Examples | None  # to train on
+
+    def __post_init__(self) -> None:
+        self.model = self.product.model
+        self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
+        self._in_turns = False
+
+    def predict(
+        self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
+    ) -> Arrays:
+        """The model's outputs for every example, in order; or what `keep` makes of each batch's."""
+        if keep not in self._predictors:
+            self._predictors[keep] = steps.make_predict(
+                self.model, self.devices.strategy, self.options, keep
+            )
+        return self._predictors[keep](examples, batch_size, quiet=self._in_turns)
+
+    def turns(self, ends: int | Sequence[int]) -> Iterator[slice]:
+        """Cuts a set into turns to encode and predict. `ends` is its size, or where turns end."""
+        if isinstance(ends, int):
+            ends = [*range(ROWS_AT_ONCE, ends, ROWS_AT_ONCE), ends]
+        self._in_turns = len(ends) > 1
+        try:
+            with progress("Predicting", ends[-1], "example", disable=not self._in_turns) as bar:
+                for start, end in itertools.pairwise([0, *ends]):
+                    yield slice(start, end)
+                    bar.update(end - start)
+        finally:
+            self._in_turns = False
+
+    def predict_in_turns(
+        self, count: int, encode: Callable[[slice], tuple[Features, object]], batch_size: int
+    ) -> Arrays:
+        """The outputs for `count` rows, of which only a turn's features are in memory at a time."""
+        outputs: Arrays = {}
+        for rows in self.turns(count):
+            values = self.predict(batches.Arrays(encode(rows)[0]), batch_size)
+            steps.fill_rows(outputs, values, rows, count)
+        return outputs
+
+    def fine_tune(
+        self, loss: steps.Loss, score: Callable[[], Mapping[str, float]], best_by: str
+    ) -> Trained:
+        """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
+        options, examples = self.options, self.examples
+        assert isinstance(options, FineTuningOptions)
+        if examples is None:
+            return self.train(None)
+        epochs = Fraction(str(options.num_train_epochs))
+        total = math.ceil(examples.count * epochs / options.train_batch_size)
+        schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
+        scores = score if options.needs_dev else None
+        return self.train(Task(examples, loss, schedule, scores, best_by))
+
+    def train(self, task: Task | None, before: Callable[[], object] | None = None) -> Trained:
+        """Trains, or continues to. With no task the model stays as it is.
+
+        `before` is called if no update has been made yet.
+        """
+        product = self.product
+        if task:
+            trainer = self._trainer(task)
+            if before and trainer.step == 0:
+                before()
+            try:
+                trainer.train()
+            finally:
+                self.folder.flush()
+            product = product.at(trainer.step)
+        return Trained(self.options, self.devices, self.folder, product)
+
+    def _trainer(self, task: Task) -> Trainer:
+        options, schedule = self.options, task.schedule
+        share = options.train_batch_size // self.devices.replicas
+        micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
+            share, task.examples.shapes["input_ids"]
+        )
+        if micro_batches > share:
+            raise UsageError(
+                f"--gradient_accumulation_steps is {micro_batches}, but a replica's batch has only "
+                f"{share} examples. Lower it."
+            )
+        other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
+        if options.resume_from and not other_run:
+            raise UsageError(
+                f"{options.resume_from} has no checkpoint with Adam's state. To start from its "
+                "weights, use --init_checkpoint."
+            )
+        divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
+        log.info(
+            f"Training on {task.examples.count:,} examples: {schedule.steps:,} steps of "
+            f"{options.train_batch_size} ({share} a replica{divided}). The learning rate peaks at "
+            f"{schedule.peak:g}, after {schedule.warmup_steps:,} warm-up steps."
+            + f" It stops at step {task.last_step:,}."
+            * (task.last_step < schedule.steps)
+        )
+        self.folder.note(best_by=task.best_by)
+        trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches)
+        trainer.resume(other_run)
+        if self.folder.writes:  # so that a checkpoint can be opened by itself
+            for place in record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
+                with self.folder.filling(place, "config.json") as draft:
+                    files.write_text(os.path.join(draft, "config.json"), self.product.config_json())
+                    self.product.write_vocabulary(draft)
+        return trainer
+
+    def _micro_batches_that_fit(self, rows: int, shape: tuple[int, ...]) -> int:
+        """On a CPU, none may need more memory than 8 rows of 384 tokens do in BASE: 5 GB."""
+
+        def floats_kept(config: BertConfig, tokens: int, length: int) -> int:
+            each = 27 * config.hidden_size + 3 * config.num_attention_heads * length
+            return tokens * config.num_hidden_layers * each
+
+        if self.devices.kind != "CPU":
+            return 1
+        config, tokens = self.model.config, math.prod(shape)
+        each = floats_kept(config, tokens, shape[-1])
+        if config.left_to_right and isinstance(self.model, BertPretrainer):
+            each += 4 * tokens * config.vocab_size  # every position has logits
+        fit = floats_kept(BertConfig(), 8 * 384, 384) // each
+        return math.ceil(rows / max(fit, 1))

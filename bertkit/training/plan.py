@@ -1,0 +1,112 @@
+"""A run's first step: its options, resolved once, and its devices. No data has been read yet."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Self, TypeVar
+
+from .. import staging
+from ..data import Vocabulary
+from ..data.readers import splits
+from ..errors import UsageError
+from ..flags import FineTuningOptions, RunOptions
+from ..modeling import Pretrained
+from ..modeling.base import Bert
+from . import checkpoints, record, strategy
+from .folder import OutputFolder
+from .setup import Setup
+from .start import fit_length, open_start
+
+DEFAULT_CHECKPOINT = "google-bert/bert-base-uncased"
+Given = TypeVar("Given", bound=RunOptions)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan(Generic[Given]):
+    options: Given  # frozen
+    head: type[Bert]
+    devices: strategy.Devices
+    folder: OutputFolder
+    settings: Mapping[str, Any]  # those of the model, if this run uses a trained one
+    _open_checkpoint: Callable[[], Pretrained | None]
+
+    @property
+    def checkpoint(self) -> Pretrained | None:
+        """The weights to start from. Opened on first use, since that may be a long download."""
+        return self._open_checkpoint()
+
+    def but(self, **decided: Any) -> Self:
+        """With the options that the data has decided."""
+        return dataclasses.replace(self, options=self.options.but(**decided))
+
+    def paths(self, places: splits.Places | None = None) -> dict[str, str]:
+        """The file of each split that this run needs: named, in --data_dir, or downloaded."""
+        options = self.options
+        assert isinstance(options, FineTuningOptions)
+        places = places or splits.TABLES
+        if options.train_file:  # no public dev set goes with it
+            places = places._replace(download=None, advice="")
+        return {
+            split: path or splits.require(places, split, options.data_dir)
+            for split, path in options.splits().items()
+        }
+
+    def open(self, size: str | None = None, of_records: Vocabulary | None = None) -> Setup[Given]:
+        """Opens the config and the vocabulary. With no checkpoint, the model is of this `size`."""
+        start = open_start(self.options, self.checkpoint, size=size, of_records=of_records)
+        options = fit_length(self.options, start.config)
+        return Setup(options, self.head, self.devices, self.folder, self.settings, start)
+
+
+def make_plan(
+    given: Given,
+    task_name: str,
+    head: type[Bert],
+    default_checkpoint: str | None = DEFAULT_CHECKPOINT,
+) -> Plan[Given]:
+    """Call it first: it chooses the devices, before TensorFlow does anything else."""
+    devices, options = strategy.resolve(given)
+    name = options.output_dir or os.path.join("output", task_name.lower())
+    folder, options = (
+        OutputFolder(name, devices, options.is_temporary),
+        options.but(output_dir=name),
+    )
+    if options.resume_from:
+        options = record.inherit(options, head.__name__, record.read(name))
+    elif options.do_train:
+        options = options.but(init_checkpoint=options.init_checkpoint or default_checkpoint)
+    _require_possible(options, devices, folder)
+
+    source = options.init_checkpoint or (None if options.do_train else name)
+    if options.resume_from:
+        saved = checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
+        source = saved[0] if saved else options.resume_from
+    opened = functools.cache(lambda: staging.open_pretrained(source) if source else None)
+
+    settings: dict[str, Any] = {}
+    if not options.do_train and (trained := opened()) and trained.may_be(head.architecture):
+        settings = trained.settings
+        options = options.filled({n: settings[n] for n in options.remembered() if n in settings})
+    return Plan(options, head, devices, folder, settings, opened)
+
+
+def _require_possible(options: RunOptions, devices: strategy.Devices, folder: OutputFolder) -> None:
+    if not options.do_train:
+        if not options.init_checkpoint and not folder.has_model:
+            raise UsageError(
+                f"{folder.name} holds no model. Train one with --do_train, or name one with "
+                "--init_checkpoint."
+            )
+        return
+    if options.train_batch_size % devices.replicas:
+        raise UsageError(
+            f"--train_batch_size is {options.train_batch_size}, which {devices.replicas} replicas "
+            "cannot share evenly. Use a multiple."
+        )
+    for name in ("init_checkpoint", "resume_from"):
+        if folder.owns(getattr(options, name)):
+            raise UsageError(
+                f"--{name} is in --output_dir, which training would replace. Choose another "
+                "--output_dir; to continue a run, rerun its command."
+            )

@@ -1,0 +1,185 @@
+"""A run's second step: a script has the tokenizer to encode its data, and builds its model."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+from ..data import Tokenizer
+from ..data.features.sequences import Features
+from ..errors import UsageError
+from ..flags import RunOptions
+from ..modeling import Pretrained
+from ..modeling.base import Bert
+from ..modeling.checkpoints.weight_files import open_tf1
+from ..reporting import log
+from ..serving.product import Product
+from . import batches, built
+from .folder import OutputFolder
+from .start import Start
+from .strategy import Devices
+
+Given = TypeVar("Given", bound=RunOptions)
+USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
+
+
+class Split(Protocol):
+    """What any reader gives."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def checksum(self) -> int: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup(Generic[Given]):
+    options: Given  # frozen
+    head: type[Bert]
+    devices: Devices
+    folder: OutputFolder
+    settings: Mapping[str, Any]
+    start: Start
+
+    @property
+    def checkpoint(self) -> Pretrained | None:
+        return self.start.checkpoint
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.start.tokenizer
+
+    def scratch(self) -> str:
+        """A folder for this run's own use, which a TPU's hosts can read too."""
+        return self.folder.scratch(self.devices)
+
+    def describe(
+        self, split: str, features: Features, cut: Any = None, texts: Iterable[str] = ()
+    ) -> None:
+        self.start.describe(split, features, cut, texts)
+
+    def first_turn(self, split: str, count: int) -> tuple[str, slice]:
+        """The rows to encode before the model is built, and what to call them.
+
+        A training set is encoded whole. Any other is predicted a turn at a time.
+        """
+        is_part = split != "train" and count > built.ROWS_AT_ONCE
+        return split + ", at its start" * is_part, slice(built.ROWS_AT_ONCE if is_part else count)
+
+    def survey(
+        self, split: str, texts: Sequence[str], encode: Callable[[slice], tuple[Features, Any]]
+    ) -> Features:
+        """Encodes those rows, and describes them."""
+        name, rows = self.first_turn(split, len(texts))
+        features, cut = encode(rows)
+        self.describe(name, features, cut, texts)
+        return features
+
+    def build(
+        self,
+        examples: batches.Examples | None = None,
+        *,
+        splits: Mapping[str, Split] | None = None,
+        results: Mapping[str, Sequence[str]] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        format_version: int = 1,
+        **arguments: Any,
+    ) -> built.Built:
+        """Makes the model and gives it its weights, and then claims the output folder.
+
+        Args:
+            examples: the training set, if this run trains.
+            splits: what was read, so that no result replaces it, and a rerun knows its dev set.
+            results: for each split, the files that the script will write of it.
+            settings: to store with the model, beside the remembered options.
+            format_version: of model/. Raise it for a setting that older releases would misread.
+            arguments: those of the head's constructor.
+        """
+        options, start = self.options, self.start
+        if options.dropout is not None:
+            start = start.with_config(start.config.with_dropout(options.dropout))
+        model, untrained = start.build(
+            self.head, self.devices.strategy, options.precision, seed=options.seed, **arguments
+        )
+        if untrained and not options.do_train:
+            raise UsageError(
+                f"{self.checkpoint} has no {' or '.join(untrained)} for this task, and a random "
+                "one would give meaningless results. Train it with --do_train, or name a trained "
+                "model."
+            )
+        if untrained and options.resume_from:
+            raise UsageError(
+                f"{options.resume_from} has no {' or '.join(untrained)} like this run's, so it "
+                "cannot be continued. To start from its weights, use --init_checkpoint."
+            )
+        origin = start.checksum(model, untrained) if options.do_train else None
+        self._claim(examples, splits or {}, results or {}, origin)
+        self._introduce(model, untrained)
+
+        stored = {**self.settings, **(settings or {}), **options.values(options.remembered())}
+        if not options.do_train:  # these say how the model was trained, not how it is used
+            stored |= {n: v for n, v in self.settings.items() if n in ("seed", "holdout_seed")}
+        is_plain = (self.devices.kind, self.devices.replicas) == ("CPU", 1)
+        is_plain = is_plain and options.precision == "float32"
+        stored.setdefault("step", 0)
+        tokenizer = start.tokenizer if start.vocabulary else None
+        product = Product(model, arguments, tokenizer, stored, format_version, is_plain)
+        return built.Built(options, self.devices, self.folder, self.checkpoint, product, examples)
+
+    def _claim(
+        self,
+        examples: batches.Examples | None,
+        splits: Mapping[str, Split],
+        results: Mapping[str, Sequence[str]],
+        origin: int | None,
+    ) -> None:
+        options = self.options
+        is_written = {"dev": options.do_eval, "test": getattr(options, "do_predict", False)}
+        planned = {
+            name: splits[split].path if split in splits else None
+            for names in (USUAL_RESULTS, results)
+            for split in names
+            if is_written[split.split()[0]]
+            for name in names[split]
+        }
+        named = [v for n, v in options.values().items() if n.endswith(("_file", "_tokens")) and v]
+        self.folder.claim(
+            options,
+            self.head.__name__,
+            examples.checksum if examples else None,
+            planned,
+            [*named, *(split.path for split in splits.values())],
+            revision=self.checkpoint and self.checkpoint.revision,
+            start_checksum=origin,
+            dev_checksum=splits["dev"].checksum if options.keep_best and "dev" in splits else None,
+        )
+        self.devices.agree()
+
+    def _introduce(self, model: Any, untrained: list[str]) -> None:
+        options, config = self.options, model.config
+        origin = f"from {self.checkpoint}" if self.checkpoint else "all from random weights"
+        log.info(
+            f"Model: {config.num_hidden_layers} layers, {config.hidden_size} wide, "
+            f"{model.count_params():,} parameters, {origin}."
+        )
+        if untrained:
+            log.info(f"Starting from random weights: the {' and the '.join(untrained)}.")
+        if config.left_to_right:
+            log.info("It reads left to right: no position of the encoder sees a later one.")
+        if options.do_train and getattr(options, "freeze_encoder", False):
+            trained = self._freeze(model, "pooler" in untrained)
+            log.info(f"The encoder is frozen, which leaves {trained:,} parameters to train.")
+        compiled = ", compiled by XLA" if options.static_shapes else ""
+        log.info(f"Running on {self.devices}, in {options.precision}{compiled}.")
+
+    def _freeze(self, model: Any, has_new_pooler: bool) -> int:
+        """A pooler that is new, here or in the run of --resume_from, is part of the head."""
+        if self.options.resume_from and self.checkpoint and self.checkpoint.tf1_prefix:
+            trained = open_tf1(self.checkpoint.tf1_prefix, "/adam_m")
+            parts = {name.split(".")[1] for name in trained if name.startswith("bert.")}
+            has_new_pooler = parts == {"pooler"}
+        model.freeze_encoder()
+        if has_new_pooler:
+            model.encoder.pooler.trainable = True
+        return sum(math.prod(weight.shape) for weight in model.trainable_weights)

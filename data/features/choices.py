@@ -1,0 +1,33 @@
+"""Multiple choice (§4.4): a sequence for each ending of an example, and the choice among them."""
+
+import tensorflow as tf
+
+from ..tokenization.tokenizer import Tokenizer
+from . import classification
+from .sequences import Features
+
+
+def encode(
+    tokenizer: Tokenizer,
+    contexts: tf.Tensor,
+    endings: tf.Tensor,
+    max_length: int,
+    *,
+    pad: bool = False,
+) -> tuple[Features, tf.Tensor]:
+    """[rows] and [rows, choices] strings → [rows, choices, length]; and which rows were cut."""
+    rows, choices = tf.shape(endings)[0], tf.shape(endings)[1]
+    flat, cut = classification.encode(
+        tokenizer, tf.repeat(contexts, choices), tf.reshape(endings, [-1]), max_length, pad=pad
+    )
+    features = {
+        name: tf.reshape(value, [rows, choices, tf.shape(value)[1]]) for name, value in flat.items()
+    }
+    return features, tf.reduce_any(tf.reshape(cut, [rows, choices]), 1)
+
+
+def decode(logits: tf.Tensor) -> Features:
+    return {
+        "choice": tf.argmax(logits, 1, output_type=tf.int32),
+        "probabilities": tf.nn.softmax(logits),
+    }

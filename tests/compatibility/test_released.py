@@ -1,0 +1,97 @@
+"""Programs that were written for the first release."""
+
+import importlib
+import json
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import (
+    CASES,
+    ORIGINAL,
+    PRETRAINED,
+    ROOT,
+    as_flags,
+    read_json,
+    read_weights,
+    refusal,
+    run,
+)
+
+RELEASE = "e790b94"
+
+
+def git(*words):
+    done = subprocess.run(["git", *words], cwd=ROOT, capture_output=True)
+    if done.returncode:
+        pytest.skip(f"this copy has no history with {RELEASE}")
+    return done.stdout
+
+
+def test_every_released_module_and_name_imports():
+    for module, names in read_json(ROOT / "tests" / "stored" / "1" / "names.json").items():
+        found = importlib.import_module(module)
+        assert [name for name in names.split() if not hasattr(found, name)] == [], module
+
+
+def test_an_old_path_gives_the_same_module_and_its_old_calls(tmp_path):
+    from bertkit.data import conll, glue, labelled, swag
+    from bertkit.data.readers import glue as today
+
+    assert glue is today
+    for name in ("val.csv", "eng.testa"):
+        (tmp_path / name).touch()
+    folder, path = str(tmp_path), str(tmp_path / "val.csv")
+    assert labelled.locate("dev", folder) == swag.locate("dev", folder) == path
+    assert conll.locate("dev", folder) == str(tmp_path / "eng.testa")
+    assert glue.locate(glue.find_task("MNLI"), "dev mismatched", folder, "zh") is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["regression", "squad", "ner", "swag", "pretraining"])
+def test_a_released_script_gives_todays_model(kind, commands, tmp_path):
+    records = {"input_file": ORIGINAL / "examples.tfrecord", "num_train_steps": 2}
+    script, data = commands.get(kind) or ("run_pretraining", records)
+    (copy := tmp_path / f"{script}.py").write_bytes(git("show", f"{RELEASE}:{script}.py"))
+    flags = data | {"init_checkpoint": PRETRAINED}
+    runpy.run_path(copy)["main"](as_flags(output_dir=tmp_path / "old", **flags))
+    run(script, output_dir=tmp_path / "new", **flags)
+    np.testing.assert_equal(read_weights(tmp_path / "old"), read_weights(tmp_path / "new"))
+    old, new = (
+        read_json(tmp_path / name / "model/config.json")["bertkit"] for name in ("old", "new")
+    )
+    assert old.items() <= new.items()
+    assert read_json(tmp_path / "old/metrics.json") == read_json(tmp_path / "new/metrics.json")
+
+
+@pytest.mark.slow
+def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=git("archive", RELEASE), check=True)
+    common = {"init_checkpoint": PRETRAINED, "train_batch_size": 4, "save_checkpoints_steps": 2}
+    runs = {
+        "same": commands["classifier"][1],
+        "corrected": {"train_file": CASES / "tables" / "two_files_joined.csv"},
+        "literal": {"train_file": CASES / "tables" / "no_gold_label.jsonl"},
+    }
+    runs = {name: flags | common | {"output_dir": tmp_path / name} for name, flags in runs.items()}
+    code = "import json, sys, run_classifier; [*map(run_classifier.main, json.loads(sys.argv[1]))]"
+    given = json.dumps([as_flags(**flags) for flags in runs.values()])
+    subprocess.run([sys.executable, "-c", code, given], cwd=tmp_path, check=True)
+
+    weights = read_weights(tmp_path / "same")
+    for path in (tmp_path / "same" / "checkpoints").glob("model.ckpt-16.*"):
+        path.unlink()
+    assert "Continuing from step 14" in run("run_classifier", **runs["same"])
+    np.testing.assert_equal(read_weights(tmp_path / "same"), weights)
+
+    for name in ("corrected", "literal"):
+        assert "now read more correctly" in refusal("run_classifier", **runs[name])
+        metrics, flags = read_json(tmp_path / name / "metrics.json"), runs[name].copy()
+        del flags["init_checkpoint"]
+        printed = run("run_classifier", "--do_eval --do_export", **flags)
+        assert "Saved the model" in printed
+        assert ("may have seen the rows" in printed) == (name == "corrected")
+    assert read_json(tmp_path / "literal" / "metrics.json") == metrics
+    assert "has finished" in run("run_classifier", "--literal_labels", **runs["literal"])

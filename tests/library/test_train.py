@@ -1,0 +1,266 @@
+"""`bertkit.train`."""
+
+import csv
+import dataclasses
+import json
+import os
+import tempfile
+
+import datasets
+import numpy as np
+import pandas
+import pytest
+from helpers import (
+    DOCUMENTS,
+    ORIGINAL,
+    PRETRAINED,
+    ROOT,
+    SCORES,
+    TAGGED,
+    TASK_FILES,
+    TINY,
+    TOPICS,
+    TRAINED,
+    python,
+    read_json,
+    read_weights,
+    released,
+    run,
+)
+
+import bertkit
+from bertkit import scope
+from bertkit.data.io import files
+from bertkit.library.rows import as_path
+from bertkit.modeling.checkpoints.weights import named_weights
+from bertkit.training import steps
+
+TAGGED_WORDS = [[word.rsplit("/", 1) for word in sentence.split()] for sentence in TAGGED]
+ROWS = {
+    "classifier": [{"text": text, "label": label} for text, label in TOPICS],
+    "regression": pandas.DataFrame(SCORES),
+    "ner": [{"tokens": [w for w, _ in s], "ner_tags": [t for _, t in s]} for s in TAGGED_WORDS],
+    "swag": list(csv.DictReader(TASK_FILES["swag.csv"].splitlines())),
+    "squad": [
+        {"id": q["id"], "question": q["question"], "context": p["context"], "answers": columns}
+        for p in read_json(ORIGINAL / "questions.json")["data"][0]["paragraphs"]
+        for q in p["qas"]
+        for columns in [{n: [a[n] for a in q["answers"]] for n in ("text", "answer_start")}]
+    ],
+}
+QUICK = {"init_checkpoint": PRETRAINED, "verbose": False}
+
+
+def weights(result):
+    named = named_weights(result._product.model).items()
+    return {n: w.variable.numpy().T if w.flipped else w.variable.numpy() for n, w in named}
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_rows_in_memory_give_the_commands_weights(kind, commands, trained, tmp_path, monkeypatch):
+    folder, (script, flags) = trained(kind), commands[kind]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    options = {n: v for n, v in flags.items() if not n.endswith("_file")} | TRAINED[kind]
+    splits = dict.fromkeys(["train", "dev", "test"], ROWS[kind])
+    result = bertkit.train(script.removeprefix("run_"), **splits, **options)
+    np.testing.assert_equal(weights(result), read_weights(folder))
+    assert result.metrics == read_json(folder / "metrics.json")
+    assert result.test_metrics == read_json(folder / "test_metrics.json")
+    assert not [
+        path
+        for path in tmp_path.iterdir()
+        if "autograph" not in path.name and "pycache" not in path.name
+    ]
+
+
+def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
+    rows = [{"text": " ".join(document)} for document in DOCUMENTS]
+    (tmp_path / "text.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    making = {"init_checkpoint": PRETRAINED, "max_seq_length": 48, "dupe_factor": 2}
+    run(
+        "create_pretraining_data",
+        input_file=tmp_path / "text.jsonl",
+        output_file=tmp_path / "r",
+        **making,
+    )
+    options = {"init_checkpoint": PRETRAINED, "num_train_steps": 3, "num_warmup_steps": 1}
+    run("run_pretraining", input_file=tmp_path / "r", output_dir=tmp_path / "out", **options)
+    result = bertkit.train("pretraining", rows, **making | options)
+    np.testing.assert_equal(weights(result), read_weights(tmp_path / "out"))
+    assert result.metrics == read_json(tmp_path / "out" / "metrics.json")
+
+
+@pytest.mark.slow
+def test_pretraining_from_nothing_but_text():
+    sizes = {"vocab_size": 200, "max_seq_length": 32, "num_train_steps": 2, "num_warmup_steps": 1}
+    texts = [" ".join(document) for document in DOCUMENTS]
+    result = bertkit.train("pretraining", texts, model_size="tiny", holdout_fraction=0.3, **sizes)
+    assert result.metrics["masked_lm_loss"] == pytest.approx(np.log(200), abs=0.3)
+    assert len(result.model("The [MASK] river")[0].tokens) == 5
+
+
+def test_a_result_predicts_and_is_saved(tmp_path, capsys):
+    rows = ROWS["classifier"]
+    result = bertkit.train("classifier", rows, test=["The river"], init_checkpoint=PRETRAINED)
+    printed = "".join(capsys.readouterr())
+    assert "With no dev, a random tenth of train is held out" in printed and "2/2" in printed
+    assert "--" not in printed and "ram://" not in printed and "bertkit-" not in printed
+    assert result.metrics["eval_examples"] == 2 and result.test_metrics is None
+    answer = result.model("The river")
+    assert json.loads(result.files["predictions.jsonl"])["label"] == answer.label
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.options.seed = 1
+
+    (tmp_path / "notes.txt").write_text("mine")
+    result.save(tmp_path)
+    assert read_json(tmp_path / "metrics.json") == result.metrics
+    np.testing.assert_equal(read_weights(tmp_path), weights(result))
+    again = bertkit.train("classifier", test=rows, do_train=False, init_checkpoint=tmp_path)
+    assert again.test_metrics["eval_examples"] == len(rows) and again.model("The river") == answer
+    again.save(tmp_path)
+    assert bertkit.load(tmp_path / "saved_model")("The river").label == answer.label
+    assert (tmp_path / "notes.txt").exists() and not (tmp_path / "errors.tsv").exists()
+
+
+def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch, capsys):
+    make_update = steps.make_update
+
+    def interrupted(*arguments, **named):
+        update, optimizer = make_update(*arguments, **named), arguments[2]
+
+        def step(iterator):
+            results = update(iterator)
+            if optimizer.step == 5:
+                raise KeyboardInterrupt
+            return results
+
+        return step
+
+    options = TRAINED["classifier"] | {"output_dir": tmp_path, "do_export": False}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(steps, "make_update", interrupted)
+        bertkit.train("classifier", ROWS["classifier"], do_eval=False, **options)
+    result = bertkit.train("classifier", ROWS["classifier"], do_eval=False, **options)
+    assert "Continuing from step 5" in capsys.readouterr().out
+    np.testing.assert_equal(weights(result), read_weights(trained("classifier")))
+    with pytest.raises(ValueError, match="holds a run with checkpoints"):
+        result.save(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments", "message"),
+    [
+        ("classify", {}, "no task 'classify'. Choose from classifier, ner"),
+        ("ner", {"lerning_rate": 1}, "no option 'lerning_rate'. Did you mean 'learning_rate'"),
+        ("ner", {"epochs": 1}, "Did you mean 'num_train_epochs'"),
+        ("ner", {"learning_rate": "3e-5"}, "learning_rate must be a number"),
+        ("ner", {"train_batch_size": 0}, "^train_batch_size must be at least 1"),
+        ("ner", {"train": []}, "train has no rows"),
+        ("ner", {"train": {"tokens": []}}, "train must be a path, a list of dicts"),
+        ("ner", {"train": [{"tokens": ["a"], "ner_tags": [1]}]}, "^train, row 0: .* by name"),
+        ("ner", {"train": [{"tokens": ["a"], "tags": ["O", "O"]}]}, "row 0: it has 1 words and 2"),
+        (
+            "squad",
+            {"train": [*ROWS["squad"], {"question": "?"}]},
+            "^train, row 8: it has no context",
+        ),
+        (
+            "classifier",
+            {"train": [{"text": "a", "label": 1}, 7]},
+            "^train, row 1: it must be a dict",
+        ),
+        ("classifier", {"train": [{"words": "a"}]}, "^train has no text column.* with text_column"),
+        (
+            "classifier",
+            {
+                "train": ROWS["classifier"],
+                "dev": pandas.DataFrame({"text": [*"ab"], "label": ["sea", None]}),
+            },
+            "^dev, row 1: the row has no label",
+        ),
+        (
+            "classifier",
+            {"train": [{"text": "a", "label": label} for label in ("a", "a#b")]},
+            "^train, row 1: .* give literal_labels=True",
+        ),
+        ("classifier", {"train": ROWS["classifier"], "num_replicas": 8}, "a fresh process"),
+        ("pretraining", {"test": ["a"]}, "takes no test set"),
+    ],
+)
+def test_errors_name_the_argument_and_the_row(task, arguments, message):
+    with pytest.raises(ValueError, match=message) as error:
+        bertkit.train(task, **QUICK | arguments)
+    assert "--" not in str(error.value)
+
+
+def test_a_dataset_gives_its_labels_by_name():
+    names = ["river", "bakery", "sea"]
+    columns = {"text": [t for t, _ in TOPICS], "label": [names.index(name) for _, name in TOPICS]}
+    rows = datasets.Dataset.from_dict(columns).cast_column(
+        "label", datasets.ClassLabel(names=names)
+    )
+    tags = datasets.Features({"ner_tags": datasets.List(datasets.ClassLabel(names=["O", "B-X"]))})
+    with scope.opened():
+        lines = files.read_lines(as_path("train", rows))
+        assert [*map(json.loads, lines)] == ROWS["classifier"]
+        path = as_path("train", datasets.Dataset.from_dict({"ner_tags": [[1, 0]]}, tags))
+        assert files.read_json(path) == {"ner_tags": ["B-X", "O"]}
+    assert not files.is_file(path)
+
+
+IN_A_NEW_PROCESS = """
+import csv, gc, json, logging, os, random, signal, sys
+import bertkit, numpy as np, tensorflow
+
+def state():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    log = logging.getLogger("bertkit")
+    return [dict(os.environ), random.getstate(), np.random.get_state()[1].tolist(), handlers,
+        gc.get_freeze_count(), gc.isenabled(), csv.field_size_limit(), log.level, log.handlers[:]]
+
+before = state()
+result = bertkit.train("classifier", sys.argv[1], init_checkpoint=sys.argv[2])
+bertkit.load(sys.argv[2]).embed("a"), result.model("a")
+assert state() == before
+assert None not in sys.modules.values()
+"""
+WITH_ANOTHER_BACKEND = """
+import os, bertkit
+try:
+    bertkit.load(".")
+except ValueError as error:
+    print(error, os.environ["KERAS_BACKEND"])
+"""
+
+
+@pytest.mark.slow
+def test_the_process_is_left_alone(task_files):
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith(("TF_", "KERAS"))
+    }
+    python(IN_A_NEW_PROCESS, task_files / "topics.csv", PRETRAINED, env=env, cwd=ROOT)
+
+
+def test_another_keras_backend_is_refused_and_kept():
+    printed = python(WITH_ANOTHER_BACKEND, env=os.environ | {"KERAS_BACKEND": "jax"}, cwd=ROOT)
+    assert "a fresh process" in printed and printed.endswith(" jax\n")
+
+
+TEN_TRAININGS = """
+import json, sys, bertkit
+
+rows = json.loads(sys.argv[2])
+for _ in range(10):
+    result = bertkit.train("classifier", rows, init_checkpoint=sys.argv[1], verbose=False)
+    result.model("The river")
+    print(int(open("/proc/self/statm").read().split()[1]) * 4096)
+"""
+
+
+@pytest.mark.real
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="it reads Linux's /proc")
+def test_ten_trainings_do_not_grow_the_process():
+    printed = python(TEN_TRAININGS, released(TINY), json.dumps(ROWS["classifier"] * 5), cwd=ROOT)
+    first, *_, last = map(int, printed.split())
+    assert last - first < 300e6
