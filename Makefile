@@ -10,12 +10,12 @@ demo: .venv/installed
 	$(BIN)/python -m bertkit.cli.demo
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not (real or peers or slow)"
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not (real or peers or slow)"
 
 # The other tests: on real data ($BERTKIT_DATA) and released models, against other
 # libraries, and on the oldest TensorFlow.
 test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed
-	$(BIN)/python -m pytest -n 2 -m "real or peers or slow"
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "real or peers or slow"
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/data/pretraining/test_beam.py
 
 # Times bertkit beside Transformers and ONNX Runtime, and rewrites the tables of docs/performance.md.

@@ -147,6 +147,7 @@ def test_the_demo(tmp_path, capsys):
     assert "statements 0." in printed.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_pretraining_with_no_corpus_says_so(tmp_path):
     printed = run(
         "run_pretraining", "--num_train_steps=5 --num_warmup_steps=1", output_dir=tmp_path

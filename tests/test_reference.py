@@ -74,10 +74,13 @@ def test_every_layer(skip_padding):
         "--skip_padding=false",
         "--gradient_accumulation_steps=3",
         "--num_replicas=2",
-        "--num_replicas=4",
-        "--num_replicas=2 --gradient_accumulation_steps=4",
+        pytest.param("--num_replicas=4", marks=pytest.mark.slow),
+        pytest.param("--num_replicas=2 --gradient_accumulation_steps=4", marks=pytest.mark.slow),
         "--static_shapes",
-        "--static_shapes --skip_padding=false --num_replicas=2 --gradient_accumulation_steps=2",
+        pytest.param(
+            "--static_shapes --skip_padding=false --num_replicas=2 --gradient_accumulation_steps=2",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_training(tmp_path, how):
@@ -94,6 +97,7 @@ def test_training(tmp_path, how):
     )
 
 
+@pytest.mark.slow
 def test_training_ends_at_googles_weights_with_many_steps_a_call(tmp_path):
     run("run_pretraining", iterations_per_loop=7, num_replicas=2, output_dir=tmp_path, **TRAIN)
     theirs = open_tf1(str(ORIGINAL / "trained" / "model.ckpt-20"))

@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,6 +43,7 @@ def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None
             os.close(original)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "Converting sparse IndexedSlices")
 
 
 @contextlib.contextmanager

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+import tensorflow as tf
+
 from .. import importing, reporting, scope, staging
 from ..data.io import files
 from ..data.pretraining import manifest, record_making
@@ -32,6 +34,7 @@ def train(
             scope.opened(),
             reporting.printing(printer, logging.INFO if verbose else logging.WARNING),
         ):
+            _hide_retracing()
             values = _with_splits(arguments.checked(given, classes), splits, script.Options)
             if reads_records:
                 values = _with_records(values, script.Options, *helpers)
@@ -42,6 +45,16 @@ def train(
         raise UsageError(arguments.reworded(message, kinds)) from None
     finally:
         gc.collect()  # traced functions are in cycles, and hold Adam's state
+
+
+def _hide_retracing() -> None:
+    """Each call traces a new model, and TensorFlow would warn of that as a mistake."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "tf.function retracing" not in record.getMessage()
+
+    tf.get_logger().addFilter(keep)
+    scope.defer(lambda: tf.get_logger().removeFilter(keep))
 
 
 def _import(name: str) -> Any:

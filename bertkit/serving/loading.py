@@ -3,12 +3,13 @@
 import math
 import numbers
 import os
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from .. import modeling, staging
+from .. import modeling, staging, traces
 from ..data import Tokenizer, Vocabulary
 from ..data.features.windows import Sizes
 from ..data.io import files
@@ -91,8 +92,11 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
 def predictor_of(
     model: Bert, tokenizer: Tokenizer, settings: Mapping[str, Any], batch_size: int
 ) -> Predictor[Any]:
+    earlier = traces.registered()
     signatures = make_signatures(model, tokenizer, settings)
-    return BY_MODEL[kind_of(model)](signatures, batch_size, model, tokenizer)
+    predictor = BY_MODEL[kind_of(model)](signatures, batch_size, model, tokenizer)
+    weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
+    return predictor
 
 
 def _require_valid(name: str, value: Any, default: Any) -> None:

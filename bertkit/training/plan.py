@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from .. import staging
+from .. import scope, staging, traces
 from ..data import Vocabulary
 from ..data.readers import splits
 from ..errors import UsageError
@@ -67,6 +67,8 @@ def make_plan(
 ) -> Plan[Given]:
     """Call it first: it chooses the devices, before TensorFlow does anything else."""
     devices, options = strategy.resolve(given)
+    earlier = traces.registered()
+    scope.defer(lambda: traces.forget(traces.registered() - earlier))
     name = options.output_dir or os.path.join("output", task_name.lower())
     folder, options = (
         OutputFolder(name, devices, options.is_temporary),

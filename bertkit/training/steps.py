@@ -85,9 +85,7 @@ def make_update(
         if strategy.num_replicas_in_sync > 1:
             results = replica.all_reduce("SUM", results)
         terms, summed = results
-        # Compiled, the update reads and writes each weight once.
-        norm = tf.function(optimizer.apply, jit_compile=compiles, autograph=False)(summed)
-        return terms | {"gradient_norm": norm}
+        return terms | {"gradient_norm": optimizer.apply(summed, compiles)}
 
     def update(iterator: Any) -> Features:
         return strategy.experimental_local_results(strategy.run(on_replica, (next(iterator),)))[0]

@@ -56,7 +56,9 @@ def weights(result):
     return {n: w.variable.numpy().T if w.flipped else w.variable.numpy() for n, w in named}
 
 
-@pytest.mark.parametrize("kind", ROWS)
+@pytest.mark.parametrize(
+    "kind", ["classifier", *(pytest.param(k, marks=pytest.mark.slow) for k in [*ROWS][1:])]
+)
 def test_rows_in_memory_give_the_commands_weights(kind, commands, trained, tmp_path, monkeypatch):
     folder, (script, flags) = trained(kind), commands[kind]
     monkeypatch.chdir(tmp_path)
@@ -74,6 +76,7 @@ def test_rows_in_memory_give_the_commands_weights(kind, commands, trained, tmp_p
     ]
 
 
+@pytest.mark.slow
 def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
     rows = [{"text": " ".join(document)} for document in DOCUMENTS]
     (tmp_path / "text.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -140,8 +143,8 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
     options = TRAINED["classifier"] | {"output_dir": tmp_path, "do_export": False}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(steps, "make_update", interrupted)
-        bertkit.train("classifier", ROWS["classifier"], do_eval=False, **options)
-    result = bertkit.train("classifier", ROWS["classifier"], do_eval=False, **options)
+        bertkit.train("classifier", ROWS["classifier"], ROWS["classifier"], **options)
+    result = bertkit.train("classifier", ROWS["classifier"], ROWS["classifier"], **options)
     assert "Continuing from step 5" in capsys.readouterr().out
     np.testing.assert_equal(weights(result), read_weights(trained("classifier")))
     with pytest.raises(ValueError, match="holds a run with checkpoints"):

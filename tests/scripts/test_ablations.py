@@ -126,6 +126,7 @@ def test_without_next_sentence_no_text_is_from_another_document(tmp_path):
     assert {len(set(row) - special) for row in opened.sample(1000)["text_ids"].tolist()} == {1}
 
 
+@pytest.mark.slow
 def test_no_next_sentence_leaves_no_untrained_weight(records, tmp_path):
     flags = {"input_file": records / "both", "output_dir": tmp_path}
     run("run_pretraining", BRIEF, "--next_sentence=false --model_size=tiny", **flags)
@@ -211,6 +212,7 @@ def test_a_frozen_encoder_has_no_dropout_and_a_new_pooler_is_trained(
     assert (Pretrained(flags["output_dir"] / "checkpoints").weights[bias].read() != first).any()
 
 
+@pytest.mark.slow
 def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):
     script, files = commands["ner"]
     how = "--feature_layers=all --feature_mix=weighted --lstm_size=32 --learning_rate=2e-2"

@@ -33,6 +33,7 @@ MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 ONE_STEP = "--num_train_steps=1 --num_warmup_steps=1 --train_batch_size=2"  # whose rate is 0
 
 
+@pytest.mark.slow
 def test_casing_and_underscores_travel_from_the_vocabulary_to_the_saved_model(tmp_path):
     text, vocab = tmp_path / "text.txt", tmp_path / "vocab" / "vocab.txt"
     text.write_text(SEGMENTED * 5, "utf-8")
@@ -83,6 +84,7 @@ def test_added_words_are_cased_like_the_vocabulary_and_must_be_reachable(tmp_pat
             added(f"fine\n{word}\n")
 
 
+@pytest.mark.slow
 def test_continued_pretraining_with_added_words_in_two_commands(tmp_path):
     (tmp_path / "words.txt").write_text("Sandbar\nriverbeds\n")
     start = {"init_checkpoint": PRETRAINED}

@@ -72,6 +72,7 @@ def test_later_flags_win_however_the_file_was_saved(tmp_path):
         ("swag", "swag_base", 16),
     ],
 )
+@pytest.mark.slow
 def test_a_step_of_a_fine_tuning_recipe(kind, name, batch, commands, tmp_path):
     command, files = commands[kind]
     small = "--do_train --do_export=false --num_train_epochs=0.01 --max_seq_length=64"
@@ -84,6 +85,7 @@ def test_a_step_of_a_fine_tuning_recipe(kind, name, batch, commands, tmp_path):
     assert curves(tmp_path / "run")["loss"][1] > 0
 
 
+@pytest.mark.slow
 def test_both_phases_of_pretraining_share_one_schedule(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     corpus = {"input_file": ORIGINAL / "corpus.txt", "vocab_file": PRETRAINED / "vocab.txt"}

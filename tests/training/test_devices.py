@@ -76,7 +76,8 @@ def choose(arguments):
     return strategy.resolve(flags.parse(flags.DeviceOptions, arguments.split()))[0]
 
 
-@pytest.mark.parametrize("name", ["local", pytest.param("pod", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["local", "pod"])
+@pytest.mark.slow
 def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = run("run_pretraining", f"--tpu={name} --num_train_steps=4")
@@ -147,6 +148,7 @@ def test_a_tpu_that_fails_is_never_replaced_by_the_cpu(tpu, tmp_path, closed_por
 
 
 @pytest.mark.parametrize("kind", [*HEADS, "pretraining"])
+@pytest.mark.slow
 def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
     kind, commands, tmp_path, monkeypatch
 ):
@@ -224,6 +226,7 @@ def test_predictions_on_two_replicas_are_those_on_one(kind, commands, trained, t
 
 
 @pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.slow
 def test_each_head_has_the_same_gradient_in_parts_and_on_replicas(kind, commands, tmp_path):
     script, data = commands[kind]
     flags = data | {"init_checkpoint": PRETRAINED, "train_batch_size": 10, "num_train_epochs": 0.1}
@@ -250,6 +253,7 @@ def test_features_on_two_replicas_are_those_on_one(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(tmp_path):
     def first_loss(name, how):
         run(
@@ -266,6 +270,7 @@ def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(tmp
     )
 
 
+@pytest.mark.slow
 def test_two_workers_follow_the_original_and_only_the_chief_writes(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
@@ -300,6 +305,7 @@ def test_a_broken_tf_config(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 0.1), ("float16", 0.02)])
+@pytest.mark.slow
 def test_lower_precision_stays_near_float32_and_exports_float32(precision, tolerance, tmp_path):
     run("run_pretraining", precision=precision, output_dir=tmp_path, **TRAIN)
     expected = [row["masked_lm_loss"] for row in TRAINING["trajectory"][:20]]
@@ -318,6 +324,7 @@ def test_running_out_of_memory_suggests_accumulation(capsys):
     assert "--gradient_accumulation_steps" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in [*PRETRAINED.iterdir(), ORIGINAL / "corpus.txt", task_files / "topics.csv"]:

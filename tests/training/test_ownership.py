@@ -66,6 +66,7 @@ def training(commands):
     return commands["classifier"][1] | {"init_checkpoint": PRETRAINED, "num_train_epochs": 1}
 
 
+@pytest.mark.slow
 def test_every_command_leaves_a_users_files_and_links_whole(out, commands, tmp_path):
     check = fill(out, tmp_path / "elsewhere")
     run("run_classifier", "--do_export", output_dir=out)

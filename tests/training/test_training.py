@@ -206,6 +206,7 @@ def test_resume_from_googles_run_takes_adams_state(tmp_path):
 
 
 @pytest.mark.parametrize("script", ["run_pretraining", "run_classifier"])
+@pytest.mark.slow
 def test_killed_runs_end_with_the_same_bits(script, tmp_path):
     flags = (
         PRETRAIN | {"num_train_steps": 150}
@@ -388,6 +389,7 @@ def test_googles_command_with_no_vocabulary_exports_ids_only(tmp_path):
         assert outputs["sequence_output"].shape == [*shape, 32]
 
 
+@pytest.mark.slow
 def test_no_network(tmp_path, closed_port):
     env = {"HF_ENDPOINT": f"http://127.0.0.1:{closed_port}", "HF_HOME": str(tmp_path)}
     process = start(

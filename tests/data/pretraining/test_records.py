@@ -112,6 +112,7 @@ def test_whole_words_are_masked_together(tmp_path):
     assert broken_words(True) == 0 < broken_words(False)
 
 
+@pytest.mark.slow
 def test_the_records_depend_on_neither_workers_nor_interruptions(tmp_path, monkeypatch):
     monkeypatch.setattr(record_making, "PIECE_CHARACTERS", 600)
     monkeypatch.setattr(record_making, "SHARD_TOKENS", 700)
