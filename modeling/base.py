@@ -56,15 +56,24 @@ class Bert(Block, keras.Model):
         A head that the checkpoint lacks starts from random weights, and a warning names it.
         """
         checkpoint = source if isinstance(source, Pretrained) else Pretrained(source)
-        model = cls(checkpoint.config(config), **cls.arguments_for(checkpoint, kwargs))
+        arguments = cls.arguments_for(checkpoint, cls.own_arguments(checkpoint) | kwargs)
+        model = cls(checkpoint.config(config), **arguments)
         for part in model.load_pretrained(checkpoint):
-            log.warning("The %s starts from random weights: %s has none to fit.", part, checkpoint)
+            log.warning(
+                "The %s starts from random weights: %s has no such weights.", part, checkpoint
+            )
         return model
 
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
         """The constructor's arguments, completed from a checkpoint."""
         return given
+
+    @classmethod
+    def own_arguments(cls, checkpoint: Pretrained) -> dict[str, Any]:
+        """Those that a script gave this class, if it is the user's own and wrote the checkpoint."""
+        is_ours = checkpoint.field("own_head") == cls.__name__
+        return dict(checkpoint.settings.get("head_arguments", {})) if is_ours else {}
 
     def load_pretrained(self, checkpoint: Pretrained) -> list[str]:
         """Takes the checkpoint's weights. Returns the heads that it left at random weights."""

@@ -43,7 +43,7 @@ def test_links_and_named_files_exist():
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
     for page in PAGES:
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
         for name, anchor in re.findall(r"\]\(([\w./-]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page, anchor)

@@ -10,9 +10,10 @@ import tensorflow as tf
 from .. import scope
 from ..data.io import files
 from ..errors import UsageError
+from ..ledger import Ledger
 from ..serving.loading import predictor_of
 from ..serving.predictors import Predictor
-from ..training import Outcome, checkpoints
+from ..training import Outcome, checkpoints, record
 from ..training.folder import OutputFolder
 from ..training.strategy import Devices
 from ..training.trained import export
@@ -34,6 +35,10 @@ class Result:
             json.loads(self.files[name]) if name in self.files else None
             for name in ("metrics.json", "test_metrics.json")
         )
+        written = (
+            record.read(self.options.output_dir or "")["files"] if self.options.do_export else {}
+        )
+        self._exported = {name: written[name] for name in record.EXPORT_FILES if name in written}
 
     def __repr__(self) -> str:
         return f"Result(metrics={self.metrics}, test_metrics={self.test_metrics})"
@@ -53,8 +58,8 @@ class Result:
         discarded only with `overwrite`.
         """
         name = os.path.expanduser(folder)
-        if self.options.do_export and files.resolved(name) == files.resolved(self._output_dir):
-            return
+        if self._exported and all(map(Ledger(name, self._exported).owns, self._exported)):
+            return  # it is there already
         if checkpoints.prefixes(os.path.join(name, "checkpoints")) and not overwrite:
             raise UsageError(
                 f"{name} holds a run with checkpoints. Choose another folder, or give "
@@ -77,10 +82,6 @@ class Result:
                 str(error).replace("--output_dir", "folder").replace("--overwrite", "overwrite")
             )
             raise UsageError(message) from None
-
-    @property
-    def _output_dir(self) -> str:
-        return self.options.output_dir or ""
 
 
 def _read(path: str) -> str | bytes:

@@ -15,13 +15,18 @@ PLACE = "ram://bertkit"
 
 
 def as_path(name: str, split: Any) -> str:
-    """A path, or several, as they are. Rows get one that lasts as long as the call."""
+    """A path stays as it is. Rows get one that lasts as long as the call."""
     if isinstance(split, str | os.PathLike):
         return os.fspath(split)
-    if isinstance(split, list | tuple) and split and all(isinstance(p, os.PathLike) for p in split):
-        return ",".join(map(os.fspath, split))
-    encode = json.JSONEncoder(default=_plain, ensure_ascii=False, skipkeys=False).encode
-    lines = [f"{encode(row)}\n".encode("utf-8", "replace") for row in _rows(name, split)]
+    encode, lines = json.JSONEncoder(default=_plain, ensure_ascii=False).encode, list[bytes]()
+    for index, row in enumerate(_rows(name, split)):
+        try:
+            lines.append(f"{encode(row)}\n".encode("utf-8", "replace"))
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                f"{name}, row {index}: it cannot be written as JSON ({error}). Give text as str, "
+                "and leave out the columns that are not needed."
+            ) from None
     if not lines:
         raise UsageError(f"{name} has no rows.")
     # The name follows the content, so that a rerun knows the same rows for the same file.
@@ -74,5 +79,5 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, bytes):
-        return value.decode("utf-8", "replace")
+        return value.decode()
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)

@@ -15,6 +15,7 @@ from ..data.io import files
 from ..data.pretraining import manifest, record_making
 from ..errors import UsageError, explain
 from ..flags import SPLIT_FLAGS
+from ..training import record
 from . import arguments, rows
 from .result import Result
 
@@ -82,6 +83,10 @@ def _with_splits(values: dict[str, Any], splits: Mapping[str, Any], options: Any
                 raise UsageError(f"This task takes no {name} set. Leave it out.")
             if flags[name] in values:
                 raise UsageError(f"Give {name} or {flags[name]}, not both.")
+            if isinstance(split, list | tuple) and any(isinstance(p, os.PathLike) for p in split):
+                if "input_file" not in known:
+                    raise UsageError(f"{name} takes one path, and not several. Join the files.")
+                split = ",".join(map(str, split))
             values[flags[name]] = rows.as_path(name, split)
     return values
 
@@ -121,6 +126,10 @@ def _with_records(
         return own
     if unused := values.keys() & {"output_file", "beam_options"}:
         raise UsageError(f"{min(unused)} is for create_pretraining_data.py. Leave it out.")
+
+    if earlier := values.get("resume_from") and record.near(values["resume_from"]).get("options"):
+        shape = ("max_seq_length", "max_predictions_per_seq", "objective", "next_sentence", "seed")
+        values = {name: earlier[name] for name in shape if name in earlier} | values
 
     def run(script: Any, **more: Any) -> None:
         chosen = {n: v for n, v in values.items() if n in script.Options.about()} | more

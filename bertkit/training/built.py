@@ -11,7 +11,6 @@ import numpy as np
 
 from ..data.features.sequences import Features
 from ..data.io import files
-from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..reporting import log, progress
@@ -111,17 +110,7 @@ class Built:
         micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
             share, task.examples.shapes["input_ids"]
         )
-        if micro_batches > share:
-            raise UsageError(
-                f"--gradient_accumulation_steps is {micro_batches}, but a replica's batch has only "
-                f"{share} examples. Lower it."
-            )
         other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
-        if options.resume_from and not other_run:
-            raise UsageError(
-                f"{options.resume_from} has no checkpoint with Adam's state. To start from its "
-                "weights, use --init_checkpoint."
-            )
         divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
         log.info(
             f"Training on {task.examples.count:,} examples: {schedule.steps:,} steps of "

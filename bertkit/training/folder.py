@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import filelock
@@ -104,10 +104,13 @@ class OutputFolder:
         if continues:
             record.require_same_run(self.name, stored, wanted, options)
         if discards:
-            discard(self.ledger, self._inputs)
-            made, sources = [name for name in made if files.list_names(self.path(name))], {}
-        else:
-            self._warn_of_other_inputs(stored)
+            # Without --overwrite, the run there saved nothing. But it may have predicted.
+            kept = [] if options.overwrite else [n for n in self.ledger.entries if "/" not in n]
+            discard(self.ledger, self._inputs, kept)
+            made = [name for name in made if name in kept or files.list_names(self.path(name))]
+            sources = {name: path for name, path in sources.items() if name in kept}
+        if not (discards and options.overwrite):
+            self._warn_of_other_inputs(stored, rescores=continues and bool(options.do_train))
         self._record = (stored if uses_own and stored else wanted) | {
             "results": list(dict.fromkeys([*made, *needed])),
             "sources": sources,
@@ -126,9 +129,11 @@ class OutputFolder:
             names += [n for n in record.checkpoint_files(self.name) if ".tempstate" not in n]
         return names
 
-    def _warn_of_other_inputs(self, stored: Mapping[str, Any]) -> None:
+    def _warn_of_other_inputs(self, stored: Mapping[str, Any], rescores: bool) -> None:
         replaced: dict[tuple[str, str], list[str]] = {}
         for name, source in self._results.items():
+            if rescores and name in ("metrics.json", "eval_results.txt"):
+                continue
             earlier = stored.get("sources", {}).get(name)
             if "sources" not in stored and "predictions" in name:
                 earlier = stored.get("options", {}).get("predict_file") or "an earlier file"
@@ -213,13 +218,13 @@ class OutputFolder:
             self._lock = None
 
 
-def discard(ledger: Ledger, inputs: Iterable[str] = ()) -> None:
-    """Removes what a run wrote, but for its record."""
+def discard(ledger: Ledger, inputs: Iterable[str] = (), but: Collection[str] = ()) -> None:
+    """Removes what a run wrote. Its record stays."""
     for name in record.checkpoint_files(ledger.folder):  # what a kill left of a save
         if name.partition(".tempstate")[0] in ledger.entries:
             ledger.entries.setdefault(name, [])
     had_export = "saved_model/saved_model.pb" in ledger.entries
-    if kept := ledger.remove(list(ledger.entries), inputs):
+    if kept := ledger.remove([n for n in ledger.entries if n not in but], inputs):
         log.warning(
             f"{len(kept):,} files of the earlier run are kept, such as {ledger.path(kept[0])}: "
             "they are edited, are inputs, or lie behind a link."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import signal
 import time
 from collections.abc import Callable, Mapping
@@ -130,10 +131,9 @@ class Trainer:
                     raise
         if self.options.keep_best:
             if self.best.restore_newest():
-                log.info(
-                    f"Keeping the weights of step {self.step:,}, which had the best "
-                    f"{self.task.best_by}."
-                )
+                name = self.task.best_by
+                best = f"{'lowest' if is_best_when_lowest(name) else 'highest'} {name.lstrip('-')}"
+                log.info(f"Keeping the weights of step {self.step:,}, which had the {best}.")
             else:
                 log.warning("The best checkpoint is lost, so the last weights are kept.")
 
@@ -254,9 +254,15 @@ def require_finite(metrics: Mapping[str, float]) -> None:
         )
 
 
+def is_best_when_lowest(name: str) -> bool:
+    return bool(re.search(r"^-|(loss|error|perplexity)$|(^|_)(r?mse|mae)$", name))
+
+
 def goodness(metrics: Mapping[str, float], name: str) -> float:
-    """A loss is best when lowest, and any other score when highest."""
-    return -metrics[name] if name.endswith("loss") else metrics[name]
+    """A loss or an error is best when lowest, and so is a score whose name is given as -name."""
+    if (key := name.removeprefix("-")) not in metrics:
+        raise UsageError(f"best_by is {key!r}, but the scores are {', '.join(metrics)}.")
+    return -metrics[key] if is_best_when_lowest(name) else metrics[key]
 
 
 def _next_multiple(value: int, period: int) -> int:

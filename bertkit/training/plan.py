@@ -106,6 +106,13 @@ def _require_possible(options: RunOptions, devices: strategy.Devices, folder: Ou
             f"--train_batch_size is {options.train_batch_size}, which {devices.replicas} replicas "
             "cannot share evenly. Use a multiple."
         )
+    if (options.gradient_accumulation_steps or 1) > (
+        share := options.train_batch_size // devices.replicas
+    ):
+        raise UsageError(
+            f"--gradient_accumulation_steps is {options.gradient_accumulation_steps}, but a "
+            f"replica's batch has only {share} examples. Lower it."
+        )
     for name in ("init_checkpoint", "resume_from"):
         if folder.owns(getattr(options, name)):
             raise UsageError(

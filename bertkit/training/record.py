@@ -54,7 +54,7 @@ def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
         "numpy": importlib.metadata.version("numpy"),
     }
     head = {"format_version": FORMAT_VERSION, "model": kind}
-    return {**head, **facts, "options": values, "versions": versions}
+    return {**head, **facts, "options": values, "working_folder": os.getcwd(), "versions": versions}
 
 
 def read(folder: str) -> Record:
@@ -183,7 +183,11 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
     is_rerun = (
         own.get("model") == kind and own["options"].get("resume_from") and not options.overwrite
     )
-    source = own["options"] if is_rerun else before
+    source = dict(own["options"] if is_rerun else before)
+    for name in (*DATA_OPTIONS, "eval_file"):  # which may be relative to another working folder
+        if (paths := source.get(name)) and not files.is_remote(paths):
+            base = (own if is_rerun else earlier).get("working_folder", "")
+            source[name] = ",".join(os.path.join(base, path) for path in paths.split(","))
     names = [
         name
         for name, about in options.about().items()
@@ -193,6 +197,12 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
         if name != ("precision" if options.tpu else None)
     ]
     has_data = any(getattr(options, name, None) for name in (*DATA_OPTIONS, "task_name"))
+    for path in () if has_data else filter(None, map(source.get, DATA_OPTIONS)):
+        if not files.glob(f"{path.split(',')[0]}*") and not files.gfile.exists(path):
+            raise UsageError(
+                f"The training data of {options.resume_from} is no longer where it was. Give it "
+                "again."
+            )
     taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
     options = options.filled({name: source[name] for name in taken if name in source})
     changed = [

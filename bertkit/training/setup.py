@@ -99,6 +99,8 @@ class Setup(Generic[Given]):
         options, start = self.options, self.start
         if options.dropout is not None:
             start = start.with_config(start.config.with_dropout(options.dropout))
+        if self.checkpoint and (options.resume_from or not options.do_train):
+            arguments |= self.head.own_arguments(self.checkpoint)  # which its weights need
         model, untrained = start.build(
             self.head, self.devices.strategy, options.precision, seed=options.seed, **arguments
         )
@@ -113,6 +115,11 @@ class Setup(Generic[Given]):
                 f"{options.resume_from} has no {' or '.join(untrained)} like this run's, so it "
                 "cannot be continued. To start from its weights, use --init_checkpoint."
             )
+        if options.resume_from and not (self.checkpoint and self.checkpoint.tf1_prefix):
+            raise UsageError(
+                f"{options.resume_from} has no checkpoint with Adam's state. To start from its "
+                "weights, use --init_checkpoint."
+            )
         origin = start.checksum(model, untrained) if options.do_train else None
         self._claim(examples, splits or {}, results or {}, origin)
         self._introduce(model, untrained)
@@ -123,6 +130,8 @@ class Setup(Generic[Given]):
         is_plain = (self.devices.kind, self.devices.replicas) == ("CPU", 1)
         is_plain = is_plain and options.precision == "float32"
         stored.setdefault("step", 0)
+        if "own_head" in model.transformers_config():
+            stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
         tokenizer = start.tokenizer if start.vocabulary else None
         product = Product(model, arguments, tokenizer, stored, format_version, is_plain)
         return built.Built(options, self.devices, self.folder, self.checkpoint, product, examples)
@@ -183,3 +192,9 @@ class Setup(Generic[Given]):
         if has_new_pooler:
             model.encoder.pooler.trainable = True
         return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def _is_json(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_json, value))
+    return isinstance(value, str | int | float | None)

@@ -13,6 +13,7 @@ import functools
 import hashlib
 import itertools
 import json
+import logging
 import math
 import os
 import random
@@ -27,6 +28,7 @@ from ..readers.corpus import Document
 from . import manifest, shards
 from .shards import Bundle, Recipe, Shard
 
+log = logging.getLogger("bertkit")
 PIECE_CHARACTERS = 2**22
 SHARD_TOKENS = 2**23  # a corpus that fits in one, with all its passes, gets Google's very records
 MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one file, as Google's are
@@ -109,8 +111,13 @@ def make_records(
     mapper(functools.partial(shards.write_shard, recipe), sum(plans, []), "Writing records")
 
     # Until the end, the folder of work and the lack of a manifest tell readers to keep out.
-    for name in [*_names(output_file), holdout_name(output_file)]:
+    for name in [*_names(output_file), *outputs[1:]]:
         _withdraw(name)
+    if not holdout_fraction and files.is_file(holdout_name(output_file) + manifest.SUFFIX):
+        log.warning(
+            f"{holdout_name(output_file)} is from an earlier job, and is kept. Its documents may "
+            "be among these records: do not take it for held out."
+        )
     for output, plan in reversed(list(zip(outputs, plans, strict=True))):
         results = [files.read_json(f"{shard.path}.json") for shard in plan]
         for result in results:

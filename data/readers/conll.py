@@ -98,13 +98,16 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
                 sentence.lines.append(number)
 
     data = Tagged(path, sentences, marks_documents)
-    if not needs_tags and not any(
-        tag == "O" or tag.startswith(("B-", "I-")) for tag in data.all("tags")
-    ):
+    if not needs_tags and not any(map(TAG.fullmatch, data.all("tags"))):
         if len(widths) > 1 or max(widths) > 4:
             raise DataError(
                 f"{path}, line {widths[max(widths)]}: lines must have one word each, and the same "
                 "columns. For running text, use `bertkit predict`."
+            )
+        if max(widths) > 1 + is_numbered:
+            log.warning(
+                f"{path} has no tags, so only its column of words is read. If it is running text, "
+                "use `bertkit predict`."
             )
         for sentence in sentences:
             sentence.tags = []

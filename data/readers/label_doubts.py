@@ -152,7 +152,7 @@ def without_unlabelled(data: Labelled, classes: Collection[str] | None = None) -
             is_mark = len(others) > 2 and mark not in others
         kept = [row for row, label in enumerate(data.labels or []) if plain(label) != mark]
         if is_mark and kept:
-            log.info(
+            log.warning(
                 f"{data.table.path}: {len(data) - len(kept):,} rows with the label {mark!r} have "
                 "no gold label, and are left out. If it is a class, give --literal_labels."
             )

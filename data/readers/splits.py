@@ -64,5 +64,5 @@ def require(places: Places, split: str, data_dir: str | None) -> str:
             f"{os.path.join(data_dir, _usual_name(places, split))} does not exist, and no other "
             f"file there is the {split} set. Name it with --{flag}."
         )
-    otherwise = ", or --do_train alone" if split == "dev" else ""
+    otherwise = ", or leave out --do_eval and give --do_train" if split == "dev" else ""
     raise DataError(places.advice or f"There is no {split} set. Give --{flag}{otherwise}.")

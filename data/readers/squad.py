@@ -132,7 +132,7 @@ def _entries_of_lines(path: str, encoding: str) -> list[Entry]:
             raise DataError(f"{place}: it has no {missing[0]}. Give it one, as text.")
         if isinstance(answers := entry.pop("answers", None), dict):
             columns = (
-                [v] if isinstance(v, str | int) else v or []
+                [v] if not isinstance(v, list | None) else v or []
                 for v in (answers.get("text"), answers.get("answer_start"))
             )
             answers = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(*columns)]

@@ -6,23 +6,25 @@ Every row of a file is either read or counted in `Table.left_out`.
 import collections
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import json
 import re
-import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import DataError
 from ..io import files
-from . import delimited, workbooks
+from . import delimited, headers, workbooks
 from .delimited import NUMBER, SEPARATORS, Row
+from .headers import Rows as Rows
+from .headers import as_text, key
 
 HEADER_WITHIN = 30  # rows: above the header there may be a title or notes
 MAX_FIELD = delimited.MAX_FIELD
 MAX_KEYS = 1000
-Rows = list[Row]
 
 
 class Hints(NamedTuple):
@@ -44,6 +46,10 @@ class Table:
     @property
     def is_workbook(self) -> bool:
         return _is_workbook(self.path)
+
+    @property
+    def checksum(self) -> int:
+        return functools.reduce(lambda crc, row: zlib.crc32(ascii(row).encode(), crc), self.rows, 0)
 
     def find(self, names: Iterable[str]) -> list[int]:
         """The columns with one of these names, whatever their case and spacing."""
@@ -86,7 +92,7 @@ class Table:
             raise DataError(
                 f"{self.path}, line {line}: a field may have {MAX_FIELD:,} characters. Split it."
             )
-        return _text(cell)
+        return as_text(cell)
 
     def account(self, count: int, roles: dict[str, int | None]) -> str:
         """Says how many rows and which columns were read, and what was not."""
@@ -106,44 +112,13 @@ class Table:
         )
 
 
-def key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name)).casefold()
-
-
 def _is_workbook(path: str) -> bool:
     return path.lower().endswith((".xlsx", ".xlsm"))
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
-
-
-def read_table(
-    path: str,
-    expected: Iterable[str],
-    encoding: str = "utf-8",
-    *,
-    raw_tabs: bool = False,
-    headless: Sequence[str] = (),
-    labels: Iterable[str] = (),
-    needs_labels: bool = False,
-    hints: Hints | None = None,
-) -> Table:
-    """Reads a table whose header has one of the `expected` names, and of `labels` if it needs them.
-
-    With `raw_tabs`, quotes between tabs are text, as in GLUE. `headless` names the columns of a
-    file that has no header.
-    """
-    table, rows = open_table(
-        path,
-        expected,
-        encoding,
-        raw_tabs=raw_tabs,
-        headless=headless,
-        labels=labels,
-        needs_labels=needs_labels,
-        hints=hints,
-    )
+def read_table(path: str, expected: Iterable[str], encoding: str = "utf-8", **how: Any) -> Table:
+    """Reads a whole table. The arguments are those of `open_table`."""
+    table, rows = open_table(path, expected, encoding, **how)
     for line, cells in rows:
         table.lines.append(line)
         table.rows.append(cells)
@@ -163,7 +138,12 @@ def open_table(
     needs_labels: bool = False,
     hints: Hints | None = None,
 ) -> tuple[Table, Iterator[Row]]:
-    """The table with no rows in it, and a stream of them. JSON's header grows as they are read."""
+    """The table with no rows in it, and a stream of them. JSON's header grows as they are read.
+
+    The header has one of the `expected` names, and one of `labels` if it `needs_labels`. With
+    `raw_tabs`, quotes between tabs are text, as in GLUE. `headless` names the columns of a file
+    that has no header.
+    """
     hints = hints or Hints()
     label_keys = set(map(key, labels))
     wanted = [set(map(key, expected)), *[label_keys] * needs_labels]
@@ -181,7 +161,7 @@ def open_table(
 
     # The separator is the one that gives the best header. One column counts as comma-separated.
     tops = {s: [(n, delimited.split(line, s)) for n, line in top] for s in ",\t;|"}
-    places = {s: _find_header(rows, wanted, hints.header_line) for s, rows in tops.items()}
+    places = {s: headers.find(rows, wanted, hints.header_line) for s, rows in tops.items()}
     separator = max(tops, key=lambda s: (places[s], len(tops[s][places[s].row][1])))
     place = places[separator]
     start, names = tops[separator][place.row]
@@ -189,7 +169,7 @@ def open_table(
     if not has_header:
         separator, start = max("\t,;|", key=lambda s: len(tops[s][0][1]) == len(headless)), 1
     elif place.named and not hints.header_line:
-        _require_one_header(path, tops[separator], place.row, wanted)
+        headers.require_one(path, tops[separator], place.row, wanted)
 
     quotes = hints.quotes
     if quotes is None and raw_tabs and separator == "\t" and not top[place.row][1].startswith('"'):
@@ -209,58 +189,6 @@ def is_json(path: str) -> bool:
     return bool(re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()))
 
 
-class _Place(NamedTuple):
-    """Of a header. The better of two is the greater."""
-
-    named: int  # how many of the wanted kinds of column it names
-    is_wide: bool  # without names, a row of several cells is likelier than a title
-    earliness: int
-
-    @property
-    def row(self) -> int:
-        return -self.earliness
-
-
-def _named(cells: list[Any], wanted: list[set[str]]) -> int:
-    keys = {key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 1000}
-    return sum(bool(keys & names) for names in wanted)
-
-
-def _filled(cells: list[Any]) -> int:
-    return sum(1 for cell in cells if not isinstance(cell, str) or cell.strip())
-
-
-def _find_header(top: Rows, wanted: list[set[str]], header_line: int | None) -> _Place:
-    """The header is the first row that names the columns that are needed."""
-    places = [
-        _Place(named := _named(cells, wanted), not named and _filled(cells) > 1, -index)
-        for index, (line, cells) in enumerate(top)
-        if line >= (header_line or 0)
-    ]
-    return max(places[: 1 if header_line else None], default=_Place(0, False, 0))
-
-
-def _require_one_header(path: str, top: Rows, index: int, wanted: list[set[str]]) -> None:
-    """Refuses if the row above it looks like part of the table, or it looks like a title."""
-    line, names = top[index]
-    others = [
-        above
-        for above, cells in top[:index]
-        if _filled(cells) >= _filled(names) and (above == line - 1 or _named(cells, wanted))
-        if not _text(cells[0]).lower().startswith("sep=")
-    ]
-    for later, (below, cells) in enumerate(top) if _filled(names) == 1 else ():
-        is_table = len(top) > later + 1 and all(len(row) >= len(cells) for _, row in top[later:])
-        if later > index and is_table and _filled(cells) > 1 and _named(cells, wanted):
-            others.append(below)
-    if others:
-        raise DataError(
-            f"{path}: line {line} names a column that is needed, but line {others[0]} looks as "
-            "much like a part of the table. Say where the header is with --header_line, or remove "
-            "what is above it. If its names are unusual, give --text_column and --label_column."
-        )
-
-
 def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
     """The rows that hold data. Each must have the header's columns."""
     header, count = table.header, 0
@@ -269,7 +197,7 @@ def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
     longest = max(map(len, header)) + 10
     unnamed: bool | None = None  # whether the last columns, which have no name, are in use
     for line, cells in rows:
-        if not _filled(cells):
+        if not headers.filled(cells):
             table.left_out["empty rows"] += 1
             continue
         if named > 1 and all(isinstance(cell, str) and len(cell) < longest for cell in cells):
@@ -285,10 +213,17 @@ def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
         # A cell cannot shift in a sheet, so there a note beside the table is only a column.
         if not table.is_workbook:
             if unnamed is None:
-                unnamed = len(header) > named and _filled(cells[named : len(header)]) > 0
+                first = line
+                unnamed = len(header) > named and headers.filled(cells[named : len(header)]) > 0
                 del header[len(header) if unnamed else named :]  # they are stray separators
-            is_short = len(cells) < len(header) or (unnamed and not _filled(cells[named:]))
-            if is_short or _filled(cells[len(header) :]):
+            is_short = len(cells) < len(header)
+            if unnamed and not is_short and not headers.filled(cells[named:]):
+                raise DataError(
+                    f"{table.path}, line {first}: the row fills a last column that has no name, "
+                    f"and line {line} does not. Name that column, or put quotes around text that "
+                    f"holds {table.separator!r}."
+                )
+            if is_short or headers.filled(cells[len(header) :]):
                 fix = f"Put quotes around text that holds {table.separator!r}."
                 raise DataError(
                     f"{table.path}, line {line}: the row has {len(cells)} of {len(header)} "
@@ -309,7 +244,7 @@ def _open_workbook(
     if not sheets:
         raise DataError(f"{path} is empty. Check the path.")
     tops = {n: rows[: HEADER_WITHIN + (hints.header_line or 0)] for n, rows in sheets.items()}
-    places = {name: _find_header(top, wanted, hints.header_line) for name, top in tops.items()}
+    places = {name: headers.find(top, wanted, hints.header_line) for name, top in tops.items()}
     most = max(place.named for place in places.values())
     chosen, *others = (name for name, place in places.items() if place.named == most)
     if others and (most or headless):
@@ -319,11 +254,11 @@ def _open_workbook(
         )
     rows, index = sheets[chosen], places[chosen].row
     if most and not hints.header_line:
-        _require_one_header(path, tops[chosen], index, wanted)
+        headers.require_one(path, tops[chosen], index, wanted)
     if headless and not most:
         header, index = list(headless), 0
     else:
-        header, rows = [_text(name).strip() for name in rows[index][1]], rows[index + 1 :]
+        header, rows = [as_text(name).strip() for name in rows[index][1]], rows[index + 1 :]
     width = max([len(header), *(len(cells) for _, cells in rows)])
     if width * len(rows) > workbooks.MAX_CELLS:
         raise DataError(f"{path}: a sheet may have {workbooks.MAX_CELLS:,} cells. Save it as CSV.")

@@ -1,6 +1,8 @@
 """Reading TF1 checkpoints and safetensors into one form: Transformers' names and layout."""
 
+import glob
 import re
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -93,8 +95,14 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
             "again."
         )
 
+    # The reader takes a path both for a pattern and as it is, so it cannot open run[1]/model.ckpt.
+    is_pattern = "://" not in prefix and glob.escape(prefix) != prefix
+    links = tempfile.TemporaryDirectory() if is_pattern else None
+    if links:
+        for path in glob.glob(f"{glob.escape(prefix)}.*"):
+            Path(links.name, f"model{path.removeprefix(prefix)}").symlink_to(Path(path).resolve())
     try:
-        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+        reader = tf.compat.v1.train.NewCheckpointReader(f"{links.name}/model" if links else prefix)
         shapes = reader.get_variable_to_shape_map()
     except failures as error:
         raise explain(error) from None
@@ -102,7 +110,7 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
     def stored(name: str) -> Stored:
         flipped = name.endswith("/kernel" + slot)  # [inputs, outputs] there, [outputs, inputs] here
 
-        def read() -> np.ndarray:
+        def read(keep_alive: object = links) -> np.ndarray:
             try:
                 value = np.asarray(reader.get_tensor(name))
             except failures as error:

@@ -87,7 +87,7 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
     left = {id(variable): variable for variable in model.weights if id(variable) not in known}
     for path, variable in _by_attribute(model, (), set()) if left else ():
         if left.pop(id(variable), None) is not None:
-            named[OWN + ".".join(path)] = Weight(variable, f"layer {path[0]}")
+            named[OWN + ".".join(path)] = Weight(variable, f"layer {path[0]!r}")
     for index, variable in enumerate(left.values()):  # made by add_weight, and kept by no attribute
         named[f"{OWN}{index}"] = Weight(variable, f"weight {variable.name}")
     return named

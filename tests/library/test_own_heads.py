@@ -3,6 +3,7 @@
 import importlib
 import re
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from helpers import PRETRAINED, ROOT, TOPICS, as_flags, read_json, refusal
 import bertkit
 from bertkit.modeling import BertClassifier, Pretrained
 from bertkit.modeling.checkpoints.weights import named_weights
+from bertkit.training.loop import goodness
 
 
 class Deeper(BertClassifier):
@@ -32,9 +34,10 @@ def own(model):
     return {n: w.variable.numpy() for n, w in named_weights(model).items() if n.startswith("own.")}
 
 
+@pytest.mark.slow
 def test_a_subclass_has_all_its_weights_trained_resumed_and_stored(tmp_path, monkeypatch, caplog):
     start = Deeper.from_pretrained(PRETRAINED)
-    assert "The layer extra starts from random weights" in caplog.text
+    assert "The layer 'extra' starts from random weights" in caplog.text
     assert len(named_weights(start)) == len(start.weights)
     assert {"own.extra.kernel", "own.blocks.0.1.moving_mean", "own.scale"} < own(start).keys()
 
@@ -63,9 +66,10 @@ def test_a_subclass_has_all_its_weights_trained_resumed_and_stored(tmp_path, mon
     )
 
 
+@pytest.mark.slow
 def test_the_manuals_new_task(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "new-task.md").read_text("utf-8")
-    script, in_python = re.findall(r"```python\n(.*?)```", page, re.S)
+    script, in_python, with_the_class, reader = re.findall(r"```python\n(.*?)```", page, re.S)
     assert len(script.splitlines()) < 60
     (tmp_path / "run_stars.py").write_text(script, "utf-8")
     stars = {"river": 1, "bakery": 3, "sea": 5}
@@ -79,10 +83,19 @@ def test_the_manuals_new_task(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("run_stars")
 
-    command = re.search(r"^python run_stars.py (.*)", page, re.M)[1]
+    command = re.search(r"^python run_stars.py (.*)", page.replace("\\\n", ""), re.M)[1]
     longer = as_flags(command, num_train_epochs=150, learning_rate=3e-3, eval_steps=1000)
     module.flags.main(module.Options, module.run, [*longer, "--adam_bias_correction"])
     assert read_json("output/stars/metrics.json") == {"accuracy": 1, "mean_miss": 0}
+    assert Path("output/stars/stars.txt").read_text().split() == [str(stars[n]) for _, n in TOPICS]
+    again = "--do_eval --eval_file=stars.csv --output_dir=output/stars"  # with no --width
+    module.flags.main(module.Options, module.run, again.split())
+    assert module.Rater.from_pretrained("output/stars").hidden.units == 32
+    assert goodness({"mean_miss": 1}, "-mean_miss") == goodness({"mse": 1}, "mse") == -1
     assert (bertkit.load("output/stars")(TOPICS[-1][0])["logits"] > 0).all()
     exec(in_python, found := {})
     assert found["result"].metrics.keys() == {"accuracy", "mean_miss"}
+    exec(with_the_class, found)
+    assert found["logits"].shape == (1, 4)
+    exec(reader, found)
+    assert found["stars"].tolist() == [stars[name] for _, name in TOPICS]

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 import os
+import shutil
 import tempfile
 
 import datasets
@@ -95,12 +96,25 @@ def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
 
 
 @pytest.mark.slow
-def test_pretraining_from_nothing_but_text():
+def test_pretraining_from_nothing_but_text_and_then_on(tmp_path):
     sizes = {"vocab_size": 200, "max_seq_length": 32, "num_train_steps": 2, "num_warmup_steps": 1}
     texts = [" ".join(document) for document in DOCUMENTS]
-    result = bertkit.train("pretraining", texts, model_size="tiny", holdout_fraction=0.3, **sizes)
+    result = bertkit.train(
+        "pretraining",
+        texts,
+        model_size="tiny",
+        holdout_fraction=0.3,
+        output_dir=tmp_path / "a",
+        **sizes,
+    )
     assert result.metrics["masked_lm_loss"] == pytest.approx(np.log(200), abs=0.3)
     assert len(result.model("The [MASK] river")[0].tokens) == 5
+    longer = bertkit.train("pretraining", texts, resume_from=tmp_path / "a", num_train_steps=3)
+    assert longer.options.max_seq_length == 32
+    result.save(tmp_path / "a")  # where it is already
+    shutil.rmtree(tmp_path / "a")
+    result.save(tmp_path / "a")
+    np.testing.assert_equal(read_weights(tmp_path / "a"), weights(result))
 
 
 def test_a_result_predicts_and_is_saved(tmp_path, capsys):
@@ -126,6 +140,7 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     assert (tmp_path / "notes.txt").exists() and not (tmp_path / "errors.tsv").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch, capsys):
     make_update = steps.make_update
 
@@ -149,6 +164,8 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
     np.testing.assert_equal(weights(result), read_weights(trained("classifier")))
     with pytest.raises(ValueError, match="holds a run with checkpoints"):
         result.save(tmp_path)
+    with pytest.raises(ValueError, match="no longer where it was"):
+        bertkit.train("classifier", resume_from=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -188,6 +205,8 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
             "^train, row 1: .* give literal_labels=True",
         ),
         ("classifier", {"train": ROWS["classifier"], "num_replicas": 8}, "a fresh process"),
+        ("classifier", {"train": [{"text": b"caf\xe9"}]}, "^train, row 0: .* Give text as str"),
+        ("classifier", {"train": [ROOT / "a.csv", ROOT / "b.csv"]}, "takes one path"),
         ("pretraining", {"test": ["a"]}, "takes no test set"),
     ],
 )

@@ -86,6 +86,7 @@ def test_left_to_right_the_last_token_is_pooled():
     np.testing.assert_allclose(logits, model.classifier(pooled), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_stays_causal_through_fine_tuning_and_export(left_to_right, commands, tmp_path):
     script, files = commands["ner"]
     google_style = PRETRAINED / "bert_config.json"  # which cannot say left_to_right

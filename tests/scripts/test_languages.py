@@ -110,6 +110,7 @@ def test_continued_pretraining_with_added_words_in_two_commands(tmp_path):
     assert "create_pretraining_data.py" in refusal("run_pretraining", add_tokens="words", **flags)
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_added_words_too(tmp_path, task_files):
     (tmp_path / "words.txt").write_text("sandbar\n")
     run(

@@ -95,6 +95,7 @@ def test_a_trained_model_finds_its_answers(trained):
     assert read_json(trained("squad") / "metrics.json")["f1"] > 80
 
 
+@pytest.mark.slow
 def test_version_2_is_told_by_the_file(tmp_path):
     path = changed(tmp_path, lambda qs: [q.update(is_impossible=True, answers=[]) for q in qs[::2]])
     flags = {

@@ -229,3 +229,23 @@ def test_the_other_commands_replace_only_their_own_kind_of_file(command, name, t
     with pytest.raises(Failed, match=f"{name} is"):
         run(command, "--holdout_fraction=0.3" * ("data" in command), **flags)
     assert snapshot(tmp_path) == {name: b'{"mine": 1}'}
+
+
+def test_a_refusal_discards_nothing_and_training_keeps_another_models_predictions(
+    out, training, tmp_path
+):
+    before = snapshot(out)
+    words = "--overwrite --gradient_accumulation_steps=64"
+    assert "Lower it" in refusal("run_classifier", words, output_dir=out, **training)
+    assert snapshot(out) == before
+    flags = {"predict_file": training["predict_file"], "output_dir": tmp_path / "new"}
+    run("run_classifier", "--do_predict", init_checkpoint=out, **flags)
+    run("run_classifier", "--do_train --do_export=false", **training | flags)
+    assert (tmp_path / "new" / "predictions.csv").read_bytes() == before["predictions.csv"]
+
+
+def test_records_that_are_only_named_like_held_out_ones_are_kept(tmp_path):
+    flags = {"input_file": ORIGINAL / "corpus.txt", "init_checkpoint": PRETRAINED, "dupe_factor": 1}
+    for name in ("r.holdout", "r"):
+        printed = run("create_pretraining_data", output_file=tmp_path / name, **flags)
+    assert (tmp_path / "r.holdout").exists() and "from an earlier job, and is kept" in printed

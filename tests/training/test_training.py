@@ -100,6 +100,7 @@ def test_a_finished_run_says_so_and_completes_what_is_missing(finished, copy):
     assert read_json(copy / "metrics.json") == read_json(finished / "metrics.json")
 
 
+@pytest.mark.slow
 def test_another_run_is_refused_until_overwrite(copy, tmp_path):
     message = refusal(
         "run_pretraining", output_dir=copy, **PRETRAIN | {"learning_rate": 1e-3, "seed": 1}
@@ -439,3 +440,17 @@ def test_resume_from_takes_the_options_that_are_left_out(finished, copy, tmp_pat
     assert "These differ: --num_train_steps was 12 and is now 16." in printed
     assert "16 steps of 6" in printed and "embedded corpus" not in printed
     assert curves(tmp_path / "longer")["learning_rate"][13] == pytest.approx(2e-3 * 4 / 16)
+
+
+@pytest.mark.slow
+def test_resume_from_finds_its_data_from_any_folder_and_by_any_name(
+    task_files, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(task_files)
+    first = {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / "run[1]"}
+    run("run_classifier", QUICK, "--train_file=topics.csv --num_train_epochs=2", **first)
+    monkeypatch.chdir(tmp_path)
+    printed = run(
+        "run_classifier", QUICK, "--resume_from=run[1] --num_train_epochs=4 --output_dir=b"
+    )
+    assert f"{task_files / 'topics.csv'}: 21 rows" in printed and "from step 2" in printed

@@ -198,6 +198,7 @@ def test_the_pattern_for_numbers_cannot_backtrack(labels):
     assert "'-1111" in tables.format_table(["a"], [[f"-{'1' * 10**6}x"]])
 
 
+@pytest.mark.slow
 def test_a_text_too_long_for_a_workbook_is_written_whole(trained, tmp_path):
     book = zipfile.ZipFile(io.BytesIO(workbooks.format_workbook([["text"], ["LONG"]])))
     with zipfile.ZipFile(tmp_path / "long.xlsx", "w") as long:
@@ -282,6 +283,7 @@ def test_tags_and_words_as_other_tools_write_them(write):
     assert [s.words for s in data.sentences] == [["北", "京", " ", "大"]] * 8
     assert found(data) == [("北 京", "LOC")] * 8
     assert found(tagged(write("in O\nNew York B-LOC\n. O\n"))) == [("New York", "LOC")]
+    assert conll.read(str(write("Ann S-PER\n")), needs_tags=False).has_tags
     with pytest.raises(DataError, match="line 1: '0.9' is not a tag"):
         tagged(write("Ann B-PER 0.9\nleft O 0.8\n"))
 
