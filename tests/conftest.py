@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -18,6 +19,9 @@ from bertkit.data.io import downloads  # noqa: E402
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
 )
+# Tracing makes many objects, and each search for garbage would go through TensorFlow's own too.
+gc.freeze()
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

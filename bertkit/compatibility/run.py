@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Vocabulary
+from ..data.features.entity_words import Rules
 from ..data.features.sequences import Features
 from ..flags import DeviceOptions, RunOptions
 from ..modeling import Pretrained
@@ -99,9 +100,13 @@ class Run:
         kept = () if options.do_train else ("seed", "holdout_seed")
         remembered = options.values(n for n in options.remembered() if n not in kept)
         settings = {**built.product.settings, **self.settings, **remembered, "step": self.step}
+        version = built.product.format_version
+        if rules := settings.get("word_rules"):  # stored as today's run_ner.py stores them
+            settings["word_rules"] = Rules(**rules).to_json()
+            version = 2 if rules.get("by_character") else version
         built.options, built.product = (
             options,
-            dataclasses.replace(built.product, settings=settings),
+            dataclasses.replace(built.product, settings=settings, format_version=version),
         )
         return built
 
