@@ -3,53 +3,104 @@
     python create_vocab.py --input_file=corpus.txt --output_file=vocab/vocab.txt --vocab_size=30000
 
 The casing is written to tokenizer_config.json beside it, where the other scripts find it.
+
+    python create_vocab.py --input_file=docs/ --init_checkpoint=google-bert/bert-base-uncased \\
+        --output_file=words.txt
+
+With a model, it lists the words that its vocabulary splits worst instead, for --add_tokens.
 """
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bertkit import flags
-from bertkit.flags import log, option, report_fit
+from bertkit.flags import UsageError, log, option, report_fit
+
+CASING = ("do_lower_case", "strip_accents", "keep_underscores")
 
 
 @dataclasses.dataclass
-class Options(flags.CorpusOptions):
+class Options(flags.CorpusOptions, flags.VocabularyOptions):
     input_file: str = option(
         None, "The text: files, folders or patterns, with commas between.", required=True
     )
     output_file: str = option(
         "output/vocab/vocab.txt", "The vocabulary to write, one token a line.", required=True
     )
-    vocab_size: int = option(30000, "Tokens in the vocabulary.", least=6)
+    vocab_size: int = 30000
     do_lower_case: bool = option(False, "Lower-case the text.")
-    strip_accents: bool = option(False, "Strip accents. Google's uncased models do both.")
-    keep_underscores: bool = option(
-        False, "Do not split words at underscores, for word-segmented text: con_chó của tôi."
-    )
+    strip_accents: bool = False
+    keep_underscores: bool = False
+    init_checkpoint: str | None = option(None, "A model to propose words for, and learn nothing.")
+    num_words: int = option(500, "The most words to propose.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in filter(self.is_given, ("vocab_size", *CASING) if self.init_checkpoint else ()):
+            raise UsageError(
+                f"--{name} is for a new vocabulary. With --init_checkpoint, words are proposed for "
+                "that model's, and --num_words says how many."
+            )
+        if self.is_given("num_words") and not self.init_checkpoint:
+            raise UsageError("--num_words needs a model to propose them for: --init_checkpoint.")
 
 
 def run(options: Options) -> None:
-    from bertkit.data import Tokenizer
     from bertkit.data.io import files
     from bertkit.data.readers import corpus, corpus_checks
-    from bertkit.data.tokenization.tokenizer import count_pieces, share_losing_accents
     from bertkit.data.tokenization.vocabulary import require_replaceable
+    from bertkit.tasks import corpora
+
+    sources = corpora.find(options)
+    if options.init_checkpoint:
+        options = options.filled({"output_file": "output/vocab/words.txt"})
+    files.require_writable(options.output_file, [p for source in sources for p in source.paths])
+    if not options.init_checkpoint:
+        require_replaceable(options.output_file)
+    elif not files.is_empty(options.output_file):  # such a list is for its user to edit
+        raise UsageError(f"{options.output_file} is there already. Choose another --output_file.")
+    first, documents = corpus_checks.peek(corpus.read_sources(sources))
+    for doubt in corpus_checks.markup_doubts(first, sources[0].input_format):
+        log.warning(doubt)
+    sentences = itertools.chain.from_iterable(documents)
+    if options.init_checkpoint:
+        propose(options, sentences)
+    else:
+        learn(options, sentences, sample=[sentence for document in first for sentence in document])
+
+
+def propose(options: Options, sentences: Iterable[str]) -> None:
+    from bertkit import staging
+    from bertkit.data import Vocabulary
+    from bertkit.data.io import files
+    from bertkit.data.tokenization.vocabulary_extension import LEAST_USES, worst_split
+
+    checkpoint = staging.open_pretrained(options.init_checkpoint or "")
+    if not (vocabulary := Vocabulary.find(checkpoint.folder)):
+        raise UsageError(f"{checkpoint} has no vocab.txt beside it. Put its vocabulary there.")
+    words, tokens = worst_split(vocabulary, sentences)
+    if not (words := words[: options.num_words]):
+        raise UsageError(
+            f"{checkpoint} splits no word that this text has {LEAST_USES} times or more, so there "
+            "are none to add. Use its vocabulary as it is."
+        )
+    files.write_text(options.output_file, "".join(f"{word.text}\n" for word in words))
+    saved = sum(word.uses * (len(word.pieces) - 1) for word in words)
+    log.info(
+        f"Wrote {len(words):,} words to {options.output_file}. As --add_tokens, they make this "
+        f"text {saved / tokens:.1%} shorter. The first are:"
+    )
+    for word in words[:10]:
+        log.info(f"  {word.text:24} {word.uses:>9,} times, as {' '.join(word.pieces)}")
+
+
+def learn(options: Options, sentences: Iterable[str], sample: list[str]) -> None:
+    from bertkit.data import Tokenizer
+    from bertkit.data.tokenization.tokenizer import count_pieces, share_losing_accents
     from bertkit.data.tokenization.vocabulary_learning import learn_vocabulary
 
-    paths = files.find_files(options.input_file, text_only=True)
-    files.require_writable(options.output_file, inputs=paths)
-    require_replaceable(options.output_file)
-    first, documents = corpus_checks.peek(
-        corpus.read_documents(paths, options.encoding, corpus.Form(**options.form()))
-    )
-    for doubt in corpus_checks.markup_doubts(first, options.input_format):
-        log.warning(doubt)
-
-    casing = options.values(["do_lower_case", "strip_accents", "keep_underscores"])
-    vocabulary = learn_vocabulary(
-        itertools.chain.from_iterable(documents), options.vocab_size, **casing
-    )
+    vocabulary = learn_vocabulary(sentences, options.vocab_size, **options.values(CASING))
     vocabulary.write(options.output_file)
 
     log.info(f"Wrote {len(vocabulary):,} tokens ({vocabulary.casing}) to {options.output_file}.")
@@ -58,7 +109,6 @@ def run(options: Options) -> None:
             f"That is fewer than {options.vocab_size:,}, because it already spells every word of "
             "the corpus as one piece. A larger vocabulary needs more text."
         )
-    sample = [sentence for document in first for sentence in document]
     ids = Tokenizer(vocabulary)(sample).ids.values.numpy()
     report_fit("On the start of the corpus", count_pieces(vocabulary, ids), is_new=True)
     if (share := share_losing_accents(vocabulary, sample)) > 0.05:

@@ -2,6 +2,8 @@
 
     python sweep.py run_classifier --task_name=MRPC --learning_rates=5e-5,3e-5,2e-5 --seeds=1,2,3
     python sweep.py run_squad --flagfile=recipes/squad_base.flags --seeds=1,2,3
+    python sweep.py run_classifier --train_file=tickets.csv --seeds=1,2,3 \\
+        --init_checkpoints=google-bert/bert-base-uncased,output/domain
 
 Flags that are not listed below go to the script. Each run has a folder in --output_dir, beside
 results.md and curves.png. Rerun the command to continue, to retry a run, or to add to the grid.
@@ -9,6 +11,7 @@ results.md and curves.png. Rerun the command to continue, to retry a run, or to 
 
 import dataclasses
 import itertools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +27,7 @@ class Options(flags.Options):
     learning_rates: str | None = option(
         None,
         "The learning rates to try, with commas between. Default: the script's own if there are "
-        "--seeds, and otherwise the paper's 5e-5,4e-5,3e-5,2e-5.",
+        "--seeds or --init_checkpoints, and otherwise the paper's 5e-5,4e-5,3e-5,2e-5.",
     )
     seeds: str | None = option(
         None, "The seeds to try, with commas between. Default: the script's."
@@ -35,6 +38,9 @@ class Options(flags.Options):
     output_dir: str = option("output/sweep", "Where to write.", required=True)
     overwrite: bool = option(False, "Discard the sweep that is in --output_dir.")
     arguments: Sequence[str] = ()  # the script's name, and its flags
+    init_checkpoints: str | None = option(
+        None, "The checkpoints to compare, with commas between. Default: the script's."
+    )
     passes_flags_on = True
 
 
@@ -54,18 +60,30 @@ def run(options: Options) -> None:
         shared += ["--do_train", "--do_eval"]
     if getattr(theirs, "holdout_seed", 0) is None:  # every seed must be scored on the same rows
         shared += [f"--holdout_seed={theirs.seed}"]
+    starts = checkpoints(options, theirs)
     commands = {
-        (rate, seed): [*shared, f"--learning_rate={rate}", f"--seed={seed}"]
+        (rate, seed, start): [*shared, f"--learning_rate={rate}", f"--seed={seed}"]
+        + [f"--init_checkpoint={start}"] * bool(start)
+        for start in starts
         for rate, seed in grid(options, theirs)
     }
     for command in commands.values():  # so that no run is refused hours from now
         theirs = flags.parse(script(name).Options, command)
+    if theirs.dry_run:
+        log.info(f"The sweep has {len(commands)} runs. The first of each checkpoint is tried.")
+        for command in [*commands.values()][:: len(commands) // len(starts)]:
+            if failure := run_apart(
+                script(name).main, [*command, f"--output_dir={options.output_dir}"]
+            ):
+                raise UsageError(f"The sweep could not start. {failure}")
+        return
 
-    with SweepFolder(options.output_dir, name, theirs, options.overwrite) as folder:
+    with SweepFolder(options.output_dir, name, theirs, options.overwrite, starts) as folder:
         runs, metric = [], options.metric
-        for number, ((rate, seed), command) in enumerate(commands.items(), 1):
-            this = folder.enter(rate, seed)
+        for number, ((rate, seed, start), command) in enumerate(commands.items(), 1):
+            this = folder.enter(rate, seed, start)
             title = f"Run {number} of {len(commands)}: learning rate {rate:g}, seed {seed}"
+            title += f", from {start}" * bool(start)
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
                 command += [f"--output_dir={this.folder}", *["--overwrite"] * options.overwrite]
@@ -82,8 +100,23 @@ def run(options: Options) -> None:
     log.info(f"\n{table}\nWrote results.md and curves.png in {options.output_dir}.")
 
 
+def checkpoints(options: Options, theirs: Any) -> list[str]:
+    """An empty name stands for the script's own."""
+    from bertkit import staging
+
+    if not options.init_checkpoints:
+        return [""]
+    if theirs.init_checkpoint or theirs.resume_from:
+        raise UsageError("--init_checkpoints names every start. Leave out the script's own.")
+    names = [os.path.expanduser(name.strip()) for name in options.init_checkpoints.split(",")]
+    for name in filter(None, names):
+        staging.open_pretrained(name)
+    return [*dict.fromkeys(filter(None, names))] or [""]
+
+
 def grid(options: Options, theirs: Any) -> list[tuple[float, int]]:
-    rates, seeds = [theirs.learning_rate] if options.seeds else PAPERS_RATES, [theirs.seed]
+    compares_others = options.seeds or options.init_checkpoints
+    rates, seeds = [theirs.learning_rate] if compares_others else PAPERS_RATES, [theirs.seed]
     if options.learning_rates:
         rates = options.numbers("learning_rates", float, "5e-5,3e-5")
     if options.seeds:

@@ -14,16 +14,16 @@ COMMANDS = {
     "run_squad": "answer questions",
     "run_ner": "find named entities",
     "run_swag": "choose among endings",
-    "sweep": "run one of those over learning rates and seeds",
+    "sweep": "run one of those over learning rates, seeds and checkpoints",
     "extract_features": "write each token's vectors",
     "predict": "give a model text, and print its answers as JSON Lines",
+    "inspect": "show records as the model sees them, or draw a text's attention",
 }
+IN_PACKAGE = {"predict": "cli.predict", "inspect": "cli.inspection"}  # the others are scripts
 
 
 def script(name: str) -> ModuleType:
-    return importlib.import_module(
-        "bertkit.cli.predict" if name == "predict" else f"bertkit.{name}"
-    )
+    return importlib.import_module(f"bertkit.{IN_PACKAGE.get(name, name)}")
 
 
 def main() -> None:

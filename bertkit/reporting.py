@@ -60,10 +60,25 @@ def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
 
 
 def describe(values: Mapping[str, Any]) -> str:
-    """accuracy 0.7451, f1 0.8312"""
-    return ", ".join(
-        f"{n} {v:.4f}" if isinstance(v, float) else f"{n} {v}" for n, v in values.items()
-    )
+    """accuracy 0.7451, f1 0.8312. Those named "PART:score" follow, on a line for each part."""
+    lines: dict[str, list[str]] = {}
+    for key, value in values.items():
+        part, _, name = key.rpartition(":")
+        text = f"{name} {value:.4f}" if isinstance(value, float) else f"{name} {value}"
+        lines.setdefault(part, []).append(text)
+    return "\n".join(f"  {part}: " * bool(part) + ", ".join(own) for part, own in lines.items())
+
+
+def duration(seconds: float) -> str:
+    units = {"days": 86400, "h": 3600, "min": 60, "s": 1, "ms": 0.001}
+    unit = next((name for name, size in units.items() if seconds >= 2 * size), "ms")
+    return f"{seconds / units[unit]:,.1f} {unit}"
+
+
+def amount(size: float) -> str:
+    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
+    unit = next((name for name, least in units.items() if size >= least), "MB")
+    return f"{size / units[unit]:,.1f} {unit}"
 
 
 def report_fit(what: str, counts: Mapping[str, int], is_new: bool = False) -> None:

@@ -45,19 +45,33 @@ class Attention(Block):
     ) -> Tensor:
         """Lets each row of `queries` attend to the `tokens` of its own sequence."""
         heads, rate = self.config.num_attention_heads, self.config.attention_probs_dropout_prob
-        width = self.config.hidden_size // heads
-        # Each is [batch, heads, length, width].
-        q = sees.queries.spread_heads(self.query(queries) * width**-0.5, heads)
-        k = sees.keys.spread_heads(self.key(tokens), heads)
+        q, k = self._queries_and_keys(queries, tokens, sees)
         v = sees.keys.spread_heads(self.value(tokens), heads)
 
         if keras.backend.backend() in FUSING_BACKENDS and not dropout.drops(rate):
             context = _fused_attention(q, k, v, sees.bias)
         else:
-            scores = ops.cast(ops.matmul(q, ops.swapaxes(k, 2, 3)), "float32") + sees.bias
-            weights = ops.cast(ops.softmax(scores), v.dtype)  # [batch, heads, length, length]
+            weights = ops.cast(_probabilities(q, k, sees.bias), v.dtype)
             context = ops.matmul(dropout(weights, rate), v)
-        return self.merge(sees.queries.pack_heads(context, heads, width))
+        return self.merge(sees.queries.pack_heads(context, heads, self.config.hidden_size // heads))
+
+    def probabilities(self, queries: Tensor, tokens: Tensor, sees: Visibility) -> Tensor:
+        """How much each query attends to each token, before dropout."""
+        return _probabilities(*self._queries_and_keys(queries, tokens, sees), sees.bias)
+
+    def _queries_and_keys(
+        self, queries: Tensor, tokens: Tensor, sees: Visibility
+    ) -> tuple[Tensor, Tensor]:
+        """Each is [batch, heads, length, width], as the values are."""
+        heads = self.config.num_attention_heads
+        width = self.config.hidden_size // heads
+        q = sees.queries.spread_heads(self.query(queries) * width**-0.5, heads)
+        return q, sees.keys.spread_heads(self.key(tokens), heads)
+
+
+def _probabilities(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
+    """softmax(Q·Kᵀ / √width), [batch, heads, length, length], in float32."""
+    return ops.softmax(ops.cast(ops.matmul(q, ops.swapaxes(k, 2, 3)), "float32") + bias)
 
 
 def _fused_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ class BertModel(Bert):
         sequence_output   [batch, length, hidden], the paper's T; zero at padding
         pooled_output     [batch, hidden], the paper's C, unless built with `pooler=False`
         hidden_states     with `all_layers=True`, the embeddings' output and then each layer's
+        attentions        with `attentions=True`, each layer's probabilities, [batch, heads, length
+                          (from), length (to)]; zero at padding
     """
 
     architecture = "BertModel"
@@ -71,6 +73,7 @@ class BertModel(Bert):
         real_tokens: RealTokens | None = None,
         positions: Tensor | None = None,
         all_layers: bool = False,
+        attentions: bool = False,
     ) -> dict[str, Any]:
         """Encodes a batch.
 
@@ -95,7 +98,7 @@ class BertModel(Bert):
             self.embeddings(layout.crop(ids), layout.crop(segments), layout=layout, dropout=dropout)
         ]
         causal, everywhere = self.config.left_to_right, ops.arange(layout.length)[None]
-        sees = Visibility(layout, layout, visible, everywhere if causal else None)
+        sees = sees_all = Visibility(layout, layout, visible, everywhere if causal else None)
         for layer in self.stack:
             queries = states[-1]
             if positions is not None and layer is self.stack[-1]:
@@ -112,6 +115,15 @@ class BertModel(Bert):
             outputs["pooled_output"] = ops.tanh(self.pooler(summary))
         if all_layers:
             outputs["hidden_states"] = [*map(to_grid, states[:-1]), last]
+        if attentions:  # computed again, so that no other call pays for keeping them
+            real, cropped = ops.cast(visible != 0, "float32"), ops.shape(ids)[1] - layout.length
+            outputs["attentions"] = [
+                ops.pad(
+                    layer.attention.probabilities(x, x, sees_all) * real[:, None, :, None],
+                    ((0, 0), (0, 0), (0, cropped), (0, cropped)),
+                )
+                for layer, x in zip(self.stack, states, strict=False)
+            ]
         return outputs
 
     def pooled_position(self, inputs: Mapping[str, Tensor]) -> Tensor:

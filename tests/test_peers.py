@@ -220,3 +220,26 @@ def test_every_setting_of_transformers_is_in_a_table_and_added_tokens_give_its_i
     assert len(keys) > 20 and set(keys) <= modeling.config.SETTINGS.keys()
     assert len(arguments) > 5 and set(arguments) <= tokenizer_settings.SETTINGS.keys()
     assert ids == [Tokenizer(folder / "vocab.txt")(texts).ids.to_list()] * 2
+
+
+ATTENTION_IN_TRANSFORMERS = """
+import json, sys, transformers
+
+model = transformers.AutoModel.from_pretrained(sys.argv[1], attn_implementation="eager")
+tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+inputs = tokenizer(*json.load(sys.stdin), padding="max_length", max_length=40, return_tensors="pt")
+print(json.dumps([layer.tolist() for layer in model(**inputs, output_attentions=True).attentions]))
+"""
+
+
+@pytest.mark.parametrize("name", ["own", "google-bert/bert-base-uncased"])
+def test_attention_probabilities_are_those_of_transformers(name, trained):
+    source = modeling.Pretrained(trained("pretraining")) if name == "own" else released(name)
+    given = json.dumps([TEXTS, PAIRS])
+    theirs = np.array(json.loads(in_peers(ATTENTION_IN_TRANSFORMERS, source.folder, input=given)))
+    tokenizer = Tokenizer(Vocabulary.find(source.folder))
+    features, _ = classification.encode(tokenizer, TEXTS, PAIRS, 40, pad=True)
+    model, mask = modeling.BertModel.from_pretrained(source), features["input_mask"].numpy()
+    for real_tokens in (None, modeling.find_real_tokens(mask)):
+        ours = model(features, real_tokens=real_tokens, attentions=True)["attentions"]
+        np.testing.assert_allclose(ours, theirs * mask[:, None, :, None], atol=1e-5, rtol=0)

@@ -10,6 +10,7 @@ input. Each is text, with ||| between its parts, or a JSON object with the model
 """
 
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -35,11 +36,16 @@ class Options(flags.TextOptions):
     version_2_with_negative: bool | None = option(
         None, "Let a SQuAD model give no answer. Default: as it was saved."
     )
+    next_sentence: bool = option(
+        False, "Give a pre-trained model's probability that B follows A, for each A ||| B."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.arguments:
             raise UsageError("Name the model: bertkit predict FOLDER_OR_NAME [TEXT …].")
+        if self.embed and self.next_sentence:
+            raise UsageError("Give --embed or --next_sentence, not both.")
         if self.arguments[1:] and self.input_file:
             raise UsageError("Give texts or --input_file, not both.")
 
@@ -62,19 +68,30 @@ def run(options: Options) -> None:
         raise UsageError(
             f"--embed is for pre-trained models, and {source} is fine-tuned. Use extract_features."
         )
+    inputs_named = predictor.inputs
+    if options.next_sentence:
+        predict, inputs_named = functools.partial(_follow, predictor), ("text", "text_pair")
 
     numbered = enumerate(lines, 1)
     typed = not texts and not options.input_file and sys.stdin.isatty()
     while chunk := list(itertools.islice(numbered, 1 if typed else LINES_AT_ONCE)):
-        rows = [(number, _parse(line, predictor.inputs, origin, number)) for number, line in chunk]
+        rows = [(number, _parse(line, inputs_named, origin, number)) for number, line in chunk]
         for names, group in itertools.groupby(rows, lambda row: list(row[1])):
             numbers, inputs = zip(*group, strict=True)
             try:
                 results = predict(**{name: [row[name] for row in inputs] for name in names})
             except UsageError as error:
-                hint = _hint(predictor, len(names))
+                hint = "" if options.next_sentence else _hint(predictor, len(names))
                 raise UsageError(f"{origin}, from line {numbers[0]}: {error}{hint}") from None
             _print(results)
+
+
+def _follow(predictor: Any, text: list[str], text_pair: list[str] | None = None) -> list[Any]:
+    if not hasattr(predictor, "follows"):
+        raise UsageError("--next_sentence is for a pre-trained model that has its heads.")
+    if text_pair is None:
+        raise UsageError("--next_sentence takes two texts. Put ||| between them.")
+    return [{"probability": value} for value in predictor.follows(text, text_pair)]
 
 
 def _hint(predictor: Any, parts: int) -> str:

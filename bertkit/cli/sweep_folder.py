@@ -2,6 +2,9 @@
 
 import dataclasses
 import os
+import re
+import zlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 from ..data.io import files
@@ -13,7 +16,7 @@ from ..scoring.sweeps import Trial
 from ..training import record
 from ..training.folder import discard, take_lock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest: of a sweep over checkpoints, or whose runs need it
 RESULTS = ("results.md", "curves.png")
 FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file")
 # One run may change these when it continues. Runs that are to be compared may not.
@@ -25,27 +28,37 @@ ALSO_FIXED = {
 }
 
 
-def _check_paths(folder: str, options: RunOptions) -> None:
+def _check_paths(folder: str, options: RunOptions, starts: Sequence[str]) -> None:
     for flag in FILE_OPTIONS if isinstance(options, FineTuningOptions) else ():
         if (path := getattr(options, flag)) and not files.gfile.exists(path):
             raise UsageError(f"There is no {path}. Check --{flag}.")
-    for flag, path in options.values(["init_checkpoint", "resume_from"]).items():
+    named = [*options.values(["init_checkpoint", "resume_from"]).items()]
+    for flag, path in [*(("init_checkpoints", start) for start in starts), *named]:
         if path and os.path.realpath(path).startswith(f"{os.path.realpath(folder)}{os.sep}rate-"):
             raise UsageError(f"--{flag} is a run of this sweep. Choose another --output_dir.")
 
 
 class SweepFolder:
-    def __init__(self, name: str, script: str, options: RunOptions, overwrite: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        script: str,
+        options: RunOptions,
+        overwrite: bool,
+        starts: Sequence[str] = (),
+    ) -> None:
         if files.is_file(name):
             raise UsageError(f"--output_dir={name} is a file. Name a folder.")
-        _check_paths(name, options)  # before --overwrite discards anything
+        if any(starts):  # it is then a run's own, as its learning rate is
+            options = options.but(init_checkpoint=None)
+        _check_paths(name, options, starts)  # before --overwrite discards anything
         self.name, self.overwrite = name, overwrite
         self.inputs = [v for n, v in options.values().items() if n.endswith("_file") and v]
         self.ledger = Ledger(name, {}, self._save)
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
         self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
         self.state: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if any(starts) else options.format_version(),
             "script": script,
             "options": options.values(n for n in fixed if n not in ("learning_rate", "seed")),
             "runs": {},
@@ -104,6 +117,7 @@ class SweepFolder:
                 "--output_dir, or add --overwrite to discard that sweep."
             )
         self.state["runs"] = stored["runs"]
+        self.state["format_version"] = max(self.state["format_version"], stored["format_version"])
 
     def _discard(self, run: str) -> None:
         if files.is_link(run):
@@ -118,14 +132,19 @@ class SweepFolder:
     def _has_begun(self, run: str) -> bool:
         return files.is_file(self._path(run, "run.json"))
 
-    def enter(self, rate: float, seed: int) -> Trial:
+    def enter(self, rate: float, seed: int, start: str = "") -> Trial:
         """A run, with its scores if it has finished."""
-        name = f"rate-{rate:.15g}-seed-{seed}"
-        known = self.state["runs"].setdefault(name, {"learning_rate": rate, "seed": seed})
+        name, about = f"rate-{rate:.15g}-seed-{seed}", {"learning_rate": rate, "seed": seed}
+        if start := start.rstrip("/"):
+            last = re.sub(r"[^\w.-]", "_", os.path.basename(start))[-40:]
+            name += f"-from-{last}-{zlib.crc32(ascii(start).encode()):08x}"
+        known = self.state["runs"].setdefault(
+            name, about | ({"init_checkpoint": start} if start else {})
+        )
         if not self._has_begun(name):  # new, or removed by the user
             known["metrics"] = None
         self._save()
-        return Trial(rate, seed, self._path(name), known.get("metrics"))
+        return Trial(rate, seed, self._path(name), known.get("metrics"), start=start)
 
     def record(self, trial: Trial, failure: str | None) -> None:
         name = os.path.basename(trial.folder)

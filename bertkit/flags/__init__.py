@@ -9,13 +9,12 @@ from typing import Any
 from ..cli.command import main, parse
 from ..errors import UsageError
 from ..reporting import describe, log, progress, report_accents, report_fit
+from .corpus import CorpusOptions, ExampleOptions, ObjectiveOptions, VocabularyOptions
 from .fields import Options, option
 from .shared import (
     SPLIT_FLAGS,
-    CorpusOptions,
     DeviceOptions,
     FineTuningOptions,
-    ObjectiveOptions,
     RunOptions,
     TableOptions,
     TextOptions,
@@ -27,6 +26,7 @@ __all__ = [
     "SPLIT_FLAGS",
     "CorpusOptions",
     "DeviceOptions",
+    "ExampleOptions",
     "FineTuningOptions",
     "ObjectiveOptions",
     "Options",
@@ -35,6 +35,7 @@ __all__ = [
     "Tensors",
     "TextOptions",
     "UsageError",
+    "VocabularyOptions",
     "describe",
     "log",
     "main",

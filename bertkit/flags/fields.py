@@ -23,6 +23,7 @@ class About(NamedTuple):
     required: bool = False
     free: bool = False  # a rerun may change it and still continue the same run
     remembered: bool = False  # stored in model/, and the default when that model is used again
+    since: int = 1  # the version of run.json whose readers know it
 
 
 def option(default: Any, help: str, **about: Any) -> Any:
@@ -87,6 +88,13 @@ class Options:
 
     def is_given(self, name: str) -> bool:
         return name in self.given or getattr(self, name) != self.__dataclass_fields__[name].default
+
+    def format_version(self) -> int:
+        """An older release would ignore an option that it does not know, and train otherwise."""
+        fields, about = self.__dataclass_fields__, self.about()
+        return max(
+            [1, *(a.since for n, a in about.items() if getattr(self, n) != fields[n].default)]
+        )
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """Sets those of the options that the user left out."""

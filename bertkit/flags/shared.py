@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from typing import Any
 
 from ..errors import UsageError
@@ -39,61 +38,6 @@ class TableOptions(Options):
 
     def hints(self) -> dict[str, Any]:
         return self.values(["header_line", "quotes"])
-
-
-@dataclasses.dataclass
-class CorpusOptions(TextOptions, TableOptions):
-    """How the text in --input_file is written. Not positional: the scripts' own options are."""
-
-    _: dataclasses.KW_ONLY
-    input_format: str = option(
-        "sentences",
-        "A sentence a line, with blank lines between documents; prose, a document a file; JSON, a "
-        "document a line; or a table, a document a row. A file named .jsonl, .csv, .tsv or .xlsx "
-        "is always read as that.",
-        choices=("sentences", "raw", "jsonl", "table"),
-    )
-    language: str = option("en", "For splitting prose into sentences: a code, such as vi or zh.")
-    text_key: str = option("text", "The key of JSON, or the column of a table, that has the text.")
-    wikipedia: bool = option(False, "Drop the headings, lists and tables of Wikipedia's articles.")
-
-    def __post_init__(self) -> None:
-        self.input_format = (self.input_format or "sentences").lower()
-        self.language = re.split("[-_]", self.language or "en")[0].lower()
-        self.text_key = self.text_key or "text"
-        super().__post_init__()
-        if not re.fullmatch("[a-z]{2,3}", self.language):
-            raise UsageError(f"--language must be a code, such as vi or zh, not {self.language}.")
-        if self.wikipedia and self.input_format == "sentences":
-            raise UsageError("--wikipedia is for prose. Give --input_format=raw or jsonl.")
-
-    def form(self) -> dict[str, Any]:
-        return self.values(["input_format", "language", "text_key", "wikipedia"]) | self.hints()
-
-
-@dataclasses.dataclass
-class ObjectiveOptions(Options):
-    """The ablations of §5.1. run_pretraining takes its defaults from the records."""
-
-    _: dataclasses.KW_ONLY
-    objective: str = option(
-        "masked_lm",
-        "Predict masked tokens, or each next token from those before it.",
-        choices=("masked_lm", "left_to_right"),
-        required=True,
-    )
-    next_sentence: bool = option(True, "Also predict whether B follows A. Off for left_to_right.")
-
-    def __post_init__(self) -> None:
-        self.objective = self.objective and self.objective.lower().replace("-", "_")
-        super().__post_init__()
-        if self.objective == "left_to_right":
-            if self.next_sentence and "next_sentence" in self.given:
-                raise UsageError(
-                    "--objective=left_to_right has no next-sentence task. Leave out "
-                    "--next_sentence."
-                )
-            self.next_sentence = False
 
 
 @dataclasses.dataclass
@@ -227,9 +171,38 @@ class RunOptions(DeviceOptions):
     add_tokens: str | None = option(
         None, "A file of words, one a line, to add to the checkpoint's vocabulary and embeddings."
     )
+    dry_run: bool = option(
+        False,
+        "Time a few steps, print the time, memory and disk that the run needs, and write nothing.",
+        free=True,
+    )
+    learning_rate_schedule: str = option(
+        "linear",
+        "After warm-up the learning rate falls at once, as in the paper; or it stays level until "
+        "the last steps, so that --resume_from can make the run longer.",
+        choices=("linear", "level"),
+        required=True,
+        since=2,
+    )
+    decay_proportion: float = option(
+        0.2,
+        "The share of the steps in which a level learning rate falls.",
+        least=0,
+        most=1,
+        since=2,
+    )
+    final_learning_rate: float = option(0.0, "The learning rate at the end.", least=0, since=2)
+    adam_beta1: float = option(0.9, "Adam's decay of the mean gradient.", least=0, below=1, since=2)
+    adam_beta2: float = option(0.999, "Adam's decay of its square.", least=0, below=1, since=2)
+    adam_epsilon: float = option(1e-6, "Adam adds it to the root of that.", above=0, since=2)
+    weight_decay: float = option(0.01, "For all but biases and LayerNorm.", least=0, since=2)
+    max_grad_norm: float = option(
+        1.0, "Gradients are clipped to this global norm. 0 does not clip.", least=0, since=2
+    )
     is_temporary: bool = False  # --output_dir is removed afterwards, so no checkpoint is saved
 
     def __post_init__(self) -> None:
+        self.learning_rate_schedule = (self.learning_rate_schedule or "").lower()
         super().__post_init__()
         actions = [
             name
@@ -246,6 +219,8 @@ class RunOptions(DeviceOptions):
             setattr(self, name, bool(getattr(self, name)))
         if not any(getattr(self, name) for name in actions):
             raise UsageError(f"There is nothing to do. Give one of --{', --'.join(actions)}.")
+        if self.dry_run and not self.do_train:
+            raise UsageError("--dry_run times training. Add --do_train, or leave it out.")
         if self.add_tokens and (self.resume_from or not self.do_train):
             raise UsageError(
                 "--add_tokens is for a new run from --init_checkpoint: the words need training."

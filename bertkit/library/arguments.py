@@ -5,7 +5,7 @@ import numbers
 import os
 import re
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,16 @@ ACCEPTED: dict[type, tuple[Any, str]] = {
 }
 
 
-def kinds_of(classes: Sequence[type[Options]]) -> dict[str, type]:
-    """The type of each of their options."""
-    fields: dict[str, Any] = {n: c.__dataclass_fields__[n].type for c in classes for n in c.about()}
+def kinds_of(options: type[Options]) -> dict[str, type]:
+    """The type of each option."""
+    fields: dict[str, Any] = {n: options.__dataclass_fields__[n].type for n in options.about()}
     return {name: (typing.get_args(kind) or [kind])[0] for name, kind in fields.items()}
 
 
-def checked(given: Mapping[str, Any], classes: Sequence[type[Options]]) -> dict[str, Any]:
+def checked(given: Mapping[str, Any], options: type[Options]) -> dict[str, Any]:
     """Each value as its flag would have given it. None leaves an option out."""
-    kinds = kinds_of(classes)
-    aliases = {about.alias: name for c in classes for name, about in c.about().items()}
+    kinds = kinds_of(options)
+    aliases = {about.alias: name for name, about in options.about().items()}
     values = {}
     for name, value in given.items():
         name = aliases.get(name, name)

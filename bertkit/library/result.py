@@ -13,6 +13,7 @@ from ..errors import UsageError
 from ..ledger import Ledger
 from ..serving.loading import predictor_of
 from ..serving.predictors import Predictor
+from ..serving.product import Product
 from ..training import Outcome, checkpoints, record
 from ..training.folder import OutputFolder
 from ..training.strategy import Devices
@@ -26,21 +27,29 @@ class Result:
         metrics, test_metrics: as in metrics.json and test_metrics.json, or None.
         files: the results that the script wrote, such as errors.tsv, as text by name.
         options: as they were resolved.
+        estimate: what a dry run found. Such a run has no scores and no model.
     """
 
     def __init__(self, outcome: Outcome) -> None:
-        self.options, self._product = outcome.options, outcome.product
+        self.options, self._outcome, self.estimate = outcome.options, outcome, outcome.estimate
         self.files = {name: _read(path) for name, path in outcome.results.items()}
         self.metrics, self.test_metrics = (
             json.loads(self.files[name]) if name in self.files else None
             for name in ("metrics.json", "test_metrics.json")
         )
-        written = (
-            record.read(self.options.output_dir or "")["files"] if self.options.do_export else {}
-        )
+        is_exported = self.options.do_export and not self.estimate
+        written = record.read(self.options.output_dir or "")["files"] if is_exported else {}
         self._exported = {name: written[name] for name in record.EXPORT_FILES if name in written}
 
+    @property
+    def _product(self) -> Product:
+        if self.estimate:
+            raise UsageError("A dry run trains no model. Leave out dry_run.")
+        return self._outcome.product
+
     def __repr__(self) -> str:
+        if self.estimate:
+            return f"Result(estimate={self.estimate})"
         return f"Result(metrics={self.metrics}, test_metrics={self.test_metrics})"
 
     @functools.cached_property
@@ -57,7 +66,7 @@ class Result:
         It replaces an earlier result that was saved there. A run that could be continued is
         discarded only with `overwrite`.
         """
-        name = os.path.expanduser(folder)
+        name, product = os.path.expanduser(folder), self._product
         if self._exported and all(map(Ledger(name, self._exported).owns, self._exported)):
             return  # it is there already
         if checkpoints.prefixes(os.path.join(name, "checkpoints")) and not overwrite:
@@ -71,12 +80,10 @@ class Result:
         output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
         try:
             with scope.opened():
-                output.claim(
-                    options, type(self._product.model).__name__, None, dict.fromkeys(self.files)
-                )
+                output.claim(options, type(product.model).__name__, None, dict.fromkeys(self.files))
                 for file, content in self.files.items():
                     output.write(file, content)
-                export(self._product, output)
+                export(product, output)
         except UsageError as error:
             message = (
                 str(error).replace("--output_dir", "folder").replace("--overwrite", "overwrite")

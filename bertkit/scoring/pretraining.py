@@ -1,6 +1,6 @@
 """Masked-LM and next-sentence loss and accuracy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -8,6 +8,8 @@ import tensorflow as tf
 from ..data import Vocabulary
 from ..data.features.sequences import Features
 from ..training import cross_entropy
+
+Batch = Mapping[str, np.ndarray]
 
 
 def tally(outputs: Features, batch: Features) -> Features:
@@ -42,6 +44,19 @@ def score(tallies: Mapping[str, np.ndarray], word_task: str = "masked_lm") -> di
     return metrics | {"loss": total, "eval_examples": len(tallies["masked_lm"])}
 
 
+def score_sources(
+    tallies: Mapping[str, Mapping[str, np.ndarray]], word_task: str, limit: int | None = None
+) -> dict[str, float]:
+    """The scores of the first `limit` rows of them all, and of each as "SOURCE:score"."""
+    first, *others = tallies.values()
+    joined = {key: np.concatenate([own[key] for own in tallies.values()])[:limit] for key in first}
+    return score(joined, word_task) | {
+        f"{source}:{name}": value
+        for source, own in (tallies.items() if others else ())
+        for name, value in score(own, word_task).items()
+    }
+
+
 def context_free_loss(
     train: Mapping[str, np.ndarray], held_out: Mapping[str, np.ndarray], vocabulary: Vocabulary
 ) -> float:
@@ -51,19 +66,32 @@ def context_free_loss(
     replaced. So at a [MASK] it is a unigram model, and elsewhere it mostly copies.
     """
 
-    def chosen(batch: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    return float(context_free_losses(train, vocabulary)(held_out).mean())
+
+
+def context_free_losses(
+    train: Batch, vocabulary: Vocabulary, left_to_right: bool = False
+) -> Callable[[Batch], np.ndarray]:
+    """A function that gives that loss for each prediction of a batch.
+
+    Left to right nothing is shown, and the guess is the unigram model.
+    """
+
+    def chosen(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         used = batch["masked_lm_weights"] > 0
         shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], 1)
         return shown[used], batch["masked_lm_ids"][used]
 
     (shown, answers), mask = chosen(train), vocabulary.special.mask
     kept = np.mean(shown == answers) + 1e-6
-    replaced = np.mean((shown != answers) & (shown != mask)) + 1e-6
+    stray = (np.mean((shown != answers) & (shown != mask)) + 1e-6) / len(vocabulary)  # one token's
     counts = np.bincount(train["text_ids"][train["input_mask"] == 1], minlength=len(vocabulary))
-    counts[[vocabulary.special.first, vocabulary.special.separator]] = 0
+    counts[[vocabulary.special.first, *[vocabulary.special.separator] * (not left_to_right)]] = 0
     prior = (counts + 1) / (counts + 1).sum()
 
-    shown, answers = (np.minimum(ids, len(prior) - 1) for ids in chosen(held_out))
-    stray = replaced / len(vocabulary)  # the chance of any one random token
-    by_bayes = (kept * (shown == answers) + stray) / (kept * prior[shown] + stray)
-    return float(-np.log(prior[answers] * np.where(shown == mask, 1, by_bayes)).mean())
+    def losses(batch: Batch) -> np.ndarray:
+        shown, answers = (np.minimum(ids, len(prior) - 1) for ids in chosen(batch))
+        by_bayes = (kept * (shown == answers) + stray) / (kept * prior[shown] + stray)
+        return -np.log(prior[answers] * np.where((shown == mask) | left_to_right, 1, by_bayes))
+
+    return losses

@@ -26,6 +26,12 @@ class Trial:
     folder: str
     metrics: dict[str, float] | None = None
     failure: str | None = None
+    start: str = ""  # its checkpoint, in a sweep over several
+
+    @property
+    def group(self) -> tuple[str, float]:
+        """What it has in common with the runs of other seeds."""
+        return self.start, self.rate
 
 
 def _record(trial: Trial) -> Any:
@@ -33,7 +39,9 @@ def _record(trial: Trial) -> Any:
 
 
 def warn_of_other_data(trials: Sequence[Trial]) -> None:
-    if len({_record(trial)["data_checksum"] for trial in trials if trial.metrics}) > 1:
+    # The checksum is of the ids, and each checkpoint may have a vocabulary of its own.
+    found = {(t.start, _record(t)["data_checksum"]) for t in trials if t.metrics}
+    if len(found) > len(dict(found)):
         log.warning("These runs were not all trained on the same data. --overwrite starts again.")
 
 
@@ -53,16 +61,17 @@ def best(trials: Sequence[Trial], metric: str) -> Trial:
 
 
 def table(trials: Sequence[Trial], metric: str) -> str:
-    """Markdown: a row for each rate, with the mean and sample deviation of its seeds."""
+    """Markdown: a row for each checkpoint and rate, with the mean and deviation of its seeds."""
     seeds = list(dict.fromkeys(trial.seed for trial in trials))
     rows = [["Learning rate", f"Mean {metric}", "Deviation", *(f"Seed {seed}" for seed in seeds)]]
-    for rate in dict.fromkeys(trial.rate for trial in trials):
-        own = [trial.metrics for trial in trials if trial.rate == rate]
+    rows[0][:0] = ["Checkpoint"] * bool(trials[0].start)
+    for start, rate in dict.fromkeys(trial.group for trial in trials):
+        own = [trial.metrics for trial in trials if trial.group == (start, rate)]
         scores = [metrics[metric] for metrics in own if metrics]
         mean = f"{statistics.mean(scores):.4f}" if scores else ""
         deviation = f"{statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
         each = [f"{metrics[metric]:.4f}" if metrics else "failed" for metrics in own]
-        rows.append([f"{rate:g}", mean, deviation, *each])
+        rows.append([*[f"`{start}`"] * bool(start), f"{rate:g}", mean, deviation, *each])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
@@ -75,17 +84,18 @@ def table(trials: Sequence[Trial], metric: str) -> str:
 
 
 def plot(trials: Sequence[Trial], metric: str) -> bytes:
-    """A PNG of the training loss and the dev score: a colour for each rate, a line for each run."""
+    """A PNG of the training loss and the dev score: a colour for each row, a line for each run."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     train, dev = figure.subplots(1, 2, sharex=True)
-    rates, lines = list(dict.fromkeys(trial.rate for trial in trials)), {}
+    groups, lines = list(dict.fromkeys(trial.group for trial in trials)), {}
     for trial in (trial for trial in trials if trial.metrics):
-        colour = f"C{rates.index(trial.rate)}"
+        colour = f"C{groups.index(trial.group)}"
+        label = f"{trial.rate:g}" + f", {trial.start[-40:]}".replace("$", r"\$") * bool(trial.start)
         if losses := sorted(read_curves(trial.folder, "train").get("loss", {}).items()):
-            groups = np.array_split(losses, min(len(losses), SMOOTHED_POINTS))
-            train.plot(*np.transpose([group.mean(0) for group in groups]), c=colour, lw=1.2)
+            parts = np.array_split(losses, min(len(losses), SMOOTHED_POINTS))
+            train.plot(*np.transpose([part.mean(0) for part in parts]), c=colour, lw=1.2)
         if scores := sorted(read_curves(trial.folder, "dev").get(metric, {}).items()):
-            (lines[f"{trial.rate:g}"],) = dev.plot(*np.transpose(scores), "o-", c=colour, lw=1.2)
+            (lines[label],) = dev.plot(*np.transpose(scores), "o-", c=colour, lw=1.2)
     train.set(title="Training loss", xlabel="step")
     dev.set(title=f"Dev {metric}", xlabel="step")
     for axes in (train, dev):

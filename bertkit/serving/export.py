@@ -35,7 +35,9 @@ def make_signatures(
     if tokenizer is None:
         return {"ids": forward, "serving_default": forward}
     parts = Parts(model, forward, tokenizer, settings)
-    signatures = text_signatures(kind_of(model), settings)
+    signatures = text_signatures(
+        kind_of(model), settings, getattr(model, "next_sentence", None) is not None
+    )
     return {"ids": forward} | {
         name: _trace(parts, signature) for name, signature in signatures.items()
     }

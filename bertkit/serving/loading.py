@@ -59,7 +59,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
     if vocabulary is None:
         raise UsageError(_no_vocabulary(source))
     require_fit(vocabulary, checkpoint.config())
-    model = _open_model(checkpoint)
+    model = open_model(checkpoint)
     positions = model.config.max_position_embeddings
     defaults: dict[str, Any] = {
         "max_seq_length": min(vocabulary.max_length or positions, positions)
@@ -110,7 +110,7 @@ def _require_valid(name: str, value: Any, default: Any) -> None:
         raise UsageError(f"{name} must be {needed}, not {value!r}.")
 
 
-def _open_model(checkpoint: Pretrained) -> Bert:
+def open_model(checkpoint: Pretrained) -> Bert:
     """The model whose head the checkpoint has. No weight that it uses is random."""
     config, stored = checkpoint.config(), checkpoint.weights
     has_pooler = "bert.pooler.dense.weight" in stored
@@ -133,6 +133,10 @@ def _open_model(checkpoint: Pretrained) -> Bert:
         if not has_pooler:
             encoder: Any = getattr(model, "encoder", model)
             encoder.pooler = None
+        if head is modeling.BertPretrainer and (
+            not has_pooler or "next-sentence head" in untrained
+        ):
+            model.next_sentence = None
     elif untrained:
         raise UsageError(
             f"{checkpoint} has no {' or '.join(untrained)}, so it cannot predict. Fine-tune it "

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import UsageError
+from ..reporting import log
 from .export import MAX_TEXT_BYTES, TOO_LONG
 
 Result = TypeVar("Result")
@@ -308,6 +309,32 @@ class Embedder(Predictor[Any]):
 
 
 class MaskFiller(Embedder):
+    def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
+        counts: list[int] = []
+
+        def counted(row: Row) -> Any:
+            counts.append(row.get("count", 1))
+            return result(row)
+
+        results = super()._run(signature, counted, inputs)
+        if bare := counts.count(0):
+            which = f"{bare:,} of the {len(counts):,} texts have" if counts[1:] else "The text has"
+            log.warning(
+                f"{which} no [MASK], so there is nothing to fill. Write [MASK], in capitals, for "
+                "the word to predict. For vectors, use .embed, or --embed."
+            )
+        return results
+
+    def follows(self, text: str | Sequence[str], text_pair: str | Sequence[str]) -> Any:
+        """The probability that the second text follows the first, or that of each pair."""
+        if "next_sentence" not in self.signatures:
+            raise UsageError(
+                "This model has no next-sentence head. If it was trained with one, load its model/ "
+                "folder, or export it again."
+            )
+        inputs = {"text": text, "text_pair": text_pair}
+        return self._run("next_sentence", lambda row: row["probability"], inputs)
+
     def _result(self, row: Row) -> list[Filling]:
         return [
             Filling(row["tokens"][i], row["probabilities"][i].tolist()) for i in range(row["count"])

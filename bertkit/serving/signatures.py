@@ -147,6 +147,12 @@ def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
     return mask_filling.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.tokens))
 
 
+def follow(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor) -> Features:
+    features, _ = classification.encode(parts.tokenizer, text, text_pair, parts.length)
+    logits = parts.model.next_sentence(parts.run(features)["pooled_output"])
+    return {"probability": tf.nn.softmax(logits)[:, 0]}  # label 0 is IsNext
+
+
 def embed(parts: Parts, text: tf.Tensor) -> Features:
     features, _ = classification.encode(parts.tokenizer, text, None, parts.length)
     outputs, mask = parts.run(features), features["input_mask"]
@@ -183,7 +189,11 @@ def kind_of(model: Any) -> str:
     return next(kind.__name__ for kind in type(model).__mro__ if kind.__name__ in BY_MODEL)
 
 
-def text_signatures(kind: str, settings: Mapping[str, Any]) -> dict[str, Signature]:
+def text_signatures(
+    kind: str, settings: Mapping[str, Any], next_sentence: bool = False
+) -> dict[str, Signature]:
+    if kind == "BertPretrainer" and next_sentence and settings.get("pairs") is not False:
+        return BY_MODEL[kind] | {"next_sentence": (follow, PAIR)}
     if kind in ("BertClassifier", "Head") and settings.get("pairs") is not False:
         # Someone else's checkpoint does not say whether it takes pairs, so it is offered both.
         function, _ = BY_MODEL[kind]["serving_default"]

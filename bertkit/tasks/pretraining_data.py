@@ -1,17 +1,177 @@
-"""What run_pretraining.py learns from its records: the objective, and how the text suits them."""
+"""run_pretraining.py's examples, and what it learns from them: the lengths and the objective."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..data.pretraining.record_opening import PretrainingRecords, open_records
+import numpy as np
+
+from ..data.io import files
+from ..data.io.tfrecords import BLOCK
+from ..data.pretraining.dynamic_masking import Masking, draw_masks, unmasked
+from ..data.pretraining.record_making import Mapper
+from ..data.pretraining.record_opening import PretrainingRecords, open_records, open_sources
 from ..errors import UsageError
+from ..flags.corpus import MASKING
 from ..reporting import log
-from ..scoring.pretraining import context_free_loss
-from ..training import Plan, Setup
+from ..scoring.pretraining import context_free_loss, context_free_losses
+from ..training import Plan, Schedule, Setup
+from ..training.batches import Examples, Mixture, Records, Redrawn
 from ..training.start import Start
+from . import corpora, pretraining_text, trial
 
 SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
+SCORED_BATCHES = 100  # of the training records, if none are held out
+
+
+class Data(NamedTuple):
+    setup: Setup[Any]  # with what the data has decided
+    train: PretrainingRecords | None
+    dev: PretrainingRecords | None
+    is_held_out: bool  # or else `dev` is the training set
+    is_trial: bool
+
+    def examples(self) -> Examples:
+        """To train on."""
+        records, options = self.train, self.setup.options
+        assert records
+        if weights := options.weights(len(records.sources)):
+            sources = [Records(own, records.shapes) for own in records.sources.values()]
+            return self._masked(Mixture(sources, weights), records)
+        return self._masked(Records(records.files, records.shapes), records)
+
+    def scored(self) -> dict[str, Examples]:
+        """Each source of the dev set, by name."""
+        if not (records := self.dev):
+            return {}
+        sources = records.sources if self.is_held_out else {records.name: records.files}
+        return {
+            name: self._masked(Records(own, records.shapes, self.limit()), records)
+            for name, own in sources.items()
+        }
+
+    def _masked(self, stored: Records, records: PretrainingRecords) -> Examples:
+        options = self.setup.options
+        examples: Examples = stored
+        if self.is_trial:  # from memory, since a TPU's hosts cannot read our files
+            with self.setup.devices.here():
+                examples = stored.in_memory()
+        if records.has_masks and not (options.dynamic_masking and records is self.train):
+            return examples
+        masking, vocabulary = (
+            Masking(**options.values(Masking._fields)),
+            self.setup.tokenizer.vocabulary,
+        )
+        records.require_fit(len(vocabulary), records.max_seq_length)
+        return Redrawn(
+            examples, functools.partial(draw_masks, masking=masking, vocabulary=vocabulary)
+        )
+
+    def context_free_loss(self) -> float | None:
+        """On the rows that are scored, with their masks. It needs a vocabulary."""
+        vocabulary, records = self.setup.start.vocabulary, self.train or self.dev
+        if not vocabulary or not records or not self.dev:
+            return None
+        is_causal, scored = records.objective == "left_to_right", [*self.scored().values()]
+        known = self.examples() if self.train else scored[0]
+        rows = min(SAMPLE_TOKENS // records.max_seq_length, known.count)
+        sample = next(
+            iter(
+                known.shuffled(rows, 0, 0)
+                if self.setup.options.input_weights
+                else known.in_order(rows)
+            )
+        )
+        sample["text_ids"] = sample["input_ids"] if is_causal else unmasked(sample)
+        losses_of = context_free_losses(
+            {n: v.numpy() for n, v in sample.items()}, vocabulary, is_causal
+        )
+        left, losses = self.limit() or sum(own.count for own in scored), []
+        for batch in (b for own in scored for b in own.in_order(BLOCK).as_numpy_iterator()):
+            losses.append(losses_of({name: value[: max(left, 0)] for name, value in batch.items()}))
+            left -= len(batch["input_ids"])
+        return float(np.concatenate(losses).mean())
+
+    def limit(self) -> int | None:
+        """Of the rows to score."""
+        options = self.setup.options
+        steps = options.max_eval_steps or (None if self.is_held_out else SCORED_BATCHES)
+        return steps and steps * options.eval_batch_size
+
+    def score_steps(self, schedule: Schedule) -> int | None:
+        """A tenth of the run. Records with masks are scored after each epoch, if that is sooner."""
+        options, tenth = self.setup.options, min(max(schedule.steps // 10, 100), 10_000)
+        count = sum(file.count for file in self.train.files) if self.train else 0
+        is_long = count > tenth * options.train_batch_size and not options.keep_best
+        return tenth if options.dynamic_masking or is_long else None
+
+    def report_passes(self, examples: int) -> None:
+        """Over each source, by a run of so many examples."""
+        assert self.train
+        rehearsal = self.setup.folder.rehearsal
+        scales = rehearsal.scales if rehearsal else {}
+        sizes = [
+            scales.get(n, 1) * sum(f.count for f in own) for n, own in self.train.sources.items()
+        ]
+        weights = self.setup.options.weights(len(sizes)) or sizes
+        passes = [
+            examples * w / sum(weights) / size for w, size in zip(weights, sizes, strict=True)
+        ]
+        if rehearsal:
+            rehearsal.examples = sum(sizes)
+        if len(sizes) > 1 and (weights is not sizes or len(sizes) <= 10):
+            corpora.report_passes([*self.train.sources], weights, passes)
+        else:
+            log.info(f"The run makes {passes[0]:,.2f} passes over its examples.")
+
+
+def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
+    """Opens the model and the records. Text becomes records first, which `mapper` writes."""
+    options = plan.options
+    train_name, dev_name = options.input_file, options.eval_file
+    is_trial = not train_name and (options.do_train or (options.do_eval and not dev_name))
+    if is_trial:
+        options, train_name, held_out = trial.make_records(options, plan.checkpoint)
+        plan, dev_name = dataclasses.replace(plan, options=options), dev_name or held_out
+    if not (options.do_train or (options.needs_dev and not dev_name)):
+        train_name = None
+    parts = pretraining_text.find_parts(plan, train_name, dev_name)
+    if train_name and options.input_weights:
+        options.weights(len(names := files.split_names(train_name)))
+        corpora.require_own_files(names, (part.name for part in parts[0]))
+    if options.keep_best and not dev_name and not _holds_out(options, parts[0]):
+        raise UsageError("--keep_best needs held-out records to go by. Name them with --eval_file.")
+
+    setup = None
+    if any(part.text for own in parts for part in own):
+        setup, *named = pretraining_text.write(plan, parts[0], parts[1], mapper)
+        options = setup.options
+    else:
+        named = [[pretraining_text.Named(part.name, part.name) for part in own] for own in parts]
+    is_held_out = bool(named[1])
+    train = open_sources(named[0], train_name or "") if named[0] else None
+    dev = open_sources(named[1], dev_name or "the held-out text") if named[1] else None
+    if train and dev:
+        train.require_apart(dev)
+    if train and options.input_weights:
+        corpora.require_own_files([source for source, _ in named[0]], train.sources)
+    dev = dev or (train if options.needs_dev else None)
+    opened = [records for records in (train, dev) if records]
+    options = _with_masks(_with_lengths(options, opened), train or dev, has_text=bool(setup))
+    if not is_trial:
+        plan.devices.require_shared(file.path for records in opened for file in records.files)
+    if setup:
+        setup = _fitted(dataclasses.replace(setup, options=options), opened)
+    else:
+        setup = open_model(dataclasses.replace(plan, options=options), opened)
+    if (options.do_train or options.do_eval) and not any(p.text for p in parts[0] or parts[1]):
+        describe(setup, opened[0], None)
+    return Data(setup, train, dev, is_held_out, is_trial)
+
+
+def _holds_out(options: Any, parts: Sequence[pretraining_text.Part]) -> bool:
+    return all(part.text for part in parts) and options.holdout_fraction != 0
 
 
 def read_splits(options: Any, train_name: str | None, dev_name: str | None) -> tuple[Any, Any, Any]:
@@ -21,8 +181,18 @@ def read_splits(options: Any, train_name: str | None, dev_name: str | None) -> t
     train, dev = open_records(train_name) if train_name and needs_train else None, None
     if options.needs_dev or options.eval_file:
         dev = open_records(dev_name) if dev_name else train
-    if records := train or dev:
-        lengths = {n: getattr(records, n) for n in ("max_seq_length", "max_predictions_per_seq")}
+    if train and dev and dev_name:
+        train.require_apart(dev)
+    return train, dev, _with_lengths(options, [records for records in (train, dev) if records])
+
+
+def _with_lengths(options: Any, opened: Sequence[PretrainingRecords]) -> Any:
+    for records in opened[:1]:
+        keeps_masks = records.has_masks and not getattr(options, "dynamic_masking", False)
+        lengths = {"max_seq_length": records.max_seq_length}
+        lengths |= (
+            {"max_predictions_per_seq": records.max_predictions_per_seq} if keeps_masks else {}
+        )
         for name, length in lengths.items():
             if name in options.given and getattr(options, name) != length:
                 raise UsageError(
@@ -30,21 +200,47 @@ def read_splits(options: Any, train_name: str | None, dev_name: str | None) -> t
                     f"{length}. Leave the flag out."
                 )
         options = options.but(**lengths)
-    if train and dev and dev_name:
-        train.require_apart(dev)
-    return train, dev, options
+    return options
+
+
+def _with_masks(options: Any, records: PretrainingRecords | None, has_text: bool) -> Any:
+    """Masks are drawn for records that have none, and for any others if that is asked."""
+    if records is None:
+        return options
+    if records.objective == "left_to_right":
+        options.require_no_masks()
+    elif records.has_masks and not options.dynamic_masking:
+        if not has_text and (unused := options.given & {*MASKING}):
+            raise UsageError(
+                f"{records.name} has its masks already. For --{min(unused)} to count, add "
+                "--dynamic_masking, which draws new ones."
+            )
+    elif options.dynamic_masking is False:
+        raise UsageError(f"{records.name} has no masks. Leave out --dynamic_masking=false.")
+    elif not has_text:
+        options = options.but(dynamic_masking=True)
+        options = options.filled(
+            {"max_predictions_per_seq": pretraining_text.predictions_for(options)}
+        )
+    if has_text or options.dynamic_masking:
+        corpora.warn_of_few_predictions(options)
+    return options
 
 
 def open_model(plan: Plan[Any], opened: Sequence[PretrainingRecords]) -> Setup[Any]:
     """The records give a new model its vocabulary, and must fit one that is not new."""
     vocabulary = next((records.vocabulary for records in opened if records.vocabulary), None)
     setup = plan.open(plan.options.model_size or "tiny", vocabulary)
-    options, config = setup.options, setup.start.config
     if not opened and not plan.settings:  # someone else's model, to export at its full length
-        options = options.filled({"max_seq_length": config.max_position_embeddings})
-    options, start = choose_objective(options, setup.start, opened)
+        length = {"max_seq_length": setup.start.config.max_position_embeddings}
+        setup = dataclasses.replace(setup, options=setup.options.filled(length))
+    return _fitted(setup, opened)
+
+
+def _fitted(setup: Setup[Any], opened: Sequence[PretrainingRecords]) -> Setup[Any]:
+    options, start = choose_objective(setup.options, setup.start, opened)
     for records in opened:
-        records.require_fit(config.vocab_size, config.max_position_embeddings)
+        records.require_fit(start.config.vocab_size, start.config.max_position_embeddings)
     return dataclasses.replace(setup, options=options, start=start)
 
 

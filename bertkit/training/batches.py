@@ -16,6 +16,7 @@ import tensorflow as tf
 from ..data.features.sequences import Features
 from ..data.io import tfrecords
 from ..data.io.tfrecords import BLOCK, RecordFile
+from ..data.pretraining import mixing
 
 WINDOW = 256  # blocks of records that are shuffled together in memory
 Dataset: TypeAlias = tf.data.Dataset
@@ -91,6 +92,9 @@ class Records:
         return zlib.crc32(repr([file.checksum for file in self.files]).encode())
 
     def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
+        return self._parse(self._stream(seed, skip).batch(batch_size, drop_remainder=True))
+
+    def _stream(self, seed: int, skip: int) -> Dataset:
         paths = tf.constant([file.path for file in self.files])
         blocks = [
             (index, offset, min(BLOCK, file.count - number * BLOCK))
@@ -120,8 +124,7 @@ class Records:
         window = epoch * per_epoch
         while offset >= (size := int(tf.reduce_sum(blocks_of(window)[:, 2]))):
             window, offset = window + 1, offset - size
-        stream = Dataset.counter(window).flat_map(plain(read)).skip(offset)
-        return self._parse(stream.batch(batch_size, drop_remainder=True))
+        return Dataset.counter(window).flat_map(plain(read)).skip(offset)
 
     def in_order(self, batch_size: int) -> Dataset:
         stream = tf.data.TFRecordDataset([file.path for file in self.files])
@@ -132,6 +135,49 @@ class Records:
 
     def _parse(self, batches: Dataset) -> Dataset:
         return batches.map(plain(lambda batch: tfrecords.parse(batch, self.shapes)))
+
+
+class Mixture(Records):
+    """The records of several sources, which take turns by weight. Each has its own epochs."""
+
+    def __init__(self, sources: Sequence[Records], weights: Sequence[float]) -> None:
+        super().__init__([file for source in sources for file in source.files], sources[0].shapes)
+        self.sources, self.order = sources, mixing.turns(weights)
+
+    def _stream(self, seed: int, skip: int) -> Dataset:
+        skips = zip(self.sources, mixing.taken(self.order, skip), strict=True)
+        streams = [source._stream(seed, own) for source, own in skips]
+        turns = Dataset.from_tensor_slices(self.order.astype(np.int64)).repeat()
+        return Dataset.choose_from_datasets(streams, turns.skip(skip % len(self.order)))
+
+
+class Redrawn:
+    """Examples that `draw` changes at random, from a batch and a key of two integers.
+
+    In training the key is made of the seed and the step, and the batch is drawn before replicas
+    share it. In order it is always the same, whatever the seed and the batch size.
+    """
+
+    def __init__(self, examples: Examples, draw: Callable[[Features, tf.Tensor], Features]) -> None:
+        self.examples, self.draw, self.count = examples, draw, examples.count
+        self.shapes = examples.shapes
+
+    @property
+    def checksum(self) -> int:
+        return self.examples.checksum
+
+    def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
+        steps = self.examples.shuffled(batch_size, seed, skip).enumerate(skip // batch_size)
+        return self._drawn(steps, seed)
+
+    def in_order(self, batch_size: int) -> Dataset:
+        return (
+            self._drawn(self.examples.in_order(BLOCK).enumerate(), -1).unbatch().batch(batch_size)
+        )
+
+    def _drawn(self, numbered: Dataset, seed: int) -> Dataset:
+        own = tf.constant(seed + 2**32, tf.int64)  # the order and dropout have the seed itself
+        return numbered.map(plain(lambda number, batch: self.draw(batch, tf.stack([own, number]))))
 
 
 def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:

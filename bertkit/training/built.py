@@ -15,7 +15,7 @@ from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..reporting import log, progress
 from ..serving.product import Product
-from . import batches, record, steps
+from . import batches, continuing, record, steps
 from .folder import OutputFolder
 from .loop import Task, Trainer
 from .optimizer import Schedule
@@ -48,7 +48,8 @@ class Built:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        return self._predictors[keep](examples, batch_size, quiet=self._in_turns)
+        pace = self.folder.rehearsal.pace if self.folder.rehearsal else iter
+        return self._predictors[keep](examples, batch_size, self._in_turns, pace)
 
     def turns(self, ends: int | Sequence[int]) -> Iterator[slice]:
         """Cuts a set into turns to encode and predict. `ends` is its size, or where turns end."""
@@ -90,36 +91,43 @@ class Built:
     def train(self, task: Task | None, before: Callable[[], object] | None = None) -> Trained:
         """Trains, or continues to. With no task the model stays as it is.
 
-        `before` is called if no update has been made yet.
+        `before` is called if this run has made no update yet.
         """
-        product = self.product
+        product, rehearsal = self.product, self.folder.rehearsal
         if task:
             trainer = self._trainer(task)
-            if before and trainer.step == 0:
+            if before and trainer.is_new:
                 before()
+            if task.watch and task.score and trainer.is_new:
+                trainer.score_start()
             try:
-                trainer.train()
+                if rehearsal:
+                    trainer.rehearse(rehearsal)
+                else:
+                    trainer.train()
             finally:
                 self.folder.flush()
             product = product.at(trainer.step)
         return Trained(self.options, self.devices, self.folder, product)
 
     def _trainer(self, task: Task) -> Trainer:
-        options, schedule = self.options, task.schedule
+        options = self.options
+        other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
+        schedule = continuing.resolve(task.schedule, options, other_run)
+        task = dataclasses.replace(task, schedule=schedule)
         share = options.train_batch_size // self.devices.replicas
         micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
             share, task.examples.shapes["input_ids"]
         )
-        other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
         divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
         log.info(
             f"Training on {task.examples.count:,} examples: {schedule.steps:,} steps of "
             f"{options.train_batch_size} ({share} a replica{divided}). The learning rate peaks at "
             f"{schedule.peak:g}, after {schedule.warmup_steps:,} warm-up steps."
-            + f" It stops at step {task.last_step:,}."
-            * (task.last_step < schedule.steps)
+            + f" It stays level until step {schedule.level_until:,}." * bool(schedule.level_until)
+            + f" It stops at step {task.last_step:,}." * (task.last_step < schedule.steps)
         )
-        self.folder.note(best_by=task.best_by)
+        self.folder.note(best_by=task.best_by, schedule=schedule._asdict())
         trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches)
         trainer.resume(other_run)
         if self.folder.writes:  # so that a checkpoint can be opened by itself

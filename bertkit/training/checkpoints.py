@@ -45,7 +45,7 @@ def trained_variables(model: Bert) -> dict[str, tf.Variable]:
 class Checkpoints:
     """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`.
 
-    Only those that are noted in the `ledger` are ever removed.
+    Only those that are noted in the `ledger` are ever removed, and never that of step `pinned`.
     """
 
     def __init__(
@@ -58,9 +58,10 @@ class Checkpoints:
         writes: bool,
         slots: bool = True,
         ledger: Ledger | None = None,
+        pinned: int = 0,
         **extras: tf.Variable,
     ) -> None:
-        self.folder, self.keep, self.writes = folder, keep, writes
+        self.folder, self.keep, self.writes, self.pinned = folder, keep, writes, pinned
         self.ledger = ledger or Ledger(folder, dict.fromkeys(files.list_names(folder), []))
         self.step = optimizer.step
         self.extras = {"global_step": optimizer.step, **extras}
@@ -94,11 +95,9 @@ class Checkpoints:
             )
         finally:
             # Any later ones were passed over as damaged.
-            self._keep_only(
-                [p for p in prefixes(self.folder) if step_order(p) <= step_order(prefix)][
-                    : self.keep
-                ]
-            )
+            found = [p for p in prefixes(self.folder) if step_order(p) <= step_order(prefix)]
+            pinned = [p for p in found if self.pinned and step_order(p)[-1] == self.pinned]
+            self._keep_only(found[: self.keep] + pinned)
         return prefix
 
     def discard(self, step: int) -> str | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import filelock
@@ -16,15 +16,22 @@ from ..ledger import Ledger, remove_if_empty
 from ..reporting import log
 from . import record
 from .checkpoints import prefixes
-from .record import EXPORT_FOLDERS, TRAINING_FOLDERS
+from .record import EXPORT_FOLDERS, TRAINING_FOLDERS, USUAL_RESULTS
+from .rehearsal import Rehearsal
 from .strategy import Devices
 
 
 class OutputFolder:
     """With several workers, only the chief `writes`."""
 
-    def __init__(self, name: str, devices: Devices, is_temporary: bool = False) -> None:
-        self.is_temporary = is_temporary
+    def __init__(
+        self,
+        name: str,
+        devices: Devices,
+        is_temporary: bool = False,
+        rehearsal: Rehearsal | None = None,
+    ) -> None:
+        self.is_temporary, self.rehearsal = is_temporary, rehearsal
         self.written: list[str] = []  # by this run, of its results
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
         self._record: dict[str, Any] = {}
@@ -33,6 +40,8 @@ class OutputFolder:
         self.ledger = Ledger(name, {})
         self._lock: filelock.BaseFileLock | None = None
         self._curves: dict[str, Any] = {}
+        self._points: dict[str, dict[str, dict[int, float]]] = {}
+        self._prepared: list[str] = []
         if files.is_file(name):
             raise UsageError(f"--output_dir={name} is a file. Name a folder.")
 
@@ -56,6 +65,34 @@ class OutputFolder:
     def has_model(self) -> bool:
         return files.is_file(self.path("model", "config.json"))
 
+    def _open(self) -> record.Record:
+        if not self._lock:
+            files.gfile.makedirs(self.name)
+            self._lock = take_lock(self.name)
+            scope.defer(self.close)
+        stored = record.read(self.name)
+        self.ledger = record.ledger_of(self.name, stored)
+        return stored
+
+    def _holds_run(self, stored: record.Record) -> bool:
+        return bool(stored) and bool(self.has_model or prefixes(self.path("checkpoints")))
+
+    def prepare(self, options: RunOptions, kind: str, names: Sequence[str]) -> None:
+        """Reserves files in records/, which a run must write before it can `claim` the folder.
+
+        They take long to write. So it refuses now what `claim` would for any data.
+        """
+        stored, wanted = self._open(), record.make(options, kind, {"data_checksum": None})
+        if self._holds_run(stored) and not options.overwrite:
+            same = {fact: stored.get(fact) for fact in ("data_checksum", "start_checksum")}
+            record.require_same_run(self.name, stored, wanted | same, options)
+        results = USUAL_RESULTS["dev"] * bool(options.do_eval)
+        self.ledger.require_free([*names, *results, *self._planned(options, is_new=False)])
+        self._record = (stored or wanted) | {"files": self.ledger.entries}
+        self._prepared += names
+        self.ledger.save = self.note
+        self.ledger.reserve(names)
+
     def claim(
         self,
         options: RunOptions,
@@ -71,24 +108,20 @@ class OutputFolder:
         """
         if not self.writes:
             return
-        files.gfile.makedirs(self.name)
-        self._lock = take_lock(self.name)
-        scope.defer(self.close)
-        stored, self._results = record.read(self.name), results or {}
+        stored, self._results = self._open(), results or {}
         wanted = record.make(options, kind, {"data_checksum": data_checksum, **facts})
         made = stored.get("results", [])  # all that bertkit has written here, folders too
         needed = TRAINING_FOLDERS * bool(options.do_train) + EXPORT_FOLDERS * bool(
             options.do_export
         )
 
-        holds_run = bool(stored) and bool(self.has_model or prefixes(self.path("checkpoints")))
+        holds_run = self._holds_run(stored)
         start = options.init_checkpoint
         uses_own = not options.do_train and (not start or self.owns(start))
         continues = holds_run and not uses_own and not options.overwrite
         discards = not uses_own and not continues and bool(holds_run or options.do_train)
         # Exporting the folder's own model again may name that model's files.
         self._inputs = [path for path in inputs if not (uses_own and self.owns(path))]
-        self.ledger = record.ledger_of(self.name, stored)
         planned = self._planned(options, is_new=discards)
         self.ledger.require_free(planned, self._inputs, through_links=not discards)
         foreign = [
@@ -106,9 +139,12 @@ class OutputFolder:
         if discards:
             # Without --overwrite, the run there saved nothing. But it may have predicted.
             kept = [] if options.overwrite else [n for n in self.ledger.entries if "/" not in n]
-            discard(self.ledger, self._inputs, kept)
+            discard(self.ledger, self._inputs, [*kept, *self._prepared])
             made = [name for name in made if name in kept or files.list_names(self.path(name))]
             sources = {name: path for name, path in sources.items() if name in kept}
+        if self._prepared:  # those of an earlier copy of the text
+            stale = {n for n in self.ledger.entries if n.startswith(f"{record.RECORDS}/")}
+            self.ledger.remove(stale - {*self._prepared}, self._inputs)
         if not (discards and options.overwrite):
             self._warn_of_other_inputs(stored, rescores=continues and bool(options.do_train))
         self._record = (stored if uses_own and stored else wanted) | {
@@ -191,6 +227,8 @@ class OutputFolder:
                 self.remove(stale)
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.points(curve).setdefault(name, {})[step] = value
         if not self.writes or self.is_temporary:
             return
         with self._here():
@@ -205,6 +243,14 @@ class OutputFolder:
             with self._curves[curve].as_default(step):
                 for name, value in values.items():
                     tf.summary.scalar(name, value)
+            if curve == "dev":  # later scores are compared with these, after a kill too
+                self.flush()
+
+    def points(self, curve: str) -> dict[str, dict[int, float]]:
+        """All that this run has plotted, before it was stopped too, by name and step."""
+        if curve not in self._points:
+            self._points[curve] = read_curves(self.name, curve)
+        return self._points[curve]
 
     def flush(self) -> None:
         for writer in self._curves.values():
@@ -254,10 +300,14 @@ def read_curves(folder: str, curve: str) -> dict[str, dict[int, float]]:
     """What `plot` wrote, by name and step. Where a resumed run repeats steps, it wins."""
     found: dict[str, dict[int, float]] = {}
     place = os.path.join(folder, "tensorboard", curve)
-    for name in sorted(files.list_names(place)):
+    for name in (name for name in files.list_names(place) if ".tfevents." in name):
         with contextlib.suppress(tf.errors.DataLossError):  # the end of a killed run's file
             for event in tf.compat.v1.train.summary_iterator(os.path.join(place, name)):
-                for value in event.summary.value:
+                for value in (
+                    v
+                    for v in event.summary.value
+                    if v.metadata.plugin_data.plugin_name == "scalars"
+                ):
                     points = found.setdefault(value.tag, {})
                     points[event.step] = float(tf.make_ndarray(value.tensor))
     return found

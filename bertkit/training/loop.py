@@ -13,11 +13,12 @@ import tensorflow as tf
 from .. import scope
 from ..errors import Stopped, UsageError
 from ..flags import RunOptions
-from ..reporting import describe, log, progress
+from ..reporting import describe, duration, log, progress
 from . import batches, steps
 from .checkpoints import Checkpoints, trained_variables
 from .folder import OutputFolder
-from .optimizer import Adam, Schedule
+from .optimizer import Adam, Constants, Schedule
+from .rehearsal import STEP_SECONDS, Rehearsal, size_of
 from .strategy import Devices
 
 SAVE_SECONDS = 600
@@ -35,6 +36,8 @@ class Task:
     best_by: str = "accuracy"  # the score that --keep_best goes by
     epsilons: Mapping[str, float] = dataclasses.field(default_factory=dict)  # see batches.weigh
     stop_at: int | None = None  # for a phase that ends before the schedule does
+    score_steps: int | None = None  # between scores, in place of an epoch. --eval_steps wins.
+    watch: Callable[[int, Mapping[str, float]], None] | None = None  # sees each score but the first
 
     @property
     def last_step(self) -> int:
@@ -52,13 +55,14 @@ class Trainer:
         parts: int,
     ) -> None:
         self.task, self.devices, self.folder, self.options = task, devices, folder, options
-        self.model = model
+        self.model, self.is_new = model, True
         with devices.strategy.scope():
             self.optimizer = Adam(
                 list(trained_variables(model).values()),
                 task.schedule,
                 options.adam_bias_correction,
                 options.precision == "float16",
+                Constants(**options.values(Constants._fields)),
             )
         self.update = steps.make_update(
             model,
@@ -68,6 +72,7 @@ class Trainer:
             options,
             seed=options.seed,
             parts=parts,
+            counts_tokens=True,
         )
         self.updates = steps.repeated(self.update)
 
@@ -77,6 +82,7 @@ class Trainer:
         self.checkpoints = Checkpoints(
             folder.path("checkpoints"),
             keep=options.keep_checkpoint_max,
+            pinned=task.schedule.level_until,
             log2_loss_scale=self.optimizer.log2_loss_scale,
             **common,
         )
@@ -93,7 +99,8 @@ class Trainer:
         total = self.task.last_step
         if self.options.keep_best:
             self.best.restore_newest(only=["score"])
-        if self.checkpoints.restore_newest():
+        self.is_new = not self.checkpoints.restore_newest()
+        if not self.is_new:
             log.info(
                 f"This run has finished its {total:,} steps."
                 if self.step == total
@@ -107,6 +114,14 @@ class Trainer:
                     f"at {total:,}. Count its steps in the total."
                 )
             log.info(f"Continuing {self.options.resume_from} from step {self.step:,}.")
+
+    def score_start(self) -> None:
+        """So that later scores can be compared with the first."""
+        assert self.task.score
+        metrics = self.task.score()
+        if not self.folder.rehearsal:
+            log.info(f"Held out, before training: {describe(metrics)}")
+        self.folder.plot("dev", self.step, metrics)
 
     def train(self) -> None:
         if self.step < self.task.last_step:
@@ -137,28 +152,45 @@ class Trainer:
             else:
                 log.warning("The best checkpoint is lost, so the last weights are kept.")
 
-    def _loop(self, signals: list[int], bar: Any) -> None:
+    def _batches(self) -> Any:
+        """An iterator, from the next step's on."""
         options, task, done = self.options, self.task, self.step
-        total, size = task.last_step, options.train_batch_size
+        size = options.train_batch_size
 
-        def stream(skip: int = done * size) -> tf.data.Dataset:
-            shuffled = task.examples.shuffled(size, options.seed, skip)
+        def stream() -> tf.data.Dataset:
+            shuffled = task.examples.shuffled(size, options.seed, done * size)
             return shuffled.map(batches.plain(lambda batch: batches.weigh(batch, task.epsilons)))
 
-        iterator = iter(batches.distribute(self.devices.strategy, stream, size))
-        per_call = options.iterations_per_loop or (100 if options.tpu else 1)
-        saved_at, recent = time.monotonic(), []
+        return iter(batches.distribute(self.devices.strategy, stream, size))
+
+    @property
+    def _per_call(self) -> int:
+        return self.options.iterations_per_loop or (100 if self.options.tpu else 1)
+
+    def _advance(self, iterator: Any, count: int) -> dict[str, float]:
+        """Makes `count` updates, and returns their means."""
+        is_single = self._per_call == 1
+        results = self.update(iterator) if is_single else self.updates(iterator, tf.constant(count))
+        return {name: float(value) for name, value in results.items()}
+
+    def _loop(self, signals: list[int], bar: Any) -> None:
+        options, task, done = self.options, self.task, self.step
+        first, total, per_call, iterator = done, task.last_step, self._per_call, self._batches()
+        began = saved_at = time.monotonic()
+        recent, tokens, seconds = [], 0.0, 0.0
 
         while done < total:
-            next_save = _next_multiple(done, options.save_checkpoints_steps)
-            next_score = self._next_score(done)
+            next_save, next_score = self._next_save(done), self._next_score(done)
             count = min(done + per_call, next_save, next_score, total) - done
-            results = (
-                self.update(iterator)
-                if per_call == 1
-                else self.updates(iterator, tf.constant(count))
+            called = time.monotonic()
+            values = self._advance(iterator, count)
+            tokens, seconds = (
+                tokens + count * values.pop("tokens"),
+                seconds + time.monotonic() - called,
             )
-            values = {name: float(value) for name, value in results.items()}
+            speed = f"{tokens / max(seconds, 1e-9):,.0f} tokens a second"
+            if done == first and done + count < total:  # that call was traced and compiled too
+                tokens, seconds = 0.0, 0.0
             values["loss"] = sum(value for name, value in values.items() if name != "gradient_norm")
             if not all(map(math.isfinite, values.values())):
                 raise self._diverged(done, count)
@@ -172,7 +204,7 @@ class Trainer:
                 self.folder.plot(
                     "train", done, means | {"learning_rate": float(task.schedule.rate(done - 1))}
                 )
-                bar.set_postfix_str(f"loss {means['loss']:.4f}", refresh=False)
+                bar.set_postfix_str(f"loss {means['loss']:.4f}, {speed}", refresh=False)
                 recent = []
             bar.update(count)
 
@@ -188,6 +220,42 @@ class Trainer:
                 self._say_stopped()
                 signals[:] = signals or [signal.SIGTERM]  # another worker had it
                 raise Stopped(signals[0])
+        took = duration(time.monotonic() - began)
+        log.info(f"Made {total - first:,} steps in {took}, at {speed}, not counting padding.")
+
+    def rehearse(self, rehearsal: Rehearsal) -> None:
+        """Times a few of the steps, scores and saves that `train` would make."""
+        options, first, total = self.options, self.step, self.task.last_step
+        iterator, calls = self._batches(), range(first, total, self._per_call)
+        began = rehearsal.clock()
+        for index, done in enumerate(rehearsal.pace(calls, 3, STEP_SECONDS, warm_up=2)):
+            began = rehearsal.clock() if index == 1 else began
+            self._advance(iterator, min(self._per_call, total - done))
+        seconds = rehearsal.clock() - began
+        rehearsal.steps = total - first
+        rehearsal.step_seconds = seconds / (total - calls[min(len(calls) - 1, 1)])
+        examples = rehearsal.examples or self.task.examples.count
+        rehearsal.passes = rehearsal.steps * options.train_batch_size / examples
+        rehearsal.fall_silent()
+
+        def times(following: Callable[[int], int]) -> int:
+            count, done = 0, first
+            while (done := following(done)) < total:
+                count += 1
+            return count
+
+        if self.task.score:
+            for _ in rehearsal.pace(range(times(self._next_score) + options.keep_best), 1, 0):
+                self.task.score()
+        if options.keep_best:
+            self._save(self.best)
+        if not options.is_temporary:
+            saves = max(times(self._next_save) + 1, math.ceil(seconds / SAVE_SECONDS))
+            before = size_of(self.folder.name)
+            for _ in rehearsal.pace(range(saves), 1, 0, warm_up=0):
+                self._save(self.checkpoints)
+            held = min(saves, options.keep_checkpoint_max + bool(self.checkpoints.pinned))
+            rehearsal.skipped_bytes += (held - 1) * (size_of(self.folder.name) - before)
 
     def _save_interrupted(self) -> None:
         """Python raises between two updates, so the state is whole. But a step may still have to
@@ -214,11 +282,19 @@ class Trainer:
         with self.devices.here():
             checkpoints.save()
 
+    def _next_save(self, done: int) -> int:
+        """The last step before a level schedule decays is one to go on from."""
+        regular, level = (
+            _next_multiple(done, self.options.save_checkpoints_steps),
+            self.checkpoints.pinned,
+        )
+        return level if done < level < regular else regular
+
     def _next_score(self, done: int) -> int:
         if self.task.score is None:
             return self.task.last_step
-        if self.options.eval_steps:
-            return _next_multiple(done, self.options.eval_steps)
+        if period := self.options.eval_steps or self.task.score_steps:
+            return _next_multiple(done, period)
         size = self.options.train_batch_size
         return -(-_next_multiple(done * size, self.task.examples.count) // size)
 
@@ -231,6 +307,8 @@ class Trainer:
             f"Step {done:,}, dev set: "
             f"{describe({n: v for n, v in metrics.items() if isinstance(v, float)})}"
         )
+        if self.task.watch:
+            self.task.watch(done, metrics)
         score = goodness(metrics, self.task.best_by)
         if self.options.keep_best and score > self.best_score:
             self.best_score.assign(score)

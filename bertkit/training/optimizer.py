@@ -11,26 +11,67 @@ WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
 
 
+class Rewarming(NamedTuple):
+    """From `step`, the learning rate rises in `steps` from this share of the schedule to all."""
+
+    step: int = 0
+    steps: int = 0
+    share: float = 1.0
+
+
 class Schedule(NamedTuple):
-    """The rate rises from 0 during warm-up, then joins a line that falls from the peak to 0."""
+    """The rate rises from 0 during warm-up, then joins a line that falls from the peak to `final`.
+
+    In the paper that line begins at step 0. It may begin later, and the rate is level until then.
+    """
 
     peak: float
     steps: int
     warmup_steps: int
+    level_until: int = 0
+    final: float = 0.0
+    rewarming: Rewarming = Rewarming()
 
     def rate(self, done: tf.Tensor) -> tf.Tensor:
         return _learning_rate(done, *self.terms())
 
     def terms(self) -> tuple[tf.Tensor, ...]:
-        slopes = (1 / np.float32(max(steps, 1)) for steps in (self.warmup_steps, self.steps))
-        floats = (tf.constant(value, tf.float32) for value in (self.peak, *slopes))
-        return tf.constant(self.warmup_steps, tf.int64), *floats
+        again = self.rewarming
+        lengths = self.warmup_steps, self.steps - self.level_until, again.steps
+        rise, fall, rise_again = (1 / np.float32(max(steps, 1)) for steps in lengths)
+        fall *= np.float32(1 - self.final / (self.peak or 1))
+        steps = self.warmup_steps, self.level_until, again.step + again.steps
+        floats = self.peak, rise, fall, rise_again * (1 - again.share)
+        return tf.constant(steps, tf.int64), tf.constant(floats, tf.float32)
+
+    def after(self, step: int, rate: float) -> "Schedule":
+        """For a run that goes on at `step` from a lower learning rate: it warms up again."""
+        steps = min(self.warmup_steps, (self.steps - step) // 2)
+        if steps < 1 or rate >= 0.99 * (own := float(self.rate(step))):
+            return self
+        return self._replace(rewarming=Rewarming(step, steps, rate / own))
 
 
-def _learning_rate(done: tf.Tensor, *terms: tf.Tensor) -> tf.Tensor:
-    warmup_steps, peak, rise, fall = terms
-    t = tf.cast(done, tf.float32)
-    return peak * tf.where(tf.cast(done, tf.int64) < warmup_steps, t * rise, 1 - t * fall)
+def _learning_rate(done: tf.Tensor, steps: tf.Tensor, floats: tf.Tensor) -> tf.Tensor:
+    warm, level_until, warm_again = tf.unstack(steps)
+    peak, rise, fall, rise_again = tf.unstack(floats)
+    t = tf.cast(done, tf.int64)
+
+    def length(start: tf.Tensor | int, end: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.maximum(end - start, 0), tf.float32)
+
+    share = tf.where(t < warm, length(0, t) * rise, 1 - length(level_until, t) * fall)
+    return peak * share * (1 - length(t, warm_again) * rise_again)
+
+
+class Constants(NamedTuple):
+    """The names are the flags."""
+
+    adam_beta1: float = BETA_1
+    adam_beta2: float = BETA_2
+    adam_epsilon: float = EPSILON
+    weight_decay: float = WEIGHT_DECAY
+    max_grad_norm: float = CLIP_NORM
 
 
 class Adam:
@@ -46,7 +87,9 @@ class Adam:
         schedule: Schedule,
         bias_correction: bool = False,
         scales_loss: bool = False,
+        constants: Constants | None = None,
     ) -> None:
+        self.constants = constants or Constants()
         self.variables, self.schedule = list(variables), schedule
         self.bias_correction, self.scales_loss = bias_correction, scales_loss
         self.m = [tf.Variable(tf.zeros(v.shape), trainable=False) for v in variables]
@@ -72,6 +115,7 @@ class Adam:
             self.log2_loss_scale if self.scales_loss else None,
             self.schedule.terms(),
             self.bias_correction,
+            self.constants,
         )
 
 
@@ -82,25 +126,27 @@ def _update(
     log2_loss_scale: tf.Variable | None,
     schedule: tuple[tf.Tensor, ...],
     bias_correction: bool,
+    constants: Constants,
 ) -> tf.Tensor:
+    beta_1, beta_2, epsilon, weight_decay, clip_norm = constants
     if log2_loss_scale is not None:
         gradients = [gradient / 2 ** tf.floor(log2_loss_scale) for gradient in gradients]
     norm = tf.linalg.global_norm(gradients)
-    clip = CLIP_NORM / tf.maximum(norm, CLIP_NORM)
+    clip = clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0
     learning_rate = _learning_rate(step, *schedule)
     t = tf.cast(step + 1, tf.float32)
     fits = tf.math.is_finite(norm)
 
     for (weight, m, v), gradient in zip(state, gradients, strict=True):
         g = gradient * clip
-        next_m = BETA_1 * m + (1 - BETA_1) * g
-        next_v = BETA_2 * v + (1 - BETA_2) * tf.square(g)
+        next_m = beta_1 * m + (1 - beta_1) * g
+        next_v = beta_2 * v + (1 - beta_2) * tf.square(g)
         if bias_correction:
-            update = next_m / (1 - BETA_1**t) / (tf.sqrt(next_v / (1 - BETA_2**t)) + EPSILON)
+            update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)
         else:
-            update = next_m / (tf.sqrt(next_v) + EPSILON)
+            update = next_m / (tf.sqrt(next_v) + epsilon)
         if weight.shape.rank > 1:  # which leaves out exactly the biases and LayerNorm
-            update += WEIGHT_DECAY * weight
+            update += weight_decay * weight
         for variable, value in (
             (weight, weight - learning_rate * update),
             (m, next_m),

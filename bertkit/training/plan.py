@@ -13,8 +13,9 @@ from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
-from . import checkpoints, record, strategy
+from . import continuing, record, strategy
 from .folder import OutputFolder
+from .rehearsal import Rehearsal
 from .setup import Setup
 from .start import fit_length, open_start
 
@@ -79,11 +80,13 @@ def make_plan(
     elif options.do_train:
         options = options.but(init_checkpoint=options.init_checkpoint or default_checkpoint)
     _require_possible(options, devices, folder)
+    if options.dry_run:
+        rehearsal = Rehearsal(name, devices)
+        folder = OutputFolder(rehearsal.folder, devices, options.is_temporary, rehearsal)
 
     source = options.init_checkpoint or (None if options.do_train else name)
     if options.resume_from:
-        saved = checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
-        source = saved[0] if saved else options.resume_from
+        source = continuing.checkpoint_of(options)
     opened = functools.cache(lambda: staging.open_pretrained(source) if source else None)
 
     settings: dict[str, Any] = {}
@@ -101,6 +104,7 @@ def _require_possible(options: RunOptions, devices: strategy.Devices, folder: Ou
                 "--init_checkpoint."
             )
         return
+    continuing.require_possible(options)
     if options.train_batch_size % devices.replicas:
         raise UsageError(
             f"--train_batch_size is {options.train_batch_size}, which {devices.replicas} replicas "

@@ -16,7 +16,9 @@ from ..flags import RunOptions
 from ..ledger import Ledger
 from ..reporting import log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A run has the version that its options need.
+RECORDS = "records"  # the folder of those that a run makes from text
+USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
 TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
 PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file", "add_tokens"]
 DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
@@ -35,8 +37,16 @@ EXPORT_FILES = [
 CHECKPOINT_FOLDERS = ["checkpoints", "checkpoints/best"]
 CHECKPOINT_FILE = re.compile(r"(model\.ckpt-\d+\.(?:index|data-00000-of-00001))(\.tempstate\d*)?")
 # --resume_from takes these from its run only together, and only if no training data is named.
-DATA_GROUP = {*DATA_OPTIONS, "eval_file", "task_name", "encoding", "header_line", "quotes"}
-NOT_INHERITED = {*PATH_OPTIONS, "model_size", "keep_best", "max_predictions_per_seq"}
+DATA_GROUP = {
+    *DATA_OPTIONS,
+    *("eval_file", "task_name", "encoding", "header_line", "quotes", "input_weights"),
+    *("input_format", "language", "text_key", "wikipedia", "holdout_fraction"),
+    *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
+}
+NOT_INHERITED = {
+    *PATH_OPTIONS,
+    *("model_size", "keep_best", "vocab_size", "strip_accents", "keep_underscores"),
+}
 Record = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
@@ -53,7 +63,7 @@ def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
         "keras": keras.__version__,
         "numpy": importlib.metadata.version("numpy"),
     }
-    head = {"format_version": FORMAT_VERSION, "model": kind}
+    head = {"format_version": options.format_version(), "model": kind}
     return {**head, **facts, "options": values, "working_folder": os.getcwd(), "versions": versions}
 
 
@@ -192,9 +202,7 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
         name
         for name, about in options.about().items()
         if name in before and not about.free and name not in NOT_INHERITED | DATA_GROUP
-        # Records have their own length, and a TPU its own precisions.
-        if name != ("max_seq_length" if "input_file" in before else None)
-        if name != ("precision" if options.tpu else None)
+        if name != ("precision" if options.tpu else None)  # a TPU has its own
     ]
     has_data = any(getattr(options, name, None) for name in (*DATA_OPTIONS, "task_name"))
     for path in () if has_data else filter(None, map(source.get, DATA_OPTIONS)):

@@ -16,11 +16,11 @@ from ..reporting import log
 from ..serving.product import Product
 from . import batches, built
 from .folder import OutputFolder
+from .record import USUAL_RESULTS
 from .start import Start
 from .strategy import Devices
 
 Given = TypeVar("Given", bound=RunOptions)
-USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
 
 
 class Split(Protocol):

@@ -1,6 +1,6 @@
 """What runs on the devices: an update, and a prediction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ def make_update(
     *,
     seed: int,
     parts: int,
+    counts_tokens: bool = False,
 ) -> Callable[[Any], Features]:
     """A function that takes a batch from an iterator, updates, and returns the loss's terms.
 
@@ -82,6 +83,8 @@ def make_update(
                 autograph=False,
             )
             results = _sum_over(part, parts)
+        if counts_tokens:
+            results[0]["tokens"] = tf.cast(tf.reduce_sum(batch["input_mask"]), tf.float32)
         if strategy.num_replicas_in_sync > 1:
             results = replica.all_reduce("SUM", results)
         terms, summed = results
@@ -132,17 +135,22 @@ def make_predict(
         return {name: strategy.gather(value, axis=0) for name, value in outputs.items()}
 
     def predict(
-        examples: batches.Examples, batch_size: int, quiet: bool = False
+        examples: batches.Examples,
+        batch_size: int,
+        quiet: bool = False,
+        pace: Callable[[range], Iterable[int]] = iter,
     ) -> dict[str, np.ndarray]:
         iterator = iter(
             batches.distribute(strategy, lambda: examples.in_order(batch_size), batch_size)
         )
         outputs: dict[str, np.ndarray] = {}
         with progress("Predicting", examples.count, "example", disable=quiet) as bar:
-            for done in range(0, examples.count, batch_size):
+            for done in pace(range(0, examples.count, batch_size)):
                 rows = min(batch_size, examples.count - done)
                 fill_rows(outputs, step(next(iterator)), slice(done, done + rows), examples.count)
                 bar.update(rows)
+        for value in outputs.values() if done + rows < examples.count else ():
+            value[:] = np.resize(value[: done + rows], value.shape)  # a dry run's stand for all
         if not all(np.isfinite(value).all() for value in outputs.values()):
             raise UsageError(
                 "The model's outputs are NaN. Its weights have diverged: train it with a lower "

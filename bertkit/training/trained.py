@@ -10,6 +10,7 @@ from ..reporting import describe, log
 from ..serving.product import Product
 from .folder import OutputFolder
 from .loop import require_finite
+from .rehearsal import Estimate
 from .strategy import Devices
 
 Metrics = Mapping[str, float]
@@ -21,6 +22,7 @@ class Outcome(NamedTuple):
     options: RunOptions
     product: Product
     results: dict[str, str]  # the path of each file that it wrote, by name
+    estimate: Estimate | None = None  # of a dry run, which has no results
 
 
 @dataclasses.dataclass
@@ -70,6 +72,8 @@ class Trained:
             files.remove(self.folder.scratch(self.devices))
         self.folder.close()
         self.devices.agree()
+        if self.folder.rehearsal:
+            return Outcome(self.options, self.product, {}, self.folder.rehearsal.report())
         results = {name: self.folder.path(name) for name in self.folder.written}
         return Outcome(self.options, self.product, results)
 

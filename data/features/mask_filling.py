@@ -3,16 +3,17 @@
 import tensorflow as tf
 
 from ..io import ragged
-from ..tokenization.tokenizer import Tokenizer
+from ..tokenization.tokenizer import Tokenizer, as_tensor
 from . import tagging
+from .sequences import Features, Spans, frame
 
 TOP_TOKENS = 5
 
 
-def encode(
-    tokenizer: Tokenizer, texts: tf.Tensor, max_length: int
-) -> tuple[tagging.Rows, tf.Tensor]:
-    """The windows that hold a mask, with each mask's place; and where each text's masks begin."""
+def _tokenize(
+    tokenizer: Tokenizer, texts: tf.Tensor
+) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+    """Each text's ids; where the masks are among all ids; and where each text's masks begin."""
     mask = tokenizer.vocabulary.special.mask
     parts = tf.strings.split(texts + " ", tokenizer.vocabulary.tokens[mask]).with_row_splits_dtype(
         tf.int32
@@ -29,17 +30,25 @@ def encode(
     ids = tf.tensor_scatter_nd_update(tf.fill(bounds[-1:], mask), places[:, None], pieces.values)
 
     masks = tf.gather(bounds, ragged.where(led_by_mask > 0))
-    rows = tagging.cover(
-        tokenizer.vocabulary,
-        ragged.rows(ids, tf.gather(bounds, parts.row_splits)),
-        masks,
-        max_length,
-    )
+    mask_splits = parts.row_splits - tf.range(tf.size(parts.row_splits))
+    return ragged.rows(ids, tf.gather(bounds, parts.row_splits)), masks, mask_splits
+
+
+def encode(
+    tokenizer: Tokenizer, texts: tf.Tensor, max_length: int
+) -> tuple[tagging.Rows, tf.Tensor]:
+    """The windows that hold a mask, with each mask's place; and where each text's masks begin."""
+    ids, masks, mask_splits = _tokenize(tokenizer, texts)
+    rows = tagging.cover(tokenizer.vocabulary, ids, masks, max_length)
     used, row = tf.unique(rows.places[:, 0])
     features = {name: tf.gather(value, used) for name, value in rows.features.items()}
-    return tagging.Rows(
-        features, tf.stack([row, rows.places[:, 1]], 1)
-    ), parts.row_splits - tf.range(tf.size(parts.row_splits))
+    return tagging.Rows(features, tf.stack([row, rows.places[:, 1]], 1)), mask_splits
+
+
+def frame_whole(tokenizer: Tokenizer, text: str, text_pair: str = "") -> Features:
+    """One text or pair as one row, however long it is."""
+    first, second = (Spans.of(_tokenize(tokenizer, as_tensor([t]))[0]) for t in (text, text_pair))
+    return frame(tokenizer.vocabulary, first, second)
 
 
 def decode(logits: tf.Tensor, mask_splits: tf.Tensor, tokens: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -23,12 +23,13 @@ gfile = tf.io.gfile
 PathLike = str | os.PathLike[str]
 MAX_LINE = 2**27  # characters; the whole of SQuAD's training set, on one line, is a third of it
 NOT_TEXT = (".doc", ".docx", ".numbers", ".ods", ".odt", ".parquet", ".pdf", ".xlsx")
+HOLD_TEXT = (".parquet", ".xlsx")  # of those, the ones that a corpus may be
 MEDIA_AND_PROGRAMS = tuple(
     f".{ending}"
     for ending in """
         7z avi avif bin bmp bz2 class db dll dylib epub exe flac gif heic ico jar jpeg jpg m4a mkv
         mov mp3 mp4 npy npz o odp ogg otf pkl png ppt pptx psd pyc rar safetensors so sqlite svg tar
-        tar.gz tgz tif tiff ttf wav webm webp woff woff2 xls xz zip zst
+        tar.gz tar.zst tgz tif tiff ttf wav webm webp woff woff2 xls xz zip
     """.split()  # noqa: SIM905
 )
 MAX_NESTING = 200  # levels of JSON
@@ -84,31 +85,43 @@ def find_files(names: str, *, text_only: bool = False) -> list[str]:
 
     With `text_only`, folders and patterns pass over what is plainly something else.
     """
-    found: dict[str, str] = {}  # by where they really are
-    repeated, others = [], []
-    for name in [names] if gfile.exists(names) else filter(None, map(str.strip, names.split(","))):
+    return [path for paths in find_each(split_names(names), text_only) for path in paths]
+
+
+def find_each(
+    names: Sequence[str], text_only: bool = False, skip: Callable[[str], bool] = lambda _: False
+) -> list[list[str]]:
+    """The files of each name. One that is named twice belongs to the first."""
+    found: list[list[str]] = []
+    places, repeated, others = set(), [], []  # where the files really are
+    for name in names:
         paths = [name] if is_file(name) or gfile.isdir(name) else glob(name)
         # A pattern with ** matches a folder, and also the files in it.
         named = [*dict.fromkeys(file for path in paths for file in _under(path) if is_file(file))]
-        if not named:
+        if not (named := [file for file in named if not skip(file)] or named):
             cause = "is an empty folder" if paths else "matches no file"
             raise DataError(f"{name} {cause}. Check the path.")
+        found.append([])
         for file in named:
-            if text_only and file != name and _is_not_text(file.lower().removesuffix(".xlsx")):
+            is_other = _is_not_text(file) and not file.lower().endswith(HOLD_TEXT)
+            if text_only and file != name and is_other:
                 others.append(file)
-            elif (place := resolved(file)) in found:
+            elif (place := resolved(file)) in places:
                 repeated.append(file)
             else:
-                found[place] = file
-    if not found and others:
-        raise DataError(f"{names} names no text, only files such as {others[0]}. Check the path.")
+                places.add(place)
+                found[-1].append(file)
+    if not places and others:
+        raise DataError(
+            f"{','.join(names)} names no text, only files such as {others[0]}. Check the path."
+        )
     if others:
         log.warning(f"Passed over {len(others):,} files that are not text, such as {others[0]}.")
     if repeated:
         log.warning(
             f"{len(repeated):,} files are named twice, such as {repeated[0]}. Each is read once."
         )
-    return list(found.values())
+    return found
 
 
 def _is_not_text(path: str) -> bool:
@@ -147,22 +160,60 @@ def _under(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
                 yield from _under(os.path.join(path, name), (*above, place))
 
 
+def version(path: str) -> tuple[int, int]:
+    """The size and the time of the last change. TensorFlow rounds that of a local file."""
+    stat = gfile.stat(path)
+    return stat.length, stat.mtime_nsec if is_remote(path) else os.stat(path).st_mtime_ns
+
+
+def split_names(names: str) -> list[str]:
+    """The paths and patterns between commas, unless the whole of it is one path."""
+    parts = [names] if gfile.exists(names) else map(str.strip, names.split(","))
+    return list(filter(None, parts))
+
+
 def read_start(path: str, size: int) -> bytes:
     with gfile.GFile(path, "rb") as file:
         return bytes(file.read(size))
 
 
+def plain_name(path: str) -> str:
+    """In lower case, and without the ending of its compression: A.JSONL.zst → a.jsonl"""
+    return re.sub(r"\.(gz|zst)$", "", path.lower())
+
+
+class Binary(tf.io.gfile.GFile):
+    """A local or remote file, with what Arrow needs of one."""
+
+    closed = False
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, "rb")
+
+
 def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
-    """Streams a file's lines, without their endings or a byte-order mark. It may be gzipped."""
+    """Streams a file's lines, without their endings or a byte-order mark. It may be .gz or .zst."""
     require_file(path)
     if _is_not_text(path):
         raise DataError(f"{path} is not a text file. Save it as plain text, or a table as CSV.")
-    with gfile.GFile(path, "rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if path.lower().endswith(".gz") else raw
+    with Binary(path) as file:
+        kind = {"gz": "gzip", "zst": "zstd"}.get(path.lower().rpartition(".")[2])
+        if kind == "zstd":
+            import pyarrow
+
+            file = pyarrow.CompressedInputStream(pyarrow.PythonFile(file, "r"), kind)
+        elif kind:
+            file = gzip.GzipFile(fileobj=file)
         try:
             yield from decode_lines(file.read, path, encoding)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DataError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
+        except (OSError, EOFError, zlib.error) as error:
+            if "too much memory" in str(error):
+                raise DataError(
+                    f"{path} needs a window of over 128 MB. Unpack it with `zstd -d --long=31`."
+                ) from None
+            raise DataError(
+                f"{path} is not a whole {kind} file ({error}). Copy it again."
+            ) from None
 
 
 def decode_lines(read: Callable[[int], bytes], name: str, encoding: str) -> Iterator[str]:

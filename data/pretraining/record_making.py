@@ -18,14 +18,14 @@ import math
 import os
 import random
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ..errors import DataError
 from ..io import files, tfrecords
 from ..io.tfrecords import RecordFile
 from ..readers.corpus import Document
-from . import manifest, shards
+from . import holding_out, manifest, mixing, shards
 from .shards import Bundle, Recipe, Shard
 
 log = logging.getLogger("bertkit")
@@ -35,6 +35,15 @@ MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one fil
 
 # Calls a function on each item, for the files that it writes. The last argument labels the work.
 Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
+
+Counts = collections.Counter[str]
+
+
+class Made(NamedTuple):
+    """A shard that has been written."""
+
+    file: RecordFile
+    counts: Counts
 
 
 def one_by_one(function: Callable[[Any], None], items: Sequence[Any], label: str) -> None:
@@ -59,8 +68,9 @@ def require_replaceable(output_file: str, holds_out: bool, inputs: Sequence[str]
         # Only the names that the user gave may replace records that are not ours.
         is_ours = files.is_file(listing) or files.gfile.isdir(names[0] + manifest.UNFINISHED_SUFFIX)
         may_replace = is_ours or name in _names(output_file)
+        feature = b"input_ids" if is_ours else b"masked_lm_"  # ours may have no masks
         for path in [name, *_shards_named(name)]:
-            if not files.is_empty(path) and not (may_replace and holds_records(path)):
+            if not files.is_empty(path) and not (may_replace and holds_records(path, feature)):
                 raise DataError(
                     f"{path} is not from create_pretraining_data.py, and the records would replace "
                     "it. Move it, or choose another output."
@@ -75,9 +85,9 @@ def _shards_named(name: str) -> list[str]:
     return [os.path.join(folder, n) for n in files.list_names(folder or ".") if shard.fullmatch(n)]
 
 
-def holds_records(path: str) -> bool:
+def holds_records(path: str, feature: bytes = b"masked_lm_") -> bool:
     start = files.read_start(path, 2**22)
-    return b"masked_lm_" in start and not any(start[5:8])  # a record's length comes first
+    return feature in start and not any(start[5:8])  # a record's length comes first
 
 
 def _clear(work: str) -> None:
@@ -94,37 +104,97 @@ def make_records(
     recipe: Recipe,
     holdout_fraction: float = 0.0,
     mapper: Mapper = one_by_one,
-) -> dict[str, collections.Counter[str]]:
+) -> dict[str, Counts]:
     """Returns the counts of `output_file` and, with a `holdout_fraction`, of its `holdout_name`."""
-    outputs = [output_file, *([holdout_name(output_file)] if holdout_fraction else [])]
+    sided = holding_out.evenly(documents, holdout_fraction, recipe.seed)
+    return write_records([sided], output_file, recipe, holdout_fraction > 0, mapper)[0]
+
+
+def write_records(
+    sources: Sequence[holding_out.Sided],
+    output_file: str,
+    recipe: Recipe,
+    holds_out: bool,
+    mapper: Mapper = one_by_one,
+    weights: Sequence[float] = (),
+) -> tuple[dict[str, Counts], list[float]]:
+    """Several sources need `weights`, their shares of the records. Also gives their passes."""
+    outputs = [output_file, *[holdout_name(output_file)] * holds_out]
     work = output_file.split(",")[0].strip() + manifest.UNFINISHED_SUFFIX
     resuming = files.gfile.isdir(work)
+    counts = [Counts() for _ in outputs]
     try:
-        pieces = _split(documents, recipe, holdout_fraction, work)
-        mapper(functools.partial(shards.tokenize_piece, recipe), sum(pieces, []), "Tokenizing")
-        counts = {output: collections.Counter[str]() for output in outputs}
-        plans = [_plan(pieces[i], recipe, counts[output], i) for i, output in enumerate(outputs)]
+        pieces = [_split(source, recipe, work) for source in sources]
+        every = list(dict.fromkeys(piece for own in pieces for side in own for piece in side))
+        mapper(functools.partial(shards.tokenize_piece, recipe), every, "Tokenizing")
+        plans = [
+            _plan([piece for own in pieces for piece in own[side]], recipe, counts[side], side)
+            for side in range(len(outputs))
+        ]
     except DataError:
         if not resuming:
             _clear(work)
         raise
-    mapper(functools.partial(shards.write_shard, recipe), sum(plans, []), "Writing records")
+
+    def write(plan: list[Shard]) -> list[Made]:
+        mapper(functools.partial(shards.write_shard, recipe), plan, "Writing records")
+        results = (files.read_json(f"{shard.path}.json") for shard in plan)
+        return [Made(RecordFile(**r["index"]), Counts(r["counts"])) for r in results]
+
+    held_out = plans[1] if holds_out else []
+    made = write(held_out + ([] if weights else plans[0]))
+    mixed = weights and _mix([own[0] for own in pieces], weights, recipe, write, counts[0])
 
     # Until the end, the folder of work and the lack of a manifest tell readers to keep out.
     for name in [*_names(output_file), *outputs[1:]]:
         _withdraw(name)
-    if not holdout_fraction and files.is_file(holdout_name(output_file) + manifest.SUFFIX):
+    if not holds_out and files.is_file(holdout_name(output_file) + manifest.SUFFIX):
         log.warning(
             f"{holdout_name(output_file)} is from an earlier job, and is kept. Its documents may "
             "be among these records: do not take it for held out."
         )
-    for output, plan in reversed(list(zip(outputs, plans, strict=True))):
-        results = [files.read_json(f"{shard.path}.json") for shard in plan]
-        for result in results:
-            counts[output].update(result["counts"])
-        _publish([RecordFile(**result["index"]) for result in results], _names(output), recipe)
+    for side, own in ((1, made[: len(held_out)]), (0, made[len(held_out) :])):
+        for shard in own:
+            counts[side].update(shard.counts)
+        if own:
+            _publish([shard.file for shard in own], _names(outputs[side]), recipe)
+    if mixed:
+        _publish_stream(mixed[0], _names(output_file), recipe)
     _clear(work)
-    return counts
+    return dict(zip(outputs, counts, strict=True)), mixed[1] if mixed else [recipe.dupe_factor]
+
+
+def _mix(
+    pieces: list[list[str]],
+    weights: Sequence[float],
+    recipe: Recipe,
+    write: Callable[[list[Shard]], list[Made]],
+    counts: Counts,
+) -> tuple[Iterator[bytes], list[float]]:
+    """The sources' records in turns, and their passes. None gets fewer than `dupe_factor`."""
+
+    def make(source: int, passes: int, seed: int) -> list[Made]:
+        own = dataclasses.replace(recipe, dupe_factor=passes, seed=recipe.seed + seed)
+        return write(_plan(pieces[source], own, Counts(), 0)) if passes else []
+
+    # One pass shows how many records a source gives. It goes last, where a part of it may be left.
+    order, lasts = mixing.turns(weights), [make(i, 1, 1) for i in range(len(pieces))]
+    sizes = [sum(shard.file.count for shard in last) for last in lasts]
+    total = max(size * sum(weights) / weight for size, weight in zip(sizes, weights, strict=True))
+    wanted = mixing.taken(order, total := math.ceil(total * recipe.dupe_factor))
+    streams = []
+    for source, (size, count) in enumerate(zip(sizes, wanted, strict=True)):
+        made = make(source, max(math.ceil(count / size - 0.01) - 1, 0), 0) + lasts[source]
+        every = sum((shard.counts for shard in made), Counts())
+        counts.update({name: round(n * count / every["records"]) for name, n in every.items()})
+        streams.append(_read(itertools.cycle(shard.file for shard in made)))
+    turns = itertools.islice(itertools.cycle(order.tolist()), total)
+    passes = [count / size for count, size in zip(wanted, sizes, strict=True)]
+    return (next(streams[source]) for source in turns), passes
+
+
+def _read(made: Iterable[RecordFile]) -> Iterator[bytes]:
+    return itertools.chain.from_iterable(tfrecords.read(file.path) for file in made)
 
 
 def _names(output_file: str) -> list[str]:
@@ -135,9 +205,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode("utf-8", "replace")).hexdigest()[:16]
 
 
-def _split(
-    documents: Iterable[Document], recipe: Recipe, fraction: float, work: str
-) -> list[list[str]]:
+def _split(documents: holding_out.Sided, recipe: Recipe, work: str) -> list[list[str]]:
     """The pieces for training, and those held out. A piece is named after all that it depends on,
     so whatever an earlier job left under that name can be used."""
     pieces: list[list[str]] = [[], []]
@@ -153,10 +221,7 @@ def _split(
         pieces[side].append(path)
         pending[side], sizes[side] = [], 0
 
-    # Held-out documents are evenly spaced from a random start, which gives the exact fraction.
-    phase = random.Random(recipe.seed).random()
-    for index, document in enumerate(documents):
-        side = int(phase + (index + 1) * fraction) - int(phase + index * fraction)
+    for side, document in documents:
         pending[side].append(document)
         sizes[side] += sum(map(len, document))
         if sizes[side] >= PIECE_CHARACTERS:
@@ -215,20 +280,24 @@ def _withdraw(name: str) -> None:
 
 
 def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
-    def finish(name: str, placed: list[RecordFile]) -> None:
-        lengths = recipe.max_seq_length, recipe.predictions
-        manifest.Manifest(*lengths, recipe.vocabulary, placed).write(name)
-
-    if len(names) == 1 and not 1 < len(made) <= MOST_SHARDS_IN_ONE_FILE:
-        placed = []
-        for index, file in enumerate(made):
-            number = f"-{index:05}-of-{len(made):05}" if len(made) > 1 else ""
-            placed.append(dataclasses.replace(file, path=names[0] + number))
-            files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
-            files.gfile.rename(file.path, placed[-1].path, overwrite=True)
-        finish(names[0], placed)
+    if len(names) > 1 or 1 < len(made) <= MOST_SHARDS_IN_ONE_FILE:
+        _publish_stream(_read(made), names, recipe)
         return
-    # Several names take the records in turn, as in Google's script.
-    stream = itertools.chain.from_iterable(tfrecords.read(file.path) for file in made)
-    for file in reversed(tfrecords.write_in_turn(names, stream)):
-        finish(file.path, [file])
+    placed = []
+    for index, file in enumerate(made):
+        number = f"-{index:05}-of-{len(made):05}" if len(made) > 1 else ""
+        placed.append(dataclasses.replace(file, path=names[0] + number))
+        files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
+        files.gfile.rename(file.path, placed[-1].path, overwrite=True)
+    _finish(names[0], placed, recipe)
+
+
+def _publish_stream(records: Iterable[bytes], names: list[str], recipe: Recipe) -> None:
+    """Several names take the records in turn, as in Google's script."""
+    for file in reversed(tfrecords.write_in_turn(names, records)):
+        _finish(file.path, [file], recipe)
+
+
+def _finish(name: str, placed: list[RecordFile], recipe: Recipe) -> None:
+    lengths = recipe.max_seq_length, recipe.predictions
+    manifest.Manifest(*lengths, recipe.vocabulary, placed).write(name)

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import zlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..io import files, tfrecords
 from ..io.tfrecords import RecordFile
 from ..tokenization.vocabulary import Vocabulary
 from . import manifest
+from .dynamic_masking import unmasked
 
 log = logging.getLogger("bertkit")
 PREDICTIONS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -35,6 +37,11 @@ class PretrainingRecords:
     largest_id: int = 0
     objective: str = "masked_lm"
     next_sentence: bool = True
+    sources: dict[str, list[RecordFile]] = dataclasses.field(default_factory=dict)  # of `files`
+
+    @property
+    def has_masks(self) -> bool:
+        return self.max_predictions_per_seq > 0
 
     @property
     def path(self) -> str:
@@ -48,7 +55,7 @@ class PretrainingRecords:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {
             **dict.fromkeys(INPUTS, (self.max_seq_length,)),
-            **dict.fromkeys(PREDICTIONS, (self.max_predictions_per_seq,)),
+            **dict.fromkeys(PREDICTIONS * self.has_masks, (self.max_predictions_per_seq,)),
             **({"next_sentence_labels": ()} if self.next_sentence else {}),
         }
 
@@ -57,11 +64,8 @@ class PretrainingRecords:
         stream = itertools.chain.from_iterable(tfrecords.read(file.path) for file in self.files)
         parsed = tfrecords.parse(tf.constant([*itertools.islice(stream, count)]), self.shapes)
         batch = {name: value.numpy() for name, value in parsed.items()}
-        text, (rows, slots) = batch["input_ids"].copy(), np.nonzero(batch["masked_lm_weights"])
-        if self.objective == "masked_lm":
-            places = batch["masked_lm_positions"][rows, slots]
-            text[rows, places] = batch["masked_lm_ids"][rows, slots]
-        return batch | {"text_ids": text}
+        is_masked = self.objective == "masked_lm"
+        return batch | {"text_ids": unmasked(parsed).numpy() if is_masked else batch["input_ids"]}
 
     def require_fit(self, vocab_size: int, positions: int) -> None:
         if self.largest_id >= vocab_size:
@@ -89,18 +93,51 @@ class PretrainingRecords:
             )
 
 
+def are_records(name: str, paths: Callable[[], Sequence[str]]) -> bool:
+    """Whether a name is of records, and not of text. `paths` finds its files."""
+    if files.is_file(name + manifest.SUFFIX) or files.gfile.isdir(
+        name + manifest.UNFINISHED_SUFFIX
+    ):
+        return True
+    path = paths()[0]
+    if re.search(
+        r"\.(tf_?records?(-\d+-of-\d+)?|manifest\.json)$|\.unfinished/(piece|shard)-", path
+    ):
+        return True
+    return not path.lower().endswith((".gz", ".zst", *files.NOT_TEXT)) and bool(
+        re.match(rb"(?s).{5}\0{3}.{4}\n", files.read_start(path, 13))  # a length, its CRC, a proto
+    )
+
+
+def peek(name: str) -> PretrainingRecords:
+    """What the first record and its manifest say. It has no `files`, since it reads no further."""
+    first = next(iter(_expand([(name, name)])))
+    found = manifest.Manifest.find(first)
+    opened = _open_first(found.files[0].path if found else first, found)
+    return dataclasses.replace(opened, name=name, vocabulary=found.vocabulary if found else None)
+
+
 def open_records(names: str) -> PretrainingRecords:
     """Opens comma-separated files, patterns, folders, and names that records were written as."""
+    return open_sources([(name, name) for name in map(str.strip, names.split(",")) if name], names)
+
+
+def open_sources(sources: Sequence[tuple[str, str]], names: str) -> PretrainingRecords:
+    """Each source is what to call it, and the name of its records. `names` is for all of them."""
     listed: dict[str, RecordFile | None] = {}  # path: its entry in a manifest
-    vocabularies, lengths, firsts = set(), set(), []
-    for name in _expand(names):
+    vocabularies, lengths, firsts, source_of = set(), set(), [], dict[str, str]()
+    if not (expanded := _expand(sources)):
+        raise DataError(f"{names!r} names no file. Name the records.")
+    for name, source in expanded.items():
         if found := manifest.Manifest.find(name):
             listed |= {file.path: file for file in found.files}
             vocabularies.add(found.vocabulary)
             lengths.add((found.max_seq_length, found.max_predictions_per_seq))
         else:
             listed.setdefault(name, None)
-        firsts.append(found.files[0].path if found else name)
+        firsts.append((found.files[0].path if found else name, found))
+        for path in [file.path for file in found.files] if found else [name]:
+            source_of.setdefault(path, source)
     if len(vocabularies) > 1:
         raise DataError(f"{names} names records made with different vocabularies. {AGAIN}")
     for path, entry in listed.items():
@@ -111,10 +148,15 @@ def open_records(names: str) -> PretrainingRecords:
                 f"{AGAIN}"
             )
 
-    opened, *others = map(_open_first, firsts)
+    opened, *others = itertools.starmap(_open_first, firsts)
+    kinds = {
+        "objective": "objective",
+        "next_sentence": "next_sentence",
+        "dynamic_masking": "has_masks",
+    }
     for other in others:
-        for flag in ("objective", "next_sentence"):
-            if getattr(other, flag) != getattr(opened, flag):
+        for flag, field in kinds.items():
+            if getattr(other, field) != getattr(opened, field):
                 raise DataError(
                     f"{opened.name} and {other.name} were made with different --{flag}. Use one "
                     "kind at a time."
@@ -125,6 +167,7 @@ def open_records(names: str) -> PretrainingRecords:
     trusted = sum(entry.size for entry in listed.values() if entry) > TRUSTED_SIZE
     for path, entry in listed.items():
         opened.files.append(entry if entry and trusted else _scan(path, opened))
+        opened.sources.setdefault(source_of[path], []).append(opened.files[-1])
     if trusted and opened.vocabulary:
         opened.largest_id = max(opened.largest_id, len(opened.vocabulary) - 1)
     return opened
@@ -134,21 +177,30 @@ def describe_first(name: str) -> str:
     """The first of the records that we wrote as `name`, decoded."""
     found = manifest.Manifest.find(name)
     assert found
-    features = tfrecords.read_first(found.files[0].path)
-    tokens = found.vocabulary.tokens
-    values = {name: feature.int64_list.value for name, feature in features.items()}
-    text = " ".join(tokens[i] for i in values["input_ids"][: sum(values["input_mask"])])
-    answers = zip(values["masked_lm_positions"], values["masked_lm_ids"], strict=True)
-    labels = " ".join(f"{place}:{tokens[i]}" for place, i in answers if place)
-    lines = [f"Input:  {text}", f"Labels: {labels if _is_masked(features) else 'each next token'}"]
-    if "next_sentence_labels" in values:
-        lines.append(f"Next:   {'NotNext' if values['next_sentence_labels'][0] else 'IsNext'}")
+    opened = _open_first(found.files[0].path, found)
+    opened.files = found.files
+    row = {name: values[0] for name, values in opened.sample(1).items()}
+    return describe_row(row, found.vocabulary.tokens, opened.objective)
+
+
+def describe_row(row: Mapping[str, np.ndarray], tokens: Sequence[str], objective: str) -> str:
+    """What the model is shown, and what it must predict."""
+    text = " ".join(tokens[i] for i in row["input_ids"][row["input_mask"] == 1])
+    lines = [f"Input:  {text}"]
+    if objective == "left_to_right":
+        lines.append("Labels: each next token")
+    elif "masked_lm_ids" in row:
+        answers = zip(row["masked_lm_positions"], row["masked_lm_ids"], strict=True)
+        lines.append("Labels: " + " ".join(f"{place}:{tokens[i]}" for place, i in answers if place))
+    if "next_sentence_labels" in row:
+        lines.append(f"Next:   {'NotNext' if row['next_sentence_labels'] else 'IsNext'}")
     return "\n".join(f"  {line}" for line in lines)
 
 
-def _expand(names: str) -> list[str]:
-    expanded: dict[str, str] = {}  # by where they really are
-    for name in filter(None, map(str.strip, names.split(","))):
+def _expand(sources: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Each file or written name, with its source."""
+    expanded: dict[str, tuple[str, str]] = {}  # by where they really are
+    for source, name in sources:
         if files.is_file(name + manifest.SUFFIX):
             paths = [name]
         elif files.gfile.isdir(name + manifest.UNFINISHED_SUFFIX):
@@ -169,10 +221,8 @@ def _expand(names: str) -> list[str]:
             path = path.removesuffix(manifest.SUFFIX)
             if files.resolved(path) in earlier:
                 log.warning(f"{path} is named twice, and is read once.")
-            expanded.setdefault(files.resolved(path), path)
-    if not expanded:
-        raise DataError(f"{names!r} names no file. Name the records.")
-    return list(expanded.values())
+            expanded.setdefault(files.resolved(path), (path, source))
+    return dict(expanded.values())
 
 
 def _is_masked(features: Any) -> bool:
@@ -182,7 +232,7 @@ def _is_masked(features: Any) -> bool:
     return "next_sentence_labels" in features or first != [0, 1.0]
 
 
-def _open_first(path: str) -> PretrainingRecords:
+def _open_first(path: str, found: manifest.Manifest | None) -> PretrainingRecords:
     """What a file's first record says about all of them."""
     try:
         features = tfrecords.read_first(path)
@@ -191,12 +241,15 @@ def _open_first(path: str) -> PretrainingRecords:
     except (tf.errors.DataLossError, DecodeError):
         raise DataError(
             f"{path} is damaged, or is not a TFRecord file. If it is text, make records of it "
-            "with create_pretraining_data.py."
+            "with create_pretraining_data.py, or rename it to end in .txt."
         ) from None
-    for name in (*INPUTS, *PREDICTIONS):
+    has_masks = not found or found.max_predictions_per_seq > 0
+    for name in (*INPUTS, *PREDICTIONS * has_masks):
         if name not in features:
             raise DataError(
                 f"{path} does not hold pre-training records: they have no {name}. {AGAIN}"
+                + " If --dynamic_masking made them, name them as then, beside their manifest."
+                * (name in PREDICTIONS)
             )
     length, predictions = (
         len(features[name].int64_list.value) for name in ("input_ids", "masked_lm_ids")
@@ -207,7 +260,7 @@ def _open_first(path: str) -> PretrainingRecords:
         max_seq_length=length,
         max_predictions_per_seq=predictions,
         vocabulary=None,
-        objective="masked_lm" if _is_masked(features) else "left_to_right",
+        objective="masked_lm" if not has_masks or _is_masked(features) else "left_to_right",
         next_sentence="next_sentence_labels" in features,
     )
 
@@ -225,7 +278,7 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
                     f"{path}, record {index.count + faulty[0] + 1}: it has a negative id, a mask, "
                     f"segment or label other than 0 and 1, or a prediction on padding. {AGAIN}"
                 )
-            largest = max(batch["input_ids"].max(), batch["masked_lm_ids"].max())
+            largest = max(batch[name].max() for name in batch if name.endswith("_ids"))
             opened.largest_id = max(opened.largest_id, int(largest))
             for record in block:
                 index.add(record)
@@ -243,11 +296,12 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
 
 
 def _is_sound(batch: dict[str, np.ndarray]) -> np.ndarray:
-    mask, positions = batch["input_mask"], batch["masked_lm_positions"]
+    mask = batch["input_mask"]
+    positions, answers = (batch.get(name, mask[:, :0]) for name in PREDICTIONS[:2])
     switches = np.column_stack(
         [mask, batch["segment_ids"], batch.get("next_sentence_labels", mask)]
     )
-    ids = np.column_stack([batch["input_ids"], batch["masked_lm_ids"], positions])
+    ids = np.column_stack([batch["input_ids"], answers, positions])
     inside = positions.clip(0, mask.shape[1] - 1)
     on_tokens = (positions == inside) & (np.take_along_axis(mask, inside, 1) == 1)
     return (switches >> 1 == 0).all(1) & (ids >= 0).all(1) & on_tokens.all(1)

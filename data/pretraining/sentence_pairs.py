@@ -1,6 +1,6 @@
 """Task #2, next-sentence prediction (§3.1): choosing the spans A and B of each example.
 
-Here and in `masking`, random numbers are drawn in the order in which Google's script draws them,
+Here and in `masked_lm`, random numbers are drawn in the order in which Google's script draws them,
 so that the same seed gives the same examples.
 """
 
@@ -73,3 +73,25 @@ def _trim(a: range, b: range, room: int, rng: random.Random) -> tuple[range, ran
         starts[longer] += rng.random() < 0.5
         lengths[longer] -= 1
     return range(starts[0], starts[0] + lengths[0]), range(starts[1], starts[1] + lengths[1])
+
+
+def packed(corpus: TokenizedCorpus, separator: int, passes: int, rng: random.Random) -> np.ndarray:
+    """The ids of every document, `passes` times in a random order, each followed by a [SEP]."""
+    bounds = [corpus.sentences[sentence] for sentence in corpus.documents]
+    documents, end = list(itertools.pairwise(bounds)), np.array([separator], corpus.ids.dtype)
+    order = (span for _ in range(passes) for span in rng.sample(documents, len(documents)))
+    return np.concatenate([part for a, b in order for part in (corpus.ids[a:b], end)])
+
+
+def full_rows(is_separator: np.ndarray, continues: np.ndarray, room: int) -> Iterator[Pair]:
+    """Cuts packed documents between words into rows of up to `room` tokens, and loses none.
+
+    With room for 4, `a b | c ##d e | f |` gives `a b`, `c ##d e` and `f`.
+    """
+    start, total = 0, len(is_separator) - 1
+    while start < total:
+        end = min(start + room, total)
+        end = next((place for place in range(end, start, -1) if not continues[place]), end)
+        end -= int(is_separator[end - 1])  # the row's own [SEP] stands for it
+        yield Pair(range(start, end), range(0), False)
+        start = end + int(is_separator[end])

@@ -13,7 +13,7 @@ import dataclasses
 import functools
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..io import files, tfrecords
 from ..tokenization.tokenizer import Tokenizer, count_pieces
 from ..tokenization.vocabulary import Vocabulary
 from . import masked_lm
-from .sentence_pairs import TokenizedCorpus, sentence_pairs
+from .sentence_pairs import Pair, TokenizedCorpus, full_rows, packed, sentence_pairs
 
 SENTENCE_END, DOCUMENT_END = -1, -2
 BUNDLE_TOKENS = 2**14
@@ -47,6 +47,14 @@ class Recipe:
     mask_rate: float = masked_lm.RATES[0]
     keep_rate: float = masked_lm.RATES[1]
     random_rate: float = masked_lm.RATES[2]
+    dynamic_masking: bool = False
+    pack_documents: bool = False
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, options: Any) -> "Recipe":
+        """From whichever of its fields the options have a value for."""
+        values = {f.name: getattr(options, f.name, None) for f in dataclasses.fields(cls)}
+        return cls(vocabulary, **{name: v for name, v in values.items() if v is not None})
 
     @property
     def left_to_right(self) -> bool:
@@ -58,7 +66,9 @@ class Recipe:
 
     @property
     def predictions(self) -> int:
-        """The length of the `masked_lm_*` features."""
+        """The length of the `masked_lm_*` features. Records without masks have none."""
+        if self.dynamic_masking:
+            return 0
         return self.max_seq_length - 1 if self.left_to_right else self.max_predictions_per_seq
 
 
@@ -115,14 +125,24 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
     if files.is_file(f"{shard.path}.json"):
         return
     corpus, rng = _load(shard.bundles), random.Random(shard.seed)
-    table = _draw_examples(corpus, recipe, shard.passes, rng)
+    ids, room, vocabulary = corpus.ids, recipe.max_seq_length - 3, recipe.vocabulary
+    if recipe.pack_documents:
+        ids = packed(corpus, separator := vocabulary.special.separator, shard.passes, rng)
+        pairs = full_rows(ids == separator, vocabulary.continues[ids], room + 1)
+    else:
+        pairs = sentence_pairs(
+            corpus, room, recipe.short_seq_prob, shard.passes, rng, recipe.has_next_sentence
+        )
+    table = _draw_examples(ids, pairs, recipe, rng)
     order = list(range(len(table)))
     rng.shuffle(order)
-    counts = collections.Counter[str]()
+    counts = collections.Counter(
+        dealt=len(corpus.ids), unused=0 if recipe.pack_documents else _unused(table, len(ids))
+    )
     rows = -(-TOKENS_AT_ONCE // recipe.max_seq_length)
 
     def encode(first: int) -> tuple[list[bytes], dict[str, int]]:
-        features = _features(corpus.ids, table[order[first : first + rows]], recipe)
+        features = _features(ids, table[order[first : first + rows]], recipe)
         return tfrecords.serialize(features), _tally(features, recipe.vocabulary)
 
     def examples() -> Iterator[bytes]:
@@ -139,30 +159,38 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
 
 
 def _draw_examples(
-    corpus: TokenizedCorpus, recipe: Recipe, passes: int, rng: random.Random
+    ids: np.ndarray, pairs: Iterable[Pair], recipe: Recipe, rng: random.Random
 ) -> np.ndarray:
     """A row for each example: A's start and length, B's, its label, then (position, id shown)s."""
+    if recipe.left_to_right or recipe.dynamic_masking:
+        rows = ((a.start, len(a), b.start, len(b), is_random) for a, b, is_random in pairs)
+        return np.fromiter(rows, np.dtype((np.intc, 5)))
     vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
-    continues = vocabulary.continues[corpus.ids]
+    continues = vocabulary.continues[ids]
     singles = [(position,) for position in range(recipe.max_seq_length)]
     table, rates = array.array("i"), (recipe.mask_rate, recipe.keep_rate, recipe.random_rate)
-    room = recipe.max_seq_length - 3
-    pairs = sentence_pairs(
-        corpus, room, recipe.short_seq_prob, passes, rng, recipe.has_next_sentence
-    )
-    if recipe.left_to_right:
-        return np.array([(a.start, len(a), b.start, len(b), 0) for a, b, _ in pairs], np.intc)
     for a, b, is_random in pairs:
         length = len(a) + len(b) + 3
         words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + 2 : length - 1]
         if recipe.do_whole_word_mask:
             joins = continues[a.start : a.stop].tolist() + continues[b.start : b.stop].tolist()
             words = masked_lm.whole_words([position for (position,) in words], joins)
+        if recipe.pack_documents:
+            length -= 1  # it has no B
+            words = [w for w in words if ids[a.start + w[0] - 1] != vocabulary.special.separator]
         quota = min(most, max(1, round(length * recipe.masked_lm_prob)))
         chosen = masked_lm.choose_predictions(words, quota, vocabulary, rng, rates)
         table.extend((a.start, len(a), b.start, len(b), is_random))
         table.extend(itertools.chain(*chosen, (0, 0) * (most - len(chosen))))
     return np.frombuffer(table, np.intc).reshape(-1, 5 + 2 * most)
+
+
+def _unused(table: np.ndarray, tokens: int) -> int:
+    """How many tokens are in no example, because their pair was cut to fit."""
+    starts, lengths = table[:, [0, 2]].ravel(), table[:, [1, 3]].ravel()
+    order = np.argsort(starts)
+    reached = np.maximum.accumulate((starts + lengths)[order])
+    return int(np.maximum(np.append(starts[order], tokens) - np.append(0, reached), 0).sum())
 
 
 def _features(ids: np.ndarray, rows: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
@@ -172,7 +200,8 @@ def _features(ids: np.ndarray, rows: np.ndarray, recipe: Recipe) -> dict[str, np
     }
     if recipe.left_to_right:
         return features | masked_lm.next_tokens(features["input_ids"], features["input_mask"])
-    features |= masked_lm.apply_predictions(features["input_ids"], rows[:, 5::2], rows[:, 6::2])
+    if not recipe.dynamic_masking:
+        features |= masked_lm.apply_predictions(features["input_ids"], rows[:, 5::2], rows[:, 6::2])
     return features | ({"next_sentence_labels": rows[:, 4]} if recipe.next_sentence else {})
 
 
@@ -193,13 +222,17 @@ def _load(bundles: list[Bundle]) -> TokenizedCorpus:
 
 
 def _tally(features: dict[str, np.ndarray], vocabulary: Vocabulary) -> dict[str, int]:
-    chosen = features["masked_lm_weights"] > 0
-    shown = np.take_along_axis(features["input_ids"], features["masked_lm_positions"], 1)[chosen]
-    return {
-        "records": len(chosen),
+    counts = {
+        "records": len(features["input_mask"]),
         "positions": int(features["input_mask"].sum()),
         "full": int(features["input_mask"][:, -1].sum()),
         "random_next": int(np.sum(features.get("next_sentence_labels", 0))),
+    }
+    if "masked_lm_weights" not in features:
+        return counts
+    chosen = features["masked_lm_weights"] > 0
+    shown = np.take_along_axis(features["input_ids"], features["masked_lm_positions"], 1)[chosen]
+    return counts | {
         "chosen": len(shown),
         "masked": int((shown == vocabulary.special.mask).sum()),
         "unchanged": int((shown == features["masked_lm_ids"][chosen]).sum()),

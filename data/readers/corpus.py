@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from ..errors import DataError
 from ..io import files
-from . import labelled, prose, tables
+from . import labelled, parquet, prose, tables
 
 log = logging.getLogger("bertkit")
 Document = list[str]
@@ -18,6 +20,13 @@ SMALLER_DOCUMENTS = {
     "raw": "Put each document in a file of its own.",
     "jsonl": "Put each document on a line of its own.",
     "table": "Put each document in a row of its own.",
+    "parquet": "Put each document in a row of its own.",
+}
+
+BY_ENDING = {
+    **dict.fromkeys(["jsonl", "ndjson"], "jsonl"),
+    **dict.fromkeys(["csv", "tsv", "xlsx"], "table"),
+    "parquet": "parquet",
 }
 
 
@@ -33,41 +42,74 @@ class Form:
     quotes: bool | None = None
 
     def of(self, path: str) -> "Form":
-        """A file whose name says that it is JSON Lines or a table is read as that."""
-        name = path.lower().removesuffix(".gz")
-        if name.endswith((".jsonl", ".ndjson")):
-            return dataclasses.replace(self, input_format="jsonl")
-        is_table = name.endswith((".csv", ".tsv", ".xlsx"))
-        return dataclasses.replace(self, input_format="table") if is_table else self
+        """A file whose name says that it is JSON Lines, a table or Parquet is read as that."""
+        ending = os.path.splitext(files.plain_name(path))[1][1:]
+        return dataclasses.replace(self, input_format=BY_ENDING.get(ending, self.input_format))
+
+
+class Source(NamedTuple):
+    """One of the names between the commas of --input_file."""
+
+    name: str
+    paths: Sequence[str]
+    form: Form
+    encoding: str = "utf-8"
+
+    @property
+    def input_format(self) -> str:
+        return self.form.of(self.paths[0]).input_format
+
+    def documents(self) -> Iterator[Document]:
+        return _read([(path, self.form) for path in self.paths], self.encoding)
+
+
+def read_sources(sources: Sequence[Source]) -> Iterator[Document]:
+    """One after another. An empty one is passed over, as an empty file is."""
+    named = [(path, source.form) for source in sources for path in source.paths]
+    return _read(named, sources[0].encoding)
+
+
+def require_usable(sources: Sequence[Source]) -> None:
+    """Fails if a flag would do nothing to any of the files."""
+    forms = [source.form.of(path) for source in sources for path in source.paths]
+    keyed = [form for form in forms if form.text_key != Form.text_key]
+    if keyed and not any(form.input_format in BY_ENDING.values() for form in keyed):
+        raise DataError(
+            f"--text_key={keyed[0].text_key} is for JSON Lines or a table, and "
+            f"{sources[0].paths[0]} would be read as plain text. Give --input_format=jsonl or "
+            "table."
+        )
+    if all(form.wikipedia and form.input_format == "sentences" for form in forms):
+        raise DataError("--wikipedia is for prose. Give --input_format=raw or jsonl.")
 
 
 def read_documents(
     paths: Sequence[str], encoding: str = "utf-8", form: Form | None = None
 ) -> Iterator[Document]:
     """Streams a corpus. By default it has a sentence a line, and blank lines between documents."""
-    form, counts, empty = form or Form(), collections.Counter[str](), []
-    if form.text_key != Form.text_key and not any(
-        form.of(path).input_format in ("jsonl", "table") for path in paths
-    ):
-        raise DataError(
-            f"--text_key={form.text_key} is for JSON Lines or a table, and {paths[0]} would be "
-            "read as plain text. Give --input_format=jsonl or table."
-        )
-    for path in paths:
+    source = Source("", paths, form or Form(), encoding)
+    if paths:
+        require_usable([source._replace(form=dataclasses.replace(source.form, wikipedia=False))])
+    yield from source.documents()
+
+
+def _read(named: Sequence[tuple[str, Form]], encoding: str) -> Iterator[Document]:
+    counts, empty = collections.Counter[str](), []
+    readers = {"table": _lines_of_rows, "parquet": _lines_of_parquet}
+    for path, form in named:
         own, found = form.of(path), False
-        read = _lines_of_rows if own.input_format == "table" else _lines_of_documents
-        for lines in read(path, encoding, own):
+        for lines in readers.get(own.input_format, _lines_of_documents)(path, encoding, own):
             found = True
             if document := lines if own.input_format == "sentences" else _split(lines, own, counts):
                 yield document
             else:
                 counts["empty"] += 1
         empty += [path] * (not found)
-    if empty and len(empty) == len(paths):
+    if empty and len(empty) == len(named):
         raise DataError(f"{empty[0]} is empty. It needs text; or leave it out.")
     if empty:
         log.warning(f"Passed over {len(empty):,} empty files, such as {empty[0]}.")
-    if form.wikipedia:
+    if "characters" in counts:
         log.info(
             f"Dropped {counts['dropped lines']:,} lines as headings, lists or tables: "
             f"{counts['dropped'] / max(counts['characters'], 1):.1%} of the text."
@@ -102,14 +144,30 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
 
 
 def _lines_of_rows(path: str, encoding: str, form: Form) -> Iterator[list[str]]:
-    names = labelled.TEXT_NAMES if form.text_key == Form.text_key else (form.text_key,)
-    hints = tables.Hints(form.header_line, form.quotes)
+    names, hints = _text_names(form), tables.Hints(form.header_line, form.quotes)
     table, rows = tables.open_table(path, names, encoding, hints=hints)
     count, column = 0, None
     for count, (line, cells) in enumerate(rows, 1):  # noqa: B007
         column = _text_column(table, names) if column is None else column
         yield re.split(r"\r\n?|\n", table.text(line, cells, column))
     log.info(table.account(count, {"text": _text_column(table, names)}))
+
+
+def _lines_of_parquet(path: str, encoding: str, form: Form) -> Iterator[list[str]]:
+    table = tables.Table(path, parquet.column_names(path), [], [], None)
+    count, column = 0, _text_column(table, _text_names(form))
+    for count, text in enumerate(parquet.read_texts(path, table.header[column]), 1):
+        if len(text) > MAX_DOCUMENT:
+            raise DataError(
+                f"{path}, row {count}: a document may have {MAX_DOCUMENT:,} characters. "
+                + SMALLER_DOCUMENTS["parquet"]
+            )
+        yield re.split(r"\r\n?|\n", text)
+    log.info(table.account(count, {"text": column}))
+
+
+def _text_names(form: Form) -> Sequence[str]:
+    return labelled.TEXT_NAMES if form.text_key == Form.text_key else (form.text_key,)
 
 
 def _text_column(table: tables.Table, names: Sequence[str]) -> int:

@@ -36,17 +36,21 @@ def markup_doubts(sample: list[Document], input_format: str) -> Iterator[str]:
         )
 
 
-def layout_doubts(sample: list[Document], input_format: str) -> Iterator[str]:
+def layout_doubts(
+    sample: list[Document], input_format: str, next_sentence: bool = True
+) -> Iterator[str]:
     """These matter only to the records, whose spans are whole sentences of one document."""
     lines = [line for document in sample for line in document]
-    if len(sample) >= 10 and sum(len(document) == 1 for document in sample) > 0.8 * len(sample):
+    singles = sum(len(document) == 1 for document in sample)
+    if next_sentence and len(sample) >= 10 and singles > 0.8 * len(sample):
         yield (
             "Most documents have one sentence, so hardly any B will follow its A. "
             + (
                 "If a blank line follows every sentence, keep only those between documents. If it "
                 f"follows every paragraph, {AS_PROSE}."
                 if input_format == "sentences"
-                else "Join the sentences that belong together into one document."
+                else "Join the sentences that belong together into one document, or give "
+                "--next_sentence=false."
             )
         )
     if sum(len(line) for line in lines if len(line) > LONG_SENTENCE) > 0.2 * sum(map(len, lines)):

@@ -111,7 +111,7 @@ def _is_quoted(path: str, rows: Iterator[Row], separator: str, labels: Sequence[
     as_rows = [parts for _, cells, parts in spans if width > 1 and _holds_rows(cells, parts, seen)]
     if any(len(parts) > 2 for parts in as_rows):
         return False
-    is_csv = separator == NO_SEPARATOR and re.search(r"\.csv(\.gz)?$", path.lower())
+    is_csv = separator == NO_SEPARATOR and files.plain_name(path).endswith(".csv")
     labels_decide = labels and not any("\n" in s[1][column] for s in spans for column in labels)
     if is_csv or (labels_decide and not as_rows):
         log.warning(

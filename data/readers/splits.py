@@ -24,9 +24,9 @@ class Places(NamedTuple):
 
 TABLES = Places(
     {
-        "train": [r"train.csv|train\.\w+(\.gz)?"],
-        "dev": [r"dev.csv|(dev|val|valid|validation)\.\w+(\.gz)?"],
-        "test": [r"test.csv|test\.\w+(\.gz)?"],
+        "train": [r"train.csv|train\.\w+(\.gz|\.zst)?"],
+        "dev": [r"dev.csv|(dev|val|valid|validation)\.\w+(\.gz|\.zst)?"],
+        "test": [r"test.csv|test\.\w+(\.gz|\.zst)?"],
     }
 )
 

@@ -59,7 +59,7 @@ def places(version_2: bool | None) -> Places:
 def read(
     path: str, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False
 ) -> Questions:
-    has_lines = path.lower().removesuffix(".gz").endswith(".jsonl")
+    has_lines = files.plain_name(path).endswith(".jsonl")
     content = {} if has_lines else files.read_json(path, encoding)
     entries = _entries_of_lines(path, encoding) if has_lines else list(_entries(content, path))
     if not entries:

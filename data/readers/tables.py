@@ -186,7 +186,7 @@ def open_table(
 
 
 def is_json(path: str) -> bool:
-    return bool(re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.lower()))
+    return files.plain_name(path).endswith((".json", ".jsonl", ".ndjson"))
 
 
 def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:

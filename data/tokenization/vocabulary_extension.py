@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -11,9 +12,18 @@ from ..io import files, ragged
 from .tokenizer import Tokenizer, as_tensor
 from .tokenizer_settings import CONTINUATION
 from .vocabulary import Vocabulary
+from .vocabulary_learning import count_words
 from .wordpiece import MAX_WORD
 
 log = logging.getLogger("bertkit")
+LEAST_USES = 3  # of a word to propose: a rarer one's embedding could not be learned
+UNKNOWN_COST = 4  # in pieces, of a word that becomes [UNK] and so loses all its meaning
+
+
+class Word(NamedTuple):
+    text: str
+    uses: int
+    pieces: list[str]
 
 
 def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vocabulary:
@@ -45,3 +55,23 @@ def spell(vocabulary: Vocabulary, tokens: Sequence[str]) -> list[list[int]]:
         [token.removeprefix(CONTINUATION) for token in tokens]
     ).ids.to_list()
     return [row or [vocabulary.special.unknown] for row in rows]
+
+
+def worst_split(vocabulary: Vocabulary, sentences: Iterable[str]) -> tuple[list[Word], int]:
+    """The words that would save the most pieces as tokens of their own, and the text's tokens."""
+    tokenizer = Tokenizer(dataclasses.replace(vocabulary, added=()))
+    counts = count_words(sentences, tokenizer.split_words)
+    spelled = zip(counts.items(), tokenizer([*counts]).ids.to_list(), strict=True)
+    words = [Word(text, uses, [vocabulary.tokens[i] for i in ids]) for (text, uses), ids in spelled]
+    unknown = [vocabulary.tokens[vocabulary.special.unknown]]
+
+    def saving(word: Word) -> int:
+        is_word = len(word.text) <= MAX_WORD and any(map(str.isalpha, word.text))
+        if not is_word or word.uses < LEAST_USES or word.text in vocabulary.ids:
+            return 0
+        return word.uses * ((UNKNOWN_COST if word.pieces == unknown else len(word.pieces)) - 1)
+
+    ranked = sorted(
+        (word for word in words if saving(word) > 0), key=lambda w: (-saving(w), w.text)
+    )
+    return ranked, sum(word.uses * len(word.pieces) for word in words)

@@ -90,7 +90,9 @@ def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
     )
     options = {"init_checkpoint": PRETRAINED, "num_train_steps": 3, "num_warmup_steps": 1}
     run("run_pretraining", input_file=tmp_path / "r", output_dir=tmp_path / "out", **options)
-    result = bertkit.train("pretraining", rows, **making | options)
+    result = bertkit.train(
+        "pretraining", rows, dynamic_masking=False, holdout_fraction=0, **making | options
+    )
     np.testing.assert_equal(weights(result), read_weights(tmp_path / "out"))
     assert result.metrics == read_json(tmp_path / "out" / "metrics.json")
 

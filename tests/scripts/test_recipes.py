@@ -178,3 +178,23 @@ def test_a_sweep_survives_a_kill_and_a_run_that_fails(commands, tmp_path):
     assert good.exists()
     message = refusal("sweep", words, "--overwrite --text_column=nowhere", **given)
     assert "could not start" in message and "no nowhere column" in message and not good.exists()
+
+
+@pytest.mark.slow
+def test_a_sweep_compares_checkpoints(commands, trained, tmp_path):
+    starts = [str(PRETRAINED), str(trained("classifier"))]
+    given = commands["classifier"][1] | {
+        "init_checkpoints": ",".join(starts),
+        "output_dir": tmp_path / "s",
+    }
+    words = "run_classifier --num_train_epochs=1 --do_export=false"
+    assert "no checkpoint at /no/such" in refusal(
+        "sweep", words, **given | {"init_checkpoints": f"{PRETRAINED},/no/such"}
+    )
+    assert not (tmp_path / "s").exists()
+    printed = run("sweep", words, **given)
+    state = read_json(tmp_path / "s" / "sweep.json")
+    assert [one["init_checkpoint"] for one in state["runs"].values()] == starts
+    assert state["format_version"] == 2 and "-from-classifier-" in state["best"]
+    assert all(f"| `{start}`" in printed for start in starts) and "Warning" not in printed
+    assert "has finished" in run("sweep", words, **given | {"init_checkpoints": starts[0]})

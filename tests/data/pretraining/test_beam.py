@@ -1,5 +1,6 @@
+import pyarrow.parquet
 import pytest
-from helpers import ORIGINAL, PRETRAINED, run
+from helpers import DOCUMENTS, ORIGINAL, PRETRAINED, run
 
 from bertkit.data.pretraining import record_making
 
@@ -8,7 +9,11 @@ def test_beam_writes_the_same_records(tmp_path, monkeypatch):
     pytest.importorskip("apache_beam", reason="`make test-more` runs this where Beam is installed")
     monkeypatch.setattr(record_making, "PIECE_CHARACTERS", 600)
     monkeypatch.setattr(record_making, "SHARD_TOKENS", 1500)
-    flags = {"input_file": ORIGINAL / "corpus.txt", "vocab_file": PRETRAINED / "vocab.txt"}
+    texts, names = [" ".join(document) for document in DOCUMENTS], [ORIGINAL / "corpus.txt"]
+    names += [tmp_path / "a.parquet", tmp_path / "a.txt.zst"]
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), names[1])
+    names[2].write_bytes(pyarrow.compress(names[0].read_bytes(), "zstd", asbytes=True))
+    flags = {"input_file": ",".join(map(str, names)), "vocab_file": PRETRAINED / "vocab.txt"}
     # This runner works in one process. Beam's default one downloads a program.
     for name, how in {
         "beam": "--beam_options=--runner=FnApiRunner",

@@ -6,13 +6,17 @@ import random
 import textwrap
 import unicodedata
 
+import pyarrow.parquet
 import pytest
 from helpers import DOCUMENTS, PRETRAINED, real_data, refusal, released, run
 
+from bertkit import flags
+from bertkit.__main__ import script
 from bertkit.data import DataError
 from bertkit.data.io import files
-from bertkit.data.readers import corpus, corpus_checks, prose
+from bertkit.data.readers import corpus, corpus_checks, prose, tables
 from bertkit.data.readers.corpus import Form
+from bertkit.tasks import corpora
 
 VIETNAMESE = [
     "Ông sống ở TP. Hồ Chí Minh từ năm 1990.",
@@ -171,3 +175,64 @@ def test_a_folder_gives_all_its_text_once_and_counts_the_rest(tmp_path, caplog):
     assert "1 files that are not text" in caplog.text and "1 files are named twice" in caplog.text
     with pytest.raises(DataError, match="photo.JPG is not a text file"):
         read(tmp_path / "in [1]" / "photo.JPG")
+
+
+def save_everywhere(folder, texts):
+    """The same documents in each format. Gives each one's flags."""
+    (folder / "raw").mkdir()
+    for index, text in enumerate(texts):
+        (folder / "raw" / f"{index}.txt").write_text(text, "utf-8")
+    lines = [json.dumps({"id": 1, "text": text}) + "\n" for text in texts]
+    (folder / "a.jsonl").write_text("".join(lines))
+    (folder / "a.csv").write_text(tables.format_table(["id", "text"], enumerate(texts), ","))
+    table = pyarrow.table({"id": range(len(texts)), "Text": texts})
+    (folder / "dump").mkdir()
+    pyarrow.parquet.write_table(table[:1], folder / "dump" / "0.parquet", compression="zstd")
+    pyarrow.parquet.write_table(table[1:], folder / "dump" / "1.PARQUET", row_group_size=2)
+    frames = (pyarrow.compress(line.encode(), "zstd", asbytes=True) for line in lines)
+    (folder / "a.jsonl.zst").write_bytes(b"".join(frames))
+    return ["raw", "a.jsonl", "a.csv", "dump", "a.jsonl.zst"]
+
+
+def test_every_format_gives_the_same_records(tmp_path):
+    texts = ["\n\n".join([" ".join(d[:2]), " ".join(d[2:])]) for d in TEXTS]
+    flags = {"vocab_file": PRETRAINED / "vocab.txt", "input_format": "raw", "language": "vi"}
+    found = set()
+    for name in save_everywhere(tmp_path, texts):
+        run(
+            "create_pretraining_data",
+            input_file=tmp_path / name,
+            output_file=tmp_path / "r",
+            **flags,
+        )
+        found.add((tmp_path / "r").read_bytes())
+    assert len(found) == 1
+
+
+def test_damaged_and_unusual_parquet_and_zst(tmp_path):
+    save_everywhere(tmp_path, [" ".join(document) for document in DOCUMENTS])
+    for name, cause in {"dump/1.PARQUET": "whole Parquet", "a.jsonl.zst": "whole zstd"}.items():
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
+        with pytest.raises(DataError, match=f"{name} is not a {cause} file"):
+            read(tmp_path / name)
+    columns = {"id": [7, 8], "body": [["One.", "Two"], None], "bytes": [b"Three.", b"\xff"]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "b.parquet")
+    assert read(path, text_key="Body") == [["One.", "Two"]]
+    for key, cause in {"id": "row 1: 'id' holds 7", "bytes": "row 2", "x": "'id', 'body'"}.items():
+        with pytest.raises(DataError, match=cause):
+            read(path, text_key=key)
+
+
+def test_each_source_has_its_own_format_and_language(tmp_path):
+    (tmp_path / "vi").write_text(json.dumps({"nội dung": " ".join(VIETNAMESE)}))
+    (tmp_path / "de").write_text("Er kam am 3. Mai an.\nSie ging.")
+    given = [f"--input_file={tmp_path}/vi,{tmp_path}/de", "--text_key=nội dung,text"]
+
+    def documents(*words):
+        options = flags.parse(script("create_vocab").Options, [*given, *words])
+        return list(corpus.read_sources(corpora.find(options)))
+
+    both = documents("--input_format=jsonl,raw", "--language=vi,de")
+    assert both == [VIETNAMESE, ["Er kam am 3. Mai an.", "Sie ging."]]
+    with pytest.raises(ValueError, match="--language has 3 values, but --input_file names 2"):
+        documents("--language=vi,de,en")

@@ -1,0 +1,145 @@
+"""Shows records as the model sees them, or draws a text's attention by layer and head.
+
+    bertkit inspect records/train.tfrecord --num_records=5
+    bertkit inspect google-bert/bert-base-uncased "The cat sat. ||| It purred." --layers=1,12
+
+Records without masks get those of the default rates. In the picture, each row of a panel shows
+where one token looks.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from .. import flags
+from ..flags import UsageError, log, option
+
+MOST_TOKENS = 128
+MOST_PIXELS = 12_000  # of a side
+FOR_RECORDS, FOR_A_TEXT = {"num_records", "skip", "vocab_file"}, {"layers", "heads", "output_file"}
+
+
+@dataclasses.dataclass
+class Options(flags.Options):
+    arguments: Sequence[str] = ()
+    num_records: int = option(3, "The records to show.", least=1, most=10_000)
+    skip: int = option(0, "The records to pass over first.", least=0)
+    vocab_file: str | None = option(None, "The vocabulary, for records that do not name theirs.")
+    layers: str | None = option(None, "The layers to draw, from 1, such as 1,6,12. Default: all.")
+    heads: str | None = option(None, "The heads to draw, from 1. Default: all.")
+    output_file: str = option("attention.png", "The picture to write.", required=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.arguments) not in (1, 2):
+            raise UsageError('Give records, or a model and one text: bertkit inspect MODEL "TEXT".')
+        has_text = len(self.arguments) == 2
+        if unused := self.given & (FOR_RECORDS if has_text else FOR_A_TEXT):
+            kind = "records, which take no text" if has_text else "a model, with a text after it"
+            raise UsageError(f"--{min(unused)} is for {kind}.")
+        if not self.output_file.lower().endswith(".png"):
+            raise UsageError(f"--output_file must end in .png, unlike {self.output_file}.")
+
+
+def run(options: Options) -> None:
+    (draw_attention if options.arguments[1:] else show_records)(options)
+
+
+def show_records(options: Options) -> None:
+    import tensorflow as tf
+
+    from ..data import Vocabulary
+    from ..data.io import files, tfrecords
+    from ..data.pretraining import dynamic_masking, manifest, record_opening
+
+    (name,) = options.arguments
+    if files.is_file(f"{name}/run.json"):  # an output folder, with the records of its text
+        name = f"{name}/records/train-????????????.tfrecord{manifest.SUFFIX}"
+    if not files.glob(f"{name}*") or not record_opening.are_records(
+        name, lambda: files.find_files(name)
+    ):
+        raise UsageError(
+            f"{options.arguments[0]} holds no pre-training records. Check the path; or, if it is a "
+            "model, give a text after it."
+        )
+    records = record_opening.open_records(name)
+    vocabulary = Vocabulary.read(options.vocab_file) if options.vocab_file else records.vocabulary
+    if not vocabulary:
+        raise UsageError(f"{name} does not say which vocabulary made it. Give --vocab_file.")
+    if records.largest_id >= len(vocabulary):
+        raise UsageError(
+            f"{name} has ids that {options.vocab_file} lacks. Give its own vocabulary."
+        )
+    count = sum(file.count for file in records.files)
+    if options.skip >= count:
+        raise UsageError(f"--skip is {options.skip:,}, but there are {count:,} records. Lower it.")
+
+    stream = itertools.chain.from_iterable(tfrecords.read(file.path) for file in records.files)
+    chosen = [*itertools.islice(stream, options.skip, options.skip + options.num_records)]
+    batch = tfrecords.parse(tf.constant(chosen), records.shapes)
+    if not records.has_masks:
+        masking, key = (
+            dynamic_masking.Masking(records.max_seq_length),
+            tf.constant([0, options.skip]),
+        )
+        batch = dynamic_masking.draw_masks(batch, key, masking, vocabulary)
+    log.info(
+        f"{count:,} records of length {records.max_seq_length}."
+        + " They have no masks: training draws new ones at every step, such as these."
+        * (not records.has_masks)
+    )
+    for index in range(len(chosen)):
+        row = {feature: values[index].numpy() for feature, values in batch.items()}
+        tokens, second = int(row["input_mask"].sum()), int(row["segment_ids"].sum())
+        log.info(
+            f"\nRecord {options.skip + index + 1:,}: {tokens - second} tokens in segment A, "
+            f"{second} in B, {records.max_seq_length - tokens} of padding\n"
+            + record_opening.describe_row(row, vocabulary.tokens, records.objective)
+        )
+
+
+def draw_attention(options: Options) -> None:
+    import numpy as np
+
+    from .. import staging
+    from ..data import Tokenizer, Vocabulary
+    from ..data.features import mask_filling
+    from ..data.io import files
+    from ..modeling import BertModel
+    from ..scoring import pictures
+    from ..training.start import require_fit
+
+    source, text = options.arguments
+    files.require_writable(path := options.output_file)
+    if not files.is_empty(path) and not pictures.is_ours(files.read_start(path, 1000)):
+        raise UsageError(f"{path} is there, and is not bertkit's. Choose another --output_file.")
+    checkpoint = staging.open_pretrained(source)
+    if not (vocabulary := Vocabulary.find(checkpoint.folder)):
+        raise UsageError(f"{source} has no vocab.txt beside it. Put its vocabulary there.")
+    require_fit(vocabulary, config := checkpoint.config())
+    layers = _chosen(options, "layers", config.num_hidden_layers)
+    heads = _chosen(options, "heads", config.num_attention_heads)
+    parts = text.split("|||", 1) if config.type_vocab_size > 1 else [text]
+    features = mask_filling.frame_whole(Tokenizer(vocabulary), *parts)
+    tokens = [vocabulary.tokens[i] for i in features["input_ids"][0].numpy()]
+    if len(tokens) > (most := min(MOST_TOKENS, config.max_position_embeddings)):
+        raise UsageError(f"The text has {len(tokens):,} tokens, and {most} can be drawn. Cut it.")
+    if pictures.panel_pixels(len(tokens)) * max(len(layers), len(heads)) > MOST_PIXELS:
+        raise UsageError("The picture would be too large. Choose some --layers and --heads.")
+
+    model = BertModel.from_pretrained(checkpoint, pooler=False)
+    found = np.concatenate(model(features, attentions=True)["attentions"])  # [layers, heads, …]
+    files.write_bytes(path, pictures.attention(found, tokens, layers, heads))
+    log.info(f"Tokens: {' '.join(tokens)}\nWrote the picture to {path}.")
+
+
+def _chosen(options: Options, name: str, count: int) -> list[int]:
+    """Counted from 0."""
+    numbers = options.numbers(name, int, "1,2") if getattr(options, name) else range(1, count + 1)
+    if wrong := [number for number in numbers if not 1 <= number <= count]:
+        raise UsageError(f"--{name} has {wrong[0]}, but the model's are 1 to {count}.")
+    return [number - 1 for number in dict.fromkeys(numbers)]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags.main(Options, run, argv)

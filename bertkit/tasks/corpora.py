@@ -1,0 +1,99 @@
+"""What the scripts that read text share: finding its sources, and saying what came of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ..data.io import files
+from ..data.pretraining.shards import Recipe
+from ..data.readers import corpus, corpus_checks
+from ..data.readers.corpus import Document, Source
+from ..data.tokenization.tokenizer import share_losing_accents
+from ..errors import UsageError
+from ..reporting import log, report_accents
+
+
+def find(options: Any) -> list[Source]:
+    """The sources of --input_file."""
+    names = files.split_names(options.input_file)
+    return sources_of(names, options.forms(len(names)), options.encoding)
+
+
+def sources_of(
+    names: Sequence[str],
+    forms: Sequence[Mapping[str, Any]],
+    encoding: str,
+    skip: Callable[[str], bool] = lambda _: False,
+) -> list[Source]:
+    """A name whose files were all named before it gives none."""
+    found = zip(names, files.find_each(names, text_only=True, skip=skip), forms, strict=True)
+    sources = [Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in found if paths]
+    if not sources:
+        raise UsageError(f"{','.join(names)!r} names no file. Name the text.")
+    corpus.require_usable(sources)
+    return sources
+
+
+def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
+    """For sources that have weights."""
+    if len(set(names)) < len(names) or {*names} - {*found}:
+        raise UsageError(
+            "One of the sources has only files that another has too, or none with text, so it "
+            "cannot have a share of --input_weights. Name each file once."
+        )
+
+
+def checked(documents: Iterable[Document], input_format: str, recipe: Recipe) -> Iterator[Document]:
+    """The same documents, after a warning for each fault that their start shows."""
+    first, documents = corpus_checks.peek(documents)
+    doubts = [*corpus_checks.markup_doubts(first, input_format)]
+    doubts += corpus_checks.layout_doubts(first, input_format, recipe.has_next_sentence)
+    for doubt in doubts:
+        log.warning(doubt)
+    sentences = (sentence for document in first for sentence in document)
+    report_accents(share_losing_accents(recipe.vocabulary, sentences))
+    return documents
+
+
+def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -> None:
+    if counts["documents"] == 1:
+        log.warning(
+            f"{name} comes from one document, so its random next sentences are from that "
+            f"document too. {corpus.SMALLER_DOCUMENTS[source.input_format]}"
+        )
+
+
+def warn_of_few_predictions(options: Any) -> None:
+    needed = round(options.max_seq_length * options.masked_lm_prob)
+    if options.objective == "masked_lm" and needed > options.max_predictions_per_seq:
+        log.warning(
+            f"Long examples will have under {options.masked_lm_prob:.0%} of their tokens masked. "
+            f"That share needs --max_predictions_per_seq={needed}."
+        )
+
+
+def summary(name: str, n: Mapping[str, int], left_to_right: bool = False) -> str:
+    records = n["records"]
+    lines = [
+        f"Wrote {records:,} records to {name}, from {n['documents']:,} documents of "
+        f"{n['sentences']:,} sentences.",
+        f"Mean length {n['positions'] / records:.1f}, {n['full'] / records:.1%} full, "
+        f"{n['random_next'] / records:.1%} with a random next sentence.",
+    ]
+    if chosen := n.get("chosen"):
+        masked, kept = n["masked"] / chosen, n["unchanged"] / chosen
+        masks = "" if left_to_right else f": {masked:.1%} of those are [MASK], {kept:.1%} unchanged"
+        lines.append(f"{chosen / n['positions']:.1%} of the tokens are to be predicted{masks}.")
+    if n.get("dealt") == n.get("tokens") and n.get("unused", 0) > 0.01 * n.get("tokens", 0):
+        lines.append(
+            f"{n['unused'] / n['tokens']:.1%} of the text was cut off to fit. A higher "
+            "--dupe_factor uses more of it, and --pack_documents all."
+        )
+    return "\n  ".join(lines)
+
+
+def report_passes(names: Sequence[str], weights: Sequence[float], passes: Sequence[float]) -> None:
+    for name, weight, count in zip(names, weights, passes, strict=True):
+        log.info(
+            f"{name} gives {weight / sum(weights):.1%} of the examples, which makes {count:,.2f} "
+            "passes over it."
+        )

@@ -1,0 +1,326 @@
+"""Text that run_pretraining.py is given: it becomes records in the output folder, once.
+
+A file there is named after all that it depends on, so one that is whole can be used again.
+"""
+
+import dataclasses
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .. import staging
+from ..data import Vocabulary
+from ..data.io import files
+from ..data.pretraining import holding_out, manifest, record_making, record_opening
+from ..data.pretraining.record_making import Mapper
+from ..data.pretraining.record_opening import PretrainingRecords
+from ..data.pretraining.shards import Recipe
+from ..data.readers.corpus import Document, Source
+from ..data.tokenization.vocabulary_learning import learn_vocabulary
+from ..errors import UsageError
+from ..flags.corpus import MASKING
+from ..modeling import BertConfig
+from ..reporting import log, report_fit
+from ..training import Plan, Setup, record
+from ..training.rehearsal import size_of
+from ..training.start import fit_length
+from . import corpora
+
+HOLDOUT_FRACTION = 0.05
+HOLDOUT_BYTES = 2**21  # at most, so that scoring a large corpus stays quick
+SAMPLE_CHARACTERS = 2**24  # of each source, which a dry run takes for the whole
+FOR_A_NEW_VOCABULARY = {"vocab_size", "strip_accents", "keep_underscores"}
+FOR_TEXT = FOR_A_NEW_VOCABULARY | {
+    *("input_format", "language", "text_key", "wikipedia", "encoding", "header_line", "quotes"),
+    *("holdout_fraction", "pack_documents", "short_seq_prob", "dupe_factor", "add_tokens"),
+}
+
+
+class Part(NamedTuple):
+    """A source of a split: text, or else the records that have its name."""
+
+    name: str
+    text: Source | None = None
+
+
+class Named(NamedTuple):
+    """What to call a source, and the name of its records."""
+
+    source: str
+    records: str
+
+
+def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list[Part]]:
+    """Those of --input_file, and those of --eval_file."""
+    options, written = plan.options, _written_in(plan.options.output_dir)
+    splits = [files.split_names(names) if names else [] for names in (train, dev)]
+
+    def is_text(name: str) -> bool:
+        return not record_opening.are_records(
+            name, lambda: files.find_each([name], skip=written)[0]
+        )
+
+    texts = [[name for name in names if is_text(name)] for names in splits]
+    if not any(texts):
+        if unused := options.given & FOR_TEXT:
+            raise UsageError(
+                f"--{min(unused)} is for text, and records are made already. Give it to "
+                "create_pretraining_data.py, and leave it out here."
+            )
+        return [[Part(name) for name in names] for names in splits]
+
+    listed = len(files.split_names(options.input_file or ""))  # even if this run does not read it
+    forms = options.forms(listed, len(splits[1]))
+    parts, found = [], []
+    for names, own, of_each in zip(splits, texts, (forms[:listed], forms[listed:]), strict=True):
+        form_of = dict(zip(names, of_each, strict=False))
+        sources = (
+            corpora.sources_of(own, [form_of[n] for n in own], options.encoding, written)
+            if own
+            else []
+        )
+        by_name = {source.name: source for source in sources}
+        parts.append(
+            [Part(n, by_name.get(n)) for n in dict.fromkeys(names) if n in by_name or n not in own]
+        )
+        found.append({files.resolved(path) for source in sources for path in source.paths})
+    if found[0] != found[1] and (shared := found[0] & found[1]):
+        raise UsageError(
+            f"--input_file takes in the held-out {min(shared)}. Name the training text alone."
+        )
+    if options.holdout_fraction and (dev or not texts[0]):
+        raise UsageError("--holdout_fraction is for text with no --eval_file. Leave one out.")
+    return parts
+
+
+def _written_in(output_dir: str) -> Callable[[str], bool]:
+    """Tells the run's own files, for a folder of text that has the output folder in it."""
+    stored, base = record.read(output_dir), files.resolved(output_dir) + "/"
+    own = {"run.json", record.RECORDS, *stored.get("results", [])} if stored else set()
+    return lambda path: any(f"{files.resolved(path)}/".startswith(f"{base}{name}/") for name in own)
+
+
+def write(
+    plan: Plan[Any], train: list[Part], dev: list[Part], mapper: Mapper
+) -> tuple[Setup[Any], list[Named], list[Named]]:
+    """Opens the model, and gives the records of each split. With no `dev`, text is held out."""
+    peeked = [[record_opening.peek(p.name) for p in parts if not p.text] for parts in (train, dev)]
+    records = [*peeked[0], *peeked[1]]
+    texts = [part.text for part in train if part.text]
+    plan = dataclasses.replace(plan, options=_resolve(plan, records, peeked[0], bool(texts)))
+    vocabulary = next((r.vocabulary for r in records if r.vocabulary), None)
+    if vocabulary or plan.checkpoint or plan.options.vocab_file:
+        if unused := plan.options.given & FOR_A_NEW_VOCABULARY:
+            raise UsageError(
+                f"--{min(unused)} is for a new vocabulary, and this run has one. Leave it out."
+            )
+    elif not texts or records:
+        raise UsageError("The records do not say which vocabulary made them. Give --vocab_file.")
+    elif plan.options.add_tokens:
+        raise UsageError("--add_tokens is for a checkpoint's vocabulary. Leave it out.")
+    else:
+        vocabulary = _learn(plan, texts)
+    setup = plan.open(plan.options.model_size or "tiny", vocabulary)
+    options = setup.options
+
+    def recipe(beside: Sequence[PretrainingRecords], is_dynamic: bool) -> Recipe:
+        """Text is made like the records of its split. The seed decides nothing of it."""
+        usual = Recipe.of(setup.tokenizer.vocabulary, options.but(seed=None))
+        if beside:
+            like = {"max_predictions_per_seq": beside[0].max_predictions_per_seq}
+            like |= {"next_sentence": beside[0].next_sentence}
+            usual, is_dynamic = dataclasses.replace(usual, **like), not beside[0].has_masks  # type: ignore[arg-type]
+        if is_dynamic:  # so that other masks use the same records
+            plain = {n: getattr(Recipe, n) for n in (*MASKING, "max_predictions_per_seq")}
+            usual = dataclasses.replace(usual, **plain)
+        once = (is_dynamic or usual.left_to_right) and not options.is_given("dupe_factor")
+        passes = 1 if once else usual.dupe_factor
+        return dataclasses.replace(usual, dynamic_masking=is_dynamic, dupe_factor=passes)
+
+    is_masked = options.objective == "masked_lm"
+    for_train = recipe(peeked[0], bool(options.dynamic_masking))
+    for_dev = recipe(peeked[1], is_masked and options.dynamic_masking is not False)
+    holds_out = not dev and len(texts) == len(train) and options.holdout_fraction != 0
+    if options.holdout_fraction and not holds_out:
+        raise UsageError(
+            "Only text can be held out, and some sources are records. Give --eval_file."
+        )
+    named, held_out = [], []
+    for part in train:
+        fraction = _fraction(options, part.text) if holds_out and part.text else 0.0
+        path = (
+            _records(setup, "train", part.text, for_train, fraction, mapper)
+            if part.text
+            else part.name
+        )
+        named.append(Named(part.name, path))
+        held_out += [Named(part.name, record_making.holdout_name(path))] * holds_out
+    for part in dev:
+        once = dataclasses.replace(for_dev, dupe_factor=1)
+        path = _records(setup, "eval", part.text, once, 0.0, mapper) if part.text else part.name
+        held_out.append(Named(part.name, path))
+    return setup, named, held_out
+
+
+def predictions_for(options: Any) -> int:
+    """Enough for the longest example. Records with masks have Google's 20, if that will do."""
+    needed = max(round(options.max_seq_length * options.masked_lm_prob), 1)
+    return needed if options.dynamic_masking else max(needed, Recipe.max_predictions_per_seq)
+
+
+def _resolve(
+    plan: Plan[Any],
+    records: Sequence[PretrainingRecords],
+    to_train: Sequence[PretrainingRecords],
+    has_text: bool,
+) -> Any:
+    """What is left out follows the records beside the text, or else the model."""
+    options, checkpoint = plan.options, plan.checkpoint
+    if "," in options.output_dir:
+        raise UsageError("Records cannot be written to a folder with a comma. Rename --output_dir.")
+    has_task = [r.next_sentence for r in records]
+    has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
+    if records:
+        options = options.filled(
+            {n: getattr(records[0], n) for n in ("objective", "max_seq_length")}
+        )
+    elif checkpoint and checkpoint.field("left_to_right"):
+        options = options.filled({"objective": "left_to_right"})
+    is_masked = options.objective == "masked_lm"
+    options = options.filled({"next_sentence": all(has_task) and is_masked})
+    if not is_masked:
+        options.require_no_masks()
+    elif not (to_train and to_train[0].has_masks):
+        options = options.filled({"dynamic_masking": True})
+    options.require_packable()
+    if has_text and not options.resume_from:
+        warmup = min(options.num_warmup_steps, options.num_train_steps // 10)
+        options = options.filled({"num_warmup_steps": warmup})
+
+    # The lengths are settled now, since the folder compares them before a vocabulary is learned.
+    given = options.bert_config_file and BertConfig.from_json_file(
+        staging.local_file(options.bert_config_file)
+    )
+    options = fit_length(
+        options, checkpoint.config(given or None) if checkpoint else given or BertConfig()
+    )
+    predictions = predictions_for(options) if is_masked else options.max_seq_length - 1
+    if to_train and to_train[0].has_masks and not options.dynamic_masking:
+        predictions = to_train[0].max_predictions_per_seq
+    return options.filled({"max_predictions_per_seq": predictions})
+
+
+def _fraction(options: Any, source: Source) -> float:
+    size = sum(files.version(path)[0] for path in source.paths)
+    return float(options.holdout_fraction or min(HOLDOUT_FRACTION, HOLDOUT_BYTES / max(size, 1)))
+
+
+def _place(job: Plan[Any] | Setup[Any], pattern: str, sources: Sequence[Source], how: Any) -> str:
+    """A path for what these sources give in this way. Only a run that trains keeps it."""
+    stamps = [
+        (files.resolved(p), files.version(p), s.form, s.encoding) for s in sources for p in s.paths
+    ]
+    name = pattern.format(hashlib.sha256(ascii([stamps, how]).encode()).hexdigest()[:12])
+    if job.options.do_train and job.folder.writes:
+        return job.folder.path(record.RECORDS, name)
+    return os.path.join(job.folder.scratch(job.devices), name)
+
+
+def _reserve(job: Plan[Any] | Setup[Any], paths: Iterable[str]) -> None:
+    if job.options.do_train and job.folder.writes:
+        names = [f"{record.RECORDS}/{os.path.basename(path)}" for path in paths]
+        job.folder.prepare(job.options, job.head.__name__, names)
+
+
+def _learn(plan: Plan[Any], sources: Sequence[Source]) -> Vocabulary:
+    options = plan.options
+    size = options.vocab_size
+    if options.bert_config_file and not options.is_given("vocab_size"):
+        size = files.read_json(options.bert_config_file).get("vocab_size", size)
+    how = size, bool(options.do_lower_case), options.strip_accents, options.keep_underscores
+    path = _place(plan, "vocab-{}.json", sources, how)
+    _reserve(plan, [path])
+    if not files.is_file(path):
+        log.info("There is no checkpoint or --vocab_file, so a vocabulary is learned first.")
+        documents = (d for s in sources for d in _Reading(s, options.dry_run))
+        files.write_json(path, learn_vocabulary((s for d in documents for s in d), *how).to_json())
+    vocabulary = Vocabulary.from_json(files.read_json(path))
+    log.info(f"The vocabulary has {len(vocabulary):,} tokens ({vocabulary.casing}).")
+    return vocabulary
+
+
+class _Reading:
+    """A source's documents. A dry run takes a sample, and learns by what to `scale` it."""
+
+    def __init__(self, source: Source, samples: bool) -> None:
+        self.source, self.samples, self.scale = source, samples, 1.0
+        self.seconds_after = 0.0  # spent on counting the rest
+
+    def __iter__(self) -> Iterator[Document]:
+        if not self.samples:
+            yield from self.source.documents()
+            return
+        sizes = {path: files.version(path)[0] for path in self.source.paths}
+        paths = self.source.paths[:: max(sum(sizes.values()) // SAMPLE_CHARACTERS, 1)]
+        documents, kept = self.source._replace(paths=paths).documents(), 0
+        for document in documents:
+            yield document
+            if (kept := kept + sum(map(len, document))) > SAMPLE_CHARACTERS:
+                break
+        began = time.monotonic()
+        rest = sum(len(sentence) for document in documents for sentence in document)
+        self.seconds_after = time.monotonic() - began
+        self.scale = (
+            (1 + rest / max(kept, 1)) * sum(sizes.values()) / sum(map(sizes.__getitem__, paths))
+        )
+
+
+def _records(
+    setup: Setup[Any], split: str, source: Source, recipe: Recipe, fraction: float, mapper: Mapper
+) -> str:
+    path = _place(setup, f"{split}-{{}}.tfrecord", [source], (recipe, fraction))
+    outputs = [path, *[record_making.holdout_name(path)] * (fraction > 0)]
+    _reserve(setup, [name + ending for name in outputs for ending in ("", manifest.SUFFIX)])
+    if all(map(_is_whole, outputs)) and not files.gfile.isdir(path + manifest.UNFINISHED_SUFFIX):
+        log.info(f"The records of {source.name} are made already.")
+    else:
+        _make(setup, source, path, recipe, fraction, mapper)
+    found = filter(None, map(manifest.Manifest.find, outputs))
+    _reserve(setup, (file.path for own in found for file in own.files))
+    return path
+
+
+def _is_whole(name: str) -> bool:
+    found = manifest.Manifest.find(name)
+    return found is not None and all(
+        files.is_file(file.path) and files.version(file.path)[0] == file.size
+        for file in found.files
+    )
+
+
+def _make(
+    setup: Setup[Any], source: Source, path: str, recipe: Recipe, fraction: float, mapper: Mapper
+) -> None:
+    rehearsal, began = setup.folder.rehearsal, time.monotonic()
+    before = size_of(setup.folder.name) if rehearsal else 0
+    reading = _Reading(source, bool(rehearsal))
+    documents = corpora.checked(reading, source.input_format, recipe)
+    sided = holding_out.evenly(documents, fraction, recipe.seed)
+    sided = holding_out.never_none(sided, fraction) if fraction else sided
+    written, _ = record_making.write_records([sided], path, recipe, fraction > 0, mapper)
+    is_new = not (setup.checkpoint or setup.options.vocab_file)
+    report_fit(f"{source.name} ({recipe.vocabulary.casing})", written[path], is_new)
+    for name, counts in written.items():
+        shown = "a scratch folder" if rehearsal or setup.options.is_temporary else name
+        what = corpora.summary(shown, counts, recipe.left_to_right)
+        log.info(what if name == path else f"Held out: {what[0].lower()}{what[1:].splitlines()[0]}")
+    if recipe.has_next_sentence:
+        corpora.warn_of_one_document(f"The text of {source.name}", written[path], source)
+    if rehearsal and (more := reading.scale - 1):
+        log.info(f"That is a sample of {1 / reading.scale:.1%} of {source.name}.")
+        seconds = time.monotonic() - began - reading.seconds_after
+        rehearsal.skipped_seconds += more * seconds - reading.seconds_after
+        rehearsal.skipped_bytes += round(more * (size_of(setup.folder.name) - before))
+        rehearsal.scales[source.name] = reading.scale

@@ -1,0 +1,70 @@
+"""The schedule that the options make of a script's, and going on from another run's."""
+
+import os
+from typing import Any
+
+from ..errors import UsageError
+from ..flags import RunOptions
+from ..modeling.checkpoints.sources import step_order
+from ..reporting import log
+from . import checkpoints, record
+from .optimizer import Rewarming, Schedule
+
+LENGTHS = ("num_train_steps", "num_train_epochs")
+
+
+def require_possible(options: RunOptions) -> None:
+    if options.final_learning_rate > options.learning_rate:
+        raise UsageError(
+            f"--final_learning_rate is {options.final_learning_rate:g}, above the peak "
+            f"--learning_rate of {options.learning_rate:g}. Lower it."
+        )
+    if "decay_proportion" in options.given and options.learning_rate_schedule != "level":
+        raise UsageError("--decay_proportion needs --learning_rate_schedule=level. Add that.")
+
+
+def checkpoint_of(options: RunOptions) -> str:
+    """The newest of --resume_from; or, to make a level run longer, the last before its decay."""
+    assert options.resume_from
+    saved = checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
+    earlier = record.near(options.resume_from)
+    is_longer = any(
+        getattr(options, name, 0) > earlier.get("options", {}).get(name, 0) for name in LENGTHS
+    )
+    if is_longer and options.learning_rate_schedule == "level":
+        last = earlier.get("schedule", {}).get("level_until")
+        saved = [prefix for prefix in saved if step_order(prefix)[-1] == last] or saved
+    return saved[0] if saved else options.resume_from
+
+
+def resolve(schedule: Schedule, options: RunOptions, other_run: str | None) -> Schedule:
+    """`other_run` is the checkpoint that this run goes on from."""
+    if options.learning_rate_schedule == "level":
+        until = schedule.steps - round(schedule.steps * options.decay_proportion)
+        schedule = schedule._replace(
+            level_until=max(until, min(schedule.warmup_steps, schedule.steps))
+        )
+    schedule = schedule._replace(final=options.final_learning_rate or schedule.final)
+    if other_run and (earlier := record.near(other_run)):
+        step = step_order(other_run)[-1]
+        rate = _last_rate(earlier, step)
+        if rate is not None and (schedule := schedule.after(step, rate)).rewarming.steps:
+            log.info(
+                f"That run's learning rate had come to {rate:.2g}, so this one warms up again, for "
+                f"{schedule.rewarming.steps:,} steps."
+            )
+    return schedule
+
+
+def _last_rate(earlier: dict[str, Any], step: int) -> float | None:
+    """A record with no "schedule" is of the paper's, and its fine-tuning has no number of steps."""
+    options = earlier["options"]
+    if fields := earlier.get("schedule"):
+        schedule = Schedule(**fields | {"rewarming": Rewarming(*fields["rewarming"])})
+    elif "num_train_steps" in options:
+        schedule = Schedule(
+            *(options[n] for n in ("learning_rate", "num_train_steps", "num_warmup_steps"))
+        )
+    else:
+        return 0.0 if "metrics.json" in earlier.get("results", []) else None
+    return max(float(schedule.rate(step)), 0.0)
