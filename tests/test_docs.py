@@ -18,7 +18,7 @@ from bertkit.__main__ import script
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
-RELOADED = ("README.md", "pretraining.md", "serving.md", "vietnamese.md")
+RELOADED = ("README.md", "corpora.md", "pretraining.md", "serving.md", "vietnamese.md")
 FINE_TUNING = "--num_train_epochs=0.1 --max_seq_length=64 --train_batch_size=4"
 SMALL = {
     "create_pretraining_data": "--dupe_factor=1",
@@ -108,6 +108,8 @@ def shrunk(name, arguments, exports):
     if name == "sweep":
         one_run = ["--learning_rates=1e-3", "--seeds=1"]
         shared = [word for word in arguments[1:] if not re.match("--(seeds|learning_rates)", word)]
+        if starts := [word for word in shared if word.startswith("--init_checkpoints")]:
+            return [*SMALL[arguments[0]].split(), "--do_export=false", *one_run, *starts]
         return shrunk(arguments[0], shared, exports) + one_run
     given, words = flags.parse(script(name).Options, arguments), SMALL.get(name, "").split()
     start = getattr(given, "init_checkpoint", None) or ""
@@ -138,6 +140,9 @@ def small_train(*arguments, **options):
 )
 def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsys):
     stand_ins = {"google/bert_uncased_L-2_H-128_A-2": lambda: PRETRAINED}
+    if page.name in ("pretraining.md", "looking-inside.md"):
+        stand_ins["google-bert/bert-base-uncased"] = lambda: PRETRAINED
+        stand_ins |= {"--layers=1,3,6 --heads=1,4,10,11": lambda: "--layers=1 --heads=2"}
     if page.name == "serving.md":  # it starts from models that other pages train
         stand_ins |= {
             "dslim/bert-base-NER": lambda: trained("ner"),
