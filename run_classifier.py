@@ -4,7 +4,8 @@
     python run_classifier.py --train_file=reviews.csv --predict_file=new_reviews.csv
 
 A GLUE task is downloaded, unless --data_dir has it. Files of your own are CSV, TSV, .xlsx or JSON.
-The one new layer is W: the label is softmax(C·Wᵀ), or for a score just C·Wᵀ.
+The one new layer is W: the label is softmax(C·Wᵀ), or for a score just C·Wᵀ. Where a row has any
+number of labels, each has its own sigmoid.
 """
 
 import dataclasses
@@ -17,20 +18,22 @@ from bertkit.flags import Tensors, log, option
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.TableOptions):
+class Options(flags.ClassifierOptions):
     task_name: str | None = option(
         None,
         "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI or XNLI. Leave it out for your own "
         "data.",
     )
     text_column: str | None = option(
-        None, "The text's column, if its name is unusual.", remembered=True
+        None, "The text's column, if its name is unusual; or several to join.", remembered=True
     )
     text_pair_column: str | None = option(
         None, "The column of a pair's second text, if its name is unusual.", remembered=True
     )
     label_column: str | None = option(
-        None, "The label's column, if its name is unusual.", remembered=True
+        None,
+        "The label's column, if its name is unusual; or a 0/1 column for each label.",
+        remembered=True,
     )
     regression: bool | None = option(
         None, "The labels are scores, not classes. Default: if they have decimals."
@@ -55,24 +58,29 @@ class Options(flags.FineTuningOptions, flags.TableOptions):
     )
 
 
-def loss(outputs: Tensors, batch: Tensors, kind: Any = None) -> Tensors:
-    """Cross-entropy for a class, and the squared error for a score."""
+def loss(outputs: Tensors, batch: Tensors, kind: Any = None, pooling: str | None = None) -> Tensors:
+    """Cross-entropy for a class or for each label of a set, and the squared error for a score."""
+    import tensorflow as tf
+
+    from bertkit.data.features import long_texts
     from bertkit.scoring import label_kinds
     from bertkit.training import weighted_sum
 
-    kind = kind or label_kinds.of_head(outputs["logits"].shape[1])
-    each = kind.supervised.losses(outputs["logits"], batch["label_ids"])
-    return {"loss": weighted_sum(each, batch["example_weights"])}
+    logits, weights = outputs["logits"], batch["example_weights"]
+    if pooling:
+        logits = long_texts.pool(logits, batch["text_of_row"], tf.size(weights), pooling)
+    kind = kind or label_kinds.of_head(logits.shape[1])
+    return {"loss": weighted_sum(kind.supervision.losses(logits, batch["label_ids"]), weights)}
 
 
 def run(options: Options) -> Any:
-    from bertkit.data.features import classification
+    from bertkit.data.features import long_texts
     from bertkit.data.readers import glue
     from bertkit.modeling import BertClassifier
-    from bertkit.scoring import label_kinds
+    from bertkit.scoring import classes, label_kinds
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
-    from bertkit.tasks import classifier_data
-    from bertkit.training import Arrays, make_plan
+    from bertkit.tasks import classifier_data, classifier_rows, decisions
+    from bertkit.training import make_plan
 
     name = options.task_name and glue.find_task(options.task_name).name
     plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
@@ -82,32 +90,34 @@ def run(options: Options) -> Any:
     setup = plan.open()
     options = setup.options
 
-    def encode(split: str, rows: slice) -> tuple[Tensors, Any]:
-        texts, pairs, length = splits[split].texts, splits[split].pairs, options.max_seq_length
-        return classification.encode(
-            setup.tokenizer, texts[rows], pairs and pairs[rows], length, pad=True
-        )
-
-    features = {s: setup.survey(s, data.texts, partial(encode, s)) for s, data in splits.items()}
+    rows = {split: classifier_rows.survey(setup, split, data) for split, data in splits.items()}
     tests = [split for split in splits if split.startswith("test")]
+    results = {split: [*file_names(splits[split], split, task).values()] for split in tests}
     built = setup.build(
-        Arrays(features["train"] | {"label_ids": gold["train"]}) if options.do_train else None,
+        classifier_rows.examples_of(rows["train"], gold["train"], kind, options)
+        if options.do_train
+        else None,
         splits=splits,
-        results={"dev": ["errors.tsv"]}
-        | {split: [*file_names(splits[split], split, task).values()] for split in tests},
+        results=classes.with_results({"dev": ["errors.tsv"]} | results),
+        format_version=1 if options.long_texts == "head" else 2,
         labels=labels,
-        multi_label=kind is label_kinds.SET,
+        multi_label=kind.problem_type == label_kinds.SET.problem_type,
     )
 
     def predict(split: str) -> Predictions:
-        data = splits[split]
-        outputs = built.predict_in_turns(
-            len(data), partial(encode, split), options.batch_size(split)
+        logits = classifier_rows.predict(setup, built, splits[split], options.batch_size(split))
+        return Predictions(
+            splits[split], gold[split], logits, labels, kind, options.label_separator
         )
-        return Predictions(data, gold[split], outputs["logits"], labels, kind)
 
-    best_by = task.best_by if task else kind.supervision.best_by if kind.supervision else "loss"
-    trained = built.fine_tune(partial(loss, kind=kind), lambda: predict("dev").scores(), best_by)
+    pooling = options.window_pooling if options.long_texts == "windows" else None
+    trained = built.fine_tune(
+        partial(loss, kind=kind, pooling=pooling),
+        lambda: predict("dev").scores(),
+        task.best_by if task else kind.supervision.best_by,
+        partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
+    )
+    kind = decisions.fit(trained, kind, partial(predict, "dev"))
     if options.do_eval:
         dev = predict("dev")
         metrics = dev.scores()
@@ -117,11 +127,11 @@ def run(options: Options) -> Any:
         if table := dev.by_class():
             log.info(f"\n{table}\n")
         trained.report(metrics, in_googles_names(metrics))
-        trained.write({"errors.tsv": dev.errors()})
+        trained.write({"errors.tsv": dev.errors()} | dev.class_files())
     for split in tests:
         test = predict(split)
         if split == "test":
-            trained.report_test(test.scores())
+            trained.report_test(test.scores(), test.class_files("test_"))
         trained.write(test.streams(split, task))
     return trained.finish()
 

@@ -4,7 +4,8 @@
     python run_ner.py --train_file=train.conll --eval_file=dev.conll --predict_file=test.conll
 
 The files have a word and its tag on each line, in IOB1, IOB2 or BIOES, and a blank line after each
-sentence. The one new layer classifies each word's first piece; there is no CRF. With
+sentence. Or they are JSON, with tokens and tags, or texts and spans from doccano, Label Studio or
+Prodigy. The one new layer classifies each word's first piece; there is no CRF. With
 --feature_layers the encoder is frozen instead, and those of its layers feed a BiLSTM.
 """
 
@@ -19,7 +20,7 @@ SENTENCES_AT_ONCE = 2**13
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions):
+class Options(flags.FineTuningOptions, flags.LabelNamesOptions):
     document_context: bool = option(
         True,
         "Fill each sentence's row with its document, in files that mark them with -DOCSTART-.",
@@ -62,20 +63,19 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> Any:
-    from bertkit.data.features import entities, entity_words, tagging
+    from bertkit.data.features import entities, tagging
     from bertkit.data.readers import conll
     from bertkit.modeling import BertTokenClassifier
+    from bertkit.scoring import classes
     from bertkit.scoring.entities import Comparison
+    from bertkit.tasks import ner_data
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
-    splits = {
-        split: conll.read(path, plan.options.encoding, needs_tags=split != "test")
-        for split, path in plan.paths(conll.PLACES).items()
-    }
+    splits, rules = ner_data.read_splits(plan)
     setup = plan.open()
     options = setup.options
-    labels, features = choose_labels(setup, splits.get("train")), choose_features(setup)
+    labels, features = ner_data.choose_labels(setup, splits.get("train")), choose_features(setup)
     tag_ids = {s: entities.tag_ids(data, labels) for s, data in splits.items() if s != "test"}
 
     examples, settings = None, dict(setup.settings)
@@ -84,11 +84,16 @@ def run(options: Options) -> Any:
         rows = encode(setup, split, data, slice(first))
         if split == "train":
             examples = Arrays(tagging.with_labels(rows, tag_ids["train"]))
-            settings["word_rules"] = entity_words.Rules.learn(data.all("words")).to_json()
+            settings["word_rules"] = rules.to_json()
+    has_texts = "test" in splits and ner_data.has_texts(splits["test"])
+    results = {
+        "dev": ["eval_predictions.conll", "errors.tsv"],
+        "test": ["predictions.conll", *["predictions.jsonl"] * has_texts],
+    }
     built = setup.build(
         examples,
         splits=splits,
-        results={"dev": ["eval_predictions.conll", "errors.tsv"], "test": ["predictions.conll"]},
+        results=classes.with_results(results),
         settings=settings,
         format_version=2 if "by_character" in settings.get("word_rules", {}) else 1,
         labels=labels,
@@ -111,11 +116,18 @@ def run(options: Options) -> Any:
         log.info(f"\n{dev.by_type()}\n")
         trained.report(dev.scores())
         lines = conll.prediction_lines(splits["dev"], tags)
-        trained.write({"eval_predictions.conll": lines, "errors.tsv": dev.errors()})
+        trained.write(
+            {"eval_predictions.conll": lines, "errors.tsv": dev.errors()} | dev.class_files()
+        )
     if options.do_predict:
         test, tags = splits["test"], predict("test")
-        trained.report_test(Comparison(test, tags).scores() if test.has_tags else None)
-        trained.write({"predictions.conll": conll.prediction_lines(test, tags)})
+        if test.has_tags:
+            scored = Comparison(test, tags)
+            trained.report_test(scored.scores(), scored.class_files("test_"))
+        else:
+            trained.report_test(None)
+        spans = {"predictions.jsonl": ner_data.span_lines(test, tags)} if has_texts else {}
+        trained.write({"predictions.conll": conll.prediction_lines(test, tags)} | spans)
     return trained.finish()
 
 
@@ -151,22 +163,6 @@ def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) ->
         )
         job.describe(name, rows.features, texts=data.all("words"))
     return rows
-
-
-def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
-    """The checkpoint's tags, unless the training set has types that they lack."""
-    from bertkit.data.features import entities
-
-    needed = entities.label_names(train) if train else ("O",)
-    stored = job.checkpoint.labels(job.head.architecture)
-    if stored and {label[2:] for label in needed} <= {label[2:] for label in stored}:
-        return tuple(stored)
-    if not train:
-        raise UsageError(
-            f"{job.checkpoint} has no tagging head with named tags. Train it with --do_train, or "
-            "name a trained model."
-        )
-    return needed
 
 
 def choose_features(job: Any) -> Any:

@@ -87,6 +87,7 @@ def run(options: Options) -> None:
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
                 command += [f"--output_dir={this.folder}", *["--overwrite"] * options.overwrite]
+                command += folder.kept
                 folder.record(this, run_apart(script(name).main, command))
             if this.metrics:
                 metric = sweeps.choose_metric(this, metric)

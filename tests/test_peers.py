@@ -8,8 +8,20 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import CASES, ORIGINAL, PRETRAINED, ROOT, python, read_json, real_data, released, run
+from helpers import (
+    CASES,
+    ORIGINAL,
+    PRETRAINED,
+    ROOT,
+    TOPICS,
+    python,
+    read_json,
+    real_data,
+    released,
+    run,
+)
 
+import bertkit
 from bertkit import modeling
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
@@ -243,3 +255,26 @@ def test_attention_probabilities_are_those_of_transformers(name, trained):
     for real_tokens in (None, modeling.find_real_tokens(mask)):
         ours = model(features, real_tokens=real_tokens, attentions=True)["attentions"]
         np.testing.assert_allclose(ours, theirs * mask[:, None, :, None], atol=1e-5, rtol=0)
+
+
+def test_a_calibrated_multi_label_model_gives_the_same_probabilities_in_transformers(tmp_path):
+    rows = [
+        {"text": text, "labels": [name, "any"][: 1 + i % 2]}
+        for i, (text, name) in enumerate(TOPICS)
+    ]
+    how = {
+        "calibrate": True,
+        "tune_thresholds": True,
+        "learning_rate": 3e-3,
+        "num_train_epochs": 20,
+    }
+    result = bertkit.train("classifier", rows, rows, init_checkpoint=PRETRAINED, **how)
+    result.save(tmp_path)
+    code = (
+        "import json, sys, transformers; classify = transformers.pipeline('text-classification', "
+        "sys.argv[1], top_k=None); print(json.dumps(classify(json.load(sys.stdin))))"
+    )
+    theirs = json.loads(in_peers(code, tmp_path / "model", input=json.dumps(TEXTS)))
+    assert "temperature" in read_json(tmp_path / "model" / "config.json")["bertkit"]
+    for ours, own in zip(bertkit.load(tmp_path / "saved_model")(TEXTS), theirs, strict=True):
+        assert ours.probabilities == pytest.approx({x["label"]: x["score"] for x in own}, abs=1e-5)

@@ -75,7 +75,10 @@ def run(options: Options) -> None:
     numbered = enumerate(lines, 1)
     typed = not texts and not options.input_file and sys.stdin.isatty()
     while chunk := list(itertools.islice(numbered, 1 if typed else LINES_AT_ONCE)):
-        rows = [(number, _parse(line, inputs_named, origin, number)) for number, line in chunk]
+        rows = [
+            (number, _parse(line, predictor, inputs_named, origin, number))
+            for number, line in chunk
+        ]
         for names, group in itertools.groupby(rows, lambda row: list(row[1])):
             numbers, inputs = zip(*group, strict=True)
             try:
@@ -105,11 +108,13 @@ def _hint(predictor: Any, parts: int) -> str:
     return ' Leave out |||, or give a text that holds it as {"text": …}.' * (parts > max(counts))
 
 
-def _parse(line: str, names: Sequence[str], origin: str, number: int) -> dict[str, Any]:
+def _parse(
+    line: str, predictor: Any, names: Sequence[str], origin: str, number: int
+) -> dict[str, Any]:
     from ..data.io import files
 
     if re.match(r'\s*\{\s*"', line):
-        fields = files.parse_json(line, origin, number)
+        fields = predictor.joined(files.parse_json(line, origin, number))
         if names[0] not in fields:
             raise UsageError(
                 f"{origin}, line {number}: it has no {names[0]!r}. This model takes "

@@ -25,6 +25,7 @@ ALSO_FIXED = {
     *("input_file", "do_predict", "stop_at_step", "max_eval_steps"),
     *("max_answer_length", "n_best_size", "null_score_diff_threshold"),
     *("header_line", "quotes", "literal_labels", "decimal_mark"),
+    *("patience", "calibrate", "tune_thresholds", "holdout_method", "columns", "label_names_file"),
 }
 
 
@@ -53,6 +54,7 @@ class SweepFolder:
             options = options.but(init_checkpoint=None)
         _check_paths(name, options, starts)  # before --overwrite discards anything
         self.name, self.overwrite = name, overwrite
+        self.kept: list[str] = []  # flags that make a new run like those that are there
         self.inputs = [v for n, v in options.values().items() if n.endswith("_file") and v]
         self.ledger = Ledger(name, {}, self._save)
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
@@ -103,6 +105,9 @@ class SweepFolder:
             self.ledger.remove(RESULTS)
             log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
             return
+        if stored["runs"] and "holdout_method" in self.state["options"].keys() - stored["options"]:
+            del self.state["options"]["holdout_method"]  # it was begun before there was a choice
+            self.kept = ["--holdout_method=random"]
         before = self.defaults | stored["options"]
         differences = [
             f"--{name} was {before[name]} and is now {value}"

@@ -9,12 +9,14 @@ from typing import Any
 from ..cli.command import main, parse
 from ..errors import UsageError
 from ..reporting import describe, log, progress, report_accents, report_fit
+from .classifying import ClassifierOptions
 from .corpus import CorpusOptions, ExampleOptions, ObjectiveOptions, VocabularyOptions
 from .fields import Options, option
 from .shared import (
     SPLIT_FLAGS,
     DeviceOptions,
     FineTuningOptions,
+    LabelNamesOptions,
     RunOptions,
     TableOptions,
     TextOptions,
@@ -24,10 +26,12 @@ Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of
 
 __all__ = [
     "SPLIT_FLAGS",
+    "ClassifierOptions",
     "CorpusOptions",
     "DeviceOptions",
     "ExampleOptions",
     "FineTuningOptions",
+    "LabelNamesOptions",
     "ObjectiveOptions",
     "Options",
     "RunOptions",

@@ -41,6 +41,14 @@ class TableOptions(Options):
 
 
 @dataclasses.dataclass
+class LabelNamesOptions(Options):
+    _: dataclasses.KW_ONLY
+    label_names_file: str | None = option(
+        None, "The names of numbered labels, one a line, label 0 first.", free=True
+    )
+
+
+@dataclasses.dataclass
 class DeviceOptions(Options):
     """Which model to open, and where to run it."""
 
@@ -171,6 +179,18 @@ class RunOptions(DeviceOptions):
     add_tokens: str | None = option(
         None, "A file of words, one a line, to add to the checkpoint's vocabulary and embeddings."
     )
+    best_by: str | None = option(
+        None,
+        "The dev score that chooses the best weights, and a sweep's best run. It turns on "
+        "--keep_best. Default: the task's.",
+        since=2,
+    )
+    patience: int | None = option(
+        None,
+        "Stop once this many dev scores in a row are no better. It turns on --keep_best.",
+        least=1,
+        free=True,
+    )
     dry_run: bool = option(
         False,
         "Time a few steps, print the time, memory and disk that the run needs, and write nothing.",
@@ -219,6 +239,10 @@ class RunOptions(DeviceOptions):
             setattr(self, name, bool(getattr(self, name)))
         if not any(getattr(self, name) for name in actions):
             raise UsageError(f"There is nothing to do. Give one of --{', --'.join(actions)}.")
+        self.best_by = self.best_by and self.best_by.lower()
+        if self.patience and "keep_best" in self.given and not self.keep_best:
+            raise UsageError("--patience ends with the best weights. Leave out --keep_best=false.")
+        self.fill({"keep_best": bool(self.best_by or self.patience)})
         if self.dry_run and not self.do_train:
             raise UsageError("--dry_run times training. Add --do_train, or leave it out.")
         if self.add_tokens and (self.resume_from or not self.do_train):

@@ -25,7 +25,7 @@ class Result:
 
     Attributes:
         metrics, test_metrics: as in metrics.json and test_metrics.json, or None.
-        files: the results that the script wrote, such as errors.tsv, as text by name.
+        files: the results that the script wrote, such as errors.tsv, as text (or bytes) by name.
         options: as they were resolved.
         estimate: what a dry run found. Such a run has no scores and no model.
     """
@@ -94,4 +94,4 @@ class Result:
 def _read(path: str) -> str | bytes:
     with files.gfile.GFile(path, "rb") as file:
         content = bytes(file.read())
-    return content if path.endswith(".xlsx") else content.decode("utf-8", "replace")
+    return content if path.endswith((".xlsx", ".png")) else content.decode("utf-8", "replace")

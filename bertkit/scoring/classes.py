@@ -1,10 +1,77 @@
 """GLUE's measures, for classes and for scores, and the tables that show where a model errs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ..data.readers.tables import format_table
+from . import pictures
+
 MOST_IN_A_MATRIX = 20
+NOTHING = "(none)"
+RESULTS = ["class_scores.tsv", "confusions.png"]
+
+
+class ByClass(NamedTuple):
+    """Counts for each class. The matrix is [gold, predicted], and may end with NOTHING."""
+
+    names: Sequence[str]
+    right: np.ndarray
+    predicted: np.ndarray
+    gold: np.ndarray
+    matrix: np.ndarray
+
+    def text(self) -> str:
+        """For the terminal."""
+        if len(self.matrix) == len(self.names):
+            return class_report(self.matrix, self.names)
+        return by_class_table(*self[:4])
+
+    def files(self, prefix: str = "") -> dict[str, str | bytes]:
+        scores = precision_recall_f1(self.right, self.predicted, self.gold).T.round(4).tolist()
+        columns = zip(self.names, scores, self.gold.tolist(), self.predicted.tolist(), strict=True)
+        table = format_table(
+            ["label", "precision", "recall", "f1", "gold", "predicted"],
+            ([name, *own, *counts] for name, own, *counts in columns),
+        )
+        picture = pictures.confusions(self.matrix, [*self.names, NOTHING][: len(self.matrix)])
+        return {prefix + RESULTS[0]: table, prefix + RESULTS[1]: picture}
+
+
+def with_results(results: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """A script's files of each split, and those of `ByClass`."""
+    own = {"dev": RESULTS, "test": [f"test_{name}" for name in RESULTS]}
+    return {split: [*names, *own.get(split, [])] for split, names in results.items()}
+
+
+def of_classes(matrix: np.ndarray, names: Sequence[str]) -> ByClass:
+    return ByClass(names, np.diag(matrix), matrix.sum(0), matrix.sum(1), matrix)
+
+
+def of_sets(gold: np.ndarray, chosen: np.ndarray, names: Sequence[str]) -> ByClass:
+    """Both are [rows, labels] of bool. A missed label is confused with each one that its row has in
+    error, or else with NOTHING."""
+
+    def or_nothing(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.column_stack([some, others.any(1) & ~some.any(1)]).astype(np.float32)
+
+    missed, spurious, right = gold & ~chosen, chosen & ~gold, (gold & chosen).sum(0)
+    matrix = (or_nothing(missed, spurious).T @ or_nothing(spurious, missed)).astype(np.int64)
+    return ByClass(names, right, chosen.sum(0), gold.sum(0), matrix + np.diag([*right, 0]))
+
+
+def score_sets(gold: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
+    """`precision` and `recall` are over all labels at once. `accuracy` needs a whole row right."""
+    counts = np.stack([gold & chosen, chosen, gold]).sum(1)
+    precision, recall, f1 = precision_recall_f1(*counts.sum(1)).tolist()
+    return {
+        "micro_f1": f1,
+        "macro_f1": float(precision_recall_f1(*counts)[2].mean()),
+        "precision": precision,
+        "recall": recall,
+        "accuracy": float((gold == chosen).all(1).mean()),
+    }
 
 
 def confusion(gold: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:

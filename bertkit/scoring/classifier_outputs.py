@@ -12,6 +12,7 @@ from ..data.readers.labelled import Labelled
 from ..data.readers.tables import format_table, table_lines
 from ..reporting import log
 from . import label_kinds
+from .classes import ByClass
 from .label_kinds import LabelKind
 
 ROWS_AT_ONCE = 2**12
@@ -54,7 +55,9 @@ class Predictions:
         logits: np.ndarray,
         labels: Sequence[str],
         kind: LabelKind | None = None,
+        separator: str | None = None,
     ) -> None:
+        self.separator = separator or "|"  # between the labels of a row
         self.data, self.logits, self.labels = data, logits, labels
         self.kind = kind or label_kinds.of_head(len(labels))
         self.gold = np.empty(0) if gold is None else gold
@@ -75,19 +78,27 @@ class Predictions:
     def scores(self) -> dict[str, float]:
         if not len(self.gold):
             return {}
-        how = self.kind.supervised
+        how = self.kind.supervision
         losses = np.concatenate([how.losses(self.logits[r], self.gold[r]) for r in self._turns()])
         loss = float(losses.mean(dtype=np.float64))
         return how.scores(self.gold, self.logits) | {"loss": loss, "eval_examples": len(losses)}
 
+    @functools.cached_property
+    def _by_class(self) -> ByClass | None:
+        count = self.kind.supervision.by_class
+        return count(self.gold, self.logits, self.labels) if count and len(self.gold) else None
+
     def by_class(self) -> str:
         """A table for the terminal, if the labels are classes."""
-        report = self.kind.supervised.report
-        return report(self.gold, self.logits, self.labels) if report else ""
+        return self._by_class.text() if self._by_class else ""
+
+    def class_files(self, prefix: str = "") -> dict[str, str | bytes]:
+        """Each class's scores, and the picture of their confusions."""
+        return self._by_class.files(prefix) if self._by_class else {}
 
     def errors(self) -> str:
         data = self.data
-        columns, rows, cells = self.kind.supervised.mistakes(self.gold, self.values, self.labels)
+        columns, rows, cells = self.kind.supervision.mistakes(self.gold, self.values, self.labels)
         texts = {"text": data.texts} | ({"text_pair": data.pairs} if data.pairs else {})
         lines = (
             [data.table.lines[row], *(column[row] for column in texts.values()), *own]
@@ -134,7 +145,10 @@ class Predictions:
 
         def added(values: np.ndarray) -> list[Any]:
             cells = self.kind.cells(values, self.labels)
-            return ["|".join(c) if isinstance(c, list) and table.separator else c for c in cells]
+            return [
+                self.separator.join(c) if isinstance(c, list) and table.separator else c
+                for c in cells
+            ]
 
         rows = (
             row + added(values)

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.features import entities
 from ..data.readers.conll import Tagged
 from ..data.readers.tables import format_table
-from .classes import by_class_table, precision_recall_f1
+from .classes import ByClass, by_class_table, precision_recall_f1
 
 
 class Comparison:
@@ -36,6 +36,18 @@ class Comparison:
 
     def by_type(self) -> str:
         return by_class_table(self.types, *self.counts)
+
+    def class_files(self, prefix: str = "") -> dict[str, str | bytes]:
+        """Each type's scores and confusions. Other words than the gold ones are a miss."""
+        places = {kind: index for index, kind in enumerate(self.types)}
+        gold, found = (
+            {(a, b): places[kind] for a, b, kind in s} for s in (self.gold, self.predicted)
+        )
+        matrix = np.zeros((len(places) + 1,) * 2, np.int64)
+        for span in gold.keys() | found.keys():
+            matrix[gold.get(span, -1), found.get(span, -1)] += 1
+        right, predicted, wanted = self.counts
+        return ByClass(self.types, right, predicted, wanted, matrix).files(prefix)
 
     def errors(self) -> str:
         """The missed and the spurious entities, as a table in the order of the file."""

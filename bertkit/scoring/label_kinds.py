@@ -1,10 +1,13 @@
 """What kind of label a data set has: a class, a score, or a set of classes.
 
 The kind owns all that depends on it: the targets, the loss, the decoding, the scores, and how a
-prediction is shown. Shapes: logits and values are [rows, labels], and gold is [rows].
+prediction is shown. Shapes: logits and values are [rows, labels], and so is a set's gold;
+any other is [rows].
 """
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +20,7 @@ from ..data.features.sequences import Features
 from ..data.readers import labelled
 from ..data.readers.labelled import Labelled
 from ..reporting import log
-from . import classes
+from . import calibration, classes
 
 Names = Sequence[str]
 Mistakes = tuple[list[str], list[int], list[list[str]]]  # the columns, the rows, and their cells
@@ -32,7 +35,8 @@ class Supervision:
     scores: Callable[[np.ndarray, np.ndarray], dict[str, float]]  # (gold, logits)
     best_by: str
     mistakes: Callable[[np.ndarray, np.ndarray, Names], Mistakes]  # (gold, values)
-    report: Callable[[np.ndarray, np.ndarray, Names], str] | None = None  # (gold, logits)
+    by_class: Callable[[np.ndarray, np.ndarray, Names], classes.ByClass] | None = None
+    balanced: Callable[[np.ndarray], np.ndarray] | None = None  # gold → a weight for each row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,23 +46,14 @@ class LabelKind:
     values: Callable[[np.ndarray], Any]  # of logits: what test_results.tsv holds
     columns: tuple[str, ...]  # that a prediction adds to its row
     cells: Callable[[np.ndarray, Names], list[Any]]  # those, from one row of values
-    supervision: Supervision | None
-
-    @property
-    def supervised(self) -> Supervision:
-        if self.supervision is None:
-            raise DataError(
-                f"This model has the problem_type {self.problem_type!r}, and --do_eval scores one "
-                "label a row. Use --do_predict, which gives each label's probability."
-            )
-        return self.supervision
+    supervision: Supervision
 
     def gold(self, data: Labelled, names: Names, optional: bool = False) -> np.ndarray | None:
         """What the model should give. A test set's labels are `optional`: some are only -1."""
-        if data.labels is None or (optional and not self.supervision):
+        if data.labels is None and data.sets is None:
             return None
         try:
-            return self.supervised.targets(data, names)
+            return self.supervision.targets(data, names)
         except DataError as error:
             if not optional:
                 raise
@@ -68,6 +63,25 @@ class LabelKind:
 
 def _confusion(gold: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return classes.confusion(gold, logits.argmax(1), logits.shape[1])
+
+
+def _score_classes(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+    turns = np.array_split(logits, len(logits) // 2**14 + 1)
+    confidence = np.concatenate([np.max(tf.nn.softmax(turn), 1) for turn in turns])
+    error = calibration.error(confidence, logits.argmax(1) == gold)
+    return classes.score_classes(_confusion(gold, logits)) | {"calibration_error": error}
+
+
+def _balanced(has: np.ndarray) -> np.ndarray:
+    """[rows, labels] → each row's mean of 1 / its labels' counts. Having none is a class too."""
+    has = np.column_stack([has, ~has.any(1)])
+    weights = has @ (1 / np.maximum(has.sum(0), 1)) / has.sum(1)
+    return np.asarray(weights / weights.mean(), np.float32)
+
+
+def _balanced_classes(gold: np.ndarray) -> np.ndarray:
+    weights = 1 / np.bincount(gold)[gold]
+    return np.asarray(weights / weights.mean(), np.float32)
 
 
 def _wrong_classes(gold: np.ndarray, values: np.ndarray, names: Names) -> Mistakes:
@@ -95,10 +109,11 @@ CLASS = LabelKind(
     supervision=Supervision(
         targets=labelled.class_ids,
         losses=lambda logits, gold: tf.nn.sparse_softmax_cross_entropy_with_logits(gold, logits),
-        scores=lambda gold, logits: classes.score_classes(_confusion(gold, logits)),
+        scores=_score_classes,
         best_by="accuracy",
         mistakes=_wrong_classes,
-        report=lambda gold, logits, names: classes.class_report(_confusion(gold, logits), names),
+        by_class=lambda gold, logits, names: classes.of_classes(_confusion(gold, logits), names),
+        balanced=_balanced_classes,
     ),
 )
 SCORE = LabelKind(
@@ -115,17 +130,53 @@ SCORE = LabelKind(
         mistakes=_worst_scores,
     ),
 )
-SET = LabelKind(
-    problem_type="multi_label_classification",
-    decode=classification.decode_set,
-    values=tf.sigmoid,
-    columns=("labels",),
-    cells=lambda values, names: [[name for name, p in zip(names, values, strict=True) if p > 0.5]],
-    supervision=None,
-)
-BY_PROBLEM_TYPE = {kind.problem_type: kind for kind in (CLASS, SCORE, SET)}
 
 
-def of_head(size: int, problem_type: str | None = None) -> LabelKind:
+def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
+    """A row has each label whose own probability is over its threshold."""
+    cutoffs = classification.cutoffs(thresholds)
+    least = np.array(thresholds)
+
+    def scores(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        error = calibration.error(np.asarray(tf.sigmoid(logits)), gold)
+        return classes.score_sets(gold > 0, logits > cutoffs) | {"calibration_error": error}
+
+    def mistakes(gold: np.ndarray, values: np.ndarray, names: Names) -> Mistakes:
+        """The wrong rows, by their surest mistake."""
+        wrong = (values > least) != gold
+        worst = (np.abs(values - gold) * wrong).max(1)
+        rows = [row for row in np.argsort(-worst, kind="stable").tolist() if wrong[row].any()]
+        shown = ([gold[row], values[row] > least] for row in rows)
+        cells = [["|".join(itertools.compress(names, has)) for has in both] for both in shown]
+        return ["gold", "predicted"], rows, cells
+
+    return LabelKind(
+        problem_type="multi_label_classification",
+        decode=functools.partial(classification.decode_set, thresholds=thresholds),
+        values=tf.sigmoid,
+        columns=("labels",),
+        cells=lambda values, names: [[*itertools.compress(names, values > least)]],
+        supervision=Supervision(
+            targets=labelled.indicators,
+            losses=lambda logits, gold: tf.reduce_mean(
+                tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(gold, tf.float32), logits), 1
+            ),
+            scores=scores,
+            best_by="micro_f1",
+            mistakes=mistakes,
+            by_class=lambda gold, logits, names: classes.of_sets(gold > 0, logits > cutoffs, names),
+            balanced=lambda gold: _balanced(gold > 0),
+        ),
+    )
+
+
+SET = label_set()
+
+
+def of_head(
+    size: int, problem_type: str | None = None, thresholds: Sequence[float] | None = None
+) -> LabelKind:
     """Of a head that has this many outputs. Unless its config says otherwise, one is a score."""
-    return SET if problem_type == SET.problem_type else SCORE if size == 1 else CLASS
+    if problem_type == SET.problem_type:
+        return label_set(thresholds) if thresholds else SET
+    return SCORE if size == 1 else CLASS

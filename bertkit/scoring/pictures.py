@@ -3,21 +3,24 @@
 import io
 import unicodedata
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import colors, font_manager, ft2font
-from matplotlib.figure import Figure
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and a model that only predicts needs none of it
+    from matplotlib.figure import Figure
 
 DPI = 100
 SOFTWARE = "bertkit"
 ROW_PIXELS = 13  # of a labelled row or column
+MOST_CLASSES = 100
 
 
 def is_ours(start: bytes) -> bool:
     return f"Software\0{SOFTWARE}".encode() in start
 
 
-def _png(figure: Figure) -> bytes:
+def _png(figure: "Figure") -> bytes:
     figure.savefig(
         image := io.BytesIO(),
         format="png",
@@ -30,6 +33,8 @@ def _png(figure: Figure) -> bytes:
 
 def _labels(texts: Sequence[str], longest: int = 32) -> list[str]:
     """A character that the font lacks is given as its code, and not as an empty box."""
+    from matplotlib import font_manager, ft2font
+
     known = ft2font.FT2Font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
     cut = (unicodedata.normalize("NFC", t[:longest]) + "…" * (len(t) > longest) for t in texts)
     return [
@@ -45,6 +50,9 @@ def attention(
     probabilities: np.ndarray, tokens: Sequence[str], layers: Sequence[int], heads: Sequence[int]
 ) -> bytes:
     """[layers, heads, tokens, tokens] → a row of panels for each of `layers`."""
+    from matplotlib import colors
+    from matplotlib.figure import Figure
+
     side, labels = panel_pixels(len(tokens)) / DPI, _labels(tokens)
     figure = Figure(figsize=(side * len(heads), side * len(layers)))
     edges = {"left": 0, "right": 1, "bottom": 0, "top": 1, "wspace": 0.07, "hspace": 0.07}
@@ -72,4 +80,35 @@ def attention(
     figure.colorbar(
         image, bar, ticks=[0, 0.1, 0.25, 0.5, 1], label="From a row's token\nto a column's"
     )
+    return _png(figure)
+
+
+def confusions(matrix: np.ndarray, names: Sequence[str]) -> bytes:
+    """[gold, predicted] → each cell's count, shaded by its share of the row. Mistakes are red."""
+    from matplotlib.figure import Figure
+
+    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    mistakes = matrix.sum(0) + matrix.sum(1) - 2 * np.diag(matrix)
+    kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
+    title = f"The {len(kept)} most confused of {len(names):,} classes" * (len(kept) < len(names))
+    matrix, shares, count = matrix[np.ix_(kept, kept)], shares[np.ix_(kept, kept)], len(kept)
+    # The root makes rare mistakes show.
+    strength = np.sqrt(shares)[:, :, None]
+    ink = np.where(np.eye(count, dtype=bool)[:, :, None], [0.1, 0.3, 0.6], [0.75, 0.1, 0.1])
+
+    cell = max(ROW_PIXELS + 3, 5 * len(str(matrix.max())) + 4, min(320 // count, 70))
+    figure = Figure(figsize=(cell * count / DPI,) * 2)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(1 - strength * (1 - ink))
+    labels, text = _labels([names[index] for index in kept], 48), {"parse_math": False}
+    axes.set_xticks(range(count), labels, rotation=90, fontsize=8, **text)
+    axes.set_yticks(range(count), labels, fontsize=8, **text)
+    axes.set(xlabel="Predicted", ylabel="Gold", title=title)
+    for row, column in np.argwhere(matrix):
+        colour = "white" if shares[row, column] > 0.4 else "black"
+        style = {"ha": "center", "va": "center", "size": 6 if cell < 30 else 9, "color": colour}
+        axes.text(column, row, str(matrix[row, column]), style, in_layout=False)
+    for line in np.arange(5, count, 5) - 0.5:  # to lead the eye to the names
+        axes.axhline(line, color="0.85", linewidth=0.5)
+        axes.axvline(line, color="0.85", linewidth=0.5)
     return _png(figure)

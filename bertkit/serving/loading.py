@@ -95,6 +95,7 @@ def predictor_of(
     earlier = traces.registered()
     signatures = make_signatures(model, tokenizer, settings)
     predictor = BY_MODEL[kind_of(model)](signatures, batch_size, model, tokenizer)
+    predictor.text_columns = settings.get("text_columns", ())
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
 
@@ -160,7 +161,9 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
         raise UsageError(_no_vocabulary(folder))
     try:
         loaded = tf.saved_model.load(folder)
-        return BY_MODEL[about["model"]](loaded.signatures, batch_size, loaded)
+        predictor = BY_MODEL[about["model"]](loaded.signatures, batch_size, loaded)
+        predictor.text_columns = about.get("text_columns", ())
+        return predictor
     except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
         raise
     except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise

@@ -31,7 +31,7 @@ class Classification:
 
 @dataclasses.dataclass(frozen=True)
 class MultiLabel(Classification):
-    """Each label has its own probability. `labels` are those over 0.5, and `label` the best."""
+    """`labels` are those whose own probability is over their threshold. `label` is the best."""
 
     labels: list[str]
 
@@ -85,6 +85,7 @@ class Embedding:
 class Predictor(Generic[Result]):
     inputs: tuple[str, ...] = ("text",)  # the names of its arguments
     needed = 1  # how many of them must be given
+    text_columns: Sequence[str] = ()  # that were joined to make the text that it was trained on
 
     def __init__(self, signatures: Mapping[str, Any], batch_size: int, *owners: object) -> None:
         self.signatures, self.batch_size = signatures, batch_size
@@ -101,6 +102,7 @@ class Predictor(Generic[Result]):
     def __call__(self, *values: Any, **named: Any) -> Any:
         if len(values) == 1 and not named and hasattr(values[0], "columns"):
             return self(**self._columns_of(values[0]))
+        named = self.joined(named)
         given = {
             n: v
             for n, v in (dict(zip(self.inputs, values, strict=False)) | named).items()
@@ -115,8 +117,25 @@ class Predictor(Generic[Result]):
 
     predict = __call__
 
+    def joined(self, named: Row) -> Row:
+        """The same arguments, with `text` in place of the `text_columns` if they are all there."""
+        if not self.text_columns or not named.keys() >= {*self.text_columns}:
+            return named
+
+        def join(*cells: Any) -> Any:
+            if not any(np.iterable(cell) and not isinstance(cell, str) for cell in cells):
+                return " ".join(str(cell) for cell in cells if not _is_gap(cell))
+            if any(isinstance(cell, str) or len(cell) != len(cells[0]) for cell in cells):
+                raise UsageError(f"{' and '.join(self.text_columns)} must be lists of one length.")
+            return [*map(join, *cells)]
+
+        others = {name: value for name, value in named.items() if name not in self.text_columns}
+        return others | {"text": join(*(named[name] for name in self.text_columns))}
+
     def _columns_of(self, table: Any) -> Row:
         """A DataFrame's inputs are its columns of those names."""
+        if self.text_columns and {*table.columns} >= {*self.text_columns}:
+            return {n: table[n] for n in (*self.text_columns, "text_pair") if n in table.columns}
         if missing := [name for name in self.inputs[: self.needed] if name not in table.columns]:
             raise UsageError(
                 f"This table has no column {missing[0]!r}. Rename one, or give the column itself."
@@ -192,6 +211,11 @@ def _call(function: Any, columns: Mapping[str, list[Any]]) -> dict[str, np.ndarr
             "learning rate."
         )
     return arrays
+
+
+def _is_gap(cell: Any) -> bool:
+    """None, or one of pandas's marks for an empty cell."""
+    return cell is None or type(cell).__name__ == "NAType" or cell != cell
 
 
 def _encoded(text: str | bytes) -> bytes:

@@ -20,6 +20,7 @@ class Product:
     settings: Mapping[str, Any]
     format_version: int = 1
     is_plain: bool = True  # in float32, on one CPU
+    card: str = ""
 
     def at(self, step: int) -> Self:
         return dataclasses.replace(self, settings={**self.settings, "step": step})

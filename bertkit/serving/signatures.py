@@ -15,6 +15,7 @@ from ..data.features import (
     classification,
     entities,
     entity_words,
+    long_texts,
     mask_filling,
     spans,
     tagging,
@@ -70,9 +71,23 @@ class Parts:
 
 
 def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
-    features, _ = classification.encode(parts.tokenizer, text, text_pair, parts.length)
-    logits = parts.run(features)["logits"]
-    return label_kinds.BY_PROBLEM_TYPE[parts.model.problem_type].decode(logits, parts.model.labels)
+    model, settings = parts.model, parts.settings
+    reading = long_texts.Reading(
+        **{n: settings[n] for n in long_texts.Reading._fields if n in settings}
+    )
+    rows = long_texts.encode(parts.tokenizer, text, text_pair, reading)
+    if reading.long_texts == "windows":
+        logits = parts.run_in_turns(rows.features, ["logits"])["logits"]
+        logits = long_texts.pool(logits, rows.text_of_row, tf.size(text), reading.window_pooling)
+    else:
+        logits = parts.run(rows.features)["logits"]
+    kind = label_kinds.of_head(len(model.labels), model.problem_type, settings.get("thresholds"))
+    return kind.decode(logits, model.labels)
+
+
+def classify_columns(parts: Parts, columns: tf.Tensor) -> Features:
+    """For a model that was trained on several columns, joined."""
+    return classify(parts, tf.strings.reduce_join(columns, 1, separator=" "))
 
 
 def give_outputs(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
@@ -199,4 +214,6 @@ def text_signatures(
         function, _ = BY_MODEL[kind]["serving_default"]
         name = "serving_default" if settings.get("pairs") else "pair"
         return BY_MODEL[kind] | {name: (function, PAIR)}
+    if kind == "BertClassifier" and settings.get("text_columns"):
+        return BY_MODEL[kind] | {"columns": (classify_columns, {"columns": 2})}
     return BY_MODEL[kind]

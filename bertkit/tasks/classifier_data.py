@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..data.readers import glue, label_doubts, labelled, splits
+from ..data import DataError
+from ..data.readers import glue, label_doubts, label_names, labelled, splits
 from ..data.readers.labelled import Labelled
 from ..data.readers.tables import Hints
 from ..errors import UsageError
@@ -13,9 +14,18 @@ from ..reporting import log
 from ..scoring import label_kinds
 from ..scoring.label_kinds import LabelKind
 from ..training import Plan
-from . import holdout
+from . import decisions, holdout
 
-OWN_DATA_FLAGS = {"text_column", "text_pair_column", "label_column", "regression"}
+OWN_DATA_FLAGS = {
+    "text_column",
+    "text_pair_column",
+    "label_column",
+    "regression",
+    "columns",
+    "multi_label",
+    "label_separator",
+    "label_names_file",
+}
 
 
 class Found(NamedTuple):
@@ -36,10 +46,14 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     found = read_splits(plan.options, task, plan.settings, trained)
     plan = dataclasses.replace(plan, options=found.options, settings=found.settings)
     labels = choose_labels(plan, task, found.splits.get("train"))
-    kind = label_kinds.of_head(len(labels), trained.problem_type() if trained else None)
-    stated = plan.checkpoint and plan.checkpoint.field("problem_type")
-    if not trained and stated == label_kinds.SET.problem_type:
+    train, several = found.splits.get("train"), label_kinds.SET.problem_type
+    problem = trained.problem_type() if trained else several if train and train.sets else None
+    kind = label_kinds.of_head(len(labels), problem, plan.settings.get("thresholds"))
+    if plan.checkpoint and plan.checkpoint.field("problem_type") == several != kind.problem_type:
         log.info(f"{plan.checkpoint} gives a row several labels. This run trains it to give one.")
+    if plan.options.long_texts == "windows" and not plan.options.window_pooling:
+        plan = plan.but(window_pooling="mean" if kind is label_kinds.SCORE else "max")
+    decisions.require_suited(plan.options, kind)
     for split, data in found.splits.items():
         if kind is label_kinds.CLASS and not split.startswith("test"):  # all of that is predicted
             found.splits[split] = label_doubts.without_unlabelled(data, labels)
@@ -103,7 +117,7 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
     train_file = options.train_file or paths.get("train")
     holds_out = "dev" in paths and not paths["dev"] and bool(train_file)
     if holds_out:
-        if not options.do_train and not settings.get("held_out"):
+        if not options.do_train and not settings.keys() & {"held_out", "stratified"}:
             raise UsageError(
                 "This model was trained with no rows held out, so a part of --train_file cannot "
                 "score it. Give --eval_file."
@@ -114,7 +128,8 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
     # A model from before --literal_labels took its labels literally, and is scored as it learned.
     is_earlier = "step" in settings and "literal_labels" not in settings
     options = options.filled({"literal_labels": True} if is_earlier else {})
-    columns = labelled.Columns(options.text_column, options.text_pair_column, options.label_column)
+    columns, names_file = _columns(options, trained), getattr(options, "label_names_file", None)
+    names = label_names.read(names_file, options.encoding) if names_file else ()
     found = {}
     for split, path in paths.items():
         if not path:
@@ -128,25 +143,83 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
             path, columns, options.encoding, needs_labels=split != "test", hints=_hints(options)
         )
         settings.setdefault("label_name", found[split].label_name)
+        if split == "train":
+            columns = columns._replace(are_sets=bool(found[split].sets))
+            settings |= {"text_columns": found[split].text_names} if found[split].text_names else {}
+        if found[split].sets and not columns.are_sets:
+            raise UsageError(
+                f"{path} has several labels a row, and the model gives one. Check --label_column."
+            )
         if mark := getattr(options, "decimal_mark", None):
             found[split] = label_doubts.with_decimal_mark(found[split], mark)
         elif split != "test" and not is_earlier:
             label_doubts.require_clear_numbers(found[split])
         if split == "train":
             found[split], options = _settle_labels(found[split], options)
+        if names:
+            found[split] = _named(found[split], split, names, options)
     if "train" in found and "dev" in found and not options.regression:
         classes = set(map(labelled.plain, found["train"].labels or []))
         found["dev"] = label_doubts.without_unlabelled(found["dev"], classes)
     if holds_out:
         found["train"], found["dev"] = holdout.split(found["train"], options, settings, trained)
         if options.do_train:
-            settings |= {"held_out": True, "held_out_checksum": found["dev"].checksum}
+            method = holdout.method_of(options, settings)
+            options = options.filled({"holdout_method": method})
+            # Each method has a key of its own, so that no release draws the rows by the wrong one.
+            settings["stratified" if method == "stratified" else "held_out"] = True
+            settings["held_out_checksum"] = found["dev"].checksum
     return Found({split: found[split] for split in options.splits()}, options, settings)
+
+
+def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
+    """A released script has only the first three of these options."""
+    named = labelled.Columns(options.text_column, options.text_pair_column, options.label_column)
+    if not hasattr(options, "multi_label"):
+        return named
+    are_sets = True if options.label_separator else options.multi_label
+    if options.regression and are_sets:
+        raise UsageError(
+            "--regression takes one score a row, and not several labels. Leave it out."
+        )
+    if trained:
+        own = trained.problem_type() == label_kinds.SET.problem_type
+        if are_sets not in (None, own):
+            raise UsageError(
+                f"{trained} gives a row {'several labels' if own else 'one label'}. Leave out "
+                "--multi_label and --label_separator, or train another model."
+            )
+        are_sets = own
+    header = [name.strip() for name in options.columns.split(",")] if options.columns else []
+    return named._replace(all=header, are_sets=are_sets, separator=options.label_separator)
+
+
+def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> Labelled:
+    if options.regression:
+        raise UsageError("--label_names_file is for classes, and these labels are scores.")
+    if split == "dev":
+        data = label_doubts.without_unlabelled(data, [*map(str, range(len(names)))])
+    try:
+        return labelled.with_names(data, names, options.label_names_file)
+    except DataError:
+        if split != "test":
+            raise
+        return data  # which is predicted all the same, and says why it is not scored
 
 
 def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
     """Decides whether they are classes or scores, and refuses what could be either."""
     is_literal = getattr(options, "literal_labels", False)
+    if train.sets:
+        if options.regression or options.multi_label is False:
+            raise UsageError(
+                f"{train.path} has several labels a row. Name one column as --label_column, or "
+                "leave out --regression and --multi_label."
+            )
+        if not is_literal and not train.names:
+            label_doubts.require_single_labels(train)
+            label_doubts.require_one_spelling(train)
+        return train, options.but(regression=False)
     if not is_literal:
         label_doubts.require_no_gaps(train)
         label_doubts.require_no_total(train)

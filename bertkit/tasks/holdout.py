@@ -5,13 +5,15 @@ from typing import Any
 
 from ..data import Tokenizer, Vocabulary
 from ..data.features import classification
-from ..data.readers import glue, labelled
+from ..data.io import files
+from ..data.readers import glue, labelled, stratifying
 from ..data.readers.labelled import Labelled
 from ..errors import UsageError
 from ..modeling import BertClassifier, Pretrained
 from ..reporting import log
 from ..scoring import label_kinds
 from ..training import Arrays, record
+from ..training.checkpoints import prefixes
 
 
 def split(
@@ -26,7 +28,17 @@ def split(
             f"--holdout_seed={options.holdout_seed} would choose. Leave the flag out."
         )
     are_scores = _kind(trained) is label_kinds.SCORE if trained else options.regression
-    train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
+    is_stratified = method_of(options, stored) == "stratified"
+    held = is_stratified and stratifying.rows_to_hold(data, seed, are_scores=bool(are_scores))
+    if held:
+        train, dev = labelled.parted(data, held)
+    else:
+        train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
+    if is_stratified and not held:
+        log.warning(
+            f"Each class of {data.path} has one text, so the held-out rows repeat training rows, "
+            "and their scores say nothing of new text. Add other texts, or give --eval_file."
+        )
     if stored.get("held_out_checksum", dev.checksum) != dev.checksum:
         raise UsageError(
             f"{data.path} is not the file that this model was trained on, so the rows that were "
@@ -38,12 +50,32 @@ def split(
             "changed, or is now read more correctly. So the model may have seen the rows that are "
             "scored, and its scores may be too high. Give --eval_file for scores to rely on."
         )
-    log.info(f"With no --eval_file, a random tenth of {data.path} is held out as the dev set.")
+    how = ", by class, and with no text that is trained on" if held and not are_scores else ""
+    log.info(f"With no --eval_file, a random tenth of {data.path} is held out as the dev set{how}.")
     return train, dev
 
 
+def method_of(options: Any, stored: Mapping[str, Any]) -> str:
+    """A run that goes on, and a trained model, keep the rows that they had. A record that names no
+    method, like a script that has no such option, is of the random one."""
+    if not options.do_train:
+        own = "stratified" if stored.get("stratified") else "random"
+        if getattr(options, "holdout_method", None) not in (None, own):
+            raise UsageError(f"This model's held-out rows are {own}. Leave out --holdout_method.")
+        return own
+    if method := getattr(options, "holdout_method", "random"):
+        return str(method)
+    folder = options.output_dir
+    has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
+    earlier = record.read(folder) if has_begun and not options.overwrite else {}
+    earlier = earlier or (record.near(options.resume_from) if options.resume_from else {})
+    return earlier["options"].get("holdout_method") or "random" if earlier else "stratified"
+
+
 def _kind(trained: Pretrained) -> label_kinds.LabelKind:
-    return label_kinds.of_head(trained.head_size(BertClassifier.architecture) or 0)
+    return label_kinds.of_head(
+        trained.head_size(BertClassifier.architecture) or 0, trained.problem_type()
+    )
 
 
 def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:

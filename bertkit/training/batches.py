@@ -47,7 +47,7 @@ class Arrays:
 
     def __init__(self, features: Mapping[str, Any]) -> None:
         self.features = {name: tf.convert_to_tensor(value) for name, value in features.items()}
-        self.count = len(self.features["input_ids"])
+        self.count = len(next(iter(self.features.values())))
         self.shapes: Mapping[str, tuple[int, ...]] = {
             n: tuple(v.shape[1:]) for n, v in self.features.items()
         }
@@ -69,6 +69,33 @@ class Arrays:
 
     def _gather(self, rows: Dataset) -> Dataset:
         return rows.map(plain(lambda r: {n: tf.gather(v, r) for n, v in self.features.items()}))
+
+
+class Groups(Arrays):
+    """Examples that have any number of rows. In a batch, all have as many as the largest.
+
+    `rows` are stored end to end, and `features` are by example.
+    """
+
+    def __init__(self, rows: Features, counts: tf.Tensor, features: Mapping[str, Any]) -> None:
+        super().__init__(
+            {"counts": counts, "starts": tf.cumsum(counts, exclusive=True), **features}
+        )
+        self.rows, self.most = Arrays(rows), int(tf.reduce_max(counts))
+        self.shapes = {**self.shapes, **{n: (self.most, *s) for n, s in self.rows.shapes.items()}}
+
+    @property
+    def checksum(self) -> int:
+        return super().checksum ^ self.rows.checksum
+
+    def _gather(self, rows: Dataset) -> Dataset:
+        def with_rows(batch: Features) -> Features:
+            is_real = tf.cast(tf.range(self.most) < batch["counts"][:, None], tf.int32)
+            places = batch["starts"][:, None] + tf.range(self.most) * is_real
+            own = self.rows.features.items()
+            return batch | {n: tf.gather(v, places) * is_real[:, :, None] for n, v in own}
+
+        return super()._gather(rows).map(plain(with_rows))
 
 
 class Records:

@@ -4,13 +4,14 @@ import dataclasses
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from ..data.features.sequences import Features
 from ..data.io import files
+from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..reporting import log, progress
@@ -39,6 +40,9 @@ class Built:
         self.model = self.product.model
         self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
         self._in_turns = False
+        self._pace: Callable[[range], Iterable[int]] = iter  # gives the batches that are computed
+        if self.folder.rehearsal:
+            self._pace = self.folder.rehearsal.pace
 
     def predict(
         self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
@@ -48,8 +52,7 @@ class Built:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        pace = self.folder.rehearsal.pace if self.folder.rehearsal else iter
-        return self._predictors[keep](examples, batch_size, self._in_turns, pace)
+        return self._predictors[keep](examples, batch_size, self._in_turns, self._pace)
 
     def turns(self, ends: int | Sequence[int]) -> Iterator[slice]:
         """Cuts a set into turns to encode and predict. `ends` is its size, or where turns end."""
@@ -75,7 +78,11 @@ class Built:
         return outputs
 
     def fine_tune(
-        self, loss: steps.Loss, score: Callable[[], Mapping[str, float]], best_by: str
+        self,
+        loss: steps.Loss,
+        score: Callable[[], Mapping[str, float]],
+        best_by: str,
+        unpack: Callable[[Features], Features] = dict,
     ) -> Trained:
         """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
         options, examples = self.options, self.examples
@@ -86,7 +93,7 @@ class Built:
         total = math.ceil(examples.count * epochs / options.train_batch_size)
         schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
         scores = score if options.needs_dev else None
-        return self.train(Task(examples, loss, schedule, scores, best_by))
+        return self.train(Task(examples, loss, schedule, scores, best_by, unpack=unpack))
 
     def train(self, task: Task | None, before: Callable[[], object] | None = None) -> Trained:
         """Trains, or continues to. With no task the model stays as it is.
@@ -114,7 +121,9 @@ class Built:
         options = self.options
         other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
         schedule = continuing.resolve(task.schedule, options, other_run)
-        task = dataclasses.replace(task, schedule=schedule)
+        task = dataclasses.replace(task, schedule=schedule, best_by=options.best_by or task.best_by)
+        if options.best_by and task.score:
+            self._require_score(task.score, options.best_by)
         share = options.train_batch_size // self.devices.replicas
         micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
             share, task.examples.shapes["input_ids"]
@@ -136,6 +145,16 @@ class Built:
                     files.write_text(os.path.join(draft, "config.json"), self.product.config_json())
                     self.product.write_vocabulary(draft)
         return trainer
+
+    def _require_score(self, score: Callable[[], Mapping[str, float]], name: str) -> None:
+        """Learns the scores' names now, from one batch, and not after the first epoch."""
+        pace, self._pace = self._pace, lambda batches: batches[:1]
+        names = [name for name, value in score().items() if isinstance(value, float)]
+        self._pace = pace
+        if name not in names:
+            raise UsageError(
+                f"--best_by is {name}, but this task has {', '.join(names)}. Give one of those."
+            )
 
     def _micro_batches_that_fit(self, rows: int, shape: tuple[int, ...]) -> int:
         """On a CPU, none may need more memory than 8 rows of 384 tokens do in BASE: 5 GB."""

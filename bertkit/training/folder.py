@@ -34,7 +34,7 @@ class OutputFolder:
         self.is_temporary, self.rehearsal = is_temporary, rehearsal
         self.written: list[str] = []  # by this run, of its results
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
-        self._record: dict[str, Any] = {}
+        self.record: dict[str, Any] = {}  # as in run.json
         self._results: Mapping[str, str | None] = {}
         self._inputs: list[str] = []
         self.ledger = Ledger(name, {})
@@ -88,7 +88,7 @@ class OutputFolder:
             record.require_same_run(self.name, stored, wanted | same, options)
         results = USUAL_RESULTS["dev"] * bool(options.do_eval)
         self.ledger.require_free([*names, *results, *self._planned(options, is_new=False)])
-        self._record = (stored or wanted) | {"files": self.ledger.entries}
+        self.record = (stored or wanted) | {"files": self.ledger.entries}
         self._prepared += names
         self.ledger.save = self.note
         self.ledger.reserve(names)
@@ -147,7 +147,7 @@ class OutputFolder:
             self.ledger.remove(stale - {*self._prepared}, self._inputs)
         if not (discards and options.overwrite):
             self._warn_of_other_inputs(stored, rescores=continues and bool(options.do_train))
-        self._record = (stored if uses_own and stored else wanted) | {
+        self.record = (stored if uses_own and stored else wanted) | {
             "results": list(dict.fromkeys([*made, *needed])),
             "sources": sources,
             "files": self.ledger.entries,
@@ -186,8 +186,8 @@ class OutputFolder:
     def note(self, **facts: Any) -> None:
         """Adds to run.json."""
         if self.writes:
-            self._record |= facts
-            files.write_json(self.path("run.json"), self._record)
+            self.record |= facts
+            files.write_json(self.path("run.json"), self.record)
 
     def write(self, name: str, content: Any) -> None:
         """Writes a result: text or bytes, a stream of them, or else JSON."""
@@ -196,9 +196,9 @@ class OutputFolder:
         if name not in self._results:
             self.ledger.require_free([name], self._inputs)
         elif source := self._results[name]:
-            self._record["sources"][name] = files.resolved(source)
-        if name not in self._record["results"]:
-            self._record["results"].append(name)
+            self.record["sources"][name] = files.resolved(source)
+        if name not in self.record["results"]:
+            self.record["results"].append(name)
         self.written.append(name)
         if isinstance(content, str | bytes):
             content = iter([content])

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import scope
+from ..data.features.sequences import Features
 from ..errors import Stopped, UsageError
 from ..flags import RunOptions
 from ..reporting import describe, duration, log, progress
@@ -38,6 +39,7 @@ class Task:
     stop_at: int | None = None  # for a phase that ends before the schedule does
     score_steps: int | None = None  # between scores, in place of an epoch. --eval_steps wins.
     watch: Callable[[int, Mapping[str, float]], None] | None = None  # sees each score but the first
+    unpack: Callable[[Features], Features] = dict  # makes the model's inputs of a micro-batch
 
     @property
     def last_step(self) -> int:
@@ -73,10 +75,12 @@ class Trainer:
             seed=options.seed,
             parts=parts,
             counts_tokens=True,
+            unpack=task.unpack,
         )
         self.updates = steps.repeated(self.update)
 
         self.best_score = tf.Variable(-math.inf, dtype=tf.float64)
+        self.best_step = 0
         common = {"model": model, "optimizer": self.optimizer, "writes": devices.is_chief}
         common["ledger"] = folder.ledger
         self.checkpoints = Checkpoints(
@@ -98,7 +102,9 @@ class Trainer:
         """Continues from this folder's newest sound checkpoint, or else from the other run's."""
         total = self.task.last_step
         if self.options.keep_best:
-            self.best.restore_newest(only=["score"])
+            self.best.restore_newest(only=["score", "global_step"])
+            self.best_step = self.step
+            self.optimizer.step.assign(0)
         self.is_new = not self.checkpoints.restore_newest()
         if not self.is_new:
             log.info(
@@ -124,7 +130,7 @@ class Trainer:
         self.folder.plot("dev", self.step, metrics)
 
     def train(self) -> None:
-        if self.step < self.task.last_step:
+        if self.step < self.task.last_step and not self._is_out_of_patience(self.step):
             with (
                 scope.stop_requests() as signals,
                 progress(
@@ -144,6 +150,11 @@ class Trainer:
                     if not signals:  # a second Ctrl-C to a command does not wait for a save
                         self._save_interrupted()
                     raise
+        if self.step < self.task.last_step:
+            log.info(
+                f"Training ends early, at step {self.step:,}: {self.options.patience} scores in a "
+                f"row did not improve on the best {self.task.best_by.lstrip('-')}."
+            )
         if self.options.keep_best:
             if self.best.restore_newest():
                 name = self.task.best_by
@@ -211,6 +222,8 @@ class Trainer:
             # The script scores the last step itself, so that is needed here only to compare it.
             if options.keep_best if done == total else done == next_score:
                 self._score(done)
+                if self._is_out_of_patience(done):
+                    total = done
             stopping = self.devices.agree(bool(signals)) and done < total
             is_due = done in (next_save, total) or time.monotonic() - saved_at > SAVE_SECONDS
             if (stopping or is_due) and not options.is_temporary:
@@ -257,6 +270,14 @@ class Trainer:
             held = min(saves, options.keep_checkpoint_max + bool(self.checkpoints.pinned))
             rehearsal.skipped_bytes += (held - 1) * (size_of(self.folder.name) - before)
 
+    def _is_out_of_patience(self, done: int) -> bool:
+        """It goes by the best score's step alone, so a resumed run stops where a whole one does."""
+        if not self.options.patience or not (step := self.best_step):
+            return False
+        for _ in range(min(self.options.patience, done + 1)):
+            step = self._next_score(step)
+        return step <= done
+
     def _save_interrupted(self) -> None:
         """Python raises between two updates, so the state is whole. But a step may still have to
         be checked or scored, and is then left to be made again."""
@@ -274,6 +295,7 @@ class Trainer:
         """Each update's loss shows that the update before it was sound. This shows the last."""
         with self.devices.here():
             batch = batches.weigh(next(iter(self.task.examples.in_order(2))), self.task.epsilons)
+            batch = self.task.unpack(batch)
             terms = self.task.loss(self.model(batch), batch)
             sums = [tf.reduce_sum(variable) for variable in self.optimizer.variables]
             return all(math.isfinite(value) for value in (*terms.values(), *sums))
@@ -312,6 +334,7 @@ class Trainer:
         score = goodness(metrics, self.task.best_by)
         if self.options.keep_best and score > self.best_score:
             self.best_score.assign(score)
+            self.best_step = done
             self._save(self.best)
 
     def _diverged(self, done: int, count: int) -> UsageError:

@@ -19,6 +19,7 @@ from ..reporting import log
 FORMAT_VERSION = 2  # the newest. A run has the version that its options need.
 RECORDS = "records"  # the folder of those that a run makes from text
 USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
+TEST_DETAILS = ["test_class_scores.tsv", "test_confusions.png"]
 TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
 PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file", "add_tokens"]
 DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
@@ -41,11 +42,12 @@ DATA_GROUP = {
     *DATA_OPTIONS,
     *("eval_file", "task_name", "encoding", "header_line", "quotes", "input_weights"),
     *("input_format", "language", "text_key", "wikipedia", "holdout_fraction"),
+    *("columns", "label_names_file", "label_separator"),
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
 }
 NOT_INHERITED = {
     *PATH_OPTIONS,
-    *("model_size", "keep_best", "vocab_size", "strip_accents", "keep_underscores"),
+    *("model_size", "keep_best", "best_by", "vocab_size", "strip_accents", "keep_underscores"),
 }
 Record = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
@@ -194,7 +196,11 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
         own.get("model") == kind and own["options"].get("resume_from") and not options.overwrite
     )
     source = dict(own["options"] if is_rerun else before)
-    for name in (*DATA_OPTIONS, "eval_file"):  # which may be relative to another working folder
+    for name in (
+        *DATA_OPTIONS,
+        "eval_file",
+        "label_names_file",
+    ):  # which may be relative to another working folder
         if (paths := source.get(name)) and not files.is_remote(paths):
             base = (own if is_rerun else earlier).get("working_folder", "")
             source[name] = ",".join(os.path.join(base, path) for path in paths.split(","))

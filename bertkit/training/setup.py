@@ -13,6 +13,7 @@ from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weight_files import open_tf1
 from ..reporting import log
+from ..serving import card
 from ..serving.product import Product
 from . import batches, built
 from .folder import OutputFolder
@@ -163,6 +164,13 @@ class Setup(Generic[Given]):
             start_checksum=origin,
             dev_checksum=splits["dev"].checksum if options.keep_best and "dev" in splits else None,
         )
+        data = {split: card.short(own.path) for split, own in splits.items()}
+        if examples:
+            source = data.pop("train", None) or card.short(getattr(options, "input_file", "") or "")
+            data = {"train": f"{source}, {examples.count:,} examples".lstrip(", "), **data}
+        if "dev" in splits and "train" in splits and splits["dev"].path == splits["train"].path:
+            data["dev"] += ", held out" * (splits["dev"].checksum != splits["train"].checksum)
+        self.folder.note(data=self.folder.record.get("data", {}) | data)
         self.devices.agree()
 
     def _introduce(self, model: Any, untrained: list[str]) -> None:

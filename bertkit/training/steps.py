@@ -44,10 +44,11 @@ def make_update(
     seed: int,
     parts: int,
     counts_tokens: bool = False,
+    unpack: Callable[[Features], Features] = dict,
 ) -> Callable[[Any], Features]:
     """A function that takes a batch from an iterator, updates, and returns the loss's terms.
 
-    Each replica computes its share in `parts` micro-batches.
+    Each replica computes its share in `parts` micro-batches, each of which `unpack` makes ready.
     """
     compiles = bool(options.static_shapes) or has_xla()
 
@@ -69,7 +70,7 @@ def make_update(
             pairs = zip(found, optimizer.variables, strict=True)
             return terms, [tf.ensure_shape(tf.convert_to_tensor(g), v.shape) for g, v in pairs]
 
-        return _run(differentiate, batch, options)
+        return _run(differentiate, unpack(batch), options)
 
     def on_replica(batch: Features) -> Features:
         replica = tf.distribute.get_replica_context()

@@ -1,19 +1,23 @@
 """A run's last step: the weights are final, and the script reports on them and exports them."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..data.io import files
 from ..flags import RunOptions
 from ..reporting import describe, log
+from ..serving import card
 from ..serving.product import Product
+from . import record
 from .folder import OutputFolder
 from .loop import require_finite
 from .rehearsal import Estimate
 from .strategy import Devices
 
 Metrics = Mapping[str, float]
+SHAPING = ("patience", "calibrate", "tune_thresholds")  # the model, though a rerun may change them
 
 
 class Outcome(NamedTuple):
@@ -47,14 +51,27 @@ class Trained:
             self.folder.plot("dev", self.step, metrics)
         log.info(f"Dev set: {describe(metrics)}")
 
-    def report_test(self, metrics: Metrics | None) -> None:
-        """Writes and prints the test set's scores. With no labels there are none, old or new."""
+    def report_test(
+        self, metrics: Metrics | None, details: Mapping[str, Any] | None = None
+    ) -> None:
+        """Writes and prints the test set's scores, and writes the files of their `details`.
+
+        With no labels there are none, old or new.
+        """
+        results = {"test_metrics.json": metrics, **(details or {})} if metrics else {}
+        for name in {"test_metrics.json", *record.TEST_DETAILS} - results.keys():
+            self.folder.remove(name)
         if metrics:
             require_finite(metrics)
-            self.folder.write("test_metrics.json", metrics)
             log.info(f"Test set: {describe(metrics)}")
-        else:
-            self.folder.remove("test_metrics.json")
+        for name, content in results.items():
+            self.folder.write(name, content)
+
+    def remember(self, **settings: Any) -> None:
+        """Adds to what is stored with the model."""
+        self.product = dataclasses.replace(
+            self.product, settings={**self.product.settings, **settings}
+        )
 
     def write(self, results: Mapping[str, Any]) -> None:
         """Writes results by name: text, bytes and streams as they are, and the rest as JSON."""
@@ -65,6 +82,8 @@ class Trained:
 
     def finish(self) -> Outcome:
         """Exports the model, if this run is to, and lets go of the folder."""
+        if self.folder.writes:
+            self.product = dataclasses.replace(self.product, card=self._card())
         if self.options.do_export and self.folder.writes:
             with self.devices.here():
                 export(self.product, self.folder)
@@ -77,10 +96,34 @@ class Trained:
         results = {name: self.folder.path(name) for name in self.folder.written}
         return Outcome(self.options, self.product, results)
 
+    def _card(self) -> str:
+        """From the folder's record, so that a later export still tells how the model was made."""
+        folder, fields = self.folder, self.options.__dataclass_fields__
+        scores = {
+            title: files.read_json(folder.path(name))
+            for title, name in {"Dev set": "metrics.json", "Test set": "test_metrics.json"}.items()
+            if folder.ledger.owns(name)
+        }
+        defaults = {
+            n: fields[n].default
+            for n, about in self.options.about().items()
+            if not about.free or n in SHAPING
+        }
+        return card.compose(
+            self.product.model, self.product.settings, folder.record, defaults, scores
+        )
+
 
 def export(product: Product, folder: OutputFolder) -> None:
+    name = f"model/{card.NAME}"
+    is_users = files.gfile.exists(folder.path(name)) or files.is_link(folder.path(name))
+    is_users = is_users and not folder.ledger.owns(name)
     with folder.filling("model", "config.json") as draft:
         product.write_weights(draft)
+        if product.card and not is_users:
+            files.write_text(os.path.join(draft, card.NAME), product.card)
+    if is_users:
+        log.info(f"{folder.path(name)} is yours, so no model card is written.")
     if product.tokenizer is None:
         log.warning(
             "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from ..tokenization.tokenizer import Tokenizer
@@ -33,7 +34,14 @@ def decode_class(logits: tf.Tensor, labels: Sequence[str]) -> Features:
     }
 
 
-def decode_set(logits: tf.Tensor, labels: Sequence[str]) -> Features:
-    """Each label has its own probability, and those over 0.5 are `chosen`."""
-    own = {"probabilities": tf.sigmoid(logits), "chosen": tf.greater(logits, 0.0)}
+def decode_set(
+    logits: tf.Tensor, labels: Sequence[str], thresholds: Sequence[float] | float = 0.5
+) -> Features:
+    """Each label has its own probability, and those over their thresholds are `chosen`."""
+    own = {"probabilities": tf.sigmoid(logits), "chosen": tf.greater(logits, cutoffs(thresholds))}
     return decode_class(logits, labels) | own
+
+
+def cutoffs(thresholds: Sequence[float] | float) -> np.ndarray:
+    """The logits of those probabilities."""
+    return np.asarray(np.log(thresholds) - np.log1p(-np.array(thresholds)), np.float32)

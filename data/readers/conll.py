@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import DataError
 from ..io import files
-from . import tables
+from . import label_names, tables
 from .splits import Places
 
 log = logging.getLogger("bertkit")
@@ -35,6 +35,7 @@ PLACES = Places(
         "test": ["test.txt", "eng.testb", ".*testb.*", r".*test\..*", ".*test.*"],
     },
     advice=NO_DATA,
+    has_forms=True,
 )
 WORD_KEYS, TAG_KEYS = ("tokens", "words"), ("ner_tags", "tags", "labels")  # of JSON Lines
 
@@ -45,6 +46,7 @@ class Sentence:
     tags: list[str]  # as in the file; empty if it has none
     lines: list[int]
     document: int
+    source: tuple[str, list[int], list[int]] | None = None  # a text, and its words' offsets
 
 
 @dataclasses.dataclass
@@ -55,7 +57,7 @@ class Tagged:
 
     @property
     def has_tags(self) -> bool:
-        return bool(self.sentences[0].tags)
+        return any(sentence.tags for sentence in self.sentences)
 
     @property
     def checksum(self) -> int:
@@ -75,9 +77,15 @@ class Tagged:
         return [value for sentence in self.sentences for value in getattr(sentence, name)]
 
 
-def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
+def read(
+    path: str, encoding: str = "utf-8", *, needs_tags: bool, names: Sequence[str] = ()
+) -> Tagged:
+    """`names` are those of numbered tags."""
     if tables.is_json(path):
-        return _read_json(path, encoding, needs_tags)
+        return from_json(
+            tables.read_table(path, WORD_KEYS, encoding), needs_tags=needs_tags, names=names
+        )
+    name_of = label_names.namer(names)
     usual, is_numbered = _layout(path, encoding)
     if is_numbered:
         log.info(f"{path}: the first column holds numbers, so the words are read from the second.")
@@ -94,7 +102,7 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
                 widths.setdefault(len(_cells(text)), number)
                 word, *others = _mended(text, usual, is_numbered)
                 sentence.words.append(word)
-                sentence.tags.append(_tag(others[-1]) if others else "")
+                sentence.tags.append(_tag(name_of(others[-1]) or others[-1]) if others else "")
                 sentence.lines.append(number)
 
     data = Tagged(path, sentences, marks_documents)
@@ -122,29 +130,44 @@ def read(path: str, encoding: str = "utf-8", *, needs_tags: bool) -> Tagged:
     return data
 
 
-def _read_json(path: str, encoding: str, needs_tags: bool) -> Tagged:
-    table, fix = tables.read_table(path, WORD_KEYS, encoding), "Rename one."
-    columns = [table.column(WORD_KEYS, fix)]
-    columns += [table.column(TAG_KEYS, fix)] if needs_tags or table.find(TAG_KEYS) else []
-    sentences = []
+def has_words(table: tables.Table) -> bool:
+    """Prodigy's tokens are objects, and stand beside a text with spans."""
+    cells = (row[column] for column in table.find(WORD_KEYS) for row in table.rows)
+    first = next(filter(None, cells), None)
+    return bool(first) and not (isinstance(first, list) and isinstance(first[0], dict))
+
+
+def from_json(table: tables.Table, *, needs_tags: bool, names: Sequence[str] = ()) -> Tagged:
+    """`names` are those of numbered tags."""
+    keys, path = TAG_KEYS[:1] if table.find(TAG_KEYS[:1]) else TAG_KEYS, table.path
+    columns = [table.column(WORD_KEYS, "Rename one.")]
+    columns += [table.column(keys, "Rename one.")] if needs_tags or table.find(keys) else []
+    sentences, name_of = [], label_names.namer(names)
     for line, row in zip(table.lines, table.rows, strict=True):
         for column in columns:
-            if not isinstance(row[column], list) or {*map(type, row[column])} != {str}:
+            if not isinstance(row[column], list) or not {*map(type, row[column])} <= {str, int}:
                 raise DataError(
                     f"{path}, line {line}: {table.header[column]} must be a list of texts, one for "
-                    "each word. Write tags by name, such as O and B-PER, and not by number."
+                    "each word."
                 )
-        words, tags = row[columns[0]], [_tag(tag) for c in columns[1:] for tag in row[c]]
+        words = [str(word) or " " for word in row[columns[0]]]
+        tags = [_tag(name_of(str(tag)) or str(tag)) for c in columns[1:] for tag in row[c]]
         if columns[1:] and len(tags) != len(words):
             raise DataError(
                 f"{path}, line {line}: it has {len(words)} words and {len(tags)} tags. Give each "
                 "word one."
             )
-        if wrong := [tag for tag in tags if not TAG.fullmatch(tag)]:
-            raise DataError(
-                f"{path}, line {line}: {wrong[0][:30]!r} is not a tag. Use such as O, B-PER, I-PER."
-            )
-        sentences.append(Sentence([word or " " for word in words], tags, [line] * len(words), 0))
+        for tag in (tag for tag in tags if not TAG.fullmatch(tag)):
+            fix = "Use such as O, B-PER, I-PER."
+            if tag.isdigit():
+                fix = "For tags by number, give their names, one a line, as --label_names_file."
+            raise DataError(f"{path}, line {line}: {tag[:30]!r} is not a tag. {fix}")
+        if words:
+            sentences.append(Sentence(words, tags, [line] * len(words), 0))
+        table.left_out["rows with no words"] += not words
+    if not sentences:
+        raise DataError(f"{path} has no words. Check the file.")
+    log.info(table.account(len(sentences), {"words": columns[0], "tags": columns[1:]}))
     return Tagged(path, sentences, marks_documents=False)
 
 
@@ -216,4 +239,4 @@ def prediction_lines(data: Tagged, predicted: Sequence[str]) -> Iterator[str]:
             document = sentence.document
         for index, word in enumerate(sentence.words):
             yield "\t".join([word, *sentence.tags[index : index + 1], next(tags)]) + "\n"
-        yield "\n"
+        yield "\n" * bool(sentence.words)

@@ -74,14 +74,14 @@ def require_no_id_lists(data: Labelled) -> None:
             data,
             ",".join(map(str, lists[0])),
             "may be a decimal score, or a list of class numbers. For scores, give "
-            "--decimal_mark=comma. A row can be trained on one label only: --literal_labels makes "
-            "each list a class.",
+            "--decimal_mark=comma. For several labels a row, give --label_separator=, (a comma); "
+            "--literal_labels makes each list a class.",
         )
 
 
 def require_single_labels(data: Labelled) -> None:
     """food#price is two labels if its parts are classes too, or if price#food is there."""
-    labels = list(dict.fromkeys(data.labels or []))
+    labels = list(dict.fromkeys(label for labels in data.each() for label in labels))
 
     def bare(label: str) -> str:
         return label.strip(" []'\"").casefold()  # pandas writes a list as ['food', 'price']
@@ -98,8 +98,8 @@ def require_single_labels(data: Labelled) -> None:
                 raise _doubt(
                     data,
                     label,
-                    f"looks like several labels joined by {joiner!r}, and a row can be trained on "
-                    "one only. Keep one; or, if it is one class, give --literal_labels.",
+                    f"looks like several labels joined by {joiner!r}. If it is, give "
+                    f"--label_separator={joiner!r}; if it is one class, give --literal_labels.",
                 )
 
 
@@ -125,7 +125,7 @@ def require_no_total(data: Labelled) -> None:
 
 def require_one_spelling(data: Labelled) -> None:
     spellings: dict[str, str] = {}
-    for label in dict.fromkeys(data.labels or []):
+    for label in dict.fromkeys(label for labels in data.each() for label in labels):
         other = spellings.setdefault(unicodedata.normalize("NFKC", label).rstrip("."), label)
         if other != label:
             raise _doubt(
@@ -161,7 +161,7 @@ def without_unlabelled(data: Labelled, classes: Collection[str] | None = None) -
 
 
 def _place(data: Labelled, label: str) -> str:
-    return data.place((data.labels or []).index(label))
+    return data.place(next(row for row, labels in enumerate(data.each()) if label in labels))
 
 
 def _doubt(data: Labelled, label: str, cause: str) -> DataError:

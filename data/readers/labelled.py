@@ -9,11 +9,13 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
+from . import label_names, label_sets
+from .label_sets import Labels
 from .tables import NUMBER, Hints, Table, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -61,11 +63,17 @@ INTEGER = re.compile(r"[-+]?\d{1,18}([.,]0+)?")
 
 
 class Columns(NamedTuple):
-    """The names that the user gave. The others are looked for among the usual ones."""
+    """The names that the user gave. The others are looked for among the usual ones.
+
+    Each of the first three may be several names, with commas between.
+    """
 
     text: str | None = None
     text_pair: str | None = None
     label: str | None = None
+    all: Sequence[str] = ()  # of a file that has no header
+    are_sets: bool | None = False  # a row has any number of labels. None: if the file shows it.
+    separator: str | None = None  # between those
 
 
 @dataclasses.dataclass
@@ -75,6 +83,10 @@ class Labelled:
     pairs: list[str] | None
     labels: list[str] | None
     label_name: str | None = dataclasses.field(default=None, kw_only=True)
+    # In place of `labels`, where a row has any number of them.
+    sets: list[Labels] | None = dataclasses.field(default=None, kw_only=True)
+    names: Labels = dataclasses.field(default=(), kw_only=True)  # of all labels, if they are stated
+    text_names: Labels = dataclasses.field(default=(), kw_only=True)  # of columns that were joined
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -85,17 +97,19 @@ class Labelled:
 
     @property
     def checksum(self) -> int:
-        return zlib.crc32(ascii([self.texts, self.pairs, self.labels]).encode())
+        return zlib.crc32(ascii([self.texts, self.pairs, self.sets or self.labels]).encode())
 
     def place(self, row: int) -> str:
         return f"{self.table.path}, line {self.table.lines[row]}"
 
     def where(self, rows: Sequence[int]) -> "Labelled":
-        def pick(values: list[str] | None) -> list[str] | None:
-            return None if values is None else [values[row] for row in rows]
+        columns = {name: getattr(self, name) for name in ("texts", "pairs", "labels", "sets")}
+        picked: dict[str, Any] = {n: v and [v[row] for row in rows] for n, v in columns.items()}
+        return dataclasses.replace(self, table=self.table.where(rows), **picked)
 
-        columns = pick(self.texts) or [], pick(self.pairs), pick(self.labels)
-        return Labelled(self.table.where(rows), *columns, label_name=self.label_name)
+    def each(self) -> list[Labels]:
+        """Every row's labels."""
+        return self.sets or [(label,) for label in self.labels or []]
 
 
 def read_labelled(
@@ -108,12 +122,16 @@ def read_labelled(
 ) -> Labelled:
     """Reads a user's own file."""
     usual_texts = [*TEXT_NAMES, *(first for first, _ in PAIR_NAMES)]
-    usual_labels = [columns.label] if columns.label else [*LABEL_NAMES, *OTHER_LABEL_NAMES]
+
+    def parts(names: str) -> list[str]:
+        return [names, *names.split(",")]
+
     table = read_table(
         path,
-        [columns.text] if columns.text else usual_texts,
+        parts(columns.text) if columns.text else usual_texts,
         encoding,
-        labels=usual_labels,
+        columns=columns.all,
+        labels=parts(columns.label) if columns.label else [*LABEL_NAMES, *OTHER_LABEL_NAMES],
         needs_labels=needs_labels,
         hints=hints,
     )
@@ -122,43 +140,107 @@ def read_labelled(
         text, pair = next(
             (names for names in PAIR_NAMES if all(table.find([n]) for n in names)), (None, None)
         )
-    text_names = [text] if text else [name for name in TEXT_NAMES if key(name) != key(pair or "")]
-    first = table.column(text_names, "Name the text's with --text_column.")
-    second = (
-        table.column([pair], "Name the second text's with --text_pair_column.") if pair else None
-    )
-    names = [columns.label] if columns.label else [*LABEL_NAMES]
-    if needs_labels and not columns.label and not table.find(names):
-        names += OTHER_LABEL_NAMES
-    has_labels = needs_labels or len(table.find(names)) == 1
-    label = table.column(names, "Name the label's with --label_column.") if has_labels else None
-    if first == second or (label is not None and label in (first, second)):
+    fix = "Name the text's with --text_column, or several to join. With no header, give --columns."
+    text_names = [name for name in TEXT_NAMES if key(name) != key(pair or "")]
+    first = table.columns(text, fix) if text else [table.column(text_names, fix)]
+    second = table.columns(pair, "Name the second text's with --text_pair_column.") if pair else []
+    label = _label_columns(table, columns.label, needs_labels)
+    if len({*first, *second, *label}) < len(first + second + label):
         raise DataError(
             f"{path}: one column is named for two things. Its columns are {table.names()}."
         )
-    roles = {"text": first, "second text": second, "label": label}
-    log.info(table.account(len(table.rows), roles))
-    return from_table(table, first, second, label, needs_labels=needs_labels)
+    log.info(table.account(len(table.rows), {"text": first, "second text": second, "label": label}))
+
+    are_sets = len(label) > 1 or columns.are_sets
+    if label and are_sets is None:
+        are_sets = label_sets.has_lists(table, label[0])
+    single = label[0] if label and not are_sets else None
+    data = from_table(table, first, second or None, single, needs_labels=needs_labels)
+    data.text_names = tuple(table.header[column] for column in first) * (len(first) > 1)
+    if label and are_sets:
+        data.label_name = ",".join(table.header[column] for column in label)
+        _add_sets(data, label, columns.separator, needs_labels)
+    return data
+
+
+def _label_columns(table: Table, given: str | None, needs_labels: bool) -> list[int]:
+    fix = "Name the label's with --label_column, or a 0/1 column for each, with commas between."
+    if given:
+        is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
+        return table.columns(given, fix) if needs_labels or is_there else []
+    names = [*LABEL_NAMES]
+    if needs_labels and not table.find(names):
+        names += OTHER_LABEL_NAMES
+    return [table.column(names, fix)] if needs_labels or len(table.find(names)) == 1 else []
+
+
+def _add_sets(data: Labelled, label: list[int], separator: str | None, needs_labels: bool) -> None:
+    try:
+        sets, data.names = (
+            label_sets.from_columns(data.table, label)
+            if len(label) > 1
+            else label_sets.from_cells(data.table, label[0], separator)
+        )
+    except DataError as error:
+        if needs_labels:
+            raise
+        log.warning(f"{error} Until then this file is predicted, but not scored.")
+        return
+    if any(sets):
+        data.sets = [tuple(dict.fromkeys(map(plain, labels))) for labels in sets]
+    elif needs_labels:
+        raise DataError(f"{data.path}: no row has a label. Check --label_column.")
+
+
+def with_names(data: Labelled, names: Labels, path: str) -> Labelled:
+    """Replaces each number with the name that the file at `path` gives it."""
+    name_of = label_names.namer(names)
+    sets = [tuple(name_of(plain(label)) or "" for label in labels) for labels in data.each()]
+    for row, (labels, found) in enumerate(zip(data.each(), sets, strict=True)):
+        if "" in found:
+            raise DataError(
+                f"{data.place(row)}: {path} has no name for the label "
+                f"{labels[found.index('')][:40]!r}. Its lines are the labels 0 to {len(names) - 1}."
+            )
+    if data.sets:
+        return dataclasses.replace(data, sets=sets, names=names)
+    return dataclasses.replace(data, labels=[label for (label,) in sets] or None, names=names)
+
+
+def _joined(table: Table, columns: int | Sequence[int]) -> list[str]:
+    each = [table.cells(column) for column in ([columns] if isinstance(columns, int) else columns)]
+    return (
+        each[0] if len(each) == 1 else [" ".join(filter(None, c)) for c in zip(*each, strict=True)]
+    )
 
 
 def from_table(
-    table: Table, text: int, pair: int | None, label: int | None, *, needs_labels: bool
+    table: Table,
+    text: int | Sequence[int],
+    pair: int | Sequence[int] | None,
+    label: int | None,
+    *,
+    needs_labels: bool,
 ) -> Labelled:
     labels = (
         None
         if label is None
         else [unicodedata.normalize("NFC", cell) for cell in table.cells(label)]
     )
-    data = Labelled(table, table.cells(text), None if pair is None else table.cells(pair), labels)
+    data = Labelled(
+        table, _joined(table, text), None if pair is None else _joined(table, pair), labels
+    )
     data.label_name = None if label is None else table.header[label]
     if not any(data.texts):
         raise DataError(
-            f"{table.path} has no text in its column {table.header[text]!r}. Check the file."
+            f"{table.path} has no text in its column "
+            f"{table.names([text] if isinstance(text, int) else text)}. Check the file."
         )
     if labels and "" in labels:
         if needs_labels:
             raise DataError(
-                f"{data.place(labels.index(''))}: the row has no label. Give it one, or remove it."
+                f"{data.place(labels.index(''))}: the row has no label. Give it one, or remove "
+                "it; or, if a row may have any number, give --multi_label."
             )
         if any(labels):
             log.warning(
@@ -217,51 +299,72 @@ def plain(label: str) -> str:
 
 
 def class_names(data: Labelled) -> tuple[str, ...]:
-    """The classes of a training set, in order: numbers by their value, else by the alphabet."""
-    labels = [plain(label) for label in data.labels or []]
+    """The labels of a training set, in order: numbers by their value, else by the alphabet."""
     spellings: dict[str, str] = {}
-    for row, label in enumerate(labels):
+    for row, label in ((row, plain(x)) for row, labels in enumerate(data.each()) for x in labels):
         if (other := spellings.setdefault(label.casefold(), label)) != label:
             raise DataError(
                 f"{data.place(row)}: the labels {label!r} and {other!r} differ only in case. Write "
                 "each class one way."
             )
     names = sorted(spellings.values())
-    if len(names) == 1:
+    if len(names) == 1 and not data.sets:
         raise DataError(
             f"{data.table.path} has only one class, {names[0]!r}. A classifier needs two; check "
             "--label_column."
         )
-    if len(names) > max(len(labels) / 2, 50):
+    if data.names:
+        if unused := [name for name in data.names if plain(name).casefold() not in spellings]:
+            log.warning(
+                f"No row of {data.path} has {', '.join(map(repr, unused[:10]))}"
+                f"{', …' * (len(unused) > 10)}, so the model cannot learn those labels."
+            )
+        return data.names
+    if len(names) > max(sum(map(len, data.each())) / 2, 50):
         raise DataError(
-            f"{data.table.path} has {len(names):,} classes in {len(labels):,} rows. Check "
+            f"{data.table.path} has {len(names):,} classes in {len(data):,} rows. Check "
             "--label_column, or give --regression for scores."
         )
     return tuple(sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else names)
 
 
-def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
+def _ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
     """Matches by name, in any case. If no class is named by a number, 0, 1, … mean places."""
-    ids = {name.casefold(): index for index, name in enumerate(names)}
-    if not any(map(INTEGER.fullmatch, names)) and all(map(INTEGER.fullmatch, data.labels or [])):
+    ids, each = {plain(name).casefold(): index for index, name in enumerate(names)}, data.each()
+    are_numbers = all(INTEGER.fullmatch(label) for labels in each for label in labels)
+    if not any(map(INTEGER.fullmatch, names)) and are_numbers:
         ids = {str(index): index for index in range(len(names))}
         log.warning(
             f"{data.table.path} numbers its labels. They are read as "
             f"{', '.join(f'{i} = {n}' for i, n in enumerate(names[:20]))}."
         )
-    found = [ids.get(plain(label).casefold(), -1) for label in data.labels or []]
-    if -1 in found and data.labels:
-        row = found.index(-1)
-        raise DataError(
-            f"{data.place(row)}: the label {data.labels[row][:40]!r} is not one that the model is "
-            f"trained on ({', '.join(names[:20])}). Correct it, or remove the row."
-        )
-    return np.array(found, np.int32)
+    found = [[ids.get(plain(label).casefold(), -1) for label in labels] for labels in each]
+    for row, own in enumerate(found):
+        if -1 in own:
+            raise DataError(
+                f"{data.place(row)}: the label {each[row][own.index(-1)][:40]!r} is not one that "
+                f"the model is trained on ({', '.join(names[:20])}). Correct it, or remove the row."
+                + " If it is several, give --label_separator."
+                * bool(data.sets)
+            )
+    return found
+
+
+def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
+    return np.array(_ids(data, names), np.int32).reshape(-1)
+
+
+def indicators(data: Labelled, names: Sequence[str]) -> np.ndarray:
+    """[rows, labels]: 1 where the row has the label."""
+    found = np.zeros((len(data), len(names)), np.int32)
+    for row, ids in enumerate(_ids(data, names)):
+        found[row, ids] = 1
+    return found
 
 
 def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled, Labelled]:
     """Splits off a random tenth, but never a class's last training row."""
-    labels = [plain(label) for label in data.labels or []]
+    labels = [plain(label) for label in label_sets.rarest(data.each())]
     left = collections.Counter(labels)
     held: set[int] = set()
     for row in random.Random(seed).sample(range(len(data)), len(data)):
@@ -270,6 +373,11 @@ def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled
         ):
             left[labels[row]] -= 1
             held.add(row)
+    return parted(data, held)
+
+
+def parted(data: Labelled, held: set[int]) -> tuple[Labelled, Labelled]:
+    """The rows to train on, and those that are `held` out."""
     if len(held) in (0, len(data)):
         raise DataError(
             f"{data.table.path} has too few rows to hold some out. Add rows, or give --eval_file."

@@ -1,5 +1,6 @@
 """Finding the file of a split: in a folder that the user names, or among the public data sets."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,9 @@ from typing import NamedTuple
 
 from ..errors import DataError
 from ..io import downloads, files
+from .tables import is_json
 
+log = logging.getLogger("bertkit")
 FLAGS = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}
 
 
@@ -20,6 +23,7 @@ class Places(NamedTuple):
     patterns: Mapping[str, Sequence[str]]
     download: str | None = None  # their folder under $BERTKIT_DATA
     advice: str = ""  # for a user who has no data
+    has_forms: bool = False  # train.conll and train.json are one split, and either will do
 
 
 TABLES = Places(
@@ -45,6 +49,20 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
         *inner, last = pattern.split("/")
         folder = os.path.join(data_dir, *inner)
         found = [n for n in files.list_names(folder) if re.fullmatch(rf"(?i)(?!\.)(?:{last})", n)]
+        if (
+            places.has_forms
+            and found[1:]
+            and len({n.partition(".")[0].lower() for n in found}) == 1
+        ):
+            chosen, *others = sorted(
+                found, key=lambda name: (is_json(name), not name.endswith(".conll"), name)
+            )
+            if all(map(is_json, others)):
+                log.info(
+                    f"{' and '.join(found)} are taken for one {split} set, and {chosen} is read. "
+                    f"To read another, give --{FLAGS[split]}."
+                )
+                found = [chosen]
         if len(found) > 1:
             raise DataError(
                 f"In {folder}, {' and '.join(found[:10])} could each be the {split} set. Name it "

@@ -12,7 +12,7 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import DataError
@@ -69,6 +69,13 @@ class Table:
             f"{self.path} has no {names[0]} column. Its columns are {self.names()}. {fix}"
         )
 
+    def columns(self, names: str, fix: str) -> list[int]:
+        """The column of this name, or else those of the names between its commas."""
+        parts = (
+            [names] if self.find([names]) else [n.strip() for n in names.split(",") if n.strip()]
+        )
+        return [self.column([name], fix) for name in parts or [names]]
+
     def names(self, columns: Iterable[int] | None = None) -> str:
         chosen = self.header if columns is None else [self.header[index] for index in columns]
         return ", ".join(repr(name[:40]) for name in chosen[:30])
@@ -94,11 +101,13 @@ class Table:
             )
         return as_text(cell)
 
-    def account(self, count: int, roles: dict[str, int | None]) -> str:
+    def account(self, count: int, roles: Mapping[str, int | Sequence[int] | None]) -> str:
         """Says how many rows and which columns were read, and what was not."""
-        used = {column: role for role, column in roles.items() if column is not None}
-        read = ", ".join(f"{self.names([column])} as the {role}" for column, role in used.items())
-        unread = [column for column in range(len(self.header)) if column not in used]
+        used = {
+            r: [c] if isinstance(c, int) else c for r, c in roles.items() if c not in (None, [])
+        }
+        read = ", ".join(f"{self.names(columns)} as the {role}" for role, columns in used.items())
+        unread = sorted({*range(len(self.header))}.difference(*filter(None, used.values())))
         skipped = ", ".join(f"{n:,} {what}" for what, n in self.left_out.items() if n)
         return (
             f"{self.path}: {count:,} rows, with {read}."
@@ -134,6 +143,7 @@ def open_table(
     *,
     raw_tabs: bool = False,
     headless: Sequence[str] = (),
+    columns: Sequence[str] = (),
     labels: Iterable[str] = (),
     needs_labels: bool = False,
     hints: Hints | None = None,
@@ -142,13 +152,19 @@ def open_table(
 
     The header has one of the `expected` names, and one of `labels` if it `needs_labels`. With
     `raw_tabs`, quotes between tabs are text, as in GLUE. `headless` names the columns of a file
-    that has no header.
+    that has no header. So do the user's `columns`, and then only a row of those names is a header.
     """
-    hints = hints or Hints()
+    hints, headless = hints or Hints(), columns or headless
     label_keys = set(map(key, labels))
     wanted = [set(map(key, expected)), *[label_keys] * needs_labels]
+
+    def find(top: Rows) -> headers.Place:
+        place = headers.find(top, wanted, hints.header_line)
+        names = {key(as_text(cell)) for cell in top[place.row][1]} - {""}
+        return place if not columns or names <= {*map(key, columns)} else headers.Place(0, False, 0)
+
     if _is_workbook(path):
-        return _open_workbook(path, wanted, headless, hints)
+        return _open_workbook(path, wanted, headless, hints, find)
 
     numbered = enumerate(files.read_lines(path, encoding), 1)
     filled = ((n, line) for n, line in numbered if line.strip(SEPARATORS + ' "'))
@@ -161,13 +177,14 @@ def open_table(
 
     # The separator is the one that gives the best header. One column counts as comma-separated.
     tops = {s: [(n, delimited.split(line, s)) for n, line in top] for s in ",\t;|"}
-    places = {s: headers.find(rows, wanted, hints.header_line) for s, rows in tops.items()}
+    places = {s: find(rows) for s, rows in tops.items()}
     separator = max(tops, key=lambda s: (places[s], len(tops[s][places[s].row][1])))
     place = places[separator]
     start, names = tops[separator][place.row]
     has_header = place.named or hints.header_line or not headless
     if not has_header:
-        separator, start = max("\t,;|", key=lambda s: len(tops[s][0][1]) == len(headless)), 1
+        fitting = {s: sum(len(row) == len(headless) for _, row in tops[s]) for s in "\t,;|"}
+        separator, start, names = max(fitting, key=fitting.__getitem__), 1, list(headless)
     elif place.named and not hints.header_line:
         headers.require_one(path, tops[separator], place.row, wanted)
 
@@ -182,14 +199,17 @@ def open_table(
     table = Table(path, header, [], [], separator)
     table.left_out["rows above the header"] = place.row if has_header else 0
     # With none of the names, the caller's message about the missing column is the better one.
-    return table, _checked(table, rows, hints) if place.named or not has_header else iter(())
+    checked = _checked(table, rows, hints, bool(columns and not has_header))
+    return table, checked if place.named or not has_header else iter(())
 
 
 def is_json(path: str) -> bool:
     return files.plain_name(path).endswith((".json", ".jsonl", ".ndjson"))
 
 
-def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
+def _checked(
+    table: Table, rows: Iterable[Row], hints: Hints, is_headless: bool = False
+) -> Iterator[Row]:
     """The rows that hold data. Each must have the header's columns."""
     header, count = table.header, 0
     named = max(index for index, name in enumerate(header, 1) if name)
@@ -228,6 +248,8 @@ def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
                 raise DataError(
                     f"{table.path}, line {line}: the row has {len(cells)} of {len(header)} "
                     f"columns. {'Complete it.' if is_short else fix}"
+                    + " Or check --columns."
+                    * is_headless
                 )
             del cells[len(header) :]
         count += 1
@@ -237,14 +259,18 @@ def _checked(table: Table, rows: Iterable[Row], hints: Hints) -> Iterator[Row]:
 
 
 def _open_workbook(
-    path: str, wanted: list[set[str]], headless: Sequence[str], hints: Hints
+    path: str,
+    wanted: list[set[str]],
+    headless: Sequence[str],
+    hints: Hints,
+    find: Callable[[Rows], headers.Place],
 ) -> tuple[Table, Iterator[Row]]:
     """The table is on the one sheet with the best header."""
     sheets = {name: rows for name, rows in workbooks.read_sheets(path).items() if rows}
     if not sheets:
         raise DataError(f"{path} is empty. Check the path.")
     tops = {n: rows[: HEADER_WITHIN + (hints.header_line or 0)] for n, rows in sheets.items()}
-    places = {name: headers.find(top, wanted, hints.header_line) for name, top in tops.items()}
+    places = {name: find(top) for name, top in tops.items()}
     most = max(place.named for place in places.values())
     chosen, *others = (name for name, place in places.items() if place.named == most)
     if others and (most or headless):

@@ -72,6 +72,7 @@ def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
     common = {"init_checkpoint": PRETRAINED, "train_batch_size": 4, "save_checkpoints_steps": 2}
     runs = {
         "same": commands["classifier"][1],
+        "held out": {"train_file": commands["classifier"][1]["train_file"]},
         "corrected": {"train_file": CASES / "tables" / "two_files_joined.csv"},
         "literal": {"train_file": CASES / "tables" / "no_gold_label.jsonl"},
     }
@@ -86,6 +87,11 @@ def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
     assert "Continuing from step 14" in run("run_classifier", **runs["same"])
     np.testing.assert_equal(read_weights(tmp_path / "same"), weights)
 
+    metrics = read_json(tmp_path / "held out" / "metrics.json")
+    for _ in range(2):  # it keeps its split, though a new run's is stratified
+        assert "has finished" in run("run_classifier", **runs["held out"])
+    assert read_json(tmp_path / "held out" / "metrics.json").items() >= metrics.items()
+
     for name in ("corrected", "literal"):
         assert "now read more correctly" in refusal("run_classifier", **runs[name])
         metrics, flags = read_json(tmp_path / name / "metrics.json"), runs[name].copy()
@@ -93,5 +99,5 @@ def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
         printed = run("run_classifier", "--do_eval --do_export", **flags)
         assert "Saved the model" in printed
         assert ("may have seen the rows" in printed) == (name == "corrected")
-    assert read_json(tmp_path / "literal" / "metrics.json") == metrics
+    assert read_json(tmp_path / "literal" / "metrics.json").items() >= metrics.items()
     assert "has finished" in run("run_classifier", "--literal_labels", **runs["literal"])

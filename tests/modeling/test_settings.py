@@ -43,9 +43,8 @@ def test_a_multi_label_model_gives_sigmoids(tmp_path):
     config = read_json(tmp_path / "model" / "config.json")
     assert config["problem_type"] == "multi_label_classification"
     assert config["bertkit"]["format_version"] == 2
-    assert "problem_type" in refusal(
-        "run_classifier", "--do_eval", eval_file=tmp_path / "new.csv", **flags
-    )
+    run("run_classifier", "--do_eval", eval_file=tmp_path / "new.csv", **flags)
+    assert read_json(tmp_path / "metrics.json")["micro_f1"] == pytest.approx(2 / 3)
 
 
 def test_added_tokens_travel_to_the_saved_model(tmp_path):

@@ -186,7 +186,7 @@ def test_odd_rows_get_an_answer_and_spoil_no_other(kind, predictors):
         def call(texts, name=name, specs=specs, function=function):
             columns = {}
             for input, spec in specs.items():
-                own = first.get(input, ["The", "river"])
+                own = first.get(input, ["The", "river"] if spec.shape.rank > 1 else "The river")
                 rows = [
                     own
                     if text is None

@@ -439,7 +439,8 @@ def test_resume_from_takes_the_options_that_are_left_out(finished, copy, tmp_pat
     printed = run("run_pretraining", QUICK, **flags)
     assert "These differ: --num_train_steps was 12 and is now 16." in printed
     assert "16 steps of 6" in printed and "embedded corpus" not in printed
-    assert curves(tmp_path / "longer")["learning_rate"][13] == pytest.approx(2e-3 * 4 / 16)
+    rates = curves(tmp_path / "longer")["learning_rate"]  # it warms up again for two steps
+    assert [rates[13], rates[15]] == pytest.approx([0, 2e-3 * 2 / 16], abs=1e-9)
 
 
 @pytest.mark.slow

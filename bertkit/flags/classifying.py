@@ -1,0 +1,74 @@
+"""A classifier's options beyond the paper's. With none of them it is the classifier of §4.1."""
+
+import dataclasses
+
+from ..errors import UsageError
+from .fields import option
+from .shared import FineTuningOptions, LabelNamesOptions, TableOptions
+
+
+@dataclasses.dataclass
+class ClassifierOptions(FineTuningOptions, TableOptions, LabelNamesOptions):
+    _: dataclasses.KW_ONLY
+    columns: str | None = option(
+        None,
+        "The names of the columns of a file that has no header, such as text,label,id.",
+        free=True,
+    )
+    multi_label: bool | None = option(
+        None,
+        "A row has any number of labels. Default: if it has lists of them, a --label_separator, or "
+        "several --label_column names.",
+        since=2,
+    )
+    label_separator: str | None = option(
+        None, "What stands between the labels in one cell.", free=True, remembered=True
+    )
+    holdout_method: str | None = option(
+        None,
+        "Hold out a tenth of each class, and no text that is trained on; or any tenth. Default: "
+        "the first, or what the folder's run did.",
+        choices=("stratified", "random"),
+        free=True,
+    )
+    long_texts: str = option(
+        "head",
+        "What to read of a text that does not fit --max_seq_length.",
+        choices=("head", "head_and_tail", "windows"),
+        required=True,
+        remembered=True,
+        since=2,
+    )
+    max_windows: int = option(
+        64, "Of one text. They are spread over a longer one.", least=2, most=2**12, remembered=True
+    )
+    window_pooling: str | None = option(
+        None,
+        "Of the windows' logits. Default: max, or mean for scores.",
+        choices=("max", "mean"),
+        remembered=True,
+    )
+    class_weights: str | None = option(
+        None, "Give every class the same weight in the loss.", choices=("balanced",), since=2
+    )
+    calibrate: bool = option(
+        False, "Fit a temperature on the dev set, and fold it into the head.", free=True
+    )
+    tune_thresholds: bool = option(
+        False, "Of several labels a row, give each the threshold of its best dev F1.", free=True
+    )
+
+    def __post_init__(self) -> None:
+        for name in ("holdout_method", "long_texts", "window_pooling", "class_weights"):
+            setattr(self, name, (getattr(self, name) or "").lower().replace("-", "_"))
+        super().__post_init__()
+        if self.label_separator and self.multi_label is False:
+            raise UsageError("--label_separator contradicts --multi_label=false. Leave one out.")
+        if self.columns and self.header_line:
+            raise UsageError("--columns is for a file with no header. Leave out --header_line.")
+        if self.class_weights and not self.do_train:
+            raise UsageError("--class_weights is for training. Leave it out.")
+
+    @property
+    def needs_dev(self) -> bool:
+        return super().needs_dev or self.calibrate or self.tune_thresholds

@@ -1,0 +1,69 @@
+"""A classifier's texts as rows of the model's input, and the rows' logits as the texts'."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.features import long_texts
+from ..data.readers.labelled import Labelled
+from ..reporting import log
+from ..scoring.label_kinds import LabelKind
+from ..training import Arrays, Built, Setup
+from ..training.batches import Groups
+from ..training.built import ROWS_AT_ONCE
+from ..training.steps import fill_rows
+
+MUCH_CUT = 0.2  # of the tokens
+
+
+def encode(setup: Setup[Any], data: Labelled, rows: slice) -> long_texts.Rows:
+    reading = long_texts.Reading(**setup.options.values(long_texts.Reading._fields))
+    pairs = data.pairs and data.pairs[rows]
+    return long_texts.encode(setup.tokenizer, data.texts[rows], pairs, reading, pad=True)
+
+
+def survey(setup: Setup[Any], split: str, data: Labelled) -> long_texts.Rows:
+    """Encodes the rows that are needed before the model is built, and says how they fit."""
+    name, some = setup.first_turn(split, len(data))
+    rows, options = encode(setup, data, some), setup.options
+    lost, is_windowed = rows.lost.numpy(), options.long_texts == "windows"
+    setup.describe(name, rows.features, None if is_windowed else lost > 0, data.texts)
+    if is_windowed:
+        most = int(np.max(rows.counts))
+        log.info(f"  Those are the windows of {len(lost):,} texts, which have up to {most} each.")
+    if lost.any():
+        share = lost.sum() / np.sum(rows.tokens)
+        fix = "Raise --max_windows" if is_windowed else "--long_texts=windows reads all of each"
+        said = f"{np.mean(lost > 0):.1%} of the {split} texts are cut, "
+        said += f"which leaves out {share:.1%} of the tokens."
+        if share > MUCH_CUT and (is_windowed or not options.is_given("long_texts")):
+            log.warning(f"{said} {fix}; or raise --max_seq_length.")
+        else:
+            log.info(f"  {said}")
+    return rows
+
+
+def examples_of(rows: long_texts.Rows, gold: Any, kind: LabelKind, options: Any) -> Arrays:
+    features = {"label_ids": gold}
+    if options.class_weights and kind.supervision.balanced:
+        weights = features["example_weights"] = kind.supervision.balanced(gold)
+        log.info(f"The examples' weights lie from {weights.min():.2f} to {weights.max():.2f}.")
+    if options.long_texts == "windows":
+        return Groups(rows.features, rows.counts, features)
+    return Arrays(rows.features | features)
+
+
+def predict(setup: Setup[Any], built: Built, data: Labelled, batch_size: int) -> np.ndarray:
+    """Each text's logits."""
+    options, outputs = setup.options, dict[str, np.ndarray]()
+    # A text's windows take as much memory as so many texts.
+    most = max(ROWS_AT_ONCE // options.max_windows, 1) if options.long_texts == "windows" else 0
+    for some in built.turns([*range(most, len(data), most), len(data)] if most else len(data)):
+        rows = encode(setup, data, some)
+        logits = built.predict(Arrays(rows.features), batch_size)["logits"]
+        if most:
+            logits = long_texts.pool(
+                logits, rows.text_of_row, len(rows.counts), options.window_pooling
+            )
+        fill_rows(outputs, {"logits": logits}, some, len(data))
+    return outputs["logits"]

@@ -1,0 +1,70 @@
+"""What a trained classifier learns from its dev set: a temperature, and then its thresholds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..data.features.classification import cutoffs
+from ..errors import UsageError
+from ..reporting import log
+from ..scoring import calibration, label_kinds
+from ..scoring.classifier_outputs import Predictions
+from ..scoring.label_kinds import LabelKind
+from ..training import Trained
+
+
+def require_suited(options: Any, kind: LabelKind) -> None:
+    """Refuses the flags that would do nothing for this kind of label."""
+    if kind is label_kinds.SCORE:
+        for name in filter(options.is_given, ("calibrate", "class_weights")):
+            raise UsageError(f"--{name} is for classes, and these labels are scores. Leave it out.")
+    if options.tune_thresholds and kind.problem_type != label_kinds.SET.problem_type:
+        raise UsageError("--tune_thresholds is for rows with several labels. Leave it out.")
+    if options.long_texts != "windows":
+        for name in options.given & {"max_windows", "window_pooling"}:
+            raise UsageError(f"--{name} needs --long_texts=windows. Add that.")
+
+
+def fit(trained: Trained, kind: LabelKind, predict_dev: Callable[[], Predictions]) -> LabelKind:
+    """Changes the model in memory, whose checkpoints are all saved by now, and its settings."""
+    options: Any = trained.options
+    if not (options.calibrate or options.tune_thresholds):
+        return kind
+    dev, thresholds = predict_dev(), trained.product.settings.get("thresholds")
+    temperature = _temperature(dev) if options.calibrate else 1.0
+    for weight in trained.product.model.classifier.weights:
+        weight.assign(weight.numpy() / temperature)
+    if options.calibrate:
+        trained.remember(temperature=temperature * trained.product.settings.get("temperature", 1))
+    if options.tune_thresholds:
+        thresholds = calibration.thresholds(dev.gold, dev.logits / temperature)
+        log.info(
+            f"The thresholds lie from {min(thresholds):.3f} to {max(thresholds):.3f}. They were "
+            "chosen on the dev set, so its scores are optimistic."
+        )
+    elif thresholds:  # the same rows must pass them
+        thresholds = calibration.probabilities(cutoffs(thresholds) / temperature)
+    if thresholds:
+        trained.remember(thresholds=thresholds)
+    return label_kinds.of_head(len(dev.labels), kind.problem_type, thresholds)
+
+
+def _temperature(dev: Predictions) -> float:
+    how, before = dev.kind.supervision, dev.scores()
+    found = calibration.temperature(lambda t: float(np.mean(how.losses(dev.logits / t, dev.gold))))
+    if (
+        before["accuracy"] == 1
+        or not 1.01 < found * calibration.MOST_TEMPERATURE < 0.99 * calibration.MOST_TEMPERATURE**2
+    ):
+        log.warning(
+            "No temperature fits the dev set: the model is right on all of it, or no better than "
+            "chance. The probabilities stay as they are. Give a larger --eval_file."
+        )
+        return 1.0
+    after = how.scores(dev.gold, dev.logits / found)["calibration_error"]
+    log.info(
+        f"The temperature is {found:.3f}. On the dev set, to which it was fitted, the calibration "
+        f"error goes from {before['calibration_error']:.4f} to {after:.4f}."
+    )
+    return found

@@ -1,0 +1,218 @@
+"""Texts with character spans, as labelling tools export them.
+
+doccano        {"text": …, "label": [[0, 3, "PER"]]}, or "entities" with start_offset and end_offset
+Prodigy        {"text": …, "spans": [{"start": 0, "end": 3, "label": "PER"}], "answer": "accept"}
+Label Studio   {"data": {"text": …}, "annotations": [{"result": [{"value": {"start": 0, …}}]}]}
+its JSON-MIN   {"text": …, "label": [{"start": 0, "end": 3, "text": "Ann", "labels": ["PER"]}]}
+"""
+
+import bisect
+import collections
+import itertools
+import logging
+import re
+import unicodedata
+from typing import Any, NamedTuple
+
+from ..errors import DataError
+from .tables import Table, as_text
+
+log = logging.getLogger("bertkit")
+TEXT_KEYS, SPAN_KEYS = ("text", "data"), ("spans", "entities", "label", "labels")
+TASK_KEYS = ("annotations", "completions")  # of Label Studio
+FORM = 'Each must be such as [0, 3, "PER"] or {"start": 0, "end": 3, "label": "PER"}.'
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    type: str
+    quote: str | None = None  # its text, if the file has that too
+
+
+class Text(NamedTuple):
+    text: str
+    spans: list[Span]
+    line: int
+
+
+class Spanned(NamedTuple):
+    path: str
+    texts: list[Text]
+    is_labelled: bool
+
+
+def read(table: Table, *, needs_spans: bool) -> Spanned:
+    text_column = _text_column(table)
+    tasks = [
+        c for c in table.find(TASK_KEYS) if any(_holds(row[c], "result") for row in table.rows)
+    ]
+    column = tasks[0] if tasks else _span_column(table)
+    if column is None and needs_spans:
+        raise DataError(
+            f"{table.path} has no entities. Give each line tokens and ner_tags, or a text and its "
+            f"spans. {FORM}"
+        )
+    answers, texts, notes = table.find(["answer"]), [], collections.Counter[str]()
+    for line, row in zip(table.lines, table.rows, strict=True):
+        place, items = f"{table.path}, line {line}", None if column is None else row[column]
+        if tasks:
+            items = _of_task(items, notes, place)
+        is_open = bool(tasks) and items is None
+        is_refused = bool(answers) and row[answers[0]] in ("reject", "ignore")
+        if needs_spans and (is_open or is_refused):
+            table.left_out["texts that were skipped, rejected or not labelled"] += 1
+            continue
+        if not isinstance(items or [], list):
+            raise DataError(f"{place}: its spans must be a list. {FORM}")
+        notes["open"] += is_open or is_refused
+        spans = [span for item in items or [] for span in _spans(item, place)]
+        texts.append(Text(_text(row[text_column], place), spans, line))
+    log.info(table.account(len(texts), {"text": text_column, "spans": column}))
+    if notes["twice"]:
+        log.warning(
+            f"{table.path}: {notes['twice']:,} texts were labelled more than once. Of each, the "
+            "ground truth is read, or else the last."
+        )
+    if notes["open"] and column is not None:
+        log.warning(f"{table.path}: {notes['open']:,} texts are not labelled, so it is not scored.")
+    is_labelled = column is not None and not notes["open"]
+    return Spanned(table.path, _in_characters(table.path, texts), is_labelled)
+
+
+def _holds(cell: Any, key: str) -> bool:
+    return isinstance(cell, list) and any(isinstance(item, dict) and key in item for item in cell)
+
+
+def _text_column(table: Table) -> int:
+    fix = "Give each line tokens and ner_tags, or a text and its spans."
+    return table.column(TEXT_KEYS[:1] if table.find(TEXT_KEYS[:1]) else TEXT_KEYS, fix)
+
+
+def _span_column(table: Table) -> int | None:
+    """JSON-MIN names it after the project's own control, so it is also known by what it holds."""
+    shaped = [
+        column
+        for column in range(len(table.header))
+        if any(_holds(row[column], "start") and _holds(row[column], "labels") for row in table.rows)
+    ]
+    found = [
+        c
+        for c in sorted({*table.find(SPAN_KEYS), *shaped})
+        if any(isinstance(row[c], list) for row in table.rows)
+    ]
+    filled = [column for column in found if any(row[column] for row in table.rows)]
+    if len(filled) > 1:
+        raise DataError(
+            f"{table.path}: {table.names(filled)} could each be the spans. Remove all but one."
+        )
+    return filled[0] if filled else None
+
+
+def _text(cell: Any, place: str) -> str:
+    if isinstance(cell, dict):  # Label Studio's data, whose key is the project's own
+        texts = [value for value in cell.values() if isinstance(value, str)]
+        cell = cell["text"] if "text" in cell else texts[0] if len(texts) == 1 else None
+    if not isinstance(cell, str):
+        raise DataError(f'{place}: it has no text. Put that under the key "text".')
+    return cell
+
+
+def _of_task(annotations: Any, notes: collections.Counter[str], place: str) -> list[Any] | None:
+    """Its spans, or None if nobody has labelled it. Relations and choices are no spans."""
+    try:
+        done = [one for one in annotations or [] if not one.get("was_cancelled")]
+        notes["twice"] += len(done) > 1
+        chosen = max(reversed(done), key=lambda one: bool(one.get("ground_truth")), default=None)
+        return chosen and [
+            r["value"] for r in chosen["result"] if r.get("type", "labels") == "labels"
+        ]
+    except (AttributeError, KeyError, TypeError):
+        raise DataError(
+            f"{place}: these are not Label Studio's annotations. Export them as JSON."
+        ) from None
+
+
+def _spans(item: Any, place: str) -> list[Span]:
+    start = end = quote = None
+    kinds: Any = []
+    if isinstance(item, list) and len(item) == 3:
+        start, end, *kinds = item
+    elif isinstance(item, dict):
+        start, end = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
+        kinds, quote = item.get("labels", [item.get("label")]), item.get("text")
+    is_typed = (
+        isinstance(kinds, list)
+        and kinds
+        and all(isinstance(k, str | int) and str(k).strip() for k in kinds)
+    )
+    if type(start) is not int or type(end) is not int or not is_typed:
+        raise DataError(f"{place}: {as_text(item)[:60]} is not a span. {FORM}")
+    names = (unicodedata.normalize("NFC", " ".join(str(kind).split())) for kind in kinds)
+    return [Span(start, end, name, quote if isinstance(quote, str) else None) for name in names]
+
+
+def _in_characters(path: str, texts: list[Text]) -> list[Text]:
+    """Tools that run in a browser may count UTF-16's units, of which an emoji has two.
+
+    The reading is the one under which more spans are what they quote, or else whole words.
+    """
+    shifted = [_from_utf16(text) for text in texts]
+    differing = [(a, b) for a, b in zip(texts, shifted, strict=True) if a.spans != b.spans]
+    as_written, as_units = (sum(_fits(pair[side]) for pair in differing) for side in (0, 1))
+    if as_units > as_written:
+        log.info(f"{path} counts an emoji as two characters, as browsers do, and is read so.")
+        texts = shifted
+    elif differing and as_units == as_written:
+        log.warning(
+            f"{path}, line {differing[0][0].line}: its offsets fit whether an emoji counts as one "
+            "character or as two. It is read as one."
+        )
+    for text, spans, line in texts:
+        for span in spans:
+            is_inside = 0 <= span.start < span.end <= len(text)
+            if not is_inside or not _is_quoted(text, span):
+                cause = (
+                    f"is {text[span.start : span.end][:40]!r}, not {span.quote!r:.40}"
+                    if is_inside
+                    else f"is not within its {len(text):,} characters"
+                )
+                raise DataError(
+                    f"{path}, line {line}: the span from {span.start} to {span.end} {cause}. "
+                    "Export the file again, and do not change its texts."
+                )
+    return texts
+
+
+def _from_utf16(text: Text) -> Text:
+    wide = [found.start() for found in re.finditer("[\U00010000-\U0010ffff]", text.text)]
+    units = [place + count for place, count in zip(wide, itertools.count())]
+
+    def place(unit: int) -> int:
+        return unit - bisect.bisect_left(units, unit)
+
+    return text._replace(
+        spans=[s._replace(start=place(s.start), end=place(s.end)) for s in text.spans]
+    )
+
+
+def _fits(text: Text) -> int:
+    def is_edge(inside: str, outside: str) -> bool:
+        return bool(inside.strip()) and not (inside.isalnum() and outside.isalnum())
+
+    padded = f" {text.text} "
+    return sum(
+        _is_quoted(text.text, s)
+        if s.quote
+        else 0 <= s.start < s.end <= len(text.text)
+        and is_edge(padded[s.start + 1], padded[s.start])
+        + is_edge(padded[s.end], padded[s.end + 1])
+        for s in text.spans
+    )
+
+
+def _is_quoted(text: str, span: Span) -> bool:
+    def bare(words: str) -> str:  # Label Studio writes a line break as a backslash and an n
+        return re.sub(r"\s|\\n", "", words)
+
+    return not span.quote or bare(text[span.start : span.end]) == bare(span.quote)
