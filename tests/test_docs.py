@@ -84,6 +84,7 @@ def users_folder(tmp_path, monkeypatch):
     contents = {
         "corpus.txt": (ORIGINAL / "corpus.txt").read_text() + "\n\n".join(["", *texts[:9]]),
         "words.txt": "sandbar\n",
+        "tagged.csv": TASK_FILES["topics.csv"].replace(",sea", ",sea|river"),
         **dict.fromkeys(["sentences.txt", "news.txt"], "\n".join(texts[:3])),
         **dict.fromkeys(["reviews.csv", "new_reviews.csv"], TASK_FILES["topics.csv"]),
         **dict.fromkeys(["train.json", "dev.json"], questions),

@@ -105,7 +105,8 @@ class SweepFolder:
             self.ledger.remove(RESULTS)
             log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
             return
-        if stored["runs"] and "holdout_method" in self.state["options"].keys() - stored["options"]:
+        is_earlier = stored["runs"] and "holdout_method" not in stored["options"]
+        if is_earlier and self.state["options"].get("holdout_method", "") in (None, "random"):
             del self.state["options"]["holdout_method"]  # it was begun before there was a choice
             self.kept = ["--holdout_method=random"]
         before = self.defaults | stored["options"]

@@ -62,6 +62,10 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelNamesOptions):
         for name in ("holdout_method", "long_texts", "window_pooling", "class_weights"):
             setattr(self, name, (getattr(self, name) or "").lower().replace("-", "_"))
         super().__post_init__()
+        if (self.calibrate or self.tune_thresholds) and not (self.do_train or self.is_temporary):
+            # They change the model, so its scores and its export must change together.
+            for name in {"do_eval", "do_export"} - self.given:
+                setattr(self, name, True)
         if self.label_separator and self.multi_label is False:
             raise UsageError("--label_separator contradicts --multi_label=false. Leave one out.")
         if self.columns and self.header_line:

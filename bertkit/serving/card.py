@@ -113,7 +113,7 @@ def compose(
             f"- {code(f'--{name}={short(value) if name.endswith(PATH_ENDINGS) else value}')}"
             for name, default in defaults.items()
             if (value := options.get(name, default)) != default or name in ALWAYS_SHOWN
-            if name not in ("init_checkpoint", "resume_from")
+            if name not in ("init_checkpoint", "resume_from") and (value or name != "regression")
         ]
     return "\n".join(lines) + "\n"
 

@@ -9,7 +9,7 @@ from ..data.readers import glue, label_doubts, label_names, labelled, splits
 from ..data.readers.labelled import Labelled
 from ..data.readers.tables import Hints
 from ..errors import UsageError
-from ..modeling import Pretrained
+from ..modeling import BertClassifier, Pretrained
 from ..reporting import log
 from ..scoring import label_kinds
 from ..scoring.label_kinds import LabelKind
@@ -130,6 +130,10 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
     options = options.filled({"literal_labels": True} if is_earlier else {})
     columns, names_file = _columns(options, trained), getattr(options, "label_names_file", None)
     names = label_names.read(names_file, options.encoding) if names_file else ()
+    if names and options.do_train:
+        settings["numbered"] = True
+    elif trained and settings.get("numbered") and not names:  # its labels are that file's
+        names = trained.labels(BertClassifier.architecture) or ()
     found = {}
     for split, path in paths.items():
         if not path:
@@ -200,7 +204,9 @@ def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> 
     if split == "dev":
         data = label_doubts.without_unlabelled(data, [*map(str, range(len(names)))])
     try:
-        return labelled.with_names(data, names, options.label_names_file)
+        return labelled.with_names(
+            data, names, getattr(options, "label_names_file", None) or "The model"
+        )
     except DataError:
         if split != "test":
             raise

@@ -34,8 +34,8 @@ def survey(setup: Setup[Any], split: str, data: Labelled) -> long_texts.Rows:
     if lost.any():
         share = lost.sum() / np.sum(rows.tokens)
         fix = "Raise --max_windows" if is_windowed else "--long_texts=windows reads all of each"
-        said = f"{np.mean(lost > 0):.1%} of the {split} texts are cut, "
-        said += f"which leaves out {share:.1%} of the tokens."
+        said = f"{np.mean(lost > 0):.2%} of the {split} texts are cut, "
+        said += f"which leaves out {share:.2%} of the tokens."
         if share > MUCH_CUT and (is_windowed or not options.is_given("long_texts")):
             log.warning(f"{said} {fix}; or raise --max_seq_length.")
         else:

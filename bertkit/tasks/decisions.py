@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.features.classification import cutoffs
+from ..data.io import files
 from ..errors import UsageError
 from ..reporting import log
 from ..scoring import calibration, label_kinds
@@ -29,6 +30,13 @@ def require_suited(options: Any, kind: LabelKind) -> None:
 def fit(trained: Trained, kind: LabelKind, predict_dev: Callable[[], Predictions]) -> LabelKind:
     """Changes the model in memory, whose checkpoints are all saved by now, and its settings."""
     options: Any = trained.options
+    if options.do_train and options.do_export and trained.folder.has_model:
+        earlier = files.read_json(trained.folder.path("model", "config.json")).get("bertkit", {})
+        for setting, flag in {"temperature": "calibrate", "thresholds": "tune_thresholds"}.items():
+            if setting in earlier and not getattr(options, flag):
+                log.warning(
+                    f"The new export will lack the last one's {setting}. Add --{flag} to keep that."
+                )
     if not (options.calibrate or options.tune_thresholds):
         return kind
     dev, thresholds = predict_dev(), trained.product.settings.get("thresholds")

@@ -131,10 +131,14 @@ def read(
 
 
 def has_words(table: tables.Table) -> bool:
-    """Prodigy's tokens are objects, and stand beside a text with spans."""
-    cells = (row[column] for column in table.find(WORD_KEYS) for row in table.rows)
-    first = next(filter(None, cells), None)
-    return bool(first) and not (isinstance(first, list) and isinstance(first[0], dict))
+    """Tokens may also stand beside a text with spans, as in Prodigy. They then have no tags."""
+    first = next(filter(None, (row[c] for c in table.find(WORD_KEYS) for row in table.rows)), None)
+    if not first or (isinstance(first, list) and isinstance(first[0], dict)):
+        return False
+    return bool(
+        table.find(TAG_KEYS)
+        or not (table.find(["text"]) and table.find(["spans", "entities", "label"]))
+    )
 
 
 def from_json(table: tables.Table, *, needs_tags: bool, names: Sequence[str] = ()) -> Tagged:

@@ -3,6 +3,8 @@
 import ast
 import collections
 import contextlib
+import itertools
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +13,7 @@ from ..errors import DataError
 from .tables import Table, as_text
 
 Labels = tuple[str, ...]
+QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
 MARKS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "x"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", ""], False),
@@ -44,19 +47,34 @@ def from_cells(table: Table, column: int, separator: str | None) -> tuple[list[L
         _parts(table, line, row[column], separator)
         for line, row in zip(table.lines, table.rows, strict=True)
     ]
-    (width, *others), values = {*map(len, lists)}, {part for parts in lists for part in parts}
-    if not others and width > 1 and values <= {"0", "1", "0.0", "1.0", "true", "false"}:
-        names = tuple(map(str, range(width)))
-        return [
-            tuple(n for n, p in zip(names, parts, strict=True) if MARKS[p]) for parts in lists
-        ], names
+    widths, values = {*map(len, filter(any, lists))}, {p for parts in lists for p in parts if p}
+    are_marks = values <= {"0", "1", "0.0", "1.0", "true", "false"} and max(widths, default=0) > 1
+    if are_marks and len(widths) == 1:
+        names = tuple(map(str, range(max(widths))))
+        return [tuple(itertools.compress(names, map(MARKS.get, parts))) for parts in lists], names
+    for line, parts in zip(table.lines, lists, strict=True) if are_marks else ():
+        if len(set(parts)) < len(parts):
+            raise DataError(
+                f"{table.path}, line {line}: this looks like a 0 or 1 for each label, but the rows "
+                "differ in length. Give each row an entry for every label."
+            )
     return [tuple(dict.fromkeys(filter(None, parts))) for parts in lists], ()
 
 
+def _as_list(cell: str, separator: str | None) -> list[Any] | str:
+    """A list as Python or NumPy prints it, which is what pandas writes to a CSV."""
+    if not (found := re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.DOTALL)):
+        return cell
+    if re.fullmatch(rf"[\s,]*(?:(?:{QUOTED})[\s,]*)+", inner := found[1]):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return [ast.literal_eval(item) for item in re.findall(QUOTED, inner)]
+    if re.fullmatch(r"[\d\s,.]*", inner):
+        return [item.removesuffix(".") for item in inner.replace(",", " ").split()]
+    return inner.split(",") if separator in (None, ",") and "[" not in inner else cell
+
+
 def _parts(table: Table, line: int, cell: Any, separator: str | None) -> list[str]:
-    if isinstance(cell, str) and cell.lstrip().startswith("[") and len(cell) < 10**5:
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            cell = ast.literal_eval(cell.strip())  # a list, as pandas writes it to a CSV
+    cell = _as_list(cell, separator) if isinstance(cell, str) else cell
     if isinstance(cell, float) and separator == "," and not cell.is_integer():
         raise DataError(
             f"{table.path}, line {line}: the labels are the number {cell}. If a spreadsheet made "
@@ -64,9 +82,7 @@ def _parts(table: Table, line: int, cell: Any, separator: str | None) -> list[st
         )
     if not isinstance(cell, list | dict):
         cell = as_text(cell).split(separator) if separator else [cell]
-    if isinstance(cell, dict) or any(
-        isinstance(part, list | dict | tuple | set | bytes) for part in cell
-    ):
+    if isinstance(cell, dict) or any(isinstance(part, list | dict) for part in cell):
         raise DataError(
             f"{table.path}, line {line}: the labels must be a list of texts or numbers."
         )

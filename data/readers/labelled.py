@@ -135,6 +135,10 @@ def read_labelled(
         needs_labels=needs_labels,
         hints=hints,
     )
+    usual = set(map(key, [*usual_texts, *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]))
+    is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
+    if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
+        raise DataError(f"{path}, line 1: this looks like a header. Leave out --columns.")
     text, pair = columns.text, columns.text_pair
     if not text and not pair:
         text, pair = next(
@@ -186,6 +190,11 @@ def _add_sets(data: Labelled, label: list[int], separator: str | None, needs_lab
             raise
         log.warning(f"{error} Until then this file is predicted, but not scored.")
         return
+    if any(sets) and not all(sets) and not needs_labels:
+        log.warning(
+            f"{data.path}: {sets.count(()):,} rows have no label, and are scored as truly having "
+            "none. If they are only not labelled yet, the scores are too low."
+        )
     if any(sets):
         data.sets = [tuple(dict.fromkeys(map(plain, labels))) for labels in sets]
     elif needs_labels:

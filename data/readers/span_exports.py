@@ -20,6 +20,7 @@ from .tables import Table, as_text
 log = logging.getLogger("bertkit")
 TEXT_KEYS, SPAN_KEYS = ("text", "data"), ("spans", "entities", "label", "labels")
 TASK_KEYS = ("annotations", "completions")  # of Label Studio
+REFUSED = ("reject", "ignore")  # as an answer in Prodigy
 FORM = 'Each must be such as [0, 3, "PER"] or {"start": 0, "end": 3, "label": "PER"}.'
 
 
@@ -59,20 +60,26 @@ def read(table: Table, *, needs_spans: bool) -> Spanned:
         if tasks:
             items = _of_task(items, notes, place)
         is_open = bool(tasks) and items is None
-        is_refused = bool(answers) and row[answers[0]] in ("reject", "ignore")
+        is_refused = bool(answers) and row[answers[0]] in REFUSED
         if needs_spans and (is_open or is_refused):
             table.left_out["texts that were skipped, rejected or not labelled"] += 1
             continue
         if not isinstance(items or [], list):
             raise DataError(f"{place}: its spans must be a list. {FORM}")
         notes["open"] += is_open or is_refused
-        spans = [span for item in items or [] for span in _spans(item, place)]
+        kept = [i for i in items or [] if not isinstance(i, dict) or i.get("answer") not in REFUSED]
+        table.left_out["rejected spans"] += len(items or []) - len(kept)
+        spans = [span for item in kept for span in _spans(item, place)]
         texts.append(Text(_text(row[text_column], place), spans, line))
     log.info(table.account(len(texts), {"text": text_column, "spans": column}))
     if notes["twice"]:
         log.warning(
             f"{table.path}: {notes['twice']:,} texts were labelled more than once. Of each, the "
             "ground truth is read, or else the last."
+        )
+    if notes["other"]:
+        log.warning(
+            f"{table.path}: {notes['other']:,} spans are not from a Labels control, and are left out."
         )
     if notes["open"] and column is not None:
         log.warning(f"{table.path}: {notes['open']:,} texts are not labelled, so it is not scored.")
@@ -124,9 +131,15 @@ def _of_task(annotations: Any, notes: collections.Counter[str], place: str) -> l
         done = [one for one in annotations or [] if not one.get("was_cancelled")]
         notes["twice"] += len(done) > 1
         chosen = max(reversed(done), key=lambda one: bool(one.get("ground_truth")), default=None)
-        return chosen and [
-            r["value"] for r in chosen["result"] if r.get("type", "labels") == "labels"
-        ]
+        if not chosen:
+            return None
+        marked = [r for r in chosen["result"] if "start" in (r.get("value") or ())]
+        spans = [r["value"] for r in marked if r.get("type", "labels") == "labels"]
+        places = {(span["start"], span.get("end")) for span in spans}
+        notes["other"] += sum(
+            (r["value"]["start"], r["value"].get("end")) not in places for r in marked
+        )
+        return spans
     except (AttributeError, KeyError, TypeError):
         raise DataError(
             f"{place}: these are not Label Studio's annotations. Export them as JSON."

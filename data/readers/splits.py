@@ -52,7 +52,7 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
         if (
             places.has_forms
             and found[1:]
-            and len({n.partition(".")[0].lower() for n in found}) == 1
+            and len({os.path.splitext(files.plain_name(n))[0] for n in found}) == 1
         ):
             chosen, *others = sorted(
                 found, key=lambda name: (is_json(name), not name.endswith(".conll"), name)

@@ -152,7 +152,7 @@ def open_table(
 
     The header has one of the `expected` names, and one of `labels` if it `needs_labels`. With
     `raw_tabs`, quotes between tabs are text, as in GLUE. `headless` names the columns of a file
-    that has no header. So do the user's `columns`, and then only a row of those names is a header.
+    that has no header. So do the user's `columns`, unless its first row names the text.
     """
     hints, headless = hints or Hints(), columns or headless
     label_keys = set(map(key, labels))
@@ -161,7 +161,10 @@ def open_table(
     def find(top: Rows) -> headers.Place:
         place = headers.find(top, wanted, hints.header_line)
         names = {key(as_text(cell)) for cell in top[place.row][1]} - {""}
-        return place if not columns or names <= {*map(key, columns)} else headers.Place(0, False, 0)
+        if not columns or names <= {*map(key, columns)}:
+            return place
+        first = headers.find(top[:1], wanted[:1], None)  # another file may have a header of its own
+        return first if first.named else headers.Place(0, False, 0)
 
     if _is_workbook(path):
         return _open_workbook(path, wanted, headless, hints, find)
@@ -248,7 +251,7 @@ def _checked(
                 raise DataError(
                     f"{table.path}, line {line}: the row has {len(cells)} of {len(header)} "
                     f"columns. {'Complete it.' if is_short else fix}"
-                    + " Or check --columns."
+                    + " Or check --columns, or give this file a header."
                     * is_headless
                 )
             del cells[len(header) :]

@@ -268,6 +268,24 @@ def test_calibration_changes_the_export_but_no_checkpoint_or_label(commands, tas
     assert saved == same and temperature > 1 and again[1] == calibrated
     assert plain["accuracy"] == calibrated["accuracy"] and calibrated["loss"] < plain["loss"]
     np.testing.assert_allclose(scaled * temperature, weights, rtol=1e-6)
+    assert "lack the last one's temperature" in run("run_classifier", output_dir=out, **flags)
+    run("run_classifier", "--do_eval --calibrate", eval_file=dev, output_dir=out)
+    np.testing.assert_allclose(read_weights(out)["classifier.weight"], scaled, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_model_remembers_the_names_of_numbered_labels(tmp_path):
+    names = ["sea", "river", "bakery"]
+    (tmp_path / "names").write_text("\n".join(names))
+    rows = (json.dumps({"text": text, "label": names.index(name)}) for text, name in TOPICS)
+    (tmp_path / "a.jsonl").write_text("\n".join(rows))
+    flags = {"train_file": tmp_path / "a.jsonl", "output_dir": tmp_path / "out"}
+    assert "Labels: sea, river, bakery." in run(
+        "run_classifier", label_names_file=tmp_path / "names", **flags, **FITS
+    )
+    metrics = read_json(tmp_path / "out" / "metrics.json")
+    run("run_classifier", "--do_eval", **flags)
+    assert read_json(tmp_path / "out" / "metrics.json") == metrics
 
 
 @pytest.mark.real

@@ -91,6 +91,20 @@ def test_spans_that_cut_a_word_or_overlap_are_counted(spanned, caplog):
     assert "'Rom' on line 2" in caplog.text
 
 
+def test_marks_that_are_no_gold_spans_are_counted(spanned, caplog):
+    result = [{"type": "taxonomy", "value": {"start": 0, "end": 3, "taxonomy": [["PER"]]}}]
+    assert (
+        spanned([{"data": {"text": "Ann"}, "annotations": [{"result": result}]}]).texts[0].spans
+        == []
+    )
+    assert "1 spans are not from a Labels control" in caplog.text
+    span = {"start": 0, "end": 3, "label": "PER"}
+    assert (
+        len(spanned([{"text": "Ann", "spans": [span, span | {"answer": "reject"}]}]).texts[0].spans)
+        == 1
+    )
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
@@ -126,7 +140,7 @@ def test_tags_by_number(tmp_path):
 
 
 def test_a_split_in_two_forms_is_found(tmp_path):
-    for name in ("train_syllable.json", "train_syllable.conll", "dev_a.conll", "dev_b.conll"):
+    for name in ("train_syllable.json", "train_syllable.conll", "dev.1.json", "dev.2.json"):
         (tmp_path / name).touch()
     assert splits.require(conll.PLACES, "train", str(tmp_path)).endswith("train_syllable.conll")
     with pytest.raises(DataError, match="--eval_file"):

@@ -38,6 +38,9 @@ def lines(values):
         ("a.jsonl", lines(SETS), {}),
         ("a.jsonl", lines([["food", "price", "food"], None, "staff"]), {}),
         ("a.jsonl", lines([[0, 1], [], [2]]), {}),
+        ("a.jsonl", lines([[1, 1, 0], None, [0, 0, 1]]), {}),
+        ("a.csv", "text,label\na,['food' \"price\"]\nb,[]\nc,[ 2]", {"are_sets": True}),
+        ("a.tsv", "text\tlabel\na\t[food, price]\nb\t\nc\t[staff]", {"are_sets": True}),
         ("a.jsonl", lines([[1, 1, 0], [0, 0, 0], [0.0, 0.0, 1.0]]), {}),
         (
             "a.csv",
@@ -69,6 +72,8 @@ def test_what_is_no_set_of_labels(read):
         ("a.jsonl", lines([["x"], [], ["y"]]), {}, "line 2: .* --multi_label"),
         ("a.jsonl", lines([["x", {}], [], []]), {}, "line 1: the labels must be a list of texts"),
         ("a.csv", "text,x,y\na,1,0\nb,2,0", {"label": "x,y"}, "line 3: the column 'x' has '2'"),
+        ("a.jsonl", lines([[0, 1, 1], [1, 0], []]), {}, "line 1: .* differ in length"),
+        ("a.csv", "Review,Sentiment\na,x", {"all": ["text", "label"]}, "looks like a header"),
         ("a.csv", "text,label\na,\nb,", {"are_sets": True}, "no row has a label"),
         (
             "a.xlsx",
@@ -95,6 +100,9 @@ def test_columns_are_joined_and_a_file_needs_no_header(read):
     }.items():
         data = read(name, content, all=["text", "label"])
         assert [*map(list, zip(data.texts, data.labels, strict=True))] == rows
+    assert read("a.csv", "id,text\n1,good", needs_labels=False, all=["text", "label"]).texts == [
+        "good"
+    ]
     with pytest.raises(DataError, match="line 1: .* --columns"):
         read("a.csv", "a,b,c\nd,e,f", all=["text", "label"])
 
