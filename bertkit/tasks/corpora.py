@@ -15,7 +15,9 @@ from ..reporting import log, report_accents
 def find(options: Any) -> list[Source]:
     """The sources of --input_file."""
     names = files.split_names(options.input_file)
-    return sources_of(names, options.forms(len(names)), options.encoding)
+    sources = sources_of(names, options.forms(len(names)), options.encoding)
+    corpus.require_usable(sources)
+    return sources
 
 
 def sources_of(
@@ -29,7 +31,6 @@ def sources_of(
     sources = [Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in found if paths]
     if not sources:
         raise UsageError(f"{','.join(names)!r} names no file. Name the text.")
-    corpus.require_usable(sources)
     return sources
 
 

@@ -57,7 +57,8 @@ class Data(NamedTuple):
         if self.is_trial:  # from memory, since a TPU's hosts cannot read our files
             with self.setup.devices.here():
                 examples = stored.in_memory()
-        if records.has_masks and not (options.dynamic_masking and records is self.train):
+        is_redrawn = options.dynamic_masking and records is (self.train or self.dev)
+        if records.has_masks and not is_redrawn:
             return examples
         masking, vocabulary = (
             Masking(**options.values(Masking._fields)),
@@ -158,14 +159,15 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         corpora.require_own_files([source for source, _ in named[0]], train.sources)
     dev = dev or (train if options.needs_dev else None)
     opened = [records for records in (train, dev) if records]
-    options = _with_masks(_with_lengths(options, opened), train or dev, has_text=bool(setup))
+    is_made = any(part.text for part in parts[0] or parts[1])
+    options = _with_masks(_with_lengths(options, opened), train or dev, is_made, bool(setup))
     if not is_trial:
         plan.devices.require_shared(file.path for records in opened for file in records.files)
     if setup:
         setup = _fitted(dataclasses.replace(setup, options=options), opened)
     else:
         setup = open_model(dataclasses.replace(plan, options=options), opened)
-    if (options.do_train or options.do_eval) and not any(p.text for p in parts[0] or parts[1]):
+    if (options.do_train or options.do_eval) and not is_made:
         describe(setup, opened[0], None)
     return Data(setup, train, dev, is_held_out, is_trial)
 
@@ -203,14 +205,19 @@ def _with_lengths(options: Any, opened: Sequence[PretrainingRecords]) -> Any:
     return options
 
 
-def _with_masks(options: Any, records: PretrainingRecords | None, has_text: bool) -> Any:
-    """Masks are drawn for records that have none, and for any others if that is asked."""
+def _with_masks(
+    options: Any, records: PretrainingRecords | None, is_made: bool, has_text: bool
+) -> Any:
+    """Masks are drawn for records that have none, and for any others if that is asked.
+
+    If the run `has_text`, these records may be the ones that it has made of that.
+    """
     if records is None:
         return options
     if records.objective == "left_to_right":
         options.require_no_masks()
     elif records.has_masks and not options.dynamic_masking:
-        if not has_text and (unused := options.given & {*MASKING}):
+        if not is_made and (unused := options.given & {*MASKING}):
             raise UsageError(
                 f"{records.name} has its masks already. For --{min(unused)} to count, add "
                 "--dynamic_masking, which draws new ones."

@@ -3,8 +3,10 @@
 A file there is named after all that it depends on, so one that is whole can be used again.
 """
 
+import bisect
 import dataclasses
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +19,7 @@ from ..data.pretraining import holding_out, manifest, record_making, record_open
 from ..data.pretraining.record_making import Mapper
 from ..data.pretraining.record_opening import PretrainingRecords
 from ..data.pretraining.shards import Recipe
+from ..data.readers import corpus
 from ..data.readers.corpus import Document, Source
 from ..data.tokenization.vocabulary_learning import learn_vocabulary
 from ..errors import UsageError
@@ -54,21 +57,23 @@ class Named(NamedTuple):
 
 def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list[Part]]:
     """Those of --input_file, and those of --eval_file."""
-    options, written = plan.options, _written_in(plan.options.output_dir)
+    options = plan.options
+    written = _written_in([options.output_dir, options.resume_from, options.init_checkpoint])
     splits = [files.split_names(names) if names else [] for names in (train, dev)]
 
     def is_text(name: str) -> bool:
-        return not record_opening.are_records(
+        return not written(name) and not record_opening.are_records(
             name, lambda: files.find_each([name], skip=written)[0]
         )
 
     texts = [[name for name in names if is_text(name)] for names in splits]
+    for_text = {"dupe_factor"} if any(texts) else FOR_TEXT  # what is scored has one pass
+    if (train or not any(texts)) and not texts[0] and (unused := options.given & for_text):
+        raise UsageError(
+            f"--{min(unused)} is for text, and records are made already. Give it to "
+            "create_pretraining_data.py, and leave it out here."
+        )
     if not any(texts):
-        if unused := options.given & FOR_TEXT:
-            raise UsageError(
-                f"--{min(unused)} is for text, and records are made already. Give it to "
-                "create_pretraining_data.py, and leave it out here."
-            )
         return [[Part(name) for name in names] for names in splits]
 
     listed = len(files.split_names(options.input_file or ""))  # even if this run does not read it
@@ -86,6 +91,7 @@ def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list
             [Part(n, by_name.get(n)) for n in dict.fromkeys(names) if n in by_name or n not in own]
         )
         found.append({files.resolved(path) for source in sources for path in source.paths})
+    corpus.require_usable([part.text for own in parts for part in own if part.text])
     if found[0] != found[1] and (shared := found[0] & found[1]):
         raise UsageError(
             f"--input_file takes in the held-out {min(shared)}. Name the training text alone."
@@ -95,11 +101,15 @@ def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list
     return parts
 
 
-def _written_in(output_dir: str) -> Callable[[str], bool]:
-    """Tells the run's own files, for a folder of text that has the output folder in it."""
-    stored, base = record.read(output_dir), files.resolved(output_dir) + "/"
-    own = {"run.json", record.RECORDS, *stored.get("results", [])} if stored else set()
-    return lambda path: any(f"{files.resolved(path)}/".startswith(f"{base}{name}/") for name in own)
+def _written_in(folders: Iterable[str | None]) -> Callable[[str], bool]:
+    """Tells the files of these runs, for a folder of text that has their output in it."""
+    own = tuple(
+        f"{files.resolved(folder)}/{name}/"
+        for folder in folders
+        if folder and (stored := record.near(folder))
+        for name in ("run.json", record.RECORDS, *stored.get("results", []))
+    )
+    return lambda path: f"{files.resolved(path)}/".startswith(own)
 
 
 def write(
@@ -228,10 +238,12 @@ def _place(job: Plan[Any] | Setup[Any], pattern: str, sources: Sequence[Source],
     return os.path.join(job.folder.scratch(job.devices), name)
 
 
-def _reserve(job: Plan[Any] | Setup[Any], paths: Iterable[str]) -> None:
+def _reserve(job: Plan[Any] | Setup[Any], paths: Iterable[str], are_made: bool = False) -> None:
     if job.options.do_train and job.folder.writes:
         names = [f"{record.RECORDS}/{os.path.basename(path)}" for path in paths]
-        job.folder.prepare(job.options, job.head.__name__, names)
+        if not are_made:
+            job.folder.prepare(job.options, job.head.__name__, names)
+        job.folder.reserve(names)
 
 
 def _learn(plan: Plan[Any], sources: Sequence[Source]) -> Vocabulary:
@@ -263,7 +275,7 @@ class _Reading:
             yield from self.source.documents()
             return
         sizes = {path: files.version(path)[0] for path in self.source.paths}
-        paths = self.source.paths[:: max(sum(sizes.values()) // SAMPLE_CHARACTERS, 1)]
+        paths = _spread(sizes, SAMPLE_CHARACTERS)
         documents, kept = self.source._replace(paths=paths).documents(), 0
         for document in documents:
             yield document
@@ -277,6 +289,16 @@ class _Reading:
         )
 
 
+def _spread(sizes: dict[str, int], wanted: int) -> list[str]:
+    """Files of about `wanted` bytes in all: those at evenly spaced bytes of the whole."""
+    paths, ends = [*sizes], [*itertools.accumulate(sizes.values())]
+    if ends[-1] <= 2 * wanted:
+        return paths
+    count = max(len(paths) * wanted // ends[-1], 1)
+    places = (bisect.bisect(ends, (i + 0.5) * ends[-1] / count) for i in range(count))
+    return [paths[place] for place in dict.fromkeys(places)]
+
+
 def _records(
     setup: Setup[Any], split: str, source: Source, recipe: Recipe, fraction: float, mapper: Mapper
 ) -> str:
@@ -288,7 +310,7 @@ def _records(
     else:
         _make(setup, source, path, recipe, fraction, mapper)
     found = filter(None, map(manifest.Manifest.find, outputs))
-    _reserve(setup, (file.path for own in found for file in own.files))
+    _reserve(setup, (file.path for own in found for file in own.files), are_made=True)
     return path
 
 

@@ -45,6 +45,9 @@ def resolve(schedule: Schedule, options: RunOptions, other_run: str | None) -> S
             level_until=max(until, min(schedule.warmup_steps, schedule.steps))
         )
     schedule = schedule._replace(final=options.final_learning_rate or schedule.final)
+    begun = {} if options.dry_run or not other_run else record.read(options.output_dir or "")
+    if "schedule" in begun:  # which is empty if an earlier release began it, with no such warm-up
+        return schedule._replace(rewarming=Rewarming(*begun["schedule"].get("rewarming", ())))
     if other_run and (earlier := record.near(other_run)):
         step = step_order(other_run)[-1]
         rate = _last_rate(earlier, step)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from .. import scope, staging
 from ..data.io import files
+from ..data.pretraining import record_making
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger, remove_if_empty
@@ -78,7 +79,7 @@ class OutputFolder:
         return bool(stored) and bool(self.has_model or prefixes(self.path("checkpoints")))
 
     def prepare(self, options: RunOptions, kind: str, names: Sequence[str]) -> None:
-        """Reserves files in records/, which a run must write before it can `claim` the folder.
+        """For files in records/, which a run must write before it can `claim` the folder.
 
         They take long to write. So it refuses now what `claim` would for any data.
         """
@@ -89,8 +90,11 @@ class OutputFolder:
         results = USUAL_RESULTS["dev"] * bool(options.do_eval)
         self.ledger.require_free([*names, *results, *self._planned(options, is_new=False)])
         self.record = (stored or wanted) | {"files": self.ledger.entries}
-        self._prepared += names
         self.ledger.save = self.note
+
+    def reserve(self, names: Sequence[str]) -> None:
+        """Takes such files for this run's, once it is prepared."""
+        self._prepared += names
         self.ledger.reserve(names)
 
     def claim(
@@ -136,6 +140,11 @@ class OutputFolder:
         sources = stored.get("sources", {})
         if continues:
             record.require_same_run(self.name, stored, wanted, options)
+            wanted["schedule"] = stored.get("schedule", {})  # it goes on as it began
+        stale = {n for n in self.ledger.entries if n.startswith(f"{record.RECORDS}/")}
+        stale -= {*self._prepared}
+        for name in stale if discards or self._prepared else ():
+            record_making.clear_unfinished(self.path(name))
         if discards:
             # Without --overwrite, the run there saved nothing. But it may have predicted.
             kept = [] if options.overwrite else [n for n in self.ledger.entries if "/" not in n]
@@ -143,8 +152,7 @@ class OutputFolder:
             made = [name for name in made if name in kept or files.list_names(self.path(name))]
             sources = {name: path for name, path in sources.items() if name in kept}
         if self._prepared:  # those of an earlier copy of the text
-            stale = {n for n in self.ledger.entries if n.startswith(f"{record.RECORDS}/")}
-            self.ledger.remove(stale - {*self._prepared}, self._inputs)
+            self.ledger.remove(stale, self._inputs)
         if not (discards and options.overwrite):
             self._warn_of_other_inputs(stored, rescores=continues and bool(options.do_train))
         self.record = (stored if uses_own and stored else wanted) | {

@@ -45,6 +45,10 @@ DATA_GROUP = {
     *("columns", "label_names_file", "label_separator"),
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
 }
+FOLLOWS = {  # an option that is not inherited if one of these is given
+    "max_predictions_per_seq": {"max_seq_length", "masked_lm_prob"},
+    "holdout_fraction": {"eval_file"},
+}
 NOT_INHERITED = {
     *PATH_OPTIONS,
     *("model_size", "keep_best", "best_by", "vocab_size", "strip_accents", "keep_underscores"),
@@ -218,7 +222,8 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
                 "again."
             )
     taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
-    options = options.filled({name: source[name] for name in taken if name in source})
+    outdated = {name for name, causes in FOLLOWS.items() if options.given & causes}
+    options = options.filled({n: source[n] for n in taken if n in source and n not in outdated})
     changed = [
         f"--{name} was {before[name]} and is now {getattr(options, name)}"
         for name in names

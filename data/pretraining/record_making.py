@@ -90,6 +90,12 @@ def holds_records(path: str, feature: bytes = b"masked_lm_") -> bool:
     return feature in start and not any(start[5:8])  # a record's length comes first
 
 
+def clear_unfinished(name: str) -> None:
+    """Removes what a job that was stopped had made towards these records."""
+    if files.gfile.isdir(work := name + manifest.UNFINISHED_SUFFIX) and not files.is_link(work):
+        _clear(work)
+
+
 def _clear(work: str) -> None:
     for name in files.list_names(work):
         if re.match(r"\.?(piece-\d-\d{6}-|shard-)[0-9a-f]{16}", name):

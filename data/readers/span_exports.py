@@ -79,7 +79,8 @@ def read(table: Table, *, needs_spans: bool) -> Spanned:
         )
     if notes["other"]:
         log.warning(
-            f"{table.path}: {notes['other']:,} spans are not from a Labels control, and are left out."
+            f"{table.path}: {notes['other']:,} spans are not from a Labels control, and are "
+            "left out."
         )
     if notes["open"] and column is not None:
         log.warning(f"{table.path}: {notes['open']:,} texts are not labelled, so it is not scored.")

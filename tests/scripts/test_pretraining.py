@@ -25,7 +25,9 @@ import bertkit
 from bertkit import modeling
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
+from bertkit.data.pretraining import record_making
 from bertkit.scoring import health, pictures
+from bertkit.tasks import pretraining_text
 from bertkit.training import Schedule
 from bertkit.training.folder import OutputFolder
 from bertkit.training.strategy import Devices
@@ -83,6 +85,50 @@ def test_text_becomes_records_once_and_a_stopped_run_ends_the_same(tmp_path):
     assert stamps(out) == made
     pretrain(out, "--overwrite", input_file=RECORDS)
     assert [*stamps(out)] == ["notes.txt"]
+
+
+@pytest.mark.slow
+def test_text_of_many_shards_and_a_run_that_goes_on_from_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(record_making, "SHARD_TOKENS", 50)
+    (docs := tmp_path / "docs").mkdir()
+    (docs / "a.txt").write_text("\n\n".join(map("\n".join, DOCUMENTS * 9)))
+    flags = {"input_file": docs, "holdout_fraction": 0.1, "max_seq_length": 32, "num_workers": 1}
+    pretrain(docs / "out", **(flags := flags | {"dupe_factor": 9}))
+    assert len(list((docs / "out/records").glob("*-of-*"))) > 8
+    assert "made already" in pretrain(docs / "out", **flags)
+
+    (dev := tmp_path / "dev.txt").write_text("\n".join(DOCUMENTS[0]))
+    words = "--num_train_steps=6 --max_seq_length=64 --do_export=false --num_workers=1"
+    printed = run(
+        "run_pretraining", words, resume_from=docs / "out", eval_file=dev, output_dir=tmp_path / "b"
+    )
+    assert f"from {9 * len(DOCUMENTS)} documents" in printed  # and none of the first run's files
+    assert read_json(tmp_path / "b/run.json")["options"]["max_predictions_per_seq"] == 10
+
+    (name,) = (docs / "out/records").glob("train-????????????.tfrecord.manifest.json")
+    (work := name.with_name(name.name.replace("manifest.json", "unfinished"))).mkdir()
+    (work / f"shard-{'0' * 16}").touch()
+    pretrain(docs / "out", "--overwrite", input_file=RECORDS)
+    assert not (docs / "out/records").exists()
+
+
+def test_a_sample_of_files_goes_by_their_bytes():
+    assert pretraining_text._spread({"README": 1, "all.txt": 1000}, 10) == ["all.txt"]
+    assert pretraining_text._spread(dict.fromkeys("abcdefghi", 10), 30) == ["b", "e", "h"]
+
+
+@pytest.mark.slow
+def test_options_of_masks_and_of_tables_reach_what_is_scored(tmp_path):
+    flags = {"init_checkpoint": PRETRAINED, "eval_file": RECORDS, "do_eval": True}
+    for name, words in {"own": "", "new": "--dynamic_masking --masked_lm_prob=0.3"}.items():
+        run("run_pretraining", words, output_dir=tmp_path / name, **flags)
+    assert read_json(tmp_path / "own/metrics.json") != read_json(tmp_path / "new/metrics.json")
+    given = QUICK | {"input_file": RECORDS, "eval_file": CORPUS, "output_dir": tmp_path / "a"}
+    assert "add --dynamic_masking" in refusal("run_pretraining", "--do_whole_word_mask", **given)
+    (table := tmp_path / "a.csv").write_text("body\n" + "the river. the sea.\n" * 9)
+    assert "Dev set" in pretrain(
+        tmp_path / "b", input_file=table, text_key="body", eval_file=CORPUS
+    )
 
 
 @pytest.mark.slow
@@ -152,6 +198,7 @@ def test_masks_can_be_drawn_anew_for_googles_records_and_text_scores_them(tmp_pa
     ("flags", "cause"),
     [
         ({"input_file": RECORDS, "mask_rate": 0.9, "keep_rate": 0}, "add --dynamic_masking"),
+        ({"input_file": RECORDS, "eval_file": CORPUS, "dupe_factor": 2}, "is for text"),
         ({"input_file": RECORDS, "language": "vi"}, "--language is for text"),
         ({"input_file": RECORDS, "keep_best": True}, "--eval_file"),
         ({"vocab_size": 100}, "this run has one"),

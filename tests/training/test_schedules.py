@@ -1,5 +1,6 @@
 """The level schedule, going on from a decayed run, Adam's constants, and dry runs."""
 
+import json
 import tempfile
 
 import numpy as np
@@ -82,6 +83,14 @@ def test_going_on_from_a_decayed_run_warms_up_again(tmp_path):
     run("run_pretraining", "--do_train --do_export=false", **flags)
     found = curves(tmp_path / "b")["learning_rate"]
     assert [found[step] for step in (5, 6, 7)] == pytest.approx([0, 2.5e-4, 4e-4], abs=1e-9)
+
+    flags |= {"output_dir": tmp_path / "c"}  # as begun by a release that did not warm up again
+    run("run_pretraining", "--do_train --do_export=false --stop_at_step=5", **flags)
+    stored = read_json(tmp_path / "c" / "run.json")
+    del stored["schedule"]
+    (tmp_path / "c" / "run.json").write_text(json.dumps(stored))
+    run("run_pretraining", "--do_train --do_export=false", **flags)
+    assert curves(tmp_path / "c")["learning_rate"][6] == pytest.approx(5e-4)
 
 
 def test_a_rehearsal_counts_the_turns_that_it_skips(monkeypatch):
