@@ -75,6 +75,7 @@ class Options(flags.ExampleOptions):
 
 
 def run(options: Options) -> None:
+    from bertkit import staging
     from bertkit.cli import workers
     from bertkit.data.io import files
     from bertkit.data.pretraining import holding_out, record_making
@@ -89,11 +90,16 @@ def run(options: Options) -> None:
     inputs = [path for source in sources for path in source.paths]
     inputs += filter(None, [options.vocab_file, options.add_tokens])
     record_making.require_replaceable(options.output_file, options.holdout_fraction > 0, inputs)
+    checkpoint = (
+        None if options.vocab_file else staging.open_pretrained(options.init_checkpoint or "")
+    )
+    if checkpoint and not checkpoint.family.has_next_sentence:
+        options = options.filled({"next_sentence": False})
     if options.dynamic_masking:
         options = options.filled({"dupe_factor": 1})
     else:
         corpora.warn_of_few_predictions(options)
-    recipe = Recipe.of(choose_vocabulary(options), options)
+    recipe = Recipe.of(choose_vocabulary(options, checkpoint), options)
 
     mapper = (
         workers.on_beam(options.beam_options)
@@ -117,13 +123,13 @@ def run(options: Options) -> None:
     log.info(f"The first record:\n{describe_first(options.output_file.split(',')[0].strip())}")
 
 
-def choose_vocabulary(options: Options) -> Any:
+def choose_vocabulary(options: Options, checkpoint: Any = None) -> Any:
     from bertkit import staging
     from bertkit.data import Vocabulary
     from bertkit.data.tokenization import vocabulary_extension
 
     source = options.vocab_file or options.init_checkpoint or ""
-    checkpoint = None if options.vocab_file else staging.open_pretrained(source)
+    checkpoint = None if options.vocab_file else checkpoint or staging.open_pretrained(source)
 
     def read(lower: bool | None) -> Any:
         return (

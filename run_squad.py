@@ -71,7 +71,7 @@ def run(options: Options) -> Any:
     setup = plan.but(version_2_with_negative=version_2).open()
     options = setup.options
     sizes = windows.Sizes(options.max_seq_length, options.doc_stride, options.max_query_length)
-    sizes.check()
+    sizes.check(setup.tokenizer.vocabulary.template.framing)
     log.info(
         "As in SQuAD 2.0, a question may have no answer."
         if version_2

@@ -10,6 +10,13 @@ from typing import Any
 import numpy as np
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
+PHOBERT = "a stand-in for PhoBERT"  # which peers.py trains on the corpus
+TOKENIZERS = {
+    "WordPiece": BASE,
+    "Byte-level BPE": "FacebookAI/roberta-base",
+    "Unigram": "FacebookAI/xlm-roberta-base",
+    "PhoBERT's BPE": PHOBERT,
+}
 BATCH = 32
 REQUEST_SECONDS = 2  # for which each request is repeated
 

@@ -92,11 +92,19 @@ def records(work: str, corpus: str, passes: str) -> dict[str, Any]:
     return {"seconds": seconds, "records": manifest["records"]}
 
 
-def tokenize(work: str, corpus: str) -> dict[str, Any]:
-    from bertkit.data import Tokenizer
+def tokenize(work: str, corpus: str, model: str) -> dict[str, Any]:
+    """With the files that the peer has left."""
+    from bertkit.data import Tokenizer, Vocabulary
 
-    seconds = time_each(Tokenizer(vocabulary()), [read_sentences(corpus)] * 4)
-    return {"seconds": np.median(seconds[1:]), "bytes": os.path.getsize(corpus)}
+    found = Vocabulary.find(Path(work, model))
+    assert found
+    tokenizer, texts = Tokenizer(found), read_sentences(corpus)
+    seconds = time_each(tokenizer, [texts] * 4)
+    return {
+        "seconds": np.median(seconds[1:]),
+        "bytes": os.path.getsize(corpus),
+        "tokens": len(tokenizer(texts).ids.values),
+    }
 
 
 def export(work: str, folder: str) -> dict[str, Any]:

@@ -5,13 +5,24 @@ plain loop without the Trainer's overhead. It runs in the peers' environment.
 """
 
 import csv
+import functools
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from common import BASE, BATCH, TINY, matmul_rate, read_sentences, serve, time_each, time_requests
+from common import (
+    BATCH,
+    PHOBERT,
+    TINY,
+    matmul_rate,
+    read_sentences,
+    serve,
+    time_each,
+    time_requests,
+)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HEADS = {
@@ -109,12 +120,34 @@ def epoch(work: str, folder: str) -> dict[str, Any]:
     return {"accuracy": np.mean(right)}
 
 
-def tokenize(work: str, corpus: str) -> dict[str, Any]:
+def tokenize(work: str, corpus: str, model: str) -> dict[str, Any]:
     """The Rust tokenizer itself, which is faster than calling it through Transformers."""
-    tokenizer, texts = transformers.BertTokenizer.from_pretrained(BASE), read_sentences(corpus)
-    encode = tokenizer.backend_tokenizer.encode_batch
-    seconds = time_each(lambda some: encode(some, add_special_tokens=False), [texts] * 4)
-    return {"seconds": np.median(seconds[1:])}
+    texts = read_sentences(corpus)
+    if model == PHOBERT:
+        fast = train_phoberts_tokenizer(Path(work, model), texts)
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        tokenizer.save_pretrained(Path(work, model))
+        fast = tokenizer.backend_tokenizer
+    encode = functools.partial(fast.encode_batch, add_special_tokens=False)
+    seconds = time_each(encode, [texts] * 4)
+    return {"seconds": np.median(seconds[1:]), "tokens": sum(map(len, encode(texts)))}
+
+
+def train_phoberts_tokenizer(folder: Path, texts: list[str]) -> Any:
+    """Transformers has PhoBERT's only in Python. This is the same algorithm in Rust."""
+    import tokenizers
+
+    fast = tokenizers.Tokenizer(tokenizers.models.BPE(end_of_word_suffix="</w>"))
+    fast.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    how = {"vocab_size": 16_000, "end_of_word_suffix": "</w>", "show_progress": False}
+    fast.train_from_iterator(texts, tokenizers.trainers.BpeTrainer(**how))
+    model = json.loads(fast.to_str())["model"]
+    tokens = {f"{token}@@".replace("</w>@@", "") for token in model["vocab"]} - {"<unk>"}
+    folder.mkdir(exist_ok=True)
+    for name, lines in {"vocab.txt": tokens, "bpe.codes": map(" ".join, model["merges"])}.items():
+        (folder / name).write_text("".join(f"{line} 1\n" for line in lines), "utf-8")
+    return fast
 
 
 def open_classifier(work: str) -> tuple[Any, Any]:

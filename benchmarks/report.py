@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import BATCH
+from common import BATCH, TOKENIZERS
 
 Results = Mapping[str, list[Any]]  # by measurement, a result for each round
 START, END = "<!-- `make benchmark` writes from here -->", "<!-- to here -->"
+TOKENIZERS_START = "<!-- and the tokenizers' table from here -->"
 LAYERS, HIDDEN = 12, 768  # BASE
 GOOGLES_RECORDS = 780  # a second; its script needs TensorFlow 1, so it is not run here
 
@@ -96,7 +97,6 @@ def tables(results: Results) -> str:
     versions = machine["versions"] | results["machine peer"][0]["versions"]
     hardware = f"{machine['gpu']}, with {processor()}" if machine["gpu"] else processor()
     accuracies = [f"{np.median(values(name, 'accuracy')):.3f}" for name in ("sst", "sst peer")]
-    megabytes = results["tokenize"][0]["bytes"] / 1e6
     sections = [
         f"Medians of {len(rate)} rounds, with the least and the most, on {hardware}.\n"
         f"Its float32 matmul rate was {spread(rate / 1e9, ' GFLOP/s')}.\n"
@@ -108,7 +108,6 @@ def tables(results: Results) -> str:
                 versus("BERT-base step, SQuAD, length 384, batch 8", "squad", " s"),
                 versus("Tiny, one SST-2 epoch, whole process", "sst", " s", "whole"),
                 versus("Tiny pre-training, length 128, examples", "pretraining", "/s", per=BATCH),
-                versus("Tokenizing with offsets", "tokenize", " MB/s", per=megabytes),
             ],
         ),
         f"The SST-2 epoch ends at accuracy {accuracies[0]}, and Transformers' at {accuracies[1]}.\n"
@@ -131,9 +130,25 @@ def tables(results: Results) -> str:
     return "\n\n".join(sections)
 
 
+def tokenizer_table(results: Results) -> str:
+    def row(name: str) -> list[str]:
+        sides = results[name], results[f"{name} peer"]
+        assert sides[0][0]["tokens"] == sides[1][0]["tokens"]  # or the time does not count
+        ours, theirs = (np.array([result["seconds"] for result in side]) for side in sides)
+        rates = (
+            spread(sides[0][0]["bytes"] / 1e6 / seconds, " MB/s") for seconds in (ours, theirs)
+        )
+        return [name, *rates, spread(theirs / ours, "×")]
+
+    header = "Tokenizing WikiText with offsets, bertkit, The fast tokenizer, Speed-up"
+    return f"On {processor()}:\n\n{table(header, [*map(row, TOKENIZERS)])}"
+
+
 def write(results: Results, page: Path) -> str:
-    """Replaces the page's tables, and returns the new ones."""
-    before, _, rest = page.read_text("utf-8").partition(START)
-    text = tables(results)
-    page.write_text(f"{before}{START}\n\n{text}\n\n{END}{rest.partition(END)[2]}", "utf-8")
-    return text
+    """Replaces those of the page's tables that were measured, and returns the new ones."""
+    texts = {START: tables(results)} if "machine" in results else {}
+    texts[TOKENIZERS_START] = tokenizer_table(results)
+    for start, text in texts.items():
+        before, _, rest = page.read_text("utf-8").partition(start)
+        page.write_text(f"{before}{start}\n\n{text}\n\n{END}{rest.partition(END)[2]}", "utf-8")
+    return "\n\n".join(texts.values())

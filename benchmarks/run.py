@@ -1,6 +1,6 @@
 """`make benchmark`: times bertkit beside its peers, and writes the tables of docs/performance.md.
 
-    python benchmarks/run.py [--rounds=3]
+    python benchmarks/run.py [--rounds=3] [--only_tokenizers]
 
 Each measurement is a process of its own, and within a round the sides take turns, so that a change
 in the machine's speed meets them alike. It uses a GPU if there is one. The data is under
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import report
-from common import BASE, TINY
+from common import BASE, TINY, TOKENIZERS
 
 HERE = Path(__file__).resolve().parent
 PYTHONS = {"ours": sys.executable, "peers": HERE.parent / ".venv-benchmark" / "bin" / "python"}
@@ -47,8 +47,6 @@ def plan(mrpc: Path, sst: Path, squad: Path, corpus: Path, work: str) -> dict[st
         "pretraining peer": ["peers", "steps", TINY],
         "sst": ["ours", "epoch", "--task_name=SST-2", f"--data_dir={sst}", tiny],
         "sst peer": ["peers", "epoch", sst],
-        "tokenize": ["ours", "tokenize", corpus],
-        "tokenize peer": ["peers", "tokenize", corpus],
         "answer": ["ours", "answer"],
         "answer peer": ["peers", "answer"],
         "answer onnx": ["peers", "answer_onnx"],
@@ -84,17 +82,25 @@ def find_data() -> list[Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, choices=range(3, 20), metavar="3 to 19")
-    rounds, (mrpc, sst, squad, corpus) = parser.parse_args().rounds, find_data()
+    parser.add_argument("--only_tokenizers", action="store_true")
+    given, (mrpc, sst, squad, corpus) = parser.parse_args(), find_data()
     results = collections.defaultdict[str, list[Any]](list)
     kept = HERE.parent / "output" / "benchmark.json"
     kept.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
-        print("Exporting the classifier to serve.", flush=True)
-        measure(work, "ours", "export", mrpc)
-        measure(work, "peers", "export_onnx")
-        for number in range(1, rounds + 1):
-            for name, arguments in plan(mrpc, sst, squad, corpus, work).items():
-                print(f"Round {number} of {rounds}: {name}", flush=True)
+        jobs: dict[str, list[Any]] = {
+            name + ending: [side, "tokenize", corpus, model]
+            for name, model in TOKENIZERS.items()
+            for ending, side in {" peer": "peers", "": "ours"}.items()
+        }
+        if not given.only_tokenizers:
+            print("Exporting the classifier to serve.", flush=True)
+            measure(work, "ours", "export", mrpc)
+            measure(work, "peers", "export_onnx")
+            jobs = plan(mrpc, sst, squad, corpus, work) | jobs
+        for number in range(1, given.rounds + 1):
+            for name, arguments in jobs.items():
+                print(f"Round {number} of {given.rounds}: {name}", flush=True)
                 results[name].append(measure(work, *arguments))
                 kept.write_text(json.dumps(results), encoding="utf-8")
     print(report.write(results, HERE.parent / "docs" / "performance.md"))

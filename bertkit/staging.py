@@ -17,7 +17,7 @@ from .modeling import Pretrained
 from .modeling.checkpoints.sources import step_order
 
 COMPANIONS = re.compile(
-    r"(bert_)?config\.json|vocab\.txt|model.*\.safetensors(\.index\.json)?"
+    r"(bert_)?config\.json|vocab\.txt|bpe\.codes|model.*\.safetensors(\.index\.json)?"
     r"|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
 )
 

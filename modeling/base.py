@@ -104,12 +104,14 @@ class Bert(Block, keras.Model):
         fields = self.transformers_config()
         is_multi_label = fields.get("problem_type") == "multi_label_classification"
         is_newer = is_multi_label or fields.keys() & {"classifier_dropout", "own_head"}
-        version = FORMAT_VERSION if is_newer else 1
+        version = FORMAT_VERSION if self.config.family != "bert" else 2 if is_newer else 1
+        version = max(version, settings.pop("format_version", 1))
         ours = {"bertkit": {"format_version": version, **settings}}
         return json.dumps(fields | ours, indent=2, ensure_ascii=False) + "\n"
 
     def transformers_config(self) -> dict[str, Any]:
-        fields = {"architectures": [self.architecture], **self.config.to_transformers()}
+        name = self.config.traits.their_class(self.architecture)
+        fields = {"architectures": [name], **self.config.to_transformers()}
         has_own = any(name.startswith(OWN) for name in weights.named_weights(self))
         if has_own or self.architecture not in ARCHITECTURES:  # only its class can compute it
             fields |= {"model_type": OWN_MODEL_TYPE, "own_head": type(self).__name__}

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from .checkpoints.families import FAMILIES, Family
 from .errors import ModelError
 
 # name: (layers, hidden). Every released size has heads 64 wide and a feed-forward of 4 × hidden.
@@ -31,7 +32,9 @@ FROM_TRANSFORMERS = {"gelu_new": "gelu"} | {v: k for k, v in ACTIVATION_NAMES.it
 
 OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would compute wrongly
 # By model_type. Transformers' classes only warn of another type, so the weights are hidden too.
-WEIGHT_FILES = {"bert": "model.safetensors", OWN_MODEL_TYPE: "model-bertkit.safetensors"}
+WEIGHT_FILES = dict.fromkeys(FAMILIES, "model.safetensors")
+WEIGHT_FILES[OWN_MODEL_TYPE] = "model-bertkit.safetensors"
+FAMILY_KEY = "bertkit_family"  # in config.json, where the model_type may be our own
 PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
 # Every key that Transformers' BERT reads from config.json. A tuple has the values that we compute,
@@ -54,7 +57,7 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "architectures": HONOURED,
     "id2label": HONOURED,
     "tokenizer_class": HONOURED,  # along with the vocabulary
-    "model_type": ("bert", OWN_MODEL_TYPE),
+    "model_type": (*FAMILIES, OWN_MODEL_TYPE),
     "problem_type": (None, *PROBLEM_TYPES),
     "position_embedding_type": ("absolute", None),
     "is_decoder": (False, None),
@@ -68,7 +71,7 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "auto_map": (None, {}),  # the model is code of its own
     "label2id": HARMLESS,
     "num_labels": HARMLESS,  # the weights show it
-    "pad_token_id": HARMLESS,  # padding is masked
+    "pad_token_id": HONOURED,  # where it moves the positions. Padding itself is masked.
     "bos_token_id": HARMLESS,
     "eos_token_id": HARMLESS,
     "dtype": HARMLESS,  # weights are read as float32
@@ -90,6 +93,7 @@ class BertConfig:
     """The fields of Google's `bert_config.json`. The defaults are BASE.
 
     With `left_to_right` (§5.1), no position attends to a later one, and C is the last token's.
+    `max_position_embeddings` is the longest row. Its table has `position_offset` more, unused.
     """
 
     vocab_size: int = 30522
@@ -106,10 +110,21 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     left_to_right: bool = False
     classifier_dropout: float | None = None  # before a head's last layer; None for the hidden one
+    family: str = "bert"
+    position_offset: int = 0
 
     def __post_init__(self) -> None:
+        if self.family not in list(FAMILIES):
+            raise ModelError(f"family must be one of {', '.join(FAMILIES)}, not {self.family!r}.")
+        for name, value in self.traits.fixed.items():
+            if getattr(self, name) != value:
+                raise ModelError(f"{name} must be {value} in a {self.family}.")
+        if (self.position_offset > 0) != self.traits.counts_from_padding:
+            raise ModelError(f"A {self.family} has no position_offset of {self.position_offset}.")
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if field.name in ("position_offset", *self.traits.fixed):
+                continue
             if field.type is int and not (type(value) is int and value > 0):
                 raise ModelError(f"{field.name} must be a whole number above 0, not {value!r}.")
             is_rate = field.type is float or (field.type == float | None and value is not None)
@@ -144,6 +159,7 @@ class BertConfig:
     def from_dict(cls, fields: Mapping[str, Any], source: str = "config") -> Self:
         """Reads Transformers' dialect if there is a `model_type`, else Google's."""
         require_bert(fields, source)
+        fields = _in_berts_words(fields, source)
         for name in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads"):
             if name not in fields:
                 raise ModelError(f"{source} is not a BERT config: it has no {name}.")
@@ -174,12 +190,30 @@ class BertConfig:
         fields |= {
             f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float
         }
+        del fields["family"], fields["position_offset"]
         if not self.left_to_right:
             del fields["left_to_right"]
-        if self.classifier_dropout is None:
+        if "classifier_dropout" in self.traits.keys:
+            fields["classifier_dropout"] = float(self.head_dropout)
+        elif self.classifier_dropout is None:
             del fields["classifier_dropout"]
-        kind = OWN_MODEL_TYPE if self.left_to_right else "bert"
-        return {"model_type": kind, **fields, "hidden_act": ACTIVATION_NAMES[self.hidden_act]}
+        if self.position_offset:
+            fields["max_position_embeddings"] += self.position_offset
+            fields["pad_token_id"] = self.position_offset - 1
+        if self.family != "bert":
+            fields[FAMILY_KEY] = self.family
+        fields["hidden_act"] = ACTIVATION_NAMES[self.hidden_act]
+        keys, fixed = self.traits.keys, self.traits.fixed
+        theirs = {keys.get(name, name): v for name, v in fields.items() if name not in fixed}
+        return {"model_type": OWN_MODEL_TYPE if self.left_to_right else self.family, **theirs}
+
+    @property
+    def traits(self) -> Family:
+        return FAMILIES[self.family]
+
+    @property
+    def takes_pairs(self) -> bool:
+        return self.type_vocab_size > 1 or not self.traits.has_next_sentence
 
     @property
     def head_dropout(self) -> float:
@@ -195,7 +229,31 @@ class BertConfig:
         )
 
 
+def family_of(fields: Mapping[str, Any]) -> str:
+    """Of a config that `require_bert` has passed."""
+    kind = fields.get("model_type", "bert")
+    return str(fields.get(FAMILY_KEY, "bert") if kind == OWN_MODEL_TYPE else kind)
+
+
+def _in_berts_words(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
+    family = FAMILIES[name := family_of(fields)]
+    found = {**family.defaults, **fields, **family.fixed, "family": name, "position_offset": 0}
+    found |= {ours: found[theirs] for ours, theirs in family.keys.items() if theirs in found}
+    if family.counts_from_padding:
+        padding, rows = found["pad_token_id"], found.get("max_position_embeddings", 512)
+        if type(padding) is not int or type(rows) is not int or padding < 0:
+            raise ModelError(f"{source}: pad_token_id and its positions must be whole numbers.")
+        found |= {"position_offset": padding + 1, "max_position_embeddings": rows - padding - 1}
+    return found
+
+
 def require_bert(fields: Mapping[str, Any], source: str) -> None:
+    if (kind := family_of(fields)) not in FAMILIES:
+        raise ModelError(
+            f"{source} is not a BERT: its model_type is {kind!r:.60}. Those that work are "
+            f"{', '.join(FAMILIES)}. Use such a model: google-bert/bert-base-uncased or, for other "
+            "languages, google-bert/bert-base-multilingual-cased or FacebookAI/xlm-roberta-base."
+        )
     for name, rule in SETTINGS.items():
         if isinstance(rule, tuple) and fields.get(name, rule[0]) not in rule:
             raise ModelError(

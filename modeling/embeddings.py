@@ -19,18 +19,21 @@ class Embeddings(Block):
             return self.add_weight(shape, self.initializer(), autocast=False, name=name)
 
         self.words = table("words", config.vocab_size)
-        self.segments = table("segments", config.type_vocab_size)
-        self.positions = table("positions", config.max_position_embeddings)
+        self.segments = (
+            table("segments", config.type_vocab_size) if config.type_vocab_size else None
+        )
+        self.positions = table("positions", config.position_offset + config.max_position_embeddings)
         self.norm = self.make_norm("norm")
 
     def call(
         self, input_ids: Tensor, segment_ids: Tensor, *, layout: Layout, dropout: Dropout
     ) -> Tensor:
         """Two [batch, length] grids of ids → [tokens, hidden]."""
-        positions = ops.zeros_like(input_ids) + ops.arange(layout.length, dtype="int32")
-        summed = (
-            ops.take(self.words, layout.pack(input_ids), axis=0)
-            + ops.take(self.segments, layout.pack(segment_ids), axis=0)
-            + ops.take(self.positions, layout.pack(positions), axis=0)
-        )
+        places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
+        summed = ops.take(self.words, layout.pack(input_ids), axis=0)
+        if self.config.type_vocab_size > 1:
+            summed += ops.take(self.segments, layout.pack(segment_ids), axis=0)
+        elif self.segments is not None:  # every token is in the one segment
+            summed += self.segments
+        summed += ops.take(self.positions, layout.pack(ops.zeros_like(input_ids) + places), axis=0)
         return dropout(self.norm(summed), self.config.hidden_dropout_prob)

@@ -46,7 +46,7 @@ class BertModel(Bert):
     `segment_ids`. It gives a dict of:
 
         sequence_output   [batch, length, hidden], the paper's T; zero at padding
-        pooled_output     [batch, hidden], the paper's C, unless built with `pooler=False`
+        pooled_output     [batch, hidden], the paper's C, if the model has a pooler
         hidden_states     with `all_layers=True`, the embeddings' output and then each layer's
         attentions        with `attentions=True`, each layer's probabilities, [batch, heads, length
                           (from), length (to)]; zero at padding
@@ -62,6 +62,7 @@ class BertModel(Bert):
             EncoderLayer(config, name=f"layer_{index}", **self.inherited())
             for index in range(config.num_hidden_layers)
         ]
+        pooler = pooler and config.traits.has_pooler
         self.pooler = self.make_dense("pooler", hidden, hidden) if pooler else None
 
     def call(

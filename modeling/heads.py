@@ -34,7 +34,11 @@ class Head(Bert):
     ) -> None:
         super().__init__(config, **kwargs)
         pooler = pooler and self.reads_pooler
+        self.has_readout = pooler and bool(config.traits.readout(self.architecture))
+        pooler = pooler and not self.has_readout
         self.encoder = BertModel(config, pooler, name="bert", **self.inherited())
+        if self.has_readout:
+            self.pre_classifier = self.make_dense("pre_classifier", *[config.hidden_size] * 2)
         if frozen:
             self.freeze_encoder()
 
@@ -66,8 +70,13 @@ class Head(Bert):
     def pooled(self, inputs: Features, **how: Any) -> Tensor:
         """C, after dropout. Nothing else of the last layer is computed."""
         position = self.encoder.pooled_position(inputs)
-        pooled = self.encode(inputs, positions=position, **how)["pooled_output"]
-        return how["dropout"](pooled, self.config.head_dropout)
+        encoded = self.encode(inputs, positions=position, **how)
+        dropout, rate = how["dropout"], self.config.head_dropout
+        readout = self.config.traits.readout(self.architecture)
+        if not (readout and self.has_readout):
+            return dropout(encoded["pooled_output"], rate)
+        first = dropout(encoded["sequence_output"][:, 0], rate * readout.drops_input)
+        return dropout(ACTIVATIONS[readout.activation](self.pre_classifier(first)), rate)
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
         # Transformers calls the last layer of three different heads "classifier".
@@ -88,7 +97,9 @@ class BertPretrainer(Head):
     architecture = "BertForPreTraining"
 
     def __init__(self, config: BertConfig, next_sentence: bool = True, **kwargs: Any) -> None:
-        next_sentence = next_sentence and not config.left_to_right
+        next_sentence = (
+            next_sentence and config.traits.has_next_sentence and not config.left_to_right
+        )
         super().__init__(config, pooler=next_sentence, **kwargs)
         self.transform = self.make_dense("transform", config.hidden_size, config.hidden_size)
         self.transform_norm = self.make_norm("transform_norm")
@@ -115,7 +126,8 @@ class BertPretrainer(Head):
 
     def word_logits(self, tokens: Tensor) -> Tensor:
         """[tokens, hidden] → [tokens, vocabulary], through the input embeddings: they are tied."""
-        x = self.transform_norm(ACTIVATIONS[self.config.hidden_act](self.transform(tokens)))
+        activation = ACTIVATIONS[self.config.traits.transform_activation or self.config.hidden_act]
+        x = self.transform_norm(activation(self.transform(tokens)))
         words = ops.cast(self.encoder.embeddings.words, x.dtype)
         return ops.matmul(x, ops.transpose(words)) + ops.cast(self.word_bias, x.dtype)
 
@@ -124,7 +136,8 @@ class BertPretrainer(Head):
         return {"next_sentence": checkpoint.field("next_sentence", True)} | given
 
     def transformers_config(self) -> dict[str, Any]:
-        alone = {"architectures": ["BertForMaskedLM"], "next_sentence": False}
+        name = self.config.traits.their_class("BertForMaskedLM")
+        alone = {"architectures": [name], "next_sentence": False}
         return super().transformers_config() | (alone if self.next_sentence is None else {})
 
     def get_config(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
 ORIGINAL = REFERENCE / "original"
 PRETRAINED = ORIGINAL / "pretrained"
+FAMILIES = REFERENCE / "families"
 CASES = ROOT / "tests" / "cases"  # small inputs like those that people really have
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -112,6 +113,20 @@ def python(code, *arguments, executable=sys.executable, **settings):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def in_peers(code, *arguments, **settings):
+    executable = ROOT / ".venv-peers" / "bin" / "python"
+    if not executable.exists():
+        pytest.skip("`make test-more` sets up .venv-peers")
+    return python(
+        code,
+        *arguments,
+        executable=executable,
+        cwd=ROOT,
+        env=os.environ | {"KERAS_BACKEND": "jax"},
+        **settings,
+    )
 
 
 def read_json(path):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import random
 import shutil
 
@@ -12,9 +11,8 @@ from helpers import (
     CASES,
     ORIGINAL,
     PRETRAINED,
-    ROOT,
     TOPICS,
-    python,
+    in_peers,
     read_json,
     real_data,
     released,
@@ -116,20 +114,6 @@ own.compile("adam", "mse")
 losses = own.fit(inputs["input_ids"], np.full(4, 3.0), epochs=10, verbose=0).history["loss"]
 assert losses[-1] < losses[0]
 """
-
-
-def in_peers(code, *arguments, **settings):
-    executable = ROOT / ".venv-peers" / "bin" / "python"
-    if not executable.exists():
-        pytest.skip("`make test-more` sets up .venv-peers")
-    return python(
-        code,
-        *arguments,
-        executable=executable,
-        cwd=ROOT,
-        env=os.environ | {"KERAS_BACKEND": "jax"},
-        **settings,
-    )
 
 
 def test_transformers_gives_our_logits(trained, tmp_path):

@@ -119,7 +119,7 @@ def draw_attention(options: Options) -> None:
     require_fit(vocabulary, config := checkpoint.config())
     layers = _chosen(options, "layers", config.num_hidden_layers)
     heads = _chosen(options, "heads", config.num_attention_heads)
-    parts = text.split("|||", 1) if config.type_vocab_size > 1 else [text]
+    parts = text.split("|||", 1) if config.takes_pairs else [text]
     features = mask_filling.frame_whole(Tokenizer(vocabulary), *parts)
     tokens = [vocabulary.tokens[i] for i in features["input_ids"][0].numpy()]
     if len(tokens) > (most := min(MOST_TOKENS, config.max_position_embeddings)):

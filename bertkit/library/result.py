@@ -39,7 +39,8 @@ class Result:
         )
         is_exported = self.options.do_export and not self.estimate
         written = record.read(self.options.output_dir or "")["files"] if is_exported else {}
-        self._exported = {name: written[name] for name in record.EXPORT_FILES if name in written}
+        names = [*record.EXPORT_FILES, *(f"model/{name}" for name in record.TOKENIZER_FILES)]
+        self._exported = {name: written[name] for name in names if name in written}
 
     @property
     def _product(self) -> Product:

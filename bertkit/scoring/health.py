@@ -54,8 +54,9 @@ def signs(
     # The training loss at a step is its mean over a tenth of the way from the best step to this.
     since = [value for at, value in sorted(training.items()) if best <= at <= step]
     some = len(since) // 10 + 1
-    is_falling = (
-        len(since) > 1 and statistics.mean(since[-some:]) < statistics.mean(since[:some]) - NOISE
+    is_falling = len(since) > 1 and statistics.mean(since[-some:]) < min(
+        statistics.mean(since[:some]) - NOISE,
+        training[min(training)],  # or it is only coming back from a spike
     )
 
     if loss > first + margin:

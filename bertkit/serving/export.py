@@ -9,6 +9,7 @@ import tensorflow as tf
 from ..data import Tokenizer
 from ..data.features.sequences import INPUTS, Features
 from ..data.io import files
+from ..data.tokenization.tokenizer import wants_segmented_words
 from ..modeling import BertPretrainer, find_real_tokens
 from ..modeling.base import Bert
 from .signatures import Parts, Signature, kind_of, text_signatures
@@ -73,12 +74,17 @@ def export(
     # Only the variables and the table are tracked. Keras's objects would add nothing but size.
     root = tf.Module()
     root.weights = [weight.value for weight in model.weights]
-    root.vocabulary = tokenizer.match_pieces.table if tokenizer else None
+    root.vocabulary = tokenizer.table if tokenizer else None
     tf.saved_model.save(root, folder, make_signatures(model, tokenizer, settings))
     about = {
         "format_version": FORMAT_VERSION if kind_of(model) == "Head" else 1,
         "model": kind_of(model),
         "takes_text": bool(tokenizer),
+        **(
+            {"segmented_words": True}
+            if tokenizer and wants_segmented_words(tokenizer.vocabulary)
+            else {}
+        ),
         **settings,
     }
     files.write_json(os.path.join(folder, ABOUT_FILE), about)

@@ -13,6 +13,7 @@ from .. import modeling, staging, traces
 from ..data import Tokenizer, Vocabulary
 from ..data.features.windows import Sizes
 from ..data.io import files
+from ..data.tokenization.tokenizer import wants_segmented_words
 from ..errors import UsageError
 from ..modeling import Pretrained
 from ..modeling.base import Bert
@@ -72,7 +73,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
     for name, value in settings.items():
         _require_valid(name, value, defaults[name])
     settings = defaults | checkpoint.settings | settings
-    if model.config.type_vocab_size < 2:
+    if vocabulary.template.has_segments and not model.config.takes_pairs:
         if settings.get("pairs") or isinstance(model, TAKE_PAIRS):
             raise UsageError(
                 f"{source} has a type_vocab_size of 1, and its input has two segments, A and B. "
@@ -85,7 +86,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
             "positions."
         )
     if isinstance(model, modeling.BertSpanLabeler):
-        Sizes(*(settings[name] for name in Sizes._fields)).check()
+        Sizes(*(settings[name] for name in Sizes._fields)).check(vocabulary.template.framing)
     return predictor_of(model, Tokenizer(vocabulary), settings, batch_size)
 
 
@@ -96,6 +97,7 @@ def predictor_of(
     signatures = make_signatures(model, tokenizer, settings)
     predictor = BY_MODEL[kind_of(model)](signatures, batch_size, model, tokenizer)
     predictor.text_columns = settings.get("text_columns", ())
+    predictor.wants_segmented_words = wants_segmented_words(tokenizer.vocabulary)
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
 
@@ -163,6 +165,7 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
         loaded = tf.saved_model.load(folder)
         predictor = BY_MODEL[about["model"]](loaded.signatures, batch_size, loaded)
         predictor.text_columns = about.get("text_columns", ())
+        predictor.wants_segmented_words = about.get("segmented_words", False)
         return predictor
     except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
         raise

@@ -12,8 +12,9 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 import tensorflow as tf
 
+from ..data.tokenization.tokenizer import looks_unsegmented
 from ..errors import UsageError
-from ..reporting import log
+from ..reporting import UNSEGMENTED, log
 from .export import MAX_TEXT_BYTES, TOO_LONG
 
 Result = TypeVar("Result")
@@ -86,6 +87,7 @@ class Predictor(Generic[Result]):
     inputs: tuple[str, ...] = ("text",)  # the names of its arguments
     needed = 1  # how many of them must be given
     text_columns: Sequence[str] = ()  # that were joined to make the text that it was trained on
+    wants_segmented_words = False  # until it has warned once
 
     def __init__(self, signatures: Mapping[str, Any], batch_size: int, *owners: object) -> None:
         self.signatures, self.batch_size = signatures, batch_size
@@ -170,6 +172,12 @@ class Predictor(Generic[Result]):
                     f"{name} must give each of the {count} inputs "
                     f"{'a list of texts' if ranks[name] else 'one text'}."
                 )
+
+        if self.wants_segmented_words and looks_unsegmented(
+            tf.nest.flatten([c[:1000] for c in columns.values()])
+        ):
+            self.wants_segmented_words = False
+            log.warning(UNSEGMENTED)
 
         def size(row: int) -> tuple[int, int]:
             values = [column[row] for column in columns.values()]

@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ..data import Tokenizer
+from ..data import Tokenizer, Vocabulary
+from ..modeling import BertTokenClassifier
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import copy_weights
 from ..modeling.layers import seeded
@@ -36,6 +37,16 @@ class Product:
         tokenizer = self.tokenizer and Tokenizer(self.tokenizer.vocabulary)
         return dataclasses.replace(self, model=model, tokenizer=tokenizer, is_plain=True)
 
+    @property
+    def _vocabulary(self) -> Vocabulary | None:
+        """As Transformers must use it for this model."""
+        if not self.tokenizer:
+            return None
+        found = self.tokenizer.vocabulary
+        if not self.model.config.type_vocab_size:
+            found = dataclasses.replace(found, template=found.template._replace(has_segments=False))
+        return found.for_words() if isinstance(self.model, BertTokenClassifier) else found
+
     def _stored(self) -> dict[str, Any]:
         needed = self.tokenizer.vocabulary.format_version if self.tokenizer else 1
         version = max(self.format_version, needed)
@@ -45,9 +56,9 @@ class Product:
         return self.model.config_json(**self._stored())
 
     def write_vocabulary(self, folder: str) -> None:
-        if self.tokenizer:
+        if vocabulary := self._vocabulary:
             positions = self.model.config.max_position_embeddings
-            self.tokenizer.vocabulary.write(os.path.join(folder, "vocab.txt"), positions)
+            vocabulary.write(os.path.join(folder, "vocab.txt"), positions)
 
     def write_weights(self, folder: str) -> None:
         self.model.save_pretrained(folder, **self._stored())

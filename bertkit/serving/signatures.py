@@ -159,7 +159,7 @@ def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
     # Left to right, the position before a token is the one that predicts it.
     places = rows.places - [0, int(parts.model.config.left_to_right)]
     logits = parts.model.word_logits(tf.gather_nd(tokens, places))
-    return mask_filling.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.tokens))
+    return mask_filling.decode(logits, splits, tf.constant(parts.tokenizer.vocabulary.readable()))
 
 
 def follow(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor) -> Features:

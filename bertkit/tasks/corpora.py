@@ -7,9 +7,9 @@ from ..data.io import files
 from ..data.pretraining.shards import Recipe
 from ..data.readers import corpus, corpus_checks
 from ..data.readers.corpus import Document, Source
-from ..data.tokenization.tokenizer import share_losing_accents
 from ..errors import UsageError
-from ..reporting import log, report_accents
+from ..reporting import log
+from ..vocabulary_checks import warn_of_unsuited
 
 
 def find(options: Any) -> list[Source]:
@@ -50,8 +50,7 @@ def checked(documents: Iterable[Document], input_format: str, recipe: Recipe) ->
     doubts += corpus_checks.layout_doubts(first, input_format, recipe.has_next_sentence)
     for doubt in doubts:
         log.warning(doubt)
-    sentences = (sentence for document in first for sentence in document)
-    report_accents(share_losing_accents(recipe.vocabulary, sentences))
+    warn_of_unsuited(recipe.vocabulary, (sentence for document in first for sentence in document))
     return documents
 
 

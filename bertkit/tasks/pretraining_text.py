@@ -174,6 +174,11 @@ def write(
     return setup, named, held_out
 
 
+def require_next_sentence(options: Any, config: BertConfig) -> None:
+    if options.next_sentence and not config.traits.has_next_sentence:
+        raise UsageError(f"A {config.family} has no next-sentence task. Leave out --next_sentence.")
+
+
 def predictions_for(options: Any) -> int:
     """Enough for the longest example. Records with masks have Google's 20, if that will do."""
     needed = max(round(options.max_seq_length * options.masked_lm_prob), 1)
@@ -190,7 +195,11 @@ def _resolve(
     options, checkpoint = plan.options, plan.checkpoint
     if "," in options.output_dir:
         raise UsageError("Records cannot be written to a folder with a comma. Rename --output_dir.")
-    has_task = [r.next_sentence for r in records]
+    given = options.bert_config_file and BertConfig.from_json_file(
+        staging.local_file(options.bert_config_file)
+    )
+    config = checkpoint.config(given or None) if checkpoint else given or BertConfig()
+    has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in records)]
     has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
     if records:
         options = options.filled(
@@ -200,6 +209,7 @@ def _resolve(
         options = options.filled({"objective": "left_to_right"})
     is_masked = options.objective == "masked_lm"
     options = options.filled({"next_sentence": all(has_task) and is_masked})
+    require_next_sentence(options, config)
     if not is_masked:
         options.require_no_masks()
     elif not (to_train and to_train[0].has_masks):
@@ -210,12 +220,7 @@ def _resolve(
         options = options.filled({"num_warmup_steps": warmup})
 
     # The lengths are settled now, since the folder compares them before a vocabulary is learned.
-    given = options.bert_config_file and BertConfig.from_json_file(
-        staging.local_file(options.bert_config_file)
-    )
-    options = fit_length(
-        options, checkpoint.config(given or None) if checkpoint else given or BertConfig()
-    )
+    options = fit_length(options, config)
     predictions = predictions_for(options) if is_masked else options.max_seq_length - 1
     if to_train and to_train[0].has_masks and not options.dynamic_masking:
         predictions = to_train[0].max_predictions_per_seq

@@ -104,6 +104,7 @@ class OutputFolder:
         data_checksum: int | None,
         results: Mapping[str, str | None] | None = None,
         inputs: Iterable[str] = (),
+        tokenizer_files: Sequence[str] = (),
         **facts: Any,
     ) -> None:
         """Makes the folder this run's. It refuses to mix two runs, or to lose a file.
@@ -127,6 +128,8 @@ class OutputFolder:
         # Exporting the folder's own model again may name that model's files.
         self._inputs = [path for path in inputs if not (uses_own and self.owns(path))]
         planned = self._planned(options, is_new=discards)
+        places = [os.path.dirname(name) for name in planned if name.endswith("/vocab.txt")]
+        planned += [f"{place}/{name}" for place in places for name in tokenizer_files]
         self.ledger.require_free(planned, self._inputs, through_links=not discards)
         foreign = [
             name for name in needed if name not in made and files.list_names(self.path(name))
@@ -230,7 +233,8 @@ class OutputFolder:
             yield draft
             made = {f"{name}/{file}": os.path.join(draft, file) for file in staging.made_in(draft)}
             after.enter_context(self.ledger.placing(made))
-        for stale in {*record.EXPORT_FILES} - made.keys():
+        others = (f"{name}/{file}" for file in record.TOKENIZER_FILES)
+        for stale in {*record.EXPORT_FILES, *others} - made.keys():
             if stale.startswith(f"{name}/"):
                 self.remove(stale)
 

@@ -24,6 +24,7 @@ TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "sa
 PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_file", "add_tokens"]
 DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
 COMPANIONS = ["config.json", "vocab.txt", "tokenizer_config.json"]  # of any weights
+TOKENIZER_FILES = ["tokenizer.json", "bpe.codes"]  # which only some have
 SAVED_MODEL_FILES = [
     "saved_model.pb",
     "fingerprint.pb",

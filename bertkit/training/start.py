@@ -13,7 +13,9 @@ import tensorflow as tf
 from .. import staging
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import Features
-from ..data.tokenization.tokenizer import count_pieces, share_losing_accents
+from ..data.tokenization.tokenizer import (
+    count_pieces,
+)
 from ..data.tokenization.vocabulary_extension import add_tokens, spell
 from ..errors import UsageError
 from ..flags import DeviceOptions
@@ -21,7 +23,8 @@ from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
 from ..modeling.layers import seeded
-from ..reporting import log, report_accents, report_fit
+from ..reporting import log, report_fit
+from ..vocabulary_checks import warn_of_unsuited
 
 Given = TypeVar("Given", bound=DeviceOptions)
 
@@ -52,8 +55,9 @@ class Start:
         rows = f"{len(ids):,} rows" + (
             "" if cut is None else f", {int(np.sum(cut)):,} of them cut to {ids.shape[-1]} tokens"
         )
-        report_fit(f"{split.capitalize()} ({rows})", count_pieces(self.vocabulary, ids[is_text]))
-        report_accents(share_losing_accents(self.vocabulary, texts))
+        counts = count_pieces(self.vocabulary, ids[is_text], ids[..., 0].size)
+        report_fit(f"{split.capitalize()} ({rows})", counts)
+        warn_of_unsuited(self.vocabulary, texts)
 
     def with_config(self, config: BertConfig) -> "Start":
         """It keeps the tokenizer, which takes time to make."""
@@ -113,7 +117,7 @@ def open_start(
 
     if vocabulary:
         require_fit(vocabulary, config)
-    if config.type_vocab_size < 2:
+    if not config.takes_pairs and (not vocabulary or vocabulary.template.has_segments):
         raise UsageError(
             "The config's type_vocab_size is 1, but BERT has two segments, A and B. Use a config "
             "with 2."
@@ -194,7 +198,7 @@ def _vocabulary(
         if any(a != b and not a.startswith("[unused") for a, b in pairs) or len(chosen) < len(own):
             raise UsageError(
                 f"The vocabulary of {source} is not that of {checkpoint}. Use the checkpoint's: "
-                f"{checkpoint.folder / 'vocab.txt'}"
+                f"{checkpoint.folder / own.file_names[0]}"
             )
         if of_records and of_records.casing != own.casing:
             raise UsageError(

@@ -17,7 +17,7 @@ import tensorflow as tf
 from ..io import ragged
 from ..tokenization.tokenizer import Tokenizer
 from .classification import Texts
-from .sequences import INPUTS, Features, Spans, frame, share_room
+from .sequences import INPUTS, Features, Spans, frame, room_in, share_room
 
 POOLINGS = {"max": tf.math.unsorted_segment_max, "mean": tf.math.unsorted_segment_mean}
 
@@ -47,7 +47,7 @@ def encode(
 ) -> Rows:
     first = Spans.of(tokenizer(texts).ids)
     second = first.at_most(0) if pairs is None else Spans.of(tokenizer(pairs).ids)
-    room = reading.max_seq_length - tf.where(second.lengths > 0, 3, 2)
+    room = room_in(tokenizer.vocabulary, reading.max_seq_length, second)
     sides = [*zip((first, second), share_room(first.lengths, second.lengths, room), strict=True)]
     counts = tf.ones_like(room)
     if reading.long_texts == "windows":

@@ -1,13 +1,17 @@
 """Texts with [MASK] in them, for a pre-trained model to fill. Only here is it a control token."""
 
+import re
+
 import tensorflow as tf
 
 from ..io import ragged
 from ..tokenization.tokenizer import Tokenizer, as_tensor
+from ..tokenization.tokenizer_settings import SPECIAL_TOKENS
 from . import tagging
 from .sequences import Features, Spans, frame
 
 TOP_TOKENS = 5
+MASK = SPECIAL_TOKENS.mask
 
 
 def _tokenize(
@@ -15,9 +19,10 @@ def _tokenize(
 ) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
     """Each text's ids; where the masks are among all ids; and where each text's masks begin."""
     mask = tokenizer.vocabulary.special.mask
-    parts = tf.strings.split(texts + " ", tokenizer.vocabulary.tokens[mask]).with_row_splits_dtype(
-        tf.int32
-    )
+    # [MASK] works in every model, as the model's own token does. Each stands for a space before it.
+    own = re.escape(tokenizer.vocabulary.roles.mask)
+    texts = tf.strings.regex_replace(texts, rf"\s*(?:{re.escape(MASK)}|{own})", MASK)
+    parts = tf.strings.split(texts, MASK).with_row_splits_dtype(tf.int32)
     pieces = tokenizer(parts.values).ids
     # A mask goes between each two parts of a text.
     first_parts = tf.gather(

@@ -1,4 +1,7 @@
-"""Framing tokens as BERT's input: [CLS] A [SEP], or [CLS] A [SEP] B [SEP] (§3)."""
+"""Framing tokens as BERT's input: [CLS] A [SEP], or [CLS] A [SEP] B [SEP] (§3).
+
+The vocabulary says what those tokens are, and how many go between A and B.
+"""
 
 from typing import NamedTuple, Self
 
@@ -51,15 +54,27 @@ def frame(
     """Pads to `width`, or to the longest row. A row whose B is empty is framed as A alone."""
     second = second or first.at_most(0)
     middle = first.lengths[:, None] + 1  # the first [SEP]
-    end = middle + tf.where(second.lengths > 0, second.lengths + 1, 0)[:, None]  # the last
+    begin = middle + vocabulary.template.separators  # of B
+    end = tf.where(second.lengths[:, None] > 0, begin + second.lengths[:, None], middle)  # the last
     columns = tf.range(width or tf.maximum(tf.reduce_max(end), 1) + 1)[None, :]
-    ids = first.placed_at(columns - 1) + second.placed_at(columns - middle - 1)
-    ids = tf.where((columns == middle) | (columns == end), vocabulary.special.separator, ids)
+    ids = first.placed_at(columns - 1) + second.placed_at(columns - begin)
+    special = vocabulary.special
+    ids = tf.where(
+        ((columns >= middle) & (columns < begin)) | (columns == end), special.separator, ids
+    )
+    is_in_b = (columns >= begin) & (columns <= end) & vocabulary.template.has_segments
     return {
-        "input_ids": tf.where(columns == 0, vocabulary.special.first, ids),
+        "input_ids": tf.where(
+            columns == 0, special.first, tf.where(columns > end, special.padding, ids)
+        ),
         "input_mask": tf.cast(columns <= end, tf.int32),
-        "segment_ids": tf.cast((columns > middle) & (columns <= end), tf.int32),
+        "segment_ids": tf.cast(is_in_b, tf.int32),
     }
+
+
+def room_in(vocabulary: Vocabulary, max_length: int, second: Spans) -> tf.Tensor:
+    """For the tokens of A and B."""
+    return max_length - tf.where(second.lengths > 0, vocabulary.template.framing, 2)
 
 
 def cut_and_frame(
@@ -67,7 +82,7 @@ def cut_and_frame(
 ) -> tuple[Features, tf.Tensor]:
     """Frames texts or pairs within `max_length`. Also tells which rows lost tokens."""
     second = second or first.at_most(0)
-    room = max_length - tf.where(second.lengths > 0, 3, 2)
+    room = room_in(vocabulary, max_length, second)
     a, b = share_room(first.lengths, second.lengths, room)
     features = frame(vocabulary, first.at_most(a), second.at_most(b), max_length if pad else None)
     return features, first.lengths + second.lengths > room

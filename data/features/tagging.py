@@ -31,7 +31,8 @@ def encode(
     pad: bool = False,
 ) -> Rows:
     """`words` is all sentences end to end. `documents` numbers each sentence's, from 0 upward."""
-    pieces = Spans.of(tokenizer(words).ids)
+    gap = tokenizer.vocabulary.gap
+    pieces = Spans.of(tokenizer(tf.add(gap, words) if gap else words).ids)
     # A word that the tokenizer drops, such as a zero-width space, still needs a tag.
     sizes = tf.maximum(pieces.lengths, 1)
     sources = ragged.ranges(tf.where(pieces.lengths > 0, pieces.starts + 1, 0), sizes)

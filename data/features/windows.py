@@ -24,8 +24,8 @@ class Sizes(NamedTuple):
     doc_stride: int = 128
     max_query_length: int = 64
 
-    def check(self) -> None:
-        room = self.max_seq_length - self.max_query_length - 3
+    def check(self, framing: int = 3) -> None:
+        room = self.max_seq_length - self.max_query_length - framing
         if self.doc_stride > room:
             fix = (
                 f"Lower --doc_stride to {room} or less" if room > 0 else "Lower --max_query_length"
@@ -59,7 +59,8 @@ def slide(
     query = Spans.of(tokenizer(questions).ids).at_most(sizes.max_query_length)
     context = tokenizer(contexts)
     whole, stride = Spans.of(context.ids), sizes.doc_stride
-    room = sizes.max_seq_length - 3 - query.lengths
+    framing = tokenizer.vocabulary.template.framing
+    room = sizes.max_seq_length - framing - query.lengths
     counts = 1 + (tf.maximum(whole.lengths - room, 0) + stride - 1) // stride
 
     question, number = ragged.row_of_each(counts), ragged.ranges(tf.zeros_like(counts), counts)
@@ -69,7 +70,8 @@ def slide(
     ).at_most(room)
     features = frame(tokenizer.vocabulary, query, part, sizes.max_seq_length if pad else None)
 
-    offset = tf.range(tf.shape(features["input_ids"])[1])[None, :] - query.lengths[:, None] - 2
+    before = query.lengths[:, None] + framing - 1
+    offset = tf.range(tf.shape(features["input_ids"])[1])[None, :] - before
     inside = (offset >= 0) & (offset < part.lengths[:, None])
     token = tf.where(inside, part.starts[:, None] + offset, -1)
     # Google's measure of context, times 100. On a tie, the earlier window wins.

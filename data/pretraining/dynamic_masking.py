@@ -41,7 +41,8 @@ def draw_masks(
     starts_word = is_free
     if masking.do_whole_word_mask:
         follows_free = tf.pad(is_free[:, :-1], [[0, 0], [1, 0]])
-        starts_word &= ~(follows_free & tf.gather(vocabulary.continues, ids))
+        is_continued = tf.pad(tf.gather(vocabulary.is_continued, ids[:, :-1]), [[0, 0], [1, 0]])
+        starts_word &= ~(follows_free & (tf.gather(vocabulary.continues, ids) | is_continued))
     tokens = tf.cast(tf.reduce_sum(batch["input_mask"], 1), tf.float64)
     quota = tf.clip_by_value(tf.cast(tf.round(tokens * masking.masked_lm_prob), tf.int32), 1, most)
     is_chosen = _choose(is_free, starts_word, order, quota)

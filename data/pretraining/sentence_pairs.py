@@ -51,7 +51,7 @@ def sentence_pairs(
     for document in documents * passes:
         a, last = document
         # Some examples are short, as they will be in fine-tuning.
-        target = rng.randint(2, room) if rng.random() < short_seq_prob else room
+        target = rng.randint(min(2, room), room) if rng.random() < short_seq_prob else room
         while a < last:
             end = reach(a, target, last)
             middle = rng.randrange(a + 1, end) if end > a + 1 else end

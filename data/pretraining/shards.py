@@ -95,7 +95,9 @@ def tokenize_piece(recipe: Recipe, path: str) -> None:
     if files.is_file(f"{path}.json"):
         return
     documents = files.read_json(f"{path}.text")
-    ids = _tokenizer(recipe.vocabulary)([s for document in documents for s in document]).ids
+    gap = recipe.vocabulary.gap
+    sentences = [gap + s if i else s for document in documents for i, s in enumerate(document)]
+    ids = _tokenizer(recipe.vocabulary)(sentences).ids
     tokens, bounds = ids.values.numpy(), ids.row_splits.numpy()
     # A sentence or document with no tokens ends where the one before it does, and so is no more.
     sentence_ends = np.setdiff1d(bounds, [0])
@@ -108,7 +110,7 @@ def tokenize_piece(recipe: Recipe, path: str) -> None:
         if end - cuts[-1] >= BUNDLE_TOKENS or end == len(stream):
             cuts.append(end)
     counts = {"documents": len(document_ends), "sentences": len(sentence_ends)}
-    counts |= count_pieces(recipe.vocabulary, tokens)
+    counts |= count_pieces(recipe.vocabulary, tokens, len(documents))
     files.write_bytes(f"{path}.tokens", stream.astype("<i4").tobytes())
     files.write_json(f"{path}.json", {"cuts": cuts, "counts": counts})
 
@@ -125,10 +127,11 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
     if files.is_file(f"{shard.path}.json"):
         return
     corpus, rng = _load(shard.bundles), random.Random(shard.seed)
-    ids, room, vocabulary = corpus.ids, recipe.max_seq_length - 3, recipe.vocabulary
+    ids, vocabulary = corpus.ids, recipe.vocabulary
+    room = recipe.max_seq_length - vocabulary.template.framing
     if recipe.pack_documents:
         ids = packed(corpus, separator := vocabulary.special.separator, shard.passes, rng)
-        pairs = full_rows(ids == separator, vocabulary.continues[ids], room + 1)
+        pairs = full_rows(ids == separator, vocabulary.joins(ids), recipe.max_seq_length - 2)
     else:
         pairs = sentence_pairs(
             corpus, room, recipe.short_seq_prob, shard.passes, rng, recipe.has_next_sentence
@@ -166,17 +169,17 @@ def _draw_examples(
         rows = ((a.start, len(a), b.start, len(b), is_random) for a, b, is_random in pairs)
         return np.fromiter(rows, np.dtype((np.intc, 5)))
     vocabulary, most = recipe.vocabulary, recipe.max_predictions_per_seq
-    continues = vocabulary.continues[ids]
+    continues, framing = vocabulary.joins(ids), vocabulary.template.framing
     singles = [(position,) for position in range(recipe.max_seq_length)]
     table, rates = array.array("i"), (recipe.mask_rate, recipe.keep_rate, recipe.random_rate)
     for a, b, is_random in pairs:
-        length = len(a) + len(b) + 3
-        words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + 2 : length - 1]
+        length = len(a) + len(b) + framing
+        words: list[Any] = singles[1 : len(a) + 1] + singles[len(a) + framing - 1 : length - 1]
         if recipe.do_whole_word_mask:
             joins = continues[a.start : a.stop].tolist() + continues[b.start : b.stop].tolist()
             words = masked_lm.whole_words([position for (position,) in words], joins)
         if recipe.pack_documents:
-            length -= 1  # it has no B
+            length = len(a) + 2  # it has no B
             words = [w for w in words if ids[a.start + w[0] - 1] != vocabulary.special.separator]
         quota = min(most, max(1, round(length * recipe.masked_lm_prob)))
         chosen = masked_lm.choose_predictions(words, quota, vocabulary, rng, rates)

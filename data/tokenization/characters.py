@@ -76,15 +76,16 @@ def character_tables(
     if keep_underscores:
         entries[ord("_")] = LETTER
 
-    # Most blocks are alike, so keeping each once takes the table from 4 MB to 0.2 MB.
+    grid = np.array(replacements).view(np.int32).reshape(len(replacements), -1)
+    return Tables(*in_blocks(entries), grid)
+
+
+def in_blocks(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Most blocks are alike, so keeping each once takes a table from 4 MB to 0.2 MB."""
     blocks: dict[bytes, int] = {}
     rows = entries.reshape(-1, 1 << BLOCK_BITS)
     starts = [blocks.setdefault(row.tobytes(), len(blocks)) << BLOCK_BITS for row in rows]
-    return Tables(
-        np.array(starts, np.int32),
-        np.frombuffer(b"".join(blocks), np.int32),
-        np.array(replacements).view(np.int32).reshape(len(replacements), -1),
-    )
+    return np.array(starts, np.int32), np.frombuffer(b"".join(blocks), np.int32)
 
 
 def _kind(character: str, category: str) -> int:

@@ -1,9 +1,9 @@
-"""Google's tokenizer, batched, with character offsets, in core ops."""
+"""The tokenizer: batched, with character offsets, in core ops. WordPiece is Google's own."""
 
 import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +11,8 @@ import tensorflow as tf
 from ..io import files, ragged
 from .characters import without_accents
 from .pretokenizer import WordSplitter
+from .schemes import WORDS
+from .subwords import Subwords
 from .vocabulary import Vocabulary
 from .wordpiece import EMPTY, MAX_WORD, WordPiece
 
@@ -29,7 +31,7 @@ class Tokenizer(tf.Module):
     """Turns text into word pieces.
 
     Args:
-        vocab_file: a `vocab.txt`, or a `Vocabulary`, which has its own casing.
+        vocab_file: a `vocab.txt`, a `tokenizer.json`, or a `Vocabulary`, which has its own casing.
         do_lower_case: left out, as the `tokenizer_config.json` beside the file says, or else as the
             vocabulary shows. True also strips accents, unless told otherwise.
         strip_accents: found in the same way.
@@ -50,18 +52,22 @@ class Tokenizer(tf.Module):
         self.vocabulary = vocab_file
         self.do_lower_case = vocab_file.do_lower_case
         self.strip_accents = vocab_file.strip_accents
-        self.split_words = WordSplitter(
-            self.do_lower_case,
-            self.strip_accents,
-            normalize,
-            vocab_file.keep_underscores,
-            vocab_file.tokenize_chinese_chars,
-            vocab_file.added,
-        )
-        self.match_pieces = WordPiece(vocab_file)
-        self._graph = tf.function(
-            self._tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False
-        )
+        if vocab_file.scheme:
+            function: Any = Subwords(vocab_file, normalize)
+            self.table = function.model.table  # which a SavedModel must track
+        else:
+            self.split_words = WordSplitter(
+                self.do_lower_case,
+                self.strip_accents,
+                normalize,
+                vocab_file.keep_underscores,
+                vocab_file.tokenize_chinese_chars,
+                vocab_file.added,
+            )
+            self.match_pieces = WordPiece(vocab_file)
+            function, self.table = self._tokenize, self.match_pieces.table
+        signature = [tf.TensorSpec([None], tf.string)]
+        self._graph = tf.function(function, input_signature=signature, autograph=False)
 
     def tokenize(self, text: str) -> list[str]:
         return [self.vocabulary.tokens[index] for index in self([text]).ids.values.numpy()]
@@ -122,10 +128,13 @@ def batches(texts: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
-def count_pieces(vocabulary: Vocabulary, ids: np.ndarray) -> dict[str, int]:
-    """The counts that show how well a vocabulary suits a text."""
+def count_pieces(vocabulary: Vocabulary, ids: np.ndarray, texts: int = 0) -> dict[str, int]:
+    """The counts that show how well a vocabulary suits so many texts."""
     uses = np.bincount(ids, minlength=len(vocabulary))[: len(vocabulary)]  # a config may have more
-    continuing = uses[vocabulary.continues].sum()
+    continuing = uses[vocabulary.continues | vocabulary.is_continued].sum()
+    continuing -= min(
+        texts * len(vocabulary.gap), continuing
+    )  # a first word has no space to show it
     unknown = uses[vocabulary.special.unknown]
     underscores = uses[vocabulary.ids["_"]] if "_" in vocabulary.ids else 0
     return {
@@ -143,3 +152,13 @@ def share_losing_accents(vocabulary: Vocabulary, texts: Iterable[str]) -> float:
     words = list(itertools.islice((w for text in texts for w in text.split(None, 1000)), 20_000))
     decomposed = (unicodedata.normalize("NFD", word[:MAX_WORD]) for word in words)
     return sum(without_accents(word) != word for word in decomposed) / max(len(words), 1)
+
+
+def wants_segmented_words(vocabulary: Vocabulary) -> bool:
+    return bool(vocabulary.scheme and vocabulary.scheme.kind == WORDS)
+
+
+def looks_unsegmented(texts: Iterable[str]) -> bool:
+    """By their first words. In segmented Vietnamese, about one in four has an underscore."""
+    words = list(itertools.islice((w for text in texts for w in text.split(None, 1000)), 20_000))
+    return len(words) >= 8 and sum("_" in word.strip("_") for word in words) < len(words) / 100

@@ -22,10 +22,19 @@ class Roles(NamedTuple, Generic[Token]):
 
 
 SPECIAL_TOKENS = Roles("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+ROLE_KEYS = Roles("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 CONTINUATION = "##"  # begins a piece that continues a word
 # These classes are BERT's tokenizer under other names. The generic ones are what tokenizer.json
 # says that they are.
-BERTS_CLASSES = ("Bert", "ConvBert", "Electra", "LayoutLM", "MobileBert", "SqueezeBert")
+BERTS_CLASSES = (
+    "Bert",
+    "ConvBert",
+    "Electra",
+    "LayoutLM",
+    "MobileBert",
+    "SqueezeBert",
+    "DistilBert",
+)
 GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 CLASSES = (
     *(f"{name}Tokenizer{kind}" for name in BERTS_CLASSES for kind in ("", "Fast", "Legacy")),
@@ -33,6 +42,7 @@ CLASSES = (
     None,
 )
 INPUT_NAMES = ["input_ids", "token_type_ids", "attention_mask"]
+ADDED_OPTIONS = ("content", "normalized", "single_word", "special")
 
 # Every key that Transformers' BERT tokenizer reads. A tuple has the values that we implement, and
 # any other is refused. A harmless key changes no id.
@@ -59,7 +69,12 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "never_split": (None, []),
     "truncation_side": ("right",),
     "padding_side": ("right",),
-    "model_input_names": (INPUT_NAMES, ["input_ids", "attention_mask", "token_type_ids"], None),
+    "model_input_names": (
+        INPUT_NAMES,
+        ["input_ids", "attention_mask", "token_type_ids"],
+        ["input_ids", "attention_mask"],
+        None,
+    ),
     "auto_map": (None, {}),  # the tokenizer is code of its own
     "add_bos_token": HARMLESS,  # BERT's template replaces them
     "add_eos_token": HARMLESS,
@@ -123,29 +138,38 @@ def belong_to(vocab_file: str) -> bool:
     return name in owners or not any(files.is_file(os.path.join(folder, n)) for n in owners)
 
 
-def read(vocab_file: str) -> Stored:
-    """All that the files beside a vocabulary say of it."""
-    folder, name = os.path.split(vocab_file)
-    is_own = belong_to(vocab_file)
+def _beside(vocab_file: str, name: str) -> dict[str, Any]:
+    path = os.path.join(os.path.dirname(vocab_file), name)
+    return read_object(path) if belong_to(vocab_file) else {}
 
-    def beside(name: str) -> dict[str, Any]:
-        return read_object(os.path.join(folder, name)) if is_own else {}
 
-    named_class = {n: v for n, v in beside("config.json").items() if n == "tokenizer_class"}
+def read_settings(vocab_file: str, other_rules: Mapping[str, Any]) -> dict[str, Any]:
+    config = _beside(vocab_file, "config.json")
     settings: dict[str, Any] = {}
     for source, values in [
-        ("config.json", named_class),
-        ("special_tokens_map.json", beside("special_tokens_map.json")),
-        (SETTINGS_FILE, beside(SETTINGS_FILE)),
+        ("config.json", {n: v for n, v in config.items() if n == "tokenizer_class"}),
+        *((name, _beside(vocab_file, name)) for name in ("special_tokens_map.json", SETTINGS_FILE)),
     ]:
         settings |= values
-        for key, rule in SETTINGS.items():
-            if (
-                isinstance(rule, tuple)
-                and (value := _content(values.get(key, rule[0]))) not in rule
-            ):
-                raise _refusal(os.path.join(folder, source), key, value, rule[0])
+        for key, rule in {**SETTINGS, **other_rules}.items():
+            if isinstance(rule, tuple) and (value := content(values.get(key, rule[0]))) not in rule:
+                raise refusal(
+                    os.path.join(os.path.dirname(vocab_file), source), key, value, rule[0]
+                )
+    return settings
 
+
+def gives_segments(settings: Mapping[str, Any]) -> bool:
+    """Whether Transformers passes the model the segments that a template has."""
+    if names := settings.get("model_input_names"):
+        return "token_type_ids" in names
+    return not (settings.get("tokenizer_class") or "").startswith("DistilBert")
+
+
+def read(vocab_file: str) -> Stored:
+    """All that the files beside a WordPiece vocabulary say of it."""
+    folder, name = os.path.split(vocab_file)
+    is_own, settings = belong_to(vocab_file), read_settings(vocab_file, {})
     path = vocab_file if name.endswith(".json") else os.path.join(folder, "tokenizer.json")
     whole = read_object(path) if is_own or path == vocab_file else {}
     try:
@@ -153,10 +177,10 @@ def read(vocab_file: str) -> Stored:
         for (part, key), needed in PARTS.items():
             value = (whole.get(part) or {}).get(key, needed if part == "model" else None)
             if value != needed and (part == "model" or is_generic):
-                raise _refusal(path, f"{part}.{key}", value, needed)
+                raise refusal(path, f"{part}.{key}", value, needed)
         if is_generic:
             settings |= {key: whole["normalizer"][n] for n, key in FROM_NORMALIZER.items()}
-        added = _added_tokens(settings, whole, beside("added_tokens.json"))
+        added = added_tokens(vocab_file, settings, whole)
         return Stored(settings, added, dict(whole.get("model", {}).get("vocab", {})))
     except DataError:
         raise
@@ -167,27 +191,28 @@ def read(vocab_file: str) -> Stored:
         ) from None
 
 
-def _refusal(path: str, key: str, value: Any, needed: Any) -> DataError:
+def refusal(path: str, key: str, value: Any, needed: Any) -> DataError:
     return DataError(
         f"{path}: its {key} is {value!r:.60}, and bertkit implements only {needed!r}. Text would "
-        "be split in another way than the model was trained on. Use a model with BERT's own "
-        "tokenizer, such as google-bert/bert-base-multilingual-cased."
+        "be split in another way than the model was trained on. Use a model with the tokenizer "
+        "of BERT, RoBERTa, XLM-R or PhoBERT, such as google-bert/bert-base-multilingual-cased."
     )
 
 
-def _content(token: Any) -> Any:
+def content(token: Any) -> Any:
     """A token is stored as its text, or as an object with its options."""
     return token.get("content", token) if isinstance(token, dict) else token
 
 
-def _added_tokens(
-    settings: Mapping[str, Any], whole: Mapping[str, Any], by_name: Mapping[str, int]
+def added_tokens(
+    vocab_file: str, settings: Mapping[str, Any], whole: Mapping[str, Any]
 ) -> dict[AddedToken, int | None]:
+    by_name = _beside(vocab_file, "added_tokens.json")
     special = [value for key, value in settings.items() if key.endswith("_token")]
     for key in ("additional_special_tokens", "extra_special_tokens"):
         listed = settings.get(key) or []
         special += listed.values() if isinstance(listed, dict) else listed
-    names = [name for name in map(_content, special) if isinstance(name, str)]
+    names = [name for name in map(content, special) if isinstance(name, str)]
 
     entries: list[dict[str, Any]] = [  # from the oldest form to the newest, which wins
         *({"content": name, "special": True} for name in names),
@@ -196,9 +221,9 @@ def _added_tokens(
         *(token | {"id": i} for i, token in settings.get("added_tokens_decoder", {}).items()),
     ]
     added: dict[AddedToken, int | None] = {}
-    for content, entry in {entry["content"]: entry for entry in entries}.items():
+    for text, entry in {entry["content"]: entry for entry in entries}.items():
         is_special = bool(entry.get("special"))
         normalized = bool(entry.get("normalized", not is_special))
-        token = AddedToken(str(content), normalized, bool(entry.get("single_word")), is_special)
+        token = AddedToken(str(text), normalized, bool(entry.get("single_word")), is_special)
         added[token] = int(entry["id"]) if "id" in entry else None
     return added

@@ -1,4 +1,4 @@
-"""A WordPiece vocabulary, with the casing that belongs to it, and the files that hold both."""
+"""A vocabulary, with all that decides how text is split into it, and WordPiece's files."""
 
 import dataclasses
 import functools
@@ -12,8 +12,9 @@ import numpy as np
 
 from ..errors import DataError
 from ..io import files
-from . import added_token_matching, tokenizer_settings
+from . import added_token_matching, scheme_files, scheme_writing, tokenizer_settings
 from .characters import without_accents
+from .schemes import BYTES, Scheme, Template
 from .tokenizer_settings import CONTINUATION, SETTINGS_FILE, SPECIAL_TOKENS, AddedToken, Roles
 
 log = logging.getLogger("bertkit")
@@ -32,6 +33,9 @@ class Vocabulary:
     tokenize_chinese_chars: bool = True  # each ideograph is a word
     added: tuple[AddedToken, ...] = ()  # those of `tokens` that are found before any splitting
     max_length: int | None = dataclasses.field(default=None, compare=False, repr=False)
+    scheme: Scheme | None = None  # None for WordPiece
+    roles: Roles[str] = SPECIAL_TOKENS
+    template: Template = Template()
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -42,16 +46,55 @@ class Vocabulary:
 
     @functools.cached_property
     def special(self) -> Roles[int]:
-        """Padding is always 0, and is masked. A vocabulary need not have a token for it."""
-        return Roles(0, *(self.ids[token] for token in SPECIAL_TOKENS[1:]))
+        """Padding is masked, so a vocabulary need not have a token for it. WordPiece's is 0."""
+        padding = self.ids.get(self.roles.padding, 0) if self.scheme else 0
+        return Roles(padding, *(self.ids[token] for token in self.roles[1:]))
+
+    def pieces(self) -> dict[str, int]:
+        """The tokens that the scheme may give. No text gives a control token."""
+        own = enumerate(self.tokens[: self.scheme.size if self.scheme else None])
+        return {token: index for index, token in own if token and token not in self.roles}
 
     @functools.cached_property
     def continues(self) -> np.ndarray:
-        """Whether each token continues a word."""
+        """Whether each token shows that it continues a word."""
+        if self.scheme:
+            return np.array([*map(self.scheme.continues, self.tokens)])
         return np.array([token.startswith(CONTINUATION) for token in self.tokens])
+
+    @functools.cached_property
+    def is_continued(self) -> np.ndarray:
+        """Whether each token shows that the next one continues its word, as PhoBERT's do."""
+        return np.array([bool(self.scheme and self.scheme.is_continued(t)) for t in self.tokens])
+
+    def joins(self, ids: np.ndarray) -> np.ndarray:
+        """Whether each of a text's tokens is in the word of the one before it."""
+        return self.continues[ids] | np.append(False, self.is_continued[ids])[:-1]
+
+    @property
+    def gap(self) -> str:
+        """To put before a word or a sentence that is tokenized apart from the one before it."""
+        return " " if self.scheme and self.scheme.kind == BYTES else ""
+
+    def for_words(self) -> Self:
+        """For a model that was trained on words given apart, each after the `gap`."""
+        if not (self.scheme and self.gap):
+            return self
+        return dataclasses.replace(self, scheme=self.scheme._replace(prefix_space=True))
+
+    def readable(self) -> list[str]:
+        """The tokens, as the text that they stand for."""
+        pieces = self.pieces() if self.scheme else {}
+        return [self.scheme.readable(t) if self.scheme and t in pieces else t for t in self.tokens]
+
+    @property
+    def file_names(self) -> list[str]:
+        return scheme_writing.names(self.scheme) if self.scheme else ["vocab.txt"]
 
     @property
     def casing(self) -> str:
+        if self.scheme:
+            return f"cased, {self.scheme.kind}"
         case = "lower-cased" if self.do_lower_case else "cased"
         accents = "stripped" if self.strip_accents else "kept"
         return (
@@ -62,18 +105,25 @@ class Vocabulary:
 
     @property
     def format_version(self) -> int:
-        """Of what is stored with it. A reader of version 1 would ignore the last two settings."""
+        """Of what is stored with it. An older reader would ignore the settings that raise it."""
+        if self.scheme or self.template != Template():
+            return 3
         return 1 if self.tokenize_chinese_chars and not self.added else 2
 
     def to_json(self) -> dict[str, Any]:
         names = ["tokens", "do_lower_case", "strip_accents", "keep_underscores"]
         names += ["tokenize_chinese_chars", "added"] * (self.format_version > 1)
+        names += ["scheme", "roles", "template"] * (self.format_version > 2)
         return {name: getattr(self, name) for name in names}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         added = tuple(AddedToken(*token) for token in fields.get("added", ()))
         whole: dict[str, Any] = {**fields, "tokens": tuple(fields["tokens"]), "added": added}
+        if "roles" in fields:
+            whole |= {"roles": Roles(*fields["roles"]), "template": Template(*fields["template"])}
+        if parts := fields.get("scheme"):
+            whole["scheme"] = Scheme._make(tuple(p) if isinstance(p, list) else p for p in parts)
         return cls(**whole)
 
     @classmethod
@@ -88,6 +138,10 @@ class Vocabulary:
         A setting left out comes from the `tokenizer_config.json` beside it, else from the tokens.
         """
         path = os.fspath(path)
+        if other := scheme_files.read(path):
+            if do_lower_case or strip_accents:
+                raise DataError(f"{path} is cased, and keeps accents. Leave out --do_lower_case.")
+            return cls._of_scheme(path, other)
         beside = tokenizer_settings.read(path)
         pieces, stored = _read_pieces(path, beside.pieces), beside.settings
         tokens, added = _with_added(path, pieces, beside.added)
@@ -100,7 +154,6 @@ class Vocabulary:
         if strip_accents is None:
             strip_accents = do_lower_case  # Google's one switch does both
         shown = cls.from_tokens(pieces) if do_lower_case is None else None
-        length = stored.get("model_max_length", stored.get("max_len"))
         return cls(
             tokens,
             shown.do_lower_case if shown else bool(do_lower_case),
@@ -108,7 +161,26 @@ class Vocabulary:
             bool(stored.get(UNDERSCORES_SETTING)) if stored else _shows_underscores(pieces),
             bool(stored.get("tokenize_chinese_chars", True)),
             tuple(added),
-            length if isinstance(length, int) and length > 0 else None,
+            _max_length(stored),
+            template=Template(has_segments=tokenizer_settings.gives_segments(stored)),
+        )
+
+    @classmethod
+    def _of_scheme(cls, path: str, stored: scheme_files.Stored) -> Self:
+        tokens, added = _with_added(path, stored.pieces, stored.added, stored.roles)
+        splits = stored.settings.get("split_special_tokens")
+        has_segments = stored.template.has_segments and tokenizer_settings.gives_segments(
+            stored.settings
+        )
+        return cls(
+            tokens,
+            do_lower_case=False,
+            strip_accents=False,
+            added=tuple(token for token in added if not (splits and token.special)),
+            max_length=_max_length(stored.settings),
+            scheme=stored.scheme,
+            roles=stored.roles,
+            template=stored.template._replace(has_segments=has_segments),
         )
 
     @classmethod
@@ -129,13 +201,24 @@ class Vocabulary:
         for name in ("vocab.txt", "tokenizer.json"):
             if files.is_file(path := os.path.join(folder, name)):
                 return cls.read(path, do_lower_case)
+        for name in ("merges.txt", "sentencepiece.bpe.model"):
+            if files.is_file(os.path.join(folder, name)):
+                raise DataError(
+                    f"{folder} has {name}, but no tokenizer.json. To write that, open the folder "
+                    "with Transformers' AutoTokenizer, and call save_pretrained."
+                )
         return None
 
     def write(self, path: str, max_length: int | None = None) -> None:
         """Writes the tokens, and beside them the settings in the form that Transformers reads."""
         folder, name = os.path.split(path)
+        if self.scheme:  # whose files have names of their own
+            scheme_writing.write(folder, self, max_length)
+            return
         settings: dict[str, Any] = {
-            "tokenizer_class": "BertTokenizer",
+            "tokenizer_class": "BertTokenizer"
+            if self.template.has_segments
+            else "DistilBertTokenizer",
             "do_lower_case": self.do_lower_case,
             "strip_accents": self.strip_accents,
         }
@@ -144,7 +227,7 @@ class Vocabulary:
         if not self.tokenize_chinese_chars:
             settings["tokenize_chinese_chars"] = False
         if self.added:
-            options = ("content", "normalized", "single_word", "special")
+            options = tokenizer_settings.ADDED_OPTIONS
             settings["added_tokens_decoder"] = {
                 self.ids[token.content]: {name: getattr(token, name) for name in options}
                 for token in self.added
@@ -188,6 +271,11 @@ def require_replaceable(path: str) -> None:
             )
 
 
+def _max_length(settings: Mapping[str, Any]) -> int | None:
+    length = settings.get("model_max_length", settings.get("max_len"))
+    return length if isinstance(length, int) and length > 0 else None
+
+
 def _shows_underscores(tokens: Sequence[str]) -> bool:
     """Whether many tokens have one between letters. Otherwise no text could give those tokens."""
     joined = re.compile(r"[^\W_]+_[^\W_]")
@@ -214,14 +302,17 @@ def _read_pieces(path: str, of_json: Mapping[str, int]) -> tuple[str, ...]:
 
 
 def _with_added(
-    path: str, pieces: Sequence[str], added: Mapping[AddedToken, int | None]
+    path: str,
+    pieces: Sequence[str],
+    added: Mapping[AddedToken, int | None],
+    roles: Roles[str] = SPECIAL_TOKENS,
 ) -> tuple[tuple[str, ...], list[AddedToken]]:
     """All tokens by id, and those to find before splitting. A typed [SEP] is never one of them."""
     by_id, ids = dict(enumerate(pieces)), {token: index for index, token in enumerate(pieces)}
     found = []
     for token, index in sorted(added.items(), key=lambda item: (item[1] is None, item[1] or 0)):
         if index is None:
-            if token.content in SPECIAL_TOKENS:
+            if token.content in roles:
                 continue
             index = ids.get(token.content, len(by_id))
         if not 0 <= index <= len(pieces) + len(added) or by_id.get(index) not in (
@@ -234,7 +325,7 @@ def _with_added(
                 "does not fit that vocabulary. Use the files that belong together."
             )
         by_id[index] = token.content
-        if token.content and token.content not in SPECIAL_TOKENS:
+        if token.content and token.content not in roles:
             found.append(token._replace(is_piece=token.content in ids))
     if len(found) > added_token_matching.MOST_TOKENS:
         raise DataError(
@@ -242,10 +333,10 @@ def _with_added(
             f"{added_token_matching.MOST_TOKENS:,}. Use a model whose words are in its vocabulary."
         )
     tokens = [by_id.get(index, "") for index in range(max(by_id, default=-1) + 1)]
-    if missing := [token for token in SPECIAL_TOKENS[1:] if token not in tokens]:
+    if missing := [token for token in roles[1:] if token not in tokens]:
         cause = f"has no {', '.join(missing)}" if tokens else "is empty"
         raise DataError(
             f"{path} {cause}. A BERT vocabulary has one token a line, these among them: "
-            f"{' '.join(SPECIAL_TOKENS)}. create_vocab.py makes one."
+            f"{' '.join(roles)}. create_vocab.py makes one."
         )
     return tuple(tokens), found

@@ -26,8 +26,17 @@ class Word(NamedTuple):
     pieces: list[str]
 
 
+def _require_wordpiece(vocabulary: Vocabulary) -> None:
+    if vocabulary.scheme:
+        raise DataError(
+            f"Words can be added only to a WordPiece vocabulary, and this one is "
+            f"{vocabulary.scheme.kind}. Pre-train on your text with the vocabulary as it is."
+        )
+
+
 def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vocabulary:
     """Adds a file's words, one a line, cased as the vocabulary is. ## marks a later piece."""
+    _require_wordpiece(vocabulary)
     numbered = enumerate(map(str.strip, files.read_lines(path, encoding)), 1)
     lines = {number: line for number, line in numbered if line}
     if not lines:
@@ -59,6 +68,7 @@ def spell(vocabulary: Vocabulary, tokens: Sequence[str]) -> list[list[int]]:
 
 def worst_split(vocabulary: Vocabulary, sentences: Iterable[str]) -> tuple[list[Word], int]:
     """The words that would save the most pieces as tokens of their own, and the text's tokens."""
+    _require_wordpiece(vocabulary)
     tokenizer = Tokenizer(dataclasses.replace(vocabulary, added=()))
     counts = count_words(sentences, tokenizer.split_words)
     spelled = zip(counts.items(), tokenizer([*counts]).ids.to_list(), strict=True)

@@ -30,10 +30,10 @@ def download(name: str) -> Path:
         raise _explain(name, "config.json", error) from None
     # The config comes first, so that no weights are fetched for a model that is not a BERT.
     fields = read_fields(Path(config))
-    BertConfig.from_dict(fields, name)
+    is_bert = BertConfig.from_dict(fields, name).family == "bert"
 
     commit = _Commit(name, Path(config).parent)
-    for file in (*TOKENIZER_SETTINGS, *VOCABULARIES):
+    for file in (*TOKENIZER_SETTINGS, *VOCABULARIES, *["bpe.codes"] * (not is_bert)):
         commit.fetch(file)
     has_weights = commit.fetch(WEIGHT_FILES[fields.get("model_type", "bert")])
     if not has_weights and commit.fetch(SHARD_INDEX):

@@ -9,14 +9,15 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from ..config import BertConfig, read_fields, require_bert
+from ..config import BertConfig, family_of, read_fields, require_bert
 from ..errors import ModelError
 from . import hub
-from .weight_files import Stored, open_safetensors, open_tf1
+from .families import FAMILIES, Family
+from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
 
 # Of the folders that `save_pretrained` writes. A folder gets 2 only if it has a setting that a
-# reader of version 1 would ignore.
-FORMAT_VERSION = 2
+# reader of version 1 would ignore, and 3 only for another family or tokenizer than BERT's.
+FORMAT_VERSION = 3
 
 
 class Pretrained:
@@ -25,7 +26,7 @@ class Pretrained:
     Attributes:
         folder: where the config and the vocabulary are, if it has them.
         revision: the commit, of a model from Hugging Face. `name@revision` asks for one.
-        weights: by Transformers' names.
+        weights: by the names that Transformers has for them in a BERT.
         settings: what the script that trained it wanted remembered, such as the length.
     """
 
@@ -34,7 +35,7 @@ class Pretrained:
         self.revision: str | None = None
         path = self._locate()
         self.folder = path if path.is_dir() else path.parent
-        if (theirs := self.folder / "config.json").exists():  # a RoBERTa, say, is refused at once
+        if (theirs := self.folder / "config.json").exists():  # a GPT-2, say, is refused at once
             require_bert(read_fields(theirs), str(theirs))
         self.weights: dict[str, Stored]
         self.tf1_prefix: str | None = None
@@ -47,6 +48,11 @@ class Pretrained:
             config_names.reverse()
         configs = [self.folder / name for name in config_names]
         self._config_file = next(filter(Path.exists, configs), configs[0])
+        if not self.tf1_prefix:
+            self.weights = {
+                name if name.startswith(OWN) else standard_name(self.family.our_weight(name)): value
+                for name, value in self.weights.items()
+            }
         self.settings: dict[str, Any] = dict(self._fields.get("bertkit", {}))
         if self.settings.pop("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{self} was written by a newer bertkit. Upgrade bertkit to open it.")
@@ -80,10 +86,19 @@ class Pretrained:
         if not self._config_file.exists():
             return {}
         fields = read_fields(self._config_file)
-        # Early Transformers wrote no model_type, but meant the same "gelu" as it does today.
+        require_bert(fields, str(self._config_file))
+        if self._config_file.name == "config.json":
+            # Early Transformers wrote no model_type, but meant the same "gelu" as it does today.
+            fields = {"model_type": "bert", **fields}
         return (
-            {"model_type": "bert", **fields} if self._config_file.name == "config.json" else fields
+            fields
+            if FAMILIES[family_of(fields)].has_next_sentence
+            else fields | {"next_sentence": False}
         )
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[family_of(self._fields)]
 
     def config(self, given: BertConfig | None = None) -> BertConfig:
         """The config to build the model with: `given`, or else the checkpoint's own."""
@@ -95,6 +110,11 @@ class Pretrained:
                 )
             return given
         own = BertConfig.from_dict(self._fields, str(self._config_file))
+        if given and given.family != own.family:
+            raise ModelError(
+                f"{self} is a {own.family}, but the config given is of a {given.family}. Leave the "
+                "config out: the checkpoint has its own."
+            )
         # Any other difference in size shows in the weights' shapes.
         if given and given.num_attention_heads != own.num_attention_heads:
             raise ModelError(
@@ -123,6 +143,7 @@ class Pretrained:
     def may_be(self, architecture: str) -> bool:
         """Whether nothing says that it is another of Transformers' classes."""
         stated = self._fields.get("architectures") or [architecture]
+        stated = [self.family.our_class(str(name)) for name in stated]
         return architecture in stated or (
             architecture == "BertForPreTraining" and "BertForMaskedLM" in stated
         )
@@ -171,8 +192,10 @@ def step_order(name: str) -> list[int]:
 
 def _only_pickle(name: str) -> str:
     return (
-        f"{name} has no model.safetensors. If it has only pytorch_model.bin, convert that: open it "
-        "in Transformers with from_pretrained, and call save_pretrained."
+        f"{name} has no model.safetensors. If it has only pytorch_model.bin, convert that: it is a "
+        "pickle, which can run code, so bertkit never opens it. In Transformers, call "
+        "from_pretrained and then save_pretrained, on the model (AutoModelForMaskedLM, or the "
+        "class of its task) and on its AutoTokenizer. Then name that folder."
     )
 
 

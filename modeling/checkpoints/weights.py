@@ -40,6 +40,7 @@ HEADS = {
         "cls.predictions.bias": "word_bias",
     },
     "next-sentence head": {"cls.seq_relationship": "next_sentence"},
+    "classifier's hidden layer": {"pre_classifier": "pre_classifier"},
     "classification head": {"classifier": "classifier"},
     "answer-span head": {"qa_outputs": "span"},
 }
@@ -54,7 +55,7 @@ class Weight(NamedTuple):
 
 
 def named_weights(model: keras.Model) -> dict[str, Weight]:
-    """Every weight of a model, by the name that it has in every file we write.
+    """Every weight of a model, by the name that Transformers has for it in a BERT.
 
     Those that no table above names go by their attributes: `self.extra` has own.extra.kernel.
     """
@@ -78,6 +79,8 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
     for index, layer in enumerate(encoder.stack):
         named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
     for part, table in HEADS.items():
+        if "pre_classifier" in table and not getattr(model, "has_readout", False):
+            continue  # a layer of that name is then the user's own
         named.update(entries(encoder if part == "pooler" else model, "", table, part))
     reader: Any = getattr(model, "reader", None)
     if hasattr(reader, "named_variables"):
@@ -177,8 +180,11 @@ def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]
 
 
 def save(model: keras.Model, path: Path) -> None:
-    tensors = {}
+    """Under the names of the model's family."""
+    tensors, family = {}, model.config.traits
+    readout = family.readout(model.architecture) if getattr(model, "has_readout", False) else None
     for name, (variable, _, flipped) in named_weights(model).items():
+        name = name if name.startswith(OWN) else family.their_weight(name, readout)
         value = keras.ops.convert_to_numpy(variable)
         tensors[name] = np.asarray(value.T if flipped else value, np.float32, order="C")
     try:

@@ -246,6 +246,12 @@ def test_the_signs_of_a_run_that_goes_wrong(held_out, training, expected):
     assert [*dict.fromkeys(found)] == expected
 
 
+def test_a_loss_that_comes_back_from_a_spike_is_not_taken_for_learning_by_heart():
+    training = dict(enumerate([4, 90, 80, 70, 60, 50, 40, 30, 30, 30, 30]))
+    ((_, sign),) = health.signs({0: 4, 10: 30}, training, Schedule(0.1, 10, 1), None)
+    assert "too high" in sign
+
+
 @pytest.mark.slow
 def test_a_high_learning_rate_is_warned_about(tmp_path):
     printed = pretrain(tmp_path, learning_rate=0.1, num_train_steps=30)

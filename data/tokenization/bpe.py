@@ -1,0 +1,119 @@
+"""Byte-pair encoding, on all words at once. In each round, each word makes its earliest merge.
+
+merges    l o,  lo w,  e r
+rounds    l o w e r   →   lo w e r   →   low e r   →   low er
+"""
+
+import collections
+import itertools
+
+import tensorflow as tf
+
+from ..io import ragged
+from . import code_points
+from .code_points import after, before, keep, marked
+from .schemes import BYTE_LETTERS, BYTES, GOES_ON, WORD_END
+from .vocabulary import Vocabulary
+
+NONE = 2**31 - 1  # the rank of a pair that is never merged
+Pieces = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # each one's id, and its first and last character
+
+
+class BytePairs(tf.Module):
+    """Its units are bytes; or for PhoBERT characters, of which a word's last is marked."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        assert vocabulary.scheme
+        self.on_bytes = vocabulary.scheme.kind == BYTES
+        pieces = vocabulary.pieces()
+        # Symbol 0 is any unit that has no number. Those of the bytes come next.
+        numbers = collections.defaultdict[str, int](itertools.count().__next__)
+        for symbol in ["", *(BYTE_LETTERS if self.on_bytes else _characters(pieces))]:
+            numbers[symbol]  # noqa: B018
+        ranks, merged = {-(2**62): NONE}, []  # a table cannot be empty
+        for rank, (a, b) in enumerate(merge.split(" ") for merge in vocabulary.scheme.merges):
+            ranks[numbers[a] << 32 | numbers[b]] = rank
+            merged.append(numbers[a + b])
+            # Under its negative, a pair of units that some merge can bring together.
+            head = b if not self.on_bytes and b[1:] == WORD_END else b[0]
+            ranks[-(numbers[a[-1]] << 32 | numbers[head]) - 1] = 0
+        self.table = tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer([*ranks], [*ranks.values()], tf.int64, tf.int32),
+            NONE,
+        )
+        self.merged = tf.constant(merged, tf.int32)
+        tokens = numbers if self.on_bytes else map(_as_phoberts_token, numbers)
+        self.ids = tf.constant([pieces.get(token, vocabulary.special.unknown) for token in tokens])
+        if not self.on_bytes:
+            units = {-1: 0} | {
+                2 * ord(s[0]) + len(s[1:2]): n
+                for s, n in numbers.items()
+                if s and s[1:] in ("", WORD_END)
+            }
+            self.units = tf.constant(sorted(units.items()))
+
+    def __call__(self, words: tf.Tensor) -> Pieces:
+        """Characters are counted over all the words, end to end."""
+        symbols, bounds, character = (self._bytes if self.on_bytes else self._letters)(words)
+        size = tf.size(symbols)
+        # No token spans two units that no merge joins. So a long run is mostly many short ones.
+        is_apart = self.table.lookup(-_pairs(symbols) - 1) == NONE
+        opens = marked(bounds[:-1], size) | before(is_apart, True)
+        slots, *_ = tf.while_loop(
+            lambda _, symbols, *__: tf.size(symbols) > 0,
+            self._merge_once,
+            [tf.fill([size], -1), symbols, tf.range(size), opens],
+            shape_invariants=[tf.TensorShape([None])] * 4,
+        )
+        firsts = ragged.where(slots >= 0)
+        ids = tf.gather(self.ids, tf.gather(slots, firsts))
+        return ids, tf.gather(character, firsts), tf.gather(character, after(firsts, size) - 1)
+
+    def _merge_once(
+        self, slots: tf.Tensor, symbols: tf.Tensor, places: tf.Tensor, opens: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """A run with no merge left puts each symbol in the slot of its first unit, and leaves."""
+        ranks = tf.where(after(opens, True), NONE, self.table.lookup(_pairs(symbols)))
+        run = tf.cumsum(tf.cast(opens, tf.int32)) - 1
+        best = tf.gather(tf.math.segment_min(ranks, run), run)
+        done, finished = keep(best == NONE, places, symbols)
+        slots = tf.tensor_scatter_nd_update(slots, done[:, None], finished)
+
+        chosen = ragged.where((ranks == best) & (best != NONE))
+        is_first = chosen != before(chosen, -2) + 1  # in a a a, only the first pair is merged
+        firsts = tf.gather(keep(is_first, chosen)[0], tf.cumsum(tf.cast(is_first, tf.int32)) - 1)
+        (chosen,) = keep((chosen - firsts) % 2 == 0, chosen)
+        merged = tf.gather(self.merged, tf.gather(ranks, chosen))
+        symbols = tf.tensor_scatter_nd_update(symbols, chosen[:, None], merged)
+        stays = (best != NONE) & ~marked(chosen + 1, tf.size(symbols))
+        return [slots, *keep(stays, symbols, places, opens)]
+
+    def _bytes(self, words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The units' symbols, where each word's begin, and the character of each."""
+        values = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(words), tf.uint8), tf.int32)
+        character = tf.cumsum(tf.cast(values & 0xC0 != 0x80, tf.int32)) - 1
+        return values + 1, ragged.splits(tf.strings.length(words)), character
+
+    def _letters(self, words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        bounds, points = code_points.decode(words)
+        keys = 2 * points + tf.cast(marked(bounds[1:] - 1, tf.size(points)), tf.int32)
+        found = tf.gather(self.units, tf.searchsorted(self.units[:, 0], keys, side="right") - 1)
+        return tf.where(found[:, 0] == keys, found[:, 1], 0), bounds, tf.range(tf.size(points))
+
+
+def _pairs(symbols: tf.Tensor) -> tf.Tensor:
+    """Each symbol and the next, as one key."""
+    return tf.cast(symbols, tf.int64) * 2**32 + tf.cast(after(symbols, 0), tf.int64)
+
+
+def _characters(pieces: dict[str, int]) -> list[str]:
+    letters = dict.fromkeys("".join(pieces))
+    return [letter + ending for letter in letters for ending in ("", WORD_END)]
+
+
+def _as_phoberts_token(symbol: str) -> str:
+    """lo → lo@@, and w</w> → w"""
+    return (
+        symbol.removesuffix(WORD_END) if symbol.endswith(WORD_END) else symbol and symbol + GOES_ON
+    )
