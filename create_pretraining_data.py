@@ -140,7 +140,9 @@ def choose_vocabulary(options: Options, checkpoint: Any = None) -> Any:
 
     own, vocabulary = read(None), read(options.do_lower_case)
     if not own:
-        raise UsageError(f"{source} has no vocab.txt. Name its vocabulary with --vocab_file.")
+        raise UsageError(
+            f"{source} has no vocab.txt or tokenizer.json. Name one with --vocab_file."
+        )
     if vocabulary.do_lower_case != own.do_lower_case:
         log.warning(
             f"{source} is {own.casing}, but --do_lower_case makes the text {vocabulary.casing}."

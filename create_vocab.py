@@ -78,7 +78,7 @@ def propose(options: Options, sentences: Iterable[str]) -> None:
 
     checkpoint = staging.open_pretrained(options.init_checkpoint or "")
     if not (vocabulary := Vocabulary.find(checkpoint.folder)):
-        raise UsageError(f"{checkpoint} has no vocab.txt beside it. Put its vocabulary there.")
+        raise UsageError(f"{checkpoint} has no vocab.txt or tokenizer.json. Add its vocabulary.")
     words, tokens = worst_split(vocabulary, sentences)
     if not (words := words[: options.num_words]):
         raise UsageError(

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import DOCUMENTS, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS
+from helpers import DOCUMENTS, FAMILIES, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS
 
 import bertkit
 from bertkit import flags
@@ -115,6 +115,8 @@ def shrunk(name, arguments, exports):
     given, words = flags.parse(script(name).Options, arguments), SMALL.get(name, "").split()
     start = getattr(given, "init_checkpoint", None) or ""
     is_fine_tuning = isinstance(given, flags.FineTuningOptions)
+    if start.startswith("FacebookAI"):
+        words += [f"--init_checkpoint={FAMILIES / 'roberta'}"]
     if start.startswith("google") or (is_fine_tuning and not start):
         words += [f"--init_checkpoint={PRETRAINED}"]
     if name == "create_pretraining_data" and start:

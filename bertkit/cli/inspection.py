@@ -91,9 +91,10 @@ def show_records(options: Options) -> None:
     for index in range(len(chosen)):
         row = {feature: values[index].numpy() for feature, values in batch.items()}
         tokens, second = int(row["input_mask"].sum()), int(row["segment_ids"].sum())
+        parts = f" in segment A, {second} in B" * vocabulary.template.has_segments
         log.info(
-            f"\nRecord {options.skip + index + 1:,}: {tokens - second} tokens in segment A, "
-            f"{second} in B, {records.max_seq_length - tokens} of padding\n"
+            f"\nRecord {options.skip + index + 1:,}: {tokens - second} tokens{parts}, "
+            f"{records.max_seq_length - tokens} of padding\n"
             + record_opening.describe_row(row, vocabulary.tokens, records.objective)
         )
 
@@ -115,7 +116,7 @@ def draw_attention(options: Options) -> None:
         raise UsageError(f"{path} is there, and is not bertkit's. Choose another --output_file.")
     checkpoint = staging.open_pretrained(source)
     if not (vocabulary := Vocabulary.find(checkpoint.folder)):
-        raise UsageError(f"{source} has no vocab.txt beside it. Put its vocabulary there.")
+        raise UsageError(f"{source} has no vocab.txt or tokenizer.json. Add its vocabulary.")
     require_fit(vocabulary, config := checkpoint.config())
     layers = _chosen(options, "layers", config.num_hidden_layers)
     heads = _chosen(options, "heads", config.num_attention_heads)

@@ -72,7 +72,7 @@ def compose(
     lines = [
         "---",
         *(f"{name}: {json.dumps(value)}" for name, value in front.items() if value),
-        'tags: ["bert", "bertkit"]',
+        f'tags: ["{config.family}", "bertkit"]',
         "---",
         f"\n# A BERT that {does}\n",
         f"It has {config.num_hidden_layers} layers, {config.hidden_size} wide, and "

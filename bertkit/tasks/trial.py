@@ -44,7 +44,7 @@ def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str,
         vocabulary = learn_vocabulary((s for document in documents for s in document), VOCAB_SIZE)
     if vocabulary is None:
         raise UsageError(
-            f"{checkpoint} has no vocab.txt beside it. Name its vocabulary with --vocab_file."
+            f"{checkpoint} has no vocab.txt or tokenizer.json. Name one with --vocab_file."
         )
     name = f"{staging.scratch()}/embedded.tfrecord"
     recipe = Recipe(

@@ -39,8 +39,7 @@ class Start:
     def tokenizer(self) -> Tokenizer:
         if self.vocabulary is None:
             raise UsageError(
-                f"{self.checkpoint} has no vocab.txt beside it. Name its vocabulary with "
-                "--vocab_file."
+                f"{self.checkpoint} has no vocab.txt or tokenizer.json. Name one with --vocab_file."
             )
         return Tokenizer(self.vocabulary)
 

@@ -31,6 +31,9 @@ def from_columns(table: Table, columns: Sequence[int]) -> tuple[list[Labels], La
     sets = []
     for line, row in zip(table.lines, table.rows, strict=True):
         cells = [table.text(line, row, column).strip().lower() for column in columns]
+        cells = [
+            re.sub(r"^([01])(\.0*)?(e\+0+)?$", r"\1", cell) for cell in cells
+        ]  # as NumPy writes
         for name, cell in zip(names, cells, strict=True):
             if cell not in MARKS:
                 raise DataError(

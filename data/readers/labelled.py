@@ -139,6 +139,10 @@ def read_labelled(
     is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
     if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
         raise DataError(f"{path}, line 1: this looks like a header. Leave out --columns.")
+    if is_headless and not any(map(tables.as_text, table.rows[0][1:])) and needs_labels:
+        log.warning(
+            f"{path}, line 1: it has one cell, and is read as a row. If it is a title, remove it."
+        )
     text, pair = columns.text, columns.text_pair
     if not text and not pair:
         text, pair = next(

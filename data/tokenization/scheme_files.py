@@ -127,6 +127,8 @@ def _read_phoberts(path: str) -> Stored:
 
     def rows(name: str, width: int) -> list[str]:
         lines = [line.split() for line in files.read_lines(name)]
+        if not any(lines):
+            raise DataError(f"{name} is empty. Copy the file again.")
         for number, parts in enumerate(lines, 1):
             if len(parts) != width and not (
                 parts[:1] == ["#version:"] or (width == 3 and not parts)

@@ -209,7 +209,7 @@ def test_a_head_is_kept_only_if_it_means_the_same(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "roberta"}, "not a BERT: its model_type is 'roberta'"),
+        ({"model_type": "albert"}, "not a BERT: its model_type is 'albert'"),
         ({"position_embedding_type": "relative_key"}, "not a BERT"),
         (
             {"num_hidden_layers": 3},

@@ -1,6 +1,5 @@
 """Vocabularies for other languages and domains, and whether a checkpoint suits a text."""
 
-import json
 import subprocess
 import sys
 import unicodedata
@@ -61,15 +60,6 @@ def test_a_checkpoint_that_does_not_suit_the_text_is_named(tmp_path, task_files)
     warned = printed(tmp_path / "vi.txt")
     assert "a word, " in warned and "strips accents" in warned and MULTILINGUAL in warned
     assert "strips accents" not in printed(ORIGINAL / "corpus.txt")
-
-
-def test_phobert_is_refused_for_being_a_roberta(tmp_path, task_files):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "roberta"}))
-    (tmp_path / "vocab.txt").write_text(", 1\n. 1\n")
-    (tmp_path / "pytorch_model.bin").touch()
-    flags = {"train_file": task_files / "topics.csv", "output_dir": tmp_path / "out"}
-    message = refusal("run_classifier", init_checkpoint=tmp_path, **flags)
-    assert "'roberta'" in message and MULTILINGUAL in message
 
 
 def test_added_words_are_cased_like_the_vocabulary_and_must_be_reachable(tmp_path):

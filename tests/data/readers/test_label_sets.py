@@ -36,6 +36,11 @@ def lines(values):
     ("name", "content", "columns"),
     [
         ("a.jsonl", lines(SETS), {}),
+        (
+            "a.csv",
+            "text,food,price,staff\na,1e+00,1.00,0\nb,0.0e+00,0,0\nc,0,0,1",
+            {"label": "food,price,staff"},
+        ),
         ("a.jsonl", lines([["food", "price", "food"], None, "staff"]), {}),
         ("a.jsonl", lines([[0, 1], [], [2]]), {}),
         ("a.jsonl", lines([[1, 1, 0], None, [0, 0, 1]]), {}),
@@ -85,6 +90,11 @@ def test_what_is_no_set_of_labels(read):
         with pytest.raises(DataError, match=cause):
             read(name, content, **columns)
     assert read("a.csv", "text,x,y\na,-1,-1", needs_labels=False, label="x,y").sets is None
+
+
+def test_a_title_above_a_file_with_no_header_is_pointed_out(read, caplog):
+    read("a.tsv", "Report\t\na\t0,1\nb\t2", all=["text", "label"], are_sets=True, separator=",")
+    assert "If it is a title" in caplog.text
 
 
 def test_columns_are_joined_and_a_file_needs_no_header(read):
