@@ -161,7 +161,7 @@ def real_data(name):
 
 def released(name):
     """Skips only if a request of our own shows that the hub does not serve this model here."""
-    import huggingface_hub
+    import huggingface_hub.constants
     import requests
 
     from bertkit.modeling import ModelError, Pretrained

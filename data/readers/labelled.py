@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import DataError
 from . import label_names, label_sets
 from .label_sets import Labels
-from .tables import NUMBER, Hints, Table, key, read_table
+from .tables import NUMBER, Hints, Table, as_text, key, read_table
 
 log = logging.getLogger("bertkit")
 
@@ -139,7 +139,7 @@ def read_labelled(
     is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
     if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
         raise DataError(f"{path}, line 1: this looks like a header. Leave out --columns.")
-    if is_headless and not any(map(tables.as_text, table.rows[0][1:])) and needs_labels:
+    if is_headless and not any(map(as_text, table.rows[0][1:])) and needs_labels:
         log.warning(
             f"{path}, line 1: it has one cell, and is read as a row. If it is a title, remove it."
         )

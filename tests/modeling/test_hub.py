@@ -7,7 +7,7 @@ import threading
 import time
 import types
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import safetensors.numpy
