@@ -111,6 +111,7 @@ MOVED = {
     "training.run:staging": "training.plan",
     "training.run:describe": "reporting",
     "training.run:serving": "",
+    "training.start:report_accents share_losing_accents": "vocabulary_checks",
     "trial:Run": "compatibility.run",
     "workers:console": "cli",
 }

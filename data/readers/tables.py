@@ -163,7 +163,8 @@ def open_table(
         names = {key(as_text(cell)) for cell in top[place.row][1]} - {""}
         if not columns or names <= {*map(key, columns)}:
             return place
-        first = headers.find(top[:1], wanted[:1], None)  # another file may have a header of its own
+        # Another file may have a header of its own, which names the text as `columns` does.
+        first = headers.find(top[:1], [wanted[0] & {*map(key, columns)}], None)
         return first if first.named else headers.Place(0, False, 0)
 
     if _is_workbook(path):

@@ -180,7 +180,11 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
         ("ner", {"train_batch_size": 0}, "^train_batch_size must be at least 1"),
         ("ner", {"train": []}, "train has no rows"),
         ("ner", {"train": {"tokens": []}}, "train must be a path, a list of dicts"),
-        ("ner", {"train": [{"tokens": ["a"], "ner_tags": [1]}]}, "^train, row 0: .* by name"),
+        (
+            "ner",
+            {"train": [{"tokens": ["a"], "ner_tags": [1]}]},
+            "^train, row 0: .* label_names_file",
+        ),
         ("ner", {"train": [{"tokens": ["a"], "tags": ["O", "O"]}]}, "row 0: it has 1 words and 2"),
         (
             "squad",

@@ -69,6 +69,7 @@ def test_the_output_folder(finished):
         "run.json",
     }
     assert {path.name for path in (finished / "model").iterdir()} == {
+        "README.md",
         "config.json",
         "model.safetensors",
         "vocab.txt",
