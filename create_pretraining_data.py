@@ -64,7 +64,8 @@ class Options(flags.ExampleOptions):
                 "--vocab_file is required, or else --init_checkpoint, but not both: the records "
                 "need the vocabulary of the model to train."
             )
-        self.require_packable()
+        if self.vocab_file:  # or else the checkpoint may have no next-sentence task
+            self.require_packable()
         for name in self.changed((*MASKING, "max_predictions_per_seq")) * bool(
             self.dynamic_masking
         ):
@@ -95,6 +96,9 @@ def run(options: Options) -> None:
     )
     if checkpoint and not checkpoint.family.has_next_sentence:
         options = options.filled({"next_sentence": False})
+        if options.next_sentence:
+            raise UsageError(f"{checkpoint} has no next-sentence task. Leave out --next_sentence.")
+    options.require_packable()
     if options.dynamic_masking:
         options = options.filled({"dupe_factor": 1})
     else:

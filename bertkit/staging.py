@@ -14,10 +14,10 @@ from .data.io import files
 from .data.io.files import gfile
 from .errors import UsageError
 from .modeling import Pretrained
-from .modeling.checkpoints.sources import step_order
+from .modeling.checkpoints.sources import only_pickle, step_order
 
 COMPANIONS = re.compile(
-    r"(bert_)?config\.json|vocab\.txt|bpe\.codes|model.*\.safetensors(\.index\.json)?"
+    r"(bert_)?config\.json|vocab\.txt|bpe\.codes|merges\.txt|model.*\.safetensors(\.index\.json)?"
     r"|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
 )
 
@@ -55,6 +55,8 @@ def open_pretrained(source: str) -> Pretrained:
             n for n in names if COMPANIONS.fullmatch(n) or (prefix and n.startswith(f"{prefix}."))
         ]
         if not prefix and not any(name.endswith(".safetensors") for name in wanted):
+            if "pytorch_model.bin" in names:
+                raise UsageError(only_pickle(source))
             raise UsageError(f"There is no checkpoint at {source}. Check the path.")
         local = scratch()
         for name in wanted:

@@ -38,7 +38,7 @@ class Head(Bert):
         pooler = pooler and not self.has_readout
         self.encoder = BertModel(config, pooler, name="bert", **self.inherited())
         if self.has_readout:
-            self.pre_classifier = self.make_dense("pre_classifier", *[config.hidden_size] * 2)
+            self.family_readout = self.make_dense("family_readout", *[config.hidden_size] * 2)
         if frozen:
             self.freeze_encoder()
 
@@ -76,7 +76,7 @@ class Head(Bert):
         if not (readout and self.has_readout):
             return dropout(encoded["pooled_output"], rate)
         first = dropout(encoded["sequence_output"][:, 0], rate * readout.drops_input)
-        return dropout(ACTIVATIONS[readout.activation](self.pre_classifier(first)), rate)
+        return dropout(ACTIVATIONS[readout.activation](self.family_readout(first)), rate)
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
         # Transformers calls the last layer of three different heads "classifier".

@@ -43,7 +43,7 @@ class Product:
         if not self.tokenizer:
             return None
         found = self.tokenizer.vocabulary
-        if not self.model.config.type_vocab_size:
+        if self.model.config.type_vocab_size < 2:
             found = dataclasses.replace(found, template=found.template._replace(has_segments=False))
         return found.for_words() if isinstance(self.model, BertTokenClassifier) else found
 

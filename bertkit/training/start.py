@@ -204,6 +204,11 @@ def _vocabulary(
                 f"The records are {of_records.casing}, but {checkpoint} is {own.casing}. Create "
                 "them again, without --do_lower_case."
             )
+        if of_records and own.template.has_segments and of_records.template != own.template:
+            raise UsageError(
+                f"The records do not mark segment B as {checkpoint} needs. Create them again, with "
+                "that --init_checkpoint."
+            )
         if of_records and of_records.added != own.added:
             raise UsageError(
                 f"The records were made without the added tokens of {checkpoint}. Create them "

@@ -78,7 +78,7 @@ def read(path: str) -> Stored | None:
         if name == "vocab.txt" and files.is_file(os.path.join(folder, CODES)):
             return _read_phoberts(path)
         whole = tokenizer_settings.read_object(path) if name.endswith(".json") else {}
-        model = whole.get("model") or {}
+        model = whole["model"] if isinstance(whole.get("model"), dict) else {}
         if "merges" in model or isinstance(model.get("vocab"), list):
             return _read_whole(path, whole, BYTES if "merges" in model else UNIGRAM)
     except DataError:

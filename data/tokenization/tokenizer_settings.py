@@ -170,6 +170,8 @@ def read(vocab_file: str) -> Stored:
     """All that the files beside a WordPiece vocabulary say of it."""
     folder, name = os.path.split(vocab_file)
     is_own, settings = belong_to(vocab_file), read_settings(vocab_file, {})
+    if _beside(vocab_file, "config.json").get("model_type") == "distilbert":
+        settings = {"tokenizer_class": "DistilBertTokenizer"} | settings  # as Transformers assumes
     path = vocab_file if name.endswith(".json") else os.path.join(folder, "tokenizer.json")
     whole = read_object(path) if is_own or path == vocab_file else {}
     try:

@@ -69,7 +69,8 @@ class Vocabulary:
 
     def joins(self, ids: np.ndarray) -> np.ndarray:
         """Whether each of a text's tokens is in the word of the one before it."""
-        return self.continues[ids] | np.append(False, self.is_continued[ids])[:-1]
+        found = self.continues[ids] | np.append(False, self.is_continued[ids])[:-1]
+        return found & np.append(True, ids != self.special.separator)[:-1]
 
     @property
     def gap(self) -> str:

@@ -17,6 +17,7 @@ NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]
 SHARD_INDEX = "model.safetensors.index.json"
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 VOCABULARIES = ("tokenizer.json", "vocab.txt")
+OLD_VOCABULARIES = ("merges.txt", "sentencepiece.bpe.model")  # only to say how to convert them
 
 
 def download(name: str) -> Path:
@@ -35,6 +36,9 @@ def download(name: str) -> Path:
     commit = _Commit(name, Path(config).parent)
     for file in (*TOKENIZER_SETTINGS, *VOCABULARIES, *["bpe.codes"] * (not is_bert)):
         commit.fetch(file)
+    if not is_bert and not any((commit.folder / file).exists() for file in VOCABULARIES):
+        for file in OLD_VOCABULARIES:
+            commit.fetch(file)
     has_weights = commit.fetch(WEIGHT_FILES[fields.get("model_type", "bert")])
     if not has_weights and commit.fetch(SHARD_INDEX):
         for shard in shard_names(commit.folder / SHARD_INDEX):

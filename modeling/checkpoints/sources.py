@@ -76,7 +76,7 @@ class Pretrained:
         if hub.NAME.fullmatch(self.name) and ".ckpt" not in self.name and path.suffix != ".zip":
             folder = hub.download(self.name)
             if not _safetensors(folder):
-                raise ModelError(_only_pickle(self.name))
+                raise ModelError(only_pickle(self.name))
             self.revision = folder.name
             return folder
         raise ModelError(f"There is no checkpoint at {self}. Check the path.")
@@ -143,7 +143,7 @@ class Pretrained:
     def may_be(self, architecture: str) -> bool:
         """Whether nothing says that it is another of Transformers' classes."""
         stated = self._fields.get("architectures") or [architecture]
-        stated = [self.family.our_class(str(name)) for name in stated]
+        stated = [*stated, *(self.family.our_class(str(name)) for name in stated)]
         return architecture in stated or (
             architecture == "BertForPreTraining" and "BertForMaskedLM" in stated
         )
@@ -181,7 +181,7 @@ def _tf1_prefix(path: Path) -> Path:
     if indexes := list(path.glob("*.index")):
         return max(indexes, key=lambda index: step_order(index.name)).with_suffix("")
     if (path / "pytorch_model.bin").exists():
-        raise ModelError(_only_pickle(str(path)))
+        raise ModelError(only_pickle(str(path)))
     raise ModelError(f"{path} holds no model: neither model.safetensors nor a TF1 checkpoint.")
 
 
@@ -190,7 +190,7 @@ def step_order(name: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", name)]
 
 
-def _only_pickle(name: str) -> str:
+def only_pickle(name: str) -> str:
     return (
         f"{name} has no model.safetensors. If it has only pytorch_model.bin, convert that: it is a "
         "pickle, which can run code, so bertkit never opens it. In Transformers, call "

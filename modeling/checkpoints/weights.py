@@ -40,7 +40,7 @@ HEADS = {
         "cls.predictions.bias": "word_bias",
     },
     "next-sentence head": {"cls.seq_relationship": "next_sentence"},
-    "classifier's hidden layer": {"pre_classifier": "pre_classifier"},
+    "classifier's hidden layer": {"pre_classifier": "family_readout"},
     "classification head": {"classifier": "classifier"},
     "answer-span head": {"qa_outputs": "span"},
 }
@@ -79,8 +79,6 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
     for index, layer in enumerate(encoder.stack):
         named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
     for part, table in HEADS.items():
-        if "pre_classifier" in table and not getattr(model, "has_readout", False):
-            continue  # a layer of that name is then the user's own
         named.update(entries(encoder if part == "pooler" else model, "", table, part))
     reader: Any = getattr(model, "reader", None)
     if hasattr(reader, "named_variables"):

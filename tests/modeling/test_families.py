@@ -99,6 +99,54 @@ def test_a_stand_in_computes_what_transformers_does_and_is_saved_as_it_came(name
     assert ours["bertkit"]["format_version"] == 3
 
 
+class RobertaForRating(modeling.Head):
+    def __init__(self, config, **kwargs):
+        super().__init__(config, **kwargs)
+        self.pre_classifier = self.make_dense("own", config.hidden_size, 3)
+        self.classifier = self.make_dense("classifier", 3, 1)
+
+    def logits(self, inputs, **how):
+        return {"logits": self.classifier(self.pre_classifier(self.pooled(inputs, **how)))}
+
+
+@pytest.mark.parametrize("name", NAMES[:2])
+def test_a_head_of_ones_own_may_use_transformers_names(name, tmp_path):
+    model, inputs = (
+        RobertaForRating.from_pretrained(FAMILIES / name),
+        {"input_ids": np.eye(2, dtype=int)},
+    )
+    model.save_pretrained(tmp_path)
+    np.testing.assert_array_equal(
+        RobertaForRating.from_pretrained(tmp_path)(inputs)["logits"], model(inputs)["logits"]
+    )
+
+
+def test_records_go_by_the_familys_framing(tmp_path):
+    given = {
+        "input_file": ORIGINAL / "corpus.txt",
+        "output_file": tmp_path / "r",
+        "max_seq_length": 32,
+    }
+    start = {"init_checkpoint": FAMILIES / "distilbert"}
+    assert "no next-sentence" in refusal(
+        "create_pretraining_data", "--next_sentence", **given, **start
+    )
+    run("create_pretraining_data", "--pack_documents --dupe_factor=1", **given, **start)
+    flags = {
+        "input_file": tmp_path / "r",
+        "init_checkpoint": PRETRAINED,
+        "output_dir": tmp_path / "a",
+    }
+    assert "do not mark segment B" in refusal("run_pretraining", **flags)
+    vocabulary = Vocabulary.find(FAMILIES / "roberta")
+    letter = vocabulary.ids["a"]
+    assert vocabulary.joins(np.array([letter, letter, 2, letter]))[1:].tolist() == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_what_cannot_work_is_refused(tmp_path, task_files):
     start = {"init_checkpoint": FAMILIES / "roberta", "output_dir": tmp_path / "out"}
     given = start | {"train_file": task_files / "topics.csv"}
