@@ -35,6 +35,16 @@ def no_outside_world(monkeypatch, closed_port):
     monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", None)
 
 
+@pytest.fixture(autouse=True)
+def unoptimized_graphs(request):
+    """Optimizing a small model's graphs takes longer than running them, so the quick tests do not.
+
+    The reference's tests and those of `make test-more` run the graphs that users get.
+    """
+    is_quick = not {"slow", "real", "peers", "test_reference.py"} & {*request.keywords}
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_quick})
+
+
 @pytest.fixture(scope="session")
 def closed_port():
     """A port of our own on which nothing listens."""
