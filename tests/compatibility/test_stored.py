@@ -19,6 +19,7 @@ def version_1(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_run_continues_to_the_same_scores(version_1):
     expected = read_json(version_1 / "run" / "metrics.json")
     printed = run(

@@ -119,6 +119,7 @@ def test_pretraining_from_nothing_but_text_and_then_on(tmp_path):
     np.testing.assert_equal(read_weights(tmp_path / "a"), weights(result))
 
 
+@pytest.mark.slow
 def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     rows = ROWS["classifier"]
     result = bertkit.train("classifier", rows, test=["The river"], init_checkpoint=PRETRAINED)

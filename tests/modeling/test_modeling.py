@@ -251,6 +251,7 @@ def test_checkpoints_that_cannot_be_used(folder, tmp_path_factory):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.slow
 def test_the_encoder_is_a_layer_of_a_users_own_model(frozen, tmp_path):
     encoder = BertModel.from_pretrained(PRETRAINED, CONFIG.with_dropout(0.1))
     encoder.trainable = not frozen
@@ -269,6 +270,7 @@ def test_the_encoder_is_a_layer_of_a_users_own_model(frozen, tmp_path):
     assert len(again.trainable_weights) == len(model.trainable_weights)
 
 
+@pytest.mark.slow
 def test_a_head_fits_and_saves_as_a_keras_model(tmp_path):
     model = BertClassifier.from_pretrained(PRETRAINED, labels=["no", "yes"])
     model.compile(

@@ -30,6 +30,7 @@ def changed(tmp_path):
     return changed
 
 
+@pytest.mark.slow
 def test_a_multi_label_model_gives_sigmoids(tmp_path):
     (tmp_path / "new.csv").write_text("text,label\nthe soup was good,food\n")
     flags = {"init_checkpoint": MODELS / "multi_label", "output_dir": tmp_path}

@@ -185,6 +185,7 @@ def moved(folder):
     }
 
 
+@pytest.mark.slow
 def test_a_frozen_encoders_weights_do_not_move(commands, tmp_path):
     script, files = commands["classifier"]
     flags = files | {"init_checkpoint": PRETRAINED, "output_dir": tmp_path, "learning_rate": 0.1}
@@ -194,6 +195,7 @@ def test_a_frozen_encoders_weights_do_not_move(commands, tmp_path):
     assert len(bertkit.load(tmp_path)(TOPICS[0][0]).probabilities) == 3
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_has_no_dropout_and_a_new_pooler_is_trained(
     left_to_right, commands, tmp_path
 ):

@@ -91,6 +91,7 @@ def test_errors_and_unlabelled_rows(trained, tmp_path):
     assert "pairs" in refusal("run_classifier", "--do_eval", **flags)
 
 
+@pytest.mark.slow
 def test_with_no_dev_set_a_tenth_is_held_out(task_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = shutil.copy(task_files / "topics.csv", tmp_path / "topics.csv")

@@ -96,6 +96,7 @@ def column(rows, name):
 
 
 @pytest.mark.parametrize("size", ["1", "7"])
+@pytest.mark.slow
 def test_tensorflow_alone_gives_what_the_scripts_wrote(served, trained, size):
     rows = served[size]
     written = {

@@ -206,6 +206,7 @@ def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypat
 
 
 @pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.slow
 def test_predictions_on_two_replicas_are_those_on_one(kind, commands, trained, tmp_path):
     script, data = commands[kind]
     run(
@@ -372,6 +373,7 @@ def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_the_results_of_a_remote_run_are_those_of_a_local_one(tmp_path):
     run(
         "run_pretraining",
@@ -445,6 +447,7 @@ def test_deterministic_asks_tensorflow_for_it(monkeypatch):
     assert calls == [1]
 
 
+@pytest.mark.slow
 def test_tensorflows_tpu_build_trains_on_the_cpu_without_xla(tmp_path, monkeypatch):
     (about := tmp_path / "tensorflow_tpu-2.20.0.dist-info").mkdir()
     (about / "METADATA").write_text("Name: tensorflow-tpu\nVersion: 2.20.0\n")

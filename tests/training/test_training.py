@@ -85,6 +85,7 @@ def test_the_output_folder(finished):
     )
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_passed_over_and_the_run_ends_the_same(finished, copy):
     data = copy / "checkpoints" / "model.ckpt-12.data-00000-of-00001"
     data.write_bytes(data.read_bytes()[:-100])
@@ -95,6 +96,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_the_run_ends_the_same(finished,
     assert (copy / "saved_model" / "saved_model.pb").exists()
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_completes_what_is_missing(finished, copy):
     (copy / "metrics.json").unlink()
     assert "has finished its 12 steps" in run("run_pretraining", output_dir=copy, **PRETRAIN)
@@ -163,6 +165,7 @@ def test_a_checkpoint_opens_by_itself(finished, tmp_path):
     np.testing.assert_equal(read_weights(tmp_path), read_weights(finished))
 
 
+@pytest.mark.slow
 def test_resume_from_our_run_with_other_records(finished, tmp_path):
     run(
         "create_pretraining_data",
@@ -239,6 +242,7 @@ def test_killed_runs_end_with_the_same_bits(script, tmp_path):
     assert not list((killed / "checkpoints").glob("*temp*"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(finished, tmp_path, monkeypatch):
     save = tf.raw_ops.SaveV2
 
@@ -273,6 +277,7 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 def test_keep_best_exports_the_best_and_epochs_are_scored(tmp_path):
     flags = MRPC | {
         "train_batch_size": 4,
@@ -412,6 +417,7 @@ def test_a_model_that_diverges_on_its_last_step_is_not_exported(tmp_path):
     assert not (tmp_path / "model").exists() and not saved_steps(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_rerun_notices_another_start_and_another_dev_set(task_files, tmp_path):
     model = BertPretrainer.from_pretrained(PRETRAINED)
     model.save_pretrained(start := tmp_path / "start")

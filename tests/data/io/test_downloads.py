@@ -49,6 +49,7 @@ def files_in(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_the_squad_command_downloads_what_is_missing(publish, cache, tmp_path, monkeypatch):
     questions = (ORIGINAL / "questions.json").read_bytes()
     publish("squad/train-v1.1.json", questions)
