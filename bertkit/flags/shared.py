@@ -243,10 +243,9 @@ class RunOptions(DeviceOptions):
         if self.patience and "keep_best" in self.given and not self.keep_best:
             raise UsageError("--patience ends with the best weights. Leave out --keep_best=false.")
         self.fill({"keep_best": bool(self.best_by or self.patience)})
-        for name in filter(
-            self.is_given, () if self.do_train else ("dry_run", "best_by", "patience")
-        ):
-            raise UsageError(f"--{name} is for training. Add --do_train, or leave it out.")
+        for name in ("dry_run", "best_by", "patience"):
+            if self.is_given(name) and not self.do_train:
+                raise UsageError(f"--{name} is for training. Add --do_train, or leave it out.")
         if self.add_tokens and (self.resume_from or not self.do_train):
             raise UsageError(
                 "--add_tokens is for a new run from --init_checkpoint: the words need training."

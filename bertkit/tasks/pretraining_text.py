@@ -109,7 +109,7 @@ def _written_in(folders: Iterable[str | None]) -> Callable[[str], bool]:
         if folder and (stored := record.near(folder))
         for name in ("run.json", record.RECORDS, *stored.get("results", []))
     )
-    return lambda path: f"{files.resolved(path)}/".startswith(own)
+    return lambda path: bool(own) and f"{files.resolved(path)}/".startswith(own)
 
 
 def write(

@@ -132,9 +132,8 @@ def count_pieces(vocabulary: Vocabulary, ids: np.ndarray, texts: int = 0) -> dic
     """The counts that show how well a vocabulary suits so many texts."""
     uses = np.bincount(ids, minlength=len(vocabulary))[: len(vocabulary)]  # a config may have more
     continuing = uses[vocabulary.continues | vocabulary.is_continued].sum()
-    continuing -= min(
-        texts * len(vocabulary.gap), continuing
-    )  # a first word has no space to show it
+    # A text's first word has no space to show that it is one.
+    continuing -= min(texts * len(vocabulary.gap), continuing)
     unknown = uses[vocabulary.special.unknown]
     underscores = uses[vocabulary.ids["_"]] if "_" in vocabulary.ids else 0
     return {
@@ -145,11 +144,15 @@ def count_pieces(vocabulary: Vocabulary, ids: np.ndarray, texts: int = 0) -> dic
     }
 
 
+def _first_words(texts: Iterable[str]) -> list[str]:
+    return list(itertools.islice((w for text in texts for w in text.split(None, 1000)), 20_000))
+
+
 def share_losing_accents(vocabulary: Vocabulary, texts: Iterable[str]) -> float:
     """Of the first words of some texts."""
     if not vocabulary.strip_accents:
         return 0.0
-    words = list(itertools.islice((w for text in texts for w in text.split(None, 1000)), 20_000))
+    words = _first_words(texts)
     decomposed = (unicodedata.normalize("NFD", word[:MAX_WORD]) for word in words)
     return sum(without_accents(word) != word for word in decomposed) / max(len(words), 1)
 
@@ -159,6 +162,6 @@ def wants_segmented_words(vocabulary: Vocabulary) -> bool:
 
 
 def looks_unsegmented(texts: Iterable[str]) -> bool:
-    """By their first words. In segmented Vietnamese, about one in four has an underscore."""
-    words = list(itertools.islice((w for text in texts for w in text.split(None, 1000)), 20_000))
+    """By their first words. In segmented Vietnamese, many have an underscore."""
+    words = _first_words(texts)
     return len(words) >= 8 and sum("_" in word.strip("_") for word in words) < len(words) / 100
