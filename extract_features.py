@@ -4,6 +4,7 @@
 
 Each line is a text, or two with " ||| " between them. The output is Google's JSON Lines or, if its
 name ends in .npz, arrays: `values` [tokens, layers, hidden], and each one's `tokens` and `lines`.
+A name that ends in .npy gets one vector for each line: an embedding model's own, or else the mean.
 """
 
 import dataclasses
@@ -23,7 +24,7 @@ class Options(flags.DeviceOptions, flags.TextOptions):
     input_file: str = option(
         None, 'A text, or a pair with " ||| " between, on each line.', required=True
     )
-    output_file: str = option(None, "The JSON Lines or .npz file to write.", required=True)
+    output_file: str = option(None, "The JSON Lines, .npz or .npy file to write.", required=True)
     layers: str = option(
         "-1,-2,-3,-4",
         "The layers, with commas between: 0 is the first, -1 the last.",
@@ -34,6 +35,8 @@ class Options(flags.DeviceOptions, flags.TextOptions):
         False, "Accepted for Google's commands. It changes nothing."
     )
     init_checkpoint: str | None = "google-bert/bert-base-uncased"
+    _: dataclasses.KW_ONLY
+    prompt_name: str | None = option(None, "For .npy: the embedding model's prompt, such as query.")
 
 
 def run(options: Options) -> None:
@@ -44,10 +47,16 @@ def run(options: Options) -> None:
     from bertkit.data.features import classification
     from bertkit.data.io import files
     from bertkit.modeling import BertModel
+    from bertkit.tasks import line_vectors
     from bertkit.training import Arrays, steps, strategy
     from bertkit.training.start import fit_length, open_start
 
     devices, options = strategy.resolve(options)
+    if options.output_file.lower().endswith(".npy"):
+        line_vectors.write(options, devices)
+        return
+    if options.prompt_name:
+        raise UsageError("--prompt_name is for an --output_file that ends in .npy. Leave it out.")
     lines = [
         line.strip().rpartition(" ||| ")
         for line in files.read_lines(options.input_file, options.encoding)

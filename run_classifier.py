@@ -70,14 +70,20 @@ def loss(outputs: Tensors, batch: Tensors, kind: Any = None, pooling: str | None
     if pooling:
         logits = long_texts.pool(logits, batch["text_of_row"], tf.size(weights), pooling)
     kind = kind or label_kinds.of_head(logits.shape[1])
-    return {"loss": weighted_sum(kind.supervision.losses(logits, batch["label_ids"]), weights)}
+    return {
+        "loss": weighted_sum(
+            kind.supervision.losses(kind.widen(logits), batch["label_ids"]), weights
+        )
+    }
 
 
 def run(options: Options) -> Any:
+    import numpy as np
+
     from bertkit.data.features import long_texts
     from bertkit.data.readers import glue
     from bertkit.modeling import BertClassifier
-    from bertkit.scoring import classes, label_kinds
+    from bertkit.scoring import classes
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
     from bertkit.tasks import classifier_data, classifier_rows, decisions
     from bertkit.training import make_plan
@@ -85,7 +91,7 @@ def run(options: Options) -> Any:
     name = options.task_name and glue.find_task(options.task_name).name
     plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
     task = glue.find_task(plan.options.task_name) if plan.options.task_name else None
-    plan, splits, labels, kind = classifier_data.prepare(plan, task)
+    plan, splits, labels, kind = prepared = classifier_data.prepare(plan, task)
     gold = {s: kind.gold(data, labels, optional=s.startswith("test")) for s, data in splits.items()}
     setup = plan.open()
     options = setup.options
@@ -99,15 +105,19 @@ def run(options: Options) -> Any:
         else None,
         splits=splits,
         results=classes.with_results({"dev": ["errors.tsv"]} | results),
-        format_version=1 if options.long_texts == "head" else 2,
-        labels=labels,
-        multi_label=kind.problem_type == label_kinds.SET.problem_type,
+        format_version=prepared.format_version,
+        **prepared.head,
     )
 
     def predict(split: str) -> Predictions:
         logits = classifier_rows.predict(setup, built, splits[split], options.batch_size(split))
         return Predictions(
-            splits[split], gold[split], logits, labels, kind, options.label_separator
+            splits[split],
+            gold[split],
+            np.asarray(kind.widen(logits)),
+            labels,
+            kind,
+            options.label_separator,
         )
 
     pooling = options.window_pooling if options.long_texts == "windows" else None

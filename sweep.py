@@ -18,7 +18,7 @@ from typing import Any
 from bertkit import flags
 from bertkit.flags import UsageError, log, option
 
-SCRIPTS = ("run_classifier", "run_squad", "run_ner", "run_swag", "run_pretraining")
+SCRIPTS = ("run_classifier", "run_squad", "run_ner", "run_swag", "run_embedding", "run_pretraining")
 PAPERS_RATES = [5e-5, 4e-5, 3e-5, 2e-5]
 
 

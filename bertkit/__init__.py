@@ -47,8 +47,8 @@ def train(
     """Runs a training script in this process.
 
     Args:
-        task: "classifier", "squad", "ner", "swag" or "pretraining"; or a script of your own, as a
-            module.
+        task: "classifier", "squad", "ner", "swag", "embedding" or "pretraining"; or a script of
+            your own, as a module.
         train, dev, test: each a path, a list of dicts, a pandas DataFrame or a Hugging Face
             Dataset, with the fields that the task's JSON has.
         verbose: whether to print the log and a progress bar. Warnings are always printed.

@@ -14,8 +14,9 @@ COMMANDS = {
     "run_squad": "answer questions",
     "run_ner": "find named entities",
     "run_swag": "choose among endings",
+    "run_embedding": "give each text one vector, for search",
     "sweep": "run one of those over learning rates, seeds and checkpoints",
-    "extract_features": "write each token's vectors",
+    "extract_features": "write each token's vectors, or each line's",
     "predict": "give a model text, and print its answers as JSON Lines",
     "inspect": "show records as the model sees them, or draw a text's attention",
 }

@@ -19,6 +19,7 @@ from .modeling.checkpoints.sources import only_pickle, step_order
 COMPANIONS = re.compile(
     r"(bert_)?config\.json|vocab\.txt|bpe\.codes|merges\.txt|model.*\.safetensors(\.index\.json)?"
     r"|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
+    r"|(modules|sentence_bert_config|config_sentence_transformers)\.json"
 )
 
 
@@ -59,6 +60,15 @@ def open_pretrained(source: str) -> Pretrained:
                 raise UsageError(only_pickle(source))
             raise UsageError(f"There is no checkpoint at {source}. Check the path.")
         local = scratch()
+        for module in [name for name in names if re.fullmatch(r"\d+_\w+", name)] * (
+            "modules.json" in names
+        ):
+            os.mkdir(os.path.join(local, module))
+            wanted += [
+                f"{module}/{n}"
+                for n in files.list_names(os.path.join(folder, module))
+                if COMPANIONS.fullmatch(n)
+            ]
         for name in wanted:
             gfile.copy(os.path.join(folder, name), os.path.join(local, name))
     checkpoint = Pretrained(local)

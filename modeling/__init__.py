@@ -11,8 +11,10 @@ if __name__ == "modeling":
     # In a checkout this folder has two names. Both must give the same classes.
     sys.modules[__name__] = importlib.import_module("bertkit.modeling")
 else:
+    from .checkpoints.sentence_modules import SentenceModules
     from .checkpoints.sources import Pretrained
     from .config import BertConfig
+    from .embedder import BertEmbedder
     from .encoder import BertModel
     from .errors import ModelError
     from .feature_based import FeatureBased
@@ -29,6 +31,7 @@ else:
 __all__ = [
     "BertClassifier",
     "BertConfig",
+    "BertEmbedder",
     "BertModel",
     "BertMultipleChoice",
     "BertPretrainer",
@@ -38,5 +41,6 @@ __all__ = [
     "Head",
     "ModelError",
     "Pretrained",
+    "SentenceModules",
     "find_real_tokens",
 ]

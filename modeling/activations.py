@@ -37,5 +37,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_erf": ops.custom_gradient(_gelu_erf),
     "relu": ops.relu,
     "tanh": ops.tanh,
+    "sigmoid": ops.sigmoid,
     "linear": lambda x: x,
 }

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import keras
 
-from .checkpoints import weights
-from .checkpoints.sources import FORMAT_VERSION, Pretrained
+from .checkpoints import sentence_modules, weights
+from .checkpoints.sources import Pretrained
 from .checkpoints.weight_files import OWN
 from .config import OWN_MODEL_TYPE, WEIGHT_FILES, BertConfig
 from .errors import ModelError
@@ -24,6 +24,8 @@ ARCHITECTURES = {"BertModel", *(f"BertFor{head}" for head in HEADS.split())}
 class Bert(Block, keras.Model):
     architecture: str  # the class that opens this model in Transformers
     input_rank = 2
+    other_files: tuple[str, ...] = ()  # that `save_pretrained` may write
+    stored_apart: tuple[str, ...] = ()  # the layers that model.safetensors does not hold
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -96,7 +98,7 @@ class Bert(Block, keras.Model):
         path.mkdir(parents=True, exist_ok=True)
         (path / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
         own = WEIGHT_FILES[self.transformers_config()["model_type"]]
-        weights.save(self, path / own)
+        weights.save(self, path / own, self.stored_apart)
         for other in {*WEIGHT_FILES.values()} - {own}:
             (path / other).unlink(missing_ok=True)
 
@@ -104,8 +106,10 @@ class Bert(Block, keras.Model):
         fields = self.transformers_config()
         is_multi_label = fields.get("problem_type") == "multi_label_classification"
         is_newer = is_multi_label or fields.keys() & {"classifier_dropout", "own_head"}
-        version = FORMAT_VERSION if self.config.family != "bert" else 2 if is_newer else 1
-        version = max(version, settings.pop("format_version", 1))
+        version = 3 if self.config.family != "bert" else 2 if is_newer else 1
+        version = max(
+            version, 4 * (sentence_modules.KEY in fields), settings.pop("format_version", 1)
+        )
         ours = {"bertkit": {"format_version": version, **settings}}
         return json.dumps(fields | ours, indent=2, ensure_ascii=False) + "\n"
 

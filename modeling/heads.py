@@ -12,6 +12,7 @@ from keras import ops
 
 from .activations import ACTIVATIONS
 from .base import Bert
+from .checkpoints import sentence_modules
 from .checkpoints.sources import Pretrained
 from .config import OWN_MODEL_TYPE, BertConfig
 from .encoder import BertModel
@@ -191,16 +192,22 @@ class LabelHead(Head):
 class BertClassifier(LabelHead):
     """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels].
 
-    With one label it is a regression. With `multi_label`, each label has a sigmoid of its own.
+    With one label it is a regression or, given the `score_activation` that makes a score of its
+    logit, a reranker. With `multi_label`, each label has a sigmoid of its own.
     """
 
     architecture = "BertForSequenceClassification"
 
     def __init__(
-        self, config: BertConfig, *args: Any, multi_label: bool = False, **kwargs: Any
+        self,
+        config: BertConfig,
+        *args: Any,
+        multi_label: bool = False,
+        score_activation: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(config, *args, **kwargs)
-        self.multi_label = multi_label
+        self.multi_label, self.score_activation = multi_label, score_activation
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
         return {"logits": self.classifier(self.pooled(inputs, **how))}
@@ -218,13 +225,29 @@ class BertClassifier(LabelHead):
         keeps_head |= tuple(given.get("labels") or ()) == checkpoint.labels(cls.architecture)
         if keeps_head and checkpoint.problem_type() == "multi_label_classification":
             return {"multi_label": True} | arguments
+        if keeps_head and (activation := cls.score_activation_of(checkpoint)):
+            return {"score_activation": activation} | arguments
         return arguments
 
+    @classmethod
+    def score_activation_of(cls, checkpoint: Pretrained) -> str | None:
+        """If it is a cross-encoder: one logit, of which its config does not say otherwise."""
+        is_one = checkpoint.head_size(cls.architecture) == 1 and not checkpoint.problem_type()
+        return (
+            sentence_modules.score_activation(checkpoint)
+            if is_one and not checkpoint.field("own_head")
+            else None
+        )
+
     def transformers_config(self) -> dict[str, Any]:
-        return super().transformers_config() | {"problem_type": self.problem_type}
+        if not self.score_activation:
+            return super().transformers_config() | {"problem_type": self.problem_type}
+        name = sentence_modules.ACTIVATIONS[self.score_activation]
+        return super().transformers_config() | {"sentence_transformers": {"activation_fn": name}}
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | ({"multi_label": True} if self.multi_label else {})
+        own = {"multi_label": self.multi_label, "score_activation": self.score_activation}
+        return super().get_config() | {name: value for name, value in own.items() if value}
 
 
 @keras.saving.register_keras_serializable("bertkit")

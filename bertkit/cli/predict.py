@@ -39,13 +39,27 @@ class Options(flags.TextOptions):
     next_sentence: bool = option(
         False, "Give a pre-trained model's probability that B follows A, for each A ||| B."
     )
+    _: dataclasses.KW_ONLY
+    encode: bool = option(
+        False, "Give only each text's one vector, as an embedding model makes it."
+    )
+    prompt_name: str | None = option(None, "The prompt for --encode, such as query.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.arguments:
             raise UsageError("Name the model: bertkit predict FOLDER_OR_NAME [TEXT …].")
-        if self.embed and self.next_sentence:
-            raise UsageError("Give --embed or --next_sentence, not both.")
+        if (
+            len(
+                calls := [
+                    f"--{n}" for n in ("embed", "next_sentence", "encode") if getattr(self, n)
+                ]
+            )
+            > 1
+        ):
+            raise UsageError(f"Give {calls[0]} or {calls[1]}, not both.")
+        if self.prompt_name and not self.encode:
+            raise UsageError("--prompt_name is for --encode. Add that.")
         if self.arguments[1:] and self.input_file:
             raise UsageError("Give texts or --input_file, not both.")
 
@@ -69,6 +83,8 @@ def run(options: Options) -> None:
             f"--embed is for pre-trained models, and {source} is fine-tuned. Use extract_features."
         )
     inputs_named = predictor.inputs
+    if options.encode:
+        predict = functools.partial(_encode, predictor, options.prompt_name)
     if options.next_sentence:
         predict, inputs_named = functools.partial(_follow, predictor), ("text", "text_pair")
 
@@ -84,9 +100,17 @@ def run(options: Options) -> None:
             try:
                 results = predict(**{name: [row[name] for row in inputs] for name in names})
             except UsageError as error:
-                hint = "" if options.next_sentence else _hint(predictor, len(names))
+                hint = (
+                    "" if options.next_sentence or options.encode else _hint(predictor, len(names))
+                )
                 raise UsageError(f"{origin}, from line {numbers[0]}: {error}{hint}") from None
             _print(results)
+
+
+def _encode(predictor: Any, prompt_name: str | None, **inputs: list[str]) -> list[Any]:
+    if not hasattr(predictor, "encode"):
+        raise UsageError("--encode is for an embedding model, or a pre-trained one.")
+    return [{"vector": vector} for vector in predictor.encode(inputs["text"], prompt_name)]
 
 
 def _follow(predictor: Any, text: list[str], text_pair: list[str] | None = None) -> list[Any]:

@@ -39,7 +39,7 @@ class Result:
         )
         is_exported = self.options.do_export and not self.estimate
         written = record.read(self.options.output_dir or "")["files"] if is_exported else {}
-        names = [*record.EXPORT_FILES, *(f"model/{name}" for name in record.TOKENIZER_FILES)]
+        names = [*record.EXPORT_FILES, *(f"model/{name}" for name in record.OPTIONAL_FILES)]
         self._exported = {name: written[name] for name in names if name in written}
 
     @property

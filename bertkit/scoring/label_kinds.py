@@ -47,6 +47,7 @@ class LabelKind:
     columns: tuple[str, ...]  # that a prediction adds to its row
     cells: Callable[[np.ndarray, Names], list[Any]]  # those, from one row of values
     supervision: Supervision
+    widen: Callable[[Any], Any] = lambda logits: logits  # the head's logits → one for each label
 
     def gold(self, data: Labelled, names: Names, optional: bool = False) -> np.ndarray | None:
         """What the model should give. A test set's labels are `optional`: some are only -1."""
@@ -116,6 +117,10 @@ CLASS = LabelKind(
         balanced=_balanced_classes,
     ),
 )
+# A reranker's one logit, z, for two classes. softmax([0, z]) is [1 - sigmoid(z), sigmoid(z)], so
+# the cross-entropy of those two is the binary cross-entropy of z.
+RELEVANCE = dataclasses.replace(CLASS, widen=lambda logits: tf.pad(logits, [[0, 0], [1, 0]]))
+NO_AND_YES = [("0", "1"), ("false", "true"), ("no", "yes")]
 SCORE = LabelKind(
     problem_type="regression",
     decode=lambda logits, _: classification.decode_score(logits),
@@ -180,3 +185,7 @@ def of_head(
     if problem_type == SET.problem_type:
         return label_set(thresholds) if thresholds else SET
     return SCORE if size == 1 else CLASS
+
+
+def are_no_and_yes(labels: Names) -> bool:
+    return tuple(map(str.casefold, labels)) in NO_AND_YES

@@ -19,6 +19,7 @@ KINDS = {
     "BertMultipleChoice": ("chooses among endings", None, '"She sat down and", ["ate.", "flew."]'),
     "BertPretrainer": ("is pre-trained, and fills masks", "fill-mask", '"Some [MASK] text."'),
     "BertModel": ("encodes texts", "feature-extraction", '"Some text."'),
+    "BertEmbedder": ("gives each text one vector", "sentence-similarity", '["Some text."]'),
     "Head": ("has a head of its own", None, '"Some text."'),
 }
 ALWAYS_SHOWN = (
@@ -63,7 +64,15 @@ def compose(
             if labels[1:]
             else "scores texts"
         )
-    call += ', "Another."' * bool(settings.get("pairs"))
+    call = "(" + call + ', "Another."' * bool(settings.get("pairs")) + ")"
+    if kind == "BertEmbedder":
+        call = f".encode{call}"
+    elif "classes" in settings:
+        does, pipeline, call = (
+            "reranks passages",
+            "text-ranking",
+            '.rank("Who?", ["It was Ann.", "No."])',
+        )
     base = options.get("init_checkpoint") or options.get("resume_from")
     is_public = bool(base and run.get("revision") and hub.NAME.fullmatch(base))
     front = {"pipeline_tag": pipeline, "base_model": is_public and base.partition("@")[0]}
@@ -82,7 +91,7 @@ def compose(
         "\n## Use\n",
         "```python\nimport bertkit",
         f'model = bertkit.load("{"../saved_model" if kind == "Head" else "."}")  # in this folder',
-        f"print(model({call}))\n```",
+        f"print(model{call})\n```",
         *_notes(settings),
     ]
     if len(labels) > 1 or getattr(model, "multi_label", False):

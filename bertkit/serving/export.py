@@ -1,5 +1,6 @@
 """Writing a SavedModel that needs nothing but `import tensorflow`."""
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +11,12 @@ from ..data import Tokenizer
 from ..data.features.sequences import INPUTS, Features
 from ..data.io import files
 from ..data.tokenization.tokenizer import wants_segmented_words
-from ..modeling import BertPretrainer, find_real_tokens
+from ..modeling import BertEmbedder, BertPretrainer, find_real_tokens
 from ..modeling.base import Bert
 from .signatures import Parts, Signature, kind_of, text_signatures
 
-FORMAT_VERSION = 2  # which only a head of the user's own needs
+VERSIONS = {"Head": 2, "BertEmbedder": 3}  # by kind. The others need only version 1.
+FORMAT_VERSION = max(VERSIONS.values())
 ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
 MAX_TEXT_BYTES = 2_000_000
 TOO_LONG = f"A text may have {MAX_TEXT_BYTES:,} bytes at most. Split it."
@@ -24,23 +26,31 @@ def make_signatures(
     model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Functions by name. They all call one trace of the model, which keeps the SavedModel small."""
-    called = model.encoder if isinstance(model, BertPretrainer) else model
+    called = model.encoder if isinstance(model, BertPretrainer | BertEmbedder) else model
     shape = [None] * model.input_rank
 
     @tf.function(autograph=False)
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Features:
         inputs = dict(zip(INPUTS, (input_ids, input_mask, segment_ids), strict=True))
-        return dict(called(inputs, real_tokens=find_real_tokens(input_mask)))
+        outputs = dict(called(inputs, real_tokens=find_real_tokens(input_mask)))
+        if isinstance(model, BertEmbedder):
+            outputs["sentence_embedding"] = model.pool(outputs["sequence_output"], input_mask)
+        return outputs
 
     forward = ids.get_concrete_function(*(tf.TensorSpec(shape, tf.int32, name) for name in INPUTS))
     if tokenizer is None:
         return {"ids": forward, "serving_default": forward}
     parts = Parts(model, forward, tokenizer, settings)
-    signatures = text_signatures(
-        kind_of(model), settings, getattr(model, "next_sentence", None) is not None
-    )
-    return {"ids": forward} | {
-        name: _trace(parts, signature) for name, signature in signatures.items()
+    has = [getattr(model, name, None) is not None for name in ("next_sentence", "score_activation")]
+    return {"ids": forward} | trace_all(parts, text_signatures(kind_of(model), settings, *has))
+
+
+def trace_all(parts: Parts, signatures: Mapping[str, Signature]) -> dict[str, Any]:
+    """A signature that has two names is traced once."""
+    trace = functools.cache(lambda function, ranks: _trace(parts, (function, dict(ranks))))
+    return {
+        name: trace(function, tuple(ranks.items()))
+        for name, (function, ranks) in signatures.items()
     }
 
 
@@ -76,15 +86,20 @@ def export(
     root.weights = [weight.value for weight in model.weights]
     root.vocabulary = tokenizer.table if tokenizer else None
     tf.saved_model.save(root, folder, make_signatures(model, tokenizer, settings))
+    files.write_json(os.path.join(folder, ABOUT_FILE), describe(model, tokenizer, settings))
+
+
+def describe(
+    model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What a predictor must know beside the signatures."""
     about = {
-        "format_version": FORMAT_VERSION if kind_of(model) == "Head" else 1,
+        "format_version": VERSIONS.get(kind_of(model), 1),
         "model": kind_of(model),
         "takes_text": bool(tokenizer),
-        **(
-            {"segmented_words": True}
-            if tokenizer and wants_segmented_words(tokenizer.vocabulary)
-            else {}
-        ),
-        **settings,
     }
-    files.write_json(os.path.join(folder, ABOUT_FILE), about)
+    if tokenizer and wants_segmented_words(tokenizer.vocabulary):
+        about["segmented_words"] = True
+    if isinstance(model, BertEmbedder):
+        about["prompts"] = dict(model.modules.prompts)
+    return about | dict(settings)

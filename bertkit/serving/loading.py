@@ -1,5 +1,6 @@
 """`bertkit.load`: from a folder or a Hugging Face name to a predictor."""
 
+import dataclasses
 import math
 import numbers
 import os
@@ -13,16 +14,15 @@ from .. import modeling, staging, traces
 from ..data import Tokenizer, Vocabulary
 from ..data.features.windows import Sizes
 from ..data.io import files
-from ..data.tokenization.tokenizer import wants_segmented_words
 from ..errors import UsageError
 from ..modeling import Pretrained
 from ..modeling.base import Bert
+from ..modeling.checkpoints import sentence_modules
 from ..modeling.layers import seeded
 from ..reporting import log
 from ..training.start import require_fit
-from .export import ABOUT_FILE, FORMAT_VERSION, make_signatures
-from .predictors import BY_MODEL, Predictor
-from .signatures import kind_of
+from .export import ABOUT_FILE, FORMAT_VERSION, describe, make_signatures
+from .predictors import Predictor, make_predictor
 
 LABEL_HEADS = [modeling.BertClassifier, modeling.BertTokenClassifier, modeling.BertMultipleChoice]
 TAKE_PAIRS = (modeling.BertSpanLabeler, modeling.BertMultipleChoice)
@@ -72,6 +72,8 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
         raise UsageError(f"This model has no setting {min(unknown)}. It has {', '.join(defaults)}.")
     for name, value in settings.items():
         _require_valid(name, value, defaults[name])
+    if isinstance(model, modeling.BertEmbedder):
+        settings = {"max_seq_length": model.modules.max_seq_length} | settings
     settings = defaults | checkpoint.settings | settings
     if vocabulary.template.has_segments and not model.config.takes_pairs:
         if settings.get("pairs") or isinstance(model, TAKE_PAIRS):
@@ -95,9 +97,9 @@ def predictor_of(
 ) -> Predictor[Any]:
     earlier = traces.registered()
     signatures = make_signatures(model, tokenizer, settings)
-    predictor = BY_MODEL[kind_of(model)](signatures, batch_size, model, tokenizer)
-    predictor.text_columns = settings.get("text_columns", ())
-    predictor.wants_segmented_words = wants_segmented_words(tokenizer.vocabulary)
+    predictor = make_predictor(
+        describe(model, tokenizer, settings), signatures, batch_size, model, tokenizer
+    )
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
 
@@ -113,6 +115,23 @@ def _require_valid(name: str, value: Any, default: Any) -> None:
         raise UsageError(f"{name} must be {needed}, not {value!r}.")
 
 
+def open_modules(checkpoint: Pretrained) -> modeling.SentenceModules:
+    """How it makes a text's vector. Only an embedding model's have a length."""
+    if not (modules := sentence_modules.read(checkpoint)):
+        return modeling.SentenceModules()
+    positions, length = checkpoint.config().max_position_embeddings, modules.max_seq_length
+    if modules.do_lower_case or not length:
+        vocabulary = Vocabulary.find(checkpoint.folder)
+        length = length or (vocabulary.max_length if vocabulary else None)
+        if modules.do_lower_case and vocabulary and not vocabulary.do_lower_case:
+            raise UsageError(
+                f"{checkpoint} has do_lower_case in {sentence_modules.LENGTH}, and a tokenizer "
+                "that "
+                "keeps the case. In a copy of it, set that to false, and lower-case the texts."
+            )
+    return dataclasses.replace(modules, max_seq_length=min(length or positions, positions))
+
+
 def open_model(checkpoint: Pretrained) -> Bert:
     """The model whose head the checkpoint has. No weight that it uses is random."""
     config, stored = checkpoint.config(), checkpoint.weights
@@ -124,8 +143,11 @@ def open_model(checkpoint: Pretrained) -> Bert:
         head = modeling.BertSpanLabeler
     elif head is modeling.BertModel and "cls.predictions.bias" in stored:
         head = modeling.BertPretrainer
+    arguments = {}
+    if sentence_modules.read(checkpoint):
+        head, arguments = modeling.BertEmbedder, {"modules": open_modules(checkpoint)}
     with seeded(0):
-        model = head(config, dtype="float32", **head.arguments_for(checkpoint, {}))
+        model = head(config, dtype="float32", **head.arguments_for(checkpoint, arguments))
     untrained = model.load_pretrained(checkpoint)
     if head in (modeling.BertModel, modeling.BertPretrainer):
         if own := [name for name in stored if not name.startswith(("bert.", "cls."))]:
@@ -163,10 +185,7 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
         raise UsageError(_no_vocabulary(folder))
     try:
         loaded = tf.saved_model.load(folder)
-        predictor = BY_MODEL[about["model"]](loaded.signatures, batch_size, loaded)
-        predictor.text_columns = about.get("text_columns", ())
-        predictor.wants_segmented_words = about.get("segmented_words", False)
-        return predictor
+        return make_predictor(about, loaded.signatures, batch_size, loaded)
     except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
         raise
     except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise

@@ -15,7 +15,20 @@ import tensorflow as tf
 from ..data.tokenization.tokenizer import looks_unsegmented
 from ..errors import UsageError
 from ..reporting import UNSEGMENTED, log
+from ..scoring.label_kinds import are_no_and_yes
 from .export import MAX_TEXT_BYTES, TOO_LONG
+from .results import (
+    Answer,
+    Choice,
+    Classification,
+    Embedding,
+    Entity,
+    Filling,
+    MultiLabel,
+    Ranked,
+    Score,
+    SentenceEmbedding,
+)
 
 Result = TypeVar("Result")
 Row = dict[str, Any]
@@ -23,71 +36,12 @@ ROWS_AT_ONCE = 2**12  # encoded, and sorted by length
 BYTES_AT_ONCE = 2**22  # in a batch, unless it is one text
 
 
-@dataclasses.dataclass(frozen=True)
-class Classification:
-    label: str
-    probability: float
-    probabilities: dict[str, float]
-
-
-@dataclasses.dataclass(frozen=True)
-class MultiLabel(Classification):
-    """`labels` are those whose own probability is over their threshold. `label` is the best."""
-
-    labels: list[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Score:
-    score: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Answer:
-    """`answer` is context[start:end], or "" for no answer."""
-
-    answer: str
-    score: float
-    start: int
-    end: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Entity:
-    text: str
-    type: str
-    start: int
-    end: int
-    score: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    choice: int
-    probabilities: list[float]
-
-
-@dataclasses.dataclass(frozen=True)
-class Filling:
-    """The likeliest tokens for one [MASK], the best first."""
-
-    tokens: list[str]
-    probabilities: list[float]
-
-
-@dataclasses.dataclass(frozen=True)
-class Embedding:
-    tokens: list[str]
-    token_vectors: np.ndarray
-    mean: np.ndarray
-    pooled: np.ndarray | None  # if the model has a pooler
-
-
 class Predictor(Generic[Result]):
     inputs: tuple[str, ...] = ("text",)  # the names of its arguments
     needed = 1  # how many of them must be given
     text_columns: Sequence[str] = ()  # that were joined to make the text that it was trained on
     wants_segmented_words = False  # until it has warned once
+    prompts: Mapping[str, str] = {}
 
     def __init__(self, signatures: Mapping[str, Any], batch_size: int, *owners: object) -> None:
         self.signatures, self.batch_size = signatures, batch_size
@@ -279,6 +233,26 @@ class Classifier(Predictor[Classification | Score]):
             return MultiLabel(*best, list(itertools.compress(row["labels"], row["chosen"])))
         return Classification(*best)
 
+    def rank(self, query: str, passages: Sequence[str]) -> list[Ranked]:
+        """Each passage's index and score, the best first. It takes a model of pairs."""
+        passages = _checked(passages)
+        if not isinstance(query, str) or not isinstance(passages, list):
+            raise UsageError("rank takes one query, and a list of passages.")
+        if "relevance" in self.signatures:
+            scores = self._run("relevance", _relevance, {"query": query, "passage": passages})
+        else:
+            inputs = {"text": query, "text_pair": passages}
+            scores = self._run(self._signature(inputs), _relevance, inputs)
+        return sorted(itertools.starmap(Ranked, enumerate(scores)), key=lambda one: -one.score)
+
+
+def _relevance(row: Row) -> float:
+    if "score" in row:
+        return float(row["score"])
+    if "chosen" in row or not are_no_and_yes(row.get("labels", ())):
+        raise UsageError("rank needs a model that gives one score, or whose labels are 0 and 1.")
+    return float(row["probabilities"][1])
+
 
 class OwnHead(Classifier):
     def _result(self, row: Row) -> Any:
@@ -332,12 +306,34 @@ class Embedder(Predictor[Any]):
 
     def _embedding(self, row: Row) -> Embedding:
         count = row["count"]
-        return Embedding(
+        own = (
             row["tokens"][:count],
             row["token_vectors"][:count].copy(),
             row["mean"],
             row.get("pooled"),
         )
+        return SentenceEmbedding(*own, row["vector"]) if "vector" in row else Embedding(*own)
+
+    def encode(self, texts: str | Sequence[str], prompt_name: str | None = None) -> np.ndarray:
+        """[texts, size] in float32, or one text's [size].
+
+        A model that is not an embedding model gives the mean of its tokens.
+        """
+        if prompt_name not in (None, *self.prompts):
+            known = f"It has {', '.join(self.prompts)}." if self.prompts else "Leave it out."
+            raise UsageError(f"This model has no prompt {prompt_name!r}. {known}")
+        signature, name = ("encode", "sentence_embedding") if self.prompts else ("embed", "mean")
+        named = {"prompt_name": prompt_name} if prompt_name else {}
+        vectors = self._run(
+            "prompted" if named else signature, lambda row: row[name], {"text": texts} | named
+        )
+        size = self.signatures[signature].structured_outputs[name].shape[-1]
+        return np.array(vectors, np.float32) if len(vectors) else np.empty((0, size), np.float32)
+
+
+class SentenceEmbedder(Embedder):
+    def _signature(self, given: Row) -> str:
+        return "embed"
 
 
 class MaskFiller(Embedder):
@@ -380,5 +376,19 @@ BY_MODEL: dict[str, type[Predictor[Any]]] = {
     "BertMultipleChoice": Chooser,
     "BertPretrainer": MaskFiller,
     "BertModel": Embedder,
+    "BertEmbedder": SentenceEmbedder,
     "Head": OwnHead,
 }
+
+
+def make_predictor(
+    about: Mapping[str, Any], signatures: Mapping[str, Any], batch_size: int, *owners: object
+) -> Predictor[Any]:
+    """`about` is what `export.describe` gives."""
+    predictor = BY_MODEL[about["model"]](signatures, batch_size, *owners)
+    predictor.text_columns, predictor.prompts = (
+        about.get("text_columns", ()),
+        about.get("prompts", {}),
+    )
+    predictor.wants_segmented_words = about.get("segmented_words", False)
+    return predictor

@@ -23,6 +23,7 @@ from ..data.features import (
 )
 from ..data.features.sequences import INPUTS, Features
 from ..data.io import ragged
+from ..modeling.activations import ACTIVATIONS
 from ..scoring import label_kinds
 
 TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
@@ -70,19 +71,31 @@ class Parts:
         return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
 
 
-def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
-    model, settings = parts.model, parts.settings
+def _logits(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.Tensor:
+    settings = parts.settings
     reading = long_texts.Reading(
         **{n: settings[n] for n in long_texts.Reading._fields if n in settings}
     )
     rows = long_texts.encode(parts.tokenizer, text, text_pair, reading)
     if reading.long_texts == "windows":
         logits = parts.run_in_turns(rows.features, ["logits"])["logits"]
-        logits = long_texts.pool(logits, rows.text_of_row, tf.size(text), reading.window_pooling)
-    else:
-        logits = parts.run(rows.features)["logits"]
+        return long_texts.pool(logits, rows.text_of_row, tf.size(text), reading.window_pooling)
+    return parts.run(rows.features)["logits"]
+
+
+def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
+    model, settings = parts.model, parts.settings
     kind = label_kinds.of_head(len(model.labels), model.problem_type, settings.get("thresholds"))
-    return kind.decode(logits, model.labels)
+    kind = label_kinds.RELEVANCE if "classes" in settings else kind
+    return kind.decode(
+        kind.widen(_logits(parts, text, text_pair)), settings.get("classes", model.labels)
+    )
+
+
+def score_relevance(parts: Parts, query: tf.Tensor, passage: tf.Tensor) -> Features:
+    return {
+        "score": ACTIVATIONS[parts.model.score_activation](_logits(parts, query, passage)[:, 0])
+    }
 
 
 def classify_columns(parts: Parts, columns: tf.Tensor) -> Features:
@@ -169,11 +182,14 @@ def follow(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor) -> Features:
 
 
 def embed(parts: Parts, text: tf.Tensor) -> Features:
+    if modules := getattr(parts.model, "modules", None):
+        text = tf.add(modules.prompt(), text)
     features, _ = classification.encode(parts.tokenizer, text, None, parts.length)
     outputs, mask = parts.run(features), features["input_mask"]
     vectors, count = outputs["sequence_output"], tf.reduce_sum(mask, 1)
     return {
         **({"pooled": outputs["pooled_output"]} if "pooled_output" in outputs else {}),
+        **({"vector": outputs["sentence_embedding"]} if modules else {}),
         "mean": tf.reduce_sum(vectors, 1) / tf.cast(count, tf.float32)[:, None],
         "token_vectors": vectors,
         "tokens": tf.gather(
@@ -181,6 +197,22 @@ def embed(parts: Parts, text: tf.Tensor) -> Features:
         ),
         "count": count,
     }
+
+
+def encode(parts: Parts, text: tf.Tensor, prompt_name: tf.Tensor | None = None) -> Features:
+    """With no `prompt_name`, each text gets the default prompt, if there is one."""
+    modules = parts.model.modules
+    prompt = modules.prompt()
+    if prompt_name is not None:
+        is_named = prompt_name[:, None] == [*modules.prompts]
+        known = f"prompt_name must be one of {', '.join(modules.prompts)}."
+        check = tf.raw_ops.Assert(condition=tf.reduce_all(tf.reduce_any(is_named, 1)), data=[known])
+        with tf.control_dependencies([check]):
+            prompt = tf.gather(
+                [*modules.prompts.values()], tf.argmax(tf.cast(is_named, tf.int32), 1)
+            )
+    features, _ = classification.encode(parts.tokenizer, tf.add(prompt, text), None, parts.length)
+    return parts.run_in_turns(features, ["sentence_embedding"])
 
 
 Signature = tuple[Callable[..., Features], dict[str, int]]  # and the rank of each input
@@ -195,6 +227,12 @@ BY_MODEL: dict[str, dict[str, Signature]] = {
     "BertMultipleChoice": {"serving_default": (choose, {"context": 1, "endings": 2})},
     "BertPretrainer": {"serving_default": (fill_masks, TEXT), "embed": (embed, TEXT)},
     "BertModel": {"serving_default": (embed, TEXT), "embed": (embed, TEXT)},
+    "BertEmbedder": {
+        "serving_default": (encode, TEXT),
+        "encode": (encode, TEXT),
+        "prompted": (encode, {"text": 1, "prompt_name": 1}),
+        "embed": (embed, TEXT),
+    },
     "Head": {"serving_default": (give_outputs, TEXT)},
 }
 
@@ -205,7 +243,7 @@ def kind_of(model: Any) -> str:
 
 
 def text_signatures(
-    kind: str, settings: Mapping[str, Any], next_sentence: bool = False
+    kind: str, settings: Mapping[str, Any], next_sentence: bool = False, reranks: bool = False
 ) -> dict[str, Signature]:
     if kind == "BertPretrainer" and next_sentence and settings.get("pairs") is not False:
         return BY_MODEL[kind] | {"next_sentence": (follow, PAIR)}
@@ -213,7 +251,8 @@ def text_signatures(
         # Someone else's checkpoint does not say whether it takes pairs, so it is offered both.
         function, _ = BY_MODEL[kind]["serving_default"]
         name = "serving_default" if settings.get("pairs") else "pair"
-        return BY_MODEL[kind] | {name: (function, PAIR)}
+        relevance = {"relevance": (score_relevance, {"query": 1, "passage": 1})} if reranks else {}
+        return BY_MODEL[kind] | {name: (function, PAIR)} | relevance
     if kind == "BertClassifier" and settings.get("text_columns"):
         return BY_MODEL[kind] | {"columns": (classify_columns, {"columns": 2})}
     return BY_MODEL[kind]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..data import DataError
+from ..data.io import files
 from ..data.readers import glue, label_doubts, label_names, labelled, splits
 from ..data.readers.labelled import Labelled
 from ..data.readers.tables import Hints
@@ -40,6 +41,26 @@ class Data(NamedTuple):
     labels: tuple[str, ...]
     kind: LabelKind
 
+    @property
+    def head(self) -> dict[str, Any]:
+        """The arguments of its BertClassifier."""
+        is_reranker = self.kind is label_kinds.RELEVANCE
+        found: dict[str, Any] = {"num_labels": 1} if is_reranker else {"labels": self.labels}
+        if (is_reranker or not self.plan.options.do_train) and self.plan.checkpoint:
+            activation = BertClassifier.score_activation_of(self.plan.checkpoint)
+            found |= {"score_activation": activation} if activation else {}
+        return found | {"multi_label": self.kind.problem_type == label_kinds.SET.problem_type}
+
+    @property
+    def format_version(self) -> int:
+        return (
+            4
+            if self.kind is label_kinds.RELEVANCE
+            else 1
+            if self.plan.options.long_texts == "head"
+            else 2
+        )
+
 
 def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     trained = None if plan.options.do_train else plan.checkpoint
@@ -49,15 +70,37 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     train, several = found.splits.get("train"), label_kinds.SET.problem_type
     problem = trained.problem_type() if trained else several if train and train.sets else None
     kind = label_kinds.of_head(len(labels), problem, plan.settings.get("thresholds"))
+    if kind is label_kinds.CLASS and _keeps_one_logit(plan, labels):
+        kind = label_kinds.RELEVANCE
+        plan = dataclasses.replace(plan, settings={**plan.settings, "classes": list(labels)})
     if plan.checkpoint and plan.checkpoint.field("problem_type") == several != kind.problem_type:
         log.info(f"{plan.checkpoint} gives a row several labels. This run trains it to give one.")
     if plan.options.long_texts == "windows" and not plan.options.window_pooling:
         plan = plan.but(window_pooling="mean" if kind is label_kinds.SCORE else "max")
     decisions.require_suited(plan.options, kind)
     for split, data in found.splits.items():
-        if kind is label_kinds.CLASS and not split.startswith("test"):  # all of that is predicted
+        is_class = kind.problem_type == label_kinds.CLASS.problem_type
+        if is_class and not split.startswith("test"):  # all of that is predicted
             found.splits[split] = label_doubts.without_unlabelled(data, labels)
     return Data(plan, found.splits, labels, kind)
+
+
+def _keeps_one_logit(plan: Plan[Any], labels: tuple[str, ...]) -> bool:
+    """Whether a cross-encoder is trained on pairs that are relevant or not, or has been."""
+    options, checkpoint = plan.options, plan.checkpoint
+    if not options.do_train:
+        return "classes" in plan.settings
+    if not (checkpoint and plan.settings.get("pairs") and label_kinds.are_no_and_yes(labels)):
+        return False
+    begun = plan.folder.path("checkpoints", "config.json")  # which goes on with the head it has
+    if files.is_file(begun) and not options.overwrite and "problem_type" in files.read_json(begun):
+        return False
+    if keeps := bool(BertClassifier.score_activation_of(checkpoint)):
+        log.info(
+            f"{checkpoint} is a reranker. Its one logit is kept, and trained by binary "
+            "cross-entropy."
+        )
+    return keeps
 
 
 def read_splits(
@@ -249,6 +292,8 @@ def choose_labels(job: Any, task: glue.Task | None, train: Labelled | None) -> t
         labels = task.labels
     elif train:
         labels = glue.REGRESSION if job.options.regression else labelled.class_names(train)
+    elif "classes" in job.settings:  # of a reranker, which has one logit for both
+        labels = job.settings["classes"]
     else:
         labels = glue.REGRESSION if size == 1 else tuple(map(str, range(size or 2)))
 

@@ -55,7 +55,7 @@ def fit(trained: Trained, kind: LabelKind, predict_dev: Callable[[], Predictions
         thresholds = calibration.probabilities(cutoffs(thresholds) / temperature)
     if thresholds:
         trained.remember(thresholds=thresholds)
-    return label_kinds.of_head(len(dev.labels), kind.problem_type, thresholds)
+    return label_kinds.label_set(thresholds) if thresholds else kind
 
 
 def _temperature(dev: Predictions) -> float:

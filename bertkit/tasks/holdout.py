@@ -73,6 +73,8 @@ def method_of(options: Any, stored: Mapping[str, Any]) -> str:
 
 
 def _kind(trained: Pretrained) -> label_kinds.LabelKind:
+    if "classes" in trained.settings:
+        return label_kinds.RELEVANCE
     return label_kinds.of_head(
         trained.head_size(BertClassifier.architecture) or 0, trained.problem_type()
     )

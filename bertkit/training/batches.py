@@ -67,6 +67,9 @@ class Arrays:
     def in_order(self, batch_size: int) -> Dataset:
         return self._gather(Dataset.range(self.count).batch(batch_size))
 
+    def at(self, rows: np.ndarray, batch_size: int) -> Dataset:
+        return self._gather(Dataset.from_tensor_slices(rows).batch(batch_size))
+
     def _gather(self, rows: Dataset) -> Dataset:
         return rows.map(plain(lambda r: {n: tf.gather(v, r) for n, v in self.features.items()}))
 
@@ -205,6 +208,14 @@ class Redrawn:
     def _drawn(self, numbered: Dataset, seed: int) -> Dataset:
         own = tf.constant(seed + 2**32, tf.int64)  # the order and dropout have the seed itself
         return numbered.map(plain(lambda number, batch: self.draw(batch, tf.stack([own, number]))))
+
+
+def by_length(examples: Examples) -> np.ndarray | None:
+    """The rows from the longest to the shortest, if they can be had in any order."""
+    if type(examples) is not Arrays or "input_mask" not in examples.features:
+        return None
+    mask = np.asarray(examples.features["input_mask"])
+    return np.argsort(-mask.reshape(len(mask), -1).sum(1), kind="stable")
 
 
 def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -83,8 +84,12 @@ class Built:
         score: Callable[[], Mapping[str, float]],
         best_by: str,
         unpack: Callable[[Features], Features] = dict,
+        **more: Any,
     ) -> Trained:
-        """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
+        """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up.
+
+        `more` are other fields of the `Task`.
+        """
         options, examples = self.options, self.examples
         assert isinstance(options, FineTuningOptions)
         if examples is None:
@@ -93,7 +98,7 @@ class Built:
         total = math.ceil(examples.count * epochs / options.train_batch_size)
         schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
         scores = score if options.needs_dev else None
-        return self.train(Task(examples, loss, schedule, scores, best_by, unpack=unpack))
+        return self.train(Task(examples, loss, schedule, scores, best_by, unpack=unpack, **more))
 
     def train(self, task: Task | None, before: Callable[[], object] | None = None) -> Trained:
         """Trains, or continues to. With no task the model stays as it is.
@@ -105,7 +110,7 @@ class Built:
             trainer = self._trainer(task)
             if before and trainer.is_new:
                 before()
-            if task.watch and task.score and trainer.is_new:
+            if (task.watch or task.scores_start) and task.score and trainer.is_new:
                 trainer.score_start()
             try:
                 if rehearsal:
@@ -126,7 +131,7 @@ class Built:
             self._require_score(task.score, options.best_by)
         share = options.train_batch_size // self.devices.replicas
         micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
-            share, task.examples.shapes["input_ids"]
+            share, task.examples
         )
         divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
         log.info(
@@ -156,7 +161,7 @@ class Built:
                 f"--best_by is {name}, but this task has {', '.join(names)}. Give one of those."
             )
 
-    def _micro_batches_that_fit(self, rows: int, shape: tuple[int, ...]) -> int:
+    def _micro_batches_that_fit(self, rows: int, examples: batches.Examples) -> int:
         """On a CPU, none may need more memory than 8 rows of 384 tokens do in BASE: 5 GB."""
 
         def floats_kept(config: BertConfig, tokens: int, length: int) -> int:
@@ -165,7 +170,11 @@ class Built:
 
         if self.devices.kind != "CPU":
             return 1
-        config, tokens = self.model.config, math.prod(shape)
+        config, shape = self.model.config, examples.shapes["input_ids"]
+        tokens, mask = math.prod(shape), getattr(examples, "features", {}).get("input_mask")
+        if mask is not None and len(shape) > 1 and self.options.skip_padding:
+            # Such as a query with its passage, which are never both long.
+            tokens = max(int(np.sum(mask, (1, 2)).max()), shape[-1])
         each = floats_kept(config, tokens, shape[-1])
         if config.left_to_right and isinstance(self.model, BertPretrainer):
             each += 4 * tokens * config.vocab_size  # every position has logits

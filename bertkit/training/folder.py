@@ -233,7 +233,7 @@ class OutputFolder:
             yield draft
             made = {f"{name}/{file}": os.path.join(draft, file) for file in staging.made_in(draft)}
             after.enter_context(self.ledger.placing(made))
-        others = (f"{name}/{file}" for file in record.TOKENIZER_FILES)
+        others = (f"{name}/{file}" for file in record.OPTIONAL_FILES)
         for stale in {*record.EXPORT_FILES, *others} - made.keys():
             if stale.startswith(f"{name}/"):
                 self.remove(stale)

@@ -40,6 +40,8 @@ class Task:
     score_steps: int | None = None  # between scores, in place of an epoch. --eval_steps wins.
     watch: Callable[[int, Mapping[str, float]], None] | None = None  # sees each score but the first
     unpack: Callable[[Features], Features] = dict  # makes the model's inputs of a micro-batch
+    is_joint: bool = False  # the loss is no sum over examples, and needs all of an update's outputs
+    scores_start: bool = False  # the dev set is scored before training too
 
     @property
     def last_step(self) -> int:
@@ -76,6 +78,7 @@ class Trainer:
             parts=parts,
             counts_tokens=True,
             unpack=task.unpack,
+            is_joint=task.is_joint,
         )
         self.updates = steps.repeated(self.update)
 
@@ -126,7 +129,8 @@ class Trainer:
         assert self.task.score
         metrics = self.task.score()
         if not self.folder.rehearsal:
-            log.info(f"Held out, before training: {describe(metrics)}")
+            name = "Dev set" if self.task.scores_start else "Held out"
+            log.info(f"{name}, before training: {describe(metrics)}")
         self.folder.plot("dev", self.step, metrics)
 
     def train(self) -> None:

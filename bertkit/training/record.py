@@ -14,6 +14,7 @@ from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger
+from ..modeling.checkpoints import sentence_modules
 from ..reporting import log
 
 FORMAT_VERSION = 2  # the newest. A run has the version that its options need.
@@ -25,6 +26,7 @@ PATH_OPTIONS = ["init_checkpoint", "resume_from", "bert_config_file", "vocab_fil
 DATA_OPTIONS = ["input_file", "data_dir", "train_file"]
 COMPANIONS = ["config.json", "vocab.txt", "tokenizer_config.json"]  # of any weights
 TOKENIZER_FILES = ["tokenizer.json", "bpe.codes"]  # which only some have
+OPTIONAL_FILES = [*TOKENIZER_FILES, *sentence_modules.FILES]  # of model/
 SAVED_MODEL_FILES = [
     "saved_model.pb",
     "fingerprint.pb",
@@ -44,6 +46,7 @@ DATA_GROUP = {
     *("eval_file", "task_name", "encoding", "header_line", "quotes", "input_weights"),
     *("input_format", "language", "text_key", "wikipedia", "holdout_fraction"),
     *("columns", "label_names_file", "label_separator"),
+    *("query_column", "passage_column", "negative_column", "score_column"),
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
 }
 FOLLOWS = {  # an option that is not inherited if one of these is given

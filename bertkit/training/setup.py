@@ -160,7 +160,10 @@ class Setup(Generic[Given]):
             examples.checksum if examples else None,
             planned,
             [*named, *(split.path for split in splits.values())],
-            self.start.vocabulary.file_names if self.start.vocabulary else (),
+            [
+                *(self.start.vocabulary.file_names if self.start.vocabulary else ()),
+                *self.head.other_files,
+            ],
             revision=self.checkpoint and self.checkpoint.revision,
             start_checksum=origin,
             dev_checksum=splits["dev"].checksum if options.keep_best and "dev" in splits else None,

@@ -281,16 +281,15 @@ def has_scores(data: Labelled) -> bool:
     )
 
 
-def scores(data: Labelled) -> np.ndarray:
+def scores(
+    data: Labelled, fix: str = "Correct it, or give --regression=false for classes."
+) -> np.ndarray:
     labels = data.labels or []
     values = []
     for row, label in enumerate(labels):
         values.append(float(label.replace(",", ".")) if NUMBER.fullmatch(label) else math.inf)
         if abs(values[-1]) > 1e15:
-            raise DataError(
-                f"{data.place(row)}: the score {label!r} is not a usable number. Correct it, or "
-                "give --regression=false for classes."
-            )
+            raise DataError(f"{data.place(row)}: the score {label!r} is not a usable number. {fix}")
     with_commas = [label for label in labels if "," in label]
     if (
         with_commas

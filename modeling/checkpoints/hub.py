@@ -44,13 +44,15 @@ def download(name: str) -> Path:
         for shard in shard_names(commit.folder / SHARD_INDEX):
             if not commit.fetch(shard):
                 raise ModelError(f"{name} lacks {shard}, a part of its weights. Tell its owner.")
-    if commit.unchecked:
-        log.warning(
-            f"Hugging Face is out of reach, so {name} is opened as it is cached, without "
-            f"{', '.join(commit.unchecked)}. If it has those, they may change its results: open it "
-            "once with a network."
-        )
+    commit.warn_of_unchecked()
     return commit.folder
+
+
+def fetch_more(name: str, folder: Path, file: str) -> None:
+    """Another file of a model that `download` has put in `folder`, if it has that file."""
+    commit = _Commit(name, folder)
+    commit.fetch(file)
+    commit.warn_of_unchecked()
 
 
 def shard_names(index: Path) -> list[str]:
@@ -86,13 +88,21 @@ class _Commit:
         except Exception as error:
             if _status(error) == 404:
                 with contextlib.suppress(OSError):  # the cache may be read-only
-                    self.absent.mkdir(parents=True, exist_ok=True)
+                    (self.absent / file).parent.mkdir(parents=True, exist_ok=True)
                     (self.absent / file).touch()
             elif self.was_usable and _is_offline(error):
                 self.unchecked.append(file)
             else:
                 raise _explain(self.name, file, error) from None
         return False
+
+    def warn_of_unchecked(self) -> None:
+        if self.unchecked:
+            log.warning(
+                f"Hugging Face is out of reach, so {self.name} is opened as it is cached, without "
+                f"{', '.join(self.unchecked)}. If it has those, they may change its results: open "
+                "it once with a network."
+            )
 
 
 def _status(error: BaseException) -> int | None:

@@ -16,8 +16,9 @@ from .families import FAMILIES, Family
 from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
 
 # Of the folders that `save_pretrained` writes. A folder gets 2 only if it has a setting that a
-# reader of version 1 would ignore, and 3 only for another family or tokenizer than BERT's.
-FORMAT_VERSION = 3
+# reader of version 1 would ignore, 3 only for another family or tokenizer than BERT's, and 4 only
+# for an embedding model or a reranker.
+FORMAT_VERSION = 4
 
 
 class Pretrained:
@@ -80,6 +81,12 @@ class Pretrained:
             self.revision = folder.name
             return folder
         raise ModelError(f"There is no checkpoint at {self}. Check the path.")
+
+    def file(self, name: str) -> Path | None:
+        """One that only some uses of a checkpoint need, and so is downloaded only now."""
+        if self.revision:
+            hub.fetch_more(self.name, self.folder, name)
+        return path if (path := self.folder / name).is_file() else None
 
     @functools.cached_property
     def _fields(self) -> dict[str, Any]:
@@ -190,12 +197,15 @@ def step_order(name: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", name)]
 
 
-def only_pickle(name: str) -> str:
+def only_pickle(name: str, fix: str = "") -> str:
     return (
         f"{name} has no model.safetensors. If it has only pytorch_model.bin, convert that: it is a "
-        "pickle, which can run code, so bertkit never opens it. In Transformers, call "
-        "from_pretrained and then save_pretrained, on the model (AutoModelForMaskedLM, or the "
-        "class of its task) and on its AutoTokenizer. Then name that folder."
+        "pickle, which can run code, so bertkit never opens it. "
+    ) + (
+        fix
+        or "In Transformers, call from_pretrained and then save_pretrained, on the model "
+        "(AutoModelForMaskedLM, or the class of its task) and on its AutoTokenizer. Then name that "
+        "folder."
     )
 
 

@@ -43,6 +43,7 @@ HEADS = {
     "classifier's hidden layer": {"pre_classifier": "family_readout"},
     "classification head": {"classifier": "classifier"},
     "answer-span head": {"qa_outputs": "span"},
+    "dense layer": {"sentence_dense": "sentence_dense"},
 }
 KERAS_LISTS = ("_layers", "_variables")
 KERAS_RECORDS = ("_self_", "_inbound", "_outbound", "_auto_config", "_tracked")
@@ -177,14 +178,25 @@ def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]
             checkpoint.weights[name] = grown(checkpoint.weights[name])
 
 
-def save(model: keras.Model, path: Path) -> None:
-    """Under the names of the model's family."""
+def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
+    """Under the names of the model's family, but for the layers in `leave_out`."""
     tensors, family = {}, model.config.traits
     readout = family.readout(model.architecture) if getattr(model, "has_readout", False) else None
     for name, (variable, _, flipped) in named_weights(model).items():
-        name = name if name.startswith(OWN) else family.their_weight(name, readout)
-        value = keras.ops.convert_to_numpy(variable)
-        tensors[name] = np.asarray(value.T if flipped else value, np.float32, order="C")
+        if name.partition(".")[0] not in leave_out:
+            name = name if name.startswith(OWN) else family.their_weight(name, readout)
+            value = keras.ops.convert_to_numpy(variable)
+            tensors[name] = np.asarray(value.T if flipped else value, order="C")
+    write(tensors, path)
+
+
+def write(values: Mapping[str, Any], path: Path) -> None:
+    """In float32, beside a config.json."""
+    arrays = {
+        name: keras.ops.convert_to_numpy(v) if keras.ops.is_tensor(v) else v
+        for name, v in values.items()
+    }
+    tensors = {name: np.asarray(array, np.float32, order="C") for name, array in arrays.items()}
     try:
         safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
     except safetensors.SafetensorError as error:

@@ -31,7 +31,7 @@ import bertkit
 from bertkit import flags
 from bertkit.cli import console
 from bertkit.data.io import files
-from bertkit.training import batches, steps, strategy
+from bertkit.training import batches, gradients, steps, strategy
 
 HEADS = ["classifier", "squad", "ner", "swag"]
 
@@ -199,7 +199,7 @@ def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypat
         return {"sizes": [[tf.size(real_tokens.indices), tf.shape(real_tokens.rows)[1]]]}
 
     rng = np.random.default_rng(0)
-    step = tf.function(lambda mask: steps._run(compiled_sizes, {"input_mask": mask}, options))
+    step = tf.function(lambda mask: gradients.call(compiled_sizes, {"input_mask": mask}, options))
     lengths = rng.integers(1, rng.integers(2, 130, size=(200, 1, 1)), size=(200, 8, 1))
     seen = {tuple(np.ravel(step(m)["sizes"])) for m in (np.arange(128) < lengths).astype("int32")}
     assert 4 < len(seen) <= 32

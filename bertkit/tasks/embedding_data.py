@@ -1,0 +1,180 @@
+"""An embedding model's splits, and their texts as rows of its input."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.features import classification
+from ..data.features.sequences import INPUTS, Features
+from ..data.readers import splits, text_pairs
+from ..data.readers.tables import Hints
+from ..data.readers.text_pairs import Pairs
+from ..errors import UsageError
+from ..modeling import SentenceModules
+from ..reporting import log
+from ..training import Arrays, Built, Plan, Setup
+
+PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"], "text": []}
+
+
+def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
+    """Also what the model must remember of them."""
+    options = plan.options
+    columns = text_pairs.Columns(**options.values(text_pairs.Columns._fields))
+    named = {
+        s: p or splits.locate(splits.TABLES, s, options.data_dir)
+        for s, p in options.splits().items()
+    }
+    holds_out = (
+        "dev" in named and not named["dev"] and bool(options.train_file or named.get("train"))
+    )
+    if holds_out:
+        named = {"train": options.train_file} | {s: p for s, p in named.items() if s != "dev"}
+    found = {
+        split: text_pairs.read(
+            path or splits.require(splits.TABLES, split, options.data_dir),
+            columns,
+            options.encoding,
+            Hints(**options.hints()),
+        )
+        for split, path in named.items()
+    }
+    settings = {}
+    if holds_out:
+        seeds = {**options.values(["seed", "holdout_seed"]), **plan.settings}
+        seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
+        found["train"], found["dev"] = text_pairs.hold_out(found["train"], seed)
+        settings["held_out_checksum"] = found["dev"].checksum
+        if not options.do_train and plan.settings.get("held_out_checksum") != found["dev"].checksum:
+            raise UsageError(
+                f"This model had no rows of {found['dev'].path} held out, so a part of it cannot "
+                "score it. Give --eval_file."
+            )
+        log.info(
+            f"With no --eval_file, the rows of a tenth of the passages of {found['dev'].path} are "
+            "held out as the dev set."
+        )
+    if options.do_train:
+        _require_trainable(found["train"], options)
+    return {split: found[split] for split in options.splits()}, settings
+
+
+def _require_trainable(train: Pairs, options: Any) -> None:
+    has_negatives = any(row.negatives for row in train.rows)
+    if options.negative_column and not has_negatives:
+        raise UsageError(
+            f"{train.path} has no text in a column {options.negative_column!r}. Check "
+            "--negative_column."
+        )
+    if train.has_scores or has_negatives:
+        return
+    if options.train_batch_size < 2:
+        raise UsageError(
+            "A batch's other passages are each query's negatives, and --train_batch_size=1 leaves "
+            "none. Raise it."
+        )
+    if len({row.passage for row in train.rows}) < 2 or len({row.query for row in train.rows}) < 2:
+        raise UsageError(
+            f"{train.path} has only one query or one passage, so there is nothing to tell apart. "
+            "Add others."
+        )
+
+
+def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
+    """The checkpoint's modules, as this run leaves them."""
+    similarity = "cosine" if options.do_train else modules.similarity_fn_name
+    if options.freeze_encoder and not modules.dense_size:
+        raise UsageError(
+            "--freeze_encoder would leave nothing to train: pooling has no weights. Leave it out."
+        )
+    steps = [
+        f"{modules.pooling} pooling",
+        f"a dense layer of {modules.dense_size}" * bool(modules.dense_size),
+        "normalization" * modules.normalize,
+    ]
+    prompts = ", ".join(f"{name} {text!r}" for name, text in modules.prompts.items() if text)
+    log.info(
+        f"A text's vector comes from {', then '.join(filter(None, steps))}."
+        + f" Its prompts are {prompts}." * bool(prompts)
+    )
+    return dataclasses.replace(
+        modules, max_seq_length=options.max_seq_length, similarity_fn_name=similarity
+    )
+
+
+@dataclasses.dataclass
+class Encoder:
+    """A text's role is "query", "passage" or, in a pair with a score, "text"."""
+
+    setup: Setup[Any]
+    modules: SentenceModules
+
+    def encode(self, texts: Sequence[str], role: str) -> tuple[Features, Any]:
+        prompt, length = self.modules.prompt(*PROMPT_NAMES[role]), self.setup.options.max_seq_length
+        return classification.encode(
+            self.setup.tokenizer, [prompt + text for text in texts], None, length, pad=True
+        )
+
+    def survey(self, split: str, data: Pairs) -> None:
+        """Says how the first of a dev or test set's passages fit."""
+        texts, role = (
+            [*dict.fromkeys(row.passage for row in data.rows)],
+            "text" if data.has_scores else "passage",
+        )
+        self.setup.survey(f"{split} {role}s", texts, lambda rows: self.encode(texts[rows], role))
+
+    def examples(self, data: Pairs) -> Arrays:
+        """Inputs are [rows, texts, length]: the query, its passage, and its negatives.
+
+        Texts with the same tokens have the same `text_ids`. 0 stands for no text.
+        """
+        most = max(len(row.negatives) for row in data.rows)
+        sides = [
+            [(r.query,) for r in data.rows],
+            [(r.passage, *r.negatives, *[""] * (most - len(r.negatives))) for r in data.rows],
+        ]
+        roles = (
+            {"first texts": "text", "second texts": "text"}
+            if data.has_scores
+            else {"queries": "query", "passages": "passage"}
+        )
+        encoded = [
+            self._side(name, role, side)
+            for (name, role), side in zip(roles.items(), sides, strict=True)
+        ]
+        features = {
+            name: np.concatenate([side[name] for side in encoded], 1) for name in encoded[0]
+        }
+        return Arrays(features | ({"scores": _as_cosines(data)} if data.has_scores else {}))
+
+    def _side(self, name: str, role: str, rows: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
+        texts = [*dict.fromkeys(text for row in rows for text in row if text or not row[0])]
+        features, cut = self.encode(texts, role)
+        self.setup.describe(f"train {name}", features, cut, texts)
+        table = {name: np.asarray(features[name]) for name in INPUTS}
+        table["text_ids"] = (
+            np.unique(table["input_ids"], axis=0, return_inverse=True)[1].ravel() + 1
+        )
+        numbers = {text: number for number, text in enumerate(texts, 1)}
+        places = np.array([[numbers.get(text, 0) for text in row] for row in rows])
+        return {name: np.insert(value, 0, 0, axis=0)[places] for name, value in table.items()}
+
+    def embed(self, built: Built, batch_size: int, texts: Sequence[str], role: str) -> np.ndarray:
+        """Vectors of length 1."""
+        outputs = built.predict_in_turns(
+            len(texts), lambda rows: self.encode(texts[rows], role), batch_size
+        )
+        vectors = outputs["sentence_embedding"]
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
+
+
+def _as_cosines(data: Pairs) -> np.ndarray:
+    scores = data.scores
+    low, high = scores.min(), scores.max()
+    if low >= -1 and high <= 1:
+        return scores
+    log.info(f"The scores, from {low:g} to {high:g}, are trained as cosines from 0 to 1.")
+    return np.asarray((scores - low) / (high - low or 1))

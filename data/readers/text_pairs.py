@@ -1,0 +1,178 @@
+"""An embedding model's data: queries with their passages, or two texts with a score."""
+
+import dataclasses
+import itertools
+import logging
+import random
+import re
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import DataError
+from ..io import files
+from . import labelled, squad
+from .tables import Hints, Table, is_json, key, read_table
+
+log = logging.getLogger("bertkit")
+
+QUERY_NAMES = ("query", "question", "anchor")
+PASSAGE_NAMES = ("passage", "positive", "context", "document", "text", "answer")
+# The first of these that a table has are its two texts.
+PAIR_NAMES = [*itertools.product(QUERY_NAMES, PASSAGE_NAMES), *labelled.PAIR_NAMES]
+SCORE_NAMES = (
+    "score",
+    "similarity",
+    "relevance",
+    "rating",
+    "quality",
+    "is_duplicate",
+    *labelled.LABEL_NAMES,
+)
+NEGATIVE = re.compile(r"(hard)?neg(atives?)?(passages?)?\d*")  # of a name as `key` gives it
+MOST_NEGATIVES = 64  # of one row
+
+
+class Columns(NamedTuple):
+    """The names that the user gave, which are the flags. The others are looked for."""
+
+    query_column: str | None = None
+    passage_column: str | None = None
+    negative_column: str | None = None
+    score_column: str | None = None
+
+
+class Pair(NamedTuple):
+    place: int | str  # its line, or a SQuAD question's id
+    query: str
+    passage: str
+    negatives: tuple[str, ...] = ()
+    score: float | None = None
+
+
+@dataclasses.dataclass
+class Pairs:
+    path: str
+    rows: list[Pair]
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(ascii([row[1:] for row in self.rows]).encode())
+
+    @property
+    def has_scores(self) -> bool:
+        return self.rows[0].score is not None
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array([row.score for row in self.rows], np.float32)
+
+
+def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | None = None) -> Pairs:
+    """Reads a table, or the questions and paragraphs of a file in SQuAD's form."""
+    top = itertools.islice(files.read_lines(path, encoding), 20) if is_json(path) else ()
+    if any(re.search(r'(?<!\\)"paragraphs"\s*:', line) for line in top):
+        return _of_squad(squad.read(path, encoding, needs_answers=False))
+    firsts = [columns.query_column] if columns.query_column else [a for a, _ in PAIR_NAMES]
+    seconds = [columns.passage_column] if columns.passage_column else [b for _, b in PAIR_NAMES]
+    table = read_table(path, firsts, encoding, labels=seconds, needs_labels=True, hints=hints)
+    usual = next((pair for pair in PAIR_NAMES if all(table.find([n]) for n in pair)), None)
+    query, passage = (
+        table.column(
+            [given] if given else usual[at : at + 1] if usual else names, f"Name it with --{flag}."
+        )
+        for at, (flag, given, names) in enumerate(
+            zip(Columns._fields, columns, (QUERY_NAMES, PASSAGE_NAMES), strict=False)
+        )
+    )
+    negatives = [index for index, name in enumerate(table.header) if NEGATIVE.fullmatch(key(name))]
+    if columns.negative_column:  # which a dev set need not have
+        negatives = table.find([columns.negative_column, *columns.negative_column.split(",")])
+    names = [columns.score_column] if columns.score_column else SCORE_NAMES
+    has_score = columns.score_column or table.find(names)
+    score = [table.column(names, "Name it with --score_column.")] if has_score else []
+    if len({query, passage, *negatives, *score}) < 2 + len(negatives + score):
+        raise DataError(
+            f"{path}: one column is named for two things. Its columns are {table.names()}."
+        )
+    if score and negatives:
+        raise DataError(
+            f"{path} has both negatives ({table.names(negatives)}) and a score "
+            f"({table.names(score)}), and training uses one or the other. Remove one of them."
+        )
+    roles = ("first text", "second text") if score else ("query", "passage")
+    log.info(
+        table.account(
+            len(table.rows),
+            {roles[0]: query, roles[1]: passage, "negative": negatives, "score": score},
+        )
+    )
+    texts = [table.cells(query), table.cells(passage)]
+    for role, cells in zip(roles, texts, strict=True):
+        if "" in cells:
+            raise DataError(
+                f"{path}, line {table.lines[cells.index('')]}: the row has no {role}. Give it one, "
+                "or remove the row."
+            )
+    scores = _scores(table, score[0]) if score else [None] * len(table.rows)
+    rows = zip(table.lines, *texts, _negatives(table, negatives), scores, strict=True)
+    return Pairs(path, [Pair(*row) for row in rows])
+
+
+def _negatives(table: Table, columns: Sequence[int]) -> list[tuple[str, ...]]:
+    """A row has any number, in several columns or in a list."""
+    found = []
+    for line, row in zip(table.lines, table.rows, strict=True):
+        cells = [
+            (c, x) for c in columns for x in (row[c] if isinstance(row[c], list) else [row[c]])
+        ]
+        texts = (table.text(line, [*row[:c], cell], c).strip() for c, cell in cells)
+        found.append(tuple(filter(None, texts)))
+        if len(found[-1]) > MOST_NEGATIVES:
+            raise DataError(
+                f"{table.path}, line {line}: a row may have {MOST_NEGATIVES} negatives. Keep the "
+                "hardest."
+            )
+    return found
+
+
+def _scores(table: Table, column: int) -> list[float]:
+    cells = [{"true": "1", "false": "0"}.get(cell.lower(), cell) for cell in table.cells(column)]
+    fix = "Correct it; or, if every passage answers its query, remove that column."
+    scores = labelled.scores(labelled.Labelled(table, [], None, cells), fix)
+    if len(scores) > 1 and scores.min() == scores.max():
+        raise DataError(
+            f"{table.path}: every {table.header[column]} is {cells[0]}, which says nothing. If "
+            "every passage answers its query, remove that column."
+        )
+    return list(scores.tolist())
+
+
+def _of_squad(data: squad.Questions) -> Pairs:
+    rows = [
+        Pair(q.id, q.text.strip(), q.context.strip()) for q in data.questions if q.answers != []
+    ]
+    if not rows:
+        raise DataError(f"{data.path} has no question that its paragraph answers. Check the file.")
+    left_out = len(data.questions) - len(rows)
+    log.info(
+        f"{data.path}: {len(rows):,} questions as the queries, with their paragraphs as the "
+        "passages." + f" Left out: {left_out:,} that have no answer there." * bool(left_out)
+    )
+    return Pairs(data.path, rows)
+
+
+def hold_out(data: Pairs, seed: int) -> tuple[Pairs, Pairs]:
+    """Splits off the rows of a tenth of the passages, and at least of two."""
+    passages = [*dict.fromkeys(row.passage for row in data.rows)]
+    if len(passages) < 4:
+        raise DataError(
+            f"{data.path} has too few passages to hold some out. Add rows, or give --eval_file."
+        )
+    held = set(random.Random(seed).sample(passages, max(round(len(passages) / 10), 2)))
+    train, dev = (
+        [row for row in data.rows if (row.passage in held) == side] for side in (False, True)
+    )
+    return Pairs(data.path, train), Pairs(data.path, dev)

@@ -1,0 +1,244 @@
+"""The files with which sentence-transformers says how a text's tokens become one vector."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..config import read_fields
+from ..errors import ModelError
+from .sources import Pretrained, only_pickle
+from .weight_files import Stored, open_safetensors
+
+KEY = "bertkit_sentence_modules"  # in config.json, for training checkpoints, which have no modules
+DENSE = "sentence_dense"  # the name of that layer's weights, inside bertkit
+LIST, LENGTH, PROMPTS = (
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+)
+POOLING_FILE, DENSE_FILE, DENSE_WEIGHTS = (
+    "1_Pooling/config.json",
+    "2_Dense/config.json",
+    "2_Dense/model.safetensors",
+)
+FILES = (LIST, LENGTH, PROMPTS, POOLING_FILE, DENSE_FILE, DENSE_WEIGHTS)
+ORDER = ("Transformer", "Pooling", "Dense", "Normalize")  # the last two may be left out
+# Ours: the older of the two ways to name it.
+POOLINGS = {
+    "mean": "pooling_mode_mean_tokens",
+    "cls": "pooling_mode_cls_token",
+    "max": "pooling_mode_max_tokens",
+}
+ACTIVATIONS = {
+    "linear": "torch.nn.modules.linear.Identity",
+    "tanh": "torch.nn.modules.activation.Tanh",
+    "relu": "torch.nn.modules.activation.ReLU",
+    "gelu_erf": "torch.nn.modules.activation.GELU",
+    "sigmoid": "torch.nn.modules.activation.Sigmoid",
+}
+# Settings that would change the vectors, and the values that we compute.
+FIXED: dict[str, tuple[Any, ...]] = {
+    "transformer_task": ("feature-extraction",),
+    "module_input_name": ("sentence_embedding",),
+    "module_output_name": ("sentence_embedding", "token_embeddings", None),
+    "use_residual": (False,),
+    "query_length": (None,),
+    "document_length": (None,),
+    **dict.fromkeys(["model_args", "tokenizer_args", "config_args"], ({}, None)),
+    **dict.fromkeys(["model_kwargs", "processor_kwargs", "processing_kwargs"], ({}, None)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class SentenceModules:
+    """What follows the encoder. The defaults are for a checkpoint that does not say."""
+
+    pooling: str = "mean"
+    dense_size: int | None = None
+    dense_activation: str = "tanh"
+    normalize: bool = False
+    truncate_dim: int | None = None  # only so many of a vector's first numbers are kept
+    max_seq_length: int | None = None
+    prompts: Mapping[str, str] = dataclasses.field(default_factory=dict)  # put before a text
+    default_prompt_name: str | None = None
+    similarity_fn_name: str = "cosine"
+    do_lower_case: bool = False  # whatever the tokenizer does
+
+    def __post_init__(self) -> None:
+        if self.pooling not in list(POOLINGS):
+            raise ModelError(
+                f"its pooling is {self.pooling!r:.60}, and those that work are "
+                f"{', '.join(POOLINGS)}"
+            )
+        for name in ("dense_size", "truncate_dim", "max_seq_length"):
+            if (size := getattr(self, name)) is not None and not (type(size) is int and size > 0):
+                raise ModelError(f"its {name} must be a whole number above 0, not {size!r:.60}")
+        if not isinstance(self.prompts, Mapping) or not all(
+            isinstance(p, str | None) for p in self.prompts.values()
+        ):
+            raise ModelError("its prompts must be texts, by name")
+        prompts = {"query": "", "document": ""} | {n: p or "" for n, p in self.prompts.items()}
+        object.__setattr__(self, "prompts", prompts)
+        if self.default_prompt_name not in (None, *prompts):
+            raise ModelError(f"it has no prompt {self.default_prompt_name!r:.60}, its default")
+
+    def prompt(self, *names: str) -> str:
+        """The first of these that is not empty, or else the default."""
+        found = (self.prompts.get(name) for name in (*names, self.default_prompt_name or ""))
+        return next(filter(None, found), "")
+
+
+def read(checkpoint: Pretrained) -> SentenceModules | None:
+    """None if the checkpoint is not an embedding model."""
+    folders = _folders(checkpoint)
+    if not folders:
+        return SentenceModules(**own) if (own := checkpoint.field(KEY)) else None
+    encoder, general = _settings(checkpoint, LENGTH), _settings(checkpoint, PROMPTS)
+    pooling, dense = (
+        _settings(checkpoint, f"{folders[kind]}/config.json", needed=True)
+        if kind in folders
+        else {}
+        for kind in ("Pooling", "Dense")
+    )
+    names = {theirs: ours for ours, theirs in POOLINGS.items()}
+    modes = [names.get(n, n) for n, on in pooling.items() if n.startswith("pooling_mode_") and on]
+    mode = pooling.get("pooling_mode") or modes or "mean"
+    try:
+        modules = SentenceModules(
+            pooling=mode[0] if isinstance(mode, list) and len(mode) == 1 else mode,
+            dense_size=dense.get("out_features", 0) if dense else None,
+            dense_activation=activation(dense.get("activation_function", ACTIVATIONS["tanh"])),
+            normalize="Normalize" in folders,
+            max_seq_length=encoder.get("max_seq_length"),
+            do_lower_case=bool(encoder.get("do_lower_case")),
+            **{
+                n: general[n]
+                for n in ("prompts", "default_prompt_name", "truncate_dim", "similarity_fn_name")
+                if general.get(n)
+            },
+        )
+        if pooling.get("include_prompt") is False and any(modules.prompts.values()):
+            raise ModelError("its pooling leaves out the prompt (include_prompt is false)")
+    except ModelError as error:
+        raise _refusal(checkpoint, str(error)) from None
+    return modules
+
+
+def activation(name: object) -> str:
+    """Ours, for a class of PyTorch's."""
+    for ours, theirs in ACTIVATIONS.items():
+        if str(name) in (theirs, f"torch.nn.{theirs.rpartition('.')[2]}"):
+            return ours
+    raise ModelError(f"its activation is {name!r:.80}")
+
+
+def _refusal(checkpoint: Pretrained, cause: str) -> ModelError:
+    return ModelError(
+        f"bertkit cannot give the vectors of {checkpoint}: {cause}. Use another model, or open "
+        "this one with sentence-transformers."
+    )
+
+
+def _folders(checkpoint: Pretrained) -> dict[str, str]:
+    """Each module's, by its kind. A cross-encoder has a list too, with no pooling in it."""
+    if not (path := checkpoint.file(LIST)):
+        return {}
+    try:
+        listed = [(str(m["type"]), str(m["path"])) for m in json.loads(path.read_bytes())]
+    except (ValueError, TypeError, KeyError):
+        raise ModelError(f"{path} is not a list of modules. Copy or download it again.") from None
+    folders: dict[str, str] = {}
+    for name, folder in listed:
+        package, _, kind = name.rpartition(".")
+        may_follow = ORDER[ORDER.index([*folders][-1]) + 1 :] if folders else ORDER
+        may_follow = may_follow if "Pooling" in folders else may_follow[:1]
+        if package.split(".")[0] != "sentence_transformers" or kind not in may_follow:
+            raise _refusal(
+                checkpoint,
+                f"it has the module {name[:100]}, and those that work are {', '.join(ORDER)}, in "
+                "that order",
+            )
+        if bool(folder) != bool(folders) or Path(folder).name != folder or folder == "..":
+            raise _refusal(checkpoint, f"its {kind} is in the unusual folder {folder!r:.60}")
+        folders[kind] = folder
+    return folders if "Pooling" in folders else {}
+
+
+def _settings(checkpoint: Pretrained, name: str, needed: bool = False) -> dict[str, Any]:
+    if not (path := checkpoint.file(name)) and needed:
+        raise ModelError(f"{checkpoint} lacks {name}. Copy or download it again, with its folders.")
+    fields = read_fields(path) if path else {}
+    for key, values in FIXED.items():
+        if fields.get(key, values[0]) not in values:
+            raise _refusal(checkpoint, f"in {name}, its {key} is {fields[key]!r:.60}")
+    return fields
+
+
+def dense_weights(checkpoint: Pretrained) -> dict[str, Stored]:
+    """Those of its Dense module, if it has one. One without a bias gets a bias of zero."""
+    if not (folder := _folders(checkpoint).get("Dense")):
+        return {}
+    if not (path := checkpoint.file(f"{folder}/model.safetensors")):
+        fix = "In sentence-transformers, open the model and save it. Then name that folder."
+        raise ModelError(only_pickle(f"{checkpoint}/{folder}", fix))
+    found = {
+        name.replace("linear.", f"{DENSE}."): w for name, w in open_safetensors([path]).items()
+    }
+    if not (weight := found.get(f"{DENSE}.weight")):
+        raise ModelError(f"{path} lacks linear.weight. Copy or download it again.")
+    shape = weight.shape[:1]
+    return {f"{DENSE}.bias": Stored(shape, lambda: np.zeros(shape, np.float32))} | found
+
+
+def score_activation(checkpoint: Pretrained) -> str:
+    """What sentence-transformers applies to the one logit of a cross-encoder."""
+    name = (
+        _settings(checkpoint, PROMPTS).get("activation_fn")
+        or (checkpoint.field("sentence_transformers") or {}).get("activation_fn")
+        or checkpoint.field("sbert_ce_default_activation_function")
+    )
+    try:
+        return activation(name) if name else "sigmoid"
+    except ModelError as error:
+        raise ModelError(f"bertkit cannot give the scores of {checkpoint}: {error}.") from None
+
+
+def write(folder: Path, modules: SentenceModules, hidden: int) -> None:
+    """All but the weights, in the form that every release of sentence-transformers reads."""
+    kinds = [*ORDER[:2], *["Dense"] * bool(modules.dense_size), *["Normalize"] * modules.normalize]
+    fields = dataclasses.asdict(modules)
+    contents: dict[str, Any] = {
+        LIST: [
+            {
+                "idx": i,
+                "name": str(i),
+                "path": f"{i}_{kind}" * (i > 0),
+                "type": f"sentence_transformers.models.{kind}",
+            }
+            for i, kind in enumerate(kinds)
+        ],
+        LENGTH: {name: fields[name] for name in ("max_seq_length", "do_lower_case")},
+        PROMPTS: {
+            n: fields[n]
+            for n in ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
+            if fields[n]
+        },
+        POOLING_FILE: {"word_embedding_dimension": hidden}
+        | {name: mode == modules.pooling for mode, name in POOLINGS.items()},
+    }
+    if modules.dense_size:
+        contents[DENSE_FILE] = {
+            "in_features": hidden,
+            "out_features": modules.dense_size,
+            "bias": True,
+            "activation_function": ACTIVATIONS[modules.dense_activation],
+        }
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(
+            json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8"
+        )

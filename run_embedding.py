@@ -1,0 +1,131 @@
+"""Fine-tunes BERT to give each text one vector, for search (Reimers and Gurevych 2019).
+
+    python run_embedding.py --train_file=questions.csv
+    python run_embedding.py --train_file=train-v1.1.json --eval_file=dev-v1.1.json
+
+Each row has a `query`, the `passage` that answers it and, if you have one, a `negative` that does
+not. A query learns to pick its passage from all those of the batch, so larger batches teach more.
+Rows with two texts and a `score` train the cosine of their vectors instead. A model from
+sentence-transformers keeps its pooling, length and prompts; any other gets the mean of its tokens.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from bertkit import flags
+from bertkit.flags import Tensors, option
+
+DEFAULT_CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
+SCALE = 20.0  # of the cosines, which alone are too close together for a softmax
+
+
+@dataclasses.dataclass
+class Options(flags.FineTuningOptions, flags.TableOptions):
+    query_column: str | None = option(
+        None, "The column of the query or first text, if its name is unusual.", remembered=True
+    )
+    passage_column: str | None = option(
+        None, "The column of the passage or second text, if its name is unusual.", remembered=True
+    )
+    negative_column: str | None = option(
+        None, "The column of the negative, if its name is unusual; or several.", remembered=True
+    )
+    score_column: str | None = option(None, "The column of the score, if its name is unusual.")
+    holdout_seed: int | None = option(
+        None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
+    )
+    learning_rate: float = 2e-5
+    num_train_epochs: float = 1.0
+
+
+def ranking_loss(outputs: Tensors, batch: Tensors) -> Tensors:
+    """Cross-entropy of each query's passage, among the passages and negatives of all rows."""
+    import tensorflow as tf
+
+    from bertkit.training import cross_entropy, weighted_sum
+
+    def candidates(texts: tf.Tensor) -> tf.Tensor:
+        """[rows, texts, …] → [candidates, …]. Row i's own passage is candidate i."""
+        return tf.concat(tf.unstack(texts[:, 1:], axis=1), 0)
+
+    vectors, ids = tf.math.l2_normalize(outputs["sentence_embedding"], -1), batch["text_ids"]
+    logits = SCALE * tf.matmul(vectors[:, 0], candidates(vectors), transpose_b=True)
+    # No negative is a passage that any row gives for the same query, or a filler, whose id is 0.
+    same_query = tf.cast(ids[:, :1] == ids[:, 0], tf.float32)  # [rows, rows]
+    same_passage = tf.cast(ids[:, 1:2] == candidates(ids), tf.float32)  # [rows, candidates]
+    is_negative = (same_query @ same_passage == 0) & (candidates(ids) != 0)
+    own = tf.range(tf.shape(ids)[0])
+    logits = tf.where(is_negative | (own[:, None] == tf.range(tf.shape(logits)[1])), logits, -1e4)
+    return {"loss": weighted_sum(cross_entropy(logits, own), batch["example_weights"])}
+
+
+def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
+    """The squared error of each pair's cosine."""
+    import tensorflow as tf
+
+    from bertkit.training import weighted_sum
+
+    vectors = tf.math.l2_normalize(outputs["sentence_embedding"], -1)  # [rows, 2, size]
+    cosines = tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)
+    return {"loss": weighted_sum((cosines - batch["scores"]) ** 2, batch["example_weights"])}
+
+
+def run(options: Options) -> Any:
+    from bertkit.modeling import BertEmbedder
+    from bertkit.scoring.retrieval import measure_for
+    from bertkit.serving.loading import open_modules
+    from bertkit.tasks import embedding_data
+    from bertkit.training import make_plan
+
+    plan = make_plan(options, "embedding", BertEmbedder, DEFAULT_CHECKPOINT)
+    splits, settings = embedding_data.read_splits(plan)
+    assert plan.checkpoint
+    modules = open_modules(plan.checkpoint)
+    if modules.max_seq_length and not options.is_given("max_seq_length"):
+        plan = plan.but(max_seq_length=modules.max_seq_length)
+    setup = plan.open()
+    options = setup.options
+
+    encoder = embedding_data.Encoder(setup, embedding_data.to_train(modules, options))
+    examples = encoder.examples(splits["train"]) if options.do_train else None
+    for split in [split for split in splits if split != "train"]:
+        encoder.survey(split, splits[split])
+    built = setup.build(
+        examples,
+        splits=splits,
+        results={"dev": ["errors.tsv"], "test": ["predictions.tsv"]},
+        settings=settings,
+        **BertEmbedder.arguments_for(plan.checkpoint, {"modules": encoder.modules}),
+    )
+
+    def measure(split: str) -> Any:
+        data = splits[split]
+        return measure_for(data)(data, partial(encoder.embed, built, options.batch_size(split)))
+
+    has_scores = options.do_train and splits["train"].has_scores
+    trained = built.fine_tune(
+        cosine_loss if has_scores else ranking_loss,
+        lambda: measure("dev").scores(),
+        measure_for(splits["dev"]).best_by if "dev" in splits else "loss",
+        is_joint=not has_scores,
+        scores_start=True,
+    )
+    if options.do_eval:
+        dev = measure("dev")
+        trained.report(dev.scores())
+        trained.write({"errors.tsv": dev.lines(only_errors=True)})
+    if options.do_predict:
+        test = measure("test")
+        trained.report_test(test.scores())
+        trained.write({"predictions.tsv": test.lines()})
+    return trained.finish()
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags.main(Options, run, argv)
+
+
+if __name__ == "__main__":
+    main()
