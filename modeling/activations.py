@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from .padding import Tensor
+from .padding import Tensor, as_gradient
 
 A, B = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
 
@@ -28,8 +28,7 @@ def _gelu_erf(x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
 
 
 def _chain_rule(derivative: Callable[[], Tensor]) -> Callable[..., Tensor]:
-    """Keras's backends pass the gradient so far either as the one argument, or by name."""
-    return lambda *given, upstream=None: derivative() * (given[0] if upstream is None else upstream)
+    return as_gradient(lambda upstream: derivative() * upstream)
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -7,7 +7,7 @@ from keras import ops
 
 from .config import BertConfig
 from .layers import Block, Dropout
-from .padding import Layout, Tensor
+from .padding import Layout, LinesLayout, SharedLines, Tensor
 
 FUSING_BACKENDS = ("jax", "torch")  # TensorFlow has no fused kernel for attention
 
@@ -29,6 +29,19 @@ class Visibility:
             unseen = ops.logical_or(unseen, later)
         # [batch, 1, 1 or queries, length]. After the softmax, -10000 is a weight of exactly 0.
         self.bias = ops.cast(unseen, "float32")[:, None] * -10000.0
+
+    @classmethod
+    def among(cls, layout: Layout, input_mask: Tensor, causal: bool) -> "Visibility":
+        """Every token attends. Where rows share a line, each sees only its own part of it."""
+        shared = layout.real_tokens
+        if isinstance(shared, SharedLines):
+            input_mask = ops.take(layout.pack(input_mask), shared.lines.rows, axis=0)
+            layout = LinesLayout(input_mask, shared.lines)
+        sees = cls(layout, layout, input_mask, ops.arange(layout.length)[None] if causal else None)
+        if isinstance(shared, SharedLines):
+            is_other = shared.owners[:, None, :, None] != shared.owners[:, None, None, :]
+            sees.bias = ops.where(is_other, -20000.0, sees.bias)
+        return sees
 
 
 class Attention(Block):

@@ -25,12 +25,15 @@ class Embeddings(Block):
         self.positions = table("positions", config.position_offset + config.max_position_embeddings)
         self.norm = self.make_norm("norm")
 
+    def look_up(self, ids: Tensor) -> Tensor:
+        return ops.take(self.words, ids, axis=0)
+
     def call(
         self, input_ids: Tensor, segment_ids: Tensor, *, layout: Layout, dropout: Dropout
     ) -> Tensor:
         """Two [batch, length] grids of ids → [tokens, hidden]."""
         places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
-        summed = ops.take(self.words, layout.pack(input_ids), axis=0)
+        summed = self.look_up(layout.pack(input_ids))
         if self.config.type_vocab_size > 1:
             summed += ops.take(self.segments, layout.pack(segment_ids), axis=0)
         elif self.segments is not None:  # every token is in the one segment

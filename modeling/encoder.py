@@ -13,7 +13,7 @@ from .config import BertConfig
 from .embeddings import Embeddings
 from .errors import ModelError
 from .layers import Block, Dropout
-from .padding import Layout, RealTokens, Tensor
+from .padding import Layout, RealTokens, SharedLines, Tensor
 
 
 class EncoderLayer(Block):
@@ -71,7 +71,7 @@ class BertModel(Bert):
         training: bool | None = False,
         *,
         dropout: Dropout | None = None,
-        real_tokens: RealTokens | None = None,
+        real_tokens: RealTokens | SharedLines | None = None,
         positions: Tensor | None = None,
         all_layers: bool = False,
         attentions: bool = False,
@@ -80,7 +80,8 @@ class BertModel(Bert):
 
         Args:
             dropout: the masks to use, for a caller that chooses its own seeds.
-            real_tokens: what `find_real_tokens` gives. With it, no arithmetic is spent on padding.
+            real_tokens: what `find_real_tokens` or `share_lines` gives. With it, no arithmetic is
+                spent on padding.
             positions: [batch, chosen], starting with the `pooled_position`. The last layer
                 then computes only these, and `sequence_output` is [batch, chosen, hidden].
         """
@@ -98,8 +99,8 @@ class BertModel(Bert):
         states = [
             self.embeddings(layout.crop(ids), layout.crop(segments), layout=layout, dropout=dropout)
         ]
-        causal, everywhere = self.config.left_to_right, ops.arange(layout.length)[None]
-        sees = sees_all = Visibility(layout, layout, visible, everywhere if causal else None)
+        causal = self.config.left_to_right
+        sees = Visibility.among(layout, visible, causal)
         for layer in self.stack:
             queries = states[-1]
             if positions is not None and layer is self.stack[-1]:
@@ -118,6 +119,9 @@ class BertModel(Bert):
             outputs["hidden_states"] = [*map(to_grid, states[:-1]), last]
         if attentions:  # computed again, so that no other call pays for keeping them
             real, cropped = ops.cast(visible != 0, "float32"), ops.shape(ids)[1] - layout.length
+            sees_all = Visibility(
+                layout, layout, visible, ops.arange(layout.length)[None] if causal else None
+            )
             outputs["attentions"] = [
                 ops.pad(
                     layer.attention.probabilities(x, x, sees_all) * real[:, None, :, None],

@@ -1,6 +1,7 @@
 """Stock Keras parts, set to BERT's arithmetic where Keras's defaults differ."""
 
 import contextlib
+import math
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from keras import ops
 
 from .activations import ACTIVATIONS as ACTIVATIONS  # also public under this name
 from .config import BertConfig
-from .padding import Tensor
+from .padding import Tensor, as_gradient
 
 
 @contextlib.contextmanager
@@ -26,13 +27,49 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class LayerNormalization(keras.layers.LayerNormalization):
-    """Keras's, with fewer passes over the tokens, and less kept for the gradient."""
+    """Keras's, with its gradient written out: fewer passes over the tokens, and less kept."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        x = ops.cast(inputs, "float32")
-        x = x - ops.mean(x, -1, keepdims=True)
-        x = x * ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + self.epsilon)
-        return ops.cast(ops.add(x * self.gamma, self.beta), self.compute_dtype)
+        @ops.custom_gradient
+        def normalize(x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Any]:
+            x = x - _mean(x)
+            scale = ops.rsqrt(_mean(ops.square(x)) + self.epsilon)
+            unit = x * scale
+
+            def back(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+                slope = upstream * gamma
+                slope = (slope - _mean(slope) - unit * _mean(slope * unit)) * scale
+                return slope, _sum_of_rows(upstream * unit), _sum_of_rows(upstream)
+
+            return ops.add(unit * gamma, beta), as_gradient(back)
+
+        floats = (
+            ops.cast(ops.convert_to_tensor(x), "float32") for x in (inputs, self.gamma, self.beta)
+        )
+        return ops.cast(normalize(*floats), self.compute_dtype)
+
+
+class WideDense(keras.layers.Dense):
+    """TensorFlow fuses a matmul with the addition after it, and at BASE's feed-forward width that
+    kernel takes twice as long as the two on some CPUs. It fuses no subtraction."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return _add_bias(ops.matmul(inputs, self.kernel), ops.convert_to_tensor(self.bias))
+
+
+@ops.custom_gradient
+def _add_bias(x: Tensor, bias: Tensor) -> tuple[Tensor, Any]:
+    return x - bias * -1.0, as_gradient(lambda upstream: (upstream, _sum_of_rows(upstream)))
+
+
+def _mean(x: Tensor) -> Tensor:
+    return ops.mean(x, -1, keepdims=True)
+
+
+def _sum_of_rows(x: Tensor) -> Tensor:
+    """On a CPU a matmul adds them faster than a sum does."""
+    x = ops.reshape(x, (-1, x.shape[-1]))
+    return ops.matmul(ops.ones((1, ops.shape(x)[0]), x.dtype), x)[0]
 
 
 class Block(keras.layers.Layer):
@@ -52,7 +89,7 @@ class Block(keras.layers.Layer):
         return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
 
     def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
-        layer = keras.layers.Dense(
+        layer = (WideDense if outputs == 3072 else keras.layers.Dense)(
             outputs, kernel_initializer=self.initializer(), name=name, **self.inherited()
         )
         layer.build((None, inputs))
@@ -88,7 +125,8 @@ class Dropout(keras.random.SeedGenerator):
     def __call__(self, x: Tensor, rate: float) -> Tensor:
         if not self.drops(rate):
             return x
-        # Drawn in float32, or the mask would change with the precision. It is 1 where the noise
-        # reaches the rate: on a CPU, floor is faster than a comparison and a cast.
-        noise = keras.random.uniform(ops.shape(x), seed=self, dtype="float32")
-        return x * (ops.cast(ops.floor(noise + (1 - rate)), x.dtype) * (1 / (1 - rate)))
+        # Drawing is the slow part, so each random number serves two places, with 16 bits each.
+        size, dropped = math.prod(ops.shape(x)), min(round(rate * 2**16), 2**16 - 1)
+        bits = keras.random.randint(((size + 1) // 2, 1), -(2**31), 2**31 - 1, seed=self)
+        noise = ops.reshape(ops.reshape(ops.view(bits, "int16"), (-1,))[:size], ops.shape(x))
+        return x * (ops.cast(noise >= dropped - 2**15, x.dtype) * (1 / (1 - rate)))

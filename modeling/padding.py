@@ -6,6 +6,7 @@
 Only attention needs to know which tokens share a row, so only attention spreads the matrix back.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from keras import ops
@@ -45,6 +46,54 @@ def find_real_tokens(input_mask: Tensor, sizes: int | None = None, multiple: int
     return RealTokens(indices, ops.reshape(ops.cumsum(flat) - 1, (-1, longest)))
 
 
+class SharedLines(NamedTuple):
+    """RealTokens, and a smaller grid for attention, in which short rows share a line.
+
+    a a a a a a a .          a a a a a a a .
+    b b . . . . . .     →    c c c . b b d .
+    c c c . . . . .
+    d . . . . . . .
+    """
+
+    indices: Tensor
+    rows: Tensor
+    lines: RealTokens  # the same two gathers, for that grid
+    owners: Tensor  # [lines, width]: the row that each place belongs to, or -1
+
+
+def share_lines(input_mask: Tensor, multiple: int = 1) -> SharedLines:
+    """What `find_real_tokens` gives without `sizes`, for rows whose lengths differ widely.
+
+    A row takes a line, or a half, quarter or eighth of one. With the larger shares first, none
+    crosses the end of a line.
+    """
+    indices, rows = find_real_tokens(input_mask)
+    longest = ops.shape(rows)[1]
+    row, position = ops.cast(indices, "int32") // longest, ops.cast(indices, "int32") % longest
+    lengths = ops.segment_max(position, row, ops.shape(rows)[0]) + 1  # [batch]
+    width = longest + -longest % 8
+    shares = width // ops.take([0, 1, 2, 2, 4, 4, 4, 4, 8], ops.minimum(width // lengths, 8))
+    order = ops.argsort(-shares)
+    starts = ops.take(ops.cumsum(ops.take(shares, order)), ops.argsort(order)) - shares
+    places = ops.take(starts, row) + position  # [tokens]
+
+    # There is always an empty place and a filler token, and each gather takes the one for the
+    # other.
+    count = ops.size(places)
+    size = ops.maximum(ops.sum(shares), count + 1)
+
+    def in_grid(values: Tensor) -> Tensor:
+        return ops.reshape(
+            ops.scatter(places[:, None], values, (size + -size % width,)), (-1, width)
+        )
+
+    owners, filler = in_grid(row + 1) - 1, [[0, multiple - count % multiple]]
+    empty = ops.cast(ops.argmin(ops.reshape(owners, (-1,))), "int32")
+    tokens = in_grid(ops.arange(count, dtype="int32") - count) + count
+    lines = RealTokens(ops.pad(places - empty, filler) + empty, tokens)
+    return SharedLines(ops.pad(indices, filler), rows, lines, owners)
+
+
 def _round_up(size: Tensor, limit: Tensor, steps: int) -> Tensor:
     step = -(-limit // steps)
     return ops.minimum(-(-size // step) * step, limit)
@@ -56,7 +105,7 @@ class Layout:
     Without `real_tokens` every position is a token, and both moves are reshapes.
     """
 
-    def __init__(self, grid: Tensor, real_tokens: RealTokens | None = None) -> None:
+    def __init__(self, grid: Tensor, real_tokens: RealTokens | SharedLines | None = None) -> None:
         self.real_tokens = real_tokens
         self.batch, self.length = ops.shape(grid if real_tokens is None else real_tokens.rows)[:2]
 
@@ -100,3 +149,36 @@ class Layout:
         if self.real_tokens is not None:
             places = ops.take(ops.reshape(self.real_tokens.rows, (-1,)), places, axis=0)
         return ops.take(tokens, places, axis=0)
+
+
+class LinesLayout(Layout):
+    """Of `SharedLines.lines`. Neither its empty places nor its fillers get a gradient, so each
+    gather's gradient is the other gather, which is faster than the sum that autodiff would make."""
+
+    def spread_heads(self, tokens: Tensor, heads: int) -> Tensor:
+        width = tokens.shape[-1] // heads
+        return _with_inverse(
+            lambda x: Layout.spread_heads(self, x, heads),
+            lambda x: Layout.pack_heads(self, x, heads, width),
+            tokens,
+        )
+
+    def pack_heads(self, grid: Tensor, heads: int, width: int) -> Tensor:
+        return _with_inverse(
+            lambda x: Layout.pack_heads(self, x, heads, width),
+            lambda x: Layout.spread_heads(self, x, heads),
+            grid,
+        )
+
+
+def _with_inverse(
+    move: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor], x: Tensor
+) -> Tensor:
+    return ops.custom_gradient(lambda x: (move(x), as_gradient(back)))(x)
+
+
+def as_gradient(back: Callable[[Tensor], Any]) -> Callable[..., Any]:
+    """Keras's backends pass the gradient so far either as the one argument, or by name."""
+    return lambda *given, upstream=None: back(
+        ops.convert_to_tensor(given[0] if upstream is None else upstream)
+    )

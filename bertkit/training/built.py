@@ -17,7 +17,7 @@ from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..reporting import log, progress
 from ..serving.product import Product
-from . import batches, continuing, record, steps
+from . import batches, continuing, record, steps, used_rows
 from .folder import OutputFolder
 from .loop import Task, Trainer
 from .optimizer import Schedule
@@ -113,16 +113,17 @@ class Built:
             if (task.watch or task.scores_start) and task.score and trainer.is_new:
                 trainer.score_start()
             try:
-                if rehearsal:
-                    trainer.rehearse(rehearsal)
-                else:
-                    trainer.train()
+                try:
+                    trainer.rehearse(rehearsal) if rehearsal else trainer.train()
+                except used_rows.NeedsAllRows:
+                    trainer = self._trainer(task, all_rows=True)
+                    trainer.rehearse(rehearsal) if rehearsal else trainer.train()
             finally:
                 self.folder.flush()
             product = product.at(trainer.step)
         return Trained(self.options, self.devices, self.folder, product)
 
-    def _trainer(self, task: Task) -> Trainer:
+    def _trainer(self, task: Task, all_rows: bool = False) -> Trainer:
         options = self.options
         other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
         schedule = continuing.resolve(task.schedule, options, other_run)
@@ -142,7 +143,8 @@ class Built:
             + f" It stops at step {task.last_step:,}." * (task.last_step < schedule.steps)
         )
         self.folder.note(best_by=task.best_by, schedule=schedule._asdict())
-        trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches)
+        rows = None if all_rows else self._used_rows(task, other_run)
+        trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches, rows)
         trainer.resume(other_run)
         if self.folder.writes:  # so that a checkpoint can be opened by itself
             for place in record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
@@ -150,6 +152,18 @@ class Built:
                     files.write_text(os.path.join(draft, "config.json"), self.product.config_json())
                     self.product.write_vocabulary(draft)
         return trainer
+
+    def _used_rows(self, task: Task, other_run: str | None) -> used_rows.UsedRows | None:
+        """Not in float16, whose skipped updates do not decay, nor if `unpack` may change ids."""
+        keeps_ids = task.unpack is dict or isinstance(task.examples, batches.Groups)
+        if not keeps_ids or self.options.precision == "float16" or self.devices.kind == "TPU":
+            return None
+        if (ids := used_rows.find(self.model, task.examples, other_run)) is None:
+            return None
+        with self.devices.strategy.scope():
+            return used_rows.UsedRows(
+                self.model, ids, task.schedule, self.options.weight_decay, other_run
+            )
 
     def _require_score(self, score: Callable[[], Mapping[str, float]], name: str) -> None:
         """Learns the scores' names now, from one batch, and not after the first epoch."""

@@ -21,6 +21,7 @@ from ..modeling.checkpoints.weights import named_weights
 from ..reporting import log
 from .optimizer import Adam
 from .record import CHECKPOINT_FILE
+from .used_rows import NAME, UsedRows, WholeState
 
 ENDINGS = (".index", ".data-00000-of-00001")
 
@@ -59,6 +60,7 @@ class Checkpoints:
         slots: bool = True,
         ledger: Ledger | None = None,
         pinned: int = 0,
+        rows: UsedRows | None = None,
         **extras: tf.Variable,
     ) -> None:
         self.folder, self.keep, self.writes, self.pinned = folder, keep, writes, pinned
@@ -71,6 +73,8 @@ class Checkpoints:
             trained = list(trained_variables(model))
             for slot, variables in {"/adam_m": optimizer.m, "/adam_v": optimizer.v}.items():
                 self.slots[slot] = dict(zip(trained, variables, strict=True))
+                if rows:
+                    self.slots[slot][NAME] = WholeState(rows, self.slots[slot][NAME])
 
     def save(self) -> str:
         prefix = os.path.join(self.folder, f"model.ckpt-{int(self.step.numpy())}")

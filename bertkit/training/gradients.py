@@ -1,5 +1,6 @@
 """The gradients of one replica's share of an update, a micro-batch at a time."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -11,24 +12,26 @@ from ..flags import DeviceOptions
 from ..modeling import find_real_tokens
 from ..modeling.base import Bert
 from ..modeling.layers import Dropout
-from ..modeling.padding import RealTokens
+from ..modeling.padding import share_lines
 from . import batches
 from .optimizer import Adam
+from .used_rows import NeedsAllRows, UsedRows
 
 Loss = Callable[[Features, Features], Features]  # (outputs, batch) → the terms to add up
 STATIC_SIZES, TOKEN_MULTIPLE = 8, 16  # see find_real_tokens
 
 
-def call(
-    function: Callable[[Features, RealTokens | None], Any], batch: Features, options: DeviceOptions
-) -> Any:
+def call(function: Callable[[Features, Any], Any], batch: Features, options: DeviceOptions) -> Any:
     """Finds the real tokens, which XLA cannot do, and then calls `function`, compiled or not."""
-    sizes = STATIC_SIZES if options.static_shapes else None
-    mask = batch["input_mask"]
-    real_tokens = find_real_tokens(mask, sizes, TOKEN_MULTIPLE) if options.skip_padding else None
-    if options.static_shapes:
-        function = tf.function(function, jit_compile=True, autograph=False)
-    return function(batch, real_tokens)
+    if not options.static_shapes:
+        return function(
+            batch,
+            share_lines(batch["input_mask"], TOKEN_MULTIPLE) if options.skip_padding else None,
+        )
+    real_tokens = (
+        find_real_tokens(batch["input_mask"], STATIC_SIZES) if options.skip_padding else None
+    )
+    return tf.function(function, jit_compile=True, autograph=False)(batch, real_tokens)
 
 
 @dataclasses.dataclass
@@ -42,6 +45,7 @@ class Gradients:
     seed: int
     parts: int
     unpack: Callable[[Features], Features]
+    rows: UsedRows | None = None
 
     def of_sum(self, batch: Features) -> tuple[Features, list[tf.Tensor]]:
         """The terms of a loss that is a sum over examples, and their gradients."""
@@ -100,17 +104,27 @@ class Gradients:
         return {name: term / count for name, term in terms.items()}, slopes
 
     def _total(self, outputs: Features, batch: Features) -> tuple[Features, tf.Tensor]:
-        terms = self.loss(outputs, batch)
+        with tf.GradientTape() as tape:
+            terms = self.loss(outputs, batch)
+        if self.rows and any(
+            variable.shape == self.rows.table.shape for variable in tape.watched_variables()
+        ):
+            raise NeedsAllRows
         return terms, tf.add_n(list(terms.values())) * self.optimizer.loss_scale()
 
-    def _forward(self, index: Any) -> Callable[[Features, RealTokens | None], Features]:
+    def _forward(self, index: Any) -> Callable[[Features, Any], Features]:
         """Dropout depends on the seed, the step, and which micro-batch of which replica this is."""
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         key = tf.stack([tf.constant(self.seed, tf.int64), self.optimizer.step])
         key = tf.random.fold_in(key, replica * self.parts + tf.cast(index, tf.int64), alg="philox")
-        return lambda batch, real_tokens: self.model(
-            batch, training=True, dropout=Dropout(key), real_tokens=real_tokens
-        )
+
+        def forward(batch: Features, real_tokens: Any) -> Features:
+            with self.rows.standing_in() if self.rows else contextlib.nullcontext():
+                return self.model(
+                    batch, training=True, dropout=Dropout(key), real_tokens=real_tokens
+                )
+
+        return forward
 
     def _outputs(self, part: Features, index: Any) -> Features:
         outputs, rows = (
@@ -122,7 +136,7 @@ class Gradients:
     def _differentiate(self, part: Features, index: Any, total_of: Callable[..., Any]) -> Any:
         forward = self._forward(index)
 
-        def differentiate(batch: Features, real_tokens: RealTokens | None) -> Any:
+        def differentiate(batch: Features, real_tokens: Any) -> Any:
             with tf.GradientTape() as tape:
                 terms, total = total_of(forward(batch, real_tokens), batch)
             found = tape.gradient(total, self.optimizer.variables, unconnected_gradients="zero")

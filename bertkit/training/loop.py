@@ -21,6 +21,8 @@ from .folder import OutputFolder
 from .optimizer import Adam, Constants, Schedule
 from .rehearsal import STEP_SECONDS, Rehearsal, size_of
 from .strategy import Devices
+from .used_rows import NAME as WORDS
+from .used_rows import UsedRows
 
 SAVE_SECONDS = 600
 CURVE_POINTS = 500
@@ -57,12 +59,14 @@ class Trainer:
         folder: OutputFolder,
         options: RunOptions,
         parts: int,
+        rows: UsedRows | None = None,
     ) -> None:
         self.task, self.devices, self.folder, self.options = task, devices, folder, options
-        self.model, self.is_new = model, True
+        self.model, self.is_new, self.rows = model, True, rows
+        variables = trained_variables(model) | ({WORDS: rows.variable} if rows else {})
         with devices.strategy.scope():
             self.optimizer = Adam(
-                list(trained_variables(model).values()),
+                list(variables.values()),
                 task.schedule,
                 options.adam_bias_correction,
                 options.precision == "float16",
@@ -79,6 +83,7 @@ class Trainer:
             counts_tokens=True,
             unpack=task.unpack,
             is_joint=task.is_joint,
+            rows=rows,
         )
         self.updates = steps.repeated(self.update)
 
@@ -90,6 +95,7 @@ class Trainer:
             folder.path("checkpoints"),
             keep=options.keep_checkpoint_max,
             pinned=task.schedule.level_until,
+            rows=rows,
             log2_loss_scale=self.optimizer.log2_loss_scale,
             **common,
         )
@@ -123,6 +129,8 @@ class Trainer:
                     f"at {total:,}. Count its steps in the total."
                 )
             log.info(f"Continuing {self.options.resume_from} from step {self.step:,}.")
+        if self.rows and self.step:
+            self.rows.read_table()
 
     def score_start(self) -> None:
         """So that later scores can be compared with the first."""
@@ -297,6 +305,7 @@ class Trainer:
 
     def _is_sound(self) -> bool:
         """Each update's loss shows that the update before it was sound. This shows the last."""
+        self._complete_model()
         with self.devices.here():
             batch = batches.weigh(next(iter(self.task.examples.in_order(2))), self.task.epsilons)
             batch = self.task.unpack(batch)
@@ -304,7 +313,12 @@ class Trainer:
             sums = [tf.reduce_sum(variable) for variable in self.optimizer.variables]
             return all(math.isfinite(value) for value in (*terms.values(), *sums))
 
+    def _complete_model(self) -> None:
+        if self.rows:
+            self.rows.write_table(self.step)
+
     def _save(self, checkpoints: Checkpoints) -> None:
+        self._complete_model()
         with self.devices.here():
             checkpoints.save()
 
@@ -326,6 +340,7 @@ class Trainer:
 
     def _score(self, done: int) -> None:
         assert self.task.score
+        self._complete_model()
         metrics = self.task.score()
         require_finite(metrics)
         self.folder.plot("dev", done, metrics)

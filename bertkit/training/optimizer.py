@@ -9,6 +9,7 @@ import tensorflow as tf
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
+MOST_COMPILED_TOGETHER = 64  # weights
 
 
 class Rewarming(NamedTuple):
@@ -107,15 +108,17 @@ class Adam:
         """
         if compiled and tf.distribute.has_strategy():  # whose variables cannot be arguments
             return tf.function(self.apply, jit_compile=True, autograph=False)(gradients)
-        state = [*zip(self.variables, self.m, self.v, strict=True)]
-        return (_compiled_update if compiled else _update)(
-            state,
+        # Compiling takes seconds for many weights, which have few shapes between them.
+        by_shape = compiled and len(self.variables) > MOST_COMPILED_TOGETHER
+        return (_compiled_update if compiled and not by_shape else _update)(
+            [*zip(self.variables, self.m, self.v, strict=True)],
             list(gradients),
             self.step,
             self.log2_loss_scale if self.scales_loss else None,
             self.schedule.terms(),
             self.bias_correction,
             self.constants,
+            by_shape,
         )
 
 
@@ -127,33 +130,24 @@ def _update(
     schedule: tuple[tf.Tensor, ...],
     bias_correction: bool,
     constants: Constants,
+    by_shape: bool,
 ) -> tf.Tensor:
-    beta_1, beta_2, epsilon, weight_decay, clip_norm = constants
     if log2_loss_scale is not None:
         gradients = [gradient / 2 ** tf.floor(log2_loss_scale) for gradient in gradients]
-    norm = tf.linalg.global_norm(gradients)
+    norm, clip_norm = tf.linalg.global_norm(gradients), constants.max_grad_norm
     clip = clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0
-    learning_rate = _learning_rate(step, *schedule)
-    t = tf.cast(step + 1, tf.float32)
-    fits = tf.math.is_finite(norm)
-
-    for (weight, m, v), gradient in zip(state, gradients, strict=True):
-        g = gradient * clip
-        next_m = beta_1 * m + (1 - beta_1) * g
-        next_v = beta_2 * v + (1 - beta_2) * tf.square(g)
-        if bias_correction:
-            update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)
-        else:
-            update = next_m / (tf.sqrt(next_v) + epsilon)
-        if weight.shape.rank > 1:  # which leaves out exactly the biases and LayerNorm
-            update += weight_decay * weight
-        for variable, value in (
-            (weight, weight - learning_rate * update),
-            (m, next_m),
-            (v, next_v),
-        ):
-            kept = value if log2_loss_scale is None else tf.where(fits, value, variable)
-            variable.assign(kept, read_value=False)
+    learning_rate, fits = _learning_rate(step, *schedule), tf.math.is_finite(norm)
+    t = tf.cast(step + 1, tf.float32) if bias_correction else None
+    for own, gradient in zip(state, gradients, strict=True):
+        (_compiled_update_weight if by_shape else _update_weight)(
+            *own,
+            gradient,
+            clip,
+            learning_rate,
+            t,
+            None if log2_loss_scale is None else fits,
+            constants,
+        )
 
     step.assign_add(1, read_value=False)
     if log2_loss_scale is None:
@@ -162,6 +156,34 @@ def _update(
     return tf.where(fits | (log2_loss_scale < 0), norm, 0.0)
 
 
+def _update_weight(
+    weight: tf.Variable,
+    m: tf.Variable,
+    v: tf.Variable,
+    gradient: tf.Tensor,
+    clip: tf.Tensor | float,
+    learning_rate: tf.Tensor,
+    t: tf.Tensor | None,  # the step, from 1, if the bias is corrected
+    fits: tf.Tensor | None,  # false skips the update
+    constants: Constants,
+) -> None:
+    beta_1, beta_2, epsilon, weight_decay, _ = constants
+    g = gradient * clip
+    next_m = beta_1 * m + (1 - beta_1) * g
+    next_v = beta_2 * v + (1 - beta_2) * tf.square(g)
+    if t is None:
+        update = next_m / (tf.sqrt(next_v) + epsilon)
+    else:
+        update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)
+    if weight.shape.rank > 1:  # which leaves out exactly the biases and LayerNorm
+        update += weight_decay * weight
+    for variable, value in ((weight, weight - learning_rate * update), (m, next_m), (v, next_v)):
+        variable.assign(
+            value if fits is None else tf.where(fits, value, variable), read_value=False
+        )
+
+
 # XLA keeps what it compiles for the life of the process. So all that differs between two runs of
 # a model is an argument, and the second run uses the first one's program.
 _compiled_update = tf.function(_update, jit_compile=True, autograph=False)
+_compiled_update_weight = tf.function(_update_weight, jit_compile=True, autograph=False)

@@ -19,6 +19,7 @@ from .gradients import TOKEN_MULTIPLE as TOKEN_MULTIPLE
 from .gradients import Gradients, Loss, call, sum_over
 from .optimizer import Adam
 from .strategy import has_xla
+from .used_rows import UsedRows
 
 
 def make_update(
@@ -33,13 +34,14 @@ def make_update(
     counts_tokens: bool = False,
     unpack: Callable[[Features], Features] = dict,
     is_joint: bool = False,
+    rows: UsedRows | None = None,
 ) -> Callable[[Any], Features]:
     """A function that takes a batch from an iterator, updates, and returns the loss's terms.
 
     Each replica computes its share in `parts` micro-batches, each of which `unpack` makes ready.
     """
     compiles, replicas = bool(options.static_shapes) or has_xla(), strategy.num_replicas_in_sync
-    gradients = Gradients(model, loss, optimizer, options, seed, parts, unpack)
+    gradients = Gradients(model, loss, optimizer, options, seed, parts, unpack, rows)
     differentiate = gradients.of_joint if is_joint and parts * replicas > 1 else gradients.of_sum
 
     def on_replica(batch: Features) -> Features:
