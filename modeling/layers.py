@@ -54,12 +54,12 @@ class WideDense(keras.layers.Dense):
     kernel takes twice as long as the two on some CPUs. It fuses no subtraction."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        return _add_bias(ops.matmul(inputs, self.kernel), ops.convert_to_tensor(self.bias))
+        return _subtract(ops.matmul(inputs, self.kernel), ops.multiply(self.bias, -1.0))
 
 
 @ops.custom_gradient
-def _add_bias(x: Tensor, bias: Tensor) -> tuple[Tensor, Any]:
-    return x - bias * -1.0, as_gradient(lambda upstream: (upstream, _sum_of_rows(upstream)))
+def _subtract(x: Tensor, row: Tensor) -> tuple[Tensor, Any]:
+    return x - row, as_gradient(lambda upstream: (upstream, -_sum_of_rows(upstream)))
 
 
 def _mean(x: Tensor) -> Tensor:
