@@ -58,23 +58,30 @@ class Options(flags.ClassifierOptions):
     )
 
 
-def loss(outputs: Tensors, batch: Tensors, kind: Any = None, pooling: str | None = None) -> Tensors:
+def loss(
+    outputs: Tensors,
+    batch: Tensors,
+    kind: Any = None,
+    pooling: str | None = None,
+    temperature: float = 2.0,
+) -> Tensors:
     """Cross-entropy for a class or for each label of a set, and the squared error for a score."""
     import tensorflow as tf
 
     from bertkit.data.features import long_texts
     from bertkit.scoring import label_kinds
-    from bertkit.training import weighted_sum
+    from bertkit.training import weighted_sum, with_teacher
 
     logits, weights = outputs["logits"], batch["example_weights"]
     if pooling:
         logits = long_texts.pool(logits, batch["text_of_row"], tf.size(weights), pooling)
     kind = kind or label_kinds.of_head(logits.shape[1])
-    return {
-        "loss": weighted_sum(
-            kind.supervision.losses(kind.widen(logits), batch["label_ids"]), weights
-        )
-    }
+    logits, how = kind.widen(logits), kind.supervision
+    losses = how.losses(logits, batch["label_ids"])
+    if "teacher_logits" in batch:
+        taught = how.taught(logits, batch["teacher_logits"], temperature)
+        losses = with_teacher(losses, taught, batch["teacher_share"])
+    return {"loss": weighted_sum(losses, weights)}
 
 
 def run(options: Options) -> Any:
@@ -96,13 +103,17 @@ def run(options: Options) -> Any:
     setup = plan.open()
     options = setup.options
 
-    rows = {split: classifier_rows.survey(setup, split, data) for split, data in splits.items()}
+    examples = (
+        classifier_rows.training_set(setup, splits["train"], gold["train"], labels, kind)
+        if options.do_train
+        else None
+    )
+    for split in [split for split in splits if split != "train"]:
+        classifier_rows.survey(setup, split, splits[split])
     tests = [split for split in splits if split.startswith("test")]
     results = {split: [*file_names(splits[split], split, task).values()] for split in tests}
     built = setup.build(
-        classifier_rows.examples_of(rows["train"], gold["train"], kind, options)
-        if options.do_train
-        else None,
+        examples,
         splits=splits,
         results=classes.with_results({"dev": ["errors.tsv"]} | results),
         format_version=prepared.format_version,
@@ -122,7 +133,7 @@ def run(options: Options) -> Any:
 
     pooling = options.window_pooling if options.long_texts == "windows" else None
     trained = built.fine_tune(
-        partial(loss, kind=kind, pooling=pooling),
+        partial(loss, kind=kind, pooling=pooling, temperature=options.teacher_temperature),
         lambda: predict("dev").scores(),
         task.best_by if task else kind.supervision.best_by,
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,

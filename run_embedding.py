@@ -81,8 +81,9 @@ def run(options: Options) -> Any:
 
     plan = make_plan(options, "embedding", BertEmbedder, DEFAULT_CHECKPOINT)
     splits, settings = embedding_data.read_splits(plan)
-    assert plan.checkpoint
-    modules = open_modules(plan.checkpoint)
+    checkpoint = plan.checkpoint
+    assert checkpoint
+    modules = open_modules(checkpoint)
     if modules.max_seq_length and not options.is_given("max_seq_length"):
         plan = plan.but(max_seq_length=modules.max_seq_length)
     setup = plan.open()
@@ -97,7 +98,7 @@ def run(options: Options) -> Any:
         splits=splits,
         results={"dev": ["errors.tsv"], "test": ["predictions.tsv"]},
         settings=settings,
-        **BertEmbedder.arguments_for(plan.checkpoint, {"modules": encoder.modules}),
+        **BertEmbedder.arguments_for(checkpoint, {"modules": encoder.modules}),
     )
 
     def measure(split: str) -> Any:

@@ -11,6 +11,7 @@ Prodigy. The one new layer classifies each word's first piece; there is no CRF. 
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from bertkit import flags
@@ -20,7 +21,7 @@ SENTENCES_AT_ONCE = 2**13
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.LabelNamesOptions):
+class Options(flags.FineTuningOptions, flags.LabelNamesOptions, flags.TeacherOptions):
     document_context: bool = option(
         True,
         "Fill each sentence's row with its document, in files that mark them with -DOCSTART-.",
@@ -52,14 +53,15 @@ class Options(flags.FineTuningOptions, flags.LabelNamesOptions):
         super().__post_init__()
 
 
-def loss(outputs: Tensors, batch: Tensors) -> Tensors:
-    from bertkit.training import cross_entropy, weighted_sum
+def loss(outputs: Tensors, batch: Tensors, temperature: float = 2.0) -> Tensors:
+    from bertkit.scoring.label_kinds import softened_cross_entropy
+    from bertkit.training import cross_entropy, weighted_sum, with_teacher
 
-    return {
-        "loss": weighted_sum(
-            cross_entropy(outputs["logits"], batch["label_ids"]), batch["label_weights"]
-        )
-    }
+    losses = cross_entropy(outputs["logits"], batch["label_ids"])
+    if "teacher_logits" in batch:
+        taught = softened_cross_entropy(outputs["logits"], batch["teacher_logits"], temperature)
+        losses = with_teacher(losses, taught, batch["teacher_share"])
+    return {"loss": weighted_sum(losses, batch["label_weights"])}
 
 
 def run(options: Options) -> Any:
@@ -68,7 +70,7 @@ def run(options: Options) -> Any:
     from bertkit.modeling import BertTokenClassifier
     from bertkit.scoring import classes
     from bertkit.scoring.entities import Comparison
-    from bertkit.tasks import ner_data
+    from bertkit.tasks import ner_data, teaching
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
@@ -83,7 +85,11 @@ def run(options: Options) -> Any:
         first = None if split == "train" else data.parts(SENTENCES_AT_ONCE)[0]
         rows = encode(setup, split, data, slice(first))
         if split == "train":
-            examples = Arrays(tagging.with_labels(rows, tag_ids["train"]))
+            tagged = tagging.with_labels(rows, tag_ids["train"])
+            if options.teacher:
+                more = partial(encode, setup, "unlabelled")
+                tagged = teaching.for_tagger(setup, data, tagged, rows, labels, rules, more)
+            examples = Arrays(tagged)
             settings["word_rules"] = rules.to_json()
     has_texts = "test" in splits and ner_data.has_texts(splits["test"])
     results = {
@@ -109,7 +115,9 @@ def run(options: Options) -> Any:
         return tags
 
     trained = built.fine_tune(
-        loss, lambda: Comparison(splits["dev"], predict("dev")).scores(), "f1"
+        partial(loss, temperature=options.teacher_temperature),
+        lambda: Comparison(splits["dev"], predict("dev")).scores(),
+        "f1",
     )
     if options.do_eval:
         dev = Comparison(splits["dev"], tags := predict("dev"))

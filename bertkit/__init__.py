@@ -24,7 +24,7 @@ sys.meta_path.insert(0, importing.Finder)
 def load(
     source: str | os.PathLike[str], *, batch_size: int = 32, **settings: Any
 ) -> "Predictor[Any]":
-    """Opens an output folder, a SavedModel, a checkpoint or a Hugging Face name, to predict with.
+    """Opens an output folder, an export, a checkpoint or a Hugging Face name, to predict with.
 
     `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the
     flags of run_squad.py that shape an answer, such as `version_2_with_negative`.

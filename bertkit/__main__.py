@@ -18,9 +18,11 @@ COMMANDS = {
     "sweep": "run one of those over learning rates, seeds and checkpoints",
     "extract_features": "write each token's vectors, or each line's",
     "predict": "give a model text, and print its answers as JSON Lines",
+    "export": "write a model for ONNX Runtime or LiteRT, in float32 or int8",
     "inspect": "show records as the model sees them, or draw a text's attention",
 }
-IN_PACKAGE = {"predict": "cli.predict", "inspect": "cli.inspection"}  # the others are scripts
+# The others are scripts.
+IN_PACKAGE = {"predict": "cli.predict", "export": "cli.export", "inspect": "cli.inspection"}
 
 
 def script(name: str) -> ModuleType:

@@ -93,7 +93,7 @@ def replacing_folder(path: str, marker: str) -> Iterator[str]:
         yield draft
         if remote or files.is_link(path) or not _contents(path) <= _contents(draft):
             for file in sorted(made_in(draft), key=lambda file: file == marker):
-                _copy(os.path.join(draft, file), os.path.join(path, file))
+                copy_whole(os.path.join(draft, file), os.path.join(path, file))
         else:
             if os.path.exists(path):
                 files.remove(previous)
@@ -118,7 +118,7 @@ def _contents(folder: str) -> set[tuple[str, str]]:
     return {(path.relative_to(folder).as_posix(), kind(path)) for path in Path(folder).rglob("*")}
 
 
-def _copy(source: str, path: str) -> None:
+def copy_whole(source: str, path: str) -> None:
     """An object in a bucket appears only when it is whole, so it needs no draft."""
     gfile.makedirs(os.path.dirname(path))
     whole = contextlib.nullcontext(path) if files.is_remote(path) else files.replacing(path)

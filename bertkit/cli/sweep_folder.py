@@ -16,9 +16,9 @@ from ..scoring.sweeps import Trial
 from ..training import record
 from ..training.folder import discard, take_lock
 
-FORMAT_VERSION = 2  # the newest: of a sweep over checkpoints, or whose runs need it
+FORMAT_VERSION = 3  # the newest. A sweep has that of its runs, and over checkpoints at least 2.
 RESULTS = ("results.md", "curves.png")
-FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file")
+FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file", "unlabelled_file")
 # One run may change these when it continues. Runs that are to be compared may not.
 ALSO_FIXED = {
     *FILE_OPTIONS,
@@ -31,7 +31,7 @@ ALSO_FIXED = {
 
 def _check_paths(folder: str, options: RunOptions, starts: Sequence[str]) -> None:
     for flag in FILE_OPTIONS if isinstance(options, FineTuningOptions) else ():
-        if (path := getattr(options, flag)) and not files.gfile.exists(path):
+        if (path := getattr(options, flag, None)) and not files.gfile.exists(path):
             raise UsageError(f"There is no {path}. Check --{flag}.")
     named = [*options.values(["init_checkpoint", "resume_from"]).items()]
     for flag, path in [*(("init_checkpoints", start) for start in starts), *named]:
@@ -60,7 +60,7 @@ class SweepFolder:
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
         self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
         self.state: dict[str, Any] = {
-            "format_version": FORMAT_VERSION if any(starts) else options.format_version(),
+            "format_version": max(2 * any(starts), options.format_version()),
             "script": script,
             "options": options.values(n for n in fixed if n not in ("learning_rate", "seed")),
             "runs": {},

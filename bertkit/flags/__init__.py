@@ -19,6 +19,7 @@ from .shared import (
     LabelNamesOptions,
     RunOptions,
     TableOptions,
+    TeacherOptions,
     TextOptions,
 )
 
@@ -36,6 +37,7 @@ __all__ = [
     "Options",
     "RunOptions",
     "TableOptions",
+    "TeacherOptions",
     "Tensors",
     "TextOptions",
     "UsageError",

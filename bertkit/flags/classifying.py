@@ -4,11 +4,11 @@ import dataclasses
 
 from ..errors import UsageError
 from .fields import option
-from .shared import FineTuningOptions, LabelNamesOptions, TableOptions
+from .shared import FineTuningOptions, LabelNamesOptions, TableOptions, TeacherOptions
 
 
 @dataclasses.dataclass
-class ClassifierOptions(FineTuningOptions, TableOptions, LabelNamesOptions):
+class ClassifierOptions(FineTuningOptions, TableOptions, LabelNamesOptions, TeacherOptions):
     _: dataclasses.KW_ONLY
     columns: str | None = option(
         None,

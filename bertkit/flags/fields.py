@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from ..errors import UsageError
 
-PATH_ENDINGS = ("_file", "_dir", "_checkpoint", "_from", "_tokens")
+PATH_ENDINGS = ("_file", "_dir", "_checkpoint", "_from", "_tokens", "teacher")
 
 
 class About(NamedTuple):

@@ -296,3 +296,28 @@ class FineTuningOptions(RunOptions, TextOptions):
         """The splits that this run reads, each with the file named for it, if one is."""
         needed = {"train": self.do_train, "dev": self.needs_dev, "test": self.do_predict}
         return {split: getattr(self, flag) for split, flag in SPLIT_FLAGS.items() if needed[split]}
+
+
+@dataclasses.dataclass
+class TeacherOptions(RunOptions):
+    _: dataclasses.KW_ONLY
+    teacher: str | None = option(
+        None, "A fine-tuned model whose outputs this one learns too.", since=3
+    )
+    unlabelled_file: str | None = option(
+        None, "More text for the teacher to label: a table, or one text a line.", free=True, since=3
+    )
+    teacher_weight: float = option(
+        0.5, "The teacher's share of the loss of a row that has a label.", least=0, most=1, since=3
+    )
+    teacher_temperature: float = option(
+        2.0, "Both models' logits are divided by it before they are compared.", above=0, since=3
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.teacher and not self.do_train:
+            raise UsageError("--teacher is for training. Add --do_train, or leave it out.")
+        for name in ("unlabelled_file", "teacher_weight", "teacher_temperature"):
+            if self.is_given(name) and not (self.teacher or self.resume_from):
+                raise UsageError(f"--{name} needs a --teacher. Name one, or leave it out.")

@@ -29,6 +29,11 @@ def train(
             reporting.printing(printer, logging.INFO if verbose else logging.WARNING),
         ):
             _hide_retracing()
+            if given.get("unlabelled_file") is not None:
+                given = {
+                    **given,
+                    "unlabelled_file": rows.as_path("unlabelled_file", given["unlabelled_file"]),
+                }
             values = _with_splits(arguments.checked(given, script.Options), splits, script.Options)
             return Result(script.run(_options(script.Options, values)))
     except Exception as error:

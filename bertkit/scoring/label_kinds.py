@@ -26,6 +26,12 @@ Names = Sequence[str]
 Mistakes = tuple[list[str], list[int], list[list[str]]]  # the columns, the rows, and their cells
 
 
+def softened_cross_entropy(logits: tf.Tensor, teachers: tf.Tensor, temperature: float) -> tf.Tensor:
+    """Against a teacher's softened probabilities. The factor keeps the gradient's size."""
+    targets = tf.nn.softmax(teachers / temperature)
+    return -(temperature**2) * tf.reduce_sum(targets * tf.nn.log_softmax(logits / temperature), -1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Supervision:
     """What it takes to train and score a kind of label."""
@@ -37,6 +43,7 @@ class Supervision:
     mistakes: Callable[[np.ndarray, np.ndarray, Names], Mistakes]  # (gold, values)
     by_class: Callable[[np.ndarray, np.ndarray, Names], classes.ByClass] | None = None
     balanced: Callable[[np.ndarray], np.ndarray] | None = None  # gold → a weight for each row
+    taught: Callable[..., tf.Tensor] = softened_cross_entropy  # (logits, a teacher's, temperature)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +140,7 @@ SCORE = LabelKind(
         scores=lambda gold, logits: classes.score_regression(gold, logits[:, 0]),
         best_by="spearman",
         mistakes=_worst_scores,
+        taught=lambda logits, teachers, _: (logits - teachers)[:, 0] ** 2,
     ),
 )
 
@@ -171,6 +179,12 @@ def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
             mistakes=mistakes,
             by_class=lambda gold, logits, names: classes.of_sets(gold > 0, logits > cutoffs, names),
             balanced=lambda gold: _balanced(gold > 0),
+            taught=lambda logits, teachers, t: (
+                t**2
+                * tf.reduce_mean(
+                    tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(teachers / t), logits / t), 1
+                )
+            ),
         ),
     )
 

@@ -15,6 +15,7 @@ from ..data import Tokenizer, Vocabulary
 from ..data.features.windows import Sizes
 from ..data.io import files
 from ..errors import UsageError
+from ..exporting import formats
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints import sentence_modules
@@ -38,6 +39,12 @@ SQUAD = {
 def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[Any]:
     if batch_size < 1:
         raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
+    if about := formats.read_about(source):
+        if settings:
+            raise UsageError(
+                f"An export's settings are fixed. To change {', '.join(settings)}, export it again."
+            )
+        return formats.open_folder(source, about, batch_size)
     config = os.path.join(source, "model", "config.json")
     # Only its SavedModel can compute a head of the user's own.
     has_weights = files.is_file(config) and "own_head" not in files.read_json(config)
@@ -49,7 +56,15 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
                     "model/ folder."
                 )
             return _from_saved_model(folder, batch_size)
+    return predictor_of(*open_checkpoint(source, settings), batch_size)
 
+
+def open_checkpoint(
+    source: str, settings: dict[str, Any]
+) -> tuple[Bert, Tokenizer, dict[str, Any]]:
+    """Its model, its tokenizer, and its settings with these in their place."""
+    if formats.read_about(source) or files.is_file(os.path.join(source, "saved_model.pb")):
+        raise UsageError(f"{source} is an export. Name the model that it was made from.")
     checkpoint = staging.open_pretrained(source)
     if name := checkpoint.field("own_head"):
         raise UsageError(
@@ -89,7 +104,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
         )
     if isinstance(model, modeling.BertSpanLabeler):
         Sizes(*(settings[name] for name in Sizes._fields)).check(vocabulary.template.framing)
-    return predictor_of(model, Tokenizer(vocabulary), settings, batch_size)
+    return model, Tokenizer(vocabulary), settings
 
 
 def predictor_of(

@@ -28,6 +28,7 @@ from .results import (
     Ranked,
     Score,
     SentenceEmbedding,
+    Vector,
 )
 
 Result = TypeVar("Result")
@@ -106,6 +107,10 @@ class Predictor(Generic[Result]):
 
     def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
         """Runs inputs of similar length together, and gives the results in the order asked."""
+        if signature not in self.signatures:
+            raise UsageError(
+                "This export gives no vectors for tokens. Load the model that it was made from."
+            )
         function = self.signatures[signature]
         ranks = {
             name: spec.shape.rank - 1
@@ -333,7 +338,10 @@ class Embedder(Predictor[Any]):
 
 class SentenceEmbedder(Embedder):
     def _signature(self, given: Row) -> str:
-        return "embed"
+        return "embed" if "embed" in self.signatures else "encode"
+
+    def _result(self, row: Row) -> Any:
+        return self._embedding(row) if "vector" in row else Vector(row["sentence_embedding"])
 
 
 class MaskFiller(Embedder):

@@ -38,7 +38,7 @@ class Product:
         return dataclasses.replace(self, model=model, tokenizer=tokenizer, is_plain=True)
 
     @property
-    def _vocabulary(self) -> Vocabulary | None:
+    def vocabulary(self) -> Vocabulary | None:
         """As Transformers must use it for this model."""
         if not self.tokenizer:
             return None
@@ -56,7 +56,7 @@ class Product:
         return self.model.config_json(**self._stored())
 
     def write_vocabulary(self, folder: str) -> None:
-        if vocabulary := self._vocabulary:
+        if vocabulary := self.vocabulary:
             positions = self.model.config.max_position_embeddings
             vocabulary.write(os.path.join(folder, "vocab.txt"), positions)
 

@@ -71,6 +71,13 @@ class SentenceEmbedding(Embedding):
     vector: np.ndarray  # the text's own, which `encode` gives
 
 
+@dataclasses.dataclass(frozen=True)
+class Vector:
+    """All that an ONNX or LiteRT file gives of an embedding."""
+
+    vector: np.ndarray
+
+
 class Ranked(NamedTuple):
     index: int  # type: ignore[assignment]
     score: float

@@ -71,7 +71,7 @@ class Parts:
         return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
 
 
-def _logits(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.Tensor:
+def logits_of(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.Tensor:
     settings = parts.settings
     reading = long_texts.Reading(
         **{n: settings[n] for n in long_texts.Reading._fields if n in settings}
@@ -88,13 +88,13 @@ def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) 
     kind = label_kinds.of_head(len(model.labels), model.problem_type, settings.get("thresholds"))
     kind = label_kinds.RELEVANCE if "classes" in settings else kind
     return kind.decode(
-        kind.widen(_logits(parts, text, text_pair)), settings.get("classes", model.labels)
+        kind.widen(logits_of(parts, text, text_pair)), settings.get("classes", model.labels)
     )
 
 
 def score_relevance(parts: Parts, query: tf.Tensor, passage: tf.Tensor) -> Features:
     return {
-        "score": ACTIVATIONS[parts.model.score_activation](_logits(parts, query, passage)[:, 0])
+        "score": ACTIVATIONS[parts.model.score_activation](logits_of(parts, query, passage)[:, 0])
     }
 
 

@@ -1,5 +1,6 @@
 """A classifier's texts as rows of the model's input, and the rows' logits as the texts'."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..training import Arrays, Built, Setup
 from ..training.batches import Groups
 from ..training.built import ROWS_AT_ONCE
 from ..training.steps import fill_rows
+from . import teaching
 
 MUCH_CUT = 0.2  # of the tokens
 
@@ -43,10 +45,28 @@ def survey(setup: Setup[Any], split: str, data: Labelled) -> long_texts.Rows:
     return rows
 
 
-def examples_of(rows: long_texts.Rows, gold: Any, kind: LabelKind, options: Any) -> Arrays:
-    features = {"label_ids": gold}
+def training_set(
+    setup: Setup[Any], train: Labelled, gold: Any, labels: Sequence[str], kind: LabelKind
+) -> Arrays:
+    train, taught = (
+        teaching.for_classifier(setup, train, labels, kind)
+        if setup.options.teacher
+        else (train, {})
+    )
+    return examples_of(survey(setup, "train", train), gold, kind, setup.options, **taught)
+
+
+def examples_of(
+    rows: long_texts.Rows, gold: Any, kind: LabelKind, options: Any, **features: np.ndarray
+) -> Arrays:
+    """Texts past the end of `gold` have only a teacher."""
+    unlabelled = len(rows.counts) - len(gold)
+    features["label_ids"] = np.concatenate(
+        [gold, np.zeros((unlabelled, *gold.shape[1:]), gold.dtype)]
+    )
     if options.class_weights and kind.supervision.balanced:
-        weights = features["example_weights"] = kind.supervision.balanced(gold)
+        weights = kind.supervision.balanced(gold)
+        features["example_weights"] = np.pad(weights, (0, unlabelled), constant_values=1)
         log.info(f"The examples' weights lie from {weights.min():.2f} to {weights.max():.2f}.")
     if options.long_texts == "windows":
         return Groups(rows.features, rows.counts, features)

@@ -131,7 +131,7 @@ class Encoder:
         Texts with the same tokens have the same `text_ids`. 0 stands for no text.
         """
         most = max(len(row.negatives) for row in data.rows)
-        sides = [
+        sides: list[Any] = [
             [(r.query,) for r in data.rows],
             [(r.passage, *r.negatives, *[""] * (most - len(r.negatives))) for r in data.rows],
         ]

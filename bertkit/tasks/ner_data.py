@@ -8,7 +8,8 @@ from typing import Any
 
 from ..data.features import entities, entity_spans
 from ..data.features.entity_words import Rules
-from ..data.readers import conll, label_names, span_exports, tables
+from ..data.io import files
+from ..data.readers import conll, label_names, span_exports, tables, unlabelled
 from ..data.readers.conll import Tagged
 from ..errors import UsageError
 from ..training import Plan
@@ -34,6 +35,21 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Tagged], Rules]:
             )
             rules = Rules.learn(splits[split].all("words")) if split == "train" else rules
     return splits, rules
+
+
+def read_any(path: str, encoding: str, rules: Rules) -> Tagged:
+    """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
+    if tables.is_json(path):
+        table = tables.read_table(path, (), encoding)
+        if conll.has_words(table):
+            return conll.from_json(table, needs_tags=False)
+    elif files.plain_name(path).endswith((".csv", ".xlsx")):
+        table = tables.read_table(path, ["text"], encoding)
+    elif unlabelled.is_running_text(path, encoding):
+        table = unlabelled.read_lines(path, encoding).table
+    else:
+        return conll.read(path, encoding, needs_tags=False)
+    return entity_spans.tagged(span_exports.read(table, needs_spans=False), rules)
 
 
 def _named(data: span_exports.Spanned, names: Sequence[str]) -> span_exports.Spanned:

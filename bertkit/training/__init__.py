@@ -8,7 +8,7 @@ Each step of a run returns the next:
 from .batches import Arrays, Records
 from .built import Built
 from .loop import Task
-from .losses import cross_entropy, weighted_sum
+from .losses import cross_entropy, weighted_sum, with_teacher
 from .optimizer import Schedule
 from .plan import Plan, make_plan
 from .setup import Setup
@@ -27,4 +27,5 @@ __all__ = [
     "cross_entropy",
     "make_plan",
     "weighted_sum",
+    "with_teacher",
 ]

@@ -14,3 +14,8 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 def weighted_sum(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(values * weights)
+
+
+def with_teacher(own: tf.Tensor, taught: tf.Tensor, teacher_share: tf.Tensor) -> tf.Tensor:
+    """A row without a label has a share of 1."""
+    return (1 - teacher_share) * own + teacher_share * taught

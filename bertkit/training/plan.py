@@ -117,8 +117,8 @@ def _require_possible(options: RunOptions, devices: strategy.Devices, folder: Ou
             f"--gradient_accumulation_steps is {options.gradient_accumulation_steps}, but a "
             f"replica's batch has only {share} examples. Lower it."
         )
-    for name in ("init_checkpoint", "resume_from"):
-        if folder.owns(getattr(options, name)):
+    for name in ("init_checkpoint", "resume_from", "teacher"):
+        if folder.owns(getattr(options, name, None)):
             raise UsageError(
                 f"--{name} is in --output_dir, which training would replace. Choose another "
                 "--output_dir; to continue a run, rerun its command."

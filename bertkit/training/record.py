@@ -17,7 +17,7 @@ from ..ledger import Ledger
 from ..modeling.checkpoints import sentence_modules
 from ..reporting import log
 
-FORMAT_VERSION = 2  # the newest. A run has the version that its options need.
+FORMAT_VERSION = 3  # the newest. A run has the version that its options need.
 RECORDS = "records"  # the folder of those that a run makes from text
 USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
 TEST_DETAILS = ["test_class_scores.tsv", "test_confusions.png"]
@@ -46,6 +46,7 @@ DATA_GROUP = {
     *("eval_file", "task_name", "encoding", "header_line", "quotes", "input_weights"),
     *("input_format", "language", "text_key", "wikipedia", "holdout_fraction"),
     *("columns", "label_names_file", "label_separator"),
+    "unlabelled_file",
     *("query_column", "passage_column", "negative_column", "score_column"),
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
 }
@@ -63,8 +64,8 @@ Given = TypeVar("Given", bound=RunOptions)
 
 def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
     values = options.values()
-    for name in PATH_OPTIONS:  # the same from any folder, unless it is a Hugging Face name
-        path = values[name]
+    for name in (*PATH_OPTIONS, "teacher"):  # the same from any folder, unless it is a hub's name
+        path = values.get(name)
         if path and (os.path.exists(path) or os.path.exists(f"{path}.index")):
             values[name] = files.resolved(path)
     versions = {
@@ -208,6 +209,7 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
         *DATA_OPTIONS,
         "eval_file",
         "label_names_file",
+        "unlabelled_file",
     ):  # which may be relative to another working folder
         if (paths := source.get(name)) and not files.is_remote(paths):
             base = (own if is_rerun else earlier).get("working_folder", "")

@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from .. import scope
 from ..modeling import BertPretrainer
-from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import step_order
 from ..modeling.checkpoints.weight_files import open_tf1
 from . import batches
@@ -28,7 +27,7 @@ class NeedsAllRows(Exception):
     """A loss reads the whole table. This is known as it is traced, before any update."""
 
 
-def find(model: Bert, examples: batches.Examples, other_run: str | None) -> np.ndarray | None:
+def find(model: Any, examples: batches.Examples, other_run: str | None) -> np.ndarray | None:
     """The ids of the rows to train, if they are known to be only some.
 
     A head of the user's own may look up other ids, and the masked LM's output layer is the table.
@@ -55,7 +54,7 @@ class UsedRows:
 
     def __init__(
         self,
-        model: Bert,
+        model: Any,
         ids: np.ndarray,
         schedule: Schedule,
         weight_decay: float,

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..io import files
-from . import labelled, squad
+from . import labelled, squad, unlabelled
 from .tables import Hints, Table, is_json, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -72,8 +72,7 @@ class Pairs:
 
 def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | None = None) -> Pairs:
     """Reads a table, or the questions and paragraphs of a file in SQuAD's form."""
-    top = itertools.islice(files.read_lines(path, encoding), 20) if is_json(path) else ()
-    if any(re.search(r'(?<!\\)"paragraphs"\s*:', line) for line in top):
+    if _is_squad(path, encoding):
         return _of_squad(squad.read(path, encoding, needs_answers=False))
     firsts = [columns.query_column] if columns.query_column else [a for a, _ in PAIR_NAMES]
     seconds = [columns.passage_column] if columns.passage_column else [b for _, b in PAIR_NAMES]
@@ -119,6 +118,25 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
     scores = _scores(table, score[0]) if score else [None] * len(table.rows)
     rows = zip(table.lines, *texts, _negatives(table, negatives), scores, strict=True)
     return Pairs(path, [Pair(*row) for row in rows])
+
+
+def read_if_pairs(path: str, columns: Columns, encoding: str) -> Pairs | None:
+    """None if it has single texts."""
+    if not _is_squad(path, encoding):
+        if unlabelled.is_plain(path, encoding, columns.query_column):
+            return None
+        pairs = [*PAIR_NAMES, *[columns[:2]] * all(columns[:2])]
+        table = read_table(
+            path, [*labelled.TEXT_NAMES, *(str(first) for first, _ in pairs)], encoding
+        )
+        if not any(all(table.find([str(name)]) for name in pair) for pair in pairs):
+            return None
+    return read(path, columns, encoding)
+
+
+def _is_squad(path: str, encoding: str) -> bool:
+    top = itertools.islice(files.read_lines(path, encoding), 20) if is_json(path) else ()
+    return any(re.search(r'(?<!\\)"paragraphs"\s*:', line) for line in top)
 
 
 def _negatives(table: Table, columns: Sequence[int]) -> list[tuple[str, ...]]:

@@ -30,11 +30,11 @@ def write(folder: str, vocabulary: "Vocabulary", max_length: int | None) -> None
         **({"add_prefix_space": scheme.prefix_space} if scheme.kind == BYTES else {}),
         **({"model_input_names": tokenizer_settings.INPUT_NAMES} if template.has_segments else {}),
         **({"model_max_length": max_length} if max_length else {}),
-        "added_tokens_decoder": _added(vocabulary),
+        "added_tokens_decoder": added(vocabulary),
     }
     files.write_json(os.path.join(folder, tokenizer_settings.SETTINGS_FILE), settings)
     if scheme.kind != WORDS:
-        files.write_json(os.path.join(folder, WHOLE), _whole(vocabulary, scheme), indent=None)
+        files.write_json(os.path.join(folder, WHOLE), whole(vocabulary, scheme), indent=None)
         return
     # The first four tokens are never listed, and nothing reads the counts.
     for name, lines in {
@@ -44,7 +44,7 @@ def write(folder: str, vocabulary: "Vocabulary", max_length: int | None) -> None
         files.write_text(os.path.join(folder, name), "".join(f"{line} 1\n" for line in lines))
 
 
-def _added(vocabulary: "Vocabulary") -> dict[int, dict[str, Any]]:
+def added(vocabulary: "Vocabulary") -> dict[int, dict[str, Any]]:
     roles, ids = vocabulary.roles, vocabulary.ids
     special = (AddedToken(name, normalized=False, special=True) for name in roles if name in ids)
     return {
@@ -54,20 +54,20 @@ def _added(vocabulary: "Vocabulary") -> dict[int, dict[str, Any]]:
     }
 
 
-def _whole(vocabulary: "Vocabulary", scheme: Scheme) -> dict[str, Any]:
+def whole(vocabulary: "Vocabulary", scheme: Scheme) -> dict[str, Any]:
     pieces, ends = (
         vocabulary.tokens[: scheme.size],
         (vocabulary.roles.first, vocabulary.roles.separator),
     )
     special = {name: {"id": name, "ids": [vocabulary.ids[name]], "tokens": [name]} for name in ends}
     template = framing(*ends, vocabulary.template) | {"special_tokens": special}
-    added = [{"id": index, **entry} for index, entry in _added(vocabulary).items()]
+    listed = [{"id": index, **entry} for index, entry in added(vocabulary).items()]
     if scheme.kind == BYTES:
         step = {"type": "ByteLevel", "add_prefix_space": scheme.prefix_space, "trim_offsets": True}
         ids = {token: index for index, token in enumerate(pieces) if token}
         return {
             "version": "1.0",
-            "added_tokens": added,
+            "added_tokens": listed,
             "pre_tokenizer": step,
             "model": {"type": "BPE", "vocab": ids, "merges": scheme.merges},
             "post_processor": {"type": "Sequence", "processors": [step, template]},
@@ -78,7 +78,7 @@ def _whole(vocabulary: "Vocabulary", scheme: Scheme) -> dict[str, Any]:
     scored = [*zip(pieces, scheme.scores, strict=True)]
     return {
         "version": "1.0",
-        "added_tokens": added,
+        "added_tokens": listed,
         "normalizer": table if scheme.charsmap else None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, step]},
         "model": {"type": "Unigram", "unk_id": vocabulary.special.unknown, "vocab": scored},

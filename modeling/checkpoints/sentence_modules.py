@@ -106,7 +106,7 @@ def read(checkpoint: Pretrained) -> SentenceModules | None:
     )
     names = {theirs: ours for ours, theirs in POOLINGS.items()}
     modes = [names.get(n, n) for n, on in pooling.items() if n.startswith("pooling_mode_") and on]
-    mode = pooling.get("pooling_mode") or modes or "mean"
+    mode: Any = pooling.get("pooling_mode") or modes or "mean"
     try:
         modules = SentenceModules(
             pooling=mode[0] if isinstance(mode, list) and len(mode) == 1 else mode,

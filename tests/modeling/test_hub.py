@@ -8,6 +8,7 @@ import time
 import types
 
 import huggingface_hub.constants
+import huggingface_hub.utils._http
 import numpy as np
 import pytest
 import safetensors.numpy

@@ -1,0 +1,1 @@
+"""`bertkit export`: files for ONNX Runtime and LiteRT, which need no TensorFlow."""

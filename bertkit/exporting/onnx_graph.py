@@ -1,0 +1,242 @@
+"""`modeling` once more, in ONNX Runtime's fused ops. Every export checks that the two agree.
+
+A converter would give neither fused ops nor the skipping of padding. As in modeling/padding.py,
+all but attention works on one [tokens, hidden] matrix of real tokens.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from ..serving.signatures import kind_of
+from . import interface
+from .onnx_nodes import FLOAT, INT32, INT64, Graph, Value
+
+
+class Encoder:
+    def __init__(self, graph: Graph, model: Any, inputs: dict[str, Value]) -> None:
+        self.graph, self.model, self.inputs = graph, getattr(model, "encoder", model), inputs
+        g, mask = graph, inputs["input_mask"]
+        self.length = g("Gather", g("Shape", mask), 1)
+        positions = g("Range", 0, self.length, 1)
+        self.is_real = g("Not", g("Equal", mask, 0))  # [batch, length]
+        counted = g("Cast", g("Or", self.is_real, g("Equal", positions, 0)), to=INT64)
+        flat = g("Reshape", counted, [-1])
+        self.indices = g("Reshape", g("NonZero", flat), [-1])  # [tokens]
+        self.rows = g("Reshape", g("Sub", g("CumSum", flat, 0), 1), g("Shape", mask))
+        self.positions = g("Mod", self.indices, self.length)
+
+        # Attention's grid ends with the longest row.
+        longest = g("Add", g("ReduceMax", self.positions), 1)
+        self.grid, visible = (g("Slice", x, [0], longest, [1]) for x in (self.rows, self.is_real))
+        self.visible = g("Cast", visible, to=INT32)
+        self.places = g(
+            "Add", g("Mul", g("Div", self.indices, self.length), longest), self.positions
+        )
+
+    def spread(self, tokens: Value) -> Value:
+        """[tokens, size] → [batch, length, size]. Padding repeats a real token."""
+        return self.graph("Gather", tokens, self.rows)
+
+    def where_real(self, grid: Value, otherwise: float) -> Value:
+        return self.graph("Where", self.graph("Unsqueeze", self.is_real, [2]), grid, otherwise)
+
+    def states(self, chosen: Value | None = None, depth: int | None = None) -> list[Value]:
+        """The embeddings, then each layer's output. The last has only a row's `chosen` token."""
+        states = [self._embeddings()]
+        for layer in self.model.stack[:depth]:
+            states.append(
+                self._layer(layer, states[-1], chosen if layer is self.model.stack[-1] else None)
+            )
+        return states
+
+    def summary_token(self) -> Value:
+        """[batch]: the first or, left to right, the last."""
+        return self.graph("Gather", self.rows, -int(self.model.config.left_to_right), axis=1)
+
+    def _embeddings(self) -> Value:
+        g, tables, config = self.graph, self.model.embeddings, self.model.config
+
+        def packed(name: str) -> Value:
+            return g("Gather", g("Reshape", self.inputs[name], [-1]), self.indices)
+
+        x = g.look_up(tables.words, packed("input_ids"))
+        if config.type_vocab_size:
+            x = g(
+                "Add",
+                x,
+                g(
+                    "Gather",
+                    tables.segments,
+                    packed("segment_ids") if "segment_ids" in self.inputs else 0,
+                ),
+            )
+        places = g("Add", self.positions, config.position_offset)
+        return g.norm(g("Add", x, g("Gather", tables.positions, places)), tables.norm)
+
+    def _layer(self, layer: Any, tokens: Value, chosen: Value | None) -> Value:
+        g, config, own = self.graph, self.model.config, layer.attention
+        x = g("Gather", tokens, chosen) if chosen else tokens
+        q = g.product(x, own.query)
+        q = g("Unsqueeze", q, [1]) if chosen else g("Gather", q, self.grid)
+        k, v = (g("Gather", g.product(tokens, dense), self.grid) for dense in (own.key, own.value))
+        biases = np.concatenate([dense.bias.numpy() for dense in (own.query, own.key, own.value)])
+        how = {
+            "num_heads": config.num_attention_heads,
+            "unidirectional": int(config.left_to_right and not chosen),
+        }
+        context = g(
+            "Reshape",
+            g("MultiHeadAttention", q, k, v, biases, self.visible, **how),
+            [-1, config.hidden_size],
+        )
+        context = context if chosen else g("Gather", context, self.places)
+        x = g.dense_add_norm(context, own.merge, x, layer.attention_norm)
+        return g.dense_add_norm(
+            g.dense(x, layer.expand, config.hidden_act), layer.contract, x, layer.output_norm
+        )
+
+
+def _classes(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    token = encoder.states(encoder.summary_token())[-1]
+    if model.has_readout:
+        pooled = g.dense(
+            token, model.family_readout, model.config.traits.readout(model.architecture).activation
+        )
+    else:
+        pooled = g.dense(token, model.encoder.pooler, "tanh")
+    return [g.dense(pooled, model.classifier)]
+
+
+def _choices(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    return [g("Reshape", *_classes(g, model, encoder), g("Shape", "input_ids", end=2))]
+
+
+def _tags(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    if not model.reader:
+        return [encoder.spread(g.dense(encoder.states()[-1], model.classifier))]
+    layers = [index % (model.config.num_hidden_layers + 1) for index in model.features.layers]
+    states = encoder.states(depth=max(layers))
+    if model.reader.mix is None:
+        x = g("Concat", *(states[index] for index in layers), axis=1)
+    else:
+        shares = np.exp(model.reader.mix.numpy()) / np.exp(model.reader.mix.numpy()).sum()
+        x = g("Sum", *(g("Mul", states[i], share) for i, share in zip(layers, shares, strict=True)))
+    x = g("Transpose", encoder.spread(x), perm=[1, 0, 2])  # [length, batch, size]
+    lengths = g("ReduceSum", g("Cast", encoder.is_real, to=INT32), [1], keepdims=0)
+    for both in model.reader.lstms:
+        ways = [lstm.get_weights() for lstm in (both.forward_layer, both.backward_layer)]
+        # Keras has the gates as input, forget, cell, output; ONNX as input, output, forget, cell.
+        order = np.arange(4 * model.features.lstm_size).reshape(4, -1)[[0, 3, 1, 2]].ravel()
+        inputs, recurrent, bias = (np.stack([way[i].T[order] for way in ways]) for i in range(3))
+        how = {"direction": "bidirectional", "hidden_size": model.features.lstm_size}
+        x = g("LSTM", x, inputs, recurrent, np.hstack([bias, 0 * bias]), lengths, **how)
+        x = g("Reshape", g("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
+    return [g.dense(g("Transpose", x, perm=[1, 0, 2]), model.classifier)]
+
+
+def _spans(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    logits = encoder.where_real(encoder.spread(g.dense(encoder.states()[-1], model.span)), -10000.0)
+    return [g("Gather", logits, column, axis=2) for column in (0, 1)]
+
+
+def _words(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    activation = model.config.traits.transform_activation or model.config.hidden_act
+    x = g.norm(g.dense(encoder.states()[-1], model.transform, activation), model.transform_norm)
+    return [encoder.spread(g("Gemm", x, model.encoder.embeddings.words, model.word_bias, transB=1))]
+
+
+def _tokens(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    tokens = encoder.states()[-1]
+    found = [encoder.where_real(encoder.spread(tokens), 0.0)]
+    if model.pooler is not None:
+        found.append(g.dense(g("Gather", tokens, encoder.summary_token()), model.pooler, "tanh"))
+    return found
+
+
+def _vector(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    modules = model.modules
+    if modules.pooling == "cls" and not model.config.left_to_right:
+        x = encoder.states(encoder.summary_token())[-1]
+    elif modules.pooling == "cls":
+        x = g("Gather", encoder.spread(encoder.states()[-1]), 0, axis=1)
+    elif modules.pooling == "max":
+        x = g(
+            "ReduceMax",
+            encoder.where_real(encoder.spread(encoder.states()[-1]), -10000.0),
+            axes=[1],
+            keepdims=0,
+        )
+    else:
+        total = g(
+            "ReduceSum",
+            encoder.where_real(encoder.spread(encoder.states()[-1]), 0.0),
+            [1],
+            keepdims=0,
+        )
+        x = g(
+            "Div", total, g("Max", g("ReduceSum", g("Cast", encoder.is_real, to=FLOAT), [1]), 1.0)
+        )
+    if modules.dense_size:
+        x = g.dense(x, model.sentence_dense, modules.dense_activation)
+    if modules.normalize:
+        x = g("Div", x, g("Max", g("ReduceL2", x, axes=[1]), 1e-12))
+    return [g("Slice", x, [0], [modules.truncate_dim], [1]) if modules.truncate_dim else x]
+
+
+# Each gives the outputs in the order of `interface.outputs`.
+HEADS: dict[str, Callable[[Graph, Any, Encoder], list[Value]]] = {
+    "BertClassifier": _classes,
+    "BertMultipleChoice": _choices,
+    "BertTokenClassifier": _tags,
+    "BertSpanLabeler": _spans,
+    "BertPretrainer": _words,
+    "BertModel": _tokens,
+    "BertEmbedder": _vector,
+}
+
+
+def writer(
+    model: Any, inputs: dict[str, str], length: int
+) -> Callable[[str, Collection[int]], None]:
+    """It takes any length. `inputs` has the file's name for each of ours."""
+
+    def write(path: str, in_int8: Collection[int]) -> None:
+        g, rows, axes = Graph(in_int8), dict(inputs), ["batch", "length"]
+        if model.input_rank == 3:
+            shape = g("Concat", [-1], g("Shape", "input_ids", start=2), axis=0)
+            rows, axes = (
+                {n: g("Reshape", v, shape) for n, v in rows.items()},
+                ["batch", "choices", "length"],
+            )
+        values, outputs = (
+            HEADS[kind_of(model)](g, model, Encoder(g, model, rows)),
+            interface.outputs(model),
+        )
+        g.save(
+            path,
+            dict.fromkeys(inputs.values(), axes),
+            dict(zip(outputs, values, strict=True)),
+            outputs,
+        )
+
+    return write
+
+
+def runner(path: str) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def compute(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        # Attention takes no empty batch, so that gets a row of zeros.
+        count = len(inputs["input_ids"])
+        rows = {
+            n: (v if count else v.sum(0, keepdims=True)).astype(np.int64) for n, v in inputs.items()
+        }
+        return {
+            name: value[:count] for name, value in zip(names, session.run(None, rows), strict=True)
+        }
+
+    return compute

@@ -1,0 +1,74 @@
+"""Files that need no labels: those of the task's own form, or plain text with one text a line."""
+
+import itertools
+import logging
+import re
+
+from ..errors import DataError
+from ..io import files
+from . import conll, labelled
+from .labelled import Columns, Labelled
+from .tables import HEADER_WITHIN, Hints, Table, is_json, key
+
+log = logging.getLogger("bertkit")
+
+
+def _top(path: str, encoding: str) -> list[str]:
+    return [*itertools.islice(filter(str.strip, files.read_lines(path, encoding)), HEADER_WITHIN)]
+
+
+def is_plain(path: str, encoding: str, *own_names: str | None) -> bool:
+    """Whether it is a .txt file with no header that names a text's column."""
+    if not files.plain_name(path).endswith(".txt"):
+        return False
+    names = [*labelled.TEXT_NAMES, *itertools.chain(*labelled.PAIR_NAMES), *filter(None, own_names)]
+    first = [*_top(path, encoding), ""][0]
+    cells = {key(cell.strip('"')) for cell in re.split("[\t,;]", first)}
+    return not cells & {key(part) for name in names for part in name.split(",")}
+
+
+def is_running_text(path: str, encoding: str) -> bool:
+    """As against CoNLL, whose lines have one word, or end with a tag."""
+    lines = [] if is_json(path) else [line.split() for line in _top(path, encoding)]
+    return (
+        sum(len(words) > 1 and not conll.TAG.fullmatch(words[-1]) for words in lines)
+        > len(lines) / 2
+    )
+
+
+def read_lines(path: str, encoding: str, *, pairs: bool = False) -> Labelled:
+    """A pair has ||| between its texts."""
+    numbered = [
+        (n, line) for n, line in enumerate(files.read_lines(path, encoding), 1) if line.strip()
+    ]
+    if not numbered:
+        raise DataError(f"{path} is empty. It needs a text on each line.")
+    rows = [[part.strip() for part in line.split("|||", pairs)] for _, line in numbered]
+    for (number, _), row in zip(numbered, rows, strict=True):
+        if len(row) != 1 + pairs:
+            raise DataError(
+                f"{path}, line {number}: the model takes pairs. Put ||| between the texts."
+            )
+    log.info(f"{path}: {len(rows):,} lines, each read as one {'pair' if pairs else 'text'}.")
+    table = Table(path, ["text", "text_pair"][: 1 + pairs], rows, [n for n, _ in numbered], "\t")
+    return Labelled(
+        table, [row[0] for row in rows], [row[1] for row in rows] if pairs else None, None
+    )
+
+
+def read_texts(
+    path: str, columns: Columns, encoding: str, *, pairs: bool | None, hints: Hints | None = None
+) -> Labelled:
+    """`pairs` says what the model takes, if that is known."""
+    if is_plain(path, encoding, columns.text) and not (
+        columns.all and "\t" in _top(path, encoding)[0]
+    ):
+        return read_lines(path, encoding, pairs=bool(pairs))
+    data = labelled.read_labelled(path, columns, encoding, needs_labels=False, hints=hints)
+    if pairs not in (None, data.pairs is not None):
+        kinds = "pairs of texts", "single texts"
+        raise DataError(
+            f"{path} has {kinds[bool(pairs)]}, and the model takes {kinds[not pairs]}. Check its "
+            "header."
+        )
+    return data

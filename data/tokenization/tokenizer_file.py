@@ -1,0 +1,80 @@
+"""A `tokenizer.json` that the `tokenizers` library can use alone: it also cuts and pads."""
+
+from typing import Any
+
+from . import scheme_writing
+from .scheme_files import framing
+from .schemes import WORDS
+from .tokenizer_settings import CONTINUATION, FROM_NORMALIZER
+from .vocabulary import Vocabulary
+from .wordpiece import MAX_WORD
+
+MARKS_BUT_UNDERSCORE = r"[[\p{P}!-/:-@\[-`{-~]&&[^_]]"
+
+
+def compose(vocabulary: Vocabulary, length: int, *, is_fixed: bool) -> dict[str, Any] | None:
+    """That library cannot express PhoBERT's, whose merges pass through pieces that have no id."""
+    if vocabulary.scheme and vocabulary.scheme.kind == WORDS:
+        return None
+    whole = (
+        scheme_writing.whole(vocabulary, vocabulary.scheme)
+        if vocabulary.scheme
+        else _wordpiece(vocabulary)
+    )
+    padding = vocabulary.special.padding
+    return whole | {
+        "truncation": {
+            "direction": "Right",
+            "max_length": length,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        },
+        "padding": {
+            "strategy": {"Fixed": length} if is_fixed else "BatchLongest",
+            "direction": "Right",
+            "pad_to_multiple_of": None,
+            "pad_id": padding,
+            "pad_type_id": 0,
+            "pad_token": vocabulary.tokens[padding],
+        },
+    }
+
+
+def _wordpiece(vocabulary: Vocabulary) -> dict[str, Any]:
+    ends = vocabulary.roles.first, vocabulary.roles.separator
+    special = {name: {"id": name, "ids": [vocabulary.ids[name]], "tokens": [name]} for name in ends}
+    settings = {theirs: getattr(vocabulary, ours) for theirs, ours in FROM_NORMALIZER.items()}
+    apart = {token.content for token in vocabulary.added if not token.is_piece}
+    marks = {
+        "type": "Split",
+        "pattern": {"Regex": MARKS_BUT_UNDERSCORE},
+        "behavior": "Isolated",
+        "invert": False,
+    }
+    splitting = {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, marks]}
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": i, **entry, "lstrip": False}
+            for i, entry in scheme_writing.added(vocabulary).items()
+        ],
+        "normalizer": {
+            "type": "Sequence",
+            "normalizers": [
+                {"type": "NFC"},
+                {"type": "BertNormalizer", "clean_text": True, **settings},
+            ],
+        },
+        "pre_tokenizer": splitting if vocabulary.keep_underscores else {"type": "BertPreTokenizer"},
+        "model": {
+            "type": "WordPiece",
+            "unk_token": vocabulary.roles.unknown,
+            "continuing_subword_prefix": CONTINUATION,
+            "max_input_chars_per_word": MAX_WORD,
+            "vocab": {
+                token: i for token, i in vocabulary.ids.items() if token and token not in apart
+            },
+        },
+        "post_processor": framing(*ends, vocabulary.template) | {"special_tokens": special},
+        "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
+    }
