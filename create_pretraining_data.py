@@ -106,7 +106,7 @@ def run(options: Options) -> None:
     recipe = Recipe.of(choose_vocabulary(options, checkpoint), options)
 
     mapper = (
-        workers.on_beam(options.beam_options)
+        workers.on_beam(options.beam_options, record_making.work_folder(options.output_file))
         if options.beam_options
         else workers.on_cores(options.num_workers)
     )

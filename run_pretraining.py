@@ -65,6 +65,13 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         least=0,
         below=1,
     )
+    record_order: str | None = option(
+        None,
+        "Shuffle small blocks of the files, or long streams. Default: streams for many in a "
+        "bucket.",
+        choices=("blocks", "streams"),
+        since=3,
+    )
 
     def __post_init__(self) -> None:
         self.model_size = self.model_size and self.model_size.lower()

@@ -17,14 +17,30 @@ TOKENIZERS = {
     "Unigram": "FacebookAI/xlm-roberta-base",
     "PhoBERT's BPE": PHOBERT,
 }
+MULTILINGUAL, XLM_R = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 32
-REQUEST_SECONDS = 2  # for which each request is repeated
+ANSWER = "answer: "  # begins each line that is for run.py
 
 
 def serve(measurements: Mapping[str, Any]) -> None:
     """Makes the measurement that the command line names, and prints its result as the last line."""
     name, *arguments = sys.argv[1:]
-    print("\n" + json.dumps(measurements[name](*arguments), default=np.ndarray.tolist))
+    answer(measurements[name](*arguments))
+
+
+def answer(value: Any) -> None:
+    print(f"\n{ANSWER}{json.dumps(value, default=np.ndarray.tolist)}", flush=True)
+
+
+def take_turns(tasks: Mapping[str, Callable[[int], Any]]) -> None:
+    """Does and times each task that run.py asks for, in each round, until it asks no more."""
+    answer(None)
+    for line in sys.stdin:
+        name, turn = json.loads(line)
+        started = time.perf_counter()
+        value = tasks[name](turn)
+        answer({"seconds": time.perf_counter() - started, "value": value})
 
 
 def time_each(function: Callable[[Any], object], inputs: Iterable[Any]) -> list[float]:
@@ -36,23 +52,29 @@ def time_each(function: Callable[[Any], object], inputs: Iterable[Any]) -> list[
     return seconds
 
 
-def time_requests(work: str, respond: Callable[..., np.ndarray]) -> dict[str, Any]:
-    """The median time of each request, from its texts to its probabilities; and those."""
-    results = {}
-    for name, request in json.loads(Path(work, "requests.json").read_text("utf-8")).items():
-        probabilities, seconds = respond(*request), list[float]()
-        while len(seconds) < 3 or sum(seconds) < REQUEST_SECONDS:
-            seconds += time_each(lambda texts: respond(*texts), [request])
-        results[name] = {"seconds": np.median(seconds), "probabilities": probabilities}
-    return results
+def requests(work: str, respond: Callable[[list[str]], np.ndarray], label: str) -> dict[str, Any]:
+    """A task for each kind of request: from its batches of texts to their probabilities."""
+    kinds = json.loads(Path(work, "requests.json").read_text("utf-8"))
+    return {
+        f"{label}: {kind}": lambda _, own=batches: np.concatenate([*map(respond, own)])
+        for kind, batches in kinds.items()
+    }
 
 
-def matmul_rate(prepare: Callable[[np.ndarray, np.ndarray], Callable[[], object]]) -> float:
-    """The best float32 operations a second, on the shape of BASE's feed-forward layer."""
+def squads_texts(path: str) -> dict[str, list[str]]:
+    paragraphs = [p for a in json.loads(Path(path).read_bytes())["data"] for p in a["paragraphs"]]
+    questions = [question["question"] for p in paragraphs for question in p["qas"]]
+    return {"paragraphs": [p["context"] for p in paragraphs[:256]], "questions": questions[:2048]}
+
+
+def matmul_rate(
+    prepare: Callable[[np.ndarray, np.ndarray], Callable[[], object]],
+) -> Callable[[int], float]:
+    """A task: the best float32 operations a second, on the shape of BASE's feed-forward layer."""
     rows, inner, columns = 4096, 768, 3072
     random = np.random.default_rng(0).random
     multiply = prepare(random((rows, inner), np.float32), random((inner, columns), np.float32))
-    return 2 * rows * inner * columns / min(time_each(lambda _: multiply(), range(20)))
+    return lambda _: 2 * rows * inner * columns / min(time_each(lambda _: multiply(), range(5)))
 
 
 def read_sentences(path: str) -> list[str]:

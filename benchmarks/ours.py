@@ -4,12 +4,25 @@ import importlib
 import json
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import BASE, matmul_rate, read_sentences, serve, time_each, time_requests
+from common import (
+    BASE,
+    BATCH,
+    MINILM,
+    answer,
+    matmul_rate,
+    read_sentences,
+    requests,
+    serve,
+    squads_texts,
+    take_turns,
+    time_each,
+)
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -18,10 +31,10 @@ def run_script(script: str, *flags: str) -> None:
     importlib.import_module(f"bertkit.{script}").main(flags)
 
 
-def steps(work: str, count: str, script: str, *flags: str) -> dict[str, Any]:
-    """Stops a script after `count` updates, and keeps their batches for the peer.
+def steps(work: str, count: str, script: str, *flags: str) -> None:
+    """Makes a script's updates as they are asked for, and first leaves their batches for the peer.
 
-    On both sides the first quarter of the updates is warm-up, and is not counted.
+    The flag `frozen` is ours: it leaves the word table out of training.
     """
     from bertkit.cli import process
 
@@ -29,40 +42,36 @@ def steps(work: str, count: str, script: str, *flags: str) -> dict[str, Any]:
         process.import_tensorflow(to_train=True)
     import tensorflow as tf
 
-    from bertkit.training.loop import Trainer
+    from bertkit.training import built, loop
 
-    train, ends, result = Trainer.train, list[float](), dict[str, Any]()
+    def prepare(*arrays: np.ndarray) -> Any:
+        a, b = map(tf.constant, arrays)
+        return lambda: float(tf.matmul(a, b)[0, 0])
 
-    def timed_train(trainer: Any) -> None:
-        update, options = trainer.update, trainer.options
-
-        def timed_update(iterator: Any) -> Any:
-            if len(ends) == int(count):
-                raise StopIteration
-            values = {name: float(value) for name, value in update(iterator).items()}
-            ends.append(time.perf_counter())
-            return values
-
-        trainer.update = timed_update
-        try:
-            train(trainer)
-        except StopIteration:
-            warm = len(ends) // 4
-            result["seconds"] = (ends[-1] - ends[warm - 1]) / (len(ends) - warm)
+    def train_in_turns(trainer: Any) -> None:
+        options, iterator = trainer.options, trainer._batches()
         stream = trainer.task.examples.shuffled(options.train_batch_size, options.seed, 0)
-        batches = next(stream.batch(len(ends)).as_numpy_iterator())
+        batches = next(stream.batch(int(count)).as_numpy_iterator())
         np.savez(Path(work, "batches.npz"), **batches)
-        result["lengths"] = batches["input_mask"][warm:].sum(-1)
-        if tf.config.list_physical_devices("GPU"):
-            result["device_memory"] = tf.config.experimental.get_memory_info("GPU:0")["peak"]
-        raise StopIteration
 
-    Trainer.train = timed_train  # type: ignore[method-assign,assignment]
-    try:
-        run_script(script, *flags, "--do_train", "--overwrite", f"--output_dir={work}/steps")
-    except StopIteration:
-        return result
-    raise AssertionError("The script did not train.")
+        def step(turn: int) -> Any:
+            trainer._advance(iterator, 1)
+            return batches["input_mask"][turn].sum(-1)
+
+        take_turns({"step": step, "rate": matmul_rate(prepare)})
+        has_gpu = tf.config.list_physical_devices("GPU")
+        answer(
+            {"memory": tf.config.experimental.get_memory_info("GPU:0")["peak"]} if has_gpu else {}
+        )
+        os._exit(0)
+
+    def train(run: Any, task: Any, before: Any = None, train: Any = built.Built.train) -> Any:
+        run.model.encoder.embeddings.words.trainable = "frozen" not in flags
+        return train(run, task)
+
+    loop.Trainer.train, built.Built.train = train_in_turns, train  # type: ignore[method-assign,assignment]
+    own = [flag for flag in flags if flag != "frozen"]
+    run_script(script, *own, "--do_train", f"--output_dir={tempfile.mkdtemp(dir=work)}")
 
 
 def epoch(work: str, *flags: str) -> dict[str, Any]:
@@ -72,10 +81,9 @@ def epoch(work: str, *flags: str) -> dict[str, Any]:
 
 
 def vocabulary() -> str:
-    """Of the model that `export` has downloaded."""
     import huggingface_hub
 
-    return str(huggingface_hub.hf_hub_download(BASE, "vocab.txt", local_files_only=True))
+    return str(huggingface_hub.hf_hub_download(BASE, "vocab.txt"))
 
 
 def records(work: str, corpus: str, passes: str) -> dict[str, Any]:
@@ -107,58 +115,121 @@ def tokenize(work: str, corpus: str, model: str) -> dict[str, Any]:
     }
 
 
-def export(work: str, folder: str) -> dict[str, Any]:
-    """Makes the classifier that all three serve, and the requests that they get."""
-    one_step = ["--do_train", "--train_batch_size=1", "--num_train_epochs=0.0001"]
-    data = ["--task_name=MRPC", f"--data_dir={folder}"]
-    run_script("run_classifier", *data, *one_step, f"--output_dir={work}/classifier")
+def bucket(work: str, copies: str) -> dict[str, Any]:
+    """An epoch of the records that `records` made, through a stand-in for gs://.
+
+    Each opened file fills a buffer of 64 MiB from where it is read. Each fill takes 50 ms.
+    """
+    import tensorflow as tf
+
+    from bertkit.data.io import tfrecords
+    from bertkit.data.pretraining.record_opening import open_records
+    from bertkit.training import Records
+
+    opened, read_from, fills = open_records(f"{work}/r60"), tfrecords.read_from, list[int]()
+
+    def fill(path: bytes, end: int, needed: int) -> Any:
+        while end < needed:
+            fills.append(min(2**26, os.path.getsize(path) - end))
+            end += fills[-1]
+            time.sleep(0.05)
+        return np.int64(end)
+
+    def buffered(path: Any, offset: Any) -> Any:
+        def read(state: Any, some: Any) -> Any:
+            needed = state[0] + tf.cast(
+                tf.reduce_sum(tf.strings.length(some) + tfrecords.FRAMING), tf.int64
+            )
+            end = tf.ensure_shape(tf.numpy_function(fill, [path, state[1], needed], tf.int64), [])
+            return (needed, end), some
+
+        return read_from(path, offset).batch(256).scan((offset, offset), read).unbatch()
+
+    tfrecords.read_from, files, results = buffered, opened.files * int(copies), {}
+    size, count = sum(file.size for file in files), sum(file.count for file in files)
+    for order, wanted in {"streams": count, "blocks": 2**18}.items():
+        stream = Records(files, opened.shapes, in_streams=order == "streams").shuffled(256, 0, 0)
+        fills.clear()
+        started = time.perf_counter()
+        stream.take(wanted // 256).reduce(0, lambda total, _: total + 1)
+        results[order] = (
+            wanted / (time.perf_counter() - started),
+            sum(fills) / (size * wanted / count),
+        )
+    return results | {"bytes": size}
+
+
+def export(work: str, classifier: str, sst: str, comments: str) -> dict[str, Any]:
+    """Makes the files that are served, and the requests that they get."""
+    folder = Path(work, "classifier")
+    if classifier:
+        folder.symlink_to(Path(classifier).resolve())
+    else:
+        recipe = ["--num_train_epochs=0.06", "--learning_rate=4e-5", "--adam_bias_correction"]
+        run_script(
+            "run_classifier",
+            "--task_name=SST-2",
+            f"--data_dir={sst}",
+            *recipe,
+            f"--output_dir={folder}",
+        )
+    dev, test = (
+        [line.split("\t")[0] for line in read_sentences(f"{comments}/{n}.tsv")]
+        for n in ("dev", "test")
+    )
+    Path(work, "comments.txt").write_text("\n".join(dev[:500]), "utf-8")
+    Path(work, "unseen.txt").write_text("\n".join(test[:2000]), "utf-8")
+    for name, flags in {
+        "float32": [],
+        "int8": ["--int8", f"--eval_file={work}/comments.txt"],
+    }.items():
+        run_script(
+            "cli.export", str(folder), "--format=onnx", f"--output_dir={work}/{name}", *flags
+        )
 
     from bertkit.data import Tokenizer
-    from bertkit.data.readers import glue
 
-    task, tokenizer = glue.find_task("MRPC"), Tokenizer(vocabulary())
-    dev = glue.read(task, os.path.join(folder, "dev.tsv"), needs_labels=False)
-    assert dev.pairs
-    words = [t for t in tokenizer.tokenize(" ".join(dev.texts)) if not t.startswith("##")]
+    words = [t for t in Tokenizer(vocabulary()).tokenize(" ".join(dev[:200])) if t.isalpha()]
 
-    def rows(count: int, length: int) -> list[list[str]]:
-        """Pairs of exactly `length` tokens: [CLS] A [SEP] B [SEP]."""
-        pieces = np.reshape(words[: count * (length - 3)], (count, -1))
-        return [[" ".join(row) for row in half] for half in np.array_split(pieces, 2, axis=1)]
+    def rows(count: int, length: int) -> list[str]:
+        return [" ".join(row) for row in np.reshape(words[: count * (length - 2)], (count, -1))]
 
-    requests = {
-        "1 × 24 tokens": rows(1, 24),
-        "16 × 64 tokens": rows(16, 64),
-        "32 MRPC pairs": [dev.texts[:32], dev.pairs[:32]],
+    kinds = {
+        "1 × 24 tokens": [rows(1, 24)] * 10,
+        "16 × 64 tokens": [rows(16, 64)],
+        "32 comments": [test[at : at + BATCH] for at in range(0, 3 * BATCH, BATCH)],
     }
-    Path(work, "requests.json").write_text(json.dumps(requests), "utf-8")
-    return {}
+    Path(work, "requests.json").write_text(json.dumps(kinds), "utf-8")
+    return {"batches": {kind: len(batches) for kind, batches in kinds.items()}}
 
 
-def answer(work: str) -> dict[str, Any]:
+def classify(work: str) -> None:
     import tensorflow as tf  # and nothing of bertkit's
 
     model = tf.saved_model.load(f"{work}/classifier/saved_model")
-    classify = model.signatures["serving_default"]
+    function = model.signatures["serving_default"]
+    take_turns(
+        requests(
+            work, lambda t: function(text=tf.constant(t))["probabilities"].numpy(), "SavedModel"
+        )
+    )
 
-    def respond(texts: list[str], pairs: list[str]) -> Any:
-        outputs = classify(text=tf.constant(texts), text_pair=tf.constant(pairs))
-        return outputs["probabilities"].numpy()
 
-    return time_requests(work, respond)
+def encode(work: str, squad: str) -> None:
+    import bertkit
+
+    model = bertkit.load(MINILM)
+    take_turns(
+        {n: lambda _, t=texts: model.encode(t)[-1] for n, texts in squads_texts(squad).items()}
+    )  # type: ignore[attr-defined,misc]
 
 
 def machine(work: str) -> dict[str, Any]:
     import keras
     import tensorflow as tf
 
-    def prepare(*arrays: np.ndarray) -> Any:
-        a, b = map(tf.constant, arrays)
-        return lambda: float(tf.matmul(a, b)[0, 0])
-
     gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     return {
-        "rate": matmul_rate(prepare),
         "gpu": next((gpu.get("device_name") for gpu in gpus), None),
         "versions": {"TensorFlow": tf.__version__, "Keras": keras.__version__},
     }

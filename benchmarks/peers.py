@@ -1,11 +1,13 @@
 """The peers' side of each measurement: Transformers on PyTorch at its best, and ONNX Runtime.
 
 It pads each batch only to its longest row, and uses SDPA, fused AdamW and the fast tokenizer, in a
-plain loop without the Trainer's overhead. It runs in the peers' environment.
+plain loop without the Trainer's overhead. Grouped, it also keeps rows of like length together.
+It runs in the peers' environment.
 """
 
 import csv
 import functools
+import importlib.metadata
 import json
 from pathlib import Path
 from typing import Any
@@ -15,24 +17,29 @@ import torch
 import transformers
 from common import (
     BATCH,
+    MINILM,
     PHOBERT,
     TINY,
     matmul_rate,
     read_sentences,
+    requests,
     serve,
+    squads_texts,
+    take_turns,
     time_each,
-    time_requests,
 )
+from transformers.trainer_pt_utils import LengthGroupedSampler
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HEADS = {
-    "label_ids": transformers.BertForSequenceClassification,
-    "start_positions": transformers.BertForQuestionAnswering,
-    "masked_lm_ids": transformers.BertForPreTraining,
+    "label_ids": transformers.AutoModelForSequenceClassification,
+    "start_positions": transformers.AutoModelForQuestionAnswering,
+    "masked_lm_ids": transformers.AutoModelForPreTraining,
 }
 
 
-def make_update(model: Any, rate: float, steps: int) -> Any:
+def make_update(model: Any, rate: float, steps: int, loss_of: Any = None) -> Any:
+    loss_of = loss_of or (lambda batch: model(**batch).loss)
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": 0.01},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
@@ -41,9 +48,10 @@ def make_update(model: Any, rate: float, steps: int) -> Any:
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     model.train()
 
-    def update(batch: dict[str, Any]) -> float:
-        loss = model(**{name: value.to(DEVICE) for name, value in batch.items()}).loss
-        loss.backward()
+    def update(*parts: dict[str, Any]) -> float:
+        for part in parts:
+            loss = loss_of({name: value.to(DEVICE) for name, value in part.items()}) / len(parts)
+            loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -72,23 +80,70 @@ def in_their_names(ours: dict[str, np.ndarray]) -> dict[str, Any]:
     return {name: torch.tensor(value, dtype=torch.long) for name, value in batch.items()}
 
 
-def steps(work: str, checkpoint: str) -> dict[str, Any]:
-    """Trains on the very batches that our side has just trained on."""
+def training_turns(tasks: dict[str, Any]) -> dict[str, Any]:
+    def prepare(*arrays: np.ndarray) -> Any:
+        a, b = (torch.tensor(array, device=DEVICE) for array in arrays)
+        return lambda: (a @ b)[0, 0].item()
+
+    take_turns(tasks | {"rate": matmul_rate(prepare)})
+    return {"memory": torch.cuda.max_memory_allocated()} if DEVICE == "cuda" else {}
+
+
+def steps(work: str, checkpoint: str, plain_parts: str, grouped_parts: str) -> dict[str, Any]:
+    """Trains on the very batches that our side does, in so many micro-batches."""
     stored = dict(np.load(Path(work, "batches.npz")))
     head = next(head for name, head in HEADS.items() if name in stored)
-    model = head.from_pretrained(checkpoint, attn_implementation="sdpa").to(DEVICE)
-    batches = [
-        in_their_names({name: value[step] for name, value in stored.items()})
-        for step in range(len(stored["input_ids"]))
-    ]
-    seconds = time_each(make_update(model, 2e-5, 1000), batches)
-    result = {"seconds": np.mean(seconds[len(seconds) // 4 :])}
-    if DEVICE == "cuda":
-        result["device_memory"] = torch.cuda.max_memory_allocated()
-    return result
+    update = make_update(
+        head.from_pretrained(checkpoint, attn_implementation="sdpa").to(DEVICE), 2e-5, 1000
+    )
+
+    def step(turn: int, grouped: bool = False) -> float:
+        lengths = stored["input_mask"][turn].sum(1)
+        order = np.argsort(lengths) if grouped else np.arange(len(lengths))
+        parts = np.array_split(order, int(grouped_parts if grouped else plain_parts))
+        return float(
+            update(
+                *(in_their_names({n: v[turn][rows] for n, v in stored.items()}) for rows in parts)
+            )
+        )
+
+    return training_turns({"step": step, "grouped": functools.partial(step, grouped=True)})
 
 
-def epoch(work: str, folder: str) -> dict[str, Any]:
+def embedding_steps(work: str) -> dict[str, Any]:
+    """With sentence-transformers' own model and loss, from ids as ours is."""
+    from sentence_transformers import SentenceTransformer, losses
+
+    stored, model = dict(np.load(Path(work, "batches.npz"))), SentenceTransformer(MINILM)
+    loss = losses.MultipleNegativesRankingLoss(model)
+
+    def loss_of(batch: dict[str, Any]) -> Any:
+        ids, mask = batch["input_ids"], batch["input_mask"]
+        longest = mask.sum(2).amax(0)
+        return loss(
+            [
+                {"input_ids": ids[:, i, :n], "attention_mask": mask[:, i, :n]}
+                for i, n in enumerate(longest)
+            ],
+            None,
+        )
+
+    update = make_update(model, 2e-5, 1000, loss_of)
+    return training_turns(
+        {"step": lambda turn: update({n: torch.tensor(v[turn]).long() for n, v in stored.items()})}
+    )
+
+
+def encode(work: str, squad: str) -> None:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(MINILM)
+    take_turns(
+        {n: lambda _, t=texts: model.encode(t)[-1] for n, texts in squads_texts(squad).items()}
+    )  # type: ignore[misc]
+
+
+def epoch(work: str, folder: str, grouped: str = "") -> dict[str, Any]:
     """One SST-2 epoch of Tiny: read, tokenize, train, score and save."""
     tokenizer = transformers.BertTokenizer.from_pretrained(TINY)
     model = HEADS["label_ids"].from_pretrained(TINY, attn_implementation="sdpa").to(DEVICE)
@@ -98,7 +153,10 @@ def epoch(work: str, folder: str) -> dict[str, Any]:
             _, *rows = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
         ids = tokenizer([text for text, _ in rows], truncation=True, max_length=128)["input_ids"]
         examples = [(torch.tensor(row), int(r[1])) for row, r in zip(ids, rows, strict=True)]
-        return torch.utils.data.DataLoader(examples, BATCH, split == "train", collate_fn=collate)
+        order: dict[str, Any] = {"shuffle": split == "train"}
+        if grouped:  # the Trainer's own way, which changes which rows share an update
+            order = {"sampler": LengthGroupedSampler(BATCH, lengths=[*map(len, ids)])}
+        return torch.utils.data.DataLoader(examples, BATCH, collate_fn=collate, **order)
 
     def collate(examples: list[Any]) -> dict[str, Any]:
         rows, labels = zip(*examples, strict=True)
@@ -156,16 +214,16 @@ def open_classifier(work: str) -> tuple[Any, Any]:
     return transformers.BertTokenizer.from_pretrained(folder), model.eval()
 
 
-def answer(work: str) -> dict[str, Any]:
+def classify(work: str) -> None:
     tokenizer, model = open_classifier(work)
     model.to(DEVICE)
 
     @torch.inference_mode()
-    def respond(texts: list[str], pairs: list[str] | None) -> Any:
-        inputs = tokenizer(texts, pairs, padding=True, return_tensors="pt").to(DEVICE)
+    def respond(texts: list[str]) -> Any:
+        inputs = tokenizer(texts, padding=True, return_tensors="pt").to(DEVICE)
         return model(**inputs).logits.softmax(1).cpu().numpy()
 
-    return time_requests(work, respond)
+    take_turns(requests(work, respond, "PyTorch"))
 
 
 def export_onnx(work: str) -> dict[str, Any]:
@@ -189,34 +247,45 @@ def export_onnx(work: str) -> dict[str, Any]:
     return {"fused": {name: n for name, n in fused.get_fused_operator_statistics().items() if n}}
 
 
-def answer_onnx(work: str) -> dict[str, Any]:
+def classify_onnx(work: str) -> None:
+    """Transformers' export and our two, all with the one tokenizer, in the one runtime."""
     import onnxruntime
 
     tokenizer = transformers.BertTokenizer.from_pretrained(Path(work, "classifier", "model"))
     providers = ["CUDAExecutionProvider"] * (DEVICE == "cuda") + ["CPUExecutionProvider"]
-    session = onnxruntime.InferenceSession(f"{work}/classifier.onnx", providers=providers)
-    kinds = {put.name: put.type.removeprefix("tensor(")[:-1] for put in session.get_inputs()}
 
-    def respond(texts: list[str], pairs: list[str] | None) -> Any:
-        inputs = tokenizer(texts, pairs, padding=True, return_tensors="np")
+    def respond(session: Any, texts: list[str]) -> Any:
+        inputs = tokenizer(
+            texts, padding=True, truncation=True, max_length=128, return_tensors="np"
+        )
+        kinds = {put.name: put.type.removeprefix("tensor(")[:-1] for put in session.get_inputs()}
         (logits,) = session.run(None, {n: inputs[n].astype(kind) for n, kind in kinds.items()})
         return np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
 
-    return time_requests(work, respond)
+    tasks, unseen = {}, sorted(read_sentences(f"{work}/unseen.txt"), key=len)
+    for label, name in {
+        "theirs": "classifier.onnx",
+        "float32": "float32/model.onnx",
+        "int8": "int8/model.onnx",
+    }.items():
+        own = functools.partial(
+            respond, onnxruntime.InferenceSession(f"{work}/{name}", providers=providers)
+        )
+        tasks |= requests(work, own, label)
+        tasks[f"{label}: unseen"] = lambda _, own=own: np.concatenate(
+            [own(unseen[at : at + BATCH]).argmax(1) for at in range(0, len(unseen), BATCH)]
+        )
+    take_turns(tasks)
 
 
 def machine(work: str) -> dict[str, Any]:
-    import onnxruntime
-
-    def prepare(*arrays: np.ndarray) -> Any:
-        a, b = (torch.tensor(array, device=DEVICE) for array in arrays)
-        return lambda: (a @ b)[0, 0].item()
-
-    versions = {"PyTorch": torch, "Transformers": transformers, "ONNX Runtime": onnxruntime}
-    return {
-        "rate": matmul_rate(prepare),
-        "versions": {n: m.__version__ for n, m in versions.items()},
+    names = {
+        "PyTorch": "torch",
+        "Transformers": "transformers",
+        "sentence-transformers": "sentence-transformers",
+        "ONNX Runtime": "onnxruntime",
     }
+    return {"versions": {name: importlib.metadata.version(own) for name, own in names.items()}}
 
 
 if __name__ == "__main__":

@@ -8,11 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import BATCH, TOKENIZERS
+from common import TOKENIZERS
 
-Results = Mapping[str, list[Any]]  # by measurement, a result for each round
-START, END = "<!-- `make benchmark` writes from here -->", "<!-- to here -->"
-TOKENIZERS_START = "<!-- and the tokenizers' table from here -->"
+Results = Mapping[str, Any]
+START, END = "<!-- `make benchmark` writes its {} from here -->", "<!-- to here -->"
+# By label: the process that has it.
+SERVERS = {
+    "theirs": "onnx",
+    "float32": "onnx",
+    "int8": "onnx",
+    "SavedModel": "ours",
+    "PyTorch": "peer",
+}
 LAYERS, HIDDEN = 12, 768  # BASE
 GOOGLES_RECORDS = 780  # a second; its script needs TensorFlow 1, so it is not run here
 
@@ -46,109 +53,180 @@ def processor() -> str:
     return f"{os.cpu_count()} cores of an {name[1] if name else platform.machine()}{vectors}"
 
 
-def tables(results: Results) -> str:
-    def values(name: str, key: str = "seconds") -> np.ndarray:
-        return np.array([result[key] for result in results[name]])
+def values(rounds: Sequence[Results], key: str = "seconds") -> np.ndarray:
+    return np.array([one[key] for one in rounds])
 
-    def memory(name: str) -> str:
-        key = "device_memory" if "device_memory" in results[name][0] else "memory"
-        return f"{np.median(values(name, key)) / 1e9:.2f}"
 
-    def versus(label: str, name: str, unit: str, key: str = "seconds", per: float = 0) -> list[str]:
-        """A row of times or, given the work that is done `per` time, of rates."""
-        ours, theirs = values(name, key), values(f"{name} peer", key)
-        cells = [spread(per / seconds if per else seconds, unit) for seconds in (ours, theirs)]
-        return [
-            label,
-            *cells,
-            spread(theirs / ours, "×"),
-            f"{memory(name)}, {memory(name + ' peer')}",
-        ]
+def versus(results: Results, ours: str, *peers: str, key: str = "seconds") -> list[str]:
+    """Our time, and then each peer's with the speed-up."""
+    own = values(results[ours], key)
+    theirs = [values(results[peer], key) if peer in results else None for peer in peers]
+    cells = ["" if s is None else f"{np.median(s):.3g} s; {spread(s / own, '×')}" for s in theirs]
+    return [spread(own, " s"), *cells]
 
-    rate = np.maximum(values("machine", "rate"), values("machine peer", "rate"))
+
+def gigabytes(*sizes: float) -> str:
+    return ", ".join(f"{size / 1e9:.2f}" for size in sizes)
+
+
+def steps(results: Results) -> list[str]:
+    def rate(name: str) -> np.ndarray:
+        return np.maximum(
+            *(values(results[name][f"{side} rate"], "value") for side in ("ours", "peer"))
+        )
 
     def of_limit(name: str, last_layer_whole: bool = True) -> str:
-        operations = arithmetic(results[name][0]["lengths"], last_layer_whole)
-        return spread(100 * operations / rate / values(name), "%")
+        own = results[name]["ours step"]
+        operations = np.array([arithmetic([one["value"]], last_layer_whole) for one in own])
+        return spread(100 * operations / rate(name) / values(own), "%")
 
-    def records(label: str, name: str, key: str) -> list[str]:
-        each_second = values(name, "records") / values(name, key)
+    labels = {
+        "mrpc": "BERT-base, MRPC",
+        "squad": "BERT-base, SQuAD, length 384",
+        "multilingual": "Multilingual BERT, CoLA",
+        "xlm-r": "XLM-R base, CoLA",
+        "pretraining": "Tiny pre-training, length 128",
+    }
+    rows = [
+        [
+            label,
+            *versus(own := results[name], "ours step", "peer step", "peer grouped"),
+            gigabytes(own["memory"]["ours"], own["memory"]["peer"]),
+        ]
+        for name, label in labels.items()
+    ]
+    frozen = values(results["xlm-r"]["ours step"]) / values(results["xlm-r"]["frozen step"])
+    return [
+        table("A step of 32, bertkit, Transformers, Grouped by length, Peak GB of each", rows),
+        f"The float32 matmul rate was {spread(rate('mrpc') / 1e9, ' GFLOP/s')}.\n"
+        f"The SQuAD step runs at {of_limit('squad')} of the limit, and the MRPC step at "
+        f"{of_limit('mrpc')}.\nIf the limit leaves out what we skip of the last layer, that is "
+        f"{of_limit('mrpc', False)}.\nXLM-R's step takes {spread(frozen, '×')} the time of one "
+        "with "
+        "its word table frozen.",
+    ]
+
+
+def epoch(results: Results) -> list[str]:
+    sides = [results[side] for side in ("ours", "peer", "grouped")]
+    rows = [
+        ["Whole process", *versus(results, "ours", "peer", "grouped", key="whole")],
+        ["Accuracy", *(f"{np.median(values(side, 'accuracy')):.3f}" for side in sides)],
+        ["Peak GB", *(gigabytes(np.median(values(side, "memory"))) for side in sides)],
+    ]
+    return [table("One SST-2 epoch of Tiny, bertkit, Transformers, Grouped by length", rows)]
+
+
+def search(results: Results) -> list[str]:
+    rows = [
+        [
+            "A training step: 32 pairs of length 128",
+            *versus(results["training"], "ours step", "peer step"),
+        ]
+    ]
+    for texts, count in {"paragraphs": 256, "questions": 2048}.items():
+        ours, theirs = (results[f"{side} {texts}"][0]["value"] for side in ("ours", "peer"))
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)  # or the time does not count
+        rows.append(
+            [
+                f"Encoding {count:,} of SQuAD's {texts}",
+                *versus(results, f"ours {texts}", f"peer {texts}"),
+            ]
+        )
+    return [table("all-MiniLM-L6-v2, bertkit, sentence-transformers", rows)]
+
+
+def serving(results: Results) -> list[str]:
+    def cell(label: str, kind: str) -> str:
+        own, theirs = (results[f"{SERVERS[name]} {name}: {kind}"] for name in (label, "theirs"))
+        if label != "int8":  # a time counts only if the answer is the same
+            np.testing.assert_allclose(own[0]["value"], theirs[0]["value"], atol=1e-4)
+        ms = values(own) * 1000 / results["batches"][kind]
+        return (
+            spread(ms, " ms")
+            if own is theirs
+            else f"{np.median(ms):,.0f} ms; {spread(values(theirs) / values(own), '×')}"
+        )
+
+    names = [
+        "Transformers' fused ONNX export",
+        "Our ONNX export",
+        "Our ONNX export in int8",
+        "Our SavedModel",
+        "Transformers on PyTorch",
+    ]
+    rows = [
+        [name, *(cell(label, kind) for kind in results["batches"])]
+        for name, label in zip(names, SERVERS, strict=True)
+    ]
+    exact, rounded = results["unseen"]
+    return [
+        table(f"BERT-base from text, {', '.join(results['batches'])}", rows),
+        f"int8 gives float32's label for {np.mean(np.equal(exact, rounded)):.2%} of {len(exact):,} "
+        "comments that its export never saw.",
+    ]
+
+
+def records(results: Results) -> list[str]:
+    def row(label: str, name: str, key: str) -> list[str]:
+        each_second = values(results[name], "records") / values(results[name], key)
+        memory = gigabytes(np.median(values(results[name], "memory")))
         return [
             label,
             spread(each_second),
             f"{np.median(each_second) / GOOGLES_RECORDS:.0f}×",
-            memory(name),
+            memory,
         ]
 
-    def request(label: str) -> list[str]:
-        sides = [values(name, label) for name in ("answer", "answer peer", "answer onnx")]
-        for side in sides[1:]:  # a time counts only if the answer is the same
-            np.testing.assert_allclose(
-                side[0]["probabilities"], sides[0][0]["probabilities"], atol=1e-3
-            )
-        ours, *peers = (np.array([each["seconds"] for each in side]) * 1000 for side in sides)
-        return [
-            label,
-            *(spread(ms, " ms") for ms in (ours, *peers)),
-            *(spread(ms / ours, "×") for ms in peers),
-        ]
-
-    machine = results["machine"][0]
-    versions = machine["versions"] | results["machine peer"][0]["versions"]
-    hardware = f"{machine['gpu']}, with {processor()}" if machine["gpu"] else processor()
-    accuracies = [f"{np.median(values(name, 'accuracy')):.3f}" for name in ("sst", "sst peer")]
-    sections = [
-        f"Medians of {len(rate)} rounds, with the least and the most, on {hardware}.\n"
-        f"Its float32 matmul rate was {spread(rate / 1e9, ' GFLOP/s')}.\n"
-        f"{', '.join(f'{name} {version}' for name, version in versions.items())}.",
+    (bucket,), orders = results["bucket"], ("streams", "blocks")
+    rows = [
+        row("The default 10 passes, after start-up", "few", "seconds"),
+        row("the same, whole process", "few", "whole"),
+        row("60 passes, whole process", "many", "whole"),
+    ]
+    return [
         table(
-            "Work, bertkit, Transformers, Speed-up, Peak GB of each",
-            [
-                versus("BERT-base step, MRPC, batch 32", "mrpc", " s"),
-                versus("BERT-base step, SQuAD, length 384, batch 8", "squad", " s"),
-                versus("Tiny, one SST-2 epoch, whole process", "sst", " s", "whole"),
-                versus("Tiny pre-training, length 128, examples", "pretraining", "/s", per=BATCH),
-            ],
-        ),
-        f"The SST-2 epoch ends at accuracy {accuracies[0]}, and Transformers' at {accuracies[1]}.\n"
-        f"The SQuAD step runs at {of_limit('squad')} of the limit, and the MRPC step at "
-        f"{of_limit('mrpc')}.\nIf the limit leaves out what we skip of the last layer, that is "
-        f"{of_limit('mrpc', False)}.",
-        table(
-            "BERT-base from text, SavedModel, PyTorch, ONNX Runtime, Against PyTorch, Against ONNX",
-            [request(label) for label in results["answer"][0] if label[0].isdigit()],
+            f"Writing records of WikiText, A second, Against Google's {GOOGLES_RECORDS}, Peak GB",
+            rows,
         ),
         table(
-            f"Records from WikiText, A second, Against Google's {GOOGLES_RECORDS}, Peak GB",
+            f"Reading {gigabytes(bucket['bytes'])} GB of them from a stand-in for a bucket, A "
+            "second, Times their size",
             [
-                records("The default 10 passes, after start-up", "records", "seconds"),
-                records("the same, whole process", "records", "whole"),
-                records("60 passes, whole process", "many records", "whole"),
+                [f"`--record_order={order}`", f"{bucket[order][0]:,.0f}", f"{bucket[order][1]:.2f}"]
+                for order in orders
             ],
         ),
     ]
-    return "\n\n".join(sections)
 
 
-def tokenizer_table(results: Results) -> str:
+def tokenizers(results: Results) -> list[str]:
     def row(name: str) -> list[str]:
         sides = results[name], results[f"{name} peer"]
         assert sides[0][0]["tokens"] == sides[1][0]["tokens"]  # or the time does not count
-        ours, theirs = (np.array([result["seconds"] for result in side]) for side in sides)
+        ours, theirs = map(values, sides)
         rates = (
             spread(sides[0][0]["bytes"] / 1e6 / seconds, " MB/s") for seconds in (ours, theirs)
         )
         return [name, *rates, spread(theirs / ours, "×")]
 
     header = "Tokenizing WikiText with offsets, bertkit, The fast tokenizer, Speed-up"
-    return f"On {processor()}:\n\n{table(header, [*map(row, TOKENIZERS)])}"
+    return [table(header, [*map(row, TOKENIZERS)])]
 
 
-def write(results: Results, page: Path) -> str:
-    """Replaces those of the page's tables that were measured, and returns the new ones."""
-    texts = {START: tables(results)} if "machine" in results else {}
-    texts[TOKENIZERS_START] = tokenizer_table(results)
-    for start, text in texts.items():
+def machine(results: Results) -> list[str]:
+    ours, peers = results["machine"]
+    hardware = f"{ours['gpu']}, with {processor()}" if ours["gpu"] else processor()
+    versions = (
+        f"{name} {version}" for name, version in (ours["versions"] | peers["versions"]).items()
+    )
+    return [f"They are from {hardware}, with\n{', '.join(versions)}."]
+
+
+def write(section: str, results: Results, page: Path) -> str:
+    """Replaces the section's part of the page, and returns it."""
+    for name in ("machine", section):
+        text, start = "\n\n".join(globals()[name](results)), START.format(name)
         before, _, rest = page.read_text("utf-8").partition(start)
         page.write_text(f"{before}{start}\n\n{text}\n\n{END}{rest.partition(END)[2]}", "utf-8")
-    return "\n\n".join(texts.values())
+    return text

@@ -1,109 +1,172 @@
 """`make benchmark`: times bertkit beside its peers, and writes the tables of docs/performance.md.
 
-    python benchmarks/run.py [--rounds=3] [--only_tokenizers]
+    python benchmarks/run.py [--rounds=3] [--only=search,serving] [--classifier=output/sst-2]
 
-Each measurement is a process of its own, and within a round the sides take turns, so that a change
-in the machine's speed meets them alike. It uses a GPU if there is one. The data is under
-$BERTKIT_DATA. Every figure of every round is kept in output/benchmark.json.
+Within a round the sides take turns, so that a change in the machine's speed meets them alike. Short
+work gets more rounds. It uses a GPU if there is one. The data is under $BERTKIT_DATA. Every figure
+of every round is kept in output/benchmark-SECTION.json.
 """
 
 import argparse
-import collections
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import report
-from common import BASE, TINY, TOKENIZERS
+from common import BASE, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
+from processes import HERE, Process, Results, in_turns, waiting, whole_runs
 
-HERE = Path(__file__).resolve().parent
-PYTHONS = {"ours": sys.executable, "peers": HERE.parent / ".venv-benchmark" / "bin" / "python"}
 NEEDED = {
-    "glue/MRPC": "GLUE's MRPC",
-    "glue/SST-2": "GLUE's SST-2",
-    "squad/train-v1.1*.json": "SQuAD 1.1's training set, or a part of it",
-    "corpus/en/wikitext-sentences.txt": "WikiText-2's validation and test text, a sentence a line",
+    "mrpc": ("glue/MRPC", "GLUE's MRPC"),
+    "cola": ("glue/CoLA", "GLUE's CoLA"),
+    "sst": ("glue/SST-2", "GLUE's SST-2"),
+    "squad": ("squad/train-v1.1*.json", "SQuAD 1.1's training set, or a part of it"),
+    "squad_dev": ("squad/dev-v1.1.json", "SQuAD 1.1's dev set"),
+    "comments": ("goemotions", "GoEmotions' dev.tsv and test.tsv"),
+    "corpus": ("corpus/en/wikitext-sentences.txt", "WikiText-2's validation and test text"),
 }
 
 
-def plan(mrpc: Path, sst: Path, squad: Path, corpus: Path, work: str) -> dict[str, list[Any]]:
-    """One round: each measurement's side, function and arguments."""
-    tiny = f"--init_checkpoint={TINY}"
+def duel(work: str, ours: list[Any], peer: list[Any], rounds: int, frozen: bool = False) -> Results:
+    """Training steps on the same batches, with each library's matmul rate between them."""
+    jobs = {"ours": ["ours", "steps", rounds + 1, *ours], "peer": ["peers", *peer]}
+    tasks = [("ours", "step"), ("ours", "rate"), ("peer", "step"), ("peer", "rate")]
+    tasks += [("peer", "grouped")] * (peer[0] == "steps" and peer[-1] > 1)
+    if frozen:
+        jobs, tasks = jobs | {"frozen": [*jobs["ours"], "frozen"]}, [("frozen", "step"), *tasks]
+    results: Results = {}
+    with waiting(work, jobs, results) as processes:
+        results |= in_turns(processes, tasks, rounds)
+    return results
+
+
+def steps(work: str, given: Any) -> Results:
+    Process(work, "ours", "records", given.corpus, 10).finish()
+    mrpc, cola = (
+        ["run_classifier", f"--task_name={p.name}", f"--data_dir={p}"]
+        for p in (given.mrpc, given.cola)
+    )
+    pretraining = ["run_pretraining", f"--input_file={work}/r10", f"--init_checkpoint={TINY}"]
+    squad, rounds = (
+        ["run_squad", f"--train_file={given.squad}", "--train_batch_size=32"],
+        given.rounds,
+    )
     return {
-        "records": ["ours", "records", corpus, 10],
-        "many records": ["ours", "records", corpus, 60],
-        "machine": ["ours", "machine"],
-        "machine peer": ["peers", "machine"],
-        "mrpc": ["ours", "steps", 4, "run_classifier", "--task_name=MRPC", f"--data_dir={mrpc}"],
-        "mrpc peer": ["peers", "steps", BASE],
-        "squad": ["ours", "steps", 4, "run_squad", f"--train_file={squad}", "--train_batch_size=8"],
-        "squad peer": ["peers", "steps", BASE],
-        "pretraining": ["ours", "steps", 12, "run_pretraining", f"--input_file={work}/r10", tiny],
-        "pretraining peer": ["peers", "steps", TINY],
-        "sst": ["ours", "epoch", "--task_name=SST-2", f"--data_dir={sst}", tiny],
-        "sst peer": ["peers", "epoch", sst],
-        "answer": ["ours", "answer"],
-        "answer peer": ["peers", "answer"],
-        "answer onnx": ["peers", "answer_onnx"],
+        "mrpc": duel(work, mrpc, ["steps", BASE, 1, 2], 2 * rounds),
+        "squad": duel(work, squad, ["steps", BASE, 4, 4], rounds),
+        "multilingual": duel(
+            work,
+            [*cola, f"--init_checkpoint={MULTILINGUAL}"],
+            ["steps", MULTILINGUAL, 1, 2],
+            3 * rounds,
+        ),
+        "xlm-r": duel(
+            work,
+            [*cola, f"--init_checkpoint={XLM_R}"],
+            ["steps", XLM_R, 1, 2],
+            3 * rounds,
+            frozen=True,
+        ),
+        "pretraining": duel(work, pretraining, ["steps", TINY, 1, 1], 2 * rounds),
     }
 
 
-def measure(work: str, side: str, function: str, *arguments: Any) -> dict[str, Any]:
-    """What the function returns, with the whole process's time and its peak memory."""
-    command = list(map(str, [PYTHONS[side], HERE / f"{side}.py", function, work, *arguments]))
-    environment = os.environ | {"NVIDIA_TF32_OVERRIDE": "0"}  # float32 against float32
-    with open(Path(work, "log"), "w+", encoding="utf-8") as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment)
-        assert process.stdout
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            log.seek(0)
-            sys.exit(f"{log.read()[-3000:]}\nError: {function} failed in {side}.py.")
-    memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"whole": seconds, "memory": memory, **json.loads(printed.splitlines()[-1])}
+def epoch(work: str, given: Any) -> Results:
+    jobs = {
+        "ours": [
+            "ours",
+            "epoch",
+            "--task_name=SST-2",
+            f"--data_dir={given.sst}",
+            f"--init_checkpoint={TINY}",
+        ],
+        "peer": ["peers", "epoch", given.sst],
+        "grouped": ["peers", "epoch", given.sst, "grouped"],
+    }
+    return whole_runs(work, jobs, given.rounds)
 
 
-def find_data() -> list[Path]:
-    root = Path(os.environ.get("BERTKIT_DATA", "")).resolve()
-    for pattern, what in NEEDED.items():
-        if not any(root.glob(pattern)):
-            sys.exit(f"Error: $BERTKIT_DATA has no {pattern}. Put {what} there.")
-    return [min(root.glob(pattern)) for pattern in NEEDED]
+def search(work: str, given: Any) -> Results:
+    ours = ["run_embedding", f"--train_file={given.squad}", "--max_seq_length=128"]
+    results: Results = {"training": duel(work, ours, ["embedding_steps"], 2 * given.rounds)}
+    jobs = {
+        "ours": ["ours", "encode", given.squad_dev],
+        "peer": ["peers", "encode", given.squad_dev],
+    }
+    with waiting(work, jobs, results) as processes:
+        tasks = [(side, texts) for texts in ("paragraphs", "questions") for side in jobs]
+        results |= in_turns(processes, tasks, given.rounds)
+    return results
+
+
+def serving(work: str, given: Any) -> Results:
+    results = Process(work, "ours", "export", given.classifier, given.sst, given.comments).finish()
+    results["fused"] = Process(work, "peers", "export_onnx").finish()["fused"]
+    jobs = {
+        "ours": ["ours", "classify"],
+        "peer": ["peers", "classify"],
+        "onnx": ["peers", "classify_onnx"],
+    }
+    with waiting(work, jobs, results) as processes:
+        tasks = [
+            (p, f"{label}: {kind}")
+            for kind in results["batches"]
+            for label, p in report.SERVERS.items()
+        ]
+        results |= in_turns(processes, tasks, 2 * given.rounds)
+        results["unseen"] = [
+            processes["onnx"].ask(f"{n}: unseen")["value"] for n in ("float32", "int8")
+        ]
+    return results
+
+
+def records(work: str, given: Any) -> Results:
+    jobs = {
+        name: ["ours", "records", given.corpus, passes]
+        for name, passes in (("few", 10), ("many", 60))
+    }
+    return whole_runs(work, jobs, given.rounds) | whole_runs(
+        work, {"bucket": ["ours", "bucket", 8]}, 1
+    )
+
+
+def tokenizers(work: str, given: Any) -> Results:
+    jobs = {
+        name + ending: [side, "tokenize", given.corpus, model]
+        for name, model in TOKENIZERS.items()
+        for ending, side in {" peer": "peers", "": "ours"}.items()
+    }
+    return whole_runs(work, jobs, given.rounds)
+
+
+SECTIONS = {f.__name__: f for f in (steps, epoch, search, serving, records, tokenizers)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, choices=range(3, 20), metavar="3 to 19")
-    parser.add_argument("--only_tokenizers", action="store_true")
-    given, (mrpc, sst, squad, corpus) = parser.parse_args(), find_data()
-    results = collections.defaultdict[str, list[Any]](list)
-    kept = HERE.parent / "output" / "benchmark.json"
-    kept.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as work:
-        jobs: dict[str, list[Any]] = {
-            name + ending: [side, "tokenize", corpus, model]
-            for name, model in TOKENIZERS.items()
-            for ending, side in {" peer": "peers", "": "ours"}.items()
-        }
-        if not given.only_tokenizers:
-            print("Exporting the classifier to serve.", flush=True)
-            measure(work, "ours", "export", mrpc)
-            measure(work, "peers", "export_onnx")
-            jobs = plan(mrpc, sst, squad, corpus, work) | jobs
-        for number in range(1, given.rounds + 1):
-            for name, arguments in jobs.items():
-                print(f"Round {number} of {given.rounds}: {name}", flush=True)
-                results[name].append(measure(work, *arguments))
-                kept.write_text(json.dumps(results), encoding="utf-8")
-    print(report.write(results, HERE.parent / "docs" / "performance.md"))
+    parser.add_argument("--only", default=",".join(SECTIONS), help=f"of {', '.join(SECTIONS)}")
+    parser.add_argument("--only_tokenizers", dest="only", action="store_const", const="tokenizers")
+    parser.add_argument("--classifier", default="", help="BERT-base on SST-2, or one is trained")
+    given, root = parser.parse_args(), Path(os.environ.get("BERTKIT_DATA", "")).resolve()
+    if unknown := {*given.only.split(",")} - SECTIONS.keys():
+        sys.exit(f"Error: there is no section {min(unknown)}. Choose from {', '.join(SECTIONS)}.")
+    for name, (pattern, what) in NEEDED.items():
+        if not any(root.glob(pattern)):
+            sys.exit(f"Error: $BERTKIT_DATA has no {pattern}. Put {what} there.")
+        setattr(given, name, min(root.glob(pattern)))
+
+    (HERE.parent / "output").mkdir(exist_ok=True)
+    machine = [Process("", side, "machine").finish() for side in ("ours", "peers")]
+    for name in given.only.split(","):
+        print(f"Measuring {name}.", flush=True)
+        with tempfile.TemporaryDirectory() as work:
+            results = SECTIONS[name](work, given) | {"machine": machine}
+        (HERE.parent / "output" / f"benchmark-{name}.json").write_text(json.dumps(results), "utf-8")
+        print(report.write(name, results, HERE.parent / "docs" / "performance.md"), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Running the steps of record making on all cores, or on a cluster."""
 
 import concurrent.futures
+import json
 import multiprocessing
 import os
 import shlex
@@ -57,16 +58,26 @@ def _start() -> None:
         process.import_tensorflow()
 
 
-def on_beam(beam_options: str) -> Mapper:
+def on_beam(beam_options: str, work: str | None = None) -> Mapper:
+    """The items go by a file in the folder `work`: runners limit the size of a pipeline."""
     try:
         import apache_beam as beam
     except ImportError:
         raise UsageError(
             '--beam_options needs Apache Beam. In the checkout, run `pip install ".[beam]"`.'
         ) from None
+    from ..data.io import files
 
     def mapper(function: Callable[[Any], None], items: Sequence[Any], label: str) -> None:
+        path = os.path.join(work or "", f"shard-{'0' * 16}.items")
+        if work:
+            files.write_text(path, "".join(json.dumps(item) + "\n" for item in items))
         with beam.Pipeline(argv=shlex.split(beam_options)) as pipeline:
-            _ = pipeline | beam.Create(items, reshuffle=True) | label >> beam.Map(function)
+            each = pipeline | beam.Create([path] if work else items)
+            if work:
+                each = (
+                    each | beam.FlatMap(files.read_lines) | beam.Reshuffle() | beam.Map(json.loads)
+                )
+            _ = each | label >> beam.Map(function)
 
     return mapper

@@ -1,6 +1,5 @@
 """An export's steps: write it aside, check it against the model, and only then put it in place."""
 
-import functools
 import json
 import os
 import time
@@ -75,7 +74,7 @@ class Exporter:
         source = trials.Source(options.eval_file, options, self.about)
         trial = trials.BY_MODEL[self.about["model"]](source) if options.eval_file else None
         self.write = self.module.writer(self.model, self.inputs, self.length)
-        self.write(self.path, ())
+        self.write(self.path, {})
         self._check()
         if trial:
             self._report(trial)
@@ -191,21 +190,17 @@ class Exporter:
 
     def _quantize(self, trial: trials.Trial, exact: Measured) -> Measured:
         """Leaves more and more of the layers that suffer most in float, until the answers agree."""
-        weights, goal = int8.weights(self.model), self.options.min_agreement
-        by_harm = functools.cache(lambda: int8.by_harm(self.model, self._sample(trial)))
+        surveyed, goal = int8.survey(self.model, self._sample(trial)), self.options.min_agreement
+        by_harm, layers = sorted(surveyed, key=lambda name: -surveyed[name].harm), len(surveyed)
 
         def write(count: int) -> list[str]:
             for name in staging.made_in(self.draft):
                 if name.startswith(self.format.file):
                     os.remove(os.path.join(self.draft, name))
-            kept = by_harm()[:count] if count else []
-            self.write(
-                self.path, {id(weight) for name, weight in weights.items() if name not in kept}
-            )
-            return kept
+            self.write(self.path, int8.chosen(self.model, surveyed, by_harm[:count]))
+            return by_harm[:count]
 
         tried: dict[int, tuple[float, Measured]] = {}
-        layers = len(weights.keys() - {int8.WORDS})
         for count in sorted({round(share * layers) for share in SHARES_IN_FLOAT}):
             kept, found = write(count), self._measure(trial)
             tried[count] = float(np.mean(trial.agree(exact.answers, found.answers))), found

@@ -1,23 +1,40 @@
 """Which weights are stored in int8, and which of them would suffer most."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ..modeling import BertPretrainer
+from ..modeling import BertPretrainer, find_real_tokens
 from ..modeling.checkpoints.weights import LAYER
 from . import interface
 
 WORDS = "the word table"
+InInt8 = Mapping[int, Any]  # by the id of each weight to store that way: its layer's `spread`
+
+
+class Surveyed(NamedTuple):
+    """Of a dense layer, on some of the user's text."""
+
+    spread: np.ndarray  # [inputs]: the usual size of each, beside its token's largest
+    harm: float  # how far its rounding moves the model's outputs
 
 
 def rounded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row as integers from -127 to 127, and the [rows, 1] scales that restore it."""
     scales = np.maximum(np.abs(rows).max(-1, keepdims=True), 1e-12) / np.float32(127)
     return np.rint(rows / scales).astype(np.int8), scales
+
+
+def smoothing(spread: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """A scale to move from each input to its weights, which then share the outliers between them.
+
+    This is SmoothQuant (Xiao et al. 2023).
+    """
+    largest = np.abs(kernel).max(1)
+    return np.sqrt(np.maximum(spread, 0.005) / np.maximum(largest, 0.01 * largest.max() + 1e-12))
 
 
 def _dense_layers(model: Any) -> dict[str, Any]:
@@ -41,27 +58,31 @@ def weights(model: Any) -> dict[str, Any]:
     return table | {name: layer.kernel for name, layer in _dense_layers(model).items()}
 
 
-def by_harm(model: Any, features: Mapping[str, Any]) -> list[str]:
-    """The dense layers, from the one whose rounding moves the model's outputs most.
-
-    That is a layer's own error, weighted by the gradient there. One pass gives it for all.
-    """
+def survey(model: Any, features: Mapping[str, Any]) -> dict[str, Surveyed]:
+    """A layer's harm is its own error, weighted by the gradient there. One pass gives them all."""
     layers, seen = _dense_layers(model), dict[str, tuple[tf.Tensor, tf.Tensor]]()
     with tf.GradientTape() as tape, _watching(layers, seen, tape):
-        outputs = interface.compute(model, features).values()
+        outputs = interface.compute(
+            model, features, real_tokens=find_real_tokens(features["input_mask"])
+        ).values()
         total = sum(tf.reduce_sum(x * tf.random.stateless_normal(x.shape, [0, 0])) for x in outputs)
     slopes = tape.gradient(
         total, {name: y for name, (_, y) in seen.items()}, unconnected_gradients="zero"
     )
 
-    def harm(name: str) -> float:
+    def of(name: str) -> Surveyed:
         x, kernel = seen[name][0].numpy(), layers[name].kernel.numpy()
         error = np.multiply(*rounded(x)) @ np.multiply(*rounded(kernel.T)).T - x @ kernel
-        return float(
-            np.square(np.sum(error * tf.convert_to_tensor(slopes[name]).numpy(), -1)).sum()
-        )
+        moved = np.sum(error * tf.convert_to_tensor(slopes[name]).numpy(), 1)
+        shares = x / np.maximum(np.abs(x).max(1, keepdims=True), 1e-12)
+        return Surveyed(np.sqrt(np.square(shares).mean(0)), float(moved @ moved))
 
-    return sorted(seen, key=harm, reverse=True)
+    return {name: of(name) for name in layers}
+
+
+def chosen(model: Any, surveyed: Mapping[str, Surveyed], in_float: Collection[str] = ()) -> InInt8:
+    found = {name: weight for name, weight in weights(model).items() if name not in in_float}
+    return {id(w): None if name == WORDS else surveyed[name].spread for name, w in found.items()}
 
 
 @contextlib.contextmanager

@@ -38,8 +38,8 @@ def outputs(model: Any) -> dict[str, list[int | str]]:
     return {"logits": ["batch", *axes[kind]]}
 
 
-def compute(model: Any, features: Mapping[str, Any]) -> dict[str, Any]:
+def compute(model: Any, features: Mapping[str, Any], **how: Any) -> dict[str, Any]:
     """Those outputs, from the model itself."""
-    found = model(features)
+    found = model(features, **how)
     found |= {"logits": found["masked_lm_logits"]} if "masked_lm_logits" in found else {}
     return {name: found[OUR_OUTPUTS.get(name, name)] for name in outputs(model)}

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 from ..errors import UsageError
 from ..modeling.activations import ACTIVATIONS
 from . import int8, interface
+from .int8 import InInt8
 
 MOST_BYTES = 2**31 - 2**24
 OPS = schema.BuiltinOperator
@@ -27,9 +28,7 @@ IN_INT8 = {
 }
 
 
-def writer(
-    model: Any, inputs: dict[str, str], length: int
-) -> Callable[[str, Collection[int]], None]:
+def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, InInt8], None]:
     """`inputs` has the file's name for each of ours. A multiple-choice row is one ending."""
     if 4 * model.count_params() > MOST_BYTES:
         raise UsageError("A LiteRT file holds 2 GB, and this model is larger. Use --format=onnx.")
@@ -45,7 +44,7 @@ def writer(
         )
     content = tf.lite.TFLiteConverter.from_concrete_functions([traced], owner).convert()
 
-    def write(path: str, in_int8: Collection[int]) -> None:
+    def write(path: str, in_int8: InInt8) -> None:
         chosen = {name: w.numpy() for name, w in int8.weights(model).items() if id(w) in in_int8}
         rows = [value if name == int8.WORDS else value.T for name, value in chosen.items()]
         Path(path).write_bytes(_with_int8(content, rows) if rows else content)

@@ -4,7 +4,7 @@ A converter would give neither fused ops nor the skipping of padding. As in mode
 all but attention works on one [tokens, hidden] matrix of real tokens.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import onnxruntime
 
 from ..serving.signatures import kind_of
 from . import interface
+from .int8 import InInt8
 from .onnx_nodes import FLOAT, INT32, INT64, Graph, Value
 
 
@@ -198,12 +199,10 @@ HEADS: dict[str, Callable[[Graph, Any, Encoder], list[Value]]] = {
 }
 
 
-def writer(
-    model: Any, inputs: dict[str, str], length: int
-) -> Callable[[str, Collection[int]], None]:
+def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, InInt8], None]:
     """It takes any length. `inputs` has the file's name for each of ours."""
 
-    def write(path: str, in_int8: Collection[int]) -> None:
+    def write(path: str, in_int8: InInt8) -> None:
         g, rows, axes = Graph(in_int8), dict(inputs), ["batch", "length"]
         if model.input_rank == 3:
             shape = g("Concat", [-1], g("Shape", "input_ids", start=2), axis=0)

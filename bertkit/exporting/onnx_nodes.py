@@ -1,7 +1,7 @@
 """Writing an ONNX graph as if it were being computed, with Keras's layers as its weights."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,16 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .. import __version__
-from .int8 import rounded
+from .int8 import InInt8, rounded, smoothing
 
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
-BLOCK = 128  # of the weights that share a scale in int8
 # ONNX Runtime's own ops.
 FUSED = {
     "BiasGelu",
     "FastGelu",
     "Gelu",
-    "MatMulNBits",
+    "MatMulIntegerToFloat",
     "MultiHeadAttention",
     "SkipLayerNormalization",
 }
@@ -31,9 +30,9 @@ Axes = Mapping[str, Sequence[int | str]]
 
 
 class Graph:
-    """`graph("Add", x, 1)` adds a node. `in_int8` has the ids of the weights to store that way."""
+    """`graph("Add", x, 1)` adds a node."""
 
-    def __init__(self, in_int8: Collection[int] = ()) -> None:
+    def __init__(self, in_int8: InInt8) -> None:
         self.proto = helper.make_model(
             onnx.GraphProto(name="bert"),
             ir_version=IR_VERSION,
@@ -42,6 +41,7 @@ class Graph:
             producer_version=__version__,
         )
         self.in_int8, self.size, self._names = in_int8, 0, dict[int, Value]()
+        self._rounded: dict[Value, tuple[Value, Value, np.ndarray]] = {}
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Value:
         """An input is a value, a weight, a constant, or None to leave it out."""
@@ -77,15 +77,28 @@ class Graph:
         """A dense layer less its bias, which the fused op after it adds."""
         if id(layer.kernel) not in self.in_int8:
             return self("MatMul", x, layer.kernel)
-        # Inputs are rounded too, as it runs: each token's, a block at a time. The faster kernel
-        # has one scale for a whole batch, and BERT's outliers make its error twenty times as large.
-        inputs, outputs = layer.kernel.shape
-        block = BLOCK if inputs >= BLOCK else 32
-        padded = np.pad(layer.kernel.numpy().T, [(0, 0), (0, -inputs % block)])
-        values, scales = rounded(padded.reshape(outputs, -1, block))
-        unsigned = (values.astype(np.int16) + 128).astype(np.uint8)
-        sizes = {"K": inputs, "N": outputs, "bits": 8, "block_size": block}
-        return self("MatMulNBits", x, unsigned, scales[:, :, 0], accuracy_level=4, **sizes)
+        kernel = layer.kernel.numpy()
+        if x not in self._rounded:  # the queries, keys and values share it
+            self._rounded[x] = self._round(x, smoothing(self.in_int8[id(layer.kernel)], kernel))
+        integers, token_scales, channel_scales = self._rounded[x]
+        values, scales = rounded(kernel.T * channel_scales)
+        product = self("MatMulIntegerToFloat", integers, values.T, 1.0, scales[:, 0], np.uint8(128))
+        return self("Mul", product, token_scales)
+
+    def _round(self, x: Value, channel_scales: np.ndarray) -> tuple[Value, Value, np.ndarray]:
+        """Each token has its own scale, so that no row's answer depends on the rest of its batch.
+
+        With the runtime's one scale for a batch, BERT's outliers make the error ten times as large.
+        """
+        x = self("Mul", x, 1 / channel_scales)
+        largest = self("ReduceMax", self("Abs", x), axes=[1], keepdims=0)
+        scales = self("Add", self("Mul", largest, 1 / 127), 1e-12)
+        zeros = self("Expand", np.uint8(128), self("Shape", scales))
+        return (
+            self("QuantizeLinear", x, scales, zeros, axis=0),
+            self("Unsqueeze", scales, [1]),
+            channel_scales,
+        )
 
     def dense(self, x: Value, layer: Any, activation: str = "linear") -> Value:
         x = self.product(x, layer)

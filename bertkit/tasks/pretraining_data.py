@@ -16,7 +16,7 @@ from ..errors import UsageError
 from ..flags.corpus import MASKING
 from ..reporting import log
 from ..scoring.pretraining import context_free_loss, context_free_losses
-from ..training import Plan, Schedule, Setup
+from ..training import Plan, Schedule, Setup, record
 from ..training.batches import Examples, Mixture, Records, Redrawn
 from ..training.start import Start
 from . import corpora, pretraining_text, trial
@@ -36,10 +36,13 @@ class Data(NamedTuple):
         """To train on."""
         records, options = self.train, self.setup.options
         assert records
+        in_streams = getattr(options, "record_order", None) == "streams"
         if weights := options.weights(len(records.sources)):
-            sources = [Records(own, records.shapes) for own in records.sources.values()]
+            sources = [
+                Records(own, records.shapes, None, in_streams) for own in records.sources.values()
+            ]
             return self._masked(Mixture(sources, weights), records)
-        return self._masked(Records(records.files, records.shapes), records)
+        return self._masked(Records(records.files, records.shapes, None, in_streams), records)
 
     def scored(self) -> dict[str, Examples]:
         """Each source of the dev set, by name."""
@@ -161,6 +164,8 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     opened = [records for records in (train, dev) if records]
     is_made = any(part.text for part in parts[0] or parts[1])
     options = _with_masks(_with_lengths(options, opened), train or dev, is_made, bool(setup))
+    if train and options.do_train and hasattr(options, "record_order"):
+        options = options.but(record_order=_record_order(options, train))
     if not is_trial:
         plan.devices.require_shared(file.path for records in opened for file in records.files)
     if setup:
@@ -170,6 +175,21 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     if (options.do_train or options.do_eval) and not is_made:
         describe(setup, opened[0], None)
     return Data(setup, train, dev, is_held_out, is_trial)
+
+
+def _record_order(options: Any, train: PretrainingRecords) -> str | None:
+    """None is the order of blocks, as in a run that was begun before there was a choice."""
+    earlier = {} if options.overwrite else record.read(options.output_dir)
+    if options.record_order or options.resume_from:
+        order = options.record_order
+    elif earlier.get("data_checksum"):
+        order = earlier["options"].get("record_order")
+    else:
+        is_remote = any(files.is_remote(file.path) for file in train.files)
+        order = (
+            "streams" if is_remote and not Records(train.files, train.shapes).fit_a_window else None
+        )
+    return "streams" if order == "streams" else None
 
 
 def _holds_out(options: Any, parts: Sequence[pretraining_text.Part]) -> bool:

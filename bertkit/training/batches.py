@@ -14,11 +14,13 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.features.sequences import Features
-from ..data.io import tfrecords
+from ..data.io import ragged, tfrecords
 from ..data.io.tfrecords import BLOCK, RecordFile
 from ..data.pretraining import mixing
+from . import record_streams
 
 WINDOW = 256  # blocks of records that are shuffled together in memory
+READERS = 4
 Dataset: TypeAlias = tf.data.Dataset
 plain = tf.autograph.experimental.do_not_convert  # these functions have nothing to convert
 
@@ -105,7 +107,8 @@ class Records:
     """Examples in TFRecord files, of any size.
 
     Each epoch shuffles the blocks of all files, then the records within each WINDOW blocks.
-    Up to 262,144 records, that is a full shuffle.
+    Up to 262,144 records, that is a full shuffle. More than that, in a bucket, are better read
+    `in_streams`, which is another order: see record_streams.py.
     """
 
     def __init__(
@@ -113,8 +116,9 @@ class Records:
         files: Sequence[RecordFile],
         shapes: Mapping[str, tuple[int, ...]],
         limit: int | None = None,
+        in_streams: bool = False,
     ) -> None:
-        self.files, self.shapes = files, shapes
+        self.files, self.shapes, self.in_streams = files, shapes, in_streams
         self.count = min(sum(file.count for file in files), limit or 2**62)
 
     @property
@@ -124,7 +128,24 @@ class Records:
     def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
         return self._parse(self._stream(seed, skip).batch(batch_size, drop_remainder=True))
 
+    @property
+    def fit_a_window(self) -> bool:
+        return sum(len(file.block_offsets) for file in self.files) <= WINDOW
+
     def _stream(self, seed: int, skip: int) -> Dataset:
+        if self.in_streams and not self.fit_a_window:
+            windows, offset = record_streams.windows(
+                self.files,
+                WINDOW * BLOCK,
+                lambda count, turn: _permutation(count, seed, turn),
+                skip,
+            )
+        else:
+            windows, offset = self._windows(seed, skip)
+        return windows.prefetch(1).flat_map(plain(Dataset.from_tensor_slices)).skip(offset)
+
+    def _windows(self, seed: int, skip: int) -> tuple[Dataset, int]:
+        """From the one that has record `skip`; and that record's place in it."""
         paths = tf.constant([file.path for file in self.files])
         blocks = [
             (index, offset, min(BLOCK, file.count - number * BLOCK))
@@ -134,27 +155,41 @@ class Records:
         table = tf.constant(np.array(blocks, np.int64))
         per_epoch = -(-len(blocks) // WINDOW)
 
-        def blocks_of(window: Any) -> tf.Tensor:
+        def order_of(window: Any) -> tf.Tensor:
             # The windows of an epoch differ by one block at most, so that none is poorly mixed.
-            order = _permutation(len(blocks), seed, window // per_epoch)
-            return tf.gather(table, order[window % per_epoch :: per_epoch])
+            return _permutation(len(blocks), seed, window // per_epoch)[
+                window % per_epoch :: per_epoch
+            ]
 
         def read(window: tf.Tensor) -> Dataset:
-            rows = Dataset.from_tensor_slices(blocks_of(window))
-            stored = rows.flat_map(plain(lambda row: tfrecords.read_block(paths[row[0]], row[1])))
-            return stored.batch(min(WINDOW * BLOCK, self.count)).flat_map(
-                plain(
-                    lambda all_: Dataset.from_tensor_slices(
-                        tf.gather(all_, _permutation(tf.size(all_), seed, -1 - window))
-                    )
+            order = order_of(window)
+            if self.fit_a_window:  # so each file is opened once, and the blocks are moved after
+                whole = [(index, 0, file.count) for index, file in enumerate(self.files)]
+                rows, each = tf.constant(whole, tf.int64), tfrecords.read_from
+                sizes = tf.cast(table[:, 2], tf.int32)
+                places = ragged.ranges(
+                    *(tf.gather(x, order) for x in (tf.cumsum(sizes, exclusive=True), sizes))
                 )
+            else:
+                rows, each = tf.gather(table, order), tfrecords.read_block
+                places = tf.range(tf.reduce_sum(rows[:, 2]))
+            size = tf.size(places, tf.int64)
+            parts = Dataset.from_tensor_slices(rows).interleave(
+                plain(lambda row: each(paths[row[0]], row[1]).batch(row[2])),
+                READERS,
+                num_parallel_calls=READERS,
+                deterministic=True,
+            )
+            shuffled = tf.gather(places, _permutation(tf.size(places), seed, -1 - window))
+            return (
+                parts.unbatch().batch(size).map(plain(lambda stored: tf.gather(stored, shuffled)))
             )
 
         epoch, offset = divmod(skip, self.count)
         window = epoch * per_epoch
-        while offset >= (size := int(tf.reduce_sum(blocks_of(window)[:, 2]))):
+        while offset >= (size := int(tf.reduce_sum(tf.gather(table[:, 2], order_of(window))))):
             window, offset = window + 1, offset - size
-        return Dataset.counter(window).flat_map(plain(read)).skip(offset)
+        return Dataset.counter(window).flat_map(plain(read)), offset
 
     def in_order(self, batch_size: int) -> Dataset:
         stream = tf.data.TFRecordDataset([file.path for file in self.files])

@@ -98,8 +98,12 @@ def read_first(path: str) -> Any:
 
 
 def read_block(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:
+    return read_from(path, offset).take(BLOCK)
+
+
+def read_from(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:
     """For use inside `flat_map`: at the top of a pipeline, TensorFlow cannot serialize this op."""
     reader = tf.raw_ops.TFRecordDatasetV2(
         filenames=path, compression_type="", buffer_size=2**18, byte_offsets=offset
     )
-    return tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(BLOCK)
+    return tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string))

@@ -90,6 +90,10 @@ def holds_records(path: str, feature: bytes = b"masked_lm_") -> bool:
     return feature in start and not any(start[5:8])  # a record's length comes first
 
 
+def work_folder(output_file: str) -> str:
+    return output_file.split(",")[0].strip() + manifest.UNFINISHED_SUFFIX
+
+
 def clear_unfinished(name: str) -> None:
     """Removes what a job that was stopped had made towards these records."""
     if files.gfile.isdir(work := name + manifest.UNFINISHED_SUFFIX) and not files.is_link(work):
@@ -126,7 +130,7 @@ def write_records(
 ) -> tuple[dict[str, Counts], list[float]]:
     """Several sources need `weights`, their shares of the records. Also gives their passes."""
     outputs = [output_file, *[holdout_name(output_file)] * holds_out]
-    work = output_file.split(",")[0].strip() + manifest.UNFINISHED_SUFFIX
+    work = work_folder(output_file)
     resuming = files.gfile.isdir(work)
     counts = [Counts() for _ in outputs]
     try:

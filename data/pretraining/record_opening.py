@@ -23,7 +23,9 @@ from .dynamic_masking import unmasked
 
 log = logging.getLogger("bertkit")
 PREDICTIONS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
-TRUSTED_SIZE = 2**30  # bytes. Larger records are not read through if a manifest vouches for them.
+TRUSTED_SIZE = (
+    2**30
+)  # bytes. Larger or remote records are not read through if they have a manifest.
 AGAIN = "Create the records again with create_pretraining_data.py."
 
 
@@ -165,6 +167,7 @@ def open_sources(sources: Sequence[tuple[str, str]], names: str) -> PretrainingR
         raise DataError(f"{names} names records of different lengths. Use one length at a time.")
     opened.name, opened.vocabulary = names, next(iter(vocabularies), None)
     trusted = sum(entry.size for entry in listed.values() if entry) > TRUSTED_SIZE
+    trusted |= all(entry and files.is_remote(path) for path, entry in listed.items())
     for path, entry in listed.items():
         opened.files.append(entry if entry and trusted else _scan(path, opened))
         opened.sources.setdefault(source_of[path], []).append(opened.files[-1])

@@ -124,9 +124,10 @@ def read_bundles(path: str) -> tuple[list[Bundle], dict[str, int]]:
 
 def write_shard(recipe: Recipe, shard: Shard) -> None:
     """Writes one file of shuffled records, and then its index and counts, as `.json`."""
+    shard = Shard(*shard)  # which may have come through JSON
     if files.is_file(f"{shard.path}.json"):
         return
-    corpus, rng = _load(shard.bundles), random.Random(shard.seed)
+    corpus, rng = _load([*itertools.starmap(Bundle, shard.bundles)]), random.Random(shard.seed)
     ids, vocabulary = corpus.ids, recipe.vocabulary
     room = recipe.max_seq_length - vocabulary.template.framing
     if recipe.pack_documents:

@@ -99,7 +99,7 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     features = {n: v.reshape(2, 2, 12) if model.input_rank == 3 else v for n, v in features.items()}
     names, expected = {n: interface.INPUTS[n] for n in features}, interface.compute(model, features)
     write, sizes = module.writer(model, names, 16), []
-    for in_int8, tolerance in [((), 1e-5), ({*map(id, int8.weights(model).values())}, 0.1)]:
+    for in_int8, tolerance in [({}, 1e-5), (int8.chosen(model, int8.survey(model, features)), 0.1)]:
         write(str(path := tmp_path / f"{len(in_int8)}"), in_int8)
         compute = module.runner(str(path))
         found = compute({names[n]: v for n, v in features.items()})

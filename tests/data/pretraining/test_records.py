@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ORIGINAL, PRETRAINED, real_data, refusal, released, run
+from helpers import ORIGINAL, PRETRAINED, read_json, real_data, refusal, released, run
 
 from bertkit.cli import workers
 from bertkit.data import DataError, Vocabulary
@@ -13,7 +13,7 @@ from bertkit.data.io import tfrecords
 from bertkit.data.pretraining import masked_lm, record_making, shards
 from bertkit.data.pretraining.record_opening import open_records
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
-from bertkit.training import Arrays, Records, batches
+from bertkit.training import Arrays, Records, batches, record_streams
 
 # Word k of document d is the token "w{100 d + k}", so each token tells where it came from.
 NUMBERED = Vocabulary((*SPECIAL_TOKENS, "##x", *(f"w{n}" for n in range(4000))), False, False)
@@ -205,17 +205,23 @@ def test_bad_corpora(tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", ["arrays", "records", "many records"])
+@pytest.mark.parametrize("kind", ["arrays", "records", "many records", "streams"])
 def test_shuffled_epochs_are_one_stream_that_can_be_entered_anywhere(kind, tmp_path, monkeypatch):
     numbers = {"input_ids": np.arange(103, dtype="int32")[:, None]}
-    if kind == "many records":
+    if kind in ("many records", "streams"):
+        monkeypatch.setattr(record_streams, "BUFFER_BYTES", 150)
+        monkeypatch.setattr(record_streams, "STRETCH_BYTES", 400)
         for module in (tfrecords, batches):
             monkeypatch.setattr(module, "BLOCK", 4)
         monkeypatch.setattr(batches, "WINDOW", 10)
     files = tfrecords.write_in_turn(
         [str(tmp_path / name) for name in "abc"], tfrecords.serialize(numbers)
     )
-    examples = Arrays(numbers) if kind == "arrays" else Records(files, {"input_ids": (1,)})
+    examples = (
+        Arrays(numbers)
+        if kind == "arrays"
+        else Records(files, {"input_ids": (1,)}, None, kind == "streams")
+    )
 
     def stream(steps, skip=0, seed=1):
         return [
@@ -233,6 +239,43 @@ def test_shuffled_epochs_are_one_stream_that_can_be_entered_anywhere(kind, tmp_p
         assert stream(10, skip=10 * step) == whole[10 * step :][:100]
     far = stream(103, skip=103 * 10**9)  # which only arithmetic can reach
     assert collections.Counter(far) == dict.fromkeys(range(103), 10)
+
+
+def test_streams_open_a_file_for_each_stretch_and_not_for_each_block(tmp_path, monkeypatch):
+    opened, read_from = [], tfrecords.read_from
+
+    def counting(path, offset):
+        note = tf.numpy_function(lambda offset: opened.append(offset) or offset, [offset], tf.int64)
+        return read_from(path, tf.ensure_shape(note, []))
+
+    monkeypatch.setattr(tfrecords, "read_from", counting)
+    monkeypatch.setattr(tfrecords, "BLOCK", 4)
+    numbers = tfrecords.serialize({"input_ids": np.arange(400)[:, None]})
+    files = tfrecords.write_in_turn([str(tmp_path / name) for name in "ab"], numbers)
+    windows, _ = record_streams.windows(files, 40, lambda count, _: tf.range(count), 0)
+    assert sorted(np.concatenate([*windows.take(10).as_numpy_iterator()])) == sorted(numbers)
+    assert opened == [0, 0]
+
+
+@pytest.mark.slow
+def test_a_new_run_on_many_remote_records_takes_streams_and_a_begun_one_keeps_its_order(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(batches, "WINDOW", 1)
+    for name in "ab":
+        tf.io.gfile.copy(str(ORIGINAL / "examples.tfrecord"), f"ram://{tmp_path.name}/{name}")
+    flags = {
+        "input_file": f"ram://{tmp_path.name}/a,ram://{tmp_path.name}/b",
+        "init_checkpoint": PRETRAINED,
+    }
+    words = "--do_train --do_export=false --num_train_steps=2 --num_warmup_steps=1"
+    for given, order, version in [("", "streams", 3), ("--record_order=blocks", None, 1)]:
+        run("run_pretraining", words, given, output_dir=tmp_path / str(version), **flags)
+        assert "has finished" in run(
+            "run_pretraining", words, output_dir=tmp_path / str(version), **flags
+        )
+        stored = read_json(tmp_path / str(version) / "run.json")
+        assert (stored["options"]["record_order"], stored["format_version"]) == (order, version)
 
 
 @pytest.mark.real
