@@ -9,31 +9,31 @@ from collections.abc import Callable
 
 from keras import ops
 
-from .padding import Tensor, as_gradient
+from .derivatives import written_out
+from .padding import Tensor
 
 A, B = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
 
 
-def _gelu(x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+def _gelu(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """The tanh form. (1 + tanh u) / 2 is sigmoid(2u)."""
     square = ops.minimum(ops.square(x), 1e4)  # Φ is 0 or 1 long before, and float16 overflows
     cdf = ops.sigmoid(x * (A + B * square))
     y = x * cdf
-    return y, _chain_rule(lambda: cdf + y * (1 - cdf) * (A + 3 * B * square))
+    return y, lambda upstream: (cdf + y * (1 - cdf) * (A + 3 * B * square)) * upstream
 
 
-def _gelu_erf(x: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+def _gelu_erf(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     cdf = 0.5 + 0.5 * ops.erf(x * 0.5**0.5)
-    return x * cdf, _chain_rule(lambda: cdf + x * ops.exp(ops.square(x) * -0.5) * math.tau**-0.5)
-
-
-def _chain_rule(derivative: Callable[[], Tensor]) -> Callable[..., Tensor]:
-    return as_gradient(lambda upstream: derivative() * upstream)
+    return (
+        x * cdf,
+        lambda upstream: (cdf + x * ops.exp(ops.square(x) * -0.5) * math.tau**-0.5) * upstream,
+    )
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": ops.custom_gradient(_gelu),
-    "gelu_erf": ops.custom_gradient(_gelu_erf),
+    "gelu": written_out(_gelu, ops.gelu),
+    "gelu_erf": written_out(_gelu_erf, lambda x: ops.gelu(x, approximate=False)),
     "relu": ops.relu,
     "tanh": ops.tanh,
     "sigmoid": ops.sigmoid,

@@ -11,7 +11,8 @@ from keras import ops
 
 from .activations import ACTIVATIONS as ACTIVATIONS  # also public under this name
 from .config import BertConfig
-from .padding import Tensor, as_gradient
+from .derivatives import written_out
+from .padding import Tensor
 
 
 @contextlib.contextmanager
@@ -30,7 +31,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
     """Keras's, with its gradient written out: fewer passes over the tokens, and less kept."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        @ops.custom_gradient
+        @written_out
         def normalize(x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Any]:
             x = x - _mean(x)
             scale = ops.rsqrt(_mean(ops.square(x)) + self.epsilon)
@@ -41,7 +42,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
                 slope = (slope - _mean(slope) - unit * _mean(slope * unit)) * scale
                 return slope, _sum_of_rows(upstream * unit), _sum_of_rows(upstream)
 
-            return ops.add(unit * gamma, beta), as_gradient(back)
+            return ops.add(unit * gamma, beta), back
 
         floats = (
             ops.cast(ops.convert_to_tensor(x), "float32") for x in (inputs, self.gamma, self.beta)
@@ -57,9 +58,9 @@ class WideDense(keras.layers.Dense):
         return _subtract(ops.matmul(inputs, self.kernel), ops.multiply(self.bias, -1.0))
 
 
-@ops.custom_gradient
+@written_out
 def _subtract(x: Tensor, row: Tensor) -> tuple[Tensor, Any]:
-    return x - row, as_gradient(lambda upstream: (upstream, -_sum_of_rows(upstream)))
+    return x - row, lambda upstream: (upstream, -_sum_of_rows(upstream))
 
 
 def _mean(x: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
+from .derivatives import written_out
+
 Tensor = Any  # of whichever backend Keras runs on
 
 
@@ -174,11 +176,4 @@ class LinesLayout(Layout):
 def _with_inverse(
     move: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor], x: Tensor
 ) -> Tensor:
-    return ops.custom_gradient(lambda x: (move(x), as_gradient(back)))(x)
-
-
-def as_gradient(back: Callable[[Tensor], Any]) -> Callable[..., Any]:
-    """Keras's backends pass the gradient so far either as the one argument, or by name."""
-    return lambda *given, upstream=None: back(
-        ops.convert_to_tensor(given[0] if upstream is None else upstream)
-    )
+    return written_out(lambda x: (move(x), back))(x)

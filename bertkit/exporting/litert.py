@@ -1,13 +1,10 @@
 """The model as a LiteRT file of built-in ops, for one row of a fixed length."""
 
-import contextlib
-import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
@@ -15,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
 from ..errors import UsageError
-from ..modeling.activations import ACTIVATIONS
+from ..modeling.derivatives import predicting
 from . import int8, interface
 from .int8 import InInt8
 
@@ -38,7 +35,7 @@ def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, In
 
     shape, owner = [*[1] * (model.input_rank - 1), length], tf.Module()
     owner.weights = [weight.value for weight in model.weights]
-    with _known_gelu():
+    with predicting():
         traced = tf.function(forward, autograph=False).get_concrete_function(
             **{name: tf.TensorSpec(shape, tf.int32, name) for name in inputs.values()}
         )
@@ -50,19 +47,6 @@ def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, In
         Path(path).write_bytes(_with_int8(content, rows) if rows else content)
 
     return write
-
-
-@contextlib.contextmanager
-def _known_gelu() -> Iterator[None]:
-    """LiteRT has GELU but no erf, and its converter knows GELU only as TensorFlow writes it."""
-    own = dict(ACTIVATIONS)
-    ACTIVATIONS.update(
-        gelu=keras.ops.gelu, gelu_erf=functools.partial(keras.ops.gelu, approximate=False)
-    )
-    try:
-        yield
-    finally:
-        ACTIVATIONS.update(own)
 
 
 def _with_int8(content: bytes, matrices: list[np.ndarray]) -> bytes:

@@ -13,6 +13,7 @@ from ..data.io import files
 from ..data.tokenization.tokenizer import wants_segmented_words
 from ..modeling import BertEmbedder, BertPretrainer, find_real_tokens
 from ..modeling.base import Bert
+from ..modeling.derivatives import predicting
 from .signatures import Parts, Signature, kind_of, text_signatures
 
 VERSIONS = {"Head": 2, "BertEmbedder": 3}  # by kind. The others need only version 1.
@@ -30,6 +31,7 @@ def make_signatures(
     shape = [None] * model.input_rank
 
     @tf.function(autograph=False)
+    @predicting()
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Features:
         inputs = dict(zip(INPUTS, (input_ids, input_mask, segment_ids), strict=True))
         outputs = dict(called(inputs, real_tokens=find_real_tokens(input_mask)))

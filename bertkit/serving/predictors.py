@@ -35,6 +35,7 @@ Result = TypeVar("Result")
 Row = dict[str, Any]
 ROWS_AT_ONCE = 2**12  # encoded, and sorted by length
 BYTES_AT_ONCE = 2**22  # in a batch, unless it is one text
+ENCODED_TOGETHER = 8  # batches. That signature takes turns by tokens, which suits short texts.
 
 
 class Predictor(Generic[Result]):
@@ -145,10 +146,13 @@ class Predictor(Generic[Result]):
             )
 
         results: list[Any] = [None] * count
+        batch_size = self.batch_size * (
+            ENCODED_TOGETHER if signature in ("encode", "prompted") else 1
+        )
         for first in range(0, count, ROWS_AT_ONCE):
             sizes = {row: size(row) for row in range(first, min(first + ROWS_AT_ONCE, count))}
             ordered = sorted(sizes, key=sizes.__getitem__)
-            for batch in self._batches(ordered, lambda row: size(row)[0]):
+            for batch in self._batches(ordered, lambda row: size(row)[0], batch_size):
                 step = max(BYTES_AT_ONCE // max(sizes[batch[-1]][1], 1), 1)
                 for rows in (batch[at : at + step] for at in range(0, len(batch), step)):
                     outputs = _call(function, {n: [c[r] for r in rows] for n, c in columns.items()})
@@ -156,10 +160,8 @@ class Predictor(Generic[Result]):
                         results[row] = result({n: _decoded(a[index]) for n, a in outputs.items()})
         return results[0] if all(single.values()) else results
 
-    def _batches(self, rows: list[int], width: Callable[[int], int]) -> list[list[int]]:
-        return [
-            rows[first : first + self.batch_size] for first in range(0, len(rows), self.batch_size)
-        ]
+    def _batches(self, rows: list[int], width: Callable[[int], int], size: int) -> list[list[int]]:
+        return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
 def _call(function: Any, columns: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
@@ -288,14 +290,14 @@ class EntityFinder(Predictor[list[Entity]]):
 class Chooser(Predictor[Choice]):
     inputs, needed = ("context", "endings"), 2
 
-    def _batches(self, rows: list[int], width: Callable[[int], int]) -> list[list[int]]:
+    def _batches(self, rows: list[int], width: Callable[[int], int], size: int) -> list[list[int]]:
         """The rows of a batch must have the same number of endings."""
         if rows and not width(rows[0]):
             raise UsageError("Each context needs endings to choose from.")
         groups = [
             [row for row in rows if width(row) == count] for count in sorted(set(map(width, rows)))
         ]
-        return [batch for group in groups for batch in Predictor._batches(self, group, width)]
+        return [batch for group in groups for batch in Predictor._batches(self, group, width, size)]
 
     def _result(self, row: Row) -> Choice:
         return Choice(row["choice"], row["probabilities"].tolist())

@@ -11,6 +11,7 @@ from ..data.features.sequences import Features
 from ..errors import UsageError
 from ..flags import DeviceOptions
 from ..modeling.base import Bert
+from ..modeling.derivatives import predicting
 from ..modeling.padding import RealTokens
 from ..reporting import progress
 from . import batches
@@ -76,6 +77,7 @@ def make_predict(
 ) -> Callable[..., dict[str, np.ndarray]]:
     """A function that gives every example's outputs, or what `keep` makes of them."""
 
+    @predicting()
     def forward(batch: Features, real_tokens: RealTokens | None) -> Features:
         outputs = model(batch, real_tokens=real_tokens)
         return keep(outputs, batch) if keep else outputs
