@@ -37,11 +37,12 @@ def no_outside_world(monkeypatch, closed_port):
 
 @pytest.fixture(autouse=True)
 def unoptimized_graphs(request):
-    """Optimizing a small model's graphs takes longer than running them, so the quick tests do not.
+    """Optimizing a small model's graphs takes longer than running them, so most tests do not.
 
-    The reference's tests and those of `make test-more` run the graphs that users get.
+    The reference, the manual's pages, real data and the peers get the graphs that users do.
     """
-    is_quick = not {"slow", "real", "peers", "test_reference.py"} & {*request.keywords}
+    whole = {"real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
+    is_quick = not whole & {*request.keywords}
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_quick})
 
 

@@ -114,4 +114,5 @@ MOVED = {
     "training.start:report_accents share_losing_accents": "vocabulary_checks",
     "trial:Run": "compatibility.run",
     "workers:console": "cli",
+    "serving.loading:BY_MODEL": "serving.predictors",
 }

@@ -174,7 +174,7 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("task", "arguments", "message"),
     [
-        ("classify", {}, "no task 'classify'. Choose from classifier, ner"),
+        ("classify", {}, "no task 'classify'. Choose from classifier, embedding"),
         ("ner", {"lerning_rate": 1}, "no option 'lerning_rate'. Did you mean 'learning_rate'"),
         ("ner", {"epochs": 1}, "Did you mean 'num_train_epochs'"),
         ("ner", {"learning_rate": "3e-5"}, "learning_rate must be a number"),

@@ -45,6 +45,7 @@ def test_own_classes(trained):
     }
 
 
+@pytest.mark.slow
 def test_own_scores(trained):
     folder = trained("regression")
     assert read_json(folder / "metrics.json")["spearman"] > 0.9

@@ -77,6 +77,7 @@ def test_a_student_of_another_family_learns_the_teachers_labels_once(
     assert read_json(tmp_path / "run" / "run.json")["format_version"] == 3
 
 
+@pytest.mark.slow
 def test_a_teacher_of_other_labels_is_refused(trained, task_files, tmp_path):
     (path := tmp_path / "rows.jsonl").write_text(
         "\n".join(map(json.dumps, FEW)).replace('"sea"', '"lake"')

@@ -123,6 +123,7 @@ def test_the_scores_of_a_ranking():
     assert Ranking(data, lambda texts, _: np.ones((len(texts), 4))).scores()["recall_at_1"] < 0.2
 
 
+@pytest.mark.slow
 def test_it_learns_to_retrieve_and_every_form_gives_the_same_vectors(tmp_path, capsys):
     how = SMALL | {
         "verbose": True,

@@ -332,6 +332,7 @@ def test_inspect_shows_records_and_draws_attention(tmp_path):
     assert "not bertkit's" in refusal("inspect", words, output_file=picture)
 
 
+@pytest.mark.slow
 def test_a_predictor_tells_what_follows_and_that_a_mask_is_missing(trained, caplog):
     folder, pair = trained("pretraining"), ([DOCUMENTS[0][0]] * 2, [DOCUMENTS[0][1], "Bees"])
     features, _ = classification.encode(Tokenizer(folder / "model/vocab.txt"), *pair, 64)

@@ -241,6 +241,7 @@ def test_released_models_give_the_vectors_and_scores_of_sentence_transformers(ca
     assert "belong together" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_reranker_keeps_its_logit_and_learns_by_binary_cross_entropy(cross_encoder, tmp_path):
     how = {
         "learning_rate": 3e-3,
