@@ -14,7 +14,7 @@ test: .venv/dev-installed
 
 # The other tests: on real data ($BERTKIT_DATA) and released models, against other
 # libraries, and on the oldest TensorFlow.
-test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed
+test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed .venv-runtime/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "real or peers or slow"
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/data/pretraining/test_beam.py
 

@@ -177,7 +177,7 @@ def export(work: str, classifier: str, sst: str, comments: str) -> dict[str, Any
         [line.split("\t")[0] for line in read_sentences(f"{comments}/{n}.tsv")]
         for n in ("dev", "test")
     )
-    Path(work, "comments.txt").write_text("\n".join(dev[:500]), "utf-8")
+    Path(work, "comments.txt").write_text("\n".join(dev[:1000]), "utf-8")
     Path(work, "unseen.txt").write_text("\n".join(test[:2000]), "utf-8")
     for name, flags in {
         "float32": [],

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import DOCUMENTS, FAMILIES, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS
+from helpers import DOCUMENTS, FAMILIES, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS, python
 
 import bertkit
 from bertkit import flags
@@ -18,7 +18,7 @@ from bertkit.__main__ import script
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
-RELOADED = ("README.md", "corpora.md", "pretraining.md", "serving.md", "vietnamese.md")
+RELOADED = ("README.md", "corpora.md", "pretraining.md", "search.md", "serving.md", "vietnamese.md")
 FINE_TUNING = "--num_train_epochs=0.1 --max_seq_length=64 --train_batch_size=4"
 SMALL = {
     "create_pretraining_data": "--dupe_factor=1",
@@ -27,6 +27,7 @@ SMALL = {
     "run_squad": f"{FINE_TUNING} --doc_stride=24 --max_query_length=16",
     "run_ner": FINE_TUNING,
     "run_swag": FINE_TUNING,
+    "run_embedding": FINE_TUNING,
 }
 
 
@@ -83,6 +84,9 @@ def users_folder(tmp_path, monkeypatch):
     }
     contents = {
         "corpus.txt": (ORIGINAL / "corpus.txt").read_text() + "\n\n".join(["", *texts[:9]]),
+        "questions.csv": table("query,passage\n", '"{0:.20}","{0}"\n'),
+        "judged.csv": table("query,passage,label\n", '"{0:.20}","{0}",{1}\n'),
+        **{f"passages/{i}.txt": text for i, text in enumerate(texts)},
         "words.txt": "sandbar\n",
         "tagged.csv": TASK_FILES["topics.csv"].replace(",sea", ",sea|river"),
         **dict.fromkeys(["sentences.txt", "news.txt"], "\n".join(texts[:3])),
@@ -153,10 +157,19 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
             "output/sst-2": lambda: trained("classifier"),
             "output/squad": lambda: trained("squad"),
         }
+    if page.name == "search.md":
+        stand_ins["sentence-transformers/all-MiniLM-L6-v2"] = lambda: PRETRAINED
+        stand_ins["cross-encoder/ms-marco-MiniLM-L6-v2"] = lambda: trained("regression")
+    if page.name == "small-and-fast.md":
+        stand_ins["output/sst-2"] = lambda: trained("classifier")
     for kind, text in blocks(page):
         for name, path in stand_ins.items():
             text = text.replace(name, str(path())) if name in text else text
-        if kind == "python":
+        if "import tokenizers" in text:  # where nothing else is installed
+            if not (executable := ROOT / ".venv-runtime" / "bin" / "python").exists():
+                pytest.skip("`make test-more` sets up .venv-runtime")
+            assert re.fullmatch(r"\[\d \d\]\n", python(text, executable=executable))
+        elif kind == "python":
             exec(text.replace("bertkit.train(", "train("), {"train": small_train})
         elif not text.startswith(OTHER_PROGRAMS):
             command, _, piped = text.partition(" < ")

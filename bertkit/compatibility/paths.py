@@ -115,4 +115,6 @@ MOVED = {
     "trial:Run": "compatibility.run",
     "workers:console": "cli",
     "serving.loading:BY_MODEL": "serving.predictors",
+    "training.steps:Dropout": "modeling.layers",
+    "training.steps:RealTokens find_real_tokens": "modeling.padding",
 }

@@ -1,6 +1,7 @@
 """An export's steps: write it aside, check it against the model, and only then put it in place."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -39,6 +40,14 @@ class Measured(NamedTuple):
     answers: Sequence[Any]
     seconds: float
     size: int
+
+
+def _is_surely(share: float, count: int, goal: float) -> bool:
+    """Whether a share of so many rows shows that new rows reach the goal: a one-sided test at 90%.
+
+    Where all agree, no try could do better.
+    """
+    return share == 1 or share >= goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
 
 
 class Exporter:
@@ -207,10 +216,11 @@ class Exporter:
             log.info(
                 f"With {count} of {layers} dense layers left in float, {tried[count][0]:.2%} agree."
             )
-            if tried[count][0] >= goal:
+            if _is_surely(tried[count][0], len(found.answers), goal):
                 break
         else:
             kept = write(count := max(tried, key=lambda count: tried[count][0]))
+        if tried[count][0] < goal:
             log.warning(
                 f"int8 never agreed with float32 on {goal:.1%} of the {trial.unit}. The best try "
                 f"is written, with {tried[count][0]:.2%}. If its scores are too low, leave out "
