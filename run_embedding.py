@@ -32,7 +32,9 @@ class Options(flags.FineTuningOptions, flags.TableOptions):
     negative_column: str | None = option(
         None, "The column of the negative, if its name is unusual; or several.", remembered=True
     )
-    score_column: str | None = option(None, "The column of the score, if its name is unusual.")
+    score_column: str | None = option(
+        None, "The column of the score, if its name is unusual.", remembered=True
+    )
     holdout_seed: int | None = option(
         None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
     )

@@ -19,6 +19,7 @@ FOR_A_FILE = {
     "text_pair_column",
     "label_column",
     "columns",
+    "label_names_file",
     "max_eval_rows",
     "batch_size",
     "encoding",
@@ -26,7 +27,7 @@ FOR_A_FILE = {
 
 
 @dataclasses.dataclass
-class Options(flags.TextOptions):
+class Options(flags.TextOptions, flags.LabelNamesOptions):
     arguments: Sequence[str] = ()
     format: str = option(
         None, "The runtime to write for.", choices=("onnx", "litert"), required=True

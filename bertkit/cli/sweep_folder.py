@@ -34,6 +34,7 @@ def _check_paths(folder: str, options: RunOptions, starts: Sequence[str]) -> Non
         if (path := getattr(options, flag, None)) and not files.gfile.exists(path):
             raise UsageError(f"There is no {path}. Check --{flag}.")
     named = [*options.values(["init_checkpoint", "resume_from"]).items()]
+    named += [("teacher", getattr(options, "teacher", None))]
     for flag, path in [*(("init_checkpoints", start) for start in starts), *named]:
         if path and os.path.realpath(path).startswith(f"{os.path.realpath(folder)}{os.sep}rate-"):
             raise UsageError(f"--{flag} is a run of this sweep. Choose another --output_dir.")

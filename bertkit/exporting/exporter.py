@@ -42,12 +42,9 @@ class Measured(NamedTuple):
     size: int
 
 
-def _is_surely(share: float, count: int, goal: float) -> bool:
-    """Whether a share of so many rows shows that new rows reach the goal: a one-sided test at 90%.
-
-    Where all agree, no try could do better.
-    """
-    return share == 1 or share >= goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
+def _enough(count: int, goal: float) -> float:
+    """The share of so many rows that shows, with 90% confidence, that new rows reach the goal."""
+    return goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
 
 
 class Exporter:
@@ -58,7 +55,9 @@ class Exporter:
         self.module, self.draft = self.format.load(), staging.scratch()
         self.path = os.path.join(self.draft, self.format.file)
         self.ledger = self._open_ledger()
-        self.model, self.tokenizer, settings = loading.open_checkpoint(source, options.settings())
+        self.model, self.tokenizer, settings = loading.open_checkpoint(
+            source, options.settings(), fits_windows=True
+        )
         self.length = settings["max_seq_length"]
         product = Product(self.model, {}, self.tokenizer, settings)
         self.inputs = interface.inputs(product.vocabulary or self.tokenizer.vocabulary)
@@ -93,6 +92,13 @@ class Exporter:
         folder = self.options.output_dir
         if files.is_file(folder):
             raise UsageError(f"--output_dir={folder} is a file. Name a folder.")
+        if any(
+            files.is_file(os.path.join(folder, name)) for name in ("run.json", "saved_model.pb")
+        ):
+            raise UsageError(
+                f"{folder} holds a model, which an export beside it would hide. Choose another "
+                "--output_dir."
+            )
         earlier = formats.read_about(folder)
         if earlier and earlier.get("format") != self.format.name:
             raise UsageError(
@@ -216,7 +222,7 @@ class Exporter:
             log.info(
                 f"With {count} of {layers} dense layers left in float, {tried[count][0]:.2%} agree."
             )
-            if _is_surely(tried[count][0], len(found.answers), goal):
+            if tried[count][0] >= min(_enough(len(found.answers), goal), 1):
                 break
         else:
             kept = write(count := max(tried, key=lambda count: tried[count][0]))
@@ -225,6 +231,11 @@ class Exporter:
                 f"int8 never agreed with float32 on {goal:.1%} of the {trial.unit}. The best try "
                 f"is written, with {tried[count][0]:.2%}. If its scores are too low, leave out "
                 "--int8."
+            )
+        elif 1 > goal > 0 and tried[count][0] < _enough(len(exact.answers), goal):
+            log.warning(
+                f"{len(exact.answers):,} {trial.unit} are too few to show that {goal:.1%} of new "
+                "ones will agree. Give a larger --eval_file."
             )
         if kept:
             log.info(

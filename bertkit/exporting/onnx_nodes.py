@@ -20,7 +20,6 @@ FUSED = {
     "Gelu",
     "MatMulIntegerToFloat",
     "MultiHeadAttention",
-    "SkipLayerNormalization",
 }
 PLAIN_ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "linear": "Identity"}
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes
@@ -110,8 +109,10 @@ class Graph:
         return self("LayerNormalization", x, layer.gamma, layer.beta, epsilon=float(layer.epsilon))
 
     def dense_add_norm(self, x: Value, dense: Any, residual: Value, norm: Any) -> Value:
-        inputs = self.product(x, dense), residual, norm.gamma, norm.beta, dense.bias
-        return self("SkipLayerNormalization", *inputs, epsilon=float(norm.epsilon))
+        """On a CPU these are faster than SkipLayerNormalization, which does all three."""
+        return self.norm(
+            self("Add", self("Add", self.product(x, dense), dense.bias), residual), norm
+        )
 
     def save(self, path: str, inputs: Axes, outputs: Mapping[str, Value], axes: Axes) -> None:
         graph = self.proto.graph

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.features.entity_words import Rules
-from ..data.readers import labelled, squad, swag, text_pairs, unlabelled
+from ..data.readers import label_names, labelled, squad, swag, text_pairs, unlabelled
+from ..errors import UsageError
 from ..reporting import log
 from ..scoring import classes, label_kinds, retrieval
 from ..scoring import squad as squad_scores
 from ..scoring.entities import Comparison
 from ..tasks import ner_data
-from ..tasks.embedding_data import PROMPT_NAMES
+from ..tasks.embedding_data import prompt_name
 
 LEAST_COSINE = 0.99  # of two vectors that agree
 MOST_DIFFERENCE = 0.1  # of two scores that agree, in standard deviations of all of them
@@ -64,6 +65,16 @@ class Source:
             all=self.options.columns.split(",") if self.options.columns else ()
         )
         data = unlabelled.read_texts(self.path, columns, self.options.encoding, pairs=pairs)
+        if self.options.label_column and not data.label_name:
+            raise UsageError(
+                f"{self.path} has no column {self.options.label_column!r}. Check --label_column."
+            )
+        others = data.table.find(labelled.OTHER_LABEL_NAMES)
+        if not data.label_name and len(others) == 1 and self.about["model"] == "BertClassifier":
+            log.info(f"{data.table.names(others)} is taken for the label.")
+            data.labels = (
+                None if "" in (cells := data.table.cells(others[0])) or are_sets else cells
+            )
         return data.where(self.sample(len(data)))
 
 
@@ -72,7 +83,9 @@ def _classifier(source: Source) -> Trial:
     labels = about.get("classes", head["labels"])
     kind = label_kinds.of_head(len(labels), None if "classes" in about else head["problem_type"])
     data = source.texts(about.get("pairs"), kind is label_kinds.SET)
-    if about.get("numbered") and all(label.isdecimal() for own in data.each() for label in own):
+    if path := source.options.label_names_file:
+        data = labelled.with_names(data, label_names.read(path, source.options.encoding), path)
+    elif about.get("numbered") and all(label.isdecimal() for own in data.each() for label in own):
         data = labelled.with_names(data, tuple(labels), "The model")
     gold = kind.gold(data, labels, optional=True)
 
@@ -106,7 +119,7 @@ def _classifier(source: Source) -> Trial:
 
 def _tagger(source: Source) -> Trial:
     data = ner_data.read_any(
-        source.path, source.options.encoding, Rules(**source.about.get("word_rules", {}))
+        source.path, source.options, Rules(**source.about.get("word_rules", {}))
     )
     data = dataclasses.replace(
         data, sentences=[data.sentences[row] for row in source.sample(len(data.sentences))]
@@ -132,6 +145,11 @@ def _tagger(source: Source) -> Trial:
 
 def _answerer(source: Source) -> Trial:
     data = squad.read(source.path, source.options.encoding, needs_answers=False)
+    if data.is_version_2 and not source.about["version_2_with_negative"]:
+        log.warning(
+            f"{data.path} is of SQuAD 2.0, and this export always answers. If the model need not, "
+            "give --version_2_with_negative."
+        )
     questions = [data.questions[row] for row in source.sample(len(data.questions))]
     texts, contexts = [q.text for q in questions], [q.context for q in questions]
 
@@ -199,9 +217,7 @@ def _embedder(source: Source) -> Trial:
         needed["text"] = source.texts(None).texts
 
     def ask(model: Any) -> Any:
-        names = {
-            role: next((n for n in PROMPT_NAMES[role] if prompts.get(n)), None) for role in needed
-        }
+        names = {role: prompt_name(prompts, role) for role in needed}
         vectors = np.concatenate(
             [model.encode(texts, names[role]) for role, texts in needed.items()]
         )

@@ -318,6 +318,10 @@ class TeacherOptions(RunOptions):
         super().__post_init__()
         if self.teacher and not self.do_train:
             raise UsageError("--teacher is for training. Add --do_train, or leave it out.")
+        if not self.resume_from:
+            self.require_teacher()
+
+    def require_teacher(self) -> None:
         for name in ("unlabelled_file", "teacher_weight", "teacher_temperature"):
-            if self.is_given(name) and not (self.teacher or self.resume_from):
+            if self.is_given(name) and not self.teacher:
                 raise UsageError(f"--{name} needs a --teacher. Name one, or leave it out.")

@@ -89,6 +89,8 @@ class Similarity:
         )
 
     def scores(self) -> dict[str, float]:
+        if not self.data.has_scores:
+            return {}
         return score_regression(self.data.scores, self.cosines) | {
             "eval_examples": len(self.cosines)
         }
@@ -102,11 +104,15 @@ class Similarity:
             )
             rows = np.argsort(-np.abs(gold - own), kind="stable")[: -(-len(rows) // 10)]
         cells = (
-            [*self.data.rows[r][:3], f"{self.data.rows[r].score:g}", f"{self.cosines[r]:.4f}"]
+            [
+                *self.data.rows[r][:3],
+                f"{self.data.rows[r].score:g}" if self.data.has_scores else "",
+                f"{self.cosines[r]:.4f}",
+            ]
             for r in rows
         )
         return table_lines(["line", "text", "text_pair", "score", "cosine"], cells)
 
 
 def measure_for(data: Pairs) -> type[Ranking] | type[Similarity]:
-    return Similarity if data.has_scores else Ranking
+    return Similarity if data.has_scores or data.wants_cosines else Ranking

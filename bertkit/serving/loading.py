@@ -60,7 +60,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
 
 
 def open_checkpoint(
-    source: str, settings: dict[str, Any]
+    source: str, settings: dict[str, Any], fits_windows: bool = False
 ) -> tuple[Bert, Tokenizer, dict[str, Any]]:
     """Its model, its tokenizer, and its settings with these in their place."""
     if formats.read_about(source) or files.is_file(os.path.join(source, "saved_model.pb")):
@@ -90,6 +90,19 @@ def open_checkpoint(
     if isinstance(model, modeling.BertEmbedder):
         settings = {"max_seq_length": model.modules.max_seq_length} | settings
     settings = defaults | checkpoint.settings | settings
+    length = settings["max_seq_length"]
+    if (
+        fits_windows
+        and settings.get("doc_stride", 0)
+        + settings.get("max_query_length", 0)
+        + vocabulary.template.framing
+        > length
+    ):
+        settings |= Sizes(length, length // 3, length // 6)._asdict()
+        log.info(
+            f"To fit that length, windows move by {length // 3} tokens, and questions are cut to "
+            f"{length // 6}."
+        )
     if vocabulary.template.has_segments and not model.config.takes_pairs:
         if settings.get("pairs") or isinstance(model, TAKE_PAIRS):
             raise UsageError(

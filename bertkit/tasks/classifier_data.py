@@ -45,7 +45,12 @@ class Data(NamedTuple):
     def head(self) -> dict[str, Any]:
         """The arguments of its BertClassifier."""
         is_reranker = self.kind is label_kinds.RELEVANCE
-        found: dict[str, Any] = {"num_labels": 1} if is_reranker else {"labels": self.labels}
+        found: dict[str, Any] = {"labels": self.labels}
+        if is_reranker and self.plan.checkpoint:  # whose one logit may have a name
+            found = {
+                "num_labels": 1,
+                "labels": self.plan.checkpoint.labels(BertClassifier.architecture),
+            }
         if (is_reranker or not self.plan.options.do_train) and self.plan.checkpoint:
             activation = BertClassifier.score_activation_of(self.plan.checkpoint)
             found |= {"score_activation": activation} if activation else {}

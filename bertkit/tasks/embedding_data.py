@@ -1,7 +1,7 @@
 """An embedding model's splits, and their texts as rows of its input."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,15 @@ from ..errors import UsageError
 from ..modeling import SentenceModules
 from ..reporting import log
 from ..training import Arrays, Built, Plan, Setup
+from ..training.batches import Groups
 
 PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"], "text": []}
+
+
+def prompt_name(prompts: Mapping[str, str], role: str) -> str | None:
+    """None stands for the default prompt, which is for a model that tells no roles apart."""
+    named = {r: [n for n in names if prompts.get(n)] for r, names in PROMPT_NAMES.items()}
+    return next(iter(named[role] or PROMPT_NAMES[role]), None) if any(named.values()) else None
 
 
 def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
@@ -41,7 +48,7 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         )
         for split, path in named.items()
     }
-    settings = {}
+    settings: dict[str, Any] = {}
     if holds_out:
         seeds = {**options.values(["seed", "holdout_seed"]), **plan.settings}
         seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
@@ -58,6 +65,9 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         )
     if options.do_train:
         _require_trainable(found["train"], options)
+        settings["has_scores"] = found["train"].has_scores
+    if "test" in found:
+        found["test"].wants_cosines = bool({**plan.settings, **settings}.get("has_scores"))
     return {split: found[split] for split in options.splits()}, settings
 
 
@@ -67,6 +77,10 @@ def _require_trainable(train: Pairs, options: Any) -> None:
         raise UsageError(
             f"{train.path} has no text in a column {options.negative_column!r}. Check "
             "--negative_column."
+        )
+    if options.score_column and not train.has_scores:
+        raise UsageError(
+            f"{train.path} has no column {options.score_column!r}. Check --score_column."
         )
     if train.has_scores or has_negatives:
         return
@@ -112,7 +126,8 @@ class Encoder:
     modules: SentenceModules
 
     def encode(self, texts: Sequence[str], role: str) -> tuple[Features, Any]:
-        prompt, length = self.modules.prompt(*PROMPT_NAMES[role]), self.setup.options.max_seq_length
+        name, length = prompt_name(self.modules.prompts, role), self.setup.options.max_seq_length
+        prompt = self.modules.prompt(name)
         return classification.encode(
             self.setup.tokenizer, [prompt + text for text in texts], None, length, pad=True
         )
@@ -130,36 +145,35 @@ class Encoder:
 
         Texts with the same tokens have the same `text_ids`. 0 stands for no text.
         """
-        most = max(len(row.negatives) for row in data.rows)
-        sides: list[Any] = [
-            [(r.query,) for r in data.rows],
-            [(r.passage, *r.negatives, *[""] * (most - len(r.negatives))) for r in data.rows],
+        roles = {"queries": "query", "passages": "passage"}
+        roles = {"first texts": "text", "second texts": "text"} if data.has_scores else roles
+        sides = [
+            [r.query for r in data.rows],
+            [t for r in data.rows for t in (r.passage, *r.negatives)],
         ]
-        roles = (
-            {"first texts": "text", "second texts": "text"}
-            if data.has_scores
-            else {"queries": "query", "passages": "passage"}
+        queries, passages = (
+            self._side(*named, texts) for named, texts in zip(roles.items(), sides, strict=True)
         )
-        encoded = [
-            self._side(name, role, side)
-            for (name, role), side in zip(roles.items(), sides, strict=True)
-        ]
-        features = {
-            name: np.concatenate([side[name] for side in encoded], 1) for name in encoded[0]
-        }
-        return Arrays(features | ({"scores": _as_cosines(data)} if data.has_scores else {}))
+        counts = np.array([2 + len(row.negatives) for row in data.rows], np.int32)
+        firsts = np.cumsum(counts - 1) - (counts - 1)
+        texts = {name: np.insert(passages[name], firsts, queries[name], axis=0) for name in queries}
+        ids = np.zeros((len(counts), counts.max()), np.int64)
+        ids[np.arange(counts.max()) < counts[:, None]] = texts.pop("text_ids")
+        return Groups(
+            texts,
+            counts,
+            {"text_ids": ids} | ({"scores": _as_cosines(data)} if data.has_scores else {}),
+        )
 
-    def _side(self, name: str, role: str, rows: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
-        texts = [*dict.fromkeys(text for row in rows for text in row if text or not row[0])]
-        features, cut = self.encode(texts, role)
-        self.setup.describe(f"train {name}", features, cut, texts)
+    def _side(self, name: str, role: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        features, cut = self.encode([*numbers], role)
+        self.setup.describe(f"train {name}", features, cut, [*numbers])
         table = {name: np.asarray(features[name]) for name in INPUTS}
         table["text_ids"] = (
             np.unique(table["input_ids"], axis=0, return_inverse=True)[1].ravel() + 1
         )
-        numbers = {text: number for number, text in enumerate(texts, 1)}
-        places = np.array([[numbers.get(text, 0) for text in row] for row in rows])
-        return {name: np.insert(value, 0, 0, axis=0)[places] for name, value in table.items()}
+        return {name: value[[numbers[text] for text in texts]] for name, value in table.items()}
 
     def embed(self, built: Built, batch_size: int, texts: Sequence[str], role: str) -> np.ndarray:
         """Vectors of length 1."""

@@ -30,9 +30,9 @@ def write(options: Any, devices: Devices) -> None:
         raise UsageError(
             "A .npy file holds one vector a line, and no --layers. Leave that out, or write .npz."
         )
-    count = filled = 0
+    count = filled = pairs = 0
     for line in files.read_lines(options.input_file, options.encoding):
-        count, filled = count + 1, filled + bool(line.strip())
+        count, filled, pairs = count + 1, filled + bool(line.strip()), pairs + (" ||| " in line)
     if not filled:
         raise UsageError(f"{options.input_file} is empty. It needs a text on each line.")
     files.require_writable(path, inputs=[options.input_file])
@@ -40,6 +40,8 @@ def write(options: Any, devices: Devices) -> None:
         (START, b'{"linex_index"')
     ):
         raise UsageError(f"{path} is there, and is not bertkit's. Choose another output.")
+    if pairs:
+        log.warning(f"{pairs:,} lines hold |||. For .npy each line is one text, and never a pair.")
     if filled < count:
         log.warning(
             f"{count - filled:,} lines are empty. Each gets a vector too, so that row n is line n."
@@ -67,7 +69,7 @@ def _vectors(options: Any, devices: Devices, count: int) -> Iterator[np.ndarray]
             f"{checkpoint} has no prompt {options.prompt_name!r}. It has "
             f"{', '.join(modules.prompts)}."
         )
-    prompt = modules.prompts[options.prompt_name] if options.prompt_name else modules.prompt()
+    prompt = modules.prompt(options.prompt_name)
     start = open_start(options, checkpoint)
     options = options.filled(
         {"max_seq_length": modules.max_seq_length} if modules.max_seq_length else {}

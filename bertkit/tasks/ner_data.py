@@ -37,19 +37,21 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Tagged], Rules]:
     return splits, rules
 
 
-def read_any(path: str, encoding: str, rules: Rules) -> Tagged:
+def read_any(path: str, options: Any, rules: Rules) -> Tagged:
     """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
+    encoding, names_file = options.encoding, options.label_names_file
+    names = label_names.read(names_file, encoding) if names_file else ()
     if tables.is_json(path):
         table = tables.read_table(path, (), encoding)
         if conll.has_words(table):
-            return conll.from_json(table, needs_tags=False)
+            return conll.from_json(table, needs_tags=False, names=names)
     elif files.plain_name(path).endswith((".csv", ".xlsx")):
         table = tables.read_table(path, ["text"], encoding)
     elif unlabelled.is_running_text(path, encoding):
         table = unlabelled.read_lines(path, encoding).table
     else:
-        return conll.read(path, encoding, needs_tags=False)
-    return entity_spans.tagged(span_exports.read(table, needs_spans=False), rules)
+        return conll.read(path, encoding, needs_tags=False, names=names)
+    return entity_spans.tagged(_named(span_exports.read(table, needs_spans=False), names), rules)
 
 
 def _named(data: span_exports.Spanned, names: Sequence[str]) -> span_exports.Spanned:

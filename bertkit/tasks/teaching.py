@@ -207,6 +207,11 @@ def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKin
     ours, folded = (
         [labelled.plain(name).casefold() for name in names] for names in (labels, theirs)
     )
+    if kind is label_kinds.SCORE and teacher.model.score_activation == "sigmoid":
+        log.warning(
+            f"The student learns the logit of {teacher.name}, before its sigmoid. Check that the "
+            "training set's scores are on that scale."
+        )
     if kind is label_kinds.SCORE or sorted(ours) == sorted(folded):
         return [0] if kind is label_kinds.SCORE else [*map(folded.index, ours)]
     # As in any file: where no class is named by a number, 0, 1, … are places.
@@ -233,7 +238,7 @@ def for_tagger(
     """Adds the unlabelled sentences to the `examples` of those `rows`, and the teacher's logits."""
     options, sets, each = setup.options, [train], [(rows, examples)]
     if options.unlabelled_file:
-        sets.append(more := ner_data.read_any(options.unlabelled_file, options.encoding, rules))
+        sets.append(more := ner_data.read_any(options.unlabelled_file, options, rules))
         if more.has_tags:
             log.info(f"The tags of {more.path} are not used: the teacher gives its own.")
         each.append(

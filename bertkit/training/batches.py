@@ -69,6 +69,10 @@ class Arrays:
     def in_order(self, batch_size: int) -> Dataset:
         return self._gather(Dataset.range(self.count).batch(batch_size))
 
+    def tokens(self) -> np.ndarray:
+        """The real ones of each example."""
+        return np.asarray(self.features["input_mask"]).reshape(self.count, -1).sum(1)
+
     def at(self, rows: np.ndarray, batch_size: int) -> Dataset:
         return self._gather(Dataset.from_tensor_slices(rows).batch(batch_size))
 
@@ -92,6 +96,9 @@ class Groups(Arrays):
     @property
     def checksum(self) -> int:
         return super().checksum ^ self.rows.checksum
+
+    def tokens(self) -> np.ndarray:
+        return np.add.reduceat(self.rows.tokens(), np.asarray(self.features["starts"]))
 
     def _gather(self, rows: Dataset) -> Dataset:
         def with_rows(batch: Features) -> Features:
@@ -249,8 +256,7 @@ def by_length(examples: Examples) -> np.ndarray | None:
     """The rows from the longest to the shortest, if they can be had in any order."""
     if type(examples) is not Arrays or "input_mask" not in examples.features:
         return None
-    mask = np.asarray(examples.features["input_mask"])
-    return np.argsort(-mask.reshape(len(mask), -1).sum(1), kind="stable")
+    return np.argsort(-examples.tokens(), kind="stable")
 
 
 def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:

@@ -185,10 +185,9 @@ class Built:
         if self.devices.kind != "CPU":
             return 1
         config, shape = self.model.config, examples.shapes["input_ids"]
-        tokens, mask = math.prod(shape), getattr(examples, "features", {}).get("input_mask")
-        if mask is not None and len(shape) > 1 and self.options.skip_padding:
-            # Such as a query with its passage, which are never both long.
-            tokens = max(int(np.sum(mask, (1, 2)).max()), shape[-1])
+        tokens = math.prod(shape)
+        if isinstance(examples, batches.Arrays) and len(shape) > 1 and self.options.skip_padding:
+            tokens = max(int(examples.tokens().max()), shape[-1])  # a query and its passage, say
         each = floats_kept(config, tokens, shape[-1])
         if config.left_to_right and isinstance(self.model, BertPretrainer):
             each += 4 * tokens * config.vocab_size  # every position has logits

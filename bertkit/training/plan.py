@@ -10,7 +10,7 @@ from .. import scope, staging, traces
 from ..data import Vocabulary
 from ..data.readers import splits
 from ..errors import UsageError
-from ..flags import FineTuningOptions, RunOptions
+from ..flags import FineTuningOptions, RunOptions, TeacherOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from . import continuing, record, strategy
@@ -105,6 +105,8 @@ def _require_possible(options: RunOptions, devices: strategy.Devices, folder: Ou
             )
         return
     continuing.require_possible(options)
+    if isinstance(options, TeacherOptions):
+        options.require_teacher()  # which --resume_from may have named
     if options.train_batch_size % devices.replicas:
         raise UsageError(
             f"--train_batch_size is {options.train_batch_size}, which {devices.replicas} replicas "

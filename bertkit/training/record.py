@@ -230,6 +230,11 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
     taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
     outdated = {name for name, causes in FOLLOWS.items() if options.given & causes}
     options = options.filled({n: source[n] for n in taken if n in source and n not in outdated})
+    if before.get("unlabelled_file") and not getattr(options, "unlabelled_file", None):
+        log.warning(
+            "Other training data is named, so that run's --unlabelled_file is left out. Give it "
+            "again to keep it."
+        )
     changed = [
         f"--{name} was {before[name]} and is now {getattr(options, name)}"
         for name in names

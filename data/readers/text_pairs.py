@@ -56,6 +56,7 @@ class Pair(NamedTuple):
 class Pairs:
     path: str
     rows: list[Pair]
+    wants_cosines: bool = False  # though it has no scores
 
     @property
     def checksum(self) -> int:
@@ -90,7 +91,7 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
     if columns.negative_column:  # which a dev set need not have
         negatives = table.find([columns.negative_column, *columns.negative_column.split(",")])
     names = [columns.score_column] if columns.score_column else SCORE_NAMES
-    has_score = columns.score_column or table.find(names)
+    has_score = table.find(names)
     score = [table.column(names, "Name it with --score_column.")] if has_score else []
     if len({query, passage, *negatives, *score}) < 2 + len(negatives + score):
         raise DataError(

@@ -4,6 +4,8 @@ import itertools
 import logging
 import re
 
+import regex
+
 from ..errors import DataError
 from ..io import files
 from . import conll, labelled
@@ -11,6 +13,8 @@ from .labelled import Columns, Labelled
 from .tables import HEADER_WITHIN, Hints, Table, is_json, key
 
 log = logging.getLogger("bertkit")
+NO_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]{7}")  # over a word
+COLUMN = re.compile(r"\d+|[A-Z$]{2,5}")  # a numbered tag, or a part of speech
 
 
 def _top(path: str, encoding: str) -> list[str]:
@@ -28,12 +32,17 @@ def is_plain(path: str, encoding: str, *own_names: str | None) -> bool:
 
 
 def is_running_text(path: str, encoding: str) -> bool:
-    """As against CoNLL, whose lines have one word, or end with a tag."""
+    """As against CoNLL, whose lines have one word, or a few columns that end in a tag."""
+
+    def is_text(words: list[str]) -> bool:
+        if len(words) == 1:
+            return bool(NO_SPACES.search(words[0]))
+        return not conll.TAG.fullmatch(words[-1]) and not (
+            len(words) <= 5 and COLUMN.fullmatch(words[-1])
+        )
+
     lines = [] if is_json(path) else [line.split() for line in _top(path, encoding)]
-    return (
-        sum(len(words) > 1 and not conll.TAG.fullmatch(words[-1]) for words in lines)
-        > len(lines) / 2
-    )
+    return sum(map(is_text, lines)) > len(lines) / 2
 
 
 def read_lines(path: str, encoding: str, *, pairs: bool = False) -> Labelled:
@@ -63,7 +72,8 @@ def read_texts(
     if is_plain(path, encoding, columns.text) and not (
         columns.all and "\t" in _top(path, encoding)[0]
     ):
-        return read_lines(path, encoding, pairs=bool(pairs))
+        has_bars = all("|||" in line for line in _top(path, encoding))
+        return read_lines(path, encoding, pairs=has_bars if pairs is None else pairs)
     data = labelled.read_labelled(path, columns, encoding, needs_labels=False, hints=hints)
     if pairs not in (None, data.pairs is not None):
         kinds = "pairs of texts", "single texts"

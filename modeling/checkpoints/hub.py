@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +49,17 @@ def download(name: str) -> Path:
     return commit.folder
 
 
-def fetch_more(name: str, folder: Path, file: str) -> None:
-    """Another file of a model that `download` has put in `folder`, if it has that file."""
-    commit = _Commit(name, folder)
-    commit.fetch(file)
-    commit.warn_of_unchecked()
+def fetcher(name: str, folder: Path) -> Callable[[str], None]:
+    """For further files of the model in `folder`, which opens without them if the hub is down."""
+    commit = _Commit(name, folder, is_lenient=True)
+
+    def fetch(file: str) -> None:
+        had_failed = bool(commit.unchecked)
+        commit.fetch(file)
+        if not had_failed:
+            commit.warn_of_unchecked()
+
+    return fetch
 
 
 def shard_names(index: Path) -> list[str]:
@@ -65,8 +72,8 @@ def shard_names(index: Path) -> list[str]:
 class _Commit:
     """The files of one commit. What it lacks is noted in the cache, for opening it offline."""
 
-    def __init__(self, name: str, folder: Path) -> None:
-        self.name, self.folder = name, folder
+    def __init__(self, name: str, folder: Path, is_lenient: bool = False) -> None:
+        self.name, self.folder, self.is_lenient = name, folder, is_lenient
         self.absent = folder.parents[1] / ".no_exist" / folder.name  # where the library notes them
         # Another program may have cached a usable model, and noted nothing.
         self.was_usable = any(folder.glob("*.safetensors")) and any(
@@ -90,7 +97,9 @@ class _Commit:
                 with contextlib.suppress(OSError):  # the cache may be read-only
                     (self.absent / file).parent.mkdir(parents=True, exist_ok=True)
                     (self.absent / file).touch()
-            elif self.was_usable and _is_offline(error):
+            elif self.was_usable and (
+                _is_offline(error) or (self.is_lenient and (_status(error) or 0) >= 429)
+            ):
                 self.unchecked.append(file)
             else:
                 raise _explain(self.name, file, error) from None

@@ -86,10 +86,9 @@ class SentenceModules:
         if self.default_prompt_name not in (None, *prompts):
             raise ModelError(f"it has no prompt {self.default_prompt_name!r:.60}, its default")
 
-    def prompt(self, *names: str) -> str:
-        """The first of these that is not empty, or else the default."""
-        found = (self.prompts.get(name) for name in (*names, self.default_prompt_name or ""))
-        return next(filter(None, found), "")
+    def prompt(self, name: str | None = None) -> str:
+        """With no name, the default one."""
+        return self.prompts.get(name or self.default_prompt_name or "", "")
 
 
 def read(checkpoint: Pretrained) -> SentenceModules | None:

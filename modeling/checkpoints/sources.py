@@ -78,14 +78,14 @@ class Pretrained:
             folder = hub.download(self.name)
             if not _safetensors(folder):
                 raise ModelError(only_pickle(self.name))
-            self.revision = folder.name
+            self.revision, self._fetch = folder.name, hub.fetcher(self.name, folder)
             return folder
         raise ModelError(f"There is no checkpoint at {self}. Check the path.")
 
     def file(self, name: str) -> Path | None:
         """One that only some uses of a checkpoint need, and so is downloaded only now."""
         if self.revision:
-            hub.fetch_more(self.name, self.folder, name)
+            self._fetch(name)
         return path if (path := self.folder / name).is_file() else None
 
     @functools.cached_property

@@ -175,7 +175,7 @@ def test_onnx_has_transformers_inputs_and_the_runtimes_fused_ops(trained, tmp_pa
     assert (tmp_path / "model.onnx_data").exists()
     onnx.checker.check_model(tmp_path / "model.onnx")
     ops = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
-    assert {"SkipLayerNormalization", "FastGelu", "MultiHeadAttention", "NonZero"} <= ops
+    assert {"LayerNormalization", "FastGelu", "MultiHeadAttention", "NonZero"} <= ops
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert [(put.name, put.type, put.shape) for put in session.get_inputs()] == [
         (name, "tensor(int64)", ["batch", "length"])
@@ -200,6 +200,7 @@ def test_an_export_that_differs_or_would_replace_a_file_is_not_written(
         "export", source, **flags | {"output_dir": f"{source}/model"}
     )
 
+    assert "would hide" in refusal("export", source, **flags | {"output_dir": source})
     export(source, tmp_path / "a")
     assert "is an export" in refusal(
         "export", str(tmp_path / "a"), **flags | {"output_dir": tmp_path}

@@ -16,6 +16,7 @@ from helpers import (
 
 import bertkit
 from bertkit import run_classifier
+from bertkit.data.readers import unlabelled
 from bertkit.scoring import label_kinds
 from bertkit.tasks import teaching
 
@@ -113,3 +114,18 @@ def test_entities_are_taught_from_plain_text(trained):
         "ner", rows[:2], teacher=trained("ner"), unlabelled_file=texts, **how
     ).model
     assert student.tag([row["tokens"] for row in rows[:4]]) == [row["ner_tags"] for row in rows[:4]]
+
+
+@pytest.mark.parametrize(
+    "text, is_running",
+    [
+        ("Ann left.\nSo did Bo.", True),
+        ("安娜昨天离开了北京。\n她今天到了上海。", True),
+        ("Ann B-PER\nleft O", False),
+        ("Ann 1\nleft 0", False),
+        ("Ann\nleft\n\n北京", False),
+    ],
+)
+def test_running_text_is_told_from_a_word_a_line(text, is_running, tmp_path):
+    (tmp_path / "a.txt").write_text(text, encoding="utf-8")
+    assert unlabelled.is_running_text(str(tmp_path / "a.txt"), "utf-8") == is_running

@@ -174,6 +174,13 @@ def test_scored_pairs_train_the_cosine_and_a_tenth_is_held_out(tmp_path):
     assert cosines == pytest.approx([1, 0], abs=0.25)
     run("run_embedding", "--do_eval", train_file=path, output_dir=tmp_path / "run")
     assert read_json(tmp_path / "run" / "metrics.json") == pytest.approx(result.metrics)
+    pairs = [
+        {"sentence1": DOCUMENTS[0][0], "sentence2": text}
+        for text in (DOCUMENTS[0][1], DOCUMENTS[1][0])
+    ]
+    new = bertkit.train("embedding", test=pairs, do_train=False, init_checkpoint=tmp_path / "run")
+    found = [float(line.split("\t")[-1]) for line in new.files["predictions.tsv"].splitlines()[1:]]
+    assert new.test_metrics is None and found == pytest.approx(cosines, abs=1e-3)
 
 
 def one_update(**how):

@@ -205,6 +205,8 @@ def cross_encoder(tmp_path):
         modeling.BertClassifier.from_pretrained(PRETRAINED, num_labels=1),
         tmp_path / "cross",
         problem_type=None,
+        id2label={0: "relevance"},
+        label2id={"relevance": 0},
     )
 
 
