@@ -41,7 +41,7 @@ def unoptimized_graphs(request):
 
     The reference, the manual's pages, real data and the peers get the graphs that users do.
     """
-    whole = {"real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
+    whole = {"optimized", "real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
     is_quick = not whole & {*request.keywords}
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_quick})
 

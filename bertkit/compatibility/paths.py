@@ -117,4 +117,5 @@ MOVED = {
     "serving.loading:BY_MODEL": "serving.predictors",
     "training.steps:Dropout": "modeling.layers",
     "training.steps:RealTokens find_real_tokens": "modeling.padding",
+    "modeling.base:FORMAT_VERSION": "modeling.checkpoints.sources",
 }

@@ -66,6 +66,12 @@ def test_a_released_script_gives_todays_model(kind, commands, tmp_path):
     assert read_json(tmp_path / "old/metrics.json") == read_json(tmp_path / "new/metrics.json")
 
 
+def has_scores(folder, expected):
+    """To float32's rounding, which differs from the release's."""
+    found = read_json(folder / "metrics.json")
+    return {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-6)
+
+
 @pytest.mark.slow
 def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
     subprocess.run(["tar", "-x", "-C", tmp_path], input=git("archive", RELEASE), check=True)
@@ -85,12 +91,13 @@ def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
     for path in (tmp_path / "same" / "checkpoints").glob("model.ckpt-16.*"):
         path.unlink()
     assert "Continuing from step 14" in run("run_classifier", **runs["same"])
-    np.testing.assert_equal(read_weights(tmp_path / "same"), weights)
+    for name, value in read_weights(tmp_path / "same").items():  # sums are now in another order
+        np.testing.assert_allclose(value, weights[name], rtol=1e-6, atol=1e-8, err_msg=name)
 
     metrics = read_json(tmp_path / "held out" / "metrics.json")
     for _ in range(2):  # it keeps its split, though a new run's is stratified
         assert "has finished" in run("run_classifier", **runs["held out"])
-    assert read_json(tmp_path / "held out" / "metrics.json").items() >= metrics.items()
+    assert has_scores(tmp_path / "held out", metrics)
 
     for name in ("corrected", "literal"):
         assert "now read more correctly" in refusal("run_classifier", **runs[name])
@@ -99,5 +106,5 @@ def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
         printed = run("run_classifier", "--do_eval --do_export", **flags)
         assert "Saved the model" in printed
         assert ("may have seen the rows" in printed) == (name == "corrected")
-    assert read_json(tmp_path / "literal" / "metrics.json").items() >= metrics.items()
+    assert has_scores(tmp_path / "literal", metrics)
     assert "has finished" in run("run_classifier", "--literal_labels", **runs["literal"])

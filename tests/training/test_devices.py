@@ -260,6 +260,7 @@ def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(tmp
         run(
             "run_pretraining",
             "--do_train --do_export=false --dropout=0.3",
+            "--skip_padding=false",  # or micro-batches would be of other rows, sorted by length
             how,
             output_dir=tmp_path / name,
             **TRAIN | {"num_train_steps": 1},

@@ -212,6 +212,7 @@ def test_resume_from_googles_run_takes_adams_state(tmp_path):
 
 @pytest.mark.parametrize("script", ["run_pretraining", "run_classifier"])
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_killed_runs_end_with_the_same_bits(script, tmp_path):
     flags = (
         PRETRAIN | {"num_train_steps": 150}
