@@ -218,10 +218,10 @@ def classify(work: str) -> None:
 def encode(work: str, squad: str) -> None:
     import bertkit
 
-    model = bertkit.load(MINILM)
+    model: Any = bertkit.load(MINILM)
     take_turns(
         {n: lambda _, t=texts: model.encode(t)[-1] for n, texts in squads_texts(squad).items()}
-    )  # type: ignore[attr-defined,misc]
+    )
 
 
 def machine(work: str) -> dict[str, Any]:

@@ -262,7 +262,7 @@ def classify_onnx(work: str) -> None:
         (logits,) = session.run(None, {n: inputs[n].astype(kind) for n, kind in kinds.items()})
         return np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
 
-    tasks, unseen = {}, sorted(read_sentences(f"{work}/unseen.txt"), key=len)
+    tasks, unseen = dict[str, Any](), sorted(read_sentences(f"{work}/unseen.txt"), key=len)
     for label, name in {
         "theirs": "classifier.onnx",
         "float32": "float32/model.onnx",

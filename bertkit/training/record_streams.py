@@ -9,7 +9,7 @@ of which is read from its start to its end. The lanes take turns, and a window o
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -19,7 +19,7 @@ from ..data.io.tfrecords import RecordFile
 
 # These decide the order, so no release may change them.
 BUFFER_BYTES, STRETCH_BYTES, MOST_LANES = 2**26, 2**29, 8
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 plain = tf.autograph.experimental.do_not_convert
 
 
