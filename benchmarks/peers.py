@@ -140,7 +140,7 @@ def encode(work: str, squad: str) -> None:
     model = SentenceTransformer(MINILM)
     take_turns(
         {n: lambda _, t=texts: model.encode(t)[-1] for n, texts in squads_texts(squad).items()}
-    )  # type: ignore[misc]
+    )
 
 
 def epoch(work: str, folder: str, grouped: str = "") -> dict[str, Any]:

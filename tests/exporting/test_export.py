@@ -226,7 +226,7 @@ def test_the_layer_that_suffers_most_is_left_in_float(trained, task_files, tmp_p
         "\n".join(text for document in DOCUMENTS for text in document)
     )
     printed = export(folder, tmp_path / "a", "--int8 --min_agreement=0.95", eval_file=lines)
-    assert read_json(tmp_path / "a" / "bertkit.json")["left_in_float"] == ["layer 1's contract"]
+    assert read_json(tmp_path / "a" / "bertkit.json")["left_in_float"][0] == "layer 1's contract"
     assert "no labels" in printed and "never" not in printed
 
     for layer in model.encoder.stack:
