@@ -176,7 +176,10 @@ class Built:
             )
 
     def _micro_batches_that_fit(self, rows: int, examples: batches.Examples) -> int:
-        """On a CPU, none may need more memory than 8 rows of 384 tokens do in BASE: 5 GB."""
+        """On a CPU, none may need more memory than 8 rows of 384 tokens do in BASE: 5 GB.
+
+        Each one more costs a pass over all gradients, so padding that is skipped does not count.
+        """
 
         def floats_kept(config: BertConfig, tokens: int, length: int) -> int:
             each = 27 * config.hidden_size + 3 * config.num_attention_heads * length
@@ -186,10 +189,10 @@ class Built:
             return 1
         config, shape = self.model.config, examples.shapes["input_ids"]
         tokens = math.prod(shape)
-        if isinstance(examples, batches.Arrays) and len(shape) > 1 and self.options.skip_padding:
-            tokens = max(int(examples.tokens().max()), shape[-1])  # a query and its passage, say
-        each = floats_kept(config, tokens, shape[-1])
+        if isinstance(examples, batches.Arrays) and self.options.skip_padding:
+            tokens = max(int(examples.tokens().max()), 1)
+        each = floats_kept(config, tokens, min(tokens, shape[-1]))
         if config.left_to_right and isinstance(self.model, BertPretrainer):
-            each += 4 * tokens * config.vocab_size  # every position has logits
+            each += 4 * shape[-1] * config.vocab_size  # every position has logits
         fit = floats_kept(BertConfig(), 8 * 384, 384) // each
         return math.ceil(rows / max(fit, 1))
