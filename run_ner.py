@@ -21,7 +21,9 @@ SENTENCES_AT_ONCE = 2**13
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.LabelNamesOptions, flags.TeacherOptions):
+class Options(
+    flags.FineTuningOptions, flags.LabelNamesOptions, flags.TeacherOptions, flags.BiLSTMOptions
+):
     document_context: bool = option(
         True,
         "Fill each sentence's row with its document, in files that mark them with -DOCSTART-.",
@@ -47,7 +49,9 @@ class Options(flags.FineTuningOptions, flags.LabelNamesOptions, flags.TeacherOpt
                     "--feature_layers needs a frozen encoder. Leave out --freeze_encoder=false."
                 )
             self.freeze_encoder = True
-        for name in ("feature_mix", "lstm_size"):
+            if self.bilstm:
+                raise UsageError("--feature_layers has a BiLSTM of its own. Leave out --bilstm.")
+        for name in ("feature_mix", *["lstm_size"] * (not self.bilstm)):
             if self.is_given(name) and not self.feature_layers:
                 raise UsageError(f"--{name} needs --feature_layers, such as -1,-2,-3,-4.")
         super().__post_init__()
@@ -174,20 +178,9 @@ def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) ->
 
 
 def choose_features(job: Any) -> Any:
-    from bertkit.modeling import FeatureBased
+    from bertkit.tasks import bilstm
 
-    options, depth = job.options, job.start.config.num_hidden_layers
-    if not options.feature_layers:
-        is_new = options.do_train and not options.resume_from
-        return None if is_new else job.head.features_of(job.checkpoint)
-    layers = {"embeddings": [0], "all": range(1, depth + 1)}.get(options.feature_layers.lower())
-    if layers is None:
-        numbers = options.numbers("feature_layers", int, "-1,-2 (or `all`, or `embeddings`)")
-        options.require_layers("feature_layers", numbers, depth)
-        layers = [number % depth + 1 for number in numbers]
-    if job.start.config.left_to_right:
-        log.warning("The BiLSTM reads both ways, so a tag will depend on the words after it.")
-    return FeatureBased(layers, options.feature_mix == "weighted", options.lstm_size)
+    return bilstm.choose(job)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, log, option
+from bertkit.flags import Tensors, UsageError, log, option
 
 QUESTIONS_AT_ONCE = 1000
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions):
+class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
     version_2_with_negative: bool | None = option(
         None, "Some questions have no answer. Default: as the files show.", remembered=True
     )
@@ -48,6 +48,13 @@ class Options(flags.FineTuningOptions):
     max_seq_length: int = 384
     eval_batch_size: int = 8
     predict_batch_size: int = 8
+    _: dataclasses.KW_ONLY
+    lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.is_given("lstm_size") and not self.bilstm:
+            raise UsageError("--lstm_size needs --bilstm. Add that, or leave it out.")
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
@@ -63,7 +70,7 @@ def run(options: Options) -> Any:
     from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
     from bertkit.scoring.squad_outputs import Answers
-    from bertkit.tasks import squad_data
+    from bertkit.tasks import bilstm, squad_data
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "squad", BertSpanLabeler)
@@ -88,7 +95,7 @@ def run(options: Options) -> Any:
         setup.describe(name, encode(questions[some])[0].features, texts=(q.text for q in questions))
     names = ["predictions.json", "nbest_predictions.json", *["null_odds.json"] * version_2]
     results = {"test" if options.do_predict else "dev": names}
-    built = setup.build(examples, splits=splits, results=results)
+    built = setup.build(examples, splits=splits, results=results, features=bilstm.choose(setup))
 
     def predict(split: str) -> Answers:
         turns, threshold = [], options.null_score_diff_threshold if version_2 else None

@@ -1,4 +1,7 @@
-"""The feature-based approach (§5.3): some layers of a frozen encoder feed a two-layer BiLSTM."""
+"""The feature-based approach (§5.3): some layers of a frozen encoder feed a two-layer BiLSTM.
+
+§5.1 puts the same BiLSTM on a left-to-right encoder's last layer, and trains both.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -18,9 +21,15 @@ class FeatureBased:
     layers: Sequence[int]  # of `hidden_states`: 0 is the embeddings, and 1 the first layer
     weighted: bool = False  # a learned weighted sum of the layers, in place of their concatenation
     lstm_size: int = 768  # in each direction
+    trains_encoder: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
+
+    def to_json(self) -> dict[str, Any]:
+        """Without a field that older releases do not know, unless it is needed."""
+        fields = dataclasses.asdict(self)
+        return {n: v for n, v in fields.items() if n != "trains_encoder" or v}
 
 
 class FeatureReader(Block):

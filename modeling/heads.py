@@ -3,7 +3,6 @@
 Each model takes the encoder's inputs and arguments, and gives a dict of float32 logits.
 """
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from .layers import Dropout
 from .padding import Layout, RealTokens, Tensor
 
 Features = Mapping[str, Tensor]
+FEATURES = "feature_based"  # in config.json
 
 
 class Head(Bert):
@@ -250,82 +250,109 @@ class BertClassifier(LabelHead):
         return super().get_config() | {name: value for name, value in own.items() if value}
 
 
-@keras.saving.register_keras_serializable("bertkit")
-class BertTokenClassifier(LabelHead):
-    """NER (§5.3): `logits` = Tᵢ·Wᵀ, [batch, length, labels].
+class TokenHead(Head):
+    """A head that reads each token's Tᵢ.
 
-    With `features`, the encoder is frozen, and a BiLSTM over some of its layers gives the Tᵢ.
+    With `features`, a BiLSTM over some of the encoder's layers gives the Tᵢ, and the encoder is
+    frozen unless they say otherwise.
     """
 
-    architecture = "BertForTokenClassification"
     reads_pooler = False
+    last_layer: str  # its name in a checkpoint
 
-    def __init__(
-        self, config: BertConfig, *args: Any, features: FeatureBased | None = None, **kwargs: Any
-    ) -> None:
-        width = 2 * features.lstm_size if features else None
-        super().__init__(config, *args, width=width, **kwargs)
+    def make_reader(self, features: FeatureBased | None) -> None:
         self.features, self.reader = features, None
         if features:
-            self.reader = FeatureReader(config, features, name="features", **self.inherited())
-            self.freeze_encoder()
+            self.reader = FeatureReader(self.config, features, name="features", **self.inherited())
+            if not features.trains_encoder:
+                self.freeze_encoder()
 
-    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+    def tokens(self, inputs: Features, **how: Any) -> Tensor:
         if self.reader is None:
-            tokens = self.encode(inputs, **how)["sequence_output"]
-        else:
-            states = self.encode(inputs, all_layers=True, **how)["hidden_states"]
-            mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
-            layout = Layout(mask, how["real_tokens"])
-            tokens = self.reader(states, mask, layout=layout, dropout=how["dropout"])
-        return {"logits": self.classifier(how["dropout"](tokens, self.config.head_dropout))}
+            return self.encode(inputs, **how)["sequence_output"]
+        states = self.encode(inputs, all_layers=True, **how)["hidden_states"]
+        mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
+        layout = Layout(mask, how["real_tokens"])
+        return self.reader(states, mask, layout=layout, dropout=how["dropout"])
 
-    @staticmethod
-    def features_of(checkpoint: Pretrained) -> FeatureBased | None:
-        return FeatureBased(**fields) if (fields := checkpoint.field("feature_based")) else None
+    @classmethod
+    def features_of(cls, checkpoint: Pretrained) -> FeatureBased | None:
+        fields = f"{cls.last_layer}.weight" in checkpoint.weights and checkpoint.field(FEATURES)
+        return FeatureBased(**fields) if fields else None
 
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
-        return {"features": cls.features_of(checkpoint)} | super().arguments_for(checkpoint, given)
+        features = cls.features_of(checkpoint)
+        return ({"features": features} if features else {}) | super().arguments_for(
+            checkpoint, given
+        )
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
         if self.features != self.features_of(checkpoint):
-            return ("classifier", "features")
+            return (self.last_layer, "features")
         return super().foreign_heads(checkpoint)
 
     def transformers_config(self) -> dict[str, Any]:
         fields = super().transformers_config()
         if not self.features:
             return fields
-        own = {"model_type": OWN_MODEL_TYPE, "feature_based": dataclasses.asdict(self.features)}
-        return fields | own
+        return fields | {"model_type": OWN_MODEL_TYPE, FEATURES: self.features.to_json()}
+
+    def config_json(self, **settings: Any) -> str:
+        """Before version 5, only a tagger with a frozen encoder had a BiLSTM."""
+        if self.features and (self.features.trains_encoder or self.last_layer != "classifier"):
+            settings["format_version"] = max(settings.get("format_version", 1), 5)
+        return super().config_json(**settings)
 
     def get_config(self) -> dict[str, Any]:
-        features = self.features and dataclasses.asdict(self.features)
-        return super().get_config() | {"features": features}
+        own = {"features": self.features.to_json()} if self.features else {}
+        return super().get_config() | own
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        features = config.get("features") and FeatureBased(**config["features"])
-        return super().from_config(config | {"features": features})
+        own = {"features": FeatureBased(**config["features"])} if config.get("features") else {}
+        return super().from_config(config | own)
 
 
 @keras.saving.register_keras_serializable("bertkit")
-class BertSpanLabeler(Head):
+class BertTokenClassifier(TokenHead, LabelHead):
+    """NER (§5.3): `logits` = Tᵢ·Wᵀ, [batch, length, labels]."""
+
+    architecture = "BertForTokenClassification"
+    last_layer = "classifier"
+
+    def __init__(
+        self, config: BertConfig, *args: Any, features: FeatureBased | None = None, **kwargs: Any
+    ) -> None:
+        width = 2 * features.lstm_size if features else None
+        super().__init__(config, *args, width=width, **kwargs)
+        self.make_reader(features)
+
+    def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        tokens = how["dropout"](self.tokens(inputs, **how), self.config.head_dropout)
+        return {"logits": self.classifier(tokens)}
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class BertSpanLabeler(TokenHead):
     """SQuAD (§4.2): `start_logits` = S·Tᵢ and `end_logits` = E·Tᵢ, [batch, length].
 
     Padding gets -10000, so a softmax over positions leaves it out.
     """
 
     architecture = "BertForQuestionAnswering"
-    reads_pooler = False
+    last_layer = "qa_outputs"
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(
+        self, config: BertConfig, *, features: FeatureBased | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(config, **kwargs)
-        self.span = self.make_dense("span", config.hidden_size, 2)  # its columns are S and E
+        width = 2 * features.lstm_size if features else config.hidden_size
+        self.span = self.make_dense("span", width, 2)  # its columns are S and E
+        self.make_reader(features)
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
-        logits = self.span(self.encode(inputs, **how)["sequence_output"])
+        logits = self.span(self.tokens(inputs, **how))
         if "input_mask" in inputs:
             logits = ops.where(inputs["input_mask"][:, :, None] != 0, logits, -10000.0)
         return {"start_logits": logits[:, :, 0], "end_logits": logits[:, :, 1]}

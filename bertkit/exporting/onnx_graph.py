@@ -115,9 +115,10 @@ def _choices(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
     return [g("Reshape", *_classes(g, model, encoder), g("Shape", "input_ids", end=2))]
 
 
-def _tags(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+def _each_token(g: Graph, model: Any, encoder: Encoder, last_layer: Any) -> Value:
+    """[batch, length, outputs], through the model's BiLSTM if it has one."""
     if not model.reader:
-        return [encoder.spread(g.dense(encoder.states()[-1], model.classifier))]
+        return encoder.spread(g.dense(encoder.states()[-1], last_layer))
     layers = [index % (model.config.num_hidden_layers + 1) for index in model.features.layers]
     states = encoder.states(depth=max(layers))
     if model.reader.mix is None:
@@ -135,11 +136,15 @@ def _tags(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
         how = {"direction": "bidirectional", "hidden_size": model.features.lstm_size}
         x = g("LSTM", x, inputs, recurrent, np.hstack([bias, 0 * bias]), lengths, **how)
         x = g("Reshape", g("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
-    return [g.dense(g("Transpose", x, perm=[1, 0, 2]), model.classifier)]
+    return g.dense(g("Transpose", x, perm=[1, 0, 2]), last_layer)
+
+
+def _tags(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
+    return [_each_token(g, model, encoder, model.classifier)]
 
 
 def _spans(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
-    logits = encoder.where_real(encoder.spread(g.dense(encoder.states()[-1], model.span)), -10000.0)
+    logits = encoder.where_real(_each_token(g, model, encoder, model.span), -10000.0)
     return [g("Gather", logits, column, axis=2) for column in (0, 1)]
 
 

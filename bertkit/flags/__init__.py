@@ -14,6 +14,7 @@ from .corpus import CorpusOptions, ExampleOptions, ObjectiveOptions, VocabularyO
 from .fields import Options, option
 from .shared import (
     SPLIT_FLAGS,
+    BiLSTMOptions,
     DeviceOptions,
     FineTuningOptions,
     LabelNamesOptions,
@@ -27,6 +28,7 @@ Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of
 
 __all__ = [
     "SPLIT_FLAGS",
+    "BiLSTMOptions",
     "ClassifierOptions",
     "CorpusOptions",
     "DeviceOptions",

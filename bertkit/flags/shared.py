@@ -325,3 +325,11 @@ class TeacherOptions(RunOptions):
         for name in ("unlabelled_file", "teacher_weight", "teacher_temperature"):
             if self.is_given(name) and not self.teacher:
                 raise UsageError(f"--{name} needs a --teacher. Name one, or leave it out.")
+
+
+@dataclasses.dataclass
+class BiLSTMOptions(Options):
+    _: dataclasses.KW_ONLY
+    bilstm: bool = option(
+        False, "Put a new BiLSTM between the encoder and the head, and train all three.", since=4
+    )

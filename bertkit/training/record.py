@@ -17,7 +17,7 @@ from ..ledger import Ledger
 from ..modeling.checkpoints import sentence_modules
 from ..reporting import log
 
-FORMAT_VERSION = 3  # the newest. A run has the version that its options need.
+FORMAT_VERSION = 4  # the newest. A run has the version that its options need.
 RECORDS = "records"  # the folder of those that a run makes from text
 USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
 TEST_DETAILS = ["test_class_scores.tsv", "test_confusions.png"]

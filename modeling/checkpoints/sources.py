@@ -18,7 +18,7 @@ from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
 # Of the folders that `save_pretrained` writes. A folder gets 2 only if it has a setting that a
 # reader of version 1 would ignore, 3 only for another family or tokenizer than BERT's, and 4 only
 # for an embedding model or a reranker.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class Pretrained:

@@ -61,6 +61,11 @@ MODELS = {  # the head, its arguments, and what differs from BERT
         {"features": FeatureBased([1, 2], True, 4)},
         {},
     ),
+    "spans under a BiLSTM": (
+        modeling.BertSpanLabeler,
+        {"features": FeatureBased([2], lstm_size=4, trains_encoder=True)},
+        CAUSAL,
+    ),
     "spans, DistilBERT": (modeling.BertSpanLabeler, {}, DISTILBERT),
     "masks, RoBERTa": (modeling.BertPretrainer, {}, ROBERTA),
     "tokens": (modeling.BertModel, {}, {}),

@@ -1,6 +1,7 @@
 """The paper's ablations (§5, C.2): other objectives, other masks, and a frozen encoder."""
 
 import dataclasses
+import re
 
 import keras
 import numpy as np
@@ -174,6 +175,8 @@ def test_bad_input_names_the_flag(records, left_to_right, commands, tmp_path):
     assert "--feature_layers has -3, but the model has 2" in tagging("--feature_layers=-1,-3")
     assert "--feature_layers must be whole numbers" in tagging("--feature_layers=last")
     assert "--lstm_size needs --feature_layers" in tagging("--lstm_size=8")
+    assert "Leave out --bilstm" in tagging("--bilstm --feature_layers=-1")
+    assert "--lstm_size needs --bilstm" in refusal("run_squad", "--lstm_size=8")
 
 
 def moved(folder):
@@ -230,6 +233,41 @@ def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):
     assert "f1 1.0000" in run(script, "--do_eval", **flags)
     found = bertkit.load(tmp_path / "saved_model")(["The bakery on Mill Street opens.", ""])
     assert [[entity.text for entity in row] for row in found] == [["bakery", "Mill Street"], []]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ner", "squad"])
+def test_a_bilstm_is_trained_with_a_left_to_right_encoder(kind, left_to_right, commands, tmp_path):
+    script, files = commands[kind]
+    flags = files | {"output_dir": tmp_path}
+    run(
+        script,
+        "--bilstm --lstm_size=8 --learning_rate=1e-2",
+        init_checkpoint=left_to_right,
+        **flags,
+    )
+    before, after = (Pretrained(folder).weights for folder in (left_to_right, tmp_path))
+    name = "bert.encoder.layer.0.output.dense.bias"  # which weight decay leaves alone
+    assert (before[name].read() != after[name].read()).all()
+    assert after["features.lstm.1.backward.recurrent"].shape == (8, 32)
+    assert read_json(tmp_path / "model/config.json")["bertkit"]["format_version"] == 5
+    assert read_json(tmp_path / "run.json")["format_version"] == 4
+
+    scores = read_json(tmp_path / "metrics.json")
+    run(script, "--do_eval", **flags)
+    assert read_json(tmp_path / "metrics.json") == scores
+    texts = ["The bakery on Mill Street opens."] * (1 + (kind == "squad"))
+    found, served = (str(bertkit.load(tmp_path / n)(*texts)) for n in ("model", "saved_model"))
+    assert re.sub(r"\d\.\d+", "", found) == re.sub(r"\d\.\d+", "", served)
+
+    inputs, head = two_inputs(0)[0], {"ner": "BertTokenClassifier", "squad": "BertSpanLabeler"}
+    model = getattr(modeling, head.pop(kind)).from_pretrained(tmp_path)
+    changed = inputs | {
+        "input_ids": np.where(np.arange(inputs["input_ids"].shape[1]) == 2, 9, inputs["input_ids"])
+    }
+    one, other = (np.asarray([*model(x).values()][0])[:, 1] for x in (inputs, changed))
+    assert (one != other).any()  # so a token now depends on the one after it
+    assert getattr(modeling, *head.values()).from_pretrained(tmp_path).reader is None
 
 
 def test_the_bilstm_reads_the_chosen_layers_and_no_padding(tmp_path):
