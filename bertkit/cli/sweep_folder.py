@@ -16,7 +16,7 @@ from ..scoring.sweeps import Trial
 from ..training import record
 from ..training.folder import discard, take_lock
 
-FORMAT_VERSION = 3  # the newest. A sweep has that of its runs, and over checkpoints at least 2.
+FORMAT_VERSION = 4  # the newest. A sweep has that of its runs, and over checkpoints at least 2.
 RESULTS = ("results.md", "curves.png")
 FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file", "unlabelled_file")
 # One run may change these when it continues. Runs that are to be compared may not.
