@@ -18,6 +18,7 @@ import argparse
 import contextlib
 import importlib
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -226,10 +227,8 @@ def main() -> None:
     parser.add_argument("jobs", type=Path)
     parser.add_argument("--results", type=Path)
     given = parser.parse_args()
-    for line in filter(
-        None,
-        (shlex.split(t, comments=True) for t in given.commands.read_text("utf-8").splitlines()),
-    ):
+    lines = os.path.expandvars(given.commands.read_text("utf-8")).splitlines()
+    for line in filter(None, (shlex.split(text, comments=True) for text in lines)):
         start = next(index for index, word in enumerate(line) if word.endswith(".py"))
         words, command = dict(word.partition("=")[::2] for word in line[:start]), line[start:]
         output_dir = [w for w in command if w.startswith("--output_dir=")][-1].partition("=")[2]
