@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: install demo test test-more lint benchmark
+.PHONY: install demo test test-more test-slow test-oldest environments lint benchmark
 
 install: .venv/installed
 
@@ -14,8 +14,14 @@ test: .venv/dev-installed
 
 # The other tests: on real data ($BERTKIT_DATA) and released models, against other
 # libraries, and on the oldest TensorFlow.
-test-more: .venv/dev-installed .venv-peers/installed .venv-oldest/installed .venv-runtime/installed
+test-more: test-slow test-oldest
+
+environments: .venv/dev-installed .venv-peers/installed .venv-oldest/installed .venv-runtime/installed
+
+test-slow: environments
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "real or peers or slow"
+
+test-oldest: environments
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/data/pretraining/test_beam.py
 
 # Times bertkit beside Transformers and ONNX Runtime, and rewrites the tables of docs/performance.md.

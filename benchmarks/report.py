@@ -102,8 +102,7 @@ def steps(results: Results) -> list[str]:
         f"The SQuAD step runs at {of_limit('squad')} of the limit, and the MRPC step at "
         f"{of_limit('mrpc')}.\nIf the limit leaves out what we skip of the last layer, that is "
         f"{of_limit('mrpc', False)}.\nXLM-R's step takes {spread(frozen, '×')} the time of one "
-        "with "
-        "its word table frozen.",
+        "with its word table frozen.",
     ]
 
 
@@ -223,10 +222,13 @@ def machine(results: Results) -> list[str]:
     return [f"They are from {hardware}, with\n{', '.join(versions)}."]
 
 
+WRITERS = {f.__name__: f for f in (machine, steps, epoch, search, serving, records, tokenizers)}
+
+
 def write(section: str, results: Results, page: Path) -> str:
     """Replaces the section's part of the page, and returns it."""
     for name in ("machine", section):
-        text, start = "\n\n".join(globals()[name](results)), START.format(name)
+        text, start = "\n\n".join(WRITERS[name](results)), START.format(name)
         before, _, rest = page.read_text("utf-8").partition(start)
         page.write_text(f"{before}{start}\n\n{text}\n\n{END}{rest.partition(END)[2]}", "utf-8")
     return text

@@ -52,7 +52,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
 
 class WideDense(keras.layers.Dense):
     """TensorFlow fuses a matmul with the addition after it, and at BASE's feed-forward width that
-    kernel takes twice as long as the two on some CPUs. It fuses no subtraction."""
+    kernel takes up to twice as long as the two on some CPUs. It fuses no subtraction."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return _subtract(ops.matmul(inputs, self.kernel), ops.multiply(self.bias, -1.0))
@@ -90,7 +90,7 @@ class Block(keras.layers.Layer):
         return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
 
     def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
-        layer = (WideDense if outputs == 3072 else keras.layers.Dense)(
+        layer = (WideDense if 3072 in (inputs, outputs) else keras.layers.Dense)(
             outputs, kernel_initializer=self.initializer(), name=name, **self.inherited()
         )
         layer.build((None, inputs))

@@ -1,8 +1,9 @@
-"""Plots the comparison of pre-training objectives whose commands are in docs/results.md.
+"""Plots the comparison of pre-training objectives that objectives.sh runs.
 
     python recipes/plot_objectives.py output/objectives objectives.png
 
-The folder has one for each objective, which holds the run `pretrained` and a sweep for each task.
+The folder has one for each objective, which holds the run `pretrained`, and for each task a sweep
+or the runs `seed-N`.
 """
 
 import json
@@ -18,9 +19,15 @@ OBJECTIVES = {  # folder: label, and the loss of its word task
     "nsp": ("Masked LM\nand NSP", "masked_lm_loss"),
     "no_nsp": ("Masked LM", "masked_lm_loss"),
     "ltr": ("Left to right", "next_token_loss"),
+    "ltr_bilstm": ("the same,\n+ BiLSTM", ""),
     "none": ("Not\npre-trained", ""),
 }
-TASKS = {"sst2": ("SST-2 accuracy", "accuracy"), "wnut": ("WNUT-17 F1", "f1")}
+TASKS = {
+    "conll": ("CoNLL-2003 F1", "f1"),
+    "squad": ("SQuAD F1", "f1"),
+    "sst2": ("SST-2 accuracy", "accuracy"),
+    "wnut": ("WNUT-17 F1", "f1"),
+}
 
 
 def read(path: Path) -> dict:
@@ -30,6 +37,8 @@ def read(path: Path) -> dict:
 
 
 def read_scores(path: Path, metric: str) -> list[float]:
+    if not path.exists() and (seeds := sorted(path.parent.glob("seed-*"))):
+        return [read(seed / "metrics.json")[metric] for seed in seeds]
     runs = read(path)["runs"]
     if unscored := [name for name, run in runs.items() if not run["metrics"]]:
         sys.exit(f"Error: {unscored[0]} has no score in {path}. Rerun that sweep first.")
@@ -42,23 +51,31 @@ def draw(folder: Path) -> Figure:
     import_tensorflow()
     from bertkit.training.folder import read_curves
 
-    figure = Figure(figsize=(12, 3.8), layout="constrained")
-    losses, *panels = figure.subplots(1, 1 + len(TASKS))
-    for place, (name, (label, loss)) in enumerate(OBJECTIVES.items()):
+    curves = {}
+    for name, (_, loss) in OBJECTIVES.items():
         if loss:
             read(folder / name / "pretrained" / "metrics.json")  # so it has finished
-            curve = read_curves(str(folder / name / "pretrained"), "dev")[loss]
-            losses.plot(list(curve), list(curve.values()), "o-", label=" ".join(label.split()))
-        for panel, (task, (_, metric)) in zip(panels, TASKS.items(), strict=True):
+            curves[name] = read_curves(str(folder / name / "pretrained"), "dev").get(loss)
+    rows = {name: label for name, (label, _) in OBJECTIVES.items() if (folder / name).exists()}
+    tasks = {task: about for task, about in TASKS.items() if (folder / "nsp" / task).exists()}
+
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    panels = [*figure.subplots(1, all(curves.values()) + len(tasks), squeeze=False)[0]]
+    if all(curves.values()):
+        losses = panels.pop(0)
+        for name, curve in curves.items():
+            losses.plot(
+                *zip(*(curve or {}).items(), strict=True), "o-", label=" ".join(rows[name].split())
+            )
+        losses.set(title="Held-out loss of each word task", xlabel="pre-training step")
+        losses.legend()
+    for panel, (task, (title, metric)) in zip(panels, tasks.items(), strict=True):
+        for place, name in enumerate(rows):
             scores = read_scores(folder / name / task / "sweep.json", metric)
             panel.plot([place] * len(scores), scores, "o", c=f"C{place}", alpha=0.7)
             panel.hlines(statistics.mean(scores), place - 0.25, place + 0.25, f"C{place}")
-
-    losses.set(title="Held-out loss of each word task", xlabel="pre-training step")
-    losses.legend()
-    for panel, (title, _) in zip(panels, TASKS.values(), strict=True):
         panel.set_title(f"{title}: seeds and mean")
-        panel.set_xticks(range(len(OBJECTIVES)), [label for label, _ in OBJECTIVES.values()])
+        panel.set_xticks(range(len(rows)), rows.values())
     for axes in figure.axes:
         axes.grid(alpha=0.3, axis="y")
     return figure

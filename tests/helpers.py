@@ -95,6 +95,19 @@ def refusal(script, *words, **flags):
     return message
 
 
+@contextlib.contextmanager
+def killed_at(step):
+    """A training within it ends before the update after that step, and saves nothing more."""
+    from bertkit.training.loop import Trainer
+
+    advance = Trainer._advance
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            Trainer, "_advance", lambda t, *a: 1 / 0 if t.step == step else advance(t, *a)
+        )
+        yield
+
+
 def start(script, *words, env=None, **flags):
     """Starts a script in a process of its own."""
     return subprocess.Popen(

@@ -115,6 +115,7 @@ MOVED = {
     "trial:Run": "compatibility.run",
     "workers:console": "cli",
     "serving.loading:BY_MODEL": "serving.predictors",
+    "training.steps:STATIC_SIZES TOKEN_MULTIPLE": "training.gradients",
     "training.steps:Dropout": "modeling.layers",
     "training.steps:RealTokens find_real_tokens": "modeling.padding",
     "modeling.base:FORMAT_VERSION": "modeling.checkpoints.sources",

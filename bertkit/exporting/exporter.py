@@ -24,9 +24,8 @@ from ..serving.product import Product
 from ..training.folder import take_lock
 from . import formats, int8, interface, trials
 
-TOLERANCE = (
-    1e-4  # of a probability. A raw output may differ by ten times that share of the largest.
-)
+# Of a probability. A raw output may differ by ten times that share of the largest.
+TOLERANCE = 1e-4
 PROBES = [
     "Yes.",
     "The ferry crosses the river at dawn, and Ann Lee sells bread on Mill Street.",

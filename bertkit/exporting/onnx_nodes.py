@@ -17,7 +17,6 @@ IR_VERSION = 8
 FUSED = {
     "BiasGelu",
     "FastGelu",
-    "Gelu",
     "MatMulIntegerToFloat",
     "MultiHeadAttention",
 }
@@ -43,7 +42,7 @@ class Graph:
         self._rounded: dict[Value, tuple[Value, Value, np.ndarray]] = {}
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Value:
-        """An input is a value, a weight, a constant, or None to leave it out."""
+        """An input is a value, a weight or a constant."""
         nodes, names = self.proto.graph.node, [*map(self._value, inputs)]
         name = f"{op}_{len(nodes)}"
         domain = "com.microsoft" if op in FUSED else ""
@@ -51,8 +50,8 @@ class Graph:
         return name
 
     def _value(self, given: Any) -> Value:
-        if given is None or isinstance(given, str):
-            return given or ""
+        if isinstance(given, str):
+            return given
         is_weight = hasattr(given, "trainable")  # which is stored once
         if is_weight and id(given) in self._names:
             return self._names[id(given)]

@@ -154,8 +154,7 @@ def open_modules(checkpoint: Pretrained) -> modeling.SentenceModules:
         if modules.do_lower_case and vocabulary and not vocabulary.do_lower_case:
             raise UsageError(
                 f"{checkpoint} has do_lower_case in {sentence_modules.LENGTH}, and a tokenizer "
-                "that "
-                "keeps the case. In a copy of it, set that to false, and lower-case the texts."
+                "that keeps the case. In a copy of it, set that to false, and lower-case the texts."
             )
     return dataclasses.replace(modules, max_seq_length=min(length or positions, positions))
 

@@ -112,12 +112,11 @@ class Built:
                 before()
             if (task.watch or task.scores_start) and task.score and trainer.is_new:
                 trainer.score_start()
+            go = (lambda own: own.rehearse(rehearsal)) if rehearsal else Trainer.train
             try:
-                try:
-                    trainer.rehearse(rehearsal) if rehearsal else trainer.train()
-                except used_rows.NeedsAllRows:
-                    trainer = self._trainer(task, all_rows=True)
-                    trainer.rehearse(rehearsal) if rehearsal else trainer.train()
+                go(trainer)
+            except used_rows.NeedsAllRows:
+                go(trainer := self._trainer(task, all_rows=True))
             finally:
                 self.folder.flush()
             product = product.at(trainer.step)

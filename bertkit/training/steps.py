@@ -15,8 +15,6 @@ from ..modeling.derivatives import predicting
 from ..modeling.padding import RealTokens
 from ..reporting import progress
 from . import batches
-from .gradients import STATIC_SIZES as STATIC_SIZES
-from .gradients import TOKEN_MULTIPLE as TOKEN_MULTIPLE
 from .gradients import Gradients, Loss, call, sum_over
 from .optimizer import Adam
 from .strategy import has_xla

@@ -23,9 +23,8 @@ from .dynamic_masking import unmasked
 
 log = logging.getLogger("bertkit")
 PREDICTIONS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
-TRUSTED_SIZE = (
-    2**30
-)  # bytes. Larger or remote records are not read through if they have a manifest.
+# In bytes. Larger or remote records are not read through if they have a manifest.
+TRUSTED_SIZE = 2**30
 AGAIN = "Create the records again with create_pretraining_data.py."
 
 

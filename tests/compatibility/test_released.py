@@ -3,6 +3,7 @@
 import importlib
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -19,6 +20,9 @@ from helpers import (
     refusal,
     run,
 )
+
+from bertkit.modeling.checkpoints.weight_files import open_tf1
+from bertkit.training import loop
 
 RELEASE = "e790b94"
 
@@ -73,7 +77,7 @@ def has_scores(folder, expected):
 
 
 @pytest.mark.slow
-def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
+def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path, monkeypatch):
     subprocess.run(["tar", "-x", "-C", tmp_path], input=git("archive", RELEASE), check=True)
     common = {"init_checkpoint": PRETRAINED, "train_batch_size": 4, "save_checkpoints_steps": 2}
     runs = {
@@ -90,6 +94,19 @@ def test_released_runs_resume_or_say_why_they_cannot(commands, tmp_path):
     weights = read_weights(tmp_path / "same")
     for path in (tmp_path / "same" / "checkpoints").glob("model.ckpt-16.*"):
         path.unlink()
+    released = shutil.copytree(tmp_path / "same" / "checkpoints", tmp_path / "released")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            loop.Trainer, "train", lambda trainer: (trainer._save(trainer.checkpoints), 1 / 0)
+        )
+        run("run_classifier", **runs["same"])
+    for slot in ("", "/adam_m", "/adam_v"):  # what it goes on from is the release's, bit for bit
+        theirs, ours = (
+            {n: v.read() for n, v in open_tf1(str(folder / "model.ckpt-14"), slot).items()}
+            for folder in (released, tmp_path / "same" / "checkpoints")
+        )
+        assert len(theirs) > 30
+        np.testing.assert_equal(ours, theirs)
     assert "Continuing from step 14" in run("run_classifier", **runs["same"])
     for name, value in read_weights(tmp_path / "same").items():  # sums are now in another order
         np.testing.assert_allclose(value, weights[name], rtol=1e-6, atol=1e-8, err_msg=name)

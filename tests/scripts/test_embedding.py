@@ -11,6 +11,7 @@ from helpers import (
     ORIGINAL,
     PRETRAINED,
     TINY,
+    killed_at,
     read_json,
     real_data,
     refusal,
@@ -27,7 +28,6 @@ from bertkit.data.readers.text_pairs import Columns, Pair, Pairs
 from bertkit.modeling import BertConfig, BertEmbedder
 from bertkit.modeling.checkpoints.weights import named_weights
 from bertkit.scoring.retrieval import Ranking
-from bertkit.training import loop
 
 ROWS = [
     {"query": " ".join(text.split()[:4]), "passage": " ".join(document[-2:])}
@@ -244,7 +244,7 @@ def test_the_second_pass_has_the_dropout_of_the_first():
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_exactly(tmp_path, monkeypatch):
+def test_a_killed_run_resumes_exactly(tmp_path):
     how = SMALL | {
         "train_batch_size": 6,
         "gradient_accumulation_steps": 2,
@@ -252,11 +252,8 @@ def test_a_killed_run_resumes_exactly(tmp_path, monkeypatch):
         "dropout": 0.1,
     }
     how |= {"do_eval": False, "do_export": False, "save_checkpoints_steps": 2}
-    whole, advance = bertkit.train("embedding", ROWS, **how), loop.Trainer._advance
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            loop.Trainer, "_advance", lambda t, *a: 1 / 0 if t.step == 3 else advance(t, *a)
-        )
+    whole = bertkit.train("embedding", ROWS, **how)
+    with killed_at(3):
         bertkit.train("embedding", ROWS, output_dir=tmp_path, **how)
     assert (tmp_path / "checkpoints" / "model.ckpt-2.index").exists()
     resumed = bertkit.train("embedding", ROWS, output_dir=tmp_path, **how)

@@ -5,6 +5,7 @@ import os
 import re
 import runpy
 import signal
+import subprocess
 import time
 
 import pytest
@@ -137,6 +138,23 @@ def test_the_plot_of_objectives_has_every_seed_or_names_the_missing_one(tmp_path
     write_sweep(tmp_path / "ltr" / "wnut", [(1, 0.5), (2, None)])
     with pytest.raises(SystemExit, match="seed-2 has no score in .*ltr/wnut/sweep.json"):
         draw(tmp_path)
+
+
+def test_the_picture_of_the_results_has_every_row_of_their_table():
+    page = (ROOT / "docs" / "results.md").read_text("utf-8")
+    (axes,) = runpy.run_path(RECIPES / "plot_results.py")["draw"](page).axes
+    rows = re.search(r"^\| ---.*?\n(.*?)\n\n", page, re.M | re.S)[1].splitlines()
+    assert [*axes.lines[1].get_xdata()] == [float(row.split("**")[1]) for row in rows]
+
+
+def test_the_commands_that_compare_objectives_parse():
+    command = ["bash", RECIPES / "objectives.sh", "conll2003", "pretrain", "fine_tune"]
+    printed = subprocess.check_output(
+        command, env=os.environ | {"RUN": "echo", "BERTKIT_DATA": "d"}
+    )
+    lines = [line.split() for line in printed.decode().splitlines()]
+    runs = [flags.parse(script(name.removesuffix(".py")).Options, rest) for name, *rest in lines]
+    assert len({options.output_dir for options in runs}) == 4 + 5 * 2 * 3
 
 
 def test_a_sweep_refuses_bad_flags_before_any_run(tmp_path):

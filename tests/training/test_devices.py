@@ -31,7 +31,7 @@ import bertkit
 from bertkit import flags
 from bertkit.cli import console
 from bertkit.data.io import files
-from bertkit.training import batches, gradients, steps, strategy
+from bertkit.training import batches, gradients, loop, steps, strategy
 
 HEADS = ["classifier", "squad", "ner", "swag"]
 
@@ -255,21 +255,32 @@ def test_features_on_two_replicas_are_those_on_one(tmp_path):
 
 
 @pytest.mark.slow
-def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(tmp_path):
+def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(commands, tmp_path):
+    """Micro-batches are sorted by length, so they have the replicas' rows if all are cut alike."""
+
     def first_loss(name, how):
         run(
-            "run_pretraining",
-            "--do_train --do_export=false --dropout=0.3",
-            "--skip_padding=false",  # or micro-batches would be of other rows, sorted by length
+            "run_classifier",
+            "--do_train --do_export=false --dropout=0.3 --max_seq_length=6 --num_train_epochs=0.1",
             how,
+            init_checkpoint=PRETRAINED,
+            train_file=commands["classifier"][1]["train_file"],
             output_dir=tmp_path / name,
-            **TRAIN | {"num_train_steps": 1},
         )
         return curves(tmp_path / name)["loss"][1]
 
-    assert first_loss("a", "--num_replicas=2") == pytest.approx(
-        first_loss("b", "--gradient_accumulation_steps=2"), abs=1e-5
-    )
+    on_two = first_loss("a", "--num_replicas=2")
+    assert on_two == pytest.approx(first_loss("b", "--gradient_accumulation_steps=2"), abs=1e-5)
+    assert on_two != pytest.approx(first_loss("c", ""), abs=1e-4)
+
+
+def test_padding_that_is_skipped_asks_for_no_micro_batches(commands, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop.Trainer, "train", lambda _: None)
+    flags = {"init_checkpoint": PRETRAINED, "train_file": commands["classifier"][1]["train_file"]}
+    words = "--do_train --do_export=false --overwrite --max_seq_length=64 --train_batch_size=9000"
+    assert "(9000 a replica)" in run("run_classifier", words, output_dir=tmp_path, **flags)
+    padded = run("run_classifier", words, "--skip_padding=false", output_dir=tmp_path, **flags)
+    assert "(9000 a replica, in 2 micro-batches)" in padded
 
 
 @pytest.mark.slow

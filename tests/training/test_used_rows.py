@@ -6,14 +6,14 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import PRETRAINED, TOPICS
+from helpers import PRETRAINED, TOPICS, killed_at
 
 import bertkit
 from bertkit import modeling
 from bertkit.data import Vocabulary
 from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.modeling.checkpoints.weights import named_weights
-from bertkit.training import built, loop, used_rows
+from bertkit.training import built, used_rows
 
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 DEV = [{"text": f"word{n} river", "label": "river"} for n in range(1500, 1504)]  # of unused rows
@@ -69,12 +69,9 @@ def test_scores_and_checkpoints_see_the_whole_table(start, tmp_path):
 
 @pytest.mark.slow
 def test_a_resume_is_exact_and_a_run_that_trained_all_rows_goes_on(start, tmp_path, monkeypatch):
-    expected, advance = train(init_checkpoint=start), loop.Trainer._advance
+    expected = train(init_checkpoint=start)
     for name, whole in {"some": False, "whole": True}.items():
-        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(
-                loop.Trainer, "_advance", lambda t, *a: 1 / 0 if t.step == 3 else advance(t, *a)
-            )
+        with killed_at(3):
             train(init_checkpoint=start, output_dir=tmp_path / name, whole=whole)
     other = shutil.copytree(tmp_path / "some", tmp_path / "other")
     np.testing.assert_equal(train(init_checkpoint=start, output_dir=tmp_path / "some"), expected)
