@@ -32,6 +32,28 @@ class FeatureBased:
         return {n: v for n, v in fields.items() if n != "trains_encoder" or v}
 
 
+@keras.saving.register_keras_serializable("bertkit")
+class LSTM(keras.layers.RNN):
+    """Keras's multiplies the inputs by their kernel a position at a time, and so adds up as many
+    gradients of that size. This does it once, before the loop."""
+
+    def call(self, sequences: Tensor, mask: Tensor | None = None, **how: Any) -> Tensor:
+        gates = ops.matmul(sequences, self.cell.kernel) + self.cell.bias
+        return super().call(gates, mask=mask)
+
+
+@keras.saving.register_keras_serializable("bertkit")
+class Recurrence(keras.layers.LSTMCell):
+    """The rest of a position's step."""
+
+    def call(self, gates: Tensor, states: Sequence[Tensor], training: bool = False) -> Any:
+        gates = gates + ops.matmul(states[0], self.recurrent_kernel)
+        admit, keep, new, show = ops.split(gates, 4, axis=1)
+        memory = ops.sigmoid(keep) * states[1] + ops.sigmoid(admit) * ops.tanh(new)
+        output = ops.sigmoid(show) * ops.tanh(memory)
+        return output, [output, memory]
+
+
 class FeatureReader(Block):
     def __init__(self, config: BertConfig, choice: FeatureBased, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -42,10 +64,9 @@ class FeatureReader(Block):
         self.mix = self.add_weight((count,), "zeros", name="mix") if choice.weighted else None
         self.lstms = []
         for width in (config.hidden_size * (1 if choice.weighted else count), 2 * choice.lstm_size):
-            # cuDNN's kernel would tie the SavedModel to a GPU.
-            how = {"return_sequences": True, "use_cudnn": False, **self.inherited()}
+            how = self.inherited()
             forward, backward = (
-                keras.layers.LSTM(choice.lstm_size, go_backwards=back, **how)
+                LSTM(Recurrence(choice.lstm_size, **how), True, go_backwards=back, **how)
                 for back in (False, True)
             )
             both = keras.layers.Bidirectional(forward, backward_layer=backward, **self.inherited())
