@@ -98,7 +98,8 @@ def users_folder(tmp_path, monkeypatch):
         contents |= {f"sets/glue/{task}/{split}.tsv": text for task, text in glue.items()}
         contents[f"sets/squad/{split}-v1.1.json"] = questions
         contents[f"sets/swag/{split.replace('dev', 'val')}.csv"] = TASK_FILES["swag.csv"]
-        contents[f"conll2003/{split}.txt"] = TASK_FILES["tags.conll"]
+        for name in (f"conll2003/{split}.txt", f"phoner/{split}_syllable.conll"):
+            contents[name] = TASK_FILES["tags.conll"]
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)

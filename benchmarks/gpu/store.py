@@ -43,7 +43,7 @@ def get(folder: Path, reference: Reference) -> np.ndarray:
     """With a `seed` in place of a blob, they are BERT's initial weights, drawn from that."""
     shape, dtype = reference["shape"], reference["dtype"]
     if "seed" in reference:
-        return np.random.default_rng(reference["seed"]).standard_normal(shape, dtype) * 0.02
+        return np.random.default_rng(reference["seed"]).standard_normal([*shape], dtype) * 0.02
     if "blob" not in reference:
         return np.zeros(shape, dtype)
     return np.load(io.BytesIO(get_bytes(folder, reference["blob"]))).astype(dtype)
