@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Both directions against left to right (section 5.1), at the size of BERT-Mini.
+# Both directions against left to right (section 5.1), at the size of BERT-Mini. It needs a GPU.
 #   bash recipes/objectives.sh conll2003 records pretrain fine_tune
 # The first word is CoNLL-2003's folder, and the others are the stages to run. With RUN=echo, the
 # commands that train are only printed.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# All that a machine with a GPU, JAX, Keras and Transformers does for docs/performance.md.
+# The checks and times for a machine with a GPU, JAX, Keras and Transformers.
 #   bash benchmarks/gpu/check.sh JOBS REFERENCE RESULTS
 # JOBS is what lower.py makes of steps.txt, and REFERENCE is on_jax.py's folder.
 set -u
