@@ -22,7 +22,7 @@ def draw(page: str) -> Figure:
     axes.set_yticks(tasks, [f"{t} (the paper's: {s})" for t, s in zip(tasks, splits, strict=True)])
     axes.set(title="BERT-base", xlabel="score", ylim=(len(tasks) - 0.5, -0.5))
     axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
