@@ -56,8 +56,10 @@ def draw(folder: Path) -> Figure:
         if loss:
             read(folder / name / "pretrained" / "metrics.json")  # so it has finished
             curves[name] = read_curves(str(folder / name / "pretrained"), "dev").get(loss)
-    rows = {name: label for name, (label, _) in OBJECTIVES.items() if (folder / name).exists()}
-    tasks = {task: about for task, about in TASKS.items() if (folder / "nsp" / task).exists()}
+    rows = {name: label for name, (label, _) in OBJECTIVES.items()}
+    if not (folder / "ltr_bilstm").exists():  # the one row that a comparison may lack
+        del rows["ltr_bilstm"]
+    tasks = {task: about for task, about in TASKS.items() if any(folder.glob(f"*/{task}"))} or TASKS
 
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     panels = [*figure.subplots(1, all(curves.values()) + len(tasks), squeeze=False)[0]]

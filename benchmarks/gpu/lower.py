@@ -16,7 +16,6 @@ These words may come before a script:
 
 import argparse
 import contextlib
-import importlib
 import json
 import os
 import shlex
@@ -33,6 +32,7 @@ import store
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
+from bertkit.__main__ import script  # noqa: E402
 from bertkit.cli import process  # noqa: E402
 
 process.import_tensorflow(to_train=True)
@@ -183,7 +183,7 @@ def run_script(command: list[str], *more: str, **patches: Any) -> None:
         for name, function in patches.items():
             owner = built.Built if name == "predict" else loop.Trainer
             stack.enter_context(mock.patch.object(owner, name, function))
-        importlib.import_module(f"bertkit.{Path(command[0]).stem}").main([*command[1:], *more])
+        script(Path(command[0]).stem).main([*command[1:], *more])
 
 
 def lower(command: list[str], words: dict[str, str], path: Path) -> None:
