@@ -230,7 +230,10 @@ def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, In
 
 
 def runner(path: str) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    settings = onnxruntime.SessionOptions()
+    # A file from another machine may have signed weights where they would overflow.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
 
     def compute(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,11 +1,13 @@
 """Writing an ONNX graph as if it were being computed, with Keras's layers as its weights."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 from .. import __version__
@@ -80,7 +82,11 @@ class Graph:
             self._rounded[x] = self._round(x, smoothing(self.in_int8[id(layer.kernel)], kernel))
         integers, token_scales, channel_scales = self._rounded[x]
         values, scales = rounded(kernel.T * channel_scales)
-        product = self("MatMulIntegerToFloat", integers, values.T, 1.0, scales[:, 0], np.uint8(128))
+        middle = np.uint8(128)
+        weights, zero = (values.view(np.uint8) ^ middle, [middle]) if overflows() else (values, [])
+        product = self(
+            "MatMulIntegerToFloat", integers, weights.T, 1.0, scales[:, 0], middle, *zero
+        )
         return self("Mul", product, token_scales)
 
     def _round(self, x: Value, channel_scales: np.ndarray) -> tuple[Value, Value, np.ndarray]:
@@ -121,3 +127,16 @@ class Graph:
             graph.output.append(helper.make_tensor_value_info(name, FLOAT, axes[name]))
         apart: dict[str, Any] = {"save_as_external_data": self.size > MOST_IN_ONE_FILE}
         onnx.save(self.proto, path, location=f"{os.path.basename(path)}_data", **apart)
+
+
+@functools.cache
+def overflows() -> bool:
+    """Whether this CPU needs unsigned weights. Signed ones are faster, but on x86 without VNNI the
+    runtime adds their products in 16 bits."""
+    g, rows, weights = Graph({}), np.full((8, 8), 255, np.uint8), np.full((8, 8), 127, np.int8)
+    product = g("MatMulIntegerToFloat", rows, weights, 1.0, 1.0)
+    g.proto.graph.output.append(helper.make_tensor_value_info(product, FLOAT, None))
+    session = onnxruntime.InferenceSession(
+        g.proto.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    return bool((session.run(None, {})[0] != 8 * 255 * 127).any())

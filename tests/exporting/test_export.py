@@ -123,6 +123,23 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     assert sizes[1] < sizes[0] - 20_000
 
 
+def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch):
+    model, module = build("classes"), formats.FORMATS["onnx"].load()
+    ids = np.arange(36).reshape(3, 12)
+    features = {"input_ids": ids, "input_mask": 0 * ids + 1}
+    names = {name: interface.INPUTS[name] for name in features}
+    write, inputs = module.writer(model, names, 16), {names[n]: v for n, v in features.items()}
+    in_int8 = int8.chosen(model, int8.survey(model, features))
+    write(path := str(tmp_path / "model.onnx"), in_int8)
+    plain = onnxruntime.InferenceSession(path).run(None, inputs)[0]
+    exact = interface.compute(model, features)["logits"].numpy()
+    assert np.linalg.norm(plain - exact) < 0.1 * np.linalg.norm(exact)
+    for overflows in (False, True):
+        monkeypatch.setattr(onnx_nodes, "overflows", lambda answer=overflows: answer)
+        write(path, in_int8)
+        np.testing.assert_allclose(module.runner(path)(inputs)["logits"], plain, atol=1e-5)
+
+
 def plain(value):
     if dataclasses.is_dataclass(value):
         value = [*vars(value).values()]
