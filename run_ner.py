@@ -51,9 +51,10 @@ class Options(
             self.freeze_encoder = True
             if self.bilstm:
                 raise UsageError("--feature_layers has a BiLSTM of its own. Leave out --bilstm.")
-        for name in ("feature_mix", *["lstm_size"] * (not self.bilstm)):
-            if self.is_given(name) and not self.feature_layers:
-                raise UsageError(f"--{name} needs --feature_layers, such as -1,-2,-3,-4.")
+        elif self.is_given("feature_mix"):
+            raise UsageError("--feature_mix needs --feature_layers, such as -1,-2,-3,-4.")
+        elif self.is_given("lstm_size") and not self.bilstm:
+            raise UsageError("--lstm_size needs --feature_layers, such as -1,-2, or --bilstm.")
         super().__post_init__()
 
 

@@ -13,6 +13,7 @@ from keras import ops
 from .config import BertConfig
 from .errors import ModelError
 from .layers import Block, Dropout
+from .lstm import read_both_ways
 from .padding import Layout, Tensor
 
 
@@ -32,28 +33,6 @@ class FeatureBased:
         return {n: v for n, v in fields.items() if n != "trains_encoder" or v}
 
 
-@keras.saving.register_keras_serializable("bertkit")
-class LSTM(keras.layers.RNN):
-    """Keras's multiplies the inputs by their kernel a position at a time, and so adds up as many
-    gradients of that size. This does it once, before the loop."""
-
-    def call(self, sequences: Tensor, mask: Tensor | None = None, **how: Any) -> Tensor:
-        gates = ops.matmul(sequences, self.cell.kernel) + self.cell.bias
-        return super().call(gates, mask=mask)
-
-
-@keras.saving.register_keras_serializable("bertkit")
-class Recurrence(keras.layers.LSTMCell):
-    """The rest of a position's step."""
-
-    def call(self, gates: Tensor, states: Sequence[Tensor], training: bool = False) -> Any:
-        gates = gates + ops.matmul(states[0], self.recurrent_kernel)
-        admit, keep, new, show = ops.split(gates, 4, axis=1)
-        memory = ops.sigmoid(keep) * states[1] + ops.sigmoid(admit) * ops.tanh(new)
-        output = ops.sigmoid(show) * ops.tanh(memory)
-        return output, [output, memory]
-
-
 class FeatureReader(Block):
     def __init__(self, config: BertConfig, choice: FeatureBased, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -64,15 +43,13 @@ class FeatureReader(Block):
         self.mix = self.add_weight((count,), "zeros", name="mix") if choice.weighted else None
         self.lstms = []
         for width in (config.hidden_size * (1 if choice.weighted else count), 2 * choice.lstm_size):
-            how = self.inherited()
+            how = {"return_sequences": True, **self.inherited()}
             forward, backward = (
-                LSTM(Recurrence(choice.lstm_size, **how), True, go_backwards=back, **how)
+                keras.layers.LSTM(choice.lstm_size, go_backwards=back, **how)
                 for back in (False, True)
             )
             both = keras.layers.Bidirectional(forward, backward_layer=backward, **self.inherited())
             both.build((None, None, width))
-            for layer in (both, both.forward_layer, both.backward_layer):
-                layer.supports_masking = True  # they do, but Keras would warn that they do not
             self.lstms.append(both)
 
     def call(
@@ -85,8 +62,9 @@ class FeatureReader(Block):
         else:
             shares = ops.cast(ops.softmax(self.mix), chosen[0].dtype)
             x = sum(state * shares[index] for index, state in enumerate(chosen))
-        for lstm in self.lstms:
-            x = lstm(dropout(x, self.config.hidden_dropout_prob), mask=layout.crop(input_mask) != 0)
+        for both in self.lstms:
+            tokens = dropout(layout.pack(x), self.config.hidden_dropout_prob)
+            x = read_both_ways(both, tokens, input_mask, layout)
         return ops.pad(x, ((0, 0), (0, ops.shape(input_mask)[1] - layout.length), (0, 0)))
 
     def named_variables(self) -> Iterator[tuple[str, Any]]:

@@ -89,7 +89,7 @@ print(json.dumps(tags))
 """
 ON_JAX = """
 import dataclasses, sys, jax, keras, numpy as np
-from bertkit.modeling import BertPretrainer, find_real_tokens
+from bertkit.modeling import BertPretrainer, find_real_tokens, lstm, padding
 
 assert keras.backend.backend() == "jax" and "tensorflow" not in sys.modules
 model, expected = BertPretrainer.from_pretrained(sys.argv[1]), dict(np.load(sys.argv[2]))
@@ -113,6 +113,14 @@ own = keras.Model(ids, keras.layers.Dense(1)(encoder({"input_ids": ids})["pooled
 own.compile("adam", "mse")
 losses = own.fit(inputs["input_ids"], np.full(4, 3.0), epochs=10, verbose=0).history["loss"]
 assert losses[-1] < losses[0]
+
+both = keras.layers.Bidirectional(keras.layers.LSTM(3, return_sequences=True))
+mask = inputs["input_mask"]
+x, layout = np.random.default_rng(0).normal(size=(*mask.shape, 5)), padding.Layout(mask)
+both.build(x.shape)
+ours = jax.jit(jax.grad(lambda x, m: lstm.read_both_ways(both, layout.pack(x), m, layout).sum()))
+stock = jax.grad(lambda x: both(x, mask=mask != 0).sum())
+np.testing.assert_allclose(ours(x, mask), stock(x), atol=1e-5)
 """
 
 

@@ -1,11 +1,12 @@
 """Each shortcut for speed gives the values and the gradients of the plain way."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from bertkit.modeling import BertConfig, BertModel, layers
-from bertkit.modeling.padding import share_lines
+from bertkit.modeling import BertConfig, BertModel, layers, lstm
+from bertkit.modeling.padding import Layout, find_real_tokens, share_lines
 
 
 def gradients(function, variables):
@@ -48,3 +49,24 @@ def test_rows_that_share_a_line_do_not_see_each_other(lengths, left_to_right):
     )
     for own, expected in zip(ours, plain, strict=True):
         np.testing.assert_allclose(own, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("find", [lambda _: None, find_real_tokens, share_lines])
+@pytest.mark.filterwarnings("ignore:.*does not support masking")  # it does
+def test_the_bilstm_has_the_values_and_gradients_of_the_stock_layer(find):
+    mask = tf.constant([[1, 1, 1, 1, 1, 0], [1, 0, 1, 0, 0, 0], [0, 1, 1, 1, 0, 0], [0] * 6])
+    x = tf.Variable(tf.random.stateless_normal((4, 6, 5), (1, 2)))
+    with layers.seeded(0):
+        both = keras.layers.Bidirectional(keras.layers.LSTM(3, return_sequences=True))
+        both.build(x.shape)
+    layout, variables = Layout(mask, find(mask)), [x, *(w.value for w in both.weights)]
+    ours, theirs = (
+        gradients(function, variables)
+        for function in (
+            lambda: lstm.read_both_ways(both, layout.pack(layout.crop(x)), mask, layout),
+            lambda: layout.crop(both(x + 0, mask=mask != 0)),
+        )
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert np.abs(other).max() > 0.01
+        np.testing.assert_allclose(one, other, atol=1e-5)
