@@ -50,6 +50,7 @@ class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
     predict_batch_size: int = 8
     _: dataclasses.KW_ONLY
     lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
+    scores_predict_file = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

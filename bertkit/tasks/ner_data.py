@@ -93,7 +93,7 @@ def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
         return tuple(stored)
     if not train:
         raise UsageError(
-            f"{job.checkpoint} has no tagging head with named tags. Train it with --do_train, or "
-            "name a trained model."
+            f"{job.checkpoint} has no tagging head with named tags. "
+            + job.folder.how_to_get_a_head()
         )
     return needed

@@ -66,6 +66,12 @@ class OutputFolder:
     def has_model(self) -> bool:
         return files.is_file(self.path("model", "config.json"))
 
+    def how_to_get_a_head(self) -> str:
+        """A recipe's --init_checkpoint, typed again after training, hides the trained model."""
+        if self.has_model:
+            return f"To use the model in {self.name}, add an empty --init_checkpoint= last."
+        return "Train it with --do_train, or name a trained model."
+
     def _open(self) -> record.Record:
         if not self._lock:
             files.gfile.makedirs(self.name)

@@ -13,6 +13,7 @@ from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions, TeacherOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
+from ..reporting import log
 from . import continuing, record, strategy
 from .folder import OutputFolder
 from .rehearsal import Rehearsal
@@ -80,6 +81,8 @@ def make_plan(
     elif options.do_train:
         options = options.but(init_checkpoint=options.init_checkpoint or default_checkpoint)
     _require_possible(options, devices, folder)
+    if isinstance(options, FineTuningOptions) and options.ignores_predict_file:
+        log.warning("--predict_file is not read without --do_predict. Add that to predict it.")
     if options.dry_run:
         rehearsal = Rehearsal(name, devices)
         folder = OutputFolder(rehearsal.folder, devices, options.is_temporary, rehearsal)

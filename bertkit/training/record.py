@@ -58,6 +58,8 @@ NOT_INHERITED = {
     *PATH_OPTIONS,
     *("model_size", "keep_best", "best_by", "vocab_size", "strip_accents", "keep_underscores"),
 }
+# These are not inherited either, and choose or change the model that is exported.
+TO_GIVE_AGAIN = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds")
 Record = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
@@ -234,6 +236,12 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
         log.warning(
             "Other training data is named, so that run's --unlabelled_file is left out. Give it "
             "again to keep it."
+        )
+    lost = [n for n in TO_GIVE_AGAIN if before.get(n) and not getattr(options, n, True)]
+    if lost := [name for name in lost if name not in options.given]:
+        log.warning(
+            f"{options.resume_from} had --{', --'.join(lost)}. This run does not, unless you add "
+            "that."
         )
     changed = [
         f"--{name} was {before[name]} and is now {getattr(options, name)}"

@@ -108,8 +108,7 @@ class Setup(Generic[Given]):
         if untrained and not options.do_train:
             raise UsageError(
                 f"{self.checkpoint} has no {' or '.join(untrained)} for this task, and a random "
-                "one would give meaningless results. Train it with --do_train, or name a trained "
-                "model."
+                f"one would give meaningless results. {self.folder.how_to_get_a_head()}"
             )
         if untrained and options.resume_from:
             raise UsageError(

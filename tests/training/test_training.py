@@ -451,6 +451,33 @@ def test_resume_from_takes_the_options_that_are_left_out(finished, copy, tmp_pat
     assert [rates[13], rates[15]] == pytest.approx([0, 2e-3 * 2 / 16], abs=1e-9)
 
 
+def test_resume_from_names_what_it_does_not_take(copy, tmp_path):
+    stored = read_json(copy / "run.json")
+    stored["options"] |= {"keep_best": True, "patience": 2}
+    (copy / "run.json").write_text(json.dumps(stored))
+    flags = {"resume_from": copy, "num_train_steps": 13, "output_dir": tmp_path / "longer"}
+    assert "had --keep_best, --patience. This run does not" in run(
+        "run_pretraining", QUICK, **flags
+    )
+
+
+@pytest.mark.parametrize("kind", ["classifier", "ner", "squad"])
+def test_a_recipes_checkpoint_does_not_hide_the_trained_model(kind, trained, commands, tmp_path):
+    script, files = commands[kind]
+    flags = files | {"output_dir": shutil.copytree(trained(kind), tmp_path / "run")}
+    recipe = f"--do_predict --init_checkpoint={PRETRAINED}"
+    assert "add an empty --init_checkpoint= last" in refusal(script, recipe, **flags)
+    assert "Warning: --predict_file" not in run(script, recipe, "--init_checkpoint=", **flags)
+
+
+@pytest.mark.parametrize("kind, is_read", [("classifier", False), ("squad", True)])
+def test_a_predict_file_is_not_ignored_in_silence(kind, is_read, trained, commands, tmp_path):
+    script, files = commands[kind]
+    files = {n: v for n, v in files.items() if not (is_read and n == "eval_file")}
+    printed = run(script, "--do_eval", init_checkpoint=trained(kind), output_dir=tmp_path, **files)
+    assert ("--predict_file is not read without --do_predict" not in printed) == is_read
+
+
 @pytest.mark.slow
 def test_resume_from_finds_its_data_from_any_folder_and_by_any_name(
     task_files, tmp_path, monkeypatch
