@@ -1,5 +1,6 @@
 """The manual's commands, run in the order of each page, at a small size."""
 
+import importlib
 import io
 import re
 import runpy
@@ -190,3 +191,20 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
                     continue
                 script(name).main(arguments + small)
             assert capsys.readouterr().out, text
+
+
+@pytest.mark.parametrize(
+    "place, module",
+    [
+        ("`NAME.manifest.json`", "data.pretraining.manifest"),
+        ("`run.json`", "training.record"),
+        ("`config.json`", "modeling.checkpoints.sources"),
+        ("`assets.extra/bertkit.json`", "serving.export"),
+        ("`sweep.json`", "cli.sweep_folder"),
+        ("`bertkit.json`", "exporting.formats"),
+    ],
+)
+def test_the_formats_page_has_the_newest_versions(place, module):
+    newest = importlib.import_module(f"bertkit.{module}").FORMAT_VERSION
+    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
+    assert re.search(rf" {newest} \| `[\w.]+` in {re.escape(place)} \|", page)
