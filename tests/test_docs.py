@@ -19,7 +19,15 @@ from bertkit.__main__ import script
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
-RELOADED = ("README.md", "corpora.md", "pretraining.md", "search.md", "serving.md", "vietnamese.md")
+RELOADED = (
+    "README.md",
+    "corpora.md",
+    "pretraining.md",
+    "search.md",
+    "serving.md",
+    "vietnamese.md",
+    "own-data.md",
+)
 FINE_TUNING = "--num_train_epochs=0.1 --max_seq_length=64 --train_batch_size=4"
 SMALL = {
     "create_pretraining_data": "--dupe_factor=1",
@@ -123,7 +131,7 @@ def shrunk(name, arguments, exports):
     is_fine_tuning = isinstance(given, flags.FineTuningOptions)
     if start.startswith("FacebookAI"):
         words += [f"--init_checkpoint={FAMILIES / 'roberta'}"]
-    if start.startswith("google") or (is_fine_tuning and not start):
+    if start.startswith("google") or (is_fine_tuning and given.do_train and not start):
         words += [f"--init_checkpoint={PRETRAINED}"]
     if name == "create_pretraining_data" and start:
         words += ["--max_seq_length=64"]
