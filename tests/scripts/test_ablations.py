@@ -174,7 +174,8 @@ def test_bad_input_names_the_flag(records, left_to_right, commands, tmp_path):
     assert "different --objective" in training(f"alone,{records / 'ltr'}")
     assert "--feature_layers has -3, but the model has 2" in tagging("--feature_layers=-1,-3")
     assert "--feature_layers must be whole numbers" in tagging("--feature_layers=last")
-    assert "needs --feature_layers, such as -1,-2, or --bilstm" in tagging("--lstm_size=8")
+    needed = "--lstm_size needs --feature_layers, such as -1,-2, or --bilstm"
+    assert needed in tagging("--lstm_size=8")
     assert "--feature_mix needs --feature_layers" in tagging("--feature_mix=weighted --bilstm")
     assert "Leave out --bilstm" in tagging("--bilstm --feature_layers=-1")
     assert "--lstm_size needs --bilstm" in refusal("run_squad", "--lstm_size=8")
