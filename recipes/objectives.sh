@@ -7,6 +7,12 @@
 set -euo pipefail
 CONLL=$1 D=$BERTKIT_DATA O=output/objectives RUN=${RUN:-python}
 MODELS=${MODELS:-nsp no_nsp ltr none}
+for name in $MODELS; do
+  case $name in
+    nsp | no_nsp | ltr | none) ;;
+    *) echo "Error: MODELS has $name. Choose from nsp, no_nsp, ltr and none." >&2 && exit 1 ;;
+  esac
+done
 
 records() {
   python recipes/english_corpus.py "$D" "$CONLL/eng.train" $O/english.jsonl
@@ -31,7 +37,6 @@ pretrain() {
       no_nsp) model no_nsp masked --next_sentence=false ;;
       ltr) model ltr ltr ;;
       none) model none masked --num_train_steps=1 --num_warmup_steps=1 ;; # at a learning rate of 0
-      *) echo "Error: MODELS has $name. Choose from nsp, no_nsp, ltr and none." >&2 && exit 1 ;;
     esac
   done
 }

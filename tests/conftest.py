@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import socket
@@ -13,6 +14,7 @@ process.import_tensorflow(to_train=True)
 import tensorflow as tf  # noqa: E402
 from helpers import ORIGINAL, TASK_FILES, TRAINED, run  # noqa: E402
 
+from bertkit.data import Tokenizer  # noqa: E402
 from bertkit.data.io import downloads  # noqa: E402
 
 # For the tests with replicas. It cannot be done once TensorFlow has started.
@@ -35,15 +37,33 @@ def no_outside_world(monkeypatch, closed_port):
     monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", None)
 
 
-@pytest.fixture(autouse=True)
-def unoptimized_graphs(request):
+def pytest_runtest_setup(item):
     """Optimizing a small model's graphs takes longer than running them, so most tests do not.
 
     The reference, the manual's pages, real data and the peers get the graphs that users do.
+    As a fixture, this would come too late for a module's fixtures, whose bits tests compare.
     """
     whole = {"optimized", "real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
-    is_quick = not whole & {*request.keywords}
+    is_quick = not whole & {*item.keywords}
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_quick})
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_tokenizers():
+    """Tracing a tokenizer is a tenth of a small run, so those of one small vocabulary share it."""
+    build, firsts = Tokenizer.__init__, {}
+
+    @functools.wraps(build)
+    def build_and_share(self, *arguments, **options):
+        build(self, *arguments, **options)
+        if len(self.vocabulary) < 2000:
+            first = firsts.setdefault((self.vocabulary, options.get("normalize", True)), self)
+            for name in {"_graph", "table", "split_words", "match_pieces"} & {*vars(first)}:
+                setattr(self, name, getattr(first, name))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Tokenizer, "__init__", build_and_share)
+        yield
 
 
 @pytest.fixture(scope="session")

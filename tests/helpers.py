@@ -1,6 +1,7 @@
 """Running scripts, and finding the data and models that some tests need."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -128,18 +129,48 @@ def python(code, *arguments, executable=sys.executable, **settings):
     return done.stdout
 
 
-def in_peers(code, *arguments, **settings):
+RUN_EACH_LINE = """
+import io, json, os, sys, traceback
+
+requests, answers = sys.stdin, os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)  # so that nothing else is written among the answers
+for request in requests:
+    code, sys.argv[1:], given = json.loads(request)
+    sys.stdin, sys.stdout, failure = io.StringIO(given), io.StringIO(), None
+    try:
+        exec(code, {"__name__": "__main__"})
+    except Exception:
+        failure = traceback.format_exc()
+    print(json.dumps([sys.stdout.getvalue(), failure]), file=answers, flush=True)
+"""
+
+
+@functools.cache
+def _peers():
+    """One process for all tests, since importing Transformers takes longer than most of them."""
     executable = ROOT / ".venv-peers" / "bin" / "python"
     if not executable.exists():
         pytest.skip("`make test-more` sets up .venv-peers")
-    return python(
-        code,
-        *arguments,
-        executable=executable,
+    return subprocess.Popen(
+        [executable, "-c", RUN_EACH_LINE],
         cwd=ROOT,
         env=os.environ | {"KERAS_BACKEND": "jax"},
-        **settings,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
     )
+
+
+def in_peers(code, *arguments, input=""):
+    """Runs code where the other libraries are, and TensorFlow is not. Returns what it printed."""
+    process = _peers()
+    print(json.dumps([code, [*map(str, arguments)], input]), file=process.stdin, flush=True)
+    if not (answer := process.stdout.readline()):
+        _peers.cache_clear()
+        pytest.fail(f"The peers' process ended with status {process.wait()}.")
+    printed, failure = json.loads(answer)
+    assert not failure, failure
+    return printed
 
 
 def read_json(path):
