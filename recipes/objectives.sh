@@ -17,26 +17,36 @@ done
 records() {
   python recipes/english_corpus.py "$D" "$CONLL/eng.train" $O/english.jsonl
   local text=--input_file=$O/english.jsonl,$D/corpus/en/wikitext-sentences.txt
-  python create_vocab.py "$text" --vocab_size=8000 --output_file=$O/vocab.txt
-  local how=("$text" --vocab_file=$O/vocab.txt --dupe_factor=5 --holdout_fraction=0.02)
-  python create_pretraining_data.py "${how[@]}" --dynamic_masking --output_file=$O/masked.tfrecord
-  python create_pretraining_data.py "${how[@]}" --objective=left_to_right --output_file=$O/ltr.tfrecord
+  python create_vocab.py "$text" --vocab_size=4000 --output_file=$O/vocab.txt
+  for length in 32 128; do
+    local how=("$text" --vocab_file=$O/vocab.txt --holdout_fraction=0.02 --max_seq_length=$length --dupe_factor=3)
+    python create_pretraining_data.py "${how[@]}" --dynamic_masking --output_file=$O/masked$length.tfrecord
+    python create_pretraining_data.py "${how[@]}" --objective=left_to_right --output_file=$O/ltr$length.tfrecord
+  done
 }
 
-# About ten passes over the text. The two masked models read the same records.
+# Short records and then long ones, as in the paper: on long ones alone, a masked model this small
+# has hardly begun to use its context after 8,000 steps. The two masked models read the same records.
 pretrain() {
+  phase() { # the records, their length, and further flags
+    $RUN run_pretraining.py --input_file=$O/$1$2.tfrecord --eval_file=$O/$1$2.holdout.tfrecord \
+      --train_batch_size=$((4096 / $2)) --learning_rate=1e-3 --adam_bias_correction \
+      --num_train_steps=6500 --num_warmup_steps=500 --eval_steps=500 --eval_batch_size=32 \
+      --max_eval_steps=16 "${@:3}"
+  }
   model() {
-    $RUN run_pretraining.py --input_file=$O/$2.tfrecord --eval_file=$O/$2.holdout.tfrecord \
-      --model_size=tiny --train_batch_size=32 --learning_rate=1e-3 --adam_bias_correction \
-      --num_train_steps=8000 --num_warmup_steps=800 --eval_batch_size=32 --max_eval_steps=16 \
-      --output_dir=$O/$1/pretrained "${@:3}"
+    phase $2 32 --model_size=tiny --stop_at_step=4000 --do_export=false --output_dir=$O/$1/short "${@:3}"
+    phase $2 128 --resume_from=$O/$1/short --output_dir=$O/$1/pretrained "${@:3}"
   }
   for name in $MODELS; do
     case $name in
       nsp) model nsp masked ;;
       no_nsp) model no_nsp masked --next_sentence=false ;;
       ltr) model ltr ltr ;;
-      none) model none masked --num_train_steps=1 --num_warmup_steps=1 ;; # at a learning rate of 0
+      none) # one step, at a learning rate of 0
+        phase masked 128 --model_size=tiny --num_train_steps=1 --num_warmup_steps=1 \
+          --output_dir=$O/none/pretrained
+        ;;
     esac
   done
 }

@@ -154,7 +154,7 @@ def test_the_commands_that_compare_objectives_parse():
     )
     lines = [line.split() for line in printed.decode().splitlines()]
     runs = [flags.parse(script(name.removesuffix(".py")).Options, rest) for name, *rest in lines]
-    assert len({options.output_dir for options in runs}) == 4 + 5 * 2 * 3
+    assert len({options.output_dir for options in runs}) == 3 * 2 + 1 + 5 * 2 * 3
 
 
 def test_a_sweep_refuses_bad_flags_before_any_run(tmp_path):
