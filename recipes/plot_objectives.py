@@ -2,8 +2,8 @@
 
     python recipes/plot_objectives.py output/objectives objectives.png
 
-The folder has one for each objective, which holds the run `pretrained`, and for each task a sweep
-or the runs `seed-N`.
+The folder has one for each objective, which holds the run `pretrained`, its first phase `short` if
+it had one, and for each task a sweep or the runs `seed-N`.
 """
 
 import json
@@ -55,7 +55,12 @@ def draw(folder: Path) -> Figure:
     for name, (_, loss) in OBJECTIVES.items():
         if loss:
             read(folder / name / "pretrained" / "metrics.json")  # so it has finished
-            curves[name] = read_curves(str(folder / name / "pretrained"), "dev").get(loss)
+            curves[name] = {
+                step: value
+                for phase in ("short", "pretrained")
+                if (run := folder / name / phase).exists()
+                for step, value in read_curves(str(run), "dev").get(loss, {}).items()
+            }
     rows = {name: label for name, (label, _) in OBJECTIVES.items()}
     if not (folder / "ltr_bilstm").exists():  # the one row that a comparison may lack
         del rows["ltr_bilstm"]
@@ -66,9 +71,7 @@ def draw(folder: Path) -> Figure:
     if all(curves.values()):
         losses = panels.pop(0)
         for name, curve in curves.items():
-            losses.plot(
-                *zip(*(curve or {}).items(), strict=True), "o-", label=" ".join(rows[name].split())
-            )
+            losses.plot([*curve], [*curve.values()], "o-", label=" ".join(rows[name].split()))
         losses.set(title="Held-out loss of each word task", xlabel="pre-training step")
         losses.legend()
     for panel, (task, (title, metric)) in zip(panels, tasks.items(), strict=True):

@@ -131,8 +131,10 @@ def test_the_plot_of_objectives_has_every_seed_or_names_the_missing_one(tmp_path
         (pretrained / "metrics.json").write_text("{}")
         for task in ("sst2", "wnut"):
             write_sweep(tmp_path / name / task, [(1, 0.125), (2, (place + 1) / 4)])
+    with tf.summary.create_file_writer(f"{tmp_path}/nsp/short/tensorboard/dev").as_default(100):
+        tf.summary.scalar("masked_lm_loss", 8)
     losses, sst2, wnut = ([list(line.get_ydata()) for line in a.lines] for a in draw(tmp_path).axes)
-    assert losses == [[5], [6], [7]]
+    assert losses == [[8, 5], [6], [7]]
     assert sst2 == [[0.125, 0.25], [0.125, 0.5], [0.125, 0.75], [0.125, 1]]
     assert wnut == [[score / 2 for score in seeds] for seeds in sst2]
     write_sweep(tmp_path / "ltr" / "wnut", [(1, 0.5), (2, None)])
