@@ -1,9 +1,9 @@
 """Plots the comparison of pre-training objectives that objectives.sh runs.
 
-    python recipes/plot_objectives.py output/objectives objectives.png
+    python recipes/plot_objectives.py output/objectives objectives.png [TASK ...]
 
 The folder has one for each objective, which holds the run `pretrained`, its first phase `short` if
-it had one, and for each task a sweep or the runs `seed-N`.
+it had one, and for each task a sweep or the runs `seed-N`. With no TASK, all are drawn.
 """
 
 import json
@@ -45,7 +45,9 @@ def read_scores(path: Path, metric: str) -> list[float]:
     return [run["metrics"][metric] for run in runs.values()]
 
 
-def draw(folder: Path) -> Figure:
+def draw(folder: Path, *chosen: str) -> Figure:
+    if unknown := [task for task in chosen if task not in TASKS]:
+        sys.exit(f"Error: there is no task {unknown[0]}. Choose from {', '.join(TASKS)}.")
     from bertkit.cli.process import import_tensorflow
 
     import_tensorflow()
@@ -64,7 +66,8 @@ def draw(folder: Path) -> Figure:
     rows = {name: label for name, (label, _) in OBJECTIVES.items()}
     if not (folder / "ltr_bilstm").exists():  # the one row that a comparison may lack
         del rows["ltr_bilstm"]
-    tasks = {task: about for task, about in TASKS.items() if any(folder.glob(f"*/{task}"))} or TASKS
+    found = [task for task in TASKS if any(folder.glob(f"*/{task}"))]
+    tasks = {task: TASKS[task] for task in chosen or found or TASKS}
 
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     panels = [*figure.subplots(1, all(curves.values()) + len(tasks), squeeze=False)[0]]
@@ -87,6 +90,6 @@ def draw(folder: Path) -> Figure:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3:
         sys.exit(__doc__)
-    draw(Path(sys.argv[1])).savefig(sys.argv[2], dpi=100)
+    draw(Path(sys.argv[1]), *sys.argv[3:]).savefig(sys.argv[2], dpi=100)

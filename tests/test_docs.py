@@ -67,7 +67,7 @@ def test_the_commands_of_the_results_parse(monkeypatch):
     page = ROOT / "docs" / "results.md"
     lines = [text for kind, text in blocks(page) if kind == "sh"]
     lines += re.findall(r"`(python .*?)`", page.read_text())
-    program = "\n".join(['python() { echo "$@"; }', *lines])
+    program = "\n".join(['python() { echo "$@"; }', 'bash() { test -f "$1"; }', *lines])
     commands = subprocess.check_output(["bash", "-ec", program], text=True).splitlines()
     assert len(commands) > 30
     for target, *arguments in map(str.split, commands):

@@ -140,6 +140,9 @@ def test_the_plot_of_objectives_has_every_seed_or_names_the_missing_one(tmp_path
     write_sweep(tmp_path / "ltr" / "wnut", [(1, 0.5), (2, None)])
     with pytest.raises(SystemExit, match="seed-2 has no score in .*ltr/wnut/sweep.json"):
         draw(tmp_path)
+    assert len(draw(tmp_path, "sst2").axes) == 2
+    with pytest.raises(SystemExit, match="no task ner. Choose from conll"):
+        draw(tmp_path, "ner")
 
 
 def test_the_picture_of_the_results_has_every_row_of_their_table():
