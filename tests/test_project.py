@@ -141,9 +141,12 @@ def test_the_demo(tmp_path, capsys):
     ]
     commonest = max(map(labels.count, demo.TOPICS)) / len(labels)
     assert read_json(tmp_path / "classifier" / "metrics.json")["accuracy"] > commonest + 0.1
-    printed = capsys.readouterr().out
+    printed, warned = capsys.readouterr()
     before = float(printed.split("before training: masked_lm_loss ")[1].split(",")[0])
-    assert read_json(tmp_path / "pretrained" / "metrics.json")["masked_lm_loss"] < before - 1
+    no_context = float(printed.split("ignores context has masked_lm_loss ")[1].split(".\n")[0])
+    after = read_json(tmp_path / "pretrained" / "metrics.json")["masked_lm_loss"]
+    assert after < min(before - 1, no_context - 0.2)
+    assert "word-segmented" not in warned  # the text has many names like __init__
     assert "statements 0." in printed.splitlines()[-1]
 
 

@@ -30,7 +30,7 @@ def script(title: str, name: str, **flags: object) -> None:
     importlib.import_module(f"bertkit.{name}").main(arguments)
 
 
-def main(folder: str = os.path.join("output", "demo"), steps: int = 800) -> None:
+def main(folder: str = os.path.join("output", "demo"), steps: int = 600) -> None:
     process.import_tensorflow()
     import tensorflow as tf
 
@@ -44,23 +44,27 @@ def main(folder: str = os.path.join("output", "demo"), steps: int = 800) -> None
     write_table(table, documents)
 
     script(
-        "Learn a vocabulary", "create_vocab", input_file=text, output_file=vocab, vocab_size=2000
+        "Learn a vocabulary", "create_vocab", input_file=text, output_file=vocab, vocab_size=1000
     )
+    # In so few steps, a model learns to use context only from short records. Without bias
+    # correction, it may come to ignore its input at this learning rate.
     script(
         "Write records", "create_pretraining_data",
         input_file=text, vocab_file=vocab, output_file=records,
-        max_seq_length=48, max_predictions_per_seq=7, holdout_fraction=0.1,
+        max_seq_length=16, max_predictions_per_seq=3, holdout_fraction=0.1,
     )  # fmt: skip
     script(
         "Pre-train", "run_pretraining",
         input_file=records, eval_file=f"{folder}/records.holdout.tfrecord", model_size="tiny",
-        num_train_steps=steps, num_warmup_steps=steps // 10, learning_rate=1e-3, eval_batch_size=64,
+        num_train_steps=steps, num_warmup_steps=steps // 10, train_batch_size=128,
+        learning_rate=2e-3, adam_bias_correction=True, eval_batch_size=256, eval_steps=200,
         output_dir=f"{folder}/pretrained", overwrite=True,
     )  # fmt: skip
     script(
         "Fine-tune: is a sentence about statements or about classes?", "run_classifier",
-        init_checkpoint=f"{folder}/pretrained", train_file=table, learning_rate=2e-4,
-        max_seq_length=48, output_dir=f"{folder}/classifier", overwrite=True,
+        init_checkpoint=f"{folder}/pretrained", train_file=table, max_seq_length=48,
+        learning_rate=5e-4, adam_bias_correction=True, num_train_epochs=5,
+        output_dir=f"{folder}/classifier", overwrite=True,
     )  # fmt: skip
 
     print("\n== Reload both SavedModels with TensorFlow alone, and give them raw text")

@@ -135,7 +135,9 @@ def count_pieces(vocabulary: Vocabulary, ids: np.ndarray, texts: int = 0) -> dic
     # A text's first word has no space to show that it is one.
     continuing -= min(texts * len(vocabulary.gap), continuing)
     unknown = uses[vocabulary.special.unknown]
-    underscores = uses[vocabulary.ids["_"]] if "_" in vocabulary.ids else 0
+    # Segmenting puts one underscore between syllables. Several are code, or a blank to fill in.
+    marks = np.pad(ids == vocabulary.ids.get("_", -1), 1)
+    underscores = np.count_nonzero(marks[1:-1] & ~marks[:-2] & ~marks[2:])
     return {
         "tokens": len(ids),
         "words": int(len(ids) - continuing),
