@@ -50,12 +50,19 @@ class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
     predict_batch_size: int = 8
     _: dataclasses.KW_ONLY
     lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
-    scores_predict_file = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.is_given("lstm_size") and not self.bilstm:
             raise UsageError("--lstm_size needs --bilstm. Add that, or leave it out.")
+
+    def split_flags(self) -> dict[str, str]:
+        """Either file stands in for the other: Google's script has only --predict_file."""
+        other = {"eval_file": "predict_file", "predict_file": "eval_file"}
+        return {
+            split: flag if getattr(self, flag) else other.get(flag, flag)
+            for split, flag in super().split_flags().items()
+        }
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:

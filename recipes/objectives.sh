@@ -2,8 +2,7 @@
 # Both directions against left to right (section 5.1), at the size of BERT-Tiny.
 #   bash recipes/objectives.sh conll2003 records pretrain fine_tune
 # The first word is CoNLL-2003's folder, and the others are the stages to run. MODELS="nsp none" runs
-# only those models, so that each core can take some. With RUN=echo, the commands that train are
-# only printed.
+# only those models, so that each core can take some. With RUN=echo, the commands are only printed.
 set -euo pipefail
 CONLL=$1 D=$BERTKIT_DATA O=output/objectives RUN=${RUN:-python}
 MODELS=${MODELS:-nsp no_nsp ltr none}
@@ -15,13 +14,13 @@ for name in $MODELS; do
 done
 
 records() {
-  python recipes/english_corpus.py "$D" "$CONLL/eng.train" $O/english.jsonl
+  $RUN recipes/english_corpus.py "$D" "$CONLL/eng.train" $O/english.jsonl
   local text=--input_file=$O/english.jsonl,$D/corpus/en/wikitext-sentences.txt
-  python create_vocab.py "$text" --vocab_size=4000 --output_file=$O/vocab.txt
+  $RUN create_vocab.py "$text" --vocab_size=4000 --output_file=$O/vocab.txt
   for length in 32 128; do
     local how=("$text" --vocab_file=$O/vocab.txt --holdout_fraction=0.02 --max_seq_length=$length --dupe_factor=3)
-    python create_pretraining_data.py "${how[@]}" --dynamic_masking --output_file=$O/masked$length.tfrecord
-    python create_pretraining_data.py "${how[@]}" --objective=left_to_right --output_file=$O/ltr$length.tfrecord
+    $RUN create_pretraining_data.py "${how[@]}" --dynamic_masking --output_file=$O/masked$length.tfrecord
+    $RUN create_pretraining_data.py "${how[@]}" --objective=left_to_right --output_file=$O/ltr$length.tfrecord
   done
 }
 

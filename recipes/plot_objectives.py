@@ -3,7 +3,7 @@
     python recipes/plot_objectives.py output/objectives objectives.png [TASK ...]
 
 The folder has one for each objective, which holds the run `pretrained`, its first phase `short` if
-it had one, and for each task a sweep or the runs `seed-N`. With no TASK, all are drawn.
+it had one, and for each task a sweep or the runs `seed-N`. With no TASK, all that it has are drawn.
 """
 
 import json

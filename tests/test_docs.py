@@ -71,6 +71,8 @@ def test_the_commands_of_the_results_parse(monkeypatch):
     commands = subprocess.check_output(["bash", "-ec", program], text=True).splitlines()
     assert len(commands) > 30
     for target, *arguments in map(str.split, commands):
+        if target == "-m":
+            _, target, *arguments = arguments
         if target == "sweep.py":
             target, *arguments = flags.parse(script("sweep").Options, arguments).arguments
         if not target.startswith("recipes/"):

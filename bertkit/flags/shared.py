@@ -283,25 +283,23 @@ class FineTuningOptions(RunOptions, TextOptions):
     )
     _: dataclasses.KW_ONLY
     freeze_encoder: bool = option(False, "Train the head alone, on the encoder's fixed features.")
-    scores_predict_file = False  # for want of an --eval_file, as Google's SQuAD script does
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.freeze_encoder and self.add_tokens:
             raise UsageError("--freeze_encoder would leave --add_tokens untrained. Leave one out.")
 
-    @property
-    def ignores_predict_file(self) -> bool:
-        is_scored = self.scores_predict_file and self.needs_dev and not self.eval_file
-        return bool(self.predict_file) and not self.do_predict and not is_scored
-
     def batch_size(self, split: str) -> int:
         return self.eval_batch_size if split.startswith("dev") else self.predict_batch_size
 
+    def split_flags(self) -> dict[str, str]:
+        """The splits that this run reads, each with the flag that can name its file."""
+        needed = {"train": self.do_train, "dev": self.needs_dev, "test": self.do_predict}
+        return {split: flag for split, flag in SPLIT_FLAGS.items() if needed[split]}
+
     def splits(self) -> dict[str, str | None]:
         """The splits that this run reads, each with the file named for it, if one is."""
-        needed = {"train": self.do_train, "dev": self.needs_dev, "test": self.do_predict}
-        return {split: getattr(self, flag) for split, flag in SPLIT_FLAGS.items() if needed[split]}
+        return {split: getattr(self, flag) for split, flag in self.split_flags().items()}
 
 
 @dataclasses.dataclass

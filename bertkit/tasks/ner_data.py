@@ -94,6 +94,6 @@ def choose_labels(job: Any, train: Any) -> tuple[str, ...]:
     if not train:
         raise UsageError(
             f"{job.checkpoint} has no tagging head with named tags. "
-            + job.folder.how_to_get_a_head()
+            + job.folder.how_to_get_a_head(job.head.__name__)
         )
     return needed

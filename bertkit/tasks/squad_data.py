@@ -12,8 +12,6 @@ def read_splits(options: Any) -> tuple[dict[str, squad.Questions], bool]:
     SQuAD's test set is secret, so its dev set stands in.
     """
     named, version_2 = options.splits(), options.version_2_with_negative
-    for split in named.keys() - {"train"}:
-        named[split] = named[split] or options.predict_file or options.eval_file
     found, by_path = {}, dict[str, squad.Questions]()
     # The files that are named come first, so that any others are of the same version.
     for split in sorted(named, key=lambda split: not named[split]):

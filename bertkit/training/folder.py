@@ -66,9 +66,9 @@ class OutputFolder:
     def has_model(self) -> bool:
         return files.is_file(self.path("model", "config.json"))
 
-    def how_to_get_a_head(self) -> str:
+    def how_to_get_a_head(self, kind: str) -> str:
         """A recipe's --init_checkpoint, typed again after training, hides the trained model."""
-        if self.has_model:
+        if self.has_model and record.read(self.name).get("model") == kind:
             return f"To use the model in {self.name}, add an empty --init_checkpoint= last."
         return "Train it with --do_train, or name a trained model."
 

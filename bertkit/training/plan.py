@@ -81,8 +81,8 @@ def make_plan(
     elif options.do_train:
         options = options.but(init_checkpoint=options.init_checkpoint or default_checkpoint)
     _require_possible(options, devices, folder)
-    if isinstance(options, FineTuningOptions) and options.ignores_predict_file:
-        log.warning("--predict_file is not read without --do_predict. Add that to predict it.")
+    if isinstance(options, FineTuningOptions):
+        _warn_of_unread_files(options)
     if options.dry_run:
         rehearsal = Rehearsal(name, devices)
         folder = OutputFolder(rehearsal.folder, devices, options.is_temporary, rehearsal)
@@ -97,6 +97,15 @@ def make_plan(
         settings = trained.settings
         options = options.filled({n: settings[n] for n in options.remembered() if n in settings})
     return Plan(options, head, devices, folder, settings, opened)
+
+
+def _warn_of_unread_files(options: FineTuningOptions) -> None:
+    for flag, action, use in (
+        ("eval_file", "do_eval", "score"),
+        ("predict_file", "do_predict", "predict"),
+    ):
+        if getattr(options, flag) and flag not in options.split_flags().values():
+            log.warning(f"--{flag} is not read without --{action}. Add that to {use} it.")
 
 
 def _require_possible(options: RunOptions, devices: strategy.Devices, folder: OutputFolder) -> None:

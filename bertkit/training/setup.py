@@ -108,7 +108,8 @@ class Setup(Generic[Given]):
         if untrained and not options.do_train:
             raise UsageError(
                 f"{self.checkpoint} has no {' or '.join(untrained)} for this task, and a random "
-                f"one would give meaningless results. {self.folder.how_to_get_a_head()}"
+                "one would give meaningless results. "
+                + self.folder.how_to_get_a_head(self.head.__name__)
             )
         if untrained and options.resume_from:
             raise UsageError(

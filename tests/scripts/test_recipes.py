@@ -153,13 +153,16 @@ def test_the_picture_of_the_results_has_every_row_of_their_table():
 
 
 def test_the_commands_that_compare_objectives_parse():
-    command = ["bash", RECIPES / "objectives.sh", "conll2003", "pretrain", "fine_tune"]
+    command = ["bash", RECIPES / "objectives.sh", "conll2003", "records", "pretrain", "fine_tune"]
     printed = subprocess.check_output(
         command, env=os.environ | {"RUN": "echo", "BERTKIT_DATA": "d"}
     )
-    lines = [line.split() for line in printed.decode().splitlines()]
+    (gathers, *_), *lines = [line.split() for line in printed.decode().splitlines()]
+    assert (ROOT / gathers).is_file()
     runs = [flags.parse(script(name.removesuffix(".py")).Options, rest) for name, *rest in lines]
-    assert len({options.output_dir for options in runs}) == 3 * 2 + 1 + 5 * 2 * 3
+    assert len({options.output_dir for options in runs[5:]}) == 3 * 2 + 1 + 5 * 2 * 3
+    read = {options.input_file for options in runs[5:12]}
+    assert read == {options.output_file for options in runs[1:5]}
 
 
 def test_a_sweep_refuses_bad_flags_before_any_run(tmp_path):

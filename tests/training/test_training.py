@@ -1,6 +1,7 @@
 """The trainer's promises: resuming, the output folder, and refusing bad input before it starts."""
 
 import json
+import re
 import shutil
 import signal
 import time
@@ -468,14 +469,24 @@ def test_a_recipes_checkpoint_does_not_hide_the_trained_model(kind, trained, com
     recipe = f"--do_predict --init_checkpoint={PRETRAINED}"
     assert "add an empty --init_checkpoint= last" in refusal(script, recipe, **flags)
     assert "Warning: --predict_file" not in run(script, recipe, "--init_checkpoint=", **flags)
+    script, files = commands["swag"]  # to which that model is of no use
+    assert "empty --init_checkpoint" not in refusal(script, recipe, **flags | files)
 
 
-@pytest.mark.parametrize("kind, is_read", [("classifier", False), ("squad", True)])
-def test_a_predict_file_is_not_ignored_in_silence(kind, is_read, trained, commands, tmp_path):
+@pytest.mark.parametrize(
+    "kind, action, left_out, unread",
+    [
+        ("classifier", "--do_eval", "", ["--predict_file"]),
+        ("classifier", "--do_predict", "", ["--eval_file"]),
+        ("squad", "--do_eval", "eval_file", []),  # each of its files stands in for the other
+        ("squad", "--do_predict", "predict_file", []),
+    ],
+)
+def test_no_file_is_ignored_in_silence(kind, action, left_out, unread, trained, commands, tmp_path):
     script, files = commands[kind]
-    files = {n: v for n, v in files.items() if not (is_read and n == "eval_file")}
-    printed = run(script, "--do_eval", init_checkpoint=trained(kind), output_dir=tmp_path, **files)
-    assert ("--predict_file is not read without --do_predict" not in printed) == is_read
+    files = {name: path for name, path in files.items() if name != left_out}
+    printed = run(script, action, init_checkpoint=trained(kind), output_dir=tmp_path, **files)
+    assert re.findall(r"Warning: (\S+) is not read without --do_", printed) == unread
 
 
 @pytest.mark.slow

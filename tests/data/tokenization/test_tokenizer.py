@@ -14,6 +14,7 @@ from bertkit.data.features import classification
 from bertkit.data.readers import corpus
 from bertkit.data.tokenization.characters import CJK
 from bertkit.data.tokenization.pretokenizer import WordSplitter
+from bertkit.data.tokenization.tokenizer import count_pieces
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
 STRINGS = [
@@ -198,6 +199,12 @@ def test_a_typed_control_token_is_text():
     assert not {"[SEP]", "[CLS]", "[MASK]"} & set(
         Tokenizer(PRETRAINED / "vocab.txt").tokenize("[CLS] a [SEP] [MASK]")
     )
+
+
+def test_only_lone_underscores_are_a_sign_of_segmented_text():
+    vocabulary = Vocabulary((*SPECIAL_TOKENS, "a", "_"), False, False)
+    ids = Tokenizer(vocabulary)(["a_a __a__ ___ a_a_a"]).ids.values.numpy()
+    assert count_pieces(vocabulary, ids)["underscores"] == 3
 
 
 def test_create_vocab_reaches_its_size_and_keeps_case_and_accents(tmp_path):
