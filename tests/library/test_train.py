@@ -289,7 +289,8 @@ for _ in range(10):
 
 @pytest.mark.real
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="it reads Linux's /proc")
-def test_ten_trainings_do_not_grow_the_process():
+def test_ten_trainings_do_not_grow_the_process(monkeypatch):
+    monkeypatch.delenv("LD_PRELOAD", raising=False)  # CI's allocator is not the one that users have
     printed = python(TEN_TRAININGS, released(TINY), json.dumps(ROWS["classifier"] * 5), cwd=ROOT)
     first, *_, last = map(int, printed.split())
     assert last - first < 300e6
