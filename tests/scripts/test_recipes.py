@@ -159,10 +159,15 @@ def test_the_commands_that_compare_objectives_parse():
     )
     (gathers, *_), *lines = [line.split() for line in printed.decode().splitlines()]
     assert (ROOT / gathers).is_file()
-    runs = [flags.parse(script(name.removesuffix(".py")).Options, rest) for name, *rest in lines]
-    assert len({options.output_dir for options in runs[5:]}) == 3 * 2 + 1 + 5 * 2 * 3
-    read = {options.input_file for options in runs[5:12]}
-    assert read == {options.output_file for options in runs[1:5]}
+    runs = [
+        (name, flags.parse(script(name.removesuffix(".py")).Options, rest)) for name, *rest in lines
+    ]
+
+    def values(flag, prefix):
+        return {getattr(options, flag) for name, options in runs if name.startswith(prefix)}
+
+    assert len(values("output_dir", "run_")) == 3 * 2 + 1 + 5 * 2 * 3
+    assert values("input_file", "run_pretraining") == values("output_file", "create_pretraining")
 
 
 def test_a_sweep_refuses_bad_flags_before_any_run(tmp_path):
