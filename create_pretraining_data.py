@@ -3,8 +3,8 @@
     python create_pretraining_data.py --input_file=corpus.txt --vocab_file=vocab/vocab.txt \\
         --output_file=records/train.tfrecord --holdout_fraction=0.1
 
-The text has one sentence a line, and a blank line between documents; for prose, give
---input_format=raw, or name JSON Lines, tables or Parquet. The records are in Google's format, and
+The text has one sentence a line, and a blank line between documents; or it is prose, a document a
+file; or JSON Lines, a table or Parquet. The records are in Google's format, and
 the same seed gives the same bytes. If the job is killed, rerun it to continue.
 """
 
@@ -100,7 +100,7 @@ def run(options: Options) -> None:
             raise UsageError(f"{checkpoint} has no next-sentence task. Leave out --next_sentence.")
     options.require_packable()
     if options.dynamic_masking:
-        options = options.filled({"dupe_factor": 1})
+        options = options.filled({"dupe_factor": 1, "trim_pairs": False})
     else:
         corpora.warn_of_few_predictions(options)
     recipe = Recipe.of(choose_vocabulary(options, checkpoint), options)
@@ -111,13 +111,15 @@ def run(options: Options) -> None:
         else workers.on_cores(options.num_workers)
     )
     groups = [[source] for source in sources] if weights else [sources]
-    texts = (corpora.checked(corpus.read_sources(g), g[0].input_format, recipe) for g in groups)
-    sided = [holding_out.evenly(text, options.holdout_fraction, recipe.seed) for text in texts]
+    texts = (corpora.checked(corpus.read_sources(g), g[0], recipe) for g in groups)
+    seen = holding_out.Seen()
+    sided = [holding_out.evenly(t, options.holdout_fraction, recipe.seed, seen) for t in texts]
     written, passes = record_making.write_records(
         sided, options.output_file, recipe, options.holdout_fraction > 0, mapper, weights
     )
 
     report_fit(f"The text ({recipe.vocabulary.casing})", written[options.output_file])
+    corpora.report_copies(seen)
     for name, counts in written.items():
         log.info(corpora.summary(name, counts, recipe.left_to_right))
         if options.next_sentence:

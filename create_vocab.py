@@ -61,8 +61,7 @@ def run(options: Options) -> None:
     elif not files.is_empty(options.output_file):  # such a list is for its user to edit
         raise UsageError(f"{options.output_file} is there already. Choose another --output_file.")
     first, documents = corpus_checks.peek(corpus.read_sources(sources))
-    for doubt in corpus_checks.markup_doubts(first, sources[0].input_format):
-        log.warning(doubt)
+    corpora.require_no_markup(first, sources[0])
     sentences = itertools.chain.from_iterable(documents)
     if options.init_checkpoint:
         propose(options, sentences)

@@ -64,6 +64,7 @@ def loss(
     kind: Any = None,
     pooling: str | None = None,
     temperature: float = 2.0,
+    untaught: Sequence[int] = (),
 ) -> Tensors:
     """Cross-entropy for a class or for each label of a set, and the squared error for a score."""
     import tensorflow as tf
@@ -77,7 +78,11 @@ def loss(
         logits = long_texts.pool(logits, batch["text_of_row"], tf.size(weights), pooling)
     kind = kind or label_kinds.of_head(logits.shape[1])
     logits, how = kind.widen(logits), kind.supervision
-    losses = how.losses(logits, batch["label_ids"])
+    # A label that the training set lacks is not taught as one that no row has.
+    is_taught = [label not in untaught for label in range(logits.shape[1])]
+    losses = how.losses(
+        tf.where(is_taught, logits, -1e4) if untaught else logits, batch["label_ids"]
+    )
     if "teacher_logits" in batch:
         taught = how.taught(logits, batch["teacher_logits"], temperature)
         losses = with_teacher(losses, taught, batch["teacher_share"])
@@ -122,18 +127,19 @@ def run(options: Options) -> Any:
 
     def predict(split: str) -> Predictions:
         logits = classifier_rows.predict(setup, built, splits[split], options.batch_size(split))
-        return Predictions(
-            splits[split],
-            gold[split],
-            np.asarray(kind.widen(logits)),
-            labels,
-            kind,
-            options.label_separator,
-        )
+        logits = np.asarray(kind.widen(logits))
+        known = classifier_rows.confirmed(setup, split, splits[split], gold[split], logits, labels)
+        return Predictions(splits[split], known, logits, labels, kind, options.label_separator)
 
     pooling = options.window_pooling if options.long_texts == "windows" else None
     trained = built.fine_tune(
-        partial(loss, kind=kind, pooling=pooling, temperature=options.teacher_temperature),
+        partial(
+            loss,
+            kind=kind,
+            pooling=pooling,
+            temperature=options.teacher_temperature,
+            untaught=prepared.untaught,
+        ),
         lambda: predict("dev").scores(),
         task.best_by if task else kind.supervision.best_by,
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,

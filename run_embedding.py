@@ -38,6 +38,12 @@ class Options(flags.FineTuningOptions, flags.TableOptions):
     holdout_seed: int | None = option(
         None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
     )
+    holdout_method: str | None = option(
+        None,
+        "Hold out queries with all their passages, or only passages. Default: the first.",
+        choices=("by_query", "by_passage"),
+        kept=True,
+    )
     learning_rate: float = 2e-5
     num_train_epochs: float = 1.0
 

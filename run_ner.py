@@ -22,7 +22,11 @@ SENTENCES_AT_ONCE = 2**13
 
 @dataclasses.dataclass
 class Options(
-    flags.FineTuningOptions, flags.LabelNamesOptions, flags.TeacherOptions, flags.BiLSTMOptions
+    flags.FineTuningOptions,
+    flags.LabelOptions,
+    flags.TagFileOptions,
+    flags.TeacherOptions,
+    flags.BiLSTMOptions,
 ):
     document_context: bool = option(
         True,
@@ -58,11 +62,19 @@ class Options(
         super().__post_init__()
 
 
-def loss(outputs: Tensors, batch: Tensors, temperature: float = 2.0) -> Tensors:
+def loss(
+    outputs: Tensors, batch: Tensors, temperature: float = 2.0, untaught: Sequence[int] = ()
+) -> Tensors:
+    import tensorflow as tf
+
     from bertkit.scoring.label_kinds import softened_cross_entropy
     from bertkit.training import cross_entropy, weighted_sum, with_teacher
 
     losses = cross_entropy(outputs["logits"], batch["label_ids"])
+    if untaught:  # O, which is first, may also be an entity of a type that the data does not mark
+        log_probabilities = tf.nn.log_softmax(outputs["logits"])
+        outside = tf.reduce_logsumexp(tf.gather(log_probabilities, untaught, axis=-1), -1)
+        losses = tf.where(batch["label_ids"] == untaught[0], -outside, losses)
     if "teacher_logits" in batch:
         taught = softened_cross_entropy(outputs["logits"], batch["teacher_logits"], temperature)
         losses = with_teacher(losses, taught, batch["teacher_share"])
@@ -83,6 +95,9 @@ def run(options: Options) -> Any:
     setup = plan.open()
     options = setup.options
     labels, features = ner_data.choose_labels(setup, splits.get("train")), choose_features(setup)
+    for data in splits.values():
+        ner_data.spell_as(labels, data)
+    untaught = ner_data.untaught(setup, splits.get("train"), labels)
     tag_ids = {s: entities.tag_ids(data, labels) for s, data in splits.items() if s != "test"}
 
     examples, settings = None, dict(setup.settings)
@@ -120,7 +135,7 @@ def run(options: Options) -> Any:
         return tags
 
     trained = built.fine_tune(
-        partial(loss, temperature=options.teacher_temperature),
+        partial(loss, temperature=options.teacher_temperature, untaught=untaught),
         lambda: Comparison(splits["dev"], predict("dev")).scores(),
         "f1",
     )

@@ -65,6 +65,12 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         least=0,
         below=1,
     )
+    holdout_method: str | None = option(
+        None,
+        "Hold out documents that have no copy in training, or any. Default: the first.",
+        choices=("distinct", "any"),
+        kept=True,
+    )
     record_order: str | None = option(
         None,
         "Shuffle small blocks of the files, or long streams. Default: streams for many in a "
@@ -105,7 +111,7 @@ def run(options: Options) -> Any:
     from bertkit.modeling import BertPretrainer
     from bertkit.scoring import health, pretraining
     from bertkit.tasks import pretraining_data, trial
-    from bertkit.training import Schedule, Task, make_plan
+    from bertkit.training import Schedule, Task, make_plan, overlap
 
     plan = make_plan(options, "pretraining", BertPretrainer, default_checkpoint=None)
     with plan.devices.here():
@@ -129,7 +135,9 @@ def run(options: Options) -> Any:
         rows = "Held out" if data.is_held_out else "On the records that are scored"
         log.info(f"{rows}, a model that ignores context has {word_task}_loss {context_free:.4f}.")
     schedule = Schedule(options.learning_rate, options.num_train_steps, options.num_warmup_steps)
-    watch = health.Watch(built.folder, schedule, f"{word_task}_loss", context_free)
+    watch = health.Watch(
+        built.folder, schedule, f"{word_task}_loss", context_free, options.keep_best
+    )
     task = (
         None
         if examples is None
@@ -160,7 +168,7 @@ def run(options: Options) -> Any:
             log.info("With no --eval_file, these scores are on the first records of --input_file.")
         metrics = score()
         googles = {n: v for n, v in metrics.items() if n != "eval_examples" and ":" not in n}
-        trained.report(metrics, googles)
+        trained.report(metrics | overlap.as_score(data.shared), googles)
         if task:
             watch(trained.step, metrics)
     outcome = trained.finish()

@@ -1,11 +1,9 @@
 """BERT on TensorFlow and Keras 3. Importing this package does not import TensorFlow."""
 
-import contextlib
 import importlib
 import os
 import random
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +27,8 @@ def load(
     `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the
     flags of run_squad.py that shape an answer, such as `version_2_with_negative`.
     """
-    with scope.opened(), _importing_tensorflow():
+    _import_keras()
+    with scope.opened():
         from .serving import loading
 
         return loading.load(os.path.expanduser(source), batch_size, settings)
@@ -58,29 +57,27 @@ def train(
     Raises:
         ValueError: for bad input. It names the argument and the row.
     """
-    with _importing_tensorflow():
-        from .library import training
+    _import_keras()
+    from .library import training
 
-        return training.train(task, {"train": train, "dev": dev, "test": test}, options, verbose)
+    return training.train(task, {"train": train, "dev": dev, "test": test}, options, verbose)
 
 
-@contextlib.contextmanager
-def _importing_tensorflow() -> Iterator[None]:
+def _import_keras() -> None:
     """Keras has one backend in a process, and which one is the user's to choose."""
-    state = random.getstate()  # Keras draws from it as it is imported, and as it makes layers
-    try:
-        backend = "tensorflow" if "keras" in sys.modules else os.environ.get("KERAS_BACKEND")
-        if backend in (None, "", "tensorflow"):
-            backend = importlib.import_module("keras").backend.backend()
-        if backend != "tensorflow":
-            raise UsageError(
-                f"bertkit.load and bertkit.train need Keras on TensorFlow, and its backend is "
-                f"{backend}. Start a fresh process with KERAS_BACKEND=tensorflow. Only "
-                "bertkit.modeling runs on any backend."
-            )
-        yield
-    finally:
+    backend = os.environ.get("KERAS_BACKEND") or "tensorflow"
+    if "keras" not in sys.modules and backend == "tensorflow":
+        state = random.getstate()  # Keras draws from it as it is imported
+        importlib.import_module("keras")
         random.setstate(state)
+    if "keras" in sys.modules:
+        backend = importlib.import_module("keras").backend.backend()
+    if backend != "tensorflow":
+        raise UsageError(
+            f"bertkit.load and bertkit.train need Keras on TensorFlow, and its backend is "
+            f"{backend}. Start a fresh process with KERAS_BACKEND=tensorflow. Only "
+            "bertkit.modeling runs on any backend."
+        )
 
 
 def __getattr__(name: str) -> Any:

@@ -3,11 +3,12 @@
 A file that has been edited since is the user's too, and so is a link and all that lies behind it.
 """
 
-import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
+from . import staging, transaction
 from .data.io import files
 from .errors import UsageError
 
@@ -19,9 +20,8 @@ Entries = dict[str, list[str]]
 
 def digest(path: str) -> str:
     found = hashlib.sha256()
-    with files.gfile.GFile(path, "rb") as file:
-        while block := file.read(2**24):
-            found.update(block)
+    for block in files.read_blocks(path):
+        found.update(block)
     return found.hexdigest()[:32]
 
 
@@ -36,7 +36,7 @@ class Ledger:
         open_links: Collection[str] = (),
     ) -> None:
         self.folder, self.entries, self.save, self.open_links = folder, entries, save, open_links
-        for name in [name for name in entries if os.path.isabs(name) or ".." in name.split("/")]:
+        for name in [name for name in entries if not transaction.is_inside(name)]:
             del entries[name]
 
     def path(self, name: str) -> str:
@@ -96,22 +96,35 @@ class Ledger:
         self.entries.update({name: [] for name in names})
         self.save()
 
-    @contextlib.contextmanager
-    def placing(self, drafts: Mapping[str, str]) -> Iterator[None]:
-        """Put each draft in the place of its name within this."""
-        self.require_free(drafts)
-        digests = {name: digest(draft) for name, draft in drafts.items()}
-        for name, new in digests.items():
+    def write(self, name: str, parts: Iterable[str | bytes]) -> None:
+        with files.replacing(self.path(name)) as draft:
+            files.write_parts(draft, parts)
+            self.require_free([name])
+            new = digest(draft)
             self.entries[name] = [*self.entries.get(name, []), new]
-        self.save()
-        yield
-        self.entries.update({name: [new] for name, new in digests.items()})
+            self.save()
+        self.entries[name] = [new]
         self.save()
 
-    def write(self, name: str, parts: Iterable[str | bytes]) -> None:
-        with contextlib.ExitStack() as after, files.replacing(self.path(name)) as draft:
-            files.write_parts(draft, parts)
-            after.enter_context(self.placing({name: draft}))
+    def replace(
+        self, draft: str, stale: Collection[str], record_name: str, record: Mapping[str, Any]
+    ) -> None:
+        """Takes in the files of a local `draft` folder, and removes what is ours of the `stale`.
+
+        That, and storing the entries as the "files" of the `record`, happens whole or not at all.
+        """
+        drafts = {name: os.path.join(draft, name) for name in staging.made_in(draft)}
+        self.require_free(drafts)
+        removed = [name for name in stale if name not in drafts and self.owns(name)]
+        entries = {name: own for name, own in self.entries.items() if name not in stale}
+        entries |= {name: [digest(path)] for name, path in drafts.items()}
+        drafts[record_name] = os.path.join(draft, record_name)
+        files.write_json(drafts[record_name], {**record, "files": entries})
+        transaction.commit(self.folder, drafts, removed)
+        self.entries.clear()
+        self.entries.update(entries)
+        for name in removed:
+            self._prune(name)
 
     def remove(self, names: Iterable[str], inputs: Iterable[str] = ()) -> list[str]:
         """Removes those that are ours, and the folders that this empties. Returns the others."""
@@ -119,12 +132,15 @@ class Ledger:
         for name in [name for name in names if name in self.entries]:
             if self.owns(name) and files.resolved(self.path(name)) not in read:
                 files.remove(self.path(name))
-                for folder in reversed(self._steps(name)[:-1]):
-                    remove_if_empty(self.path(folder))
+                self._prune(name)
             elif files.is_file(self.path(name)):
                 kept.append(name)
             del self.entries[name]
         return kept
+
+    def _prune(self, name: str) -> None:
+        for folder in reversed(self._steps(name)[:-1]):
+            remove_if_empty(self.path(folder))
 
 
 def remove_if_empty(folder: str) -> None:

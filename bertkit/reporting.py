@@ -1,9 +1,11 @@
 """What a run tells its user: the log, progress bars, and how well a vocabulary suits a text."""
 
 import contextlib
+import contextvars
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -35,18 +37,54 @@ class Printer(logging.Handler):
             tqdm.write(f"Warning: {message}", file=sys.stderr)
 
 
+class _Router(logging.Handler):
+    """Hands each record to the printer of the call that made it, since calls may overlap."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.printers: list[Printer] = []
+        self.own = contextvars.ContextVar[Printer | None]("printer", default=None)
+        self.before = log.level, log.propagate
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for printer in [own] if (own := self.own.get()) else self.printers[-1:]:
+            if record.levelno >= printer.level:
+                printer.emit(record)
+
+
+_router, _changing = _Router(), threading.Lock()
+
+
 @contextlib.contextmanager
 def printing(printer: Printer, level: int = logging.INFO) -> Iterator[None]:
-    before = log.level, log.propagate
-    log.addHandler(printer)
-    log.setLevel(level)
-    log.propagate = False
+    """The first call to begin changes the logger, and the last to end puts it back."""
+    printer.setLevel(level)
+    with _changing:
+        if not _router.printers:
+            _router.before = log.level, log.propagate
+            log.addHandler(_router)
+            log.setLevel(logging.INFO)
+            log.propagate = False
+        _router.printers.append(printer)
+    token = _router.own.set(printer)
     try:
         yield
     finally:
-        log.removeHandler(printer)
-        log.setLevel(before[0])
-        log.propagate = before[1]
+        _router.own.reset(token)
+        with _changing:
+            _router.printers.remove(printer)
+            if not _router.printers:
+                log.removeHandler(_router)
+                log.setLevel(_router.before[0])
+                log.propagate = _router.before[1]
+
+
+def set_level(level: int) -> int:
+    """Of what this call prints. Returns the one that it had."""
+    own = _router.own.get() or log
+    before = own.level
+    own.setLevel(level)
+    return before
 
 
 def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
@@ -60,7 +98,9 @@ def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
         unit=unit,
         mininterval=interval,
         maxinterval=60,
-        **defaults | settings | ({"disable": True} if log.level > logging.INFO else {}),
+        **defaults
+        | settings
+        | ({"disable": True} if (_router.own.get() or log).level > logging.INFO else {}),
     )
 
 
@@ -72,6 +112,10 @@ def describe(values: Mapping[str, Any]) -> str:
         text = f"{name} {value:.4f}" if isinstance(value, float) else f"{name} {value}"
         lines.setdefault(part, []).append(text)
     return "\n".join(f"  {part}: " * bool(part) + ", ".join(own) for part, own in lines.items())
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:20]) + ", …" * (len(names) > 20)
 
 
 def duration(seconds: float) -> str:

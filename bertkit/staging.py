@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import scope
+from . import scope, transaction
 from .data.io import files
 from .data.io.files import gfile
 from .errors import UsageError
@@ -40,6 +40,7 @@ def local_file(path: str) -> str:
 
 def open_pretrained(source: str) -> Pretrained:
     """Opens any checkpoint. Of a remote one, only the files that it needs are copied."""
+    transaction.recover(source)
     if not files.is_remote(source):
         return Pretrained(source)
     path = source.rstrip("/")
@@ -77,50 +78,19 @@ def open_pretrained(source: str) -> Pretrained:
 
 
 @contextlib.contextmanager
-def replacing_folder(path: str, marker: str) -> Iterator[str]:
-    """Gives a local folder to fill, whose files go to `path` only once they are all whole.
-
-    If they replace all that is there, the folders change places. Otherwise, and in a bucket, which
-    cannot rename a folder, they go one by one, and `marker`, which readers look for, last.
-    """
-    parent, name = os.path.split(path)
-    remote = files.is_remote(path)
-    draft = scratch() if remote else os.path.join(parent, f".{name}.draft")
-    previous = os.path.join(parent, f".{name}.previous")
+def drafting(folder: str) -> Iterator[str]:
+    """A local folder for the files that will go to this locked one. It is on the same disk."""
+    draft = scratch() if files.is_remote(folder) else os.path.join(folder, ".bertkit-draft")
     files.remove(draft)
     os.makedirs(draft)
     try:
         yield draft
-        if remote or files.is_link(path) or not _contents(path) <= _contents(draft):
-            for file in sorted(made_in(draft), key=lambda file: file == marker):
-                copy_whole(os.path.join(draft, file), os.path.join(path, file))
-        else:
-            if os.path.exists(path):
-                files.remove(previous)
-                os.rename(path, previous)
-            os.rename(draft, path)
-            files.remove(previous)
     finally:
-        if not remote and os.path.exists(previous) and not os.path.exists(path):
-            os.rename(previous, path)
-        files.remove(draft)
+        with contextlib.suppress(OSError):
+            files.remove(draft)
 
 
 def made_in(draft: str) -> list[str]:
     """The files in a local folder, by their paths from it."""
-    return sorted(name for name, kind in _contents(draft) if kind == "file")
-
-
-def _contents(folder: str) -> set[tuple[str, str]]:
-    def kind(path: Path) -> str:
-        return "link" if path.is_symlink() else "file" if path.is_file() else "folder"
-
-    return {(path.relative_to(folder).as_posix(), kind(path)) for path in Path(folder).rglob("*")}
-
-
-def copy_whole(source: str, path: str) -> None:
-    """An object in a bucket appears only when it is whole, so it needs no draft."""
-    gfile.makedirs(os.path.dirname(path))
-    whole = contextlib.nullcontext(path) if files.is_remote(path) else files.replacing(path)
-    with whole as target:
-        gfile.copy(source, target, overwrite=True)
+    paths = filter(Path.is_file, Path(draft).rglob("*"))
+    return sorted(path.relative_to(draft).as_posix() for path in paths)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+import tempfile
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from .checkpoints.sources import Pretrained
 from .checkpoints.weight_files import OWN
 from .config import OWN_MODEL_TYPE, WEIGHT_FILES, BertConfig
 from .errors import ModelError
-from .layers import Block, Dropout
+from .layers import Block, Dropout, next_seed
 
 log = logging.getLogger("bertkit")
 HEADS = "PreTraining SequenceClassification TokenClassification QuestionAnswering MultipleChoice"
@@ -34,7 +35,7 @@ class Bert(Block, keras.Model):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.seeds = keras.random.SeedGenerator()
+        self.seeds = keras.random.SeedGenerator(next_seed())
 
     def make_dropout(self, training: bool | None) -> Dropout:
         """Dropout for callers, such as `fit`, that bring no seeds of their own."""
@@ -42,7 +43,11 @@ class Bert(Block, keras.Model):
 
     def make_weights(self) -> None:
         """A stock Keras layer in a head of the user's own has no weights until it is called."""
-        if not all(layer.built for layer in self._flatten_layers()):
+        if unbuilt := [layer for layer in self._flatten_layers() if not layer.built]:
+            for value in (value for layer in unbuilt for value in vars(layer).values()):
+                is_drawn = isinstance(value, keras.Initializer) and hasattr(value, "seed")
+                if is_drawn and value.get_config().get("seed") is None:
+                    value.seed = next_seed()
             ones = keras.ops.ones((1,) * (self.input_rank - 1) + (2,), "int32")
             self({"input_ids": ones, "input_mask": ones, "segment_ids": 0 * ones})
 
@@ -94,13 +99,21 @@ class Bert(Block, keras.Model):
                 "before quantize, or save the quantized model with model.save('name.keras')."
             )
         self.make_weights()
-        path = Path(folder)
-        path.mkdir(parents=True, exist_ok=True)
-        (path / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
-        own = WEIGHT_FILES[self.transformers_config()["model_type"]]
-        weights.save(self, path / own, self.stored_apart)
-        for other in {*WEIGHT_FILES.values()} - {own}:
+        (path := Path(folder)).mkdir(parents=True, exist_ok=True)
+        # A model that is there stays whole until all of this one is written.
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=path) as draft:
+            self.write_files(Path(draft), settings)
+            made = [file.relative_to(draft) for file in Path(draft).rglob("*") if file.is_file()]
+            for name in made:
+                (path / name).parent.mkdir(exist_ok=True)
+                Path(draft, name).replace(path / name)
+        for other in {*map(Path, WEIGHT_FILES.values())} - {*made}:
             (path / other).unlink(missing_ok=True)
+
+    def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
+        (folder / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
+        own = WEIGHT_FILES[self.transformers_config()["model_type"]]
+        weights.save(self, folder / own, self.stored_apart)
 
     def config_json(self, **settings: Any) -> str:
         fields = self.transformers_config()

@@ -1,7 +1,6 @@
 """One vector for each text, as in Sentence-BERT (Reimers and Gurevych 2019)."""
 
 import dataclasses
-import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,18 +81,18 @@ class BertEmbedder(Head):
             checkpoint.weights |= sentence_modules.dense_weights(checkpoint)
         return super().load_pretrained(checkpoint)
 
-    def save_pretrained(self, folder: str | os.PathLike[str], **settings: Any) -> None:
+    def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
         """Also writes the files with which sentence-transformers opens it."""
-        super().save_pretrained(folder, **settings)
+        super().write_files(folder, settings)
         length = settings.get("max_seq_length", self.modules.max_seq_length)
         modules = dataclasses.replace(self.modules, max_seq_length=length)
-        sentence_modules.write(Path(folder), modules, self.config.hidden_size)
+        sentence_modules.write(folder, modules, self.config.hidden_size)
         if modules.dense_size:
             dense = {
                 "linear.weight": ops.transpose(self.sentence_dense.kernel),
                 "linear.bias": self.sentence_dense.bias,
             }
-            weights.write(dense, Path(folder, sentence_modules.DENSE_WEIGHTS))
+            weights.write(dense, folder / sentence_modules.DENSE_WEIGHTS)
 
     def transformers_config(self) -> dict[str, Any]:
         return super().transformers_config() | {

@@ -12,7 +12,7 @@ from keras import ops
 
 from .config import BertConfig
 from .errors import ModelError
-from .layers import Block, Dropout
+from .layers import Block, Dropout, next_seed
 from .lstm import read_both_ways
 from .padding import Layout, Tensor
 
@@ -45,7 +45,14 @@ class FeatureReader(Block):
         for width in (config.hidden_size * (1 if choice.weighted else count), 2 * choice.lstm_size):
             how = {"return_sequences": True, **self.inherited()}
             forward, backward = (
-                keras.layers.LSTM(choice.lstm_size, go_backwards=back, **how)
+                keras.layers.LSTM(
+                    choice.lstm_size,
+                    kernel_initializer=keras.initializers.GlorotUniform(seed=next_seed()),
+                    recurrent_initializer=keras.initializers.Orthogonal(seed=next_seed()),
+                    seed=0,  # of its own dropout, which is off
+                    go_backwards=back,
+                    **how,
+                )
                 for back in (False, True)
             )
             both = keras.layers.Bidirectional(forward, backward_layer=backward, **self.inherited())

@@ -1,6 +1,7 @@
 """Stock Keras parts, set to BERT's arithmetic where Keras's defaults differ."""
 
 import contextlib
+import contextvars
 import math
 import random
 from collections.abc import Iterator
@@ -14,17 +15,22 @@ from .config import BertConfig
 from .derivatives import written_out
 from .padding import Tensor
 
+_seeds = contextvars.ContextVar[random.Random | None]("seeds", default=None)
+
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Decides the weights that are made within it. Keras's initializers take their seeds from
-    Python's `random`, whose state is put back afterwards."""
-    state = random.getstate()
-    random.seed(seed)
+    """Decides the weights that this thread makes within it."""
+    token = _seeds.set(random.Random(seed))
     try:
         yield
     finally:
-        random.setstate(state)
+        _seeds.reset(token)
+
+
+def next_seed() -> int:
+    """Given none, Keras would draw it in this way from Python's `random`, which threads share."""
+    return (_seeds.get() or random).randint(1, 10**9)
 
 
 class LayerNormalization(keras.layers.LayerNormalization):
@@ -87,7 +93,7 @@ class Block(keras.layers.Layer):
 
     def initializer(self) -> keras.Initializer:
         """A new one for each weight: a Keras initializer gives the same values at every call."""
-        return keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+        return keras.initializers.TruncatedNormal(0.0, self.config.initializer_range, next_seed())
 
     def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
         layer = (WideDense if 3072 in (inputs, outputs) else keras.layers.Dense)(

@@ -20,6 +20,8 @@ FOR_A_FILE = {
     "label_column",
     "columns",
     "label_names_file",
+    "tag_column",
+    "offset_units",
     "max_eval_rows",
     "batch_size",
     "encoding",
@@ -27,7 +29,7 @@ FOR_A_FILE = {
 
 
 @dataclasses.dataclass
-class Options(flags.TextOptions, flags.LabelNamesOptions):
+class Options(flags.TextOptions, flags.LabelNamesOptions, flags.TagFileOptions):
     arguments: Sequence[str] = ()
     format: str = option(
         None, "The runtime to write for.", choices=("onnx", "litert"), required=True
@@ -46,7 +48,8 @@ class Options(flags.TextOptions, flags.LabelNamesOptions):
     )
     min_agreement: float = option(
         0.99,
-        "Layers are left in float until this share of int8's answers are float32's.",
+        "Layers are left in float until this share of int8's answers are float32's. With less, "
+        "nothing is written.",
         least=0,
         most=1,
     )

@@ -66,6 +66,7 @@ class Options(flags.TextOptions):
 
 def run(options: Options) -> None:
     from ..data.io import files
+    from ..serving.predictors import BadInput
 
     source, *texts = options.arguments
     lines: Iterable[str] = texts
@@ -99,6 +100,9 @@ def run(options: Options) -> None:
             numbers, inputs = zip(*group, strict=True)
             try:
                 results = predict(**{name: [row[name] for row in inputs] for name in names})
+            except BadInput as error:
+                place = f"{origin}, line {numbers[error.row or 0]}, {error.name}"
+                raise UsageError(f"{place}: {error.cause}") from None
             except UsageError as error:
                 hint = (
                     "" if options.next_sentence or options.encode else _hint(predictor, len(names))

@@ -14,7 +14,8 @@ from ..ledger import Ledger, remove_if_empty
 from ..reporting import log
 from ..scoring.sweeps import Trial
 from ..training import record
-from ..training.folder import discard, take_lock
+from ..training.folder import discard
+from ..transaction import take_lock
 
 FORMAT_VERSION = 4  # the newest. A sweep has that of its runs, and over checkpoints at least 2.
 RESULTS = ("results.md", "curves.png")
@@ -26,6 +27,7 @@ ALSO_FIXED = {
     *("max_answer_length", "n_best_size", "null_score_diff_threshold"),
     *("header_line", "quotes", "literal_labels", "decimal_mark"),
     *("patience", "calibrate", "tune_thresholds", "holdout_method", "columns", "label_names_file"),
+    *("skip_unlabelled", "tag_column", "offset_units"),
 }
 
 

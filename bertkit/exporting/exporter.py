@@ -1,16 +1,17 @@
 """An export's steps: write it aside, check it against the model, and only then put it in place."""
 
+import contextlib
 import json
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from .. import staging
+from .. import migrations, staging, transaction
 from ..data.features import classification
 from ..data.io import files
 from ..data.tokenization import tokenizer_file
@@ -21,7 +22,6 @@ from ..scoring.classes import aligned
 from ..serving import loading
 from ..serving.export import describe
 from ..serving.product import Product
-from ..training.folder import take_lock
 from . import formats, int8, interface, trials
 
 # Of a probability. A raw output may differ by ten times that share of the largest.
@@ -46,6 +46,17 @@ def _enough(count: int, goal: float) -> float:
     return goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
 
 
+@contextlib.contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """Newer GPUs round the inputs of a float32 matmul to 10 bits, which is beyond the tolerance."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
 class Exporter:
     """`options` are those of `bertkit export`."""
 
@@ -53,10 +64,12 @@ class Exporter:
         self.options, self.format = options, formats.FORMATS[options.format]
         self.module, self.draft = self.format.load(), staging.scratch()
         self.path = os.path.join(self.draft, self.format.file)
+        transaction.recover(options.output_dir)
         self.ledger = self._open_ledger()
         self.model, self.tokenizer, settings = loading.open_checkpoint(
             source, options.settings(), fits_windows=True
         )
+        settings = migrations.for_publishing(settings)
         self.length = settings["max_seq_length"]
         product = Product(self.model, {}, self.tokenizer, settings)
         self.inputs = interface.inputs(product.vocabulary or self.tokenizer.vocabulary)
@@ -66,7 +79,7 @@ class Exporter:
             for name in ("labels", "problem_type", "score_activation")
         }
         self.about: dict[str, Any] = describe(self.model, self.tokenizer, settings) | {
-            "export_version": formats.FORMAT_VERSION,
+            "export_version": 2 if "grades" in settings else 1,
             "format": self.format.name,
             "inputs": self.inputs,
             "outputs": interface.outputs(self.model),
@@ -82,7 +95,8 @@ class Exporter:
         trial = trials.BY_MODEL[self.about["model"]](source) if options.eval_file else None
         self.write = self.module.writer(self.model, self.inputs, self.length)
         self.write(self.path, {})
-        self._check()
+        with _in_full_precision():
+            self._check()
         if trial:
             self._report(trial)
         self._put_in_place()
@@ -182,6 +196,7 @@ class Exporter:
         if self.options.int8:
             results["int8"] = self._quantize(trial, results["float32"])
         scores = {name: trial.score(found.answers) for name, found in results.items()}
+        scores = scores if all(scores.values()) else {name: {} for name in scores}
         rows: list[list[Any]] = [
             ["", "size", f"{trial.unit} a second", "agree", *scores["float32"]]
         ]
@@ -199,7 +214,7 @@ class Exporter:
             }
         log.info(
             f"\n{aligned(rows)}\n\nTo agree is to give {trial.meaning}."
-            + " The file has no labels, so there are no scores." * (not scores["float32"])
+            + " The file has no labels to score by." * (not scores["float32"])
         )
 
     def _quantize(self, trial: trials.Trial, exact: Measured) -> Measured:
@@ -225,13 +240,13 @@ class Exporter:
                 break
         else:
             kept = write(count := max(tried, key=lambda count: tried[count][0]))
-        if tried[count][0] < goal:
-            log.warning(
-                f"int8 never agreed with float32 on {goal:.1%} of the {trial.unit}. The best try "
-                f"is written, with {tried[count][0]:.2%}. If its scores are too low, leave out "
-                "--int8."
+        if (best := tried[count][0]) < goal:
+            raise UsageError(
+                f"At best int8 agrees with float32 on {best:.2%} of the {trial.unit}, and "
+                f"{goal:.1%} are needed, so nothing was written. Leave out --int8; or, if that "
+                f"will do, give --min_agreement={math.floor(best * 1000) / 1000:g}."
             )
-        elif 1 > goal > 0 and tried[count][0] < _enough(len(exact.answers), goal):
+        if 1 > goal > 0 and best < _enough(len(exact.answers), goal):
             log.warning(
                 f"{len(exact.answers):,} {trial.unit} are too few to show that {goal:.1%} of new "
                 "ones will agree. Give a larger --eval_file."
@@ -253,28 +268,17 @@ class Exporter:
         return {name: value[..., :count, :] for name, value in features.items()}
 
     def _put_in_place(self) -> None:
-        folder, names = self.options.output_dir, staging.made_in(self.draft)
+        folder, size = self.options.output_dir, self._size()
         files.gfile.makedirs(folder)
-        lock = take_lock(folder)
+        lock = transaction.take_lock(folder)
         try:
             ledger = self._open_ledger()
-
-            def save(is_whole: bool = False) -> None:
-                files.write_json(
-                    ledger.path(formats.ABOUT_FILE),
-                    self.about | {"is_whole": is_whole, "files": ledger.entries},
-                )
-
-            ledger.save = save
-            with ledger.placing({name: os.path.join(self.draft, name) for name in names}):
-                for name in names:
-                    staging.copy_whole(os.path.join(self.draft, name), ledger.path(name))
-            ledger.remove(ledger.entries.keys() - names)
-            save(is_whole=True)
+            about = self.about | {"is_whole": True}
+            ledger.replace(self.draft, [*ledger.entries], formats.ABOUT_FILE, about)
         finally:
             if lock:
                 lock.release(force=True)
         log.info(
-            f"Wrote {ledger.path(self.format.file)} ({amount(self._size())}), for rows of up to "
+            f"Wrote {ledger.path(self.format.file)} ({amount(size)}), for rows of up to "
             f"{self.length} tokens."
         )

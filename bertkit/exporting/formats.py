@@ -22,7 +22,7 @@ from ..serving.predictors import Predictor, make_predictor
 from ..serving.signatures import Parts, text_signatures
 from . import interface
 
-ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 1
+ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 2
 Runner = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 
 

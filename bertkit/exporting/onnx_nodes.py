@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from .. import __version__
 from .int8 import InInt8, rounded, smoothing
@@ -83,10 +83,11 @@ class Graph:
         integers, token_scales, channel_scales = self._rounded[x]
         values, scales = rounded(kernel.T * channel_scales)
         middle = np.uint8(128)
-        weights, zero = (values.view(np.uint8) ^ middle, [middle]) if overflows() else (values, [])
-        product = self(
-            "MatMulIntegerToFloat", integers, weights.T, 1.0, scales[:, 0], middle, *zero
+        # The zero is optional, but some runtimes abort without it when they make weights unsigned.
+        weights, zero = (
+            (values.view(np.uint8) ^ middle, middle) if overflows() else (values, np.int8(0))
         )
+        product = self("MatMulIntegerToFloat", integers, weights.T, 1.0, scales[:, 0], middle, zero)
         return self("Mul", product, token_scales)
 
     def _round(self, x: Value, channel_scales: np.ndarray) -> tuple[Value, Value, np.ndarray]:
@@ -125,8 +126,11 @@ class Graph:
         for name, value in outputs.items():
             graph.node.append(helper.make_node("Identity", [value], [name], name))
             graph.output.append(helper.make_tensor_value_info(name, FLOAT, axes[name]))
-        apart: dict[str, Any] = {"save_as_external_data": self.size > MOST_IN_ONE_FILE}
-        onnx.save(self.proto, path, location=f"{os.path.basename(path)}_data", **apart)
+        # Asked to do this itself, onnx.save refuses if the working folder has a file of that name.
+        for tensor in graph.initializer if self.size > MOST_IN_ONE_FILE else ():
+            if len(tensor.raw_data) >= 1024:
+                external_data_helper.set_external_data(tensor, f"{os.path.basename(path)}_data")
+        onnx.save(self.proto, path)
 
 
 @functools.cache

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data import DataError
 from ..data.features.entity_words import Rules
 from ..data.readers import label_names, labelled, squad, swag, text_pairs, unlabelled
 from ..errors import UsageError
 from ..reporting import log
-from ..scoring import classes, label_kinds, retrieval
+from ..scoring import classes, label_kinds, label_order, retrieval
 from ..scoring import squad as squad_scores
 from ..scoring.entities import Comparison
 from ..tasks import ner_data
@@ -81,8 +82,9 @@ class Source:
 def _classifier(source: Source) -> Trial:
     about, head = source.about, source.about["head"]
     labels = about.get("classes", head["labels"])
-    kind = label_kinds.of_head(len(labels), None if "classes" in about else head["problem_type"])
-    data = source.texts(about.get("pairs"), kind is label_kinds.SET)
+    kind = label_kinds.of_model(len(labels), head["problem_type"], about)
+    are_sets = kind.problem_type == label_kinds.SET.problem_type
+    data = source.texts(about.get("pairs"), are_sets)
     if path := source.options.label_names_file:
         data = labelled.with_names(data, label_names.read(path, source.options.encoding), path)
     elif about.get("numbered") and all(label.isdecimal() for own in data.each() for label in own):
@@ -90,16 +92,23 @@ def _classifier(source: Source) -> Trial:
     gold = kind.gold(data, labels, optional=True)
 
     def answer(result: Any) -> Any:
-        if kind is label_kinds.SET:
+        if are_sets:
             return [label in result.labels for label in labels]
-        return result.score if kind is label_kinds.SCORE else labels.index(result.label)
+        return result.score if kind.is_score else labels.index(result.label)
 
     def score(answers: Sequence[Any]) -> Scores:
         if gold is None:
             return {}
-        if kind is label_kinds.SCORE:
+        if kind.is_score:
             return classes.score_regression(gold, np.array(answers))
-        if kind is label_kinds.SET:
+        try:
+            # Of several labels, the first that is given stands for the row.
+            best = np.argmax(answers, 1) if are_sets else np.array(answers)
+            label_order.require_own(data, gold, best, labels)
+        except DataError as error:
+            log.warning(f"{error} Until then there are no scores.")
+            return {}
+        if are_sets:
             found = classes.score_sets(gold > 0, np.array(answers))
         else:
             found = classes.score_classes(classes.confusion(gold, np.array(answers), len(labels)))
@@ -108,7 +117,7 @@ def _classifier(source: Source) -> Trial:
     trial = Trial(
         data.texts, data.pairs, lambda model: [*map(answer, model(data.texts, data.pairs))], score
     )
-    if kind is label_kinds.SCORE:
+    if kind.is_score:
         meaning = f"a score within {MOST_DIFFERENCE} standard deviations"
         return trial._replace(
             agree=lambda a, b: np.abs(np.subtract(a, b)) <= MOST_DIFFERENCE * np.std(a) + 1e-4,

@@ -4,11 +4,11 @@ import dataclasses
 
 from ..errors import UsageError
 from .fields import option
-from .shared import FineTuningOptions, LabelNamesOptions, TableOptions, TeacherOptions
+from .shared import FineTuningOptions, LabelOptions, TableOptions, TeacherOptions
 
 
 @dataclasses.dataclass
-class ClassifierOptions(FineTuningOptions, TableOptions, LabelNamesOptions, TeacherOptions):
+class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOptions):
     _: dataclasses.KW_ONLY
     columns: str | None = option(
         None,
@@ -26,9 +26,9 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelNamesOptions, Teac
     )
     holdout_method: str | None = option(
         None,
-        "Hold out a tenth of each class, and no text that is trained on; or any tenth. Default: "
-        "the first, or what the folder's run did.",
-        choices=("stratified", "random"),
+        "Hold out a tenth of each class, and no text that is trained on; or of the pairs' first "
+        "texts; or any tenth. Default: one of the first two, or what the folder's run did.",
+        choices=("stratified", "by_query", "random"),
         free=True,
     )
     long_texts: str = option(

@@ -9,7 +9,7 @@ from ..errors import UsageError
 from .fields import Options, option
 from .shared import TableOptions, TextOptions
 
-INPUT_FORMATS = ("sentences", "raw", "jsonl", "table", "parquet")
+INPUT_FORMATS = ("auto", "sentences", "raw", "jsonl", "table", "parquet")
 OF_EACH_SOURCE = ("input_format", "language", "text_key")
 RATES = ("mask_rate", "keep_rate", "random_rate")
 MASKING = ("masked_lm_prob", "do_whole_word_mask", *RATES)
@@ -21,18 +21,19 @@ class CorpusOptions(TextOptions, TableOptions):
 
     _: dataclasses.KW_ONLY
     input_format: str = option(
-        "sentences",
+        "auto",
         "sentences: one a line, with blank lines between documents. raw: prose, a document a file. "
-        "jsonl, table or parquet: a document a row. A file named .jsonl, .csv, .tsv, .xlsx or "
-        ".parquet is always read as that. This and the next two take one value, or one for each "
-        "source, with commas between.",
+        "auto: whichever of those the text shows. jsonl, table or parquet: a document a row. A "
+        "file named .jsonl, .csv, .tsv, .xlsx or .parquet is always read as that. This and the "
+        "next two take one value, or one for each source, with commas between.",
+        kept=True,
     )
     language: str = option("en", "For splitting prose into sentences: a code, such as vi or zh.")
     text_key: str = option("text", "The key of JSON, or the column of a table, that has the text.")
     wikipedia: bool = option(False, "Drop the headings, lists and tables of Wikipedia's articles.")
 
     def __post_init__(self) -> None:
-        formats = [name.strip() for name in (self.input_format or "sentences").lower().split(",")]
+        formats = [name.strip() for name in (self.input_format or "auto").lower().split(",")]
         codes = [re.split("[-_]", c)[0].strip() for c in (self.language or "en").lower().split(",")]
         self.input_format, self.language = ",".join(formats), ",".join(codes)
         self.text_key = self.text_key or "text"
@@ -126,6 +127,12 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
     )
     pack_documents: bool = option(
         False, "Fill each row with documents, with [SEP] between. It needs --next_sentence=false."
+    )
+    trim_pairs: bool | None = option(
+        None,
+        "Drop the tokens by which a pair is too long, as Google does, or else keep them for the "
+        "next. Default: for records that are written with their masks.",
+        kept=True,
     )
     masked_lm_prob: float = option(0.15, "The share of the tokens to predict.", above=0, most=1)
     do_whole_word_mask: bool = option(False, "Choose all pieces of a word together.")

@@ -23,6 +23,7 @@ class About(NamedTuple):
     required: bool = False
     free: bool = False  # a rerun may change it and still continue the same run
     remembered: bool = False  # stored in model/, and the default when that model is used again
+    kept: bool = False  # if it is left out, a run that has begun goes on with the value it had
     since: int = 1  # the version of run.json whose readers know it
 
 

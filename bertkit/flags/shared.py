@@ -49,6 +49,42 @@ class LabelNamesOptions(Options):
 
 
 @dataclasses.dataclass
+class LabelOptions(LabelNamesOptions):
+    """For the tasks that train a head on the user's labels."""
+
+    _: dataclasses.KW_ONLY
+    keep_head: str | None = option(
+        None,
+        "Whether a fine-tuned checkpoint keeps its head and labels, and gains the new ones. "
+        "Default: if most of the training set's labels are its own.",
+        choices=("always", "never", "same_labels"),
+        kept=True,
+    )
+    skip_unlabelled: bool | None = option(
+        None,
+        "Leave out the rows that seem to have no label yet. Default: unless that is in doubt.",
+        free=True,
+    )
+
+
+@dataclasses.dataclass
+class TagFileOptions(Options):
+    """For a file of entities that could be read in two ways."""
+
+    _: dataclasses.KW_ONLY
+    tag_column: int | None = option(
+        None, "The column of a CoNLL file's tags, from 1. Default: the last.", least=2, free=True
+    )
+    offset_units: str | None = option(
+        None,
+        "What the offsets of spans count. In utf16 an emoji is two, and with crlf a line's end is "
+        "one. Default: as the spans fit.",
+        choices=("characters", "utf16", "crlf", "utf16_crlf"),
+        free=True,
+    )
+
+
+@dataclasses.dataclass
 class DeviceOptions(Options):
     """Which model to open, and where to run it."""
 
@@ -71,7 +107,11 @@ class DeviceOptions(Options):
         "The precision of the matmuls. Weights stay float32.",
         choices=("float32", "bfloat16", "float16"),
     )
-    skip_padding: bool = option(True, "Do no arithmetic on padding. Off on a TPU.", free=True)
+    skip_padding: bool = option(
+        True,
+        "Do no arithmetic on padding. Off on a TPU, and on GPUs with --deterministic.",
+        free=True,
+    )
     static_shapes: bool | None = option(
         None, "Compile each step with XLA. Default: on a GPU or TPU.", free=True
     )
@@ -164,7 +204,11 @@ class RunOptions(DeviceOptions):
         least=1,
         free=True,
     )
-    keep_best: bool = option(False, "Export the weights with the best dev score, not the last.")
+    keep_best: bool = option(
+        False,
+        "Export the weights with the best dev score, not the last. Default: in pre-training from "
+        "text.",
+    )
     save_checkpoints_steps: int = option(
         1000, "Save every this many steps, and every ten minutes.", least=1, free=True
     )

@@ -39,8 +39,7 @@ class Result:
         )
         is_exported = self.options.do_export and not self.estimate
         written = record.read(self.options.output_dir or "")["files"] if is_exported else {}
-        names = [*record.EXPORT_FILES, *(f"model/{name}" for name in record.OPTIONAL_FILES)]
-        self._exported = {name: written[name] for name in names if name in written}
+        self._exported = {n: written[n] for n in record.MAY_BE_EXPORTED if n in written}
 
     @property
     def _product(self) -> Product:
@@ -64,8 +63,8 @@ class Result:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes an output folder, which `bertkit.load` and `init_checkpoint` open.
 
-        It replaces an earlier result that was saved there. A run that could be continued is
-        discarded only with `overwrite`.
+        It replaces an earlier result that was saved there, once the new one is whole. A run that
+        could be continued is discarded only with `overwrite`.
         """
         name, product = os.path.expanduser(folder), self._product
         if self._exported and all(map(Ledger(name, self._exported).owns, self._exported)):
@@ -76,15 +75,13 @@ class Result:
                 "overwrite=True to discard that run."
             )
         actions = {"do_train": False, "do_export": True, "overwrite": True, "resume_from": None}
-        # A start that is not in the folder makes this another run than the one that is there.
+        # No command has this start, so none takes the folder for a run of its own to continue.
         options = self.options.but(**actions, output_dir=name, init_checkpoint="(in memory)")
         output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
         try:
             with scope.opened():
-                output.claim(options, type(product.model).__name__, None, dict.fromkeys(self.files))
-                for file, content in self.files.items():
-                    output.write(file, content)
-                export(product, output)
+                filling = output.replacing_run(options, type(product.model).__name__, [*self.files])
+                export(product, output, filling, self.files)
         except UsageError as error:
             message = (
                 str(error).replace("--output_dir", "folder").replace("--overwrite", "overwrite")

@@ -1,10 +1,14 @@
 """Rows as a file of JSON Lines in memory, so that they pass through the script's own reader."""
 
+import collections
 import functools
 import hashlib
+import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from .. import scope
@@ -12,12 +16,24 @@ from ..data.io import files
 from ..errors import UsageError
 
 PLACE = "ram://bertkit"
+DATA_FILE = re.compile(
+    r"(?i)(?!https?:)\S+\.(txt|md|raw|[ct]sv|jsonl?|ndjson|parquet|xlsx|conll|tfrecords?|gz|zst)"
+)
+_users, _counting = collections.Counter[str](), threading.Lock()  # calls may share their rows
 
 
-def as_path(name: str, split: Any) -> str:
-    """A path stays as it is. Rows get one that lasts as long as the call."""
+def as_path(name: str, split: Any, takes_several: bool = False) -> str:
+    """Paths stay as they are. Rows get one that lasts as long as the call."""
     if isinstance(split, str | os.PathLike):
         return os.fspath(split)
+    split = [*split] if isinstance(split, Iterator) else split
+    if _are_paths(split, takes_several):
+        if len(split) > 1 and not takes_several:
+            raise UsageError(
+                f"{name} takes one path, and not several. Join the files; or, if these are texts, "
+                "give each as {'text': …}."
+            )
+        return ",".join(map(os.fspath, sorted(split, key=str) if isinstance(split, Set) else split))
     encode, lines = json.JSONEncoder(default=_plain, ensure_ascii=False).encode, list[bytes]()
     for index, row in enumerate(_rows(name, split)):
         try:
@@ -34,9 +50,41 @@ def as_path(name: str, split: Any) -> str:
     for line in lines:
         digest.update(line)
     path = f"{PLACE}/{digest.hexdigest()[:16]}/{name}.jsonl"
-    scope.defer(functools.partial(files.remove, path))
-    files.write_parts(path, lines)
+    with _counting:
+        scope.defer(functools.partial(_release, path))
+        _users[path] += 1
+        if _users[path] == 1:
+            files.write_parts(path, lines)
     return path
+
+
+def _release(path: str) -> None:
+    with _counting:
+        _users[path] -= 1
+        if not _users[path]:
+            del _users[path]
+            files.remove(path)
+
+
+def _are_paths(split: Any, may_be_folders: bool) -> bool:
+    """Strings are texts, unless most of them name a file or are written like the name of one."""
+
+    def is_path(item: Any) -> bool:
+        if not isinstance(item, str) or len(item) > 4096:
+            return False
+        item = os.path.expanduser(item)
+        is_corpus = os.path.isdir(item) or re.fullmatch(r"gs://\S+|\S*/\S*\*\S*", item)
+        return bool(
+            DATA_FILE.fullmatch(item) or os.path.isfile(item) or may_be_folders and is_corpus
+        )
+
+    if hasattr(split, "columns") or isinstance(split, Mapping) or not isinstance(split, Collection):
+        return False
+    first = [*itertools.islice(split, 100)]
+    if not all(isinstance(item, str | os.PathLike) for item in first):
+        return False
+    has_path = any(isinstance(item, os.PathLike) for item in first)
+    return has_path or 2 * sum(map(is_path, first)) >= len(first) > 0
 
 
 def _rows(name: str, split: Any) -> Iterator[Mapping[str, Any]]:
@@ -75,9 +123,13 @@ def _named(value: Any, names: list[str] | None) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON has no type for: NumPy's values, pandas's marks of a gap, and dates."""
+    """What JSON has no type for: NumPy's values, sets, pandas's marks of a gap, and dates."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, bytes):
         return value.decode()
+    if isinstance(value, Set):
+        return sorted(value, key=str)
+    if isinstance(value, Iterable):
+        return dict(value) if isinstance(value, Mapping) else [*value]
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)

@@ -75,11 +75,7 @@ def _with_splits(values: dict[str, Any], splits: Mapping[str, Any], options: Any
                 raise UsageError(f"This task takes no {name} set. Leave it out.")
             if flags[name] in values:
                 raise UsageError(f"Give {name} or {flags[name]}, not both.")
-            if isinstance(split, list | tuple) and any(isinstance(p, os.PathLike) for p in split):
-                if "input_file" not in known:
-                    raise UsageError(f"{name} takes one path, and not several. Join the files.")
-                split = ",".join(map(str, split))
-            values[flags[name]] = rows.as_path(name, split)
+            values[flags[name]] = rows.as_path(name, split, takes_several="input_file" in known)
     return values
 
 

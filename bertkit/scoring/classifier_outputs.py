@@ -61,7 +61,7 @@ class Predictions:
         self.data, self.logits, self.labels = data, logits, labels
         self.kind = kind or label_kinds.of_head(len(labels))
         self.gold = np.empty(0) if gold is None else gold
-        self.is_regression = self.kind is label_kinds.SCORE
+        self.is_regression = self.kind.is_score
         self.predicted = logits[:, 0] if self.is_regression else logits.argmax(1)
 
     def _turns(self) -> Iterator[slice]:

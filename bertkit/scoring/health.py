@@ -13,8 +13,7 @@ NOISE = 0.05  # by which a loss may waver while the learning rate is high
 LEARNED = 0.1  # how far under the loss without context shows that context is used
 TOO_FAST = "The learning rate is probably too high: lower --learning_rate, or warm up for longer."
 MEMORIZING = (
-    "The model is probably learning its examples by heart: add text, train for fewer steps, or "
-    "give --keep_best."
+    "The model is probably learning its examples by heart: add text, or train for fewer steps."
 )
 
 
@@ -26,6 +25,7 @@ class Watch:
     schedule: Schedule
     name: str  # of the loss to watch
     context_free: float | None
+    keeps_best: bool = False
     said: set[str] = dataclasses.field(default_factory=set)
 
     def __call__(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -40,7 +40,9 @@ class Watch:
             ):
                 if not {kind, kind + of} & self.said:
                     self.said.add(kind + of)
-                    log.warning(f"At step {step:,}, the held-out loss{of} {sign}")
+                    note = "The run exports the" if self.keeps_best else "--keep_best exports the"
+                    note = f" {note} weights that scored best." * (MEMORIZING in sign)
+                    log.warning(f"At step {step:,}, the held-out loss{of} {sign}{note}")
 
 
 def signs(

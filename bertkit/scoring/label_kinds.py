@@ -8,7 +8,7 @@ any other is [rows].
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,10 @@ class LabelKind:
     cells: Callable[[np.ndarray, Names], list[Any]]  # those, from one row of values
     supervision: Supervision
     widen: Callable[[Any], Any] = lambda logits: logits  # the head's logits → one for each label
+
+    @property
+    def is_score(self) -> bool:
+        return self.problem_type == "regression"
 
     def gold(self, data: Labelled, names: Names, optional: bool = False) -> np.ndarray | None:
         """What the model should give. A test set's labels are `optional`: some are only -1."""
@@ -192,6 +196,30 @@ def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
 SET = label_set()
 
 
+def graded(low: float, high: float) -> LabelKind:
+    """A reranker's one logit, for grades or soft labels. Its sigmoid runs from `low` to `high`."""
+
+    def values(logits: Any) -> tf.Tensor:
+        return low + (high - low) * tf.sigmoid(logits)
+
+    def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
+        shares = tf.clip_by_value((gold - low) / (high - low), 0, 1)
+        return tf.nn.sigmoid_cross_entropy_with_logits(shares, logits[:, 0])
+
+    how = dataclasses.replace(
+        SCORE.supervision,
+        losses=losses,
+        scores=lambda gold, logits: SCORE.supervision.scores(gold, np.asarray(values(logits))),
+        taught=SET.supervision.taught,
+    )
+    return dataclasses.replace(
+        SCORE,
+        decode=lambda logits, names: SCORE.decode(values(logits), names),
+        values=values,
+        supervision=how,
+    )
+
+
 def of_head(
     size: int, problem_type: str | None = None, thresholds: Sequence[float] | None = None
 ) -> LabelKind:
@@ -199,6 +227,15 @@ def of_head(
     if problem_type == SET.problem_type:
         return label_set(thresholds) if thresholds else SET
     return SCORE if size == 1 else CLASS
+
+
+def of_model(size: int, problem_type: str | None, settings: Mapping[str, Any]) -> LabelKind:
+    """The same, for a head with the settings that were stored with it."""
+    if "classes" in settings:
+        return RELEVANCE
+    if "grades" in settings:
+        return graded(*settings["grades"])
+    return of_head(size, problem_type, settings.get("thresholds"))
 
 
 def are_no_and_yes(labels: Names) -> bool:

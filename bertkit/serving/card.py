@@ -1,7 +1,10 @@
-"""The model card, model/README.md. The user's own text in it is always code, never markup."""
+"""The model card, model/README.md.
+
+It may be published, so it names no file or folder. The names of labels and columns in it are always
+code, never markup.
+"""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -31,17 +34,13 @@ ALWAYS_SHOWN = (
     "seed",
 )
 MOST_LABELS = 200
+A_PATH = "…"
 
 
 def code(text: object) -> str:
     line = " ".join(str(text).split())
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
-
-
-def short(path: str) -> str:
-    """A card may be published, so it names no folders."""
-    return ", ".join(os.path.basename(part.rstrip("/")) for part in path.split(","))
 
 
 def compose(
@@ -67,7 +66,7 @@ def compose(
     call = "(" + call + ', "Another."' * bool(settings.get("pairs")) + ")"
     if kind == "BertEmbedder":
         call = f".encode{call}"
-    elif "classes" in settings:
+    elif settings.keys() & {"classes", "grades"}:
         does, pipeline, call = (
             "reranks passages",
             "text-ranking",
@@ -76,8 +75,8 @@ def compose(
     base = options.get("init_checkpoint") or options.get("resume_from")
     is_public = bool(base and run.get("revision") and hub.NAME.fullmatch(base))
     front = {"pipeline_tag": pipeline, "base_model": is_public and base.partition("@")[0]}
-    origin = code(base if is_public else short(base)) if base else "random weights"
-    origin += f", at commit {code(run['revision'][:12])}" if is_public else ""
+    origin = "a local checkpoint" if base else "random weights"
+    origin = f"{code(base)}, at commit {code(run['revision'][:12])}" if is_public else origin
     lines = [
         "---",
         *(f"{name}: {json.dumps(value)}" for name, value in front.items() if value),
@@ -87,6 +86,7 @@ def compose(
         f"It has {config.num_hidden_layers} layers, {config.hidden_size} wide, and "
         f"{model.count_params():,} parameters. bertkit "
         + (f"trained it for {settings['step']:,} steps" if options["do_train"] else "exported it")
+        + f" on {run.get('examples', 0):,} examples" * ("examples" in run)
         + f" from {origin}.",
         "\n## Use\n",
         "```python\nimport bertkit",
@@ -101,11 +101,6 @@ def compose(
             "\n## Labels\n",
             ", ".join(shown[:MOST_LABELS]) + ", …" * (len(shown) > MOST_LABELS),
         ]
-    if data := run.get("data"):
-        lines += [
-            "\n## Data\n",
-            *(f"- {split.capitalize()}: {code(what)}" for split, what in data.items()),
-        ]
     if scores:
         names = dict.fromkeys(name for own in scores.values() for name in own if ":" not in name)
         lines += [
@@ -117,9 +112,11 @@ def compose(
             values = (own.get(name, "") for own in scores.values())
             cells = (f"{value:.4f}" if isinstance(value, float) else str(value) for value in values)
             lines += [f"| {name} | {' | '.join(cells)} |"]
+        if "also_in_training" in names:
+            lines += ["\n`also_in_training` counts the rows of a set that were also trained on."]
     if options["do_train"]:
         lines += ["\n## Options\n"] + [
-            f"- {code(f'--{name}={short(value) if name.endswith(PATH_ENDINGS) else value}')}"
+            f"- {code(f'--{name}={A_PATH if name.endswith(PATH_ENDINGS) else value}')}"
             for name, default in defaults.items()
             if (value := options.get(name, default)) != default or name in ALWAYS_SHOWN
             if name not in ("init_checkpoint", "resume_from") and (value or name != "regression")

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import modeling, staging, traces
+from .. import modeling, staging, traces, transaction
 from ..data import Tokenizer, Vocabulary
 from ..data.features.windows import Sizes
 from ..data.io import files
@@ -39,6 +39,7 @@ SQUAD = {
 def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[Any]:
     if batch_size < 1:
         raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
+    transaction.recover(source)
     if about := formats.read_about(source):
         if settings:
             raise UsageError(

@@ -38,6 +38,14 @@ BYTES_AT_ONCE = 2**22  # in a batch, unless it is one text
 ENCODED_TOGETHER = 8  # batches. That signature takes turns by tokens, which suits short texts.
 
 
+class BadInput(UsageError):
+    """It knows its row, so that a command can name the line."""
+
+    def __init__(self, name: str, row: int | None, cause: str) -> None:
+        super().__init__(f"{name}{'' if row is None else f', row {row}'}: {cause}")
+        self.name, self.row, self.cause = name, row, cause
+
+
 class Predictor(Generic[Result]):
     inputs: tuple[str, ...] = ("text",)  # the names of its arguments
     needed = 1  # how many of them must be given
@@ -117,7 +125,7 @@ class Predictor(Generic[Result]):
             name: spec.shape.rank - 1
             for name, spec in function.structured_input_signature[1].items()
         }
-        inputs = {name: _checked(value) for name, value in inputs.items()}
+        inputs = {name: _checked(value, name) for name, value in inputs.items()}
         single = {
             name: _depth(value) <= ranks[name] and value != [] for name, value in inputs.items()
         }
@@ -127,11 +135,11 @@ class Predictor(Generic[Result]):
             name: [value] * count if single[name] else value for name, value in inputs.items()
         }
         for name, column in columns.items():
-            if len(column) != count or any(_depth(value) != ranks[name] for value in column):
-                raise UsageError(
-                    f"{name} must give each of the {count} inputs "
-                    f"{'a list of texts' if ranks[name] else 'one text'}."
-                )
+            needed = "a list of texts" if ranks[name] else "one text"
+            if len(column) != count:
+                raise UsageError(f"{name} must give each of the {count} inputs {needed}.")
+            for row in (row for row, value in enumerate(column) if _depth(value) != ranks[name]):
+                raise BadInput(name, row, f"It must give each of the {count} inputs {needed}.")
 
         if self.wants_segmented_words and looks_unsegmented(
             tf.nest.flatten([c[:1000] for c in columns.values()])
@@ -191,17 +199,18 @@ def _encoded(text: str | bytes) -> bytes:
     return text.encode("utf-8", "replace") if isinstance(text, str) else text
 
 
-def _checked(value: Any) -> Any:
+def _checked(value: Any, name: str, row: int | None = None) -> Any:
     """A text, or lists of them, from any ordered collection."""
     if isinstance(value, str | bytes):
         if 4 * len(value) > MAX_TEXT_BYTES and len(_encoded(value)) > MAX_TEXT_BYTES:
-            raise UsageError(TOO_LONG)
+            raise BadInput(name, row, TOO_LONG)
         return value
     if hasattr(value, "columns"):  # iterating would give its columns' names
         raise UsageError("Give one column of this table, and not all of it.")
     if isinstance(value, Mapping) or not np.iterable(value):
-        raise UsageError(f"Give texts, or lists of them, not {value!r:.40}.")
-    return [_checked(item) for item in value]
+        cause = "It is missing. " * _is_gap(value)
+        raise BadInput(name, row, f"{cause}Give texts, or lists of them, not {value!r:.40}.")
+    return [_checked(item, name, at if row is None else row) for at, item in enumerate(value)]
 
 
 def _depth(value: Any) -> int:
@@ -242,7 +251,7 @@ class Classifier(Predictor[Classification | Score]):
 
     def rank(self, query: str, passages: Sequence[str]) -> list[Ranked]:
         """Each passage's index and score, the best first. It takes a model of pairs."""
-        passages = _checked(passages)
+        passages = _checked(passages, "passages")
         if not isinstance(query, str) or not isinstance(passages, list):
             raise UsageError("rank takes one query, and a list of passages.")
         if "relevance" in self.signatures:
@@ -284,7 +293,9 @@ class EntityFinder(Predictor[list[Entity]]):
 
     def tag(self, words: Sequence[str] | Sequence[Sequence[str]]) -> Any:
         """The tags of one sentence that is already split into words, or of each of a list."""
-        return self._run("words", lambda row: [tag for tag in row["tags"] if tag], {"words": words})
+        # To the signature "" is padding. A space gets a tag, as an empty word does in training.
+        spaced = tf.nest.map_structure(lambda word: word or " ", _checked(words, "words"))
+        return self._run("words", lambda row: [*filter(None, row["tags"])], {"words": spaced})
 
 
 class Chooser(Predictor[Choice]):

@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from ..data import Tokenizer, Vocabulary
 from ..modeling import BertTokenClassifier
 from ..modeling.base import Bert
@@ -22,6 +24,7 @@ class Product:
     format_version: int = 1
     is_plain: bool = True  # in float32, on one CPU
     card: str = ""
+    trained_rows: np.ndarray | None = None  # their digests, which are not for publishing
 
     def at(self, step: int) -> Self:
         return dataclasses.replace(self, settings={**self.settings, "step": step})

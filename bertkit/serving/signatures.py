@@ -85,8 +85,7 @@ def logits_of(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.
 
 def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
     model, settings = parts.model, parts.settings
-    kind = label_kinds.of_head(len(model.labels), model.problem_type, settings.get("thresholds"))
-    kind = label_kinds.RELEVANCE if "classes" in settings else kind
+    kind = label_kinds.of_model(len(model.labels), model.problem_type, settings)
     return kind.decode(
         kind.widen(logits_of(parts, text, text_pair)), settings.get("classes", model.labels)
     )

@@ -1,21 +1,23 @@
 """A classifier's splits and labels, from GLUE's folders or the user's own tables."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..data import DataError
 from ..data.io import files
-from ..data.readers import glue, label_doubts, label_names, labelled, splits
+from ..data.readers import glue, label_doubts, label_names, labelled, splits, tables
 from ..data.readers.labelled import Labelled
 from ..data.readers.tables import Hints
 from ..errors import UsageError
 from ..modeling import BertClassifier, Pretrained
-from ..reporting import log
-from ..scoring import label_kinds
+from ..modeling.checkpoints import weights
+from ..reporting import listed, log
+from ..scoring import label_kinds, label_order
 from ..scoring.label_kinds import LabelKind
 from ..training import Plan
-from . import decisions, holdout
+from . import decisions, holdout, kept_head
 
 OWN_DATA_FLAGS = {
     "text_column",
@@ -44,7 +46,7 @@ class Data(NamedTuple):
     @property
     def head(self) -> dict[str, Any]:
         """The arguments of its BertClassifier."""
-        is_reranker = self.kind is label_kinds.RELEVANCE
+        is_reranker = bool(self.plan.settings.keys() & {"classes", "grades"})
         found: dict[str, Any] = {"labels": self.labels}
         if is_reranker and self.plan.checkpoint:  # whose one logit may have a name
             found = {
@@ -58,54 +60,62 @@ class Data(NamedTuple):
 
     @property
     def format_version(self) -> int:
-        return (
-            4
-            if self.kind is label_kinds.RELEVANCE
-            else 1
-            if self.plan.options.long_texts == "head"
-            else 2
-        )
+        versions = {"grades": 6, "classes": 4}
+        needed = [version for name, version in versions.items() if name in self.plan.settings]
+        return max([1 if self.plan.options.long_texts == "head" else 2, *needed])
+
+    @property
+    def untaught(self) -> tuple[int, ...]:
+        """The labels that a kept head has and the training set says nothing of."""
+        options, train = self.plan.options, self.splits.get("train")
+        if not train or not train.sets or options.keep_head == "same_labels":
+            return ()
+        present = {name.casefold() for name in train.names or itertools.chain(*train.sets)}
+        return tuple(i for i, name in enumerate(self.labels) if name.casefold() not in present)
 
 
 def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
+    plan = decisions.as_exported(plan)
     trained = None if plan.options.do_train else plan.checkpoint
-    found = read_splits(plan.options, task, plan.settings, trained)
+    found = read_splits(plan.options, task, plan.settings, trained, lambda: _is_reranker(plan))
     plan = dataclasses.replace(plan, options=found.options, settings=found.settings)
     labels = choose_labels(plan, task, found.splits.get("train"))
     train, several = found.splits.get("train"), label_kinds.SET.problem_type
     problem = trained.problem_type() if trained else several if train and train.sets else None
-    kind = label_kinds.of_head(len(labels), problem, plan.settings.get("thresholds"))
-    if kind is label_kinds.CLASS and _keeps_one_logit(plan, labels):
-        kind = label_kinds.RELEVANCE
+    is_binary = not problem and plan.settings.get("pairs") and label_kinds.are_no_and_yes(labels)
+    if is_binary and _is_reranker(plan):
         plan = dataclasses.replace(plan, settings={**plan.settings, "classes": list(labels)})
+    kind = label_kinds.of_model(len(labels), problem, plan.settings)
+    if train and plan.settings.keys() & {"classes", "grades"}:
+        log.info(
+            f"{plan.checkpoint} is a reranker. Its one logit is kept, and trained by binary "
+            "cross-entropy."
+        )
     if plan.checkpoint and plan.checkpoint.field("problem_type") == several != kind.problem_type:
         log.info(f"{plan.checkpoint} gives a row several labels. This run trains it to give one.")
     if plan.options.long_texts == "windows" and not plan.options.window_pooling:
-        plan = plan.but(window_pooling="mean" if kind is label_kinds.SCORE else "max")
+        plan = plan.but(window_pooling="mean" if kind.is_score else "max")
     decisions.require_suited(plan.options, kind)
     for split, data in found.splits.items():
         is_class = kind.problem_type == label_kinds.CLASS.problem_type
         if is_class and not split.startswith("test"):  # all of that is predicted
             found.splits[split] = label_doubts.without_unlabelled(data, labels)
+    if train and "dev" in found.splits and label_order.is_by_place(found.splits["dev"], labels):
+        raise UsageError(
+            f"{found.splits['dev'].path} numbers its labels, and {train.path} names them. Give the "
+            "name of each number, one a line and 0 first, as --label_names_file."
+        )
     return Data(plan, found.splits, labels, kind)
 
 
-def _keeps_one_logit(plan: Plan[Any], labels: tuple[str, ...]) -> bool:
-    """Whether a cross-encoder is trained on pairs that are relevant or not, or has been."""
-    options, checkpoint = plan.options, plan.checkpoint
-    if not options.do_train:
-        return "classes" in plan.settings
-    if not (checkpoint and plan.settings.get("pairs") and label_kinds.are_no_and_yes(labels)):
+def _is_reranker(plan: Plan[Any]) -> bool:
+    """Whether this run trains a cross-encoder, and keeps its one logit."""
+    options, begun = plan.options, plan.folder.path("checkpoints", "config.json")
+    if not options.do_train or not plan.checkpoint or options.keep_head == "never":
         return False
-    begun = plan.folder.path("checkpoints", "config.json")  # which goes on with the head it has
     if files.is_file(begun) and not options.overwrite and "problem_type" in files.read_json(begun):
-        return False
-    if keeps := bool(BertClassifier.score_activation_of(checkpoint)):
-        log.info(
-            f"{checkpoint} is a reranker. Its one logit is kept, and trained by binary "
-            "cross-entropy."
-        )
-    return keeps
+        return False  # it goes on with the head that it has
+    return bool(BertClassifier.score_activation_of(plan.checkpoint))
 
 
 def read_splits(
@@ -113,13 +123,14 @@ def read_splits(
     task: glue.Task | None,
     stored: Mapping[str, Any],
     trained: Pretrained | None = None,
+    is_reranker: Callable[[], bool] = lambda: False,
 ) -> Found:
     """The splits that this run needs. `stored` are the settings of the `trained` model, if any."""
     settings = dict(stored)
     if task:
         found = Found(_read_glue(options, task), options, settings)
     else:
-        found = _read_own(options, settings, trained)
+        found = _read_own(options, settings, trained, is_reranker)
     kinds = {settings.get("pairs"), bool(task.pair) if task else None} - {None}
     kinds |= {data.pairs is not None for data in found.splits.values()}
     if len(kinds) > 1:
@@ -157,7 +168,12 @@ def _read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
     return found
 
 
-def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None) -> Found:
+def _read_own(
+    options: Any,
+    settings: dict[str, Any],
+    trained: Pretrained | None,
+    is_reranker: Callable[[], bool],
+) -> Found:
     paths = {
         split: path or splits.locate(splits.TABLES, split, options.data_dir)
         for split, path in options.splits().items()
@@ -165,7 +181,7 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
     train_file = options.train_file or paths.get("train")
     holds_out = "dev" in paths and not paths["dev"] and bool(train_file)
     if holds_out:
-        if not options.do_train and not settings.keys() & {"held_out", "stratified"}:
+        if not options.do_train and not settings.keys() & {*holdout.KEYS.values()}:
             raise UsageError(
                 "This model was trained with no rows held out, so a part of --train_file cannot "
                 "score it. Give --eval_file."
@@ -182,7 +198,7 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
         settings["numbered"] = True
     elif trained and settings.get("numbered") and not names:  # its labels are that file's
         names = trained.labels(BertClassifier.architecture) or ()
-    found = {}
+    found, skips = {}, getattr(options, "skip_unlabelled", None)
     for split, path in paths.items():
         if not path:
             raise UsageError(
@@ -194,6 +210,7 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
         found[split] = labelled.read_labelled(
             path, columns, options.encoding, needs_labels=split != "test", hints=_hints(options)
         )
+        found[split] = label_doubts.without_unlabelled_end(found[split], skips, split != "test")
         settings.setdefault("label_name", found[split].label_name)
         if split == "train":
             columns = columns._replace(are_sets=bool(found[split].sets))
@@ -206,20 +223,30 @@ def _read_own(options: Any, settings: dict[str, Any], trained: Pretrained | None
             found[split] = label_doubts.with_decimal_mark(found[split], mark)
         elif split != "test" and not is_earlier:
             label_doubts.require_clear_numbers(found[split])
+        if split != "test" and not getattr(options, "literal_labels", False):
+            label_doubts.require_no_header(found[split])
+            label_doubts.require_no_total(found[split], fewest=2 if split == "train" else 4)
         if split == "train":
+            may_be_grades = not names and "regression" not in options.given
             found[split], options = _settle_labels(found[split], options)
+            if may_be_grades and _are_grades(found[split], options) and is_reranker():
+                scores = labelled.scores(found[split])
+                low, high = float(scores.min()), float(scores.max())
+                settings["grades"] = [0.0, 1.0] if low >= 0 and high <= 1 else [low, high]
+                options = options.but(regression=True)
         if names:
             found[split] = _named(found[split], split, names, options)
     if "train" in found and "dev" in found and not options.regression:
         classes = set(map(labelled.plain, found["train"].labels or []))
         found["dev"] = label_doubts.without_unlabelled(found["dev"], classes)
     if holds_out:
-        found["train"], found["dev"] = holdout.split(found["train"], options, settings, trained)
+        method = holdout.method_of(found["train"], options, settings, is_reranker)
+        found["train"], found["dev"] = holdout.split(
+            found["train"], method, options, settings, trained
+        )
         if options.do_train:
-            method = holdout.method_of(options, settings)
             options = options.filled({"holdout_method": method})
-            # Each method has a key of its own, so that no release draws the rows by the wrong one.
-            settings["stratified" if method == "stratified" else "held_out"] = True
+            settings[holdout.KEYS[method]] = True
             settings["held_out_checksum"] = found["dev"].checksum
     return Found({split: found[split] for split in options.splits()}, options, settings)
 
@@ -276,7 +303,6 @@ def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
         return train, options.but(regression=False)
     if not is_literal:
         label_doubts.require_no_gaps(train)
-        label_doubts.require_no_total(train)
         if not options.regression:
             label_doubts.require_no_id_lists(train)
     if options.regression is None:
@@ -286,13 +312,24 @@ def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
         return train, options
     label_doubts.require_single_labels(train)
     label_doubts.require_one_spelling(train)
-    return label_doubts.without_unlabelled(train), options
+    skips = getattr(options, "skip_unlabelled", None)
+    return label_doubts.without_unlabelled(train, skips=skips), options
+
+
+def _are_grades(train: Labelled, options: Any) -> bool:
+    """Whether these could be degrees of relevance. NLI's classes are numbers too."""
+    if not train.pairs or not train.labels or train.table.find(["premise", "hypothesis"]):
+        return False
+    labels = sorted(set(map(labelled.plain, train.labels)))
+    are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not options.literal_labels
+    return are_numbers and len(labels) > 1 and not label_kinds.are_no_and_yes(labels)
 
 
 def choose_labels(job: Any, task: glue.Task | None, train: Labelled | None) -> tuple[str, ...]:
-    """The task's or the training set's labels. If the checkpoint has the same, its order wins."""
-    size = job.checkpoint.head_size(job.head.architecture)
-    stored = job.checkpoint.labels(job.head.architecture)
+    """The task's or the training set's labels. If they are the checkpoint's, its order wins."""
+    checkpoint, architecture = job.checkpoint, job.head.architecture
+    how = getattr(job.options, "keep_head", "same_labels")
+    size, stored = checkpoint.head_size(architecture), checkpoint.labels(architecture)
     if task:
         labels = task.labels
     elif train:
@@ -303,11 +340,21 @@ def choose_labels(job: Any, task: glue.Task | None, train: Labelled | None) -> t
         labels = glue.REGRESSION if size == 1 else tuple(map(str, range(size or 2)))
 
     are_scores = labels == glue.REGRESSION
-    if size == len(labels):
+    if train and not job.options.resume_from:
+        # Nothing shows which of the user's names is the first of a head that has none.
+        is_unknown = not (
+            task or stored or are_scores or all(map(labelled.INTEGER.fullmatch, labels))
+        )
+        if how == "never" or (how is None and is_unknown and size == len(labels)):
+            weights.drop_head(checkpoint)
+            size, stored = None, None
+    may_grow = train and not task and not are_scores and how != "same_labels"
+    if may_grow and (added := kept_head.extend(job, labels, stored, "labels")) is not None:
+        labels = kept_head.add_rows(job, added)
+    elif size == len(labels):
         if stored and (not train or {*map(str.casefold, stored)} == {*map(str.casefold, labels)}):
             labels = stored
         elif train and not stored:
-            log.info(f"{job.checkpoint} has a head of this size with no label names. It is kept.")
-    shown = ", ".join(labels[:20]) + ", …" * (len(labels) > 20)
-    log.info("The labels are scores." if are_scores else f"Labels: {shown}.")
+            log.info(f"{checkpoint} has a head of this size with no label names. It is kept.")
+    log.info("The labels are scores." if are_scores else f"Labels: {listed(labels)}.")
     return tuple(labels)

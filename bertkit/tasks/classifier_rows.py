@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..data import DataError
 from ..data.features import long_texts
 from ..data.readers.labelled import Labelled
 from ..reporting import log
+from ..scoring import label_order
 from ..scoring.label_kinds import LabelKind
 from ..training import Arrays, Built, Setup
 from ..training.batches import Groups
@@ -16,6 +18,7 @@ from ..training.steps import fill_rows
 from . import teaching
 
 MUCH_CUT = 0.2  # of the tokens
+NAME_THEM = "Write their names as id2label in a copy of the model's config.json."
 
 
 def encode(setup: Setup[Any], data: Labelled, rows: slice) -> long_texts.Rows:
@@ -87,3 +90,35 @@ def predict(setup: Setup[Any], built: Built, data: Labelled, batch_size: int) ->
             )
         fill_rows(outputs, {"logits": logits}, some, len(data))
     return outputs["logits"]
+
+
+def confirmed(
+    setup: Setup[Any],
+    split: str,
+    data: Labelled,
+    gold: np.ndarray | None,
+    logits: np.ndarray,
+    labels: Sequence[str],
+) -> np.ndarray | None:
+    """The `gold`, if the model's answers bear out the order that its labels are taken in.
+
+    A test set's may be placeholders, so it is predicted all the same.
+    """
+    trains, checkpoint = setup.options.do_train, setup.checkpoint
+    if gold is None or len(labels) < 2 or (trains and not label_order.is_by_place(data, labels)):
+        return gold
+    try:
+        label_order.require_own(data, gold, logits.argmax(1), labels)
+        is_unnamed = checkpoint and not checkpoint.labels(setup.head.architecture)
+        if is_unnamed and not trains and not label_order.is_numbered(data):
+            outputs = [f"LABEL_{index}" for index in range(len(labels))]
+            label_order.require_fit(
+                data.path, gold, logits.argmax(1), labels, outputs, fix=NAME_THEM
+            )
+    except DataError as error:
+        if split.startswith("dev") or (isinstance(error, label_order.WrongOrder) and not trains):
+            advice = " Leave out --task_name for that." * bool(setup.options.task_name)
+            raise DataError(f"{error}{advice * (NAME_THEM not in str(error))}") from None
+        log.warning(f"{error} Until then this file is predicted, but not scored.")
+        return None
+    return gold

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..data.io import files
+from ..data.pretraining.holding_out import Seen
 from ..data.pretraining.shards import Recipe
 from ..data.readers import corpus, corpus_checks
 from ..data.readers.corpus import Document, Source
@@ -31,7 +32,7 @@ def sources_of(
     sources = [Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in found if paths]
     if not sources:
         raise UsageError(f"{','.join(names)!r} names no file. Name the text.")
-    return sources
+    return [source.recognized() for source in sources]
 
 
 def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
@@ -43,12 +44,22 @@ def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
         )
 
 
-def checked(documents: Iterable[Document], input_format: str, recipe: Recipe) -> Iterator[Document]:
+def require_no_markup(first: list[Document], source: Source) -> None:
+    """Whoever names the format has settled the doubt."""
+    for doubt in corpus_checks.markup_doubts(first, source.input_format):
+        if source.is_guessed and source.input_format in ("sentences", "raw"):
+            raise UsageError(
+                f"{source.name}: {doubt} To learn it as it is, give "
+                f"--input_format={source.input_format}."
+            )
+        log.warning(doubt)
+
+
+def checked(documents: Iterable[Document], source: Source, recipe: Recipe) -> Iterator[Document]:
     """The same documents, after a warning for each fault that their start shows."""
     first, documents = corpus_checks.peek(documents)
-    doubts = [*corpus_checks.markup_doubts(first, input_format)]
-    doubts += corpus_checks.layout_doubts(first, input_format, recipe.has_next_sentence)
-    for doubt in doubts:
+    require_no_markup(first, source)
+    for doubt in corpus_checks.layout_doubts(first, source.input_format, recipe.has_next_sentence):
         log.warning(doubt)
     warn_of_unsuited(recipe.vocabulary, (sentence for document in first for sentence in document))
     return documents
@@ -60,6 +71,11 @@ def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -
             f"{name} comes from one document, so its random next sentences are from that "
             f"document too. {corpus.SMALLER_DOCUMENTS[source.input_format]}"
         )
+
+
+def report_copies(seen: Seen | None) -> None:
+    if seen and seen.copies:
+        log.info(f"{seen.copies:,} documents are copies of held-out ones, and are left out.")
 
 
 def warn_of_few_predictions(options: Any) -> None:
@@ -86,7 +102,7 @@ def summary(name: str, n: Mapping[str, int], left_to_right: bool = False) -> str
     if n.get("dealt") == n.get("tokens") and n.get("unused", 0) > 0.01 * n.get("tokens", 0):
         lines.append(
             f"{n['unused'] / n['tokens']:.1%} of the text was cut off to fit. A higher "
-            "--dupe_factor uses more of it, and --pack_documents all."
+            "--dupe_factor uses more of it, and --trim_pairs=false all."
         )
     return "\n  ".join(lines)
 

@@ -1,5 +1,6 @@
 """What a trained classifier learns from its dev set: a temperature, and then its thresholds."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,12 @@ from ..reporting import log
 from ..scoring import calibration, label_kinds
 from ..scoring.classifier_outputs import Predictions
 from ..scoring.label_kinds import LabelKind
-from ..training import Trained
+from ..training import Plan, Trained, record
 
 
 def require_suited(options: Any, kind: LabelKind) -> None:
     """Refuses the flags that would do nothing for this kind of label."""
-    if kind is label_kinds.SCORE:
+    if kind.is_score:
         for name in filter(options.is_given, ("calibrate", "class_weights")):
             raise UsageError(f"--{name} is for classes, and these labels are scores. Leave it out.")
     if options.tune_thresholds and kind.problem_type != label_kinds.SET.problem_type:
@@ -27,16 +28,21 @@ def require_suited(options: Any, kind: LabelKind) -> None:
             raise UsageError(f"--{name} needs --long_texts=windows. Add that.")
 
 
+def as_exported(plan: Plan[Any]) -> Plan[Any]:
+    """A rerun exports its model again, which must not lose what the dev set gave it."""
+    options = plan.options
+    is_rerun = options.do_train and not options.overwrite and record.read(plan.folder.name)
+    if not (is_rerun and options.do_export and plan.folder.has_model):
+        return plan
+    earlier = files.read_json(plan.folder.path("model", "config.json")).get("bertkit", {})
+    flags = {"temperature": "calibrate", "thresholds": "tune_thresholds"}
+    again = {flag: True for setting, flag in flags.items() if setting in earlier}
+    return dataclasses.replace(plan, options=options.filled(again))
+
+
 def fit(trained: Trained, kind: LabelKind, predict_dev: Callable[[], Predictions]) -> LabelKind:
     """Changes the model in memory, whose checkpoints are all saved by now, and its settings."""
     options: Any = trained.options
-    if options.do_train and options.do_export and trained.folder.has_model:
-        earlier = files.read_json(trained.folder.path("model", "config.json")).get("bertkit", {})
-        for setting, flag in {"temperature": "calibrate", "thresholds": "tune_thresholds"}.items():
-            if setting in earlier and not getattr(options, flag):
-                log.warning(
-                    f"The new export will lack the last one's {setting}. Add --{flag} to keep that."
-                )
     if not (options.calibrate or options.tune_thresholds):
         return kind
     dev, thresholds = predict_dev(), trained.product.settings.get("thresholds")

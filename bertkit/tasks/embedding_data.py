@@ -52,7 +52,13 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
     if holds_out:
         seeds = {**options.values(["seed", "holdout_seed"]), **plan.settings}
         seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
-        found["train"], found["dev"] = text_pairs.hold_out(found["train"], seed)
+        method = options.holdout_method or "by_query"
+        if not options.do_train:
+            method = "by_query" if plan.settings.get("held_out_queries") else "by_passage"
+        settings["held_out_queries"] = method == "by_query"
+        found["train"], found["dev"] = text_pairs.hold_out(
+            found["train"], seed, by_passage=method == "by_passage"
+        )
         settings["held_out_checksum"] = found["dev"].checksum
         if not options.do_train and plan.settings.get("held_out_checksum") != found["dev"].checksum:
             raise UsageError(
@@ -60,8 +66,10 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
                 "score it. Give --eval_file."
             )
         log.info(
-            f"With no --eval_file, the rows of a tenth of the passages of {found['dev'].path} are "
-            "held out as the dev set."
+            f"With no --eval_file, {len(found['dev'].rows):,} rows of {found['dev'].path} are "
+            "held out as the dev set"
+            + ", with no query that is trained on" * (method == "by_query")
+            + "."
         )
     if options.do_train:
         _require_trainable(found["train"], options)
@@ -108,6 +116,10 @@ def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
         f"a dense layer of {modules.dense_size}" * bool(modules.dense_size),
         "normalization" * modules.normalize,
     ]
+    if options.do_train:  # encode_query and encode_document look only under these two names
+        roles = {"query": "query", "document": "passage"}
+        used = {name: modules.prompt(prompt_name(modules.prompts, r)) for name, r in roles.items()}
+        modules = dataclasses.replace(modules, prompts={**modules.prompts, **used})
     prompts = ", ".join(f"{name} {text!r}" for name, text in modules.prompts.items() if text)
     log.info(
         f"A text's vector comes from {', then '.join(filter(None, steps))}."

@@ -1,12 +1,12 @@
 """The rows that stand in for a classifier's dev set. A trained model is scored on its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..data import Tokenizer, Vocabulary
 from ..data.features import classification
 from ..data.io import files
-from ..data.readers import glue, labelled, stratifying
+from ..data.readers import glue, labelled, repeats, stratifying
 from ..data.readers.labelled import Labelled
 from ..errors import UsageError
 from ..modeling import BertClassifier, Pretrained
@@ -15,9 +15,13 @@ from ..scoring import label_kinds
 from ..training import Arrays, record
 from ..training.checkpoints import prefixes
 
+# In a model's settings. Each has its own, so that no release draws the rows by the wrong method.
+KEYS = {"stratified": "stratified", "by_query": "held_out_queries", "random": "held_out"}
+FEWEST_QUERIES = 10  # or else the first texts of pairs may be topics, all of which are needed
+
 
 def split(
-    data: Labelled, options: Any, stored: Mapping[str, Any], trained: Pretrained | None
+    data: Labelled, method: str, options: Any, stored: Mapping[str, Any], trained: Pretrained | None
 ) -> tuple[Labelled, Labelled]:
     """`stored` are the settings of the `trained` model. They decide, whatever --seed is now."""
     seeds = {**options.values(["seed", "holdout_seed"]), **stored}
@@ -27,14 +31,19 @@ def split(
             f"This model's rows were held out by the seed {seed}, and it was trained on those that "
             f"--holdout_seed={options.holdout_seed} would choose. Leave the flag out."
         )
-    are_scores = _kind(trained) is label_kinds.SCORE if trained else options.regression
-    is_stratified = method_of(options, stored) == "stratified"
-    held = is_stratified and stratifying.rows_to_hold(data, seed, are_scores=bool(are_scores))
+    are_scores = _kind(trained).is_score if trained else options.regression
+    held = method != "random" and stratifying.rows_to_hold(
+        data, seed, are_scores=bool(are_scores), by_query=method == "by_query"
+    )
+    if method == "by_query" and not held:
+        raise UsageError(
+            f"{data.path} has too few queries to hold some out. Add others, or give --eval_file."
+        )
     if held:
         train, dev = labelled.parted(data, held)
     else:
         train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
-    if is_stratified and not held:
+    if method == "stratified" and not held:
         log.warning(
             f"Each class of {data.path} has one text, so the held-out rows repeat training rows, "
             "and their scores say nothing of new text. Add other texts, or give --eval_file."
@@ -51,15 +60,18 @@ def split(
             "scored, and its scores may be too high. Give --eval_file for scores to rely on."
         )
     how = ", by class, and with no text that is trained on" if held and not are_scores else ""
+    how = ", with no first text of a pair that is trained on" if method == "by_query" else how
     log.info(f"With no --eval_file, a random tenth of {data.path} is held out as the dev set{how}.")
     return train, dev
 
 
-def method_of(options: Any, stored: Mapping[str, Any]) -> str:
+def method_of(
+    data: Labelled, options: Any, stored: Mapping[str, Any], is_reranker: Callable[[], bool]
+) -> str:
     """A run that goes on, and a trained model, keep the rows that they had. A record that names no
     method, like a script that has no such option, is of the random one."""
     if not options.do_train:
-        own = "stratified" if stored.get("stratified") else "random"
+        own = next((method for method, key in KEYS.items() if stored.get(key)), "random")
         if getattr(options, "holdout_method", None) not in (None, own):
             raise UsageError(f"This model's held-out rows are {own}. Leave out --holdout_method.")
         return own
@@ -69,15 +81,18 @@ def method_of(options: Any, stored: Mapping[str, Any]) -> str:
     has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
     earlier = record.read(folder) if has_begun and not options.overwrite else {}
     earlier = earlier or (record.near(options.resume_from) if options.resume_from else {})
-    return earlier["options"].get("holdout_method") or "random" if earlier else "stratified"
+    if earlier:
+        return earlier["options"].get("holdout_method") or "random"
+    queries = len({*map(repeats.bare, data.texts)}) if data.pairs else 0
+    if not 1 < queries < len(data):
+        return "stratified"
+    are_queries = queries >= FEWEST_QUERIES or data.table.find(["query"]) or is_reranker()
+    return "by_query" if are_queries else "stratified"
 
 
 def _kind(trained: Pretrained) -> label_kinds.LabelKind:
-    if "classes" in trained.settings:
-        return label_kinds.RELEVANCE
-    return label_kinds.of_head(
-        trained.head_size(BertClassifier.architecture) or 0, trained.problem_type()
-    )
+    size = trained.head_size(BertClassifier.architecture) or 0
+    return label_kinds.of_model(size, trained.problem_type(), trained.settings)
 
 
 def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:

@@ -31,6 +31,7 @@ class Data(NamedTuple):
     dev: PretrainingRecords | None
     is_held_out: bool  # or else `dev` is the training set
     is_trial: bool
+    shared: int | None = None  # the dev set's documents that are also trained on, if that is known
 
     def examples(self) -> Examples:
         """To train on."""
@@ -107,7 +108,7 @@ class Data(NamedTuple):
         """A tenth of the run. Records with masks are scored after each epoch, if that is sooner."""
         options, tenth = self.setup.options, min(max(schedule.steps // 10, 100), 10_000)
         count = sum(file.count for file in self.train.files) if self.train else 0
-        is_long = count > tenth * options.train_batch_size and not options.keep_best
+        is_long = count > tenth * options.train_batch_size
         return tenth if options.dynamic_masking or is_long else None
 
     def report_passes(self, examples: int) -> None:
@@ -145,12 +146,20 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         options.weights(len(names := files.split_names(train_name)))
         corpora.require_own_files(names, (part.name for part in parts[0]))
     if options.keep_best and not dev_name and not _holds_out(options, parts[0]):
-        raise UsageError("--keep_best needs held-out records to go by. Name them with --eval_file.")
+        if options.given & {*record.BY_DEV_SET}:
+            raise UsageError(
+                "--keep_best needs held-out records to go by. Name them with --eval_file."
+            )
+        options = options.but(keep_best=False, best_by=None, patience=None)
+        log.info(
+            f"{options.resume_from} kept its best weights. With no --eval_file this run cannot."
+        )
+        plan = dataclasses.replace(plan, options=options)
 
-    setup = None
+    setup, shared = None, None
     if any(part.text for own in parts for part in own):
         setup, *named = pretraining_text.write(plan, parts[0], parts[1], mapper)
-        options = setup.options
+        options, shared = setup.options, pretraining_text.count_shared(setup, parts[0], parts[1])
     else:
         named = [[pretraining_text.Named(part.name, part.name) for part in own] for own in parts]
     is_held_out = bool(named[1])
@@ -174,7 +183,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         setup = open_model(dataclasses.replace(plan, options=options), opened)
     if (options.do_train or options.do_eval) and not is_made:
         describe(setup, opened[0], None)
-    return Data(setup, train, dev, is_held_out, is_trial)
+    return Data(setup, train, dev, is_held_out, is_trial, shared)
 
 
 def _record_order(options: Any, train: PretrainingRecords) -> str | None:

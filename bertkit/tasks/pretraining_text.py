@@ -4,9 +4,11 @@ A file there is named after all that it depends on, so one that is whole can be 
 """
 
 import bisect
+import collections
 import dataclasses
 import hashlib
 import itertools
+import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,8 +27,9 @@ from ..data.tokenization.vocabulary_learning import learn_vocabulary
 from ..errors import UsageError
 from ..flags.corpus import MASKING
 from ..modeling import BertConfig
-from ..reporting import log, report_fit
+from ..reporting import log, report_fit, set_level
 from ..training import Plan, Setup, record
+from ..training.folder import OutputFolder
 from ..training.rehearsal import size_of
 from ..training.start import fit_length
 from . import corpora
@@ -38,6 +41,7 @@ FOR_A_NEW_VOCABULARY = {"vocab_size", "strip_accents", "keep_underscores"}
 FOR_TEXT = FOR_A_NEW_VOCABULARY | {
     *("input_format", "language", "text_key", "wikipedia", "encoding", "header_line", "quotes"),
     *("holdout_fraction", "pack_documents", "short_seq_prob", "dupe_factor", "add_tokens"),
+    *("trim_pairs", "holdout_method"),
 }
 
 
@@ -119,7 +123,11 @@ def write(
     peeked = [[record_opening.peek(p.name) for p in parts if not p.text] for parts in (train, dev)]
     records = [*peeked[0], *peeked[1]]
     texts = [part.text for part in train if part.text]
-    plan = dataclasses.replace(plan, options=_resolve(plan, records, peeked[0], bool(texts)))
+    options = _resolve(plan, records, peeked[0], bool(texts))
+    holds_out = not dev and len(texts) == len(train) and options.holdout_fraction != 0
+    if texts and (dev or holds_out):
+        options = _keeping_the_best(plan.folder, options)
+    plan = dataclasses.replace(plan, options=options)
     vocabulary = next((r.vocabulary for r in records if r.vocabulary), None)
     if vocabulary or plan.checkpoint or plan.options.vocab_file:
         if unused := plan.options.given & FOR_A_NEW_VOCABULARY:
@@ -147,31 +155,62 @@ def write(
             usual = dataclasses.replace(usual, **plain)
         once = (is_dynamic or usual.left_to_right) and not options.is_given("dupe_factor")
         passes = 1 if once else usual.dupe_factor
-        return dataclasses.replace(usual, dynamic_masking=is_dynamic, dupe_factor=passes)
+        trims = options.trim_pairs
+        trims = not (is_dynamic or usual.left_to_right) if trims is None else trims
+        return dataclasses.replace(
+            usual, dynamic_masking=is_dynamic, dupe_factor=passes, trim_pairs=trims
+        )
 
     is_masked = options.objective == "masked_lm"
     for_train = recipe(peeked[0], bool(options.dynamic_masking))
     for_dev = recipe(peeked[1], is_masked and options.dynamic_masking is not False)
-    holds_out = not dev and len(texts) == len(train) and options.holdout_fraction != 0
     if options.holdout_fraction and not holds_out:
         raise UsageError(
             "Only text can be held out, and some sources are records. Give --eval_file."
         )
     named, held_out = [], []
+    paths = _records(setup, "train", texts, for_train, holds_out, mapper)
     for part in train:
-        fraction = _fraction(options, part.text) if holds_out and part.text else 0.0
-        path = (
-            _records(setup, "train", part.text, for_train, fraction, mapper)
-            if part.text
-            else part.name
-        )
+        path = paths.get(part.name, part.name)
         named.append(Named(part.name, path))
         held_out += [Named(part.name, record_making.holdout_name(path))] * holds_out
-    for part in dev:
-        once = dataclasses.replace(for_dev, dupe_factor=1)
-        path = _records(setup, "eval", part.text, once, 0.0, mapper) if part.text else part.name
-        held_out.append(Named(part.name, path))
+    scored, once = [p.text for p in dev if p.text], dataclasses.replace(for_dev, dupe_factor=1)
+    paths = _records(setup, "eval", scored, once, False, mapper)
+    held_out += [Named(part.name, paths.get(part.name, part.name)) for part in dev]
     return setup, named, held_out
+
+
+def count_shared(setup: Setup[Any], train: Sequence[Part], dev: Sequence[Part]) -> int | None:
+    """The documents of --eval_file that are also in --input_file, if all of both is text."""
+    sources = [[part.text for part in parts if part.text] for parts in (train, dev)]
+    if not train or not dev or sum(map(len, sources)) < len(train) + len(dev):
+        return None
+    path = _place(setup, "shared-{}.json", [*sources[0], *sources[1]], len(train))
+    _reserve(setup, [path], are_made=True)
+    if not files.is_file(path):
+        level = set_level(logging.ERROR)  # reading them the first time said all that there is
+        try:
+            trained, scored = (
+                (holding_out.digest(d) for s in own for d in _Reading(s, setup.options.dry_run))
+                for own in sources
+            )
+            counts = collections.Counter(scored)
+            files.write_json(path, sum(counts.pop(digest, 0) for digest in trained))
+        finally:
+            set_level(level)
+    return int(files.read_json(path))
+
+
+def _keeping_the_best(folder: OutputFolder, options: Any) -> Any:
+    """A small corpus is soon learned by heart. Its pairs are learned sooner still, while the words
+    go on improving, so the next-sentence loss has no say."""
+    begun = record.read(folder.name) if folder.has_begun and not options.overwrite else {}
+    if not options.do_train or options.is_given("keep_best"):
+        return options
+    if begun and not begun["options"]["keep_best"]:
+        return options
+    word_task = "masked_lm" if options.objective == "masked_lm" else "next_token"
+    return options.but(keep_best=True, best_by=f"{word_task}_loss")
 
 
 def require_next_sentence(options: Any, config: BertConfig) -> None:
@@ -305,18 +344,39 @@ def _spread(sizes: dict[str, int], wanted: int) -> list[str]:
 
 
 def _records(
-    setup: Setup[Any], split: str, source: Source, recipe: Recipe, fraction: float, mapper: Mapper
-) -> str:
-    path = _place(setup, f"{split}-{{}}.tfrecord", [source], (recipe, fraction))
-    outputs = [path, *[record_making.holdout_name(path)] * (fraction > 0)]
-    _reserve(setup, [name + ending for name in outputs for ending in ("", manifest.SUFFIX)])
-    if all(map(_is_whole, outputs)) and not files.gfile.isdir(path + manifest.UNFINISHED_SUFFIX):
-        log.info(f"The records of {source.name} are made already.")
-    else:
-        _make(setup, source, path, recipe, fraction, mapper)
-    found = filter(None, map(manifest.Manifest.find, outputs))
-    _reserve(setup, (file.path for own in found for file in own.files), are_made=True)
-    return path
+    setup: Setup[Any],
+    split: str,
+    sources: Sequence[Source],
+    recipe: Recipe,
+    holds_out: bool,
+    mapper: Mapper,
+) -> dict[str, str]:
+    """By the source's name. What is held out of one depends on those before it."""
+    options, paths = setup.options, {}
+    seen = holding_out.Seen() if holds_out and options.holdout_method != "any" else None
+    unread: list[tuple[Source, float]] = []
+    for count, source in enumerate(sources):
+        fraction = _fraction(options, source) if holds_out else 0.0
+        inputs, how = sources[0 if seen else count : count + 1], (recipe, fraction, bool(seen))
+        paths[source.name] = path = _place(setup, f"{split}-{{}}.tfrecord", inputs, how)
+        outputs = [path, *[record_making.holdout_name(path)] * holds_out]
+        _reserve(setup, [name + ending for name in outputs for ending in ("", manifest.SUFFIX)])
+        is_unfinished = files.gfile.isdir(path + manifest.UNFINISHED_SUFFIX)
+        if all(map(_is_whole, outputs)) and not is_unfinished:
+            log.info(f"The records of {source.name} are made already.")
+            unread += [(source, fraction)] * bool(seen)
+        else:
+            for earlier, share in unread:
+                sided = holding_out.evenly(
+                    earlier.documents(), share, recipe.seed, seen, never_none=True
+                )
+                collections.deque(sided, 0)
+            unread = []
+            _make(setup, source, path, recipe, fraction, seen, mapper)
+        found = filter(None, map(manifest.Manifest.find, outputs))
+        _reserve(setup, (file.path for own in found for file in own.files), are_made=True)
+    corpora.report_copies(seen)
+    return paths
 
 
 def _is_whole(name: str) -> bool:
@@ -328,14 +388,19 @@ def _is_whole(name: str) -> bool:
 
 
 def _make(
-    setup: Setup[Any], source: Source, path: str, recipe: Recipe, fraction: float, mapper: Mapper
+    setup: Setup[Any],
+    source: Source,
+    path: str,
+    recipe: Recipe,
+    fraction: float,
+    seen: holding_out.Seen | None,
+    mapper: Mapper,
 ) -> None:
     rehearsal, began = setup.folder.rehearsal, time.monotonic()
     before = size_of(setup.folder.name) if rehearsal else 0
     reading = _Reading(source, bool(rehearsal))
-    documents = corpora.checked(reading, source.input_format, recipe)
-    sided = holding_out.evenly(documents, fraction, recipe.seed)
-    sided = holding_out.never_none(sided, fraction) if fraction else sided
+    documents = corpora.checked(reading, source, recipe)
+    sided = holding_out.evenly(documents, fraction, recipe.seed, seen, never_none=True)
     written, _ = record_making.write_records([sided], path, recipe, fraction > 0, mapper)
     is_new = not (setup.checkpoint or setup.options.vocab_file)
     report_fit(f"{source.name} ({recipe.vocabulary.casing})", written[path], is_new)

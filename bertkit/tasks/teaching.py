@@ -7,6 +7,7 @@ at a time, so that no rerun computes them again.
 import dataclasses
 import hashlib
 import io
+import random
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,14 +26,16 @@ from ..data.readers.tables import Hints
 from ..data.tokenization.tokenizer import as_tensor
 from ..errors import UsageError
 from ..modeling import BertClassifier, BertTokenClassifier
-from ..reporting import log, progress
-from ..scoring import label_kinds
+from ..modeling.activations import ACTIVATIONS
+from ..reporting import listed, log, progress
+from ..scoring import label_kinds, label_order
 from ..serving import loading, signatures
 from ..serving.export import make_signatures
 from ..training import Setup, record
 from . import ner_data
 
 ROWS_IN_A_PART, ROWS_AT_ONCE = 2048, 32
+ROWS_TO_CHECK = 1024  # on which the order of numbered labels is tried
 PREFIXES = {"S": "B", "U": "B", "E": "I", "L": "I", "M": "I"}  # of other schemes, in IOB2
 
 
@@ -56,9 +59,6 @@ class Teacher:
         self.labels = tuple(self.settings.get("classes") or self.model.labels)
 
     def mismatch(self, what: str, ours: Sequence[str], theirs: Sequence[str]) -> UsageError:
-        def listed(names: Sequence[str]) -> str:
-            return ", ".join(names[:20]) + ", …" * (len(names) > 20)
-
         return UsageError(
             f"The teacher {self.name} has the {what} {listed(theirs)}, and the training set has "
             f"{listed(ours)}. They are matched by name: rename them, or choose another --teacher."
@@ -180,22 +180,51 @@ def for_classifier(
             ).numpy()[:, None]
         ]
 
-    logits = teacher.logits([*zip(*filter(None, [texts.texts, texts.pairs]), strict=True)], compute)
+    rows = [*texts.inputs()]
+    if not kind.is_score and label_order.is_numbered(train) and not train.names:
+        some = sorted(random.Random(0).sample(range(len(train)), min(len(train), ROWS_TO_CHECK)))
+        with setup.devices.here():
+            turns = (some[at : at + ROWS_AT_ONCE] for at in range(0, len(some), ROWS_AT_ONCE))
+            found = [x[0] for turn in turns for x in compute([rows[row] for row in turn])]
+        gold, theirs = (
+            kind.supervision.targets(train, labels),
+            [teacher.labels[c] for c in columns_of],
+        )
+        answers, by_place = np.array(found)[:, columns_of].argmax(1), not _has_numbers(teacher)
+        label_order.require_fit(
+            train.path, gold[some], answers, labels, theirs, needs_proof=by_place
+        )
+    logits = teacher.logits(rows, compute)
     return texts, {
-        "teacher_logits": logits[:, columns_of],
+        "teacher_logits": _on_our_scale(teacher, logits, kind)
+        if kind.is_score
+        else logits[:, columns_of],
         "teacher_share": _shares(options, len(train), len(texts)),
     }
 
 
+def _on_our_scale(teacher: Teacher, logits: np.ndarray, kind: label_kinds.LabelKind) -> np.ndarray:
+    """A regression learns the scores that its teacher gives, and a reranker a reranker's logits."""
+    activation, grades = teacher.model.score_activation, teacher.settings.get("grades")
+    if kind is not label_kinds.SCORE:
+        return logits
+    scores = label_kinds.graded(*grades).values if grades else ACTIVATIONS[activation or "linear"]
+    return np.asarray(scores(logits))
+
+
+def _plain_labels(teacher: Teacher) -> list[str]:
+    return [re.sub(r"^LABEL_(?=\d+$)", "", label) for label in teacher.labels]
+
+
+def _has_numbers(teacher: Teacher) -> bool:
+    return any(map(labelled.INTEGER.fullmatch, _plain_labels(teacher)))
+
+
 def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKind) -> list[int]:
     """The teacher's output for each of our labels."""
-    if (
-        teacher.model.score_activation
-        and kind is not label_kinds.SCORE
-        and len(teacher.labels) == 1
-    ):
+    if teacher.model.score_activation and not kind.is_score and len(teacher.labels) == 1:
         teacher.labels = tuple(labels) if label_kinds.are_no_and_yes(labels) else ("0", "1")
-    theirs = [re.sub(r"^LABEL_(?=\d+$)", "", label) for label in teacher.labels]
+    theirs = _plain_labels(teacher)
     own = label_kinds.of_head(
         len(theirs), teacher.model.problem_type if teacher.model.multi_label else None
     )
@@ -207,21 +236,15 @@ def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKin
     ours, folded = (
         [labelled.plain(name).casefold() for name in names] for names in (labels, theirs)
     )
-    if kind is label_kinds.SCORE and teacher.model.score_activation == "sigmoid":
-        log.warning(
-            f"The student learns the logit of {teacher.name}, before its sigmoid. Check that the "
-            "training set's scores are on that scale."
+    if kind.is_score and kind is not label_kinds.SCORE and not teacher.model.score_activation:
+        raise UsageError(
+            f"The student is a reranker, and the teacher {teacher.name} is a regression. Give "
+            "--regression, to make the student one too."
         )
-    if kind is label_kinds.SCORE or sorted(ours) == sorted(folded):
-        return [0] if kind is label_kinds.SCORE else [*map(folded.index, ours)]
+    if kind.is_score or sorted(ours) == sorted(folded):
+        return [0] if kind.is_score else [*map(folded.index, ours)]
     # As in any file: where no class is named by a number, 0, 1, … are places.
-    if sorted(ours) == sorted(map(str, range(len(theirs)))) and not any(
-        map(labelled.INTEGER.fullmatch, theirs)
-    ):
-        log.warning(
-            "The training set numbers its labels. They are taken for the teacher's: "
-            f"{', '.join(f'{i} = {n}' for i, n in enumerate(theirs[:20]))}."
-        )
+    if sorted(ours) == sorted(map(str, range(len(theirs)))) and not _has_numbers(teacher):
         return [*map(int, ours)]
     raise teacher.mismatch("labels", labels, teacher.labels)
 

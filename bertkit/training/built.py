@@ -36,6 +36,7 @@ class Built:
     checkpoint: Pretrained | None
     product: Product
     examples: batches.Examples | None  # to train on
+    splits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.model = self.product.model
@@ -120,7 +121,7 @@ class Built:
             finally:
                 self.folder.flush()
             product = product.at(trainer.step)
-        return Trained(self.options, self.devices, self.folder, product)
+        return Trained(self.options, self.devices, self.folder, product, self.splits)
 
     def _trainer(self, task: Task, all_rows: bool = False) -> Trainer:
         options = self.options
@@ -146,10 +147,11 @@ class Built:
         trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches, rows)
         trainer.resume(other_run)
         if self.folder.writes:  # so that a checkpoint can be opened by itself
-            for place in record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
-                with self.folder.filling(place, "config.json") as draft:
-                    files.write_text(os.path.join(draft, "config.json"), self.product.config_json())
-                    self.product.write_vocabulary(draft)
+            with self.folder.filling(stale=()) as draft:
+                for name in record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
+                    place = os.path.join(draft, name)
+                    files.write_text(os.path.join(place, "config.json"), self.product.config_json())
+                    self.product.write_vocabulary(place)
         return trainer
 
     def _used_rows(self, task: Task, other_run: str | None) -> used_rows.UsedRows | None:

@@ -15,10 +15,12 @@ from ..errors import UsageError
 from ..flags import RunOptions
 from ..ledger import Ledger, remove_if_empty
 from ..reporting import log
-from . import record
+from ..transaction import take_lock
+from . import record, results
 from .checkpoints import prefixes
 from .record import EXPORT_FOLDERS, TRAINING_FOLDERS, USUAL_RESULTS
 from .rehearsal import Rehearsal
+from .results import EARLIER, Origin
 from .strategy import Devices
 
 
@@ -36,7 +38,8 @@ class OutputFolder:
         self.written: list[str] = []  # by this run, of its results
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
         self.record: dict[str, Any] = {}  # as in run.json
-        self._results: Mapping[str, str | None] = {}
+        self._results: Mapping[str, Origin | None] = {}
+        self._moves: dict[str, dict[str, str]] = {}
         self._inputs: list[str] = []
         self.ledger = Ledger(name, {})
         self._lock: filelock.BaseFileLock | None = None
@@ -66,6 +69,11 @@ class OutputFolder:
     def has_model(self) -> bool:
         return files.is_file(self.path("model", "config.json"))
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether it holds weights, which a rerun goes on from."""
+        return self.has_model or bool(prefixes(self.path("checkpoints")))
+
     def how_to_get_a_head(self, kind: str) -> str:
         """A recipe's --init_checkpoint, typed again after training, hides the trained model."""
         if self.has_model and record.read(self.name).get("model") == kind:
@@ -81,20 +89,17 @@ class OutputFolder:
         self.ledger = record.ledger_of(self.name, stored)
         return stored
 
-    def _holds_run(self, stored: record.Record) -> bool:
-        return bool(stored) and bool(self.has_model or prefixes(self.path("checkpoints")))
-
     def prepare(self, options: RunOptions, kind: str, names: Sequence[str]) -> None:
         """For files in records/, which a run must write before it can `claim` the folder.
 
         They take long to write. So it refuses now what `claim` would for any data.
         """
         stored, wanted = self._open(), record.make(options, kind, {"data_checksum": None})
-        if self._holds_run(stored) and not options.overwrite:
+        if stored and self.has_begun and not options.overwrite:
             same = {fact: stored.get(fact) for fact in ("data_checksum", "start_checksum")}
             record.require_same_run(self.name, stored, wanted | same, options)
-        results = USUAL_RESULTS["dev"] * bool(options.do_eval)
-        self.ledger.require_free([*names, *results, *self._planned(options, is_new=False)])
+        scores = USUAL_RESULTS["dev"] * bool(options.do_eval)
+        self.ledger.require_free([*names, *scores, *self._planned(options, is_new=False)])
         self.record = (stored or wanted) | {"files": self.ledger.entries}
         self.ledger.save = self.note
 
@@ -108,25 +113,25 @@ class OutputFolder:
         options: RunOptions,
         kind: str,
         data_checksum: int | None,
-        results: Mapping[str, str | None] | None = None,
+        origins: Mapping[str, Origin | None] | None = None,
         inputs: Iterable[str] = (),
         tokenizer_files: Sequence[str] = (),
         **facts: Any,
     ) -> None:
         """Makes the folder this run's. It refuses to mix two runs, or to lose a file.
 
-        `results` are the files that the run will write, each with the input that it comes from.
+        `origins` has the results that the run will write, each with the input that it comes from.
         """
         if not self.writes:
             return
-        stored, self._results = self._open(), results or {}
+        stored, self._results = self._open(), origins or {}
         wanted = record.make(options, kind, {"data_checksum": data_checksum, **facts})
         made = stored.get("results", [])  # all that bertkit has written here, folders too
         needed = TRAINING_FOLDERS * bool(options.do_train) + EXPORT_FOLDERS * bool(
             options.do_export
         )
 
-        holds_run = self._holds_run(stored)
+        holds_run = bool(stored) and self.has_begun
         start = options.init_checkpoint
         uses_own = not options.do_train and (not start or self.owns(start))
         continues = holds_run and not uses_own and not options.overwrite
@@ -146,7 +151,7 @@ class OutputFolder:
                 "another --output_dir, or add --overwrite, which leaves your files there."
             )
 
-        sources = stored.get("sources", {})
+        known = {fact: stored.get(fact, {}) for fact in ("sources", "fingerprints")}
         if continues:
             record.require_same_run(self.name, stored, wanted, options)
             wanted["schedule"] = stored.get("schedule", {})  # it goes on as it began
@@ -156,17 +161,18 @@ class OutputFolder:
             record_making.clear_unfinished(self.path(name))
         if discards:
             # Without --overwrite, the run there saved nothing. But it may have predicted.
-            kept = [] if options.overwrite else [n for n in self.ledger.entries if "/" not in n]
+            kept = [n for n in self.ledger.entries if "/" not in n or n.startswith(f"{EARLIER}/")]
+            kept = [] if options.overwrite else kept
             discard(self.ledger, self._inputs, [*kept, *self._prepared])
             made = [name for name in made if name in kept or files.list_names(self.path(name))]
-            sources = {name: path for name, path in sources.items() if name in kept}
+            known = {f: {n: v for n, v in own.items() if n in kept} for f, own in known.items()}
         if self._prepared:  # those of an earlier copy of the text
             self.ledger.remove(stale, self._inputs)
-        if not (discards and options.overwrite):
-            self._warn_of_other_inputs(stored, rescores=continues and bool(options.do_train))
+        self._moves = results.moves(self.ledger, known, self._results)
+        self.ledger.require_free(place for own in self._moves.values() for place in own.values())
         self.record = (stored if uses_own and stored else wanted) | {
             "results": list(dict.fromkeys([*made, *needed])),
-            "sources": sources,
+            **known,
             "files": self.ledger.entries,
         }
         self.ledger.save = self.note
@@ -182,23 +188,18 @@ class OutputFolder:
             names += [n for n in record.checkpoint_files(self.name) if ".tempstate" not in n]
         return names
 
-    def _warn_of_other_inputs(self, stored: Mapping[str, Any], rescores: bool) -> None:
-        replaced: dict[tuple[str, str], list[str]] = {}
-        for name, source in self._results.items():
-            if rescores and name in ("metrics.json", "eval_results.txt"):
-                continue
-            earlier = stored.get("sources", {}).get(name)
-            if "sources" not in stored and "predictions" in name:
-                earlier = stored.get("options", {}).get("predict_file") or "an earlier file"
-            is_other = earlier and source and files.resolved(earlier) != files.resolved(source)
-            if is_other and source and files.is_file(self.path(name)):
-                replaced.setdefault((earlier, source), []).append(name)
-        for (earlier, source), names in replaced.items():
-            log.warning(
-                f"The results for {source} replace those for {earlier} in {self.name}: "
-                f"{', '.join(names)}. To keep both, give each file an --output_dir of its own, and "
-                "name the model with --init_checkpoint."
-            )
+    def _set_aside(self, name: str) -> None:
+        """If `name` is of other data, moves it and the results that belong with it."""
+        if not (places := self._moves.get(name)):
+            return
+        self._moves = {other: own for other, own in self._moves.items() if own != places}
+        self.record["results"] = [*dict.fromkeys([*self.record["results"], EARLIER])]
+        for own, place in places.items():
+            self.ledger.write(place, files.read_blocks(self.path(own)))
+        self.ledger.remove(places, self._inputs)
+        self.note()
+        folder = self.path(os.path.dirname(places[name]))
+        log.info(f"The earlier {', '.join(places)} are moved to {folder}.")
 
     def note(self, **facts: Any) -> None:
         """Adds to run.json."""
@@ -212,10 +213,11 @@ class OutputFolder:
             return
         if name not in self._results:
             self.ledger.require_free([name], self._inputs)
-        elif source := self._results[name]:
-            self.record["sources"][name] = files.resolved(source)
-        if name not in self.record["results"]:
-            self.record["results"].append(name)
+        self._set_aside(name)
+        if origin := self._results.get(name):
+            self.record["sources"][name] = files.resolved(origin.path)
+            self.record["fingerprints"][name] = origin.fingerprint
+        self.record["results"] = [*dict.fromkeys([*self.record["results"], name])]
         self.written.append(name)
         if isinstance(content, str | bytes):
             content = iter([content])
@@ -225,24 +227,30 @@ class OutputFolder:
 
     def remove(self, name: str) -> None:
         """Removes a result that is out of date, unless it is the user's."""
+        self._set_aside(name)
         if self.writes and name in self.ledger.entries:
             self.ledger.remove([name], self._inputs)
             self.note()
 
     @contextlib.contextmanager
-    def filling(self, name: str, marker: str) -> Iterator[str]:
-        """Gives a local folder to fill. Its files move to `name` once all are whole."""
-        with (
-            contextlib.ExitStack() as after,
-            staging.replacing_folder(self.path(name), marker) as draft,
-        ):
+    def filling(self, stale: Collection[str]) -> Iterator[str]:
+        """Gives a local folder to fill. Once all is whole, its files take their places here, and
+        the `stale` ones go."""
+        with staging.drafting(self.name) as draft:
             yield draft
-            made = {f"{name}/{file}": os.path.join(draft, file) for file in staging.made_in(draft)}
-            after.enter_context(self.ledger.placing(made))
-        others = (f"{name}/{file}" for file in record.OPTIONAL_FILES)
-        for stale in {*record.EXPORT_FILES, *others} - made.keys():
-            if stale.startswith(f"{name}/"):
-                self.remove(stale)
+            read = {*map(files.resolved, self._inputs)}
+            stale = [name for name in stale if files.resolved(self.path(name)) not in read]
+            self.ledger.replace(draft, stale, "run.json", self.record)
+
+    def replacing_run(
+        self, options: RunOptions, kind: str, names: Sequence[str]
+    ) -> contextlib.AbstractContextManager[str]:
+        """The same for an export, with results of these `names`, in place of all that is here."""
+        self._open()
+        self.ledger.require_free([*names, *record.EXPORT_FILES], through_links=False)
+        self.record = record.make(options, kind, {"data_checksum": None})
+        self.record["results"] = [*EXPORT_FOLDERS, *names]
+        return self.filling([*self.ledger.entries])
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -296,22 +304,6 @@ def discard(ledger: Ledger, inputs: Iterable[str] = (), but: Collection[str] = (
     if had_export and not files.is_link(ledger.path("saved_model")):
         for name in ("saved_model/assets", "saved_model"):  # TensorFlow makes an empty one
             remove_if_empty(ledger.path(name))
-
-
-def take_lock(folder: str) -> filelock.BaseFileLock | None:
-    if files.is_remote(folder):
-        return None
-    path = os.path.join(folder, ".lock")
-    if files.is_link(path) or not files.is_empty(path):
-        raise UsageError(f"{path} is not bertkit's. Move it, or choose another --output_dir.")
-    lock = filelock.FileLock(path, blocking=False, is_singleton=True)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise UsageError(
-            f"Another process is using {folder}. Wait for it, or choose another --output_dir."
-        ) from None
-    return lock
 
 
 def read_curves(folder: str, curve: str) -> dict[str, dict[int, float]]:

@@ -91,9 +91,7 @@ class Gradients:
             replica.num_replicas_in_sync,
             {n: v for n, v in batch.items() if n not in INPUTS},
         )
-        everyones, facts = (
-            replica.all_gather((outputs, facts), 0) if count > 1 else (outputs, facts)
-        )
+        everyones, facts = _of_all_replicas((outputs, facts)) if count > 1 else (outputs, facts)
         with tf.GradientTape() as tape:
             tape.watch(everyones)
             terms, total = self._total(everyones, facts)
@@ -159,6 +157,17 @@ class Gradients:
                 for name, value in batch.items()
             }
         return batches.split(batch, self.parts, -(-mask.shape[0] // self.parts))
+
+
+def _of_all_replicas(values: Any) -> Any:
+    """Their rows, end to end. A collective op takes only a plain tensor, and forgets its shape."""
+    replica = tf.distribute.get_replica_context()
+
+    def restored(whole: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(whole, [own.shape[0] * replica.num_replicas_in_sync, *own.shape[1:]])
+
+    gathered = replica.all_gather(tf.nest.map_structure(tf.identity, values), 0)
+    return tf.nest.map_structure(restored, gathered, values)
 
 
 def _part(divided: Features, index: tf.Tensor) -> Features:

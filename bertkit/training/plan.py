@@ -69,8 +69,7 @@ def make_plan(
 ) -> Plan[Given]:
     """Call it first: it chooses the devices, before TensorFlow does anything else."""
     devices, options = strategy.resolve(given)
-    earlier = traces.registered()
-    scope.defer(lambda: traces.forget(traces.registered() - earlier))
+    scope.defer(traces.begin_run())
     name = options.output_dir or os.path.join("output", task_name.lower())
     folder, options = (
         OutputFolder(name, devices, options.is_temporary),
@@ -80,6 +79,8 @@ def make_plan(
         options = record.inherit(options, head.__name__, record.read(name))
     elif options.do_train:
         options = options.but(init_checkpoint=options.init_checkpoint or default_checkpoint)
+    if options.do_train and not options.overwrite and folder.has_begun:
+        options = record.as_begun(options, head.__name__, record.read(name))
     _require_possible(options, devices, folder)
     if isinstance(options, FineTuningOptions):
         _warn_of_unread_files(options)

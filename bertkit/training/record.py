@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from .. import __version__
+from .. import __version__, migrations
 from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
@@ -19,6 +19,7 @@ from ..reporting import log
 
 FORMAT_VERSION = 4  # the newest. A run has the version that its options need.
 RECORDS = "records"  # the folder of those that a run makes from text
+TRAINED_ROWS = "trained_rows.npy"  # see overlap.py
 USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
 TEST_DETAILS = ["test_class_scores.tsv", "test_confusions.png"]
 TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
@@ -38,6 +39,8 @@ EXPORT_FILES = [
     *(f"model/{name}" for name in (*COMPANIONS, "model.safetensors", "model-bertkit.safetensors")),
     *(f"saved_model/{name}" for name in SAVED_MODEL_FILES),
 ]
+# An export replaces all of these, whichever it has itself.
+MAY_BE_EXPORTED = [*EXPORT_FILES, *(f"model/{name}" for name in OPTIONAL_FILES), TRAINED_ROWS]
 CHECKPOINT_FOLDERS = ["checkpoints", "checkpoints/best"]
 CHECKPOINT_FILE = re.compile(r"(model\.ckpt-\d+\.(?:index|data-00000-of-00001))(\.tempstate\d*)?")
 # --resume_from takes these from its run only together, and only if no training data is named.
@@ -45,7 +48,8 @@ DATA_GROUP = {
     *DATA_OPTIONS,
     *("eval_file", "task_name", "encoding", "header_line", "quotes", "input_weights"),
     *("input_format", "language", "text_key", "wikipedia", "holdout_fraction"),
-    *("columns", "label_names_file", "label_separator"),
+    *("columns", "label_names_file", "label_separator", "tag_column", "offset_units"),
+    "skip_unlabelled",
     "unlabelled_file",
     *("query_column", "passage_column", "negative_column", "score_column"),
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
@@ -53,13 +57,14 @@ DATA_GROUP = {
 FOLLOWS = {  # an option that is not inherited if one of these is given
     "max_predictions_per_seq": {"max_seq_length", "masked_lm_prob"},
     "holdout_fraction": {"eval_file"},
+    **dict.fromkeys(["best_by", "patience"], {"keep_best"}),
 }
 NOT_INHERITED = {
     *PATH_OPTIONS,
-    *("model_size", "keep_best", "best_by", "vocab_size", "strip_accents", "keep_underscores"),
+    *("model_size", "vocab_size", "strip_accents", "keep_underscores"),
 }
-# These are not inherited either, and choose or change the model that is exported.
-TO_GIVE_AGAIN = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds")
+# These choose or change the exported model by the dev set. A run that has one inherits them.
+BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds")
 Record = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
@@ -91,7 +96,7 @@ def read(folder: str) -> Record:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to use it.")
     if not isinstance(record, dict) or not {"format_version", "model", "options"} <= record.keys():
         raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
-    return record
+    return migrations.run_record(record)
 
 
 def near(checkpoint: str) -> Record:
@@ -186,6 +191,14 @@ def _differences(stored: Record, wanted: Record, options: RunOptions) -> list[st
     return found
 
 
+def as_begun(options: Given, kind: str, own: Record) -> Given:
+    """A default that bertkit chose for this run stands, whatever it would choose today."""
+    if own.get("model") != kind or not own["options"]["do_train"]:
+        return options
+    names = [name for name, about in options.about().items() if about.kept]
+    return options.filled({name: own["options"][name] for name in names if name in own["options"]})
+
+
 def inherit(options: Given, kind: str, own: Record) -> Given:
     """Gives the options that were left out their values in the run of --resume_from.
 
@@ -219,7 +232,8 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
     names = [
         name
         for name, about in options.about().items()
-        if name in before and not about.free and name not in NOT_INHERITED | DATA_GROUP
+        if name in before and (not about.free or name in BY_DEV_SET)
+        if name not in NOT_INHERITED | DATA_GROUP
         if name != ("precision" if options.tpu else None)  # a TPU has its own
     ]
     has_data = any(getattr(options, name, None) for name in (*DATA_OPTIONS, "task_name"))
@@ -231,17 +245,12 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
             )
     taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
     outdated = {name for name, causes in FOLLOWS.items() if options.given & causes}
+    outdated |= set() if options.needs_dev else {*BY_DEV_SET}
     options = options.filled({n: source[n] for n in taken if n in source and n not in outdated})
     if before.get("unlabelled_file") and not getattr(options, "unlabelled_file", None):
         log.warning(
             "Other training data is named, so that run's --unlabelled_file is left out. Give it "
             "again to keep it."
-        )
-    lost = [n for n in TO_GIVE_AGAIN if before.get(n) and not getattr(options, n, True)]
-    if lost := [name for name in lost if name not in options.given]:
-        log.warning(
-            f"{options.resume_from} had --{', --'.join(lost)}. This run does not, unless you add "
-            "that."
         )
     changed = [
         f"--{name} was {before[name]} and is now {getattr(options, name)}"

@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from .. import scope, staging
 from ..data.io import files
-from ..reporting import amount, duration, log
+from ..reporting import amount, duration, log, set_level
 from .strategy import Devices
 
 Turn = TypeVar("Turn")
@@ -41,6 +41,7 @@ class Rehearsal:
         self.steps, self.step_seconds, self.passes = 0, 0.0, 0.0
         self.scales: dict[str, float] = {}  # of each source of which only a sample was read
         self.examples: float | None = None  # to train on, if those at hand are such a sample
+        self._level: int | None = None  # of the log, while it is silent
         if files.is_remote(output_dir):  # where a TPU's hosts can read it
             self.folder = os.path.join(output_dir, ".bertkit-dry-run")
             scope.defer(lambda: files.remove(self.folder))
@@ -67,11 +68,11 @@ class Rehearsal:
 
     def fall_silent(self) -> None:
         """From here on the scores mean nothing, so they are not printed."""
-        log.addFilter(_is_error)
-        scope.defer(lambda: log.removeFilter(_is_error))
+        self._level = set_level(logging.ERROR)
 
     def report(self) -> Estimate:
-        log.removeFilter(_is_error)
+        if self._level is not None:
+            set_level(self._level)
         has_gpu = self.devices.kind == "GPU"
         gpu = tf.config.experimental.get_memory_info("GPU:0")["peak"] if has_gpu else None
         disk = size_of(self.folder) + self.skipped_bytes
@@ -96,10 +97,6 @@ class Rehearsal:
         if files.is_file(os.path.join(self.output_dir, "run.json")):
             log.info(f"{self.output_dir} holds a run already. These figures are for a whole one.")
         return found
-
-
-def _is_error(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.ERROR
 
 
 def size_of(folder: str) -> int:

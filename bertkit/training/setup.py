@@ -5,19 +5,21 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+from .. import ledger, migrations
 from ..data import Tokenizer
 from ..data.features.sequences import Features
+from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weight_files import open_tf1
 from ..reporting import log
-from ..serving import card
 from ..serving.product import Product
-from . import batches, built
+from . import batches, built, overlap
 from .folder import OutputFolder
 from .record import USUAL_RESULTS
+from .results import Origin
 from .start import Start
 from .strategy import Devices
 
@@ -122,10 +124,11 @@ class Setup(Generic[Given]):
                 "weights, use --init_checkpoint."
             )
         origin = start.checksum(model, untrained) if options.do_train else None
-        self._claim(examples, splits or {}, results or {}, origin)
+        self._claim(examples, splits := splits or {}, results or {}, origin)
         self._introduce(model, untrained)
 
         stored = {**self.settings, **(settings or {}), **options.values(options.remembered())}
+        stored = migrations.for_publishing(stored)
         if not options.do_train:  # these say how the model was trained, not how it is used
             stored |= {n: v for n, v in self.settings.items() if n in ("seed", "holdout_seed")}
         is_plain = (self.devices.kind, self.devices.replicas) == ("CPU", 1)
@@ -134,8 +137,22 @@ class Setup(Generic[Given]):
         if "own_head" in model.transformers_config():
             stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
         tokenizer = start.tokenizer if start.vocabulary else None
-        product = Product(model, arguments, tokenizer, stored, format_version, is_plain)
-        return built.Built(options, self.devices, self.folder, self.checkpoint, product, examples)
+        used = self.checkpoint.name if self.checkpoint and not options.do_train else None
+        rows = overlap.trained_rows(splits.get("train") if options.do_train else None, used)
+        product = Product(
+            model, arguments, tokenizer, stored, format_version, is_plain, trained_rows=rows
+        )
+        return built.Built(
+            options, self.devices, self.folder, self.checkpoint, product, examples, splits
+        )
+
+    def _origin(self, split: str, data: Split) -> Origin:
+        """Predictions repeat a test set's other columns too, so all of its file counts."""
+        is_whole = split.startswith("test") and files.is_file(data.path)
+        rows = ledger.digest(data.path) if is_whole else data.checksum
+        start = self.options.init_checkpoint
+        is_own = self.options.do_export or not start or self.folder.owns(start)
+        return Origin(data.path, f"{rows}" if is_own else f"{rows} {start}")
 
     def _claim(
         self,
@@ -146,8 +163,9 @@ class Setup(Generic[Given]):
     ) -> None:
         options = self.options
         is_written = {"dev": options.do_eval, "test": getattr(options, "do_predict", False)}
+        origins = {s: self._origin(s, data) for s, data in splits.items() if s != "train"}
         planned = {
-            name: splits[split].path if split in splits else None
+            name: origins.get(split)
             for names in (USUAL_RESULTS, results)
             for split in names
             if is_written[split.split()[0]]
@@ -168,13 +186,8 @@ class Setup(Generic[Given]):
             start_checksum=origin,
             dev_checksum=splits["dev"].checksum if options.keep_best and "dev" in splits else None,
         )
-        data = {split: card.short(own.path) for split, own in splits.items()}
         if examples:
-            source = data.pop("train", None) or card.short(getattr(options, "input_file", "") or "")
-            data = {"train": f"{source}, {examples.count:,} examples".lstrip(", "), **data}
-        if "dev" in splits and "train" in splits and splits["dev"].path == splits["train"].path:
-            data["dev"] += ", held out" * (splits["dev"].checksum != splits["train"].checksum)
-        self.folder.note(data=self.folder.record.get("data", {}) | data)
+            self.folder.note(examples=examples.count)
         self.devices.agree()
 
     def _introduce(self, model: Any, untrained: list[str]) -> None:

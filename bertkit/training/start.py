@@ -1,10 +1,13 @@
 """Where a run starts: a checkpoint, a config and a vocabulary that are known to fit each other."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import random
+import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +30,7 @@ from ..reporting import log, report_fit
 from ..vocabulary_checks import warn_of_unsuited
 
 Given = TypeVar("Given", bound=DeviceOptions)
+_SEEDING = threading.Lock()
 
 
 @dataclasses.dataclass
@@ -84,10 +88,27 @@ class Start:
     ) -> tuple[Bert, list[str]]:
         """The model, and those of its heads that the checkpoint had no weights for."""
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
-        with strategy.scope(), seeded(seed):
+        is_ours = head.__module__.startswith("bertkit.modeling")
+        with (
+            strategy.scope(),
+            seeded(seed),
+            contextlib.nullcontext() if is_ours else _seeded_globally(seed),
+        ):
             model = head(self.config, dtype=policy, **arguments)
             model.make_weights()
         return model, model.load_pretrained(self.checkpoint) if self.checkpoint else []
+
+
+@contextlib.contextmanager
+def _seeded_globally(seed: int) -> Iterator[None]:
+    """A head of the user's own may make weights that only Python's `random` decides."""
+    with _SEEDING:
+        state = random.getstate()
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(state)
 
 
 def open_start(

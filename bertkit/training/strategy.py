@@ -66,9 +66,16 @@ def resolve(options: Given) -> tuple[Devices, Given]:
             "--static_shapes needs XLA, and this build of TensorFlow has none for the CPU. Leave "
             "the flag out, or give --tpu."
         )
-    return devices, options.but(
-        static_shapes=devices.kind != "CPU" if compiles is None else compiles
-    )
+    options = options.but(static_shapes=devices.kind != "CPU" if compiles is None else compiles)
+    # Skipping padding scatters in each layer's gradient, which XLA then does one value at a time.
+    if options.deterministic and options.static_shapes and devices.kind == "GPU":
+        if options.skip_padding and "skip_padding" in options.given:
+            raise UsageError(
+                "With --deterministic, XLA on a GPU is very slow at --skip_padding. Leave that "
+                "out, or add --static_shapes=false."
+            )
+        options = options.but(skip_padding=False)
+    return devices, options
 
 
 def _connect(options: DeviceOptions) -> Devices:
@@ -94,6 +101,8 @@ def _connect(options: DeviceOptions) -> Devices:
                 "TF_CONFIG's workers cannot connect once TensorFlow has started. It needs a fresh "
                 "process."
             ) from None
+        # Every worker has as many batches, all full. Allowing for others would hide their size.
+        strategy.extended.experimental_enable_get_next_as_optional = False
         return Devices(strategy, kind, tasks, is_chief=strategy.extended.should_checkpoint)
     if not gpus and count == 1:
         return Devices(tf.distribute.get_strategy())
@@ -112,8 +121,7 @@ def _connect(options: DeviceOptions) -> Devices:
 
 @functools.cache  # two strategies in one process would give their collective ops the same keys
 def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
-    reduce = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
-    return tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)], reduce)
+    return tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)])
 
 
 def has_xla() -> bool:

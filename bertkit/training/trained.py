@@ -1,16 +1,19 @@
 """A run's last step: the weights are final, and the script reports on them and exports them."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..data.io import files
 from ..flags import RunOptions
 from ..reporting import describe, log
 from ..serving import card
 from ..serving.product import Product
-from . import record
+from . import overlap, record
 from .folder import OutputFolder
 from .loop import require_finite
 from .rehearsal import Estimate
@@ -35,6 +38,7 @@ class Trained:
     devices: Devices
     folder: OutputFolder
     product: Product
+    splits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def step(self) -> int:
@@ -43,12 +47,12 @@ class Trained:
     def report(self, metrics: Metrics, googles: Metrics | None = None) -> None:
         """Writes and prints the dev set's scores. `googles` are those for eval_results.txt."""
         require_finite(metrics)
-        self.folder.write("metrics.json", metrics)
         results = {**(googles or metrics), "global_step": self.step}
-        lines = (f"{name} = {results[name]:.8g}\n" for name in sorted(results))
-        self.folder.write("eval_results.txt", lines)
         if self.options.do_train:
             self.folder.plot("dev", self.step, metrics)
+        self.folder.write("metrics.json", metrics := self._with_overlap("dev", metrics))
+        lines = (f"{name} = {results[name]:.8g}\n" for name in sorted(results))
+        self.folder.write("eval_results.txt", lines)
         log.info(f"Dev set: {describe(metrics)}")
 
     def report_test(
@@ -58,6 +62,7 @@ class Trained:
 
         With no labels there are none, old or new.
         """
+        metrics = metrics and self._with_overlap("test", metrics)
         results = {"test_metrics.json": metrics, **(details or {})} if metrics else {}
         for name in {"test_metrics.json", *record.TEST_DETAILS} - results.keys():
             self.folder.remove(name)
@@ -66,6 +71,12 @@ class Trained:
             log.info(f"Test set: {describe(metrics)}")
         for name, content in results.items():
             self.folder.write(name, content)
+
+    def _with_overlap(self, split: str, metrics: Metrics) -> Metrics:
+        if split in self.splits:
+            metrics = {**metrics, **overlap.count(self.splits[split], self.product.trained_rows)}
+            overlap.describe(self.splits[split].path, metrics)
+        return metrics
 
     def remember(self, **settings: Any) -> None:
         """Adds to what is stored with the model."""
@@ -86,7 +97,7 @@ class Trained:
             self.product = dataclasses.replace(self.product, card=self._card())
         if self.options.do_export and self.folder.writes:
             with self.devices.here():
-                export(self.product, self.folder)
+                export(self.product, self.folder, self.folder.filling(record.MAY_BE_EXPORTED))
         if self.devices.is_remote and files.is_remote(self.folder.name):
             files.remove(self.folder.scratch(self.devices))
         self.folder.close()
@@ -114,14 +125,26 @@ class Trained:
         )
 
 
-def export(product: Product, folder: OutputFolder) -> None:
+def export(
+    product: Product,
+    folder: OutputFolder,
+    filling: contextlib.AbstractContextManager[str],
+    results: Mapping[str, str | bytes] | None = None,
+) -> None:
+    """Writes model/, saved_model/ and any `results` to the draft that `filling` gives."""
     name = f"model/{card.NAME}"
     is_users = files.gfile.exists(folder.path(name)) or files.is_link(folder.path(name))
     is_users = is_users and not folder.ledger.owns(name)
-    with folder.filling("model", "config.json") as draft:
-        product.write_weights(draft)
+    with filling as draft:
+        product.write_weights(os.path.join(draft, "model"))
+        os.mkdir(saved_model := os.path.join(draft, "saved_model"))
+        product.write_saved_model(saved_model)
         if product.card and not is_users:
-            files.write_text(os.path.join(draft, card.NAME), product.card)
+            files.write_text(os.path.join(draft, name), product.card)
+        if product.trained_rows is not None:
+            np.save(os.path.join(draft, record.TRAINED_ROWS), product.trained_rows)
+        for own, content in (results or {}).items():
+            files.write_parts(os.path.join(draft, own), [content])
     if is_users:
         log.info(f"{folder.path(name)} is yours, so no model card is written.")
     if product.tokenizer is None:
@@ -129,6 +152,4 @@ def export(product: Product, folder: OutputFolder) -> None:
             "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. "
             "--vocab_file adds them."
         )
-    with folder.filling("saved_model", "saved_model.pb") as draft:
-        product.write_saved_model(draft)
     log.info(f"Saved the model to {folder.path('model')} and {folder.path('saved_model')}.")

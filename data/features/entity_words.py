@@ -14,7 +14,18 @@ import tensorflow as tf
 from ..io import ragged
 
 JOINERS = "-_/.'’&@+"
-MOST_WHOLE_WORDS = 500
+# A model is published with its rules, and so must not hold its user's words. Of those that end in a
+# mark, it keeps only initials and these.
+ABBREVIATIONS = frozenset(
+    f"{word}."
+    for word in """
+        adm approx apr ariz assn aug ave blvd bros bs bzw ca calif capt co col colo conn corp dec
+        dept dr dra eq esq est etc feb fig fla fr ft ga gen gov gs hon hr ill inc jan jr jul jun ks
+        kts ky lt ltd ls maj mar mass md messrs mich minn mlle mme mr mrs ms mt no nov nr nxb oct
+        okla pa pgs pp pres prof rd rep rev sen sep sept sgt sr sra srta st tenn tex ths tp tr ts
+        tskh tt tx univ usw va vol vs vt wash wis
+    """.split()  # noqa: SIM905
+)
 CUT = "\x01"
 # Scripts that some data sets tag a character at a time, as all tag Chinese. Ranges for a pattern.
 SCRIPTS = {
@@ -53,15 +64,12 @@ class Rules(NamedTuple):
             c for c in JOINERS if counts[c] < 10 or 100 * total(rf"\w{re.escape(c)}\w") > counts[c]
         ]
         # A word keeps a last mark that it has more often than not: "Mr.", but no stray "said.".
-        matches = (
-            re.fullmatch(r"([^\W\d_]{1,20})[^\w\s]{1,2}", word) for word, _ in counts.most_common()
-        )
-        whole = [match[0] for match in matches if match and counts[match[0]] > counts[match[1]]]
+        whole = [w for w, n in counts.most_common() if is_abbreviation(w) and n > counts[w[:-1]]]
         by_character = _tagged_by_character(counts)
         return cls(
             "".join(joiners),
             "".join(c for c in "@#$" if total(rf"^\{c}\w") > counts[c]),
-            tuple(whole[:MOST_WHOLE_WORDS]),
+            tuple(whole),
             total("^['’]s$") >= total(r"\w['’]s$"),
             by_character,
             bool(by_character) and any(len(word) == 1 and not _letters(word) for word in counts),
@@ -101,6 +109,10 @@ class Rules(NamedTuple):
                 r"[^\x01]",
             ]
         )
+
+
+def is_abbreviation(word: str) -> bool:
+    return word.casefold() in ABBREVIATIONS or bool(re.fullmatch(r"[^\W\d_]\.", word))
 
 
 def _letters(word: str) -> int:

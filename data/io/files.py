@@ -76,7 +76,7 @@ def require_writable(path: str, inputs: Sequence[str] = ()) -> None:
         raise DataError(f"{path} is both an input and the output. Choose another output.")
     if is_link(path):
         raise DataError(f"{path} is a link, which the output would replace. Name another file.")
-    write_bytes(probe := _hidden(path, "probe"), b"")
+    write_bytes(probe := hidden(path, "probe"), b"")
     remove(probe)
 
 
@@ -170,6 +170,12 @@ def split_names(names: str) -> list[str]:
     """The paths and patterns between commas, unless the whole of it is one path."""
     parts = [names] if gfile.exists(names) else map(str.strip, names.split(","))
     return list(filter(None, parts))
+
+
+def read_blocks(path: str) -> Iterator[bytes]:
+    with gfile.GFile(path, "rb") as file:
+        while block := file.read(2**24):
+            yield block
 
 
 def read_start(path: str, size: int) -> bytes:
@@ -271,7 +277,7 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
     raise DataError(too_deep)
 
 
-def _hidden(path: str, purpose: str) -> str:
+def hidden(path: str, purpose: str) -> str:
     return os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.{purpose}")
 
 
@@ -280,7 +286,7 @@ def replacing(path: str) -> Iterator[str]:
     """Gives a path to write to, which takes the place of `path` only once it is whole."""
     if os.path.dirname(path):
         gfile.makedirs(os.path.dirname(path))
-    if is_link(draft := _hidden(path, "draft")):
+    if is_link(draft := hidden(path, "draft")):
         remove(draft)
     try:
         yield draft

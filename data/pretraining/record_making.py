@@ -116,7 +116,7 @@ def make_records(
     mapper: Mapper = one_by_one,
 ) -> dict[str, Counts]:
     """Returns the counts of `output_file` and, with a `holdout_fraction`, of its `holdout_name`."""
-    sided = holding_out.evenly(documents, holdout_fraction, recipe.seed)
+    sided = holding_out.evenly(documents, holdout_fraction, recipe.seed, holding_out.Seen())
     return write_records([sided], output_file, recipe, holdout_fraction > 0, mapper)[0]
 
 
@@ -253,7 +253,7 @@ def _plan(
     if not bundles:
         raise DataError(
             "No document was held out. Raise --holdout_fraction, or put blank lines between "
-            "documents."
+            "documents. A source that only repeats another has none to give."
             if side
             else "No text is left to train on. Check the files, and --holdout_fraction."
         )

@@ -6,6 +6,7 @@ so that the same seed gives the same examples.
 
 import bisect
 import itertools
+import math
 import random
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -32,10 +33,16 @@ def sentence_pairs(
     passes: int,
     rng: random.Random,
     next_sentence: bool = True,
+    longest_a: int | None = None,
 ) -> Iterator[Pair]:
     """Goes through every document `passes` times. A and B together have at most `room` tokens.
 
     Without `next_sentence`, B always follows A, and is empty in an example of one sentence.
+
+    Google's pairs are trimmed to fit, and what is trimmed is lost to that pass. With `longest_a`,
+    which no sentence may exceed, only B gives way, and its cut sentence opens the next example:
+
+        s1 s2 | s3 s4 s5…     then     s5 s6 | …
     """
     bounds, documents = corpus.sentences, list(itertools.pairwise(corpus.documents))
     rng.shuffle(documents)
@@ -54,15 +61,37 @@ def sentence_pairs(
         target = rng.randint(min(2, room), room) if rng.random() < short_seq_prob else room
         while a < last:
             end = reach(a, target, last)
-            middle = rng.randrange(a + 1, end) if end > a + 1 else end
+            limit = bisect.bisect(bounds, bounds[a] + longest_a, a + 1, end) if longest_a else end
+            middle = rng.randrange(a + 1, limit) if end > a + 1 else end
             first, b = range(bounds[a], bounds[middle]), middle
             is_random = next_sentence and (middle == end or rng.random() < 0.5)
             if is_random:
                 other = other_than(document)
                 b = rng.randrange(*other)
                 end = reach(b, target - len(first), other[1])
-            yield Pair(*_trim(first, range(bounds[b], bounds[end]), room, rng), is_random)
+            second = range(bounds[b], bounds[end])
+            if longest_a:
+                yield Pair(first, second[: room - len(first)], is_random)
+                end -= len(first) + len(second) > room
+            else:
+                yield Pair(*_trim(first, second, room, rng), is_random)
             a = middle if is_random else end  # the true B, if unused, opens the next example
+
+
+def in_short_sentences(
+    corpus: TokenizedCorpus, continues: np.ndarray, most: int
+) -> TokenizedCorpus:
+    """Cuts each sentence of over `most` tokens into about equal parts, between words."""
+    bounds, cuts = np.array(corpus.sentences), []
+    for sentence in np.flatnonzero(np.diff(bounds) > most).tolist():
+        start, end = corpus.sentences[sentence : sentence + 2]
+        while end - start > most:
+            aim = start + math.ceil((end - start) / math.ceil((end - start) / most))
+            start = next((place for place in range(aim, start, -1) if not continues[place]), aim)
+            cuts.append(start)
+    sentences = np.union1d(bounds, cuts).astype(np.int64)
+    documents = np.searchsorted(sentences, bounds[corpus.documents])
+    return TokenizedCorpus(corpus.ids, sentences.tolist(), documents.tolist())
 
 
 def _trim(a: range, b: range, room: int, rng: random.Random) -> tuple[range, range]:

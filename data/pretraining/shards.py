@@ -23,7 +23,14 @@ from ..io import files, tfrecords
 from ..tokenization.tokenizer import Tokenizer, count_pieces
 from ..tokenization.vocabulary import Vocabulary
 from . import masked_lm
-from .sentence_pairs import Pair, TokenizedCorpus, full_rows, packed, sentence_pairs
+from .sentence_pairs import (
+    Pair,
+    TokenizedCorpus,
+    full_rows,
+    in_short_sentences,
+    packed,
+    sentence_pairs,
+)
 
 SENTENCE_END, DOCUMENT_END = -1, -2
 BUNDLE_TOKENS = 2**14
@@ -49,6 +56,7 @@ class Recipe:
     random_rate: float = masked_lm.RATES[2]
     dynamic_masking: bool = False
     pack_documents: bool = False
+    trim_pairs: bool = True
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, options: Any) -> "Recipe":
@@ -134,9 +142,10 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
         ids = packed(corpus, separator := vocabulary.special.separator, shard.passes, rng)
         pairs = full_rows(ids == separator, vocabulary.joins(ids), recipe.max_seq_length - 2)
     else:
-        pairs = sentence_pairs(
-            corpus, room, recipe.short_seq_prob, shard.passes, rng, recipe.has_next_sentence
-        )
+        longest = None if recipe.trim_pairs else max(room * 3 // 4, 1)  # which leaves room for a B
+        corpus = in_short_sentences(corpus, vocabulary.joins(ids), longest) if longest else corpus
+        how = recipe.short_seq_prob, shard.passes, rng, recipe.has_next_sentence, longest
+        pairs = sentence_pairs(corpus, room, *how)
     table = _draw_examples(ids, pairs, recipe, rng)
     order = list(range(len(table)))
     rng.shuffle(order)

@@ -10,11 +10,11 @@ import logging
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import DataError
 from ..io import files
-from . import label_names, tables
+from . import dialects, label_names, tables
 from .splits import Places
 
 log = logging.getLogger("bertkit")
@@ -63,6 +63,9 @@ class Tagged:
     def checksum(self) -> int:
         return zlib.crc32(ascii([(s.words, s.tags) for s in self.sentences]).encode())
 
+    def inputs(self) -> Iterator[tuple[str, ...]]:
+        return ((" ".join(sentence.words),) for sentence in self.sentences if sentence.words)
+
     def parts(self, size: int) -> list[int]:
         """Where to cut it into parts of about `size` sentences. A document stays whole."""
         ends = [0]
@@ -78,9 +81,14 @@ class Tagged:
 
 
 def read(
-    path: str, encoding: str = "utf-8", *, needs_tags: bool, names: Sequence[str] = ()
+    path: str,
+    encoding: str = "utf-8",
+    *,
+    needs_tags: bool,
+    names: Sequence[str] = (),
+    column: int | None = None,
 ) -> Tagged:
-    """`names` are those of numbered tags."""
+    """`names` are those of numbered tags. `column` is the tags', from 1, if it is not the last."""
     if tables.is_json(path):
         return from_json(
             tables.read_table(path, WORD_KEYS, encoding), needs_tags=needs_tags, names=names
@@ -89,6 +97,15 @@ def read(
     usual, is_numbered = _layout(path, encoding)
     if is_numbered:
         log.info(f"{path}: the first column holds numbers, so the words are read from the second.")
+    if column and column > usual and not needs_tags:
+        column = None
+    if column and not 1 + is_numbered < column <= usual:
+        raise DataError(
+            f"{path} has {usual} columns, with its words in column {1 + is_numbered}, so "
+            f"--tag_column={column} names no tags. Correct that."
+        )
+    after = usual - (column or usual)  # the columns that follow the tag
+    beside: dict[int, set[str]] = collections.defaultdict(set)  # the other columns' cells
     sentences: list[Sentence] = []
     document, marks_documents = 0, False
     widths: dict[int, int] = {}  # a number of columns: the first line that has it
@@ -101,6 +118,9 @@ def read(
             for number, text in rows:
                 widths.setdefault(len(_cells(text)), number)
                 word, *others = _mended(text, usual, is_numbered)
+                others = others[: max(len(others) - after, 0)]
+                for place, cell in enumerate(others[:-1], 2 + is_numbered):
+                    beside[place].add(cell if TAG.fullmatch(cell) else "")
                 sentence.words.append(word)
                 sentence.tags.append(_tag(name_of(others[-1]) or others[-1]) if others else "")
                 sentence.lines.append(number)
@@ -125,9 +145,26 @@ def read(
                 cause = f"{tag[:30]!r} is not a tag" if tag else f"{word[:30]!r} has no tag"
                 raise DataError(
                     f"{path}, line {line}: {cause}. End each line with a space or tab and a tag "
-                    "such as O, B-PER or I-PER."
+                    "such as O, B-PER or I-PER, or name the tags' column with --tag_column."
                 )
+    if not column and data.has_tags:
+        _require_one_column_of_tags(path, {*data.all("tags")}, beside, usual, needs_tags)
     return data
+
+
+def _require_one_column_of_tags(
+    path: str, tags: set[str], beside: Mapping[int, set[str]], last: int, needs_tags: bool
+) -> None:
+    """Nested entities, or predicted ones, follow the true ones. Chunks have other types."""
+    types = {tag[2:] for tag in tags} - {""}
+    for column, cells in sorted(beside.items(), reverse=True):
+        own = set() if "" in cells else {cell[2:] for cell in cells} - {""}
+        if own & types or (own and not types and needs_tags):
+            raise DataError(
+                f"{path}: columns {column} and {last} could each be the tags. If the last has "
+                f"nested or predicted entities, give --tag_column={column}; else give "
+                f"--tag_column={last}."
+            )
 
 
 def has_words(table: tables.Table) -> bool:
@@ -147,6 +184,7 @@ def from_json(table: tables.Table, *, needs_tags: bool, names: Sequence[str] = (
     columns = [table.column(WORD_KEYS, "Rename one.")]
     columns += [table.column(keys, "Rename one.")] if needs_tags or table.find(keys) else []
     sentences, name_of = [], label_names.namer(names)
+    table = dialects.labelled_rows(table, by_input=True) if needs_tags else table
     for line, row in zip(table.lines, table.rows, strict=True):
         for column in columns:
             if not isinstance(row[column], list) or not {*map(type, row[column])} <= {str, int}:

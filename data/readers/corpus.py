@@ -15,6 +15,9 @@ from . import labelled, parquet, prose, tables
 log = logging.getLogger("bertkit")
 Document = list[str]
 MAX_DOCUMENT = 2**25  # characters: some thirty times "Moby-Dick"
+# Prose that was not named as such may have any number of articles in a file. So it is cut, at the
+# first blank line after so many characters, or after this share of a source that is one file.
+PROSE_PART, PARTS_OF_ONE_FILE = 2**20, 40
 SMALLER_DOCUMENTS = {
     "sentences": "Put a blank line between documents.",
     "raw": "Put each document in a file of its own.",
@@ -40,6 +43,7 @@ class Form:
     wikipedia: bool = False
     header_line: int | None = None
     quotes: bool | None = None
+    part_size: int | None = None  # of raw prose, if a file is not taken for one document
 
     def of(self, path: str) -> "Form":
         """A file whose name says that it is JSON Lines, a table or Parquet is read as that."""
@@ -54,6 +58,25 @@ class Source(NamedTuple):
     paths: Sequence[str]
     form: Form
     encoding: str = "utf-8"
+    is_guessed: bool = False  # its format
+
+    def recognized(self) -> "Source":
+        """With the format "auto" replaced by the one that its plain files show."""
+        if self.form.input_format != "auto":
+            return self
+        plain = [path for path in self.paths if self.form.of(path).input_format == "auto"]
+        some = plain[:: len(plain) // 20 + 1]
+        lines = [line for path in some for line in _start(path, self.encoding, 2**18 // len(some))]
+        form = dataclasses.replace(self.form, input_format="sentences")
+        if plain and (self.form.wikipedia or prose.is_running(lines)):
+            size = PROSE_PART if plain[1:] else files.version(plain[0])[0] // PARTS_OF_ONE_FILE
+            size = min(max(size, 1), PROSE_PART)
+            form = dataclasses.replace(form, input_format="raw", part_size=size)
+            log.info(
+                f"{self.name} is read as prose, since its lines are not sentences. If they are, "
+                "give --input_format=sentences."
+            )
+        return self._replace(form=form, is_guessed=True)
 
     @property
     def input_format(self) -> str:
@@ -61,6 +84,13 @@ class Source(NamedTuple):
 
     def documents(self) -> Iterator[Document]:
         return _read([(path, self.form) for path in self.paths], self.encoding)
+
+
+def _start(path: str, encoding: str, size: int) -> Iterator[str]:
+    for line in files.read_lines(path, encoding):
+        yield line[:size]
+        if (size := size - len(line) - 1) <= 0:
+            return
 
 
 def read_sources(sources: Sequence[Source]) -> Iterator[Document]:
@@ -128,6 +158,9 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
             size = len(line)
             if size <= MAX_DOCUMENT:
                 yield re.split(r"\r\n?|\n", line)
+        elif form.part_size and size >= (PROSE_PART * 2 if line else form.part_size):
+            yield lines
+            lines, size = [line] * bool(line), len(line)
         elif line or (lines and form.input_format == "raw"):
             lines.append(line)
             size += len(line) or 1

@@ -55,10 +55,10 @@ def layout_doubts(
         )
     if sum(len(line) for line in lines if len(line) > LONG_SENTENCE) > 0.2 * sum(map(len, lines)):
         yield (
-            "Much of the text is in very long lines, whose ends will be cut off. Each line should "
+            "Much of the text is in very long lines, which will be cut. Each line should "
             f"be a sentence. For running text, {AS_PROSE}."
             if input_format == "sentences"
-            else "Much of the text is in very long sentences, whose ends will be cut off. Check "
+            else "Much of the text is in very long sentences, which will be cut. Check "
             "that it has punctuation, and give its --language."
         )
     full_width = sum(55 <= len(line) <= 100 and line[-1].isalpha() for line in lines)

@@ -9,6 +9,7 @@ import csv
 import itertools
 import logging
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ MAX_FIELD = 2**24  # characters
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 REMEMBERED_CELLS = 10_000  # of each column, to know a row by
 NO_SEPARATOR = "\ud800"  # which no decoded text holds
+_LIMIT = threading.RLock()  # of csv's fields, which is the whole process's
 Row = tuple[int, list[Any]]  # with the line that it starts on
 
 
@@ -62,11 +64,12 @@ def _unquoted(path: str, lines: Iterable[str], start: int, separator: str) -> It
     line = start
     try:
         while True:
-            before = csv.field_size_limit(MAX_FIELD)  # it is the whole process's
-            try:
-                cells = next(reader, None)
-            finally:
-                csv.field_size_limit(before)
+            with _LIMIT:
+                before = csv.field_size_limit(MAX_FIELD)
+                try:
+                    cells = next(reader, None)
+                finally:
+                    csv.field_size_limit(before)
             if cells is None:
                 return
             yield line, cells

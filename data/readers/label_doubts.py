@@ -1,12 +1,15 @@
 """Labels that could mean two things. Each doubt is settled by a rule or a flag, or is refused."""
 
+import collections
 import dataclasses
 import logging
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection
 
 from ..errors import DataError
+from . import dialects
 from .labelled import Labelled, plain
 from .tables import NUMBER
 
@@ -84,7 +87,7 @@ def require_single_labels(data: Labelled) -> None:
     labels = list(dict.fromkeys(label for labels in data.each() for label in labels))
 
     def bare(label: str) -> str:
-        return label.strip(" []'\"").casefold()  # pandas writes a list as ['food', 'price']
+        return label.strip(" []{}()'\"").casefold()  # pandas writes a list as ['food', 'price']
 
     classes = set(map(bare, labels))
     for joiner, enough in JOINERS.items():
@@ -113,13 +116,36 @@ def require_no_gaps(data: Labelled) -> None:
         )
 
 
-def require_no_total(data: Labelled) -> None:
-    """A spreadsheet's last row may sum the others."""
-    labels = data.labels or [""]
-    if re.fullmatch(r"(?i)(grand )?(total|sum):?", data.texts[-1]) and NUMBER.fullmatch(labels[-1]):
+def require_no_total(data: Labelled, fewest: int = 2) -> None:
+    """A spreadsheet's last or first row may be the sum of the others, at least `fewest` of them."""
+    if not data.labels or not all(map(NUMBER.fullmatch, set(data.labels))):
+        return
+    values = [float(label.replace(",", ".")) for label in data.labels]
+    # Among a few class numbers, one is often the sum of the others by chance.
+    fewest = max(fewest, 4 * all(map(float.is_integer, values)))
+    for row in (len(values) - 1, 0):
+        others = values[:row] + values[row + 1 :]
+        is_largest = sum(map(bool, others)) >= fewest and abs(values[row]) > max(map(abs, others))
+        if is_largest and math.isclose(values[row], sum(others), rel_tol=0.005):  # they are rounded
+            raise DataError(
+                f"{data.place(row)}: this looks like a row of totals, since {data.labels[row]} is "
+                "the sum of the other labels. Remove it; or, if it is an example, give "
+                "--literal_labels."
+            )
+
+
+def require_no_header(data: Labelled) -> None:
+    """A file that is said to have none may have one in any language. Its label is like no other."""
+    if data.table.has_header or len(each := data.each()) < 2 or len(each[0]) != 1:
+        return
+    (first,), counts = each[0], collections.Counter(label for own in each for label in own)
+    is_only_word = [label for label in counts if not NUMBER.fullmatch(label)] == [first]
+    is_odd = not NUMBER.fullmatch(first) and 10 * [*counts.values()].count(1) <= len(data)
+    if counts[first] == 1 and (is_only_word or is_odd):
         raise DataError(
-            f"{data.place(len(data) - 1)}: this looks like a row of totals. Remove it; or, if it "
-            "is an example, give --literal_labels."
+            f"{data.place(0)}: only this row has the label {first[:40]!r}, so it looks like a "
+            "header. Leave out --columns, and give its names as --text_column and --label_column; "
+            "or, if it is a row, give --literal_labels."
         )
 
 
@@ -136,14 +162,32 @@ def require_one_spelling(data: Labelled) -> None:
             )
 
 
-def without_unlabelled(data: Labelled, classes: Collection[str] | None = None) -> Labelled:
+def without_unlabelled_end(data: Labelled, skips: bool | None, needs_labels: bool) -> Labelled:
+    """Where a row may have no label, one that nobody has read yet looks the same."""
+    run = dialects.unlabelled_end([*map(bool, data.sets or ())]) if skips is not False else 0
+    if not run:
+        return data
+    doubt = dialects.doubt_of_end(data.path, data.table.lines[-run], run, "label")
+    if not needs_labels:
+        log.warning(f"{doubt} Without that, this file is predicted, but not scored.")
+        return dataclasses.replace(data, sets=None)
+    if not skips:
+        raise doubt
+    log.info(f"{data.path}: the last {run:,} rows have no label, and are left out.")
+    return data.where(range(len(data) - run))
+
+
+def without_unlabelled(
+    data: Labelled, classes: Collection[str] | None = None, skips: bool | None = None
+) -> Labelled:
     """Leaves out the rows that SNLI marks with - and Hugging Face with -1: they have no gold label.
 
-    `classes` are the model's. A training set's own are its labels but for that mark.
+    `classes` are the model's. A training set's own are its labels but for that mark, if it is
+    rare: under half as common as the usual class.
     """
-    labels = {plain(label) for label in data.labels or []}
-    for mark in labels & {"-", "-1"}:
-        others = labels - {mark} if classes is None else set(classes)
+    labels = collections.Counter(map(plain, data.labels or []))
+    for mark in sorted(labels.keys() & {"-", "-1"}) if skips is not False else ():
+        others = labels.keys() - {mark} if classes is None else set(classes)
         if mark == "-":
             is_mark = len(others) > 1 and not any(set(other) <= {"+", "-"} for other in others)
         elif classes is None:
@@ -151,6 +195,15 @@ def without_unlabelled(data: Labelled, classes: Collection[str] | None = None) -
         else:
             is_mark = len(others) > 2 and mark not in others
         kept = [row for row, label in enumerate(data.labels or []) if plain(label) != mark]
+        is_mark = is_mark or (bool(skips) and len(others) > 1)
+        is_common = labels[mark] > 1 and 2 * labels[mark] * len(others) > len(kept)
+        if is_mark and classes is None and not skips and is_common:
+            raise DataError(
+                f"{data.place([*map(plain, data.labels or [])].index(mark))}: {labels[mark]:,} of "
+                f"{len(data):,} rows have the label {mark!r}, which may be a class, or may mark "
+                "rows with no label. For a class, give --literal_labels; to leave those rows out, "
+                "give --skip_unlabelled."
+            )
         if is_mark and kept:
             log.warning(
                 f"{data.table.path}: {len(data) - len(kept):,} rows with the label {mark!r} have "

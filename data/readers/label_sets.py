@@ -1,8 +1,6 @@
 """Several labels a row: a list, a cell with a separator, or a 0/1 column for each label."""
 
-import ast
 import collections
-import contextlib
 import itertools
 import re
 import unicodedata
@@ -10,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import DataError
+from . import printed_lists
 from .tables import Table, as_text
 
 Labels = tuple[str, ...]
-QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
 MARKS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "x"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", ""], False),
@@ -22,7 +20,8 @@ MARKS = {
 
 def has_lists(table: Table, column: int) -> bool:
     """Labelling tools write one label as a list too, so only a longer one shows it."""
-    return any(isinstance(row[column], list) and len(row[column]) > 1 for row in table.rows)
+    cells = (printed_lists.of_choices(row[column]) for row in table.rows)
+    return any(isinstance(cell, list) and len(cell) > 1 for cell in cells)
 
 
 def from_columns(table: Table, columns: Sequence[int]) -> tuple[list[Labels], Labels]:
@@ -47,7 +46,7 @@ def from_columns(table: Table, columns: Sequence[int]) -> tuple[list[Labels], La
 def from_cells(table: Table, column: int, separator: str | None) -> tuple[list[Labels], Labels]:
     """Each row's labels; and all of them, if the cells show that: [0, 1, 1] has the labels 1, 2."""
     lists = [
-        _parts(table, line, row[column], separator)
+        _parts(table, line, row, column, separator)
         for line, row in zip(table.lines, table.rows, strict=True)
     ]
     widths, values = {*map(len, filter(any, lists))}, {p for parts in lists for p in parts if p}
@@ -66,18 +65,20 @@ def from_cells(table: Table, column: int, separator: str | None) -> tuple[list[L
 
 def _as_list(cell: str, separator: str | None) -> list[Any] | str:
     """A list as Python or NumPy prints it, which is what pandas writes to a CSV."""
+    if isinstance(texts := printed_lists.of_texts(cell), list):
+        return texts
     if not (found := re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.DOTALL)):
         return cell
-    if re.fullmatch(rf"[\s,]*(?:(?:{QUOTED})[\s,]*)+", inner := found[1]):
-        with contextlib.suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(item) for item in re.findall(QUOTED, inner)]
-    if re.fullmatch(r"[\d\s,.]*", inner):
+    if re.fullmatch(r"[\d\s,.]*", inner := found[1]):
         return [item.removesuffix(".") for item in inner.replace(",", " ").split()]
     return inner.split(",") if separator in (None, ",") and "[" not in inner else cell
 
 
-def _parts(table: Table, line: int, cell: Any, separator: str | None) -> list[str]:
-    cell = _as_list(cell, separator) if isinstance(cell, str) else cell
+def _parts(
+    table: Table, line: int, row: list[Any], column: int, separator: str | None
+) -> list[str]:
+    cell = printed_lists.of_choices(row[column])
+    cell = _as_list(table.text(line, row, column), separator) if isinstance(cell, str) else cell
     if isinstance(cell, float) and separator == "," and not cell.is_integer():
         raise DataError(
             f"{table.path}, line {line}: the labels are the number {cell}. If a spreadsheet made "

@@ -8,13 +8,13 @@ import random
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from . import label_names, label_sets
+from . import dialects, label_names, label_sets
 from .label_sets import Labels
 from .tables import NUMBER, Hints, Table, as_text, key, read_table
 
@@ -99,6 +99,9 @@ class Labelled:
     def checksum(self) -> int:
         return zlib.crc32(ascii([self.texts, self.pairs, self.sets or self.labels]).encode())
 
+    def inputs(self) -> Iterator[tuple[str, ...]]:
+        return zip(*filter(None, [self.texts, self.pairs]), strict=True)
+
     def place(self, row: int) -> str:
         return f"{self.table.path}, line {self.table.lines[row]}"
 
@@ -157,6 +160,14 @@ def read_labelled(
         raise DataError(
             f"{path}: one column is named for two things. Its columns are {table.names()}."
         )
+    if needs_labels:
+        table = dialects.labelled_rows(table, label)
+    elif label and (unlabelled := dialects.without_labels(table, label)):
+        log.warning(
+            f"{path}, line {table.lines[min(unlabelled)]}: this is one of {len(unlabelled):,} "
+            f"{unlabelled[min(unlabelled)]}, so the file is predicted, but not scored."
+        )
+        label = []
     log.info(table.account(len(table.rows), {"text": first, "second text": second, "label": label}))
 
     are_sets = len(label) > 1 or columns.are_sets
@@ -164,6 +175,7 @@ def read_labelled(
         are_sets = label_sets.has_lists(table, label[0])
     single = label[0] if label and not are_sets else None
     data = from_table(table, first, second or None, single, needs_labels=needs_labels)
+    dialects.require_texts(path, table.lines, data.texts)
     data.text_names = tuple(table.header[column] for column in first) * (len(first) > 1)
     if label and are_sets:
         data.label_name = ",".join(table.header[column] for column in label)
@@ -195,9 +207,8 @@ def _add_sets(data: Labelled, label: list[int], separator: str | None, needs_lab
         log.warning(f"{error} Until then this file is predicted, but not scored.")
         return
     if any(sets) and not all(sets) and not needs_labels:
-        log.warning(
-            f"{data.path}: {sets.count(()):,} rows have no label, and are scored as truly having "
-            "none. If they are only not labelled yet, the scores are too low."
+        log.info(
+            f"{data.path}: {sets.count(()):,} rows have no label, and are scored as having none."
         )
     if any(sets):
         data.sets = [tuple(dict.fromkeys(map(plain, labels))) for labels in sets]
@@ -235,11 +246,14 @@ def from_table(
     *,
     needs_labels: bool,
 ) -> Labelled:
-    labels = (
-        None
-        if label is None
-        else [unicodedata.normalize("NFC", cell) for cell in table.cells(label)]
-    )
+    try:
+        cells = None if label is None else table.cells(label)
+    except DataError as error:
+        if needs_labels:
+            raise
+        log.warning(f"{error} Until then this file is predicted, but not scored.")
+        cells = None
+    labels = cells and [unicodedata.normalize("NFC", cell) for cell in cells]
     data = Labelled(
         table, _joined(table, text), None if pair is None else _joined(table, pair), labels
     )
@@ -341,15 +355,12 @@ def class_names(data: Labelled) -> tuple[str, ...]:
 
 
 def _ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
-    """Matches by name, in any case. If no class is named by a number, 0, 1, … mean places."""
+    """Matches by name, in any case. If no class is named by a number, 0, 1, … mean places, which
+    the model's answers must then confirm."""
     ids, each = {plain(name).casefold(): index for index, name in enumerate(names)}, data.each()
     are_numbers = all(INTEGER.fullmatch(label) for labels in each for label in labels)
     if not any(map(INTEGER.fullmatch, names)) and are_numbers:
         ids = {str(index): index for index in range(len(names))}
-        log.warning(
-            f"{data.table.path} numbers its labels. They are read as "
-            f"{', '.join(f'{i} = {n}' for i, n in enumerate(names[:20]))}."
-        )
     found = [[ids.get(plain(label).casefold(), -1) for label in labels] for labels in each]
     for row, own in enumerate(found):
         if -1 in own:

@@ -14,7 +14,16 @@ ABBREVIATION = re.compile(
 )
 WIKI_MARKUP = re.compile(r"[=*#;:|!•]|\{\||- ")
 SENTENCE_END = re.compile(r"[.!?…。！？।؟][\"'”’»)\] ]*(?:\[\d+\])*$")
+INNER_END = re.compile(r"(?:\w{3}|[ )\]\"”’])[.!?…।؟][\"'”’»)]* +\S|[。！？][^”’」）]")
 SHORTEST_PROSE = 40  # characters. WikiExtractor puts a full stop after a heading too.
+
+
+def is_running(lines: Iterable[str]) -> bool:
+    """Whether these are paragraphs, or are hard-wrapped: many sentences end inside a line."""
+    filled = [line for line in map(str.strip, lines) if line]
+    inner = sum(len(INNER_END.findall(line)) for line in filled)
+    at_ends = sum(bool(SENTENCE_END.search(line[-SHORTEST_PROSE:])) for line in filled)
+    return inner > max(at_ends / 2, len(filled) / 10, 4)
 
 
 def paragraphs(lines: Iterable[str]) -> Iterator[str]:

@@ -8,19 +8,28 @@ its JSON-MIN   {"text": …, "label": [{"start": 0, "end": 3, "text": "Ann", "la
 
 import bisect
 import collections
-import itertools
 import logging
 import re
 import unicodedata
 from typing import Any, NamedTuple
 
 from ..errors import DataError
+from . import dialects
 from .tables import Table, as_text
 
 log = logging.getLogger("bertkit")
 TEXT_KEYS, SPAN_KEYS = ("text", "data"), ("spans", "entities", "label", "labels")
 TASK_KEYS = ("annotations", "completions")  # of Label Studio
 REFUSED = ("reject", "ignore")  # as an answer in Prodigy
+EMOJI, CRLF = "[\U00010000-\U0010ffff]", "\r\n"
+# By the name of --offset_units: what a tool may count otherwise than Python, and how to say it.
+UNITS = {
+    "characters": ("(?!)", "each character as one"),
+    "utf16": (EMOJI, "an emoji as two characters"),
+    "crlf": (CRLF, "a line's end as one character"),
+    "utf16_crlf": (f"{EMOJI}|{CRLF}", "an emoji as two characters and a line's end as one"),
+}
+ADDRESS = re.compile(r"(\w+://|/)\S+\.\w{2,5}(\?\S*)?")
 FORM = 'Each must be such as [0, 3, "PER"] or {"start": 0, "end": 3, "label": "PER"}.'
 
 
@@ -43,7 +52,10 @@ class Spanned(NamedTuple):
     is_labelled: bool
 
 
-def read(table: Table, *, needs_spans: bool) -> Spanned:
+def read(
+    table: Table, *, needs_spans: bool, skips: bool | None = None, units: str | None = None
+) -> Spanned:
+    """`skips` and `units` are --skip_unlabelled and --offset_units."""
     text_column = _text_column(table)
     tasks = [
         c for c in table.find(TASK_KEYS) if any(_holds(row[c], "result") for row in table.rows)
@@ -54,23 +66,37 @@ def read(table: Table, *, needs_spans: bool) -> Spanned:
             f"{table.path} has no entities. Give each line tokens and ner_tags, or a text and its "
             f"spans. {FORM}"
         )
-    answers, texts, notes = table.find(["answer"]), [], collections.Counter[str]()
+    table = dialects.labelled_rows(table, by_input=True) if needs_spans else table
+    texts, notes = [], collections.Counter(open=len(dialects.without_labels(table)))
     for line, row in zip(table.lines, table.rows, strict=True):
         place, items = f"{table.path}, line {line}", None if column is None else row[column]
         if tasks:
             items = _of_task(items, notes, place)
         is_open = bool(tasks) and items is None
-        is_refused = bool(answers) and row[answers[0]] in REFUSED
-        if needs_spans and (is_open or is_refused):
-            table.left_out["texts that were skipped, rejected or not labelled"] += 1
+        if needs_spans and is_open:
+            table.left_out["texts that were skipped or not labelled"] += 1
             continue
         if not isinstance(items or [], list):
             raise DataError(f"{place}: its spans must be a list. {FORM}")
-        notes["open"] += is_open or is_refused
+        notes["open"] += is_open
         kept = [i for i in items or [] if not isinstance(i, dict) or i.get("answer") not in REFUSED]
         table.left_out["rejected spans"] += len(items or []) - len(kept)
         spans = [span for item in kept for span in _spans(item, place)]
         texts.append(Text(_text(row[text_column], place), spans, line))
+    if texts and all(
+        ADDRESS.fullmatch(one.text) or dialects.UPLOAD.fullmatch(one.text) for one in texts
+    ):
+        raise dialects.no_texts(table.path, texts[0].line, texts[0].text)
+    # The other tools say which texts are labelled.
+    may_be_open = not tasks and not table.find(["answer", "annotation_id"]) and skips is not False
+    if may_be_open and (run := dialects.unlabelled_end([bool(one.spans) for one in texts])):
+        if not needs_spans:
+            notes["open"] += run
+        elif skips:
+            table.left_out["texts at the end that are not labelled"] = run
+            del texts[-run:]
+        else:
+            raise dialects.doubt_of_end(table.path, texts[-run].line, run, "spans")
     log.info(table.account(len(texts), {"text": text_column, "spans": column}))
     if notes["twice"]:
         log.warning(
@@ -85,7 +111,7 @@ def read(table: Table, *, needs_spans: bool) -> Spanned:
     if notes["open"] and column is not None:
         log.warning(f"{table.path}: {notes['open']:,} texts are not labelled, so it is not scored.")
     is_labelled = column is not None and not notes["open"]
-    return Spanned(table.path, _in_characters(table.path, texts), is_labelled)
+    return Spanned(table.path, _in_characters(table.path, texts, units), is_labelled)
 
 
 def _holds(cell: Any, key: str) -> bool:
@@ -166,29 +192,35 @@ def _spans(item: Any, place: str) -> list[Span]:
     return [Span(start, end, name, quote if isinstance(quote, str) else None) for name in names]
 
 
-def _in_characters(path: str, texts: list[Text]) -> list[Text]:
-    """Tools that run in a browser may count UTF-16's units, of which an emoji has two.
+def _in_characters(path: str, texts: list[Text], units: str | None) -> list[Text]:
+    """Tools that run in a browser may count UTF-16's units, and may see a CRLF as a line feed.
 
-    The reading is the one under which more spans are what they quote, or else whole words.
+    The reading is the one under which most spans are what they quote, or else whole words.
     """
-    shifted = [_from_utf16(text) for text in texts]
-    differing = [(a, b) for a, b in zip(texts, shifted, strict=True) if a.spans != b.spans]
-    as_written, as_units = (sum(_fits(pair[side]) for pair in differing) for side in (0, 1))
-    if as_units > as_written:
-        log.info(f"{path} counts an emoji as two characters, as browsers do, and is read so.")
-        texts = shifted
-    elif differing and as_units == as_written:
-        log.warning(
-            f"{path}, line {differing[0][0].line}: its offsets fit whether an emoji counts as one "
-            "character or as two. It is read as one."
+    readings: dict[str, list[Text]] = {}
+    for name in [units] if units else UNITS:
+        reading = [_counted(text, UNITS[name][0]) for text in texts]
+        if reading not in readings.values():
+            readings[name] = reading
+    fits = {
+        name: sum(map(_fits, own)) if len(readings) > 1 else 0 for name, own in readings.items()
+    }
+    best, *others = (name for name in fits if fits[name] == max(fits.values()))
+    texts = readings[best]
+    if others and all(_is_right(text, span) for text, spans, _ in texts for span in spans):
+        line = next(a.line for a, b in zip(texts, readings[others[0]], strict=True) if a != b)
+        raise DataError(
+            f"{path}, line {line}: its offsets may count {UNITS[best][1]}, or "
+            f"{UNITS[others[0]][1]}. Give --offset_units={best} or {others[0]}."
         )
+    if best != "characters":
+        log.info(f"{path} counts {UNITS[best][1]}, as browsers do, and is read so.")
     for text, spans, line in texts:
         for span in spans:
-            is_inside = 0 <= span.start < span.end <= len(text)
-            if not is_inside or not _is_quoted(text, span):
+            if not _is_right(text, span):
                 cause = (
                     f"is {text[span.start : span.end][:40]!r}, not {span.quote!r:.40}"
-                    if is_inside
+                    if 0 <= span.start < span.end <= len(text)
                     else f"is not within its {len(text):,} characters"
                 )
                 raise DataError(
@@ -198,16 +230,22 @@ def _in_characters(path: str, texts: list[Text]) -> list[Text]:
     return texts
 
 
-def _from_utf16(text: Text) -> Text:
-    wide = [found.start() for found in re.finditer("[\U00010000-\U0010ffff]", text.text)]
-    units = [place + count for place, count in zip(wide, itertools.count())]
+def _is_right(text: str, span: Span) -> bool:
+    return 0 <= span.start < span.end <= len(text) and _is_quoted(text, span)
 
-    def place(unit: int) -> int:
-        return unit - bisect.bisect_left(units, unit)
 
-    return text._replace(
-        spans=[s._replace(start=place(s.start), end=place(s.end)) for s in text.spans]
-    )
+def _counted(text: Text, unusual: str) -> Text:
+    """With its offsets in characters. Of the `unusual`, an emoji was two, and a CRLF one."""
+    ends, gains = [], [0]  # where each ends, in the file's count; and the characters gained by then
+    for found in re.finditer(unusual, text.text) if text.spans else ():
+        gains.append(gains[-1] + (1 if found[0] == CRLF else -1))
+        ends.append(found.end() - gains[-1])
+
+    def place(offset: int) -> int:
+        return offset + gains[bisect.bisect_right(ends, offset)]
+
+    spans = [span._replace(start=place(span.start), end=place(span.end)) for span in text.spans]
+    return text._replace(spans=spans) if ends else text
 
 
 def _fits(text: Text) -> int:

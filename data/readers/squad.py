@@ -41,6 +41,9 @@ class Questions:
             found = zlib.crc32(ascii(question).encode(), found)
         return found
 
+    def inputs(self) -> Iterator[tuple[str, ...]]:
+        return ((question.text, question.context) for question in self.questions)
+
     @property
     def has_answers(self) -> bool:
         return all(question.answers is not None for question in self.questions)

@@ -2,21 +2,23 @@
 
 import collections
 import random
-import unicodedata
 
 import numpy as np
 
-from . import label_sets, labelled
+from . import label_sets, labelled, repeats
 from .labelled import Labelled
 
 SHARE = 0.1
 BANDS = 10  # of scores, which stand for their classes
 
 
-def rows_to_hold(data: Labelled, seed: int, *, are_scores: bool) -> set[int]:
+def rows_to_hold(
+    data: Labelled, seed: int, *, are_scores: bool, by_query: bool = False
+) -> set[int]:
     """A tenth of each class. Rows with one text go together, and a label's last ones never go.
 
     A row with several labels counts for its rarest. It is empty if no text can be spared.
+    `by_query` takes a tenth of all, and pairs go together if their first text is the same.
     """
     each = [tuple(map(labelled.plain, labels)) for labels in data.each()]
     if are_scores:
@@ -24,9 +26,10 @@ def rows_to_hold(data: Labelled, seed: int, *, are_scores: bool) -> set[int]:
         strata, each = [str(rank * BANDS // len(data)) for rank in ranks], [()] * len(data)
     else:
         strata = label_sets.rarest(each)
+    strata = [""] * len(data) if by_query else strata
     copies: dict[tuple[str, ...], list[int]] = collections.defaultdict(list)
-    for row, texts in enumerate(zip(*filter(None, [data.texts, data.pairs]), strict=True)):
-        copies[tuple(map(_bare, texts))].append(row)
+    for row, texts in enumerate(data.inputs()):
+        copies[tuple(map(repeats.bare, texts[: 1 if by_query else 2]))].append(row)
     groups = collections.defaultdict(list)
     for rows in random.Random(seed).sample([*copies.values()], len(copies)):
         groups[strata[rows[0]]].append(rows)
@@ -52,7 +55,3 @@ def rows_to_hold(data: Labelled, seed: int, *, are_scores: bool) -> set[int]:
     if not held:
         any(hold(rows) for own in groups.values() for rows in own)
     return held
-
-
-def _bare(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import random
 import zlib
+from collections.abc import Iterator
 
 from ..errors import DataError
 from .labelled import Labelled
@@ -27,6 +28,9 @@ class Choices(Labelled):
     @property
     def checksum(self) -> int:
         return zlib.crc32(ascii(self.endings).encode(), super().checksum)
+
+    def inputs(self) -> Iterator[tuple[str, ...]]:
+        return ((text, *sorted(own)) for text, own in zip(self.texts, self.endings, strict=True))
 
 
 def read(

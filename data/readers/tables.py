@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from ..errors import DataError
 from ..io import files
-from . import delimited, headers, workbooks
+from . import delimited, headers, printed_lists, workbooks
 from .delimited import NUMBER, SEPARATORS, Row
 from .headers import Rows as Rows
 from .headers import as_text, key
@@ -42,6 +42,7 @@ class Table:
     lines: list[int]
     separator: str | None  # None for JSON Lines
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    has_header: bool = True  # or else its names were given
 
     @property
     def is_workbook(self) -> bool:
@@ -87,13 +88,18 @@ class Table:
 
     def text(self, line: int, row: list[Any], column: int) -> str:
         """Labelling tools write one label as a list of one, and none as an empty list."""
-        cell = row[column]
+        cell = printed_lists.of_choices(row[column])
         if isinstance(cell, list) and len(cell) < 2:
             cell = cell[0] if cell else None
         if isinstance(cell, list | dict):
             raise DataError(
                 f"{self.path}, line {line}: {self.header[column]} must be one text or number, not "
                 "a list or object."
+            )
+        if isinstance(cell, workbooks.Failure):
+            raise DataError(
+                f"{self.path}, line {line}: the row has no {self.header[column]}, only a formula's "
+                f"error, {cell}. Correct the cell, or remove the row."
             )
         if isinstance(cell, str) and len(cell) > MAX_FIELD:
             raise DataError(
@@ -200,7 +206,7 @@ def open_table(
     mark = separator if width > 1 else None
     rows = delimited.read(path, encoding, start, mark, quotes, labelled)
     header = [name.strip() for name in next(rows)[1]] if has_header else list(headless)
-    table = Table(path, header, [], [], separator)
+    table = Table(path, header, [], [], separator, has_header=bool(has_header))
     table.left_out["rows above the header"] = place.row if has_header else 0
     # With none of the names, the caller's message about the missing column is the better one.
     checked = _checked(table, rows, hints, bool(columns and not has_header))
@@ -293,7 +299,7 @@ def _open_workbook(
     if width * len(rows) > workbooks.MAX_CELLS:
         raise DataError(f"{path}: a sheet may have {workbooks.MAX_CELLS:,} cells. Save it as CSV.")
     table = Table(path, header + [""] * (width - len(header)), [], [], ",")
-    table.left_out["rows above the header"] = index
+    table.left_out["rows above the header"], table.has_header = index, bool(most or not headless)
     padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
     return table, _checked(table, padded, hints) if most or headless else iter(())
 

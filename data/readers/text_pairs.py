@@ -1,19 +1,20 @@
 """An embedding model's data: queries with their passages, or two texts with a score."""
 
+import collections
 import dataclasses
 import itertools
 import logging
 import random
 import re
 import zlib
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
 from ..io import files
-from . import labelled, squad, unlabelled
+from . import dialects, labelled, printed_lists, repeats, squad, unlabelled
 from .tables import Hints, Table, is_json, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -33,6 +34,7 @@ SCORE_NAMES = (
 )
 NEGATIVE = re.compile(r"(hard)?neg(atives?)?(passages?)?\d*")  # of a name as `key` gives it
 MOST_NEGATIVES = 64  # of one row
+ID = re.compile(r"\d+(\.0)?|(?=(\D*\d){3})[\w.:#/-]{3,64}", re.ASCII)  # 7, or doc-123
 
 
 class Columns(NamedTuple):
@@ -61,6 +63,10 @@ class Pairs:
     @property
     def checksum(self) -> int:
         return zlib.crc32(ascii([row[1:] for row in self.rows]).encode())
+
+    def inputs(self) -> Iterator[tuple[str, ...]]:
+        """A query that was trained on is no new one, whichever passage it has now."""
+        return (row[1:3] if self.has_scores else row[1:2] for row in self.rows)
 
     @property
     def has_scores(self) -> bool:
@@ -102,6 +108,7 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
             f"{path} has both negatives ({table.names(negatives)}) and a score "
             f"({table.names(score)}), and training uses one or the other. Remove one of them."
         )
+    table = dialects.labelled_rows(table, [query, passage, *score])
     roles = ("first text", "second text") if score else ("query", "passage")
     log.info(
         table.account(
@@ -109,15 +116,24 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
             {roles[0]: query, roles[1]: passage, "negative": negatives, "score": score},
         )
     )
-    texts = [table.cells(query), table.cells(passage)]
+    texts = [_texts(table, query), _texts(table, passage)]
     for role, cells in zip(roles, texts, strict=True):
         if "" in cells:
             raise DataError(
                 f"{path}, line {table.lines[cells.index('')]}: the row has no {role}. Give it one, "
                 "or remove the row."
             )
-    scores = _scores(table, score[0]) if score else [None] * len(table.rows)
-    rows = zip(table.lines, *texts, _negatives(table, negatives), scores, strict=True)
+    scores = _scores(table, score[0], columns) if score else [None] * len(table.rows)
+    others = _negatives(table, negatives)
+    filled = [*texts, [text for own in others for text in own]]
+    for flag, given, cells in zip(Columns._fields, columns, filled, strict=False):
+        if cells and not given and all(map(ID.fullmatch, cells)):
+            raise DataError(
+                f"{path}: its {flag.removesuffix('_column')} column holds ids, such as {cells[0]}, "
+                "and not texts. Put each text in the place of its id; or, if these are the texts, "
+                f"name the column with --{flag}."
+            )
+    rows = zip(table.lines, *texts, others, scores, strict=True)
     return Pairs(path, [Pair(*row) for row in rows])
 
 
@@ -140,13 +156,21 @@ def _is_squad(path: str, encoding: str) -> bool:
     return any(re.search(r'(?<!\\)"paragraphs"\s*:', line) for line in top)
 
 
+def _items(cell: Any) -> list[Any]:
+    return cell if isinstance(cell := printed_lists.of_texts(cell), list) else [cell]
+
+
+def _texts(table: Table, column: int) -> list[str]:
+    """A list that was printed into a cell is read as that list would be."""
+    rows = zip(table.lines, table.rows, strict=True)
+    return [table.text(n, [*row[:column], _items(row[column])], column).strip() for n, row in rows]
+
+
 def _negatives(table: Table, columns: Sequence[int]) -> list[tuple[str, ...]]:
     """A row has any number, in several columns or in a list."""
     found = []
     for line, row in zip(table.lines, table.rows, strict=True):
-        cells = [
-            (c, x) for c in columns for x in (row[c] if isinstance(row[c], list) else [row[c]])
-        ]
+        cells = [(c, x) for c in columns for x in _items(row[c])]
         texts = (table.text(line, [*row[:c], cell], c).strip() for c, cell in cells)
         found.append(tuple(filter(None, texts)))
         if len(found[-1]) > MOST_NEGATIVES:
@@ -157,7 +181,7 @@ def _negatives(table: Table, columns: Sequence[int]) -> list[tuple[str, ...]]:
     return found
 
 
-def _scores(table: Table, column: int) -> list[float]:
+def _scores(table: Table, column: int, columns: Columns) -> list[float]:
     cells = [{"true": "1", "false": "0"}.get(cell.lower(), cell) for cell in table.cells(column)]
     fix = "Correct it; or, if every passage answers its query, remove that column."
     scores = labelled.scores(labelled.Labelled(table, [], None, cells), fix)
@@ -165,6 +189,15 @@ def _scores(table: Table, column: int) -> list[float]:
         raise DataError(
             f"{table.path}: every {table.header[column]} is {cells[0]}, which says nothing. If "
             "every passage answers its query, remove that column."
+        )
+    is_nli, count = bool(table.find(["premise"])), len(np.unique(scores))
+    is_label = column in table.find(labelled.LABEL_NAMES) and not columns.score_column
+    if is_label and (scores == scores.round()).all() and count > 2 - is_nli:
+        raise DataError(
+            f"{table.path}: {table.header[column]} has {count} whole numbers, which may be "
+            "classes. In NLI, 0 is the most alike. If a higher number does mean more alike, give "
+            f"--score_column={table.header[column]}; else keep only the pairs that belong "
+            "together, and remove that column."
         )
     return list(scores.tolist())
 
@@ -183,15 +216,38 @@ def _of_squad(data: squad.Questions) -> Pairs:
     return Pairs(data.path, rows)
 
 
-def hold_out(data: Pairs, seed: int) -> tuple[Pairs, Pairs]:
-    """Splits off the rows of a tenth of the passages, and at least of two."""
-    passages = [*dict.fromkeys(row.passage for row in data.rows)]
-    if len(passages) < 4:
+def hold_out(data: Pairs, seed: int, by_passage: bool = False) -> tuple[Pairs, Pairs]:
+    """Splits off a tenth of the groups of rows that share no text with the rest, and at least two.
+
+    Where shared passages chain most rows together, a group is the rows of one query.
+    """
+    keys: list[Any] = [row.passage for row in data.rows] if by_passage else _groups(data.rows)
+    sizes = collections.Counter(keys)
+    if not by_passage and 4 * max(sizes.values()) > len(keys):
+        sizes = collections.Counter(keys := [repeats.bare(row.query) for row in data.rows])
+    if len(sizes) < 4:
         raise DataError(
-            f"{data.path} has too few passages to hold some out. Add rows, or give --eval_file."
+            f"{data.path} has too few {'passages' if by_passage else 'queries'} to hold some out. Add rows, or give "
+            "--eval_file."
         )
-    held = set(random.Random(seed).sample(passages, max(round(len(passages) / 10), 2)))
+    held = set(random.Random(seed).sample([*sizes], max(round(len(sizes) / 10), 2)))
     train, dev = (
-        [row for row in data.rows if (row.passage in held) == side] for side in (False, True)
+        [row for row, key in zip(data.rows, keys, strict=True) if (key in held) == side]
+        for side in (False, True)
     )
     return Pairs(data.path, train), Pairs(data.path, dev)
+
+
+def _groups(rows: Sequence[Pair]) -> list[str]:
+    """For each row, one text that stands for all that are joined to it through any rows."""
+    leaders: dict[str, str] = {}
+
+    def leader(text: str) -> str:
+        while (above := leaders.setdefault(text, text)) != text:
+            leaders[text] = leaders[above]  # which halves the way for the next search
+            text = leaders[text]
+        return text
+
+    for row in rows:
+        leaders[leader(repeats.bare(row.query))] = leader(repeats.bare(row.passage))
+    return [leader(repeats.bare(row.query)) for row in rows]

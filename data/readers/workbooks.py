@@ -22,6 +22,10 @@ MAX_CELL = 32_767  # characters. Excel holds no more, and openpyxl cuts the rest
 NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
+class Failure(str):
+    """What a formula that failed shows, such as #N/A. It is no text, though it is written back."""
+
+
 def read_sheets(path: str) -> dict[str, list[tuple[int, list[Any]]]]:
     """Each visible sheet's rows that are not empty, with their numbers. A formula is its value."""
     files.require_file(path)
@@ -46,8 +50,8 @@ def _rows(sheet: Any, path: str) -> list[tuple[int, list[Any]]]:
     """Columns that hold nothing are closed up, so a stray cell far to the right costs one."""
     sheet.reset_dimensions()  # some programs state too small a size, which would drop rows
     rows, cells = [], 0
-    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        values = {column: _plain(value) for column, value in enumerate(row) if value is not None}
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        values = {column: _plain(cell) for column, cell in enumerate(row) if cell.value is not None}
         values = {column: value for column, value in values.items() if str(value).strip()}
         if (cells := cells + len(values) + 1) > MAX_CELLS:
             raise DataError(
@@ -64,12 +68,14 @@ def _rows(sheet: Any, path: str) -> list[tuple[int, list[Any]]]:
     ]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, str):  # Excel writes a carriage return as _x000D_
+def _plain(cell: Any) -> Any:
+    if cell.data_type == "e":
+        return Failure(cell.value)
+    if isinstance(value := cell.value, str):  # Excel writes a carriage return as _x000D_
         return str(unescape(value)).replace("\r\n", "\n")
     if isinstance(value, int | float):
         return value
-    return "" if value is None else str(value).removesuffix(" 00:00:00")  # a date or a time
+    return str(value).removesuffix(" 00:00:00")  # a date or a time
 
 
 def _escaped(text: str) -> str:

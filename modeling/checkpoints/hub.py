@@ -93,7 +93,7 @@ class _Commit:
             huggingface_hub.hf_hub_download(repository, file, revision=self.folder.name)
             return True
         except Exception as error:
-            if _status(error) == 404:
+            if _is_absent(error):
                 with contextlib.suppress(OSError):  # the cache may be read-only
                     (self.absent / file).parent.mkdir(parents=True, exist_ok=True)
                     (self.absent / file).touch()
@@ -114,10 +114,21 @@ class _Commit:
             )
 
 
-def _status(error: BaseException) -> int | None:
+def _response(error: BaseException) -> Any:
     """The server's answer. From a mirror, it is in the cause of an error about the cache."""
-    responses: list[Any] = [getattr(e, "response", None) for e in (error, error.__cause__)]
-    return next((response.status_code for response in responses if response is not None), None)
+    responses = (getattr(e, "response", None) for e in (error, error.__cause__))
+    return next((response for response in responses if response is not None), None)
+
+
+def _status(error: BaseException) -> int | None:
+    return None if (response := _response(error)) is None else int(response.status_code)
+
+
+def _is_absent(error: Exception) -> bool:
+    """The hub also answers 404 for a repository that the token may not see, and says which."""
+    if _status(error) != 404:
+        return False
+    return _response(error).headers.get("X-Error-Code") in (None, "EntryNotFound")
 
 
 def _is_offline(error: Exception) -> bool:
@@ -126,9 +137,8 @@ def _is_offline(error: Exception) -> bool:
 
 def _explain(name: str, file: str, error: Exception) -> ModelError:
     status = _status(error)
-    if file == "config.json" and (
-        status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
-    ):
+    is_denied = status in (401, 403) or isinstance(error, errors.HFValidationError)
+    if status == 404 or (file == "config.json" and is_denied):
         return ModelError(
             f"{name} is not a path on this machine, nor a model that Hugging Face lets you read. "
             f"Check its spelling{' and its revision' * ('@' in name)}; for a private model, run "

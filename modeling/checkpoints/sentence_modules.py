@@ -51,6 +51,7 @@ FIXED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(["model_args", "tokenizer_args", "config_args"], ({}, None)),
     **dict.fromkeys(["model_kwargs", "processor_kwargs", "processing_kwargs"], ({}, None)),
 }
+FOR_TEXT = {"method": "forward", "method_output_name": "last_hidden_state"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,9 +136,9 @@ def activation(name: object) -> str:
     raise ModelError(f"its activation is {name!r:.80}")
 
 
-def _refusal(checkpoint: Pretrained, cause: str) -> ModelError:
+def _refusal(checkpoint: Pretrained, cause: str, what: str = "vectors") -> ModelError:
     return ModelError(
-        f"bertkit cannot give the vectors of {checkpoint}: {cause}. Use another model, or open "
+        f"bertkit cannot give the {what} of {checkpoint}: {cause}. Use another model, or open "
         "this one with sentence-transformers."
     )
 
@@ -174,6 +175,14 @@ def _settings(checkpoint: Pretrained, name: str, needed: bool = False) -> dict[s
     for key, values in FIXED.items():
         if fields.get(key, values[0]) not in values:
             raise _refusal(checkpoint, f"in {name}, its {key} is {fields[key]!r:.60}")
+    modalities = fields.get("modality_config")
+    text = modalities.get("text") if isinstance(modalities, dict) else None
+    text = text if isinstance(text, dict) else {}
+    for key, value in FOR_TEXT.items():
+        if (found := text.get(key, value)) != value:
+            raise _refusal(
+                checkpoint, f"in {name}, its modality_config has the {key} {found!r:.60}"
+            )
     return fields
 
 
@@ -195,15 +204,19 @@ def dense_weights(checkpoint: Pretrained) -> dict[str, Stored]:
 
 def score_activation(checkpoint: Pretrained) -> str:
     """What sentence-transformers applies to the one logit of a cross-encoder."""
+    general = _settings(checkpoint, PROMPTS)
+    if prompt := (general.get("prompts") or {}).get(general.get("default_prompt_name")):
+        cause = f"its default_prompt_name puts {prompt!r:.60} before each query"
+        raise _refusal(checkpoint, cause, "scores")
     name = (
-        _settings(checkpoint, PROMPTS).get("activation_fn")
+        general.get("activation_fn")
         or (checkpoint.field("sentence_transformers") or {}).get("activation_fn")
         or checkpoint.field("sbert_ce_default_activation_function")
     )
     try:
         return activation(name) if name else "sigmoid"
     except ModelError as error:
-        raise ModelError(f"bertkit cannot give the scores of {checkpoint}: {error}.") from None
+        raise _refusal(checkpoint, str(error), "scores") from None
 
 
 def write(folder: Path, modules: SentenceModules, hidden: int) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,15 @@ from . import hub
 from .families import FAMILIES, Family
 from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
 
-# Of the folders that `save_pretrained` writes. A folder gets 2 only if it has a setting that a
-# reader of version 1 would ignore, 3 only for another family or tokenizer than BERT's, and 4 only
-# for an embedding model or a reranker.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6  # the newest, of the folders that `save_pretrained` writes
+# Tied weights are stored once, under either of their names.
+TIED = {
+    "bert.embeddings.word_embeddings.weight": (
+        "cls.predictions.decoder.weight",
+        "cls.predictions.weight",
+    ),
+    "cls.predictions.bias": ("cls.predictions.decoder.bias",),
+}
 
 
 class Pretrained:
@@ -54,6 +60,9 @@ class Pretrained:
                 name if name.startswith(OWN) else standard_name(self.family.our_weight(name)): value
                 for name, value in self.weights.items()
             }
+        for name, others in TIED.items():
+            for other in filter(self.weights.__contains__, others):
+                self.weights.setdefault(name, self.weights.pop(other))
         self.settings: dict[str, Any] = dict(self._fields.get("bertkit", {}))
         if self.settings.pop("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{self} was written by a newer bertkit. Upgrade bertkit to open it.")
@@ -166,6 +175,10 @@ class Pretrained:
         labels = tuple(str(names.get(str(index))) for index in range(len(names)))
         unnamed = all(re.fullmatch(r"LABEL_\d+", label) for label in labels)
         return None if unnamed or len(labels) != self.head_size(architecture) else labels
+
+    def name_labels(self, labels: Sequence[str]) -> None:
+        """Only here in memory."""
+        self._fields["id2label"] = {str(index): label for index, label in enumerate(labels)}
 
 
 def _safetensors(path: Path) -> list[Path]:

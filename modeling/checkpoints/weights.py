@@ -45,6 +45,7 @@ HEADS = {
     "answer-span head": {"qa_outputs": "span"},
     "dense layer": {"sentence_dense": "sentence_dense"},
 }
+LAST_LAYER = ("classifier.weight", "classifier.bias")
 KERAS_LISTS = ("_layers", "_variables")
 KERAS_RECORDS = ("_self_", "_inbound", "_outbound", "_auto_config", "_tracked")
 
@@ -176,6 +177,27 @@ def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]
     for name in ("bert.embeddings.word_embeddings.weight", "cls.predictions.bias"):
         if name in checkpoint.weights:
             checkpoint.weights[name] = grown(checkpoint.weights[name])
+
+
+def add_labels(checkpoint: Pretrained, known: Sequence[str], added: Sequence[str]) -> None:
+    """Gives an opened checkpoint's head further rows. Each is the mean of the others, so its logit
+    is never the highest, and no answer changes until it is trained."""
+
+    def grown(stored: Stored) -> Stored:
+        def read() -> np.ndarray:
+            old = stored.read()
+            return np.concatenate([old, np.repeat(old.mean(0, keepdims=True), len(added), 0)])
+
+        return Stored((len(known) + len(added), *stored.shape[1:]), read)
+
+    for name in LAST_LAYER:
+        checkpoint.weights[name] = grown(checkpoint.weights[name])
+    checkpoint.name_labels([*known, *added])
+
+
+def drop_head(checkpoint: Pretrained) -> None:
+    for name in LAST_LAYER:
+        checkpoint.weights.pop(name, None)
 
 
 def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:

@@ -249,7 +249,7 @@ def test_the_layer_that_suffers_most_is_left_in_float(trained, task_files, tmp_p
     )
     printed = export(folder, tmp_path / "a", "--int8 --min_agreement=0.95", eval_file=lines)
     assert read_json(tmp_path / "a" / "bertkit.json")["left_in_float"][0] == "layer 1's contract"
-    assert "no labels" in printed and "never" not in printed
+    assert "no labels" in printed
 
     for layer in model.encoder.stack:
         layer.expand.bias.assign(np.append(1e5, layer.expand.bias[1:]))
@@ -259,7 +259,13 @@ def test_the_layer_that_suffers_most_is_left_in_float(trained, task_files, tmp_p
     words = model.encoder.embeddings.words
     words.assign(words + 300)  # which LayerNorm takes away again
     model.save_pretrained(folder, max_seq_length=32)
-    assert "never agreed" in export(folder, tmp_path / "a", "--int8", eval_file=lines)
+    before = (tmp_path / "a" / "model.onnx").read_bytes()
+    flags = {"format": "onnx", "output_dir": tmp_path / "a", "eval_file": lines}
+    message = refusal("export", str(folder), "--int8", **flags)
+    assert "so nothing was written" in message
+    assert (tmp_path / "a" / "model.onnx").read_bytes() == before
+    run("export", str(folder), "--int8", message.split()[-1].removesuffix("."), **flags)
+    assert read_json(tmp_path / "a" / "bertkit.json")["trial"]["int8"]["agreement"] < 0.99
 
 
 @pytest.mark.slow

@@ -264,7 +264,7 @@ def test_what_would_teach_nothing_is_refused(tmp_path):
     (path := tmp_path / "rows.csv").write_text("query,passage\na,b\nc,d\n")
     common = {"init_checkpoint": PRETRAINED, "train_file": path, "output_dir": tmp_path / "run"}
     for words, cause in {
-        "": "too few passages to hold some out",
+        "": "too few queries to hold some out",
         "--do_train --train_batch_size=1": "leaves none",
         "--do_train --freeze_encoder": "nothing to train",
         "--do_train --negative_column=wrong": "no text in a column 'wrong'",

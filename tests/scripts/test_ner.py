@@ -68,7 +68,7 @@ def test_files_as_people_save_them(read):
         (["b"], ["O"], [8], 1),
         (["c"], ["O"], [10], 2),
     ]
-    again = read(conll.format_predictions(data, ["O"] * 4))
+    again = read(conll.format_predictions(data, ["O"] * 4), needs_tags=False)
     assert [(s.words, s.document) for s in again.sentences] == [
         (s.words, s.document) for s in data.sentences
     ]
@@ -166,6 +166,7 @@ def test_a_trained_model_finds_its_entities(trained, task_files):
         "precision": 1,
         "recall": 1,
         "eval_examples": 5,
+        "also_in_training": 5,
     }
     rows = [
         line.split("\t")

@@ -174,14 +174,25 @@ def test_an_input_is_never_written_over_or_removed(out, training):
     assert (out / "predictions.csv").read_bytes() == before
 
 
-def test_predicting_a_second_file_says_what_it_replaces(out, task_files, tmp_path):
-    def printed(path):
-        return run("run_classifier", "--do_predict", predict_file=path, output_dir=out)
+def test_the_results_of_another_file_are_moved_aside(out, task_files, tmp_path):
+    def results():
+        return {path.name: path.read_bytes() for path in out.glob("*.*") if path.name != "run.json"}
 
-    printed(task_files / "topics.csv")
-    assert "Warning" not in printed(task_files / "topics.csv").replace("Warning: The vocab", "")
-    (tmp_path / "second.csv").write_text(f"text\n{TOPICS[0][0]}\n")
-    assert f"replace those for {task_files / 'topics.csv'}" in printed(tmp_path / "second.csv")
+    run("run_classifier", "--do_predict", predict_file=task_files / "topics.csv", output_dir=out)
+    assert not (out / "earlier").exists()
+    first = results()
+    for number, (text, label) in enumerate(TOPICS[:2]):  # a file of the same name each time
+        (new := tmp_path / "new.tsv").write_text(f"text\tlabel\n{text}\t{label}\n")
+        printed = run("run_classifier", "--do_predict", predict_file=new, output_dir=out)
+        assert text in (out / "predictions.tsv").read_text()
+        assert f"moved to {out / 'earlier' / ['topics', 'new'][number]}." in printed
+    assert TOPICS[0][0] in (out / "earlier/new/predictions.tsv").read_text()
+    assert results()["metrics.json"] == first["metrics.json"] and "predictions.csv" not in results()
+
+    run("run_classifier", "--do_eval", eval_file=new, output_dir=out)
+    assert read_json(out / "metrics.json")["eval_examples"] == 1
+    moved = {path.name: path.read_bytes() for path in out.glob("earlier/topics*/*")}
+    assert moved == {n: v for n, v in first.items() if n not in (".lock", "trained_rows.npy")}
 
 
 def test_a_kill_while_a_file_is_replaced_leaves_it_ours(tmp_path):

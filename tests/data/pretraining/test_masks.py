@@ -206,7 +206,7 @@ def test_records_without_masks_are_small_and_have_a_version_of_their_own(tmp_pat
 
 def test_something_is_held_out_of_few_documents():
     def sides(documents):
-        return list(holding_out.never_none(holding_out.evenly(documents, 0.05, 1), 0.05))
+        return list(holding_out.evenly(documents, 0.05, 1, never_none=True))
 
     book = [f"{n:03}" for n in range(100)]
     assert sides([book]) == [(0, book[:95]), (1, book[95:])]

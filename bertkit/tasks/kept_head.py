@@ -1,0 +1,43 @@
+"""More training for a fine-tuned model: which rows of its head are kept, and which are added."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..data.readers.labelled import INTEGER
+from ..modeling.checkpoints import weights
+from ..reporting import listed, log
+
+
+def are_mostly_its_own(names: Sequence[str], stored: Sequence[str]) -> bool:
+    """Any two tasks share their first numbers, so those must be most of the checkpoint's too."""
+    ours, theirs = ({name.casefold() for name in own} for own in (names, stored))
+    shared = len(ours & theirs)
+    if all(map(INTEGER.fullmatch, names)):
+        return 2 * shared > max(len(ours), len(theirs))
+    return 2 * shared > len(ours) or shared == len(theirs)
+
+
+def extend(job: Any, names: Sequence[str], stored: Sequence[str], what: str) -> list[str] | None:
+    """The `names` that the checkpoint lacks, if it is to keep all those that are `stored`."""
+    how = job.options.keep_head
+    is_wanted = how == "always" or job.options.resume_from  # whose head is this run's own
+    if not stored or how == "same_labels" or not (is_wanted or are_mostly_its_own(names, stored)):
+        return None
+    ours, theirs = ({name.casefold() for name in own} for own in (names, stored))
+    added = [name for name in names if name.casefold() not in theirs]
+    absent = [name for name in stored if name.casefold() not in ours]
+    if added or absent:
+        log.info(
+            f"The head of {job.checkpoint} is kept, with its {len(stored):,} {what}."
+            + f" No training row has {listed(absent)}." * bool(absent)
+            + f" It gains {listed(added)}." * bool(added)
+            + " For a new head, give --keep_head=never."
+        )
+    return added
+
+
+def add_rows(job: Any, labels: Sequence[str]) -> tuple[str, ...]:
+    """Gives the opened checkpoint these further labels. Returns all that it has."""
+    architecture = job.head.architecture
+    weights.add_labels(job.checkpoint, job.checkpoint.labels(architecture), labels)
+    return tuple(job.checkpoint.labels(architecture))

@@ -1,0 +1,60 @@
+"""How many of the rows that are scored were also trained on.
+
+An output folder keeps a digest of each training row, for the files that are scored later. A digest
+can confirm a guess at its text, so they lie beside model/ and not in it.
+"""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..data.io import files
+from ..data.readers import repeats
+from ..reporting import log
+from .record import TRAINED_ROWS
+
+SCORE = "also_in_training"  # its name in metrics.json
+
+
+def _digests(split: Any) -> np.ndarray | None:
+    """A reader's result takes part if it has `inputs`: the texts of each row."""
+    if not hasattr(split, "inputs"):
+        return None
+    return np.fromiter(map(repeats.digest, split.inputs()), np.uint64)
+
+
+def trained_rows(train: Any, checkpoint: str | None) -> np.ndarray | None:
+    """Of this run's training set; or with none, of the run that made the checkpoint."""
+    if train is not None:
+        return None if (found := _digests(train)) is None else np.unique(found)
+    path = os.path.join(re.sub(r"/+model/*$", "", checkpoint or ""), TRAINED_ROWS)
+    if not checkpoint or not files.is_file(path):
+        return None
+    try:
+        return np.asarray(np.load(io.BytesIO(files.read_start(path, -1))))
+    except (ValueError, EOFError):
+        log.warning(f"{path} is damaged, so rows that were trained on cannot be counted.")
+        return None
+
+
+def count(split: Any, trained: np.ndarray | None) -> dict[str, int]:
+    """As an entry of the scores, if it can be known."""
+    if trained is None or (own := _digests(split)) is None:
+        return {}
+    return as_score(int(np.isin(own, trained).sum()))
+
+
+def as_score(shared: int | None) -> dict[str, int]:
+    return {} if shared is None else {SCORE: shared}
+
+
+def describe(path: str, scores: Mapping[str, Any]) -> None:
+    if shared := scores.get(SCORE):
+        log.info(
+            f"{shared:,} of the rows that are scored from {path} are also in the training set, so "
+            "new text will score lower."
+        )

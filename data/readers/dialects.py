@@ -1,0 +1,74 @@
+"""Which rows of a labelling tool's export are labelled. Every task's reader asks here."""
+
+import re
+from collections.abc import Sequence
+
+from ..errors import DataError
+from .tables import Table, as_text
+
+ANSWERS = {"accept", "reject", "ignore"}  # Prodigy's
+UPLOAD = re.compile(r"/data/(upload|local-files)/\S.*")  # Label Studio's name for a file
+SHORTEST_RUN = 5
+
+
+def without_labels(table: Table, is_label: Sequence[int] = ()) -> dict[int, str]:
+    """The rows whose label is not to be believed, and what they are."""
+    found: dict[int, str] = {}
+    for column in {*table.find(["answer"])} - {*is_label}:
+        answers = [as_text(row[column]).strip() for row in table.rows]
+        if {*answers} - {""} <= ANSWERS and any(answers):
+            refused = (row for row, answer in enumerate(answers) if answer not in ("accept", ""))
+            found |= dict.fromkeys(refused, "rows that were rejected or ignored")
+    for column in table.find(["annotation_id"]):  # Label Studio's JSON-MIN and CSV
+        empty = [row for row, cells in enumerate(table.rows) if not as_text(cells[column]).strip()]
+        found |= dict.fromkeys(empty * (len(empty) < len(table.rows)), "rows that nobody labelled")
+    return found
+
+
+def labelled_rows(table: Table, is_label: Sequence[int] = (), *, by_input: bool = False) -> Table:
+    """Leaves out and counts the others. Of the annotations of one task, the last is read.
+
+    Prodigy asks of one text once for each label. With `by_input` those too are one task.
+    """
+    left_out, latest = without_labels(table, is_label), dict[str, int]()
+    keys = [*table.find(["id"]) * bool(table.find(["annotation_id"]))]
+    keys = keys or table.find(["_input_hash" if by_input else "_task_hash"])
+    for row, cells in enumerate(table.rows) if keys else ():
+        if row not in left_out and (task := as_text(cells[keys[0]])):
+            if task in latest:
+                left_out[latest[task]] = "earlier annotations of the same text"
+            latest[task] = row
+    if len(left_out) == len(table.rows):
+        raise DataError(f"{table.path} has only {left_out[0]}. Export it once some are labelled.")
+    table.left_out.update(left_out.values())
+    return table.where([row for row in range(len(table.rows)) if row not in left_out])
+
+
+def require_texts(path: str, lines: Sequence[int], texts: Sequence[str]) -> None:
+    if texts and all(map(UPLOAD.fullmatch, texts)):
+        raise no_texts(path, lines[0], texts[0])
+
+
+def no_texts(path: str, line: int, text: str) -> DataError:
+    return DataError(
+        f"{path}, line {line}: the export has no texts, only the addresses of files, such as "
+        f"{text[:60]!r}. Put each file's text in the place of its address."
+    )
+
+
+def unlabelled_end(has_labels: Sequence[bool]) -> int:
+    """How many rows at the end have no label, if the rows before make that too many for chance.
+
+    doccano exports the texts that nobody has opened just as those in which nothing was found.
+    """
+    before = max((row + 1 for row, has in enumerate(has_labels) if has), default=0)
+    run, share = len(has_labels) - before, (before - sum(has_labels) + 1) / (before + 2)
+    return run if before and run >= SHORTEST_RUN and share**run < 1e-3 else 0
+
+
+def doubt_of_end(path: str, line: int, run: int, what: str) -> DataError:
+    return DataError(
+        f"{path}, line {line}: the last {run:,} texts have no {what}, so they are probably not "
+        "labelled yet. To leave them out, give --skip_unlabelled; if they truly have none, give "
+        "--skip_unlabelled=false."
+    )
