@@ -103,7 +103,7 @@ def run(options: Options) -> Any:
     name = options.task_name and glue.find_task(options.task_name).name
     plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
     task = glue.find_task(plan.options.task_name) if plan.options.task_name else None
-    plan, splits, labels, kind = prepared = classifier_data.prepare(plan, task)
+    plan, splits, labels, kind, _ = prepared = classifier_data.prepare(plan, task)
     gold = {s: kind.gold(data, labels, optional=s.startswith("test")) for s, data in splits.items()}
     setup = plan.open()
     options = setup.options

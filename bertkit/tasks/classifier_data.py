@@ -42,6 +42,7 @@ class Data(NamedTuple):
     splits: dict[str, Labelled]
     labels: tuple[str, ...]
     kind: LabelKind
+    keeps_labels: bool = False  # all those of the checkpoint's head
 
     @property
     def head(self) -> dict[str, Any]:
@@ -67,10 +68,11 @@ class Data(NamedTuple):
     @property
     def untaught(self) -> tuple[int, ...]:
         """The labels that a kept head has and the training set says nothing of."""
-        options, train = self.plan.options, self.splits.get("train")
-        if not train or not train.sets or options.keep_head == "same_labels":
+        train = self.splits.get("train")
+        if not train or not self.keeps_labels:
             return ()
-        present = {name.casefold() for name in train.names or itertools.chain(*train.sets)}
+        stated = train.names if train.sets else ()
+        present = {labelled.plain(x).casefold() for x in stated or itertools.chain(*train.each())}
         return tuple(i for i, name in enumerate(self.labels) if name.casefold() not in present)
 
 
@@ -100,12 +102,15 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
         is_class = kind.problem_type == label_kinds.CLASS.problem_type
         if is_class and not split.startswith("test"):  # all of that is predicted
             found.splits[split] = label_doubts.without_unlabelled(data, labels)
-    if train and "dev" in found.splits and label_order.is_by_place(found.splits["dev"], labels):
+    dev = found.splits.get("dev")
+    if train and dev and not kind.is_score and label_order.is_by_place(dev, labels):
         raise UsageError(
-            f"{found.splits['dev'].path} numbers its labels, and {train.path} names them. Give the "
+            f"{dev.path} numbers its labels, and {train.path} names them. Give the "
             "name of each number, one a line and 0 first, as --label_names_file."
         )
-    return Data(plan, found.splits, labels, kind)
+    own = plan.checkpoint and plan.checkpoint.labels(BertClassifier.architecture)
+    keeps = not task and own == labels and plan.options.keep_head != "same_labels"
+    return Data(plan, found.splits, labels, kind, keeps)
 
 
 def _is_reranker(plan: Plan[Any]) -> bool:
@@ -354,7 +359,7 @@ def choose_labels(job: Any, task: glue.Task | None, train: Labelled | None) -> t
     elif size == len(labels):
         if stored and (not train or {*map(str.casefold, stored)} == {*map(str.casefold, labels)}):
             labels = stored
-        elif train and not stored:
+        elif train and not stored and "grades" not in job.settings:
             log.info(f"{checkpoint} has a head of this size with no label names. It is kept.")
     log.info("The labels are scores." if are_scores else f"Labels: {listed(labels)}.")
     return tuple(labels)
