@@ -117,6 +117,10 @@ class Bert(Block, keras.Model):
 
     def config_json(self, **settings: Any) -> str:
         fields = self.transformers_config()
+        if fields.get("problem_type") == "regression" and settings.get("pairs"):
+            # Otherwise sentence-transformers, opening it as a CrossEncoder, would add a sigmoid.
+            name = sentence_modules.ACTIVATIONS["linear"]
+            fields["sentence_transformers"] = {"activation_fn": name}
         is_multi_label = fields.get("problem_type") == "multi_label_classification"
         is_newer = is_multi_label or fields.keys() & {"classifier_dropout", "own_head"}
         version = 3 if self.config.family != "bert" else 2 if is_newer else 1

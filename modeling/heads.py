@@ -240,12 +240,10 @@ class BertClassifier(LabelHead):
         )
 
     def transformers_config(self) -> dict[str, Any]:
-        fields = super().transformers_config()
-        fields |= {} if self.score_activation else {"problem_type": self.problem_type}
-        if self.problem_type == "regression":  # of which a CrossEncoder would take the sigmoid
-            name = sentence_modules.ACTIVATIONS[self.score_activation or "linear"]
-            fields["sentence_transformers"] = {"activation_fn": name}
-        return fields
+        if not self.score_activation:
+            return super().transformers_config() | {"problem_type": self.problem_type}
+        name = sentence_modules.ACTIVATIONS[self.score_activation]
+        return super().transformers_config() | {"sentence_transformers": {"activation_fn": name}}
 
     def get_config(self) -> dict[str, Any]:
         own = {"multi_label": self.multi_label, "score_activation": self.score_activation}

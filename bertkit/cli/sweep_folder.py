@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from ..data.io import files
@@ -62,6 +62,11 @@ class SweepFolder:
         self.ledger = Ledger(name, {}, self._save)
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
         self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
+        self.left_open = [
+            name
+            for name, about in options.about().items()
+            if (about.kept or name == "holdout_method") and not options.is_given(name)
+        ]
         self.state: dict[str, Any] = {
             "format_version": max(2 * any(starts), options.format_version()),
             "script": script,
@@ -108,15 +113,15 @@ class SweepFolder:
             self.ledger.remove(RESULTS)
             log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
             return
-        is_earlier = stored["runs"] and "holdout_method" not in stored["options"]
-        if is_earlier and self.state["options"].get("holdout_method", "") in (None, "random"):
-            del self.state["options"]["holdout_method"]  # it was begun before there was a choice
-            self.kept = ["--holdout_method=random"]
+        first = self._first_options(stored["runs"])
+        # What the user leaves to bertkit, a new run does as the first did, in whichever release.
+        kept = {name: first[name] for name in self.left_open if first.get(name) is not None}
+        self.kept = [f"--{n}={v}" for n, v in kept.items() if v != self.defaults[n]]
         before = self.defaults | stored["options"]
         differences = [
             f"--{name} was {before[name]} and is now {value}"
             for name, value in self.state["options"].items()
-            if before[name] != value
+            if before[name] != value and name not in kept and first.get(name, before[name]) != value
         ]
         if stored["script"] != self.state["script"]:
             differences = [f"it is of {stored['script']}"]
@@ -127,6 +132,10 @@ class SweepFolder:
             )
         self.state["runs"] = stored["runs"]
         self.state["format_version"] = max(self.state["format_version"], stored["format_version"])
+
+    def _first_options(self, runs: Iterable[str]) -> dict[str, Any]:
+        run = next(filter(self._has_begun, runs), None)
+        return dict(record.read(self._path(run))["options"]) if run else {}
 
     def _discard(self, run: str) -> None:
         if files.is_link(run):

@@ -79,7 +79,7 @@ class Exporter:
             for name in ("labels", "problem_type", "score_activation")
         }
         self.about: dict[str, Any] = describe(self.model, self.tokenizer, settings) | {
-            "export_version": 2 if "grades" in settings else 1,
+            "export_version": formats.FORMAT_VERSION,
             "format": self.format.name,
             "inputs": self.inputs,
             "outputs": interface.outputs(self.model),
@@ -130,6 +130,12 @@ class Exporter:
             vocabulary, self.length, is_fixed=self.format.has_fixed_length
         ):
             files.write_json(os.path.join(self.draft, "tokenizer.json"), whole, indent=None)
+            if self.about.get("pairs") and (self.length - vocabulary.template.framing) % 2:
+                log.info(
+                    "Where both texts of a pair are cut, the tokenizers library keeps one more "
+                    "token of the longer, and bertkit of the first. With "
+                    f"--max_seq_length={self.length - 1} they agree."
+                )
         else:
             log.warning(
                 "The tokenizers library cannot express PhoBERT's tokenizer, so there is no "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import staging
+from .. import migrations, staging
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import INPUTS
 from ..data.io import files
@@ -75,7 +75,10 @@ def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predi
         for name in [name for name in about["files"] if name.startswith(kind.file)]:
             files.gfile.copy(os.path.join(folder, name), os.path.join(local, name))
     try:
-        run = module.runner(os.path.join(local, kind.file))
+        path = os.path.join(local, kind.file)
+        if about["export_version"] == 1 and kind.name == "onnx" and "left_in_float" in about:
+            path = migrations.with_zero_points(path)
+        run = module.runner(path)
     except MemoryError:
         raise
     except Exception:  # each runtime has errors of its own

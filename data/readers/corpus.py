@@ -16,7 +16,9 @@ log = logging.getLogger("bertkit")
 Document = list[str]
 MAX_DOCUMENT = 2**25  # characters: some thirty times "Moby-Dick"
 # Prose that was not named as such may have any number of articles in a file. So it is cut, at the
-# first blank line after so many characters, or after this share of a source that is one file.
+# first blank line after so many characters, or after this share of a source that is one file; or,
+# if it has WikiText's titles, at those.
+TITLE = re.compile(r"= [^=]+ =")
 PROSE_PART, PARTS_OF_ONE_FILE = 2**20, 40
 SMALLER_DOCUMENTS = {
     "sentences": "Put a blank line between documents.",
@@ -150,15 +152,18 @@ def _read(named: Sequence[tuple[str, Form]], encoding: str) -> Iterator[Document
 
 def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[str]]:
     lines: list[str] = []
-    size = 0
+    size, part_size = 0, form.part_size
     for number, line in enumerate(files.read_lines(path, encoding), 1):
         line = line.strip()
-        if line and form.input_format == "jsonl":
+        if part_size and not any(lines[-1:]) and TITLE.fullmatch(line):
+            yield from filter(None, [lines])
+            lines, size, part_size = [line], len(line), 2 * PROSE_PART
+        elif line and form.input_format == "jsonl":
             line = _text_of(line, path, number, form.text_key)
             size = len(line)
             if size <= MAX_DOCUMENT:
                 yield re.split(r"\r\n?|\n", line)
-        elif form.part_size and size >= (PROSE_PART * 2 if line else form.part_size):
+        elif part_size and size >= (2 * PROSE_PART if line else part_size):
             yield lines
             lines, size = [line] * bool(line), len(line)
         elif line or (lines and form.input_format == "raw"):

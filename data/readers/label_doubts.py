@@ -123,9 +123,9 @@ def require_no_total(data: Labelled, fewest: int = 2) -> None:
     values = [float(label.replace(",", ".")) for label in data.labels]
     # Among a few class numbers, one is often the sum of the others by chance.
     fewest = max(fewest, 4 * all(map(float.is_integer, values)))
-    for row in (len(values) - 1, 0):
+    for row, least in ((len(values) - 1, fewest), (0, 4)):
         others = values[:row] + values[row + 1 :]
-        is_largest = sum(map(bool, others)) >= fewest and abs(values[row]) > max(map(abs, others))
+        is_largest = sum(map(bool, others)) >= least and abs(values[row]) > max(map(abs, others))
         if is_largest and math.isclose(values[row], sum(others), rel_tol=0.005):  # they are rounded
             raise DataError(
                 f"{data.place(row)}: this looks like a row of totals, since {data.labels[row]} is "

@@ -227,8 +227,8 @@ def hold_out(data: Pairs, seed: int, by_passage: bool = False) -> tuple[Pairs, P
         sizes = collections.Counter(keys := [repeats.bare(row.query) for row in data.rows])
     if len(sizes) < 4:
         raise DataError(
-            f"{data.path} has too few {'passages' if by_passage else 'queries'} to hold some out. Add rows, or give "
-            "--eval_file."
+            f"{data.path} has too few {'passages' if by_passage else 'queries'} to hold some out. "
+            "Add rows, or give --eval_file."
         )
     held = set(random.Random(seed).sample([*sizes], max(round(len(sizes) / 10), 2)))
     train, dev = (

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from helpers import (
@@ -17,9 +18,11 @@ from helpers import (
     FAMILIES,
     ORIGINAL,
     PRETRAINED,
+    ROOT,
     TINY,
     TOPICS,
     in_peers,
+    python,
     read_json,
     real_data,
     refusal,
@@ -140,6 +143,51 @@ def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch
         np.testing.assert_allclose(module.runner(path)(inputs)["logits"], plain, atol=1e-5)
 
 
+WITH_UNSIGNED_WEIGHTS = """
+import sys, onnxruntime
+
+settings = onnxruntime.SessionOptions()
+settings.add_session_config_entry("session.x64quantprecision", "1")
+print(len([onnxruntime.InferenceSession(path, settings) for path in sys.argv[1:]]))
+"""
+
+
+@pytest.mark.peers
+def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeypatch):
+    if not (executable := ROOT / ".venv-runtime" / "bin" / "python").exists():
+        pytest.skip("`make test-more` sets up .venv-runtime")
+    monkeypatch.setattr(onnx_nodes, "overflows", lambda: False)
+    flags = {"eval_file": task_files / "topics.csv", "min_agreement": 0}
+    export(trained("classifier"), tmp_path / "new", "--int8", **flags)
+    old = shutil.copytree(tmp_path / "new", tmp_path / "old")  # as version 1 had it
+    model = onnx.load(old / "model.onnx")
+    for node in (node for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"):
+        del node.input[5:]
+    onnx.save(model, old / "model.onnx")
+    about = read_json(old / "bertkit.json") | {"export_version": 1}
+    (old / "bertkit.json").write_text(json.dumps(about))
+
+    session, opened = onnxruntime.InferenceSession, []
+
+    def noting(path, *arguments, **named):
+        opened.append(shutil.copy(path, tmp_path / f"{len(opened)}.onnx"))
+        return session(path, *arguments, **named)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", noting)
+    assert bertkit.load(old)(TEXTS) == bertkit.load(tmp_path / "new")(TEXTS)
+    assert python(WITH_UNSIGNED_WEIGHTS, *opened, executable=executable) == "2\n"
+
+
+def test_the_check_is_not_made_in_tensorfloat_32(trained, tmp_path, monkeypatch):
+    def on_a_new_gpu(*arguments, compute=interface.compute):
+        error = 2e-3 * tf.config.experimental.tensor_float_32_execution_enabled()
+        return {name: value * (1 + error) for name, value in compute(*arguments).items()}
+
+    monkeypatch.setattr(interface, "compute", on_a_new_gpu)
+    export(trained("classifier"), tmp_path)
+    assert tf.config.experimental.tensor_float_32_execution_enabled()
+
+
 def plain(value):
     if dataclasses.is_dataclass(value):
         value = [*vars(value).values()]
@@ -193,7 +241,9 @@ def test_an_export_answers_as_its_model_does_and_int8_is_scored(
 
 def test_onnx_has_transformers_inputs_and_the_runtimes_fused_ops(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_nodes, "MOST_IN_ONE_FILE", 1000)
-    export(trained("classifier"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):  # the second from inside an earlier one
+        export(trained("classifier"), tmp_path)
     assert (tmp_path / "model.onnx_data").exists()
     onnx.checker.check_model(tmp_path / "model.onnx")
     ops = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from helpers import (
     FAMILIES,
     ORIGINAL,
@@ -280,3 +281,23 @@ def test_distilberts_sentiments_score_as_in_transformers(tmp_path):
     dev = real_data("glue/SST-2/dev.tsv")
     run("run_classifier", "--do_eval", init_checkpoint=name, eval_file=dev, output_dir=tmp_path)
     assert read_json(tmp_path / "metrics.json")["accuracy"] == pytest.approx(794 / 872)
+
+
+@pytest.mark.parametrize(
+    "family, table, tied",
+    [
+        ("roberta", "roberta.embeddings.word_embeddings.weight", "lm_head.decoder.weight"),
+        ("roberta", "lm_head.bias", "lm_head.decoder.bias"),
+        ("distilbert", "distilbert.embeddings.word_embeddings.weight", "vocab_projector.weight"),
+    ],
+)
+def test_tied_weights_open_under_either_name(family, table, tied, tmp_path):
+    shutil.copytree(FAMILIES / family, tmp_path, dirs_exist_ok=True)
+    weights = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    weights[tied] = weights.pop(table)
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    theirs, ours = (
+        modeling.BertPretrainer.from_pretrained(at).get_weights()
+        for at in (FAMILIES / family, tmp_path)
+    )
+    np.testing.assert_equal(ours, theirs)

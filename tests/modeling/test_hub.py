@@ -26,6 +26,7 @@ def mirror(tmp_path, monkeypatch):
     state = types.SimpleNamespace(
         commits={OLD: dict(FILES)}, branches={"main": OLD}, failing={}, asked=[], after=lambda: None
     )
+    state.code = None
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -36,6 +37,8 @@ def mirror(tmp_path, monkeypatch):
             status = state.failing.get(name, 404 if content is None else 200)
             content = content if status == 200 else b""
             self.send_response(status)
+            if state.code and name in state.failing:
+                self.send_header("X-Error-Code", state.code)
             if status == 200:
                 self.send_header("X-Repo-Commit", commit)
                 self.send_header("ETag", hashlib.sha1(content).hexdigest())
@@ -108,6 +111,14 @@ def test_only_a_404_means_that_a_file_is_absent(mirror, status, monkeypatch):
         Pretrained("own/model")
     with monkeypatch.context() as patch, pytest.raises(ModelError, match="tokenizer_config.json"):
         go_offline(patch)
+        Pretrained("own/model")
+    mirror.failing.clear()
+    assert (Pretrained("own/model").folder / "tokenizer_config.json").exists()
+
+
+def test_a_request_that_is_denied_is_not_noted_as_an_absent_file(mirror):
+    mirror.failing["tokenizer_config.json"], mirror.code = 404, "RepoNotFound"
+    with pytest.raises(ModelError, match="hf auth login"):
         Pretrained("own/model")
     mirror.failing.clear()
     assert (Pretrained("own/model").folder / "tokenizer_config.json").exists()

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 from helpers import (
+    CASES,
     DOCUMENTS,
     PRETRAINED,
     TOPICS,
@@ -227,6 +228,49 @@ def test_what_we_train_opens_in_sentence_transformers(folder, cross_encoder, tmp
         np.testing.assert_allclose(
             bertkit.load(out / name).encode(TEXTS, "query"), after[1], atol=1e-4
         )
+
+
+IN_ITS_ROLES = """
+import json, sys, sentence_transformers as st
+
+model = st.SentenceTransformer(sys.argv[1])
+print(json.dumps([model.encode_query("Bees").tolist(), model.encode_document("Bees").tolist()]))
+"""
+
+
+@pytest.mark.peers
+def test_sentence_transformers_gives_each_role_the_prompt_of_its_training(folder, tmp_path):
+    rows = [{"query": name, "passage": text} for text, name in TOPICS]
+    result = bertkit.train("embedding", rows, init_checkpoint=folder, do_eval=False)
+    result.save(tmp_path / "out")
+    theirs = json.loads(in_peers(IN_ITS_ROLES, tmp_path / "out" / "model"))
+    ours = [result.model.encode("Bees", name) for name in ("query", "passage")]
+    np.testing.assert_allclose(theirs, ours, atol=1e-4, rtol=0)
+
+
+@pytest.mark.peers
+def test_a_reranker_keeps_its_logit_for_grades_and_soft_labels(cross_encoder, trained, tmp_path):
+    start = safetensors.numpy.load_file(cross_encoder / "model.safetensors")["classifier.weight"]
+    for name, most in (("soft", 1), ("graded", 3)):
+        rows, out = CASES / "rows" / f"reranker_{name}.csv", tmp_path / name
+        how = {"init_checkpoint": cross_encoder, "num_train_epochs": 1, "output_dir": out}
+        result = bertkit.train("classifier", rows, test=rows, **how)
+        np.testing.assert_allclose(read_weights(out)["classifier.weight"], start, atol=1e-3)
+        query, passage, _, score = result.files["predictions.csv"].splitlines()[1].split(",")
+        model = bertkit.load(out / "saved_model")
+        assert model(query, passage).score == pytest.approx(float(score), abs=1e-5)
+        assert most * model.rank(query, [passage])[0].score == pytest.approx(float(score), abs=1e-5)
+    compare(TEXTS, [], [at / "model" for at in (tmp_path / "soft", out, trained("regression"))])
+
+
+def test_what_would_give_other_scores_or_vectors_is_refused_by_name(folder, cross_encoder):
+    write(cross_encoder, {"config_sentence_transformers.json": PROMPTS})
+    with pytest.raises(ValueError, match="its default_prompt_name puts 'it is ' before each query"):
+        bertkit.load(cross_encoder)
+    text = {"method": "forward", "method_output_name": "pooler_output"}
+    write(folder, {"sentence_bert_config.json": {"modality_config": {"text": text}}})
+    with pytest.raises(ValueError, match="the method_output_name 'pooler_output'"):
+        bertkit.load(folder)
 
 
 @pytest.mark.real

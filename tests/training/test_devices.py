@@ -194,6 +194,11 @@ def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypat
         options = chosen("")
         assert options.static_shapes and options.skip_padding
         assert chosen("--static_shapes=false").static_shapes is False
+        gpu.setattr(tf.config.experimental, "enable_op_determinism", lambda: None)
+        assert chosen("--deterministic").skip_padding is False
+        assert chosen("--deterministic --static_shapes=false").skip_padding
+        with pytest.raises(ValueError, match="very slow at --skip_padding"):
+            chosen("--deterministic --skip_padding")
 
     def compiled_sizes(batch, real_tokens):
         return {"sizes": [[tf.size(real_tokens.indices), tf.shape(real_tokens.rows)[1]]]}
@@ -310,6 +315,96 @@ def test_two_workers_follow_the_original_and_only_the_chief_writes(tmp_path):
     assert "Saved the model" in chief and "Saved the model" not in other
     assert len(list((tmp_path / "tensorboard" / "train").iterdir())) == 1
     assert_follows_the_original(tmp_path)
+
+
+EACH_COMMAND = """
+import json, sys
+from bertkit.__main__ import script
+from bertkit.cli import process
+
+process.import_tensorflow()
+import tensorflow as tf
+
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+for name, *arguments in json.loads(sys.argv[1]):
+    script(name).main(arguments)
+"""
+
+
+@pytest.fixture
+def every_script(commands, tmp_path):
+    """The commands for one update of each, and its scores, with no dropout."""
+    pairs = tmp_path / "pairs.jsonl"
+    pairs.write_text("\n".join(json.dumps({"query": t[:20], "passage": t}) for t, _ in TOPICS))
+    fine_tuning = {kind: commands[kind] for kind in HEADS}
+    fine_tuning["embedding"] = "run_embedding", {"train_file": pairs, "eval_file": pairs}
+    runs = {k: (s, data | {"num_train_epochs": 0.1}) for k, (s, data) in fine_tuning.items()}
+    text = {"input_file": ORIGINAL / "corpus.txt", "num_train_steps": 1, "num_workers": 1}
+    runs["pretraining"] = "run_pretraining", text
+    shared = {
+        "init_checkpoint": PRETRAINED,
+        "train_batch_size": 8,
+        "dropout": 0,
+        "do_export": False,
+    }
+
+    def commands_for(folder, how):
+        features = {"input_file": ORIGINAL / "corpus.txt", "init_checkpoint": PRETRAINED}
+        return [
+            *(
+                [s, *as_flags(how, output_dir=folder / k, **f, **shared)]
+                for k, (s, f) in runs.items()
+            ),
+            ["extract_features", *as_flags(output_file=folder / "features.npz", **features)],
+        ]
+
+    return commands_for
+
+
+@pytest.mark.slow
+def test_every_script_on_two_workers_with_micro_batches(every_script, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
+    given = json.dumps(every_script(tmp_path / "two", "--gradient_accumulation_steps=2"))
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-c", EACH_COMMAND, given],
+            cwd=ROOT,
+            env=os.environ
+            | {
+                "TF_CONFIG": json.dumps(
+                    {"cluster": cluster, "task": {"type": "worker", "index": i}}
+                )
+            },
+            stdout=(tmp_path / f"{i}.log").open("w"),
+            stderr=subprocess.STDOUT,
+        )
+        for i in range(2)
+    ]
+    try:
+        for name, *arguments in every_script(tmp_path / "one", ""):
+            run(name, *arguments)
+        codes = [worker.wait(300) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert codes == [0, 0], "".join(path.read_text()[-3000:] for path in tmp_path.glob("*.log"))
+    one, two = tmp_path / "one", tmp_path / "two"
+    for kind in [*HEADS, "embedding", "pretraining"]:
+        for name in ("loss", "gradient_norm"):
+            expected = curves(one / kind)[name][1]
+            assert curves(two / kind)[name][1] == pytest.approx(expected, rel=1e-5), kind
+        expected = read_json(one / kind / "metrics.json")
+        assert read_json(two / kind / "metrics.json") == pytest.approx(expected, abs=1e-3), kind
+    np.testing.assert_allclose(
+        *(np.load(f / "features.npz")["values"] for f in (one, two)), atol=1e-5
+    )
+
+
+def test_replicas_on_the_cpu_use_the_collective_ops_that_gpus_do():
+    """So every test with --num_replicas runs them."""
+    chosen = strategy.mirrored("CPU", 2).extended._cross_device_ops
+    assert type(chosen).__name__ == "CollectiveAllReduce"
 
 
 def test_a_broken_tf_config(tmp_path, monkeypatch):
