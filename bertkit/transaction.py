@@ -74,10 +74,17 @@ def is_inside(name: str) -> bool:
     return not os.path.isabs(name) and ".." not in name.split("/")
 
 
-def recover(source: str) -> None:
+def recover(source: str, *, writes: bool = False) -> None:
     """Undoes what a kill left half done, in the folder that is or holds this model."""
-    for folder in (source, os.path.dirname(source.rstrip("/"))):
-        if files.is_file(os.path.join(folder, JOURNAL)) and (lock := take_lock(folder)):
+    for folder in [source] if writes else [source, os.path.dirname(source.rstrip("/"))]:
+        if not files.is_file(os.path.join(folder, JOURNAL)):
+            continue
+        if files.is_remote(folder) and not writes:  # no lock tells whether the writer is alive
+            raise UsageError(
+                f"The files of {folder} are being replaced. Wait; or, if the command that writes "
+                "them was killed, run it again."
+            )
+        if lock := take_lock(folder):
             lock.release()
 
 

@@ -16,7 +16,7 @@ import bertkit
 from bertkit import flags
 from bertkit.__main__ import script
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
 RELOADED = (

@@ -64,7 +64,7 @@ class Exporter:
         self.options, self.format = options, formats.FORMATS[options.format]
         self.module, self.draft = self.format.load(), staging.scratch()
         self.path = os.path.join(self.draft, self.format.file)
-        transaction.recover(options.output_dir)
+        transaction.recover(options.output_dir, writes=True)
         self.ledger = self._open_ledger()
         self.model, self.tokenizer, settings = loading.open_checkpoint(
             source, options.settings(), fits_windows=True

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from .. import scope, staging, traces
+from .. import scope, staging, traces, transaction
 from ..data import Vocabulary
 from ..data.readers import splits
 from ..errors import UsageError
@@ -71,6 +71,8 @@ def make_plan(
     devices, options = strategy.resolve(given)
     scope.defer(traces.begin_run())
     name = options.output_dir or os.path.join("output", task_name.lower())
+    if devices.is_chief and not options.dry_run:
+        transaction.recover(name, writes=True)
     folder, options = (
         OutputFolder(name, devices, options.is_temporary),
         options.but(output_dir=name),
