@@ -113,7 +113,10 @@ def run(options: Options) -> None:
     groups = [[source] for source in sources] if weights else [sources]
     texts = (corpora.checked(corpus.read_sources(g), g[0], recipe) for g in groups)
     seen = holding_out.Seen()
-    sided = [holding_out.evenly(t, options.holdout_fraction, recipe.seed, seen) for t in texts]
+    sided = [
+        holding_out.sides(text, group, options.holdout_fraction, recipe.seed, seen)
+        for text, group in zip(texts, groups, strict=True)
+    ]
     written, passes = record_making.write_records(
         sided, options.output_file, recipe, options.holdout_fraction > 0, mapper, weights
     )

@@ -17,7 +17,8 @@ from ..errors import UsageError
 
 PLACE = "ram://bertkit"
 DATA_FILE = re.compile(
-    r"(?i)(?!https?:)\S+\.(txt|md|raw|[ct]sv|jsonl?|ndjson|parquet|xlsx|conll|tfrecords?|gz|zst)"
+    r"(?i)(?!.*https?:)(\S+|[^/\n]{0,40}/.*)"
+    r"\.(txt|md|raw|[ct]sv|jsonl?|ndjson|parquet|xlsx|conll|tfrecords?|gz|zst)"
 )
 _users, _counting = collections.Counter[str](), threading.Lock()  # calls may share their rows
 

@@ -326,7 +326,8 @@ def _are_grades(train: Labelled, options: Any) -> bool:
     if not train.pairs or not train.labels or train.table.find(["premise", "hypothesis"]):
         return False
     labels = sorted(set(map(labelled.plain, train.labels)))
-    are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not options.literal_labels
+    is_literal = getattr(options, "literal_labels", False)
+    are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not is_literal
     return are_numbers and len(labels) > 1 and not label_kinds.are_no_and_yes(labels)
 
 
@@ -353,6 +354,18 @@ def choose_labels(job: Any, task: glue.Task | None, train: Labelled | None) -> t
         if how == "never" or (how is None and is_unknown and size == len(labels)):
             weights.drop_head(checkpoint)
             size, stored = None, None
+    has_names = checkpoint.settings.get("numbered") and stored and how is None
+    if (
+        train
+        and has_names
+        and not task
+        and not are_scores
+        and label_order.is_by_place(train, stored)
+    ):
+        raise UsageError(
+            f"{train.path} numbers its labels, and {checkpoint} was given names for such numbers. "
+            "To keep what it has learned, give that --label_names_file; else --keep_head=never."
+        )
     may_grow = train and not task and not are_scores and how != "same_labels"
     if may_grow and (added := kept_head.extend(job, labels, stored, "labels")) is not None:
         labels = kept_head.add_rows(job, added)

@@ -75,7 +75,7 @@ def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -
 
 def report_copies(seen: Seen | None) -> None:
     if seen and seen.copies:
-        log.info(f"{seen.copies:,} documents are copies of held-out ones, and are left out.")
+        log.info(f"{seen.copies:,} copies of held-out documents or sentences are left out.")
 
 
 def warn_of_few_predictions(options: Any) -> None:

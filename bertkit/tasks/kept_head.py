@@ -7,14 +7,20 @@ from ..data.readers.labelled import INTEGER
 from ..modeling.checkpoints import weights
 from ..reporting import listed, log
 
+FEW_NUMBERS = 10
+
 
 def are_mostly_its_own(names: Sequence[str], stored: Sequence[str]) -> bool:
-    """Any two tasks share their first numbers, so those must be most of the checkpoint's too."""
+    """Any two tasks share their first numbers, so a few of those show nothing."""
     ours, theirs = ({name.casefold() for name in own} for own in (names, stored))
     shared = len(ours & theirs)
+    if shared == len(theirs):
+        return True
     if all(map(INTEGER.fullmatch, names)):
-        return 2 * shared > max(len(ours), len(theirs))
-    return 2 * shared > len(ours) or shared == len(theirs)
+        numbers = {*map(float, (name.replace(",", ".") for name in names))}
+        has_gaps = max(numbers) - min(numbers) >= len(numbers)
+        return 2 * shared > max(len(ours), len(theirs)) and (has_gaps or shared >= FEW_NUMBERS)
+    return 2 * shared > len(ours)
 
 
 def extend(job: Any, names: Sequence[str], stored: Sequence[str], what: str) -> list[str] | None:

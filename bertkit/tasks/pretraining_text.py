@@ -21,7 +21,7 @@ from ..data.pretraining import holding_out, manifest, record_making, record_open
 from ..data.pretraining.record_making import Mapper
 from ..data.pretraining.record_opening import PretrainingRecords
 from ..data.pretraining.shards import Recipe
-from ..data.readers import corpus
+from ..data.readers import corpus, repeats
 from ..data.readers.corpus import Document, Source
 from ..data.tokenization.vocabulary_learning import learn_vocabulary
 from ..errors import UsageError
@@ -181,21 +181,25 @@ def write(
 
 
 def count_shared(setup: Setup[Any], train: Sequence[Part], dev: Sequence[Part]) -> int | None:
-    """The documents of --eval_file that are also in --input_file, if all of both is text."""
+    """How many documents of --eval_file are mostly in --input_file too, if both are text."""
     sources = [[part.text for part in parts if part.text] for parts in (train, dev)]
     if not train or not dev or sum(map(len, sources)) < len(train) + len(dev):
         return None
     path = _place(setup, "shared-{}.json", [*sources[0], *sources[1]], len(train))
     _reserve(setup, [path], are_made=True)
     if not files.is_file(path):
+        dry_run = setup.options.dry_run
         level = set_level(logging.ERROR)  # reading them the first time said all that there is
         try:
             trained, scored = (
-                (holding_out.digest(d) for s in own for d in _Reading(s, setup.options.dry_run))
+                ([repeats.digest([x]) for x in d] for s in own for d in _Reading(s, dry_run))
                 for own in sources
             )
-            counts = collections.Counter(scored)
-            files.write_json(path, sum(counts.pop(digest, 0) for digest in trained))
+            documents = [*scored]
+            new = {*itertools.chain.from_iterable(documents)}
+            new.difference_update(itertools.chain.from_iterable(trained))
+            shared = (2 * sum(map(new.__contains__, own)) < len(own) for own in documents)
+            files.write_json(path, sum(shared))
         finally:
             set_level(level)
     return int(files.read_json(path))
@@ -367,8 +371,8 @@ def _records(
             unread += [(source, fraction)] * bool(seen)
         else:
             for earlier, share in unread:
-                sided = holding_out.evenly(
-                    earlier.documents(), share, recipe.seed, seen, never_none=True
+                sided = holding_out.sides(
+                    earlier.documents(), [earlier], share, recipe.seed, seen, never_none=True
                 )
                 collections.deque(sided, 0)
             unread = []
@@ -400,7 +404,7 @@ def _make(
     before = size_of(setup.folder.name) if rehearsal else 0
     reading = _Reading(source, bool(rehearsal))
     documents = corpora.checked(reading, source, recipe)
-    sided = holding_out.evenly(documents, fraction, recipe.seed, seen, never_none=True)
+    sided = holding_out.sides(documents, [source], fraction, recipe.seed, seen, never_none=True)
     written, _ = record_making.write_records([sided], path, recipe, fraction > 0, mapper)
     is_new = not (setup.checkpoint or setup.options.vocab_file)
     report_fit(f"{source.name} ({recipe.vocabulary.casing})", written[path], is_new)

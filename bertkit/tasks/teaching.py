@@ -59,9 +59,15 @@ class Teacher:
         self.labels = tuple(self.settings.get("classes") or self.model.labels)
 
     def mismatch(self, what: str, ours: Sequence[str], theirs: Sequence[str]) -> UsageError:
+        is_kept = bool(
+            self.setup.checkpoint and self.setup.checkpoint.labels(self.model.architecture)
+        )
         return UsageError(
-            f"The teacher {self.name} has the {what} {listed(theirs)}, and the training set has "
+            f"The teacher {self.name} has the {what} {listed(theirs)}, and the "
+            f"{'student' if is_kept else 'training set'} has "
             f"{listed(ours)}. They are matched by name: rename them, or choose another --teacher."
+            + " Those that only --init_checkpoint has go with --keep_head=never."
+            * is_kept
         )
 
     def logits(

@@ -179,7 +179,10 @@ class OutputFolder:
         self.note()
 
     def _planned(self, options: RunOptions, is_new: bool) -> list[str]:
-        names = [*self._results, *[*record.EXPORT_FILES, record.TRAINED_ROWS] * bool(options.do_export)]
+        names = [
+            *self._results,
+            *[*record.EXPORT_FILES, record.TRAINED_ROWS] * bool(options.do_export),
+        ]
         if options.do_train:
             places = record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]
             names += [f"{place}/{name}" for place in places for name in record.COMPANIONS]

@@ -173,6 +173,8 @@ def _differences(stored: Record, wanted: Record, options: RunOptions) -> list[st
 
     fixed = [name for name, about in options.about().items() if not about.free]
     fixed = fixed if options.do_train else ["init_checkpoint"]
+    if stored.get("data_checksum") == wanted["data_checksum"]:  # it only names what was found
+        fixed = [name for name in fixed if not name.endswith("_column") or before.get(name)]
     if stored.get("start_checksum") and not has_changed("start_checksum"):
         fixed.remove("init_checkpoint")  # it has moved, or is now named with its revision
     # An option that the stored run did not know had its default.

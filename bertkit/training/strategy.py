@@ -121,7 +121,10 @@ def _connect(options: DeviceOptions) -> Devices:
 
 @functools.cache  # two strategies in one process would give their collective ops the same keys
 def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
-    return tf.distribute.MirroredStrategy([f"/{kind}:{i}" for i in range(count)])
+    class Mirrored(tf.distribute.MirroredStrategy):
+        _collective_key_base = 1000 * count  # nor may two of different sizes share a group's key
+
+    return Mirrored([f"/{kind}:{i}" for i in range(count)])
 
 
 def has_xla() -> bool:

@@ -2,13 +2,15 @@
 
 import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from ..io import files
 from ..readers import repeats
-from ..readers.corpus import Document
+from ..readers.corpus import Document, Source
 
 Sided = Iterator[tuple[int, Document]]  # 0 to train on, 1 held out
 BITS = 2**28  # that remember the training documents, however many there are: 32 MB
+SHORTEST_COPY = 20  # characters. A shorter sentence may be said twice by chance.
 
 
 class Seen:
@@ -16,7 +18,7 @@ class Seen:
 
     def __init__(self) -> None:
         self.held_out: set[int] = set()
-        self.copies = 0  # of held-out documents, which are left out
+        self.copies = 0  # of held-out documents or sentences, which are left out
         self._trained = bytearray(BITS // 8)
 
     def is_new(self, digest: int) -> bool:
@@ -30,6 +32,51 @@ class Seen:
 
 def digest(document: Document) -> int:
     return repeats.digest([" ".join(document)])
+
+
+def sides(
+    documents: Iterable[Document],
+    sources: Sequence[Source],
+    fraction: float,
+    seed: int,
+    seen: Seen | None,
+    *,
+    never_none: bool = False,
+) -> Sided:
+    """Prose that was only recognized has no sure documents. So copies are sought by the sentence,
+    and one file gives its start: a single cut can part only one article."""
+    if not (seen and fraction and any(source.form.part_size for source in sources)):
+        return evenly(documents, fraction, seed, seen, never_none=never_none)
+    rest, paths = iter(documents), [path for source in sources for path in source.paths]
+    first, wanted = [*itertools.islice(rest, 1)], fraction * files.version(paths[0])[0]
+    documents = itertools.chain(first, rest)
+    if paths[1:] or sum(len(sentence) for own in first for sentence in own) > 4 * wanted:
+        return _apart(evenly(documents, fraction, seed, seen, never_none=True), seen)
+    return _apart(_from_start(documents, wanted), seen)
+
+
+def _from_start(documents: Iterable[Document], wanted: float) -> Sided:
+    size = 0
+    for document in documents:
+        own = sum(len(sentence.encode("utf-8", "replace")) for sentence in document)
+        yield int(not size or size + own / 2 < wanted), document
+        size += own
+
+
+def _apart(sided: Sided, seen: Seen) -> Sided:
+    """Each sentence stays on the side where it was first met."""
+    for side, document in sided:
+        parts: tuple[Document, Document] = [], []
+        for sentence in document:
+            key = repeats.digest(["", sentence]) if len(sentence) >= SHORTEST_COPY else None
+            if key in seen.held_out:
+                seen.copies += 1
+            elif key is None or seen.is_new(key):
+                parts[side].append(sentence)
+                seen.held_out.update([key] if side and key else [])
+            else:
+                parts[0].append(sentence)
+        yield from filter(lambda part: part[1], enumerate(parts))
 
 
 def evenly(

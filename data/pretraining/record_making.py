@@ -253,7 +253,8 @@ def _plan(
     if not bundles:
         raise DataError(
             "No document was held out. Raise --holdout_fraction, or put blank lines between "
-            "documents. A source that only repeats another has none to give."
+            "documents. Leave out a source that only repeats another: "
+            "--input_weights gives that one more weight."
             if side
             else "No text is left to train on. Check the files, and --holdout_fraction."
         )

@@ -184,7 +184,7 @@ def from_json(table: tables.Table, *, needs_tags: bool, names: Sequence[str] = (
     columns = [table.column(WORD_KEYS, "Rename one.")]
     columns += [table.column(keys, "Rename one.")] if needs_tags or table.find(keys) else []
     sentences, name_of = [], label_names.namer(names)
-    table = dialects.labelled_rows(table, by_input=True) if needs_tags else table
+    table = dialects.labelled_rows(table) if needs_tags else table
     for line, row in zip(table.lines, table.rows, strict=True):
         for column in columns:
             if not isinstance(row[column], list) or not {*map(type, row[column])} <= {str, int}:

@@ -15,10 +15,10 @@ from . import labelled, parquet, prose, tables
 log = logging.getLogger("bertkit")
 Document = list[str]
 MAX_DOCUMENT = 2**25  # characters: some thirty times "Moby-Dick"
-# Prose that was not named as such may have any number of articles in a file. So it is cut, at the
-# first blank line after so many characters, or after this share of a source that is one file; or,
-# if it has WikiText's titles, at those.
-TITLE = re.compile(r"= [^=]+ =")
+# Prose that was not named as such may have any number of articles in a file. So it is cut at the
+# first blank line after so many characters. A source of one file is cut after this share of it, or
+# at its titles if it has those of WikiText or Markdown.
+TITLE = re.compile(r"= [^=]+ =|# \S.*")
 PROSE_PART, PARTS_OF_ONE_FILE = 2**20, 40
 SMALLER_DOCUMENTS = {
     "sentences": "Put a blank line between documents.",
@@ -46,6 +46,7 @@ class Form:
     header_line: int | None = None
     quotes: bool | None = None
     part_size: int | None = None  # of raw prose, if a file is not taken for one document
+    by_titles: bool = False
 
     def of(self, path: str) -> "Form":
         """A file whose name says that it is JSON Lines, a table or Parquet is read as that."""
@@ -73,7 +74,9 @@ class Source(NamedTuple):
         if plain and (self.form.wikipedia or prose.is_running(lines)):
             size = PROSE_PART if plain[1:] else files.version(plain[0])[0] // PARTS_OF_ONE_FILE
             size = min(max(size, 1), PROSE_PART)
-            form = dataclasses.replace(form, input_format="raw", part_size=size)
+            form = dataclasses.replace(
+                form, input_format="raw", part_size=size, by_titles=not plain[1:]
+            )
             log.info(
                 f"{self.name} is read as prose, since its lines are not sentences. If they are, "
                 "give --input_format=sentences."
@@ -155,7 +158,7 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
     size, part_size = 0, form.part_size
     for number, line in enumerate(files.read_lines(path, encoding), 1):
         line = line.strip()
-        if part_size and not any(lines[-1:]) and TITLE.fullmatch(line):
+        if form.by_titles and not any(lines[-1:]) and TITLE.fullmatch(line):
             yield from filter(None, [lines])
             lines, size, part_size = [line], len(line), 2 * PROSE_PART
         elif line and form.input_format == "jsonl":

@@ -25,14 +25,11 @@ def without_labels(table: Table, is_label: Sequence[int] = ()) -> dict[int, str]
     return found
 
 
-def labelled_rows(table: Table, is_label: Sequence[int] = (), *, by_input: bool = False) -> Table:
-    """Leaves out and counts the others. Of the annotations of one task, the last is read.
-
-    Prodigy asks of one text once for each label. With `by_input` those too are one task.
-    """
+def labelled_rows(table: Table, is_label: Sequence[int] = ()) -> Table:
+    """Leaves out and counts the others. Of the annotations of one task, the last is read."""
     left_out, latest = without_labels(table, is_label), dict[str, int]()
     keys = [*table.find(["id"]) * bool(table.find(["annotation_id"]))]
-    keys = keys or table.find(["_input_hash" if by_input else "_task_hash"])
+    keys = keys or table.find(["_task_hash"]) or table.find(["_input_hash"])
     for row, cells in enumerate(table.rows) if keys else ():
         if row not in left_out and (task := as_text(cells[keys[0]])):
             if task in latest:

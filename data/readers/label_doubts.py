@@ -117,21 +117,34 @@ def require_no_gaps(data: Labelled) -> None:
 
 
 def require_no_total(data: Labelled, fewest: int = 2) -> None:
-    """A spreadsheet's last or first row may be the sum of the others, at least `fewest` of them."""
-    if not data.labels or not all(map(NUMBER.fullmatch, set(data.labels))):
+    """A spreadsheet's last row may sum up the others, at least `fewest` of them; or its first."""
+    labels = data.labels or []
+    numbers = [row for row, label in enumerate(labels) if NUMBER.fullmatch(label)]
+    if numbers == [len(labels) - 1] and len(labels) > 4 and plain(labels[-1]) != "-1":
+        raise _total(data, numbers[0], "the only label that is a number")
+    if not labels or len(numbers) < len(labels):
         return
-    values = [float(label.replace(",", ".")) for label in data.labels]
+    values = [float(label.replace(",", ".")) for label in labels]
     # Among a few class numbers, one is often the sum of the others by chance.
     fewest = max(fewest, 4 * all(map(float.is_integer, values)))
     for row, least in ((len(values) - 1, fewest), (0, 4)):
         others = values[:row] + values[row + 1 :]
-        is_largest = sum(map(bool, others)) >= least and abs(values[row]) > max(map(abs, others))
-        if is_largest and math.isclose(values[row], sum(others), rel_tol=0.005):  # they are rounded
-            raise DataError(
-                f"{data.place(row)}: this looks like a row of totals, since {data.labels[row]} is "
-                "the sum of the other labels. Remove it; or, if it is an example, give "
-                "--literal_labels."
-            )
+        count, total = sum(map(bool, others)), sum(others)
+        if count < least or values[row] in others:
+            continue
+        # A sheet shows its numbers rounded. Subtotals make the others add up to twice the total.
+        sums = [total, total / 2][: 1 + (count > 8)] * (abs(values[row]) > max(map(abs, others)))
+        if any(math.isclose(values[row], own, rel_tol=0.005) for own in sums):
+            raise _total(data, row, "the sum of the other labels")
+        if count > 8 and math.isclose(values[row], total / len(others), rel_tol=1e-6):
+            raise _total(data, row, "the mean of the other labels")
+
+
+def _total(data: Labelled, row: int, sign: str) -> DataError:
+    return DataError(
+        f"{data.place(row)}: this looks like a row of totals, since {data.each()[row][0]} is "
+        f"{sign}. Remove it; or, if it is an example, give --literal_labels."
+    )
 
 
 def require_no_header(data: Labelled) -> None:

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*{mark}" for mark in "'\"")
+ITEM = rf"{QUOTED}|np\.str_\((?:{QUOTED})\)|None|nan|null"  # the last three are gaps
 BRACKETS = ("[]", "{}", "()")
 CHOICES = re.compile(r'\s*\{\s*"choices"\s*:(.*)\}\s*', re.DOTALL)
 
@@ -15,7 +16,7 @@ def of_texts(cell: Any) -> Any:
     if not isinstance(cell, str) or (bare := cell.strip())[:1] + bare[-1:] not in BRACKETS:
         return cell
     is_list = bare[0] == "[" or bare[1:-1].strip(" '\"") != bare[1:-1]
-    if is_list and re.fullmatch(rf"[\s,]*+(?:(?:{QUOTED})[\s,]*+)*+", bare[1:-1], re.DOTALL):
+    if is_list and re.fullmatch(rf"[\s,]*+(?:(?:{ITEM})[\s,]*+)*+", bare[1:-1], re.DOTALL):
         with contextlib.suppress(ValueError, SyntaxError):
             items = (ast.literal_eval(item) for item in re.findall(QUOTED, bare[1:-1], re.DOTALL))
             # JSON writes an emoji as two escapes.

@@ -66,8 +66,9 @@ def read(
             f"{table.path} has no entities. Give each line tokens and ner_tags, or a text and its "
             f"spans. {FORM}"
         )
-    table = dialects.labelled_rows(table, by_input=True) if needs_spans else table
+    table = dialects.labelled_rows(table) if needs_spans else table
     texts, notes = [], collections.Counter(open=len(dialects.without_labels(table)))
+    firsts, hashes = dict[Any, Text](), table.find(["_input_hash"]) * needs_spans
     for line, row in zip(table.lines, table.rows, strict=True):
         place, items = f"{table.path}, line {line}", None if column is None else row[column]
         if tasks:
@@ -82,7 +83,14 @@ def read(
         kept = [i for i in items or [] if not isinstance(i, dict) or i.get("answer") not in REFUSED]
         table.left_out["rejected spans"] += len(items or []) - len(kept)
         spans = [span for item in kept for span in _spans(item, place)]
-        texts.append(Text(_text(row[text_column], place), spans, line))
+        text = Text(_text(row[text_column], place), spans, line)
+        # Prodigy may ask of one text once for each span or type.
+        key = (text.text, *(as_text(row[c]) for c in hashes)) if hashes else len(texts)
+        if (first := firsts.setdefault(key, text)) is text:
+            texts.append(text)
+        else:
+            first.spans.extend(span for span in spans if span not in first.spans)
+            table.left_out["rows whose spans joined those of the same text"] += 1
     if texts and all(
         ADDRESS.fullmatch(one.text) or dialects.UPLOAD.fullmatch(one.text) for one in texts
     ):

@@ -34,7 +34,8 @@ SCORE_NAMES = (
 )
 NEGATIVE = re.compile(r"(hard)?neg(atives?)?(passages?)?\d*")  # of a name as `key` gives it
 MOST_NEGATIVES = 64  # of one row
-ID = re.compile(r"\d+(\.0)?|(?=(\D*\d){3})[\w.:#/-]{3,64}", re.ASCII)  # 7, or doc-123
+ID = re.compile(r"(?=\D*\d)[\w.:#/-]{1,64}", re.ASCII)
+SURE_ID = re.compile(r"[\d.]+$|(\D*\d){3}")  # 7 or doc-123, where B12 may be a word
 
 
 class Columns(NamedTuple):
@@ -127,7 +128,7 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
     others = _negatives(table, negatives)
     filled = [*texts, [text for own in others for text in own]]
     for flag, given, cells in zip(Columns._fields, columns, filled, strict=False):
-        if cells and not given and all(map(ID.fullmatch, cells)):
+        if cells and not given and all(map(ID.fullmatch, cells)) and any(map(SURE_ID.match, cells)):
             raise DataError(
                 f"{path}: its {flag.removesuffix('_column')} column holds ids, such as {cells[0]}, "
                 "and not texts. Put each text in the place of its id; or, if these are the texts, "
@@ -157,6 +158,8 @@ def _is_squad(path: str, encoding: str) -> bool:
 
 
 def _items(cell: Any) -> list[Any]:
+    if isinstance(cell, str) and re.fullmatch(r"\[ *\d+([\s,]+\d+)+ *\]", cell):
+        return re.findall(r"\d+", cell)
     return cell if isinstance(cell := printed_lists.of_texts(cell), list) else [cell]
 
 

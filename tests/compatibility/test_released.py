@@ -68,7 +68,9 @@ def test_a_released_script_gives_todays_model(kind, commands, tmp_path):
         read_json(tmp_path / name / "model/config.json")["bertkit"] for name in ("old", "new")
     )
     assert old.items() <= new.items()
-    assert read_json(tmp_path / "old/metrics.json") == read_json(tmp_path / "new/metrics.json")
+    old, new = (read_json(tmp_path / name / "metrics.json") for name in ("old", "new"))
+    new.pop("also_in_training", None)  # a released script does not hand over its splits
+    assert old == new
 
 
 def has_scores(folder, expected):

@@ -86,7 +86,11 @@ def test_the_manuals_new_task(tmp_path, monkeypatch):
     command = re.search(r"^python run_stars.py (.*)", page.replace("\\\n", ""), re.M)[1]
     longer = as_flags(command, num_train_epochs=150, learning_rate=3e-3, eval_steps=1000)
     module.flags.main(module.Options, module.run, [*longer, "--adam_bias_correction"])
-    assert read_json("output/stars/metrics.json") == {"accuracy": 1, "mean_miss": 0}
+    assert read_json("output/stars/metrics.json") == {
+        "accuracy": 1,
+        "mean_miss": 0,
+        "also_in_training": 21,
+    }
     assert Path("output/stars/stars.txt").read_text().split() == [str(stars[n]) for _, n in TOPICS]
     again = "--do_eval --eval_file=stars.csv --output_dir=output/stars"  # with no --width
     module.flags.main(module.Options, module.run, again.split())
@@ -94,7 +98,7 @@ def test_the_manuals_new_task(tmp_path, monkeypatch):
     assert goodness({"mean_miss": 1}, "-mean_miss") == goodness({"mse": 1}, "mse") == -1
     assert (bertkit.load("output/stars")(TOPICS[-1][0])["logits"] > 0).all()
     exec(in_python, found := {})
-    assert found["result"].metrics.keys() == {"accuracy", "mean_miss"}
+    assert found["result"].metrics.keys() == {"accuracy", "mean_miss", "also_in_training"}
     exec(with_the_class, found)
     assert found["logits"].shape == (1, 4)
     exec(reader, found)

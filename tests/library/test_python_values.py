@@ -35,7 +35,11 @@ def test_a_list_of_paths_is_not_a_corpus(tmp_path):
     assert as_path("train", paths, takes_several=True) == ",".join(paths)
     assert as_path("train", iter(paths[:1])) == paths[0]
     with pytest.raises(ValueError, match="missing.txt matches no file"):
-        bertkit.train("pretraining", ["missing.txt", "other.txt"], init_checkpoint=PRETRAINED)
+        bertkit.train(
+            "pretraining",
+            ["my texts/missing.txt", "my texts/other.txt"],
+            init_checkpoint=PRETRAINED,
+        )
     with pytest.raises(ValueError, match="train takes one path"):
         bertkit.train("classifier", ["a.csv", "b.csv"])
     texts = ["It is in notes.txt", "https://a.org/b.txt", "."]

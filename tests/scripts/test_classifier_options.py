@@ -268,7 +268,8 @@ def test_calibration_changes_the_export_but_no_checkpoint_or_label(commands, tas
     assert saved == same and temperature > 1 and again[1] == calibrated
     assert plain["accuracy"] == calibrated["accuracy"] and calibrated["loss"] < plain["loss"]
     np.testing.assert_allclose(scaled * temperature, weights, rtol=1e-6)
-    assert "lack the last one's temperature" in run("run_classifier", output_dir=out, **flags)
+    run("run_classifier", "--calibrate=false", output_dir=out, **flags)
+    np.testing.assert_array_equal(read_weights(out)["classifier.weight"], weights)
     run("run_classifier", "--do_eval --calibrate", eval_file=dev, output_dir=out)
     np.testing.assert_allclose(read_weights(out)["classifier.weight"], scaled, rtol=1e-3)
 

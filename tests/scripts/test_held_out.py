@@ -99,6 +99,27 @@ def test_prose_is_recognized_and_its_articles_stay_whole(tmp_path):
     assert documents(one) == DOCUMENTS
 
 
+@pytest.mark.parametrize("title, copies", [("", 4), ("# Title\n\n", 1), ("", 1)])
+def test_one_file_of_prose_holds_out_unseen_articles(title, copies, tmp_path):
+    def article(n):
+        sentences = [f"This is sentence {i} of article{n} here." for i in range(6)]
+        return title + " ".join(sentences[:3]) + "\n\n" + " ".join(sentences[3:])
+
+    articles = random.Random(0).sample([*map(article, range(90))] * copies, 90 * copies)
+    (path := tmp_path / "a.txt").write_text("\n\n".join(articles))
+    source, sides = (
+        corpus.Source("a", [str(path)], corpus.Form("auto")).recognized(),
+        (set(), set()),
+    )
+    for side, document in holding_out.sides(
+        source.documents(), [source], 0.05, 1, holding_out.Seen()
+    ):
+        sides[side].update(sentence for sentence in document if "article" in sentence)
+    assert sides[1] and not sides[0] & sides[1] and len(sides[0] | sides[1]) == 540
+    train, held = ({sentence.split()[-2] for sentence in own} for own in sides)
+    assert len(train & held) <= (not title)
+
+
 def test_json_is_not_learned_as_prose(tmp_path):
     (path := tmp_path / "a.txt").write_text(json.dumps({"text": SENTENCES[0]}))
     flags = {"input_file": path, "output_file": tmp_path / "vocab" / "vocab.txt"}

@@ -30,7 +30,8 @@ def test_which_labels_are_mostly_a_checkpoints():
 
     assert keeps("a B", "a b c d e") and keeps("a b x", "a b c") and keeps("a b x y z", "a b")
     assert not keeps("a x", "a b") and not keeps("x y", "a b")
-    assert keeps("0 1 2", "0 1 2 3") and not keeps("0 1", "0 1 2 3 4")
+    assert keeps("0 1 3", "0 1 2 3") and keeps("0 1 2", "0 1") and not keeps("0 1", "0 1 2")
+    assert keeps(*(" ".join(map(str, range(count))) for count in (70, 77)))
 
 
 @pytest.mark.slow

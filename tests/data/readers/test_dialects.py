@@ -49,7 +49,7 @@ def test_numbered_classes_are_not_taken_for_cosines(lines):
 def test_ids_are_not_embedded(lines):
     with pytest.raises(DataError, match="its query column holds ids, such as 500"):
         pairs(ROWS / "triplets_of_ids.jsonl")
-    path = lines([{"query": "Why?", "passage": f"MED-{n}"} for n in (100, 2431)])
+    path = lines([{"query": "Why?", "passage": f"MED-{n}"} for n in (7, 2431)])
     with pytest.raises(DataError, match="its passage column holds ids.* --passage_column"):
         pairs(path)
     assert len(pairs(path, passage_column="passage").rows) == 2
@@ -60,6 +60,11 @@ def test_a_printed_list_of_negatives_is_that_list(lines):
     assert sum(len(row.negatives) for row in rows) == 36
     assert rows[0].negatives[1] == "A new kettle costs forty euros."
     cells = ["['a'\n \"b's\"]", json.dumps(["😀"]), "[]", "[sic] it", "(see 'a')", "('a', 'b')"]
+    assert pairs(lines([{"query": "q", "passage": "p", "neg": "[np.str_('a'), None]"}])).rows[0][
+        3
+    ] == ("a",)
+    with pytest.raises(DataError, match="its negative column holds ids"):
+        pairs(lines([{"query": "q", "passage": "p", "negatives": "[1, 2]"}]))
     path = lines([{"query": "q", "passage": "['p']", "negatives": cell} for cell in cells])
     assert [row[2:4] for row in pairs(path).rows] == [
         ("p", own) for own in [("a", "b's"), ("😀",), (), ("[sic] it",), ("(see 'a')",), ("a", "b")]
@@ -174,3 +179,25 @@ def test_a_formulas_error_is_no_text(tmp_path):
         with pytest.raises(DataError, match=f"line 4: the row has no {column}, only a formula's"):
             read(workbook(row))
     assert read(tmp_path / "a.xlsx", split="test").texts == ["a", "b", "c"]
+
+
+def test_prodigys_questions_on_one_text_are_joined(lines):
+    def row(task, span):
+        hashes = {"_input_hash": 1, "_task_hash": task, "answer": "accept"}
+        return hashes | {"text": "Ann left Hue", "spans": [span]}
+
+    rows = [row(1, [4, 8, "PER"]), row(2, [9, 12, "LOC"]), row(1, [0, 3, "PER"])]
+    assert spans(lines(rows)) == [["Hue", "Ann"]]
+
+
+@pytest.mark.parametrize(
+    "labels, sign",
+    [
+        (["good", "bad"] * 5 + [10], "the only label that is a number"),
+        ([1.5, 2, 3, 1, 7.5, 4, 2.5, 1, 1, 8.5, 16], "the sum"),
+        ([1.5, 2, 3, 1, 4, 2.5, 1, 1, 5, 2, 2.3], "the mean"),
+    ],
+)
+def test_other_rows_of_totals(labels, sign, lines):
+    with pytest.raises(DataError, match=f"line 11: .* is {sign}"):
+        read(lines([{"text": "a", "label": label} for label in labels]))
