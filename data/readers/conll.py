@@ -238,16 +238,24 @@ def _is_mark(line: str) -> bool:
 
 def _layout(path: str, encoding: str) -> tuple[int, bool]:
     """The number of columns that a line should have, and whether the first numbers the tokens."""
-    widths, outside, is_numbered = collections.Counter[int](), collections.Counter[int](), True
+    widths, outside = collections.Counter[int](), collections.Counter[int]()
+    numbered, first_other = 0, 0
     for block in _blocks(path, encoding):
-        for cells in (_cells(line) for _, line in block if not _is_mark(line)):
+        for line, cells in ((n, _cells(text)) for n, text in block if not _is_mark(text)):
             widths[len(cells)] += 1
             outside.update([len(cells)] * (cells[-1] == "O"))  # no type can have made it longer
-            is_numbered = is_numbered and len(cells) > 1 and bool(NUMBER.fullmatch(cells[0]))
+            numbered += (has_number := len(cells) > 1 and bool(NUMBER.fullmatch(cells[0])))
+            first_other = first_other or line * (not has_number)
     if not widths:
         raise DataError(f"{path} is empty. It needs a word and its tag on each line.")
     usual = max(outside or widths, key=lambda width: ((outside or widths)[width], width))
-    return usual, is_numbered and widths.total() > 1 and usual > 1 + bool(outside)
+    is_numbered = numbered > max(0.9 * widths.total(), 1) and usual > 1 + bool(outside)
+    if is_numbered and first_other:
+        raise DataError(
+            f"{path}, line {first_other}: the other lines start with their token's number, and "
+            "this one does not. Give it one, or remove it."
+        )
+    return usual, is_numbered
 
 
 def _mended(line: str, usual: int, is_numbered: bool) -> list[str]:

@@ -15,10 +15,17 @@ def without_labels(table: Table, is_label: Sequence[int] = ()) -> dict[int, str]
     """The rows whose label is not to be believed, and what they are."""
     found: dict[int, str] = {}
     for column in {*table.find(["answer"])} - {*is_label}:
-        answers = [as_text(row[column]).strip() for row in table.rows]
-        if {*answers} - {""} <= ANSWERS and any(answers):
-            refused = (row for row, answer in enumerate(answers) if answer not in ("accept", ""))
-            found |= dict.fromkeys(refused, "rows that were rejected or ignored")
+        answers = [as_text(row[column]).strip().casefold() for row in table.rows]
+        odd = [row for row, answer in enumerate(answers) if answer and answer not in ANSWERS]
+        if 2 * len(odd) >= sum(map(bool, answers)):  # a column of that name, with other answers
+            continue
+        if odd:
+            raise DataError(
+                f"{table.path}, line {table.lines[odd[0]]}: the answer is {answers[odd[0]]!r:.40}, "
+                "where most are accept, reject or ignore. Make it one of those."
+            )
+        refused = (row for row, answer in enumerate(answers) if answer not in ("accept", ""))
+        found |= dict.fromkeys(refused, "rows that were rejected or ignored")
     for column in table.find(["annotation_id"]):  # Label Studio's JSON-MIN and CSV
         empty = [row for row, cells in enumerate(table.rows) if not as_text(cells[column]).strip()]
         found |= dict.fromkeys(empty * (len(empty) < len(table.rows)), "rows that nobody labelled")

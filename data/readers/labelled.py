@@ -180,6 +180,11 @@ def read_labelled(
     if label and are_sets:
         data.label_name = ",".join(table.header[column] for column in label)
         _add_sets(data, label, columns.separator, needs_labels)
+    rows = zip(data.inputs(), data.sets or (), strict=False)
+    for row in (
+        n for n, (texts, own) in enumerate(rows) if needs_labels and not any([*texts, *own])
+    ):
+        raise DataError(f"{data.place(row)}: the row has neither a text nor a label. Remove it.")
     return data
 
 

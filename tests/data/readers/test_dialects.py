@@ -82,6 +82,18 @@ def test_rejected_labels_are_left_out(caplog):
     assert len(read(path, "--label_column=answer")) == 25
 
 
+def test_one_odd_cell_does_not_change_how_a_file_is_read(lines, tmp_path):
+    rows = [{"text": "t", "label": x, "answer": "Accept"} for x in "abab"]
+    assert len(read(lines([*rows, rows[0] | {"answer": "REJECT"}]))) == 4
+    with pytest.raises(DataError, match="line 5: the answer is 'no'"):
+        read(lines([*rows, rows[0] | {"answer": "no"}]))
+    with pytest.raises(DataError, match="line 2: the row has neither a text nor a label"):
+        read(lines([{"text": "t", "label": ["a", "b"]}, {"note": "Total"}]))
+    (path := tmp_path / "a.conll").write_text("1 Ann B-PER\n2 left O\n\n" * 9 + "n/a Bo B-PER\n")
+    with pytest.raises(DataError, match="line 28: the other lines start with"):
+        conll.read(str(path), needs_tags=True)
+
+
 def test_label_studios_choices_are_several_labels(lines):
     data = read(ROWS / "label_studio_multi.csv")
     assert labelled.class_names(data) == ("fault", "praise", "price")
