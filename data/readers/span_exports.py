@@ -67,7 +67,7 @@ def read(
             f"spans. {FORM}"
         )
     table = dialects.labelled_rows(table) if needs_spans else table
-    texts, notes = [], collections.Counter(open=len(dialects.without_labels(table)))
+    texts, notes = list[Text](), collections.Counter(open=len(dialects.without_labels(table)))
     firsts, hashes = dict[Any, Text](), table.find(["_input_hash"]) * needs_spans
     for line, row in zip(table.lines, table.rows, strict=True):
         place, items = f"{table.path}, line {line}", None if column is None else row[column]
