@@ -25,7 +25,7 @@ from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.training import loop
 
 RELEASE = "e790b94"
-GONE = {"replacing_folder"}  # which the manual never showed
+GONE = {"replacing_folder", "MOST_WHOLE_WORDS"}  # which the manual never showed
 
 
 def git(*words):

@@ -1,10 +1,12 @@
 """What is held out is unseen, and all the rest of a corpus is learned."""
 
+import itertools
 import json
 import random
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import CASES, DOCUMENTS, PRETRAINED, TOPICS, curves, killed_at, read_json, refusal, run
 
 import bertkit
@@ -156,3 +158,22 @@ def test_a_run_from_text_that_an_earlier_release_began_goes_on(tmp_path):
     del record["options"]["trim_pairs"], record["options"]["holdout_method"]
     (tmp_path / "run/run.json").write_text(json.dumps(record))
     assert "Continuing from step 2" in run("run_pretraining", **how)
+
+
+@pytest.mark.slow
+def test_no_held_out_record_repeats_a_training_document(tmp_path):
+    texts = [" ".join(words) for words in itertools.permutations(DOCUMENTS[0][0].split()[1:5])]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in texts * 4))
+    words = "--dynamic_masking --next_sentence=false --holdout_fraction=0.1 --short_seq_prob=0"
+    paths = {"input_file": tmp_path / "a.jsonl", "output_file": tmp_path / "r.tfrecord"}
+    run("create_pretraining_data", words, init_checkpoint=PRETRAINED, max_seq_length=32, **paths)
+    train, held = (
+        {
+            tuple(
+                tf.train.Example.FromString(record).features.feature["input_ids"].int64_list.value
+            )
+            for record in tf.data.TFRecordDataset(str(tmp_path / name)).as_numpy_iterator()
+        }
+        for name in ("r.tfrecord", "r.holdout.tfrecord")
+    )
+    assert held and not train & held and len(train | held) == len(texts)

@@ -457,9 +457,10 @@ def test_resume_from_names_what_it_does_not_take(copy, tmp_path):
     stored["options"] |= {"keep_best": True, "patience": 2}
     (copy / "run.json").write_text(json.dumps(stored))
     flags = {"resume_from": copy, "num_train_steps": 13, "output_dir": tmp_path / "longer"}
-    assert "kept its best weights. With no --eval_file this run cannot" in run(
-        "run_pretraining", QUICK, **flags
-    )
+    assert "--keep_best was True and is now False" in run("run_pretraining", QUICK, **flags)
+    flags["output_dir"] = tmp_path / "scored"
+    printed = run("run_pretraining", QUICK, "--do_eval", **flags)
+    assert "kept its best weights. With no --eval_file this run cannot" in printed
 
 
 @pytest.mark.parametrize("kind", ["classifier", "ner", "squad"])
