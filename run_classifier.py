@@ -95,17 +95,23 @@ def run(options: Options) -> Any:
     from bertkit.data.features import long_texts
     from bertkit.data.readers import glue
     from bertkit.modeling import BertClassifier
-    from bertkit.scoring import classes
+    from bertkit.scoring import baselines, classes
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
-    from bertkit.tasks import classifier_data, classifier_rows, decisions
+    from bertkit.tasks import (
+        classifier_data,
+        classifier_recipe,
+        classifier_rows,
+        decisions,
+        frozen_head,
+    )
     from bertkit.training import make_plan
 
     name = options.task_name and glue.find_task(options.task_name).name
     plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
     task = glue.find_task(plan.options.task_name) if plan.options.task_name else None
-    plan, splits, labels, kind, _ = prepared = classifier_data.prepare(plan, task)
+    plan, splits, labels, kind, *_ = prepared = classifier_data.prepare(plan, task)
     gold = {s: kind.gold(data, labels, optional=s.startswith("test")) for s, data in splits.items()}
-    setup = plan.open()
+    setup = classifier_recipe.with_length(plan.open(), None if task else splits.get("train"))
     options = setup.options
 
     examples = (
@@ -121,11 +127,18 @@ def run(options: Options) -> Any:
         examples,
         splits=splits,
         results=classes.with_results({"dev": ["errors.tsv"]} | results),
-        format_version=prepared.format_version,
+        format_version=max(prepared.format_version, 2 * (options.long_texts != "head")),
+        fits_head=prepared.fits_head,
         **prepared.head,
     )
 
+    in_folds = bool(options.do_eval) and "dev" not in splits
+    if prepared.fits_head:
+        out_of_fold = frozen_head.fit(built, splits["train"], gold["train"], in_folds=in_folds)
+
     def predict(split: str) -> Predictions:
+        if split == "dev" and in_folds:
+            return Predictions(splits["train"], gold["train"], out_of_fold, labels, kind)
         logits = classifier_rows.predict(setup, built, splits[split], options.batch_size(split))
         logits = np.asarray(kind.widen(logits))
         known = classifier_rows.confirmed(setup, split, splits[split], gold[split], logits, labels)
@@ -153,7 +166,7 @@ def run(options: Options) -> Any:
             metrics |= {f"mismatched_{n}": other[n] for n in ("accuracy", "eval_examples")}
         if table := dev.by_class():
             log.info(f"\n{table}\n")
-        trained.report(metrics, in_googles_names(metrics))
+        trained.report(metrics, in_googles_names(metrics), baselines.of_labels(dev.gold, labels))
         trained.write({"errors.tsv": dev.errors()} | dev.class_files())
     for split in tests:
         test = predict(split)

@@ -84,11 +84,14 @@ def run(options: Options) -> Any:
     from bertkit.modeling import BertEmbedder
     from bertkit.scoring.retrieval import measure_for
     from bertkit.serving.loading import open_modules
-    from bertkit.tasks import embedding_data
+    from bertkit.tasks import embedding_data, starting_models
     from bertkit.training import make_plan
 
     plan = make_plan(options, "embedding", BertEmbedder, DEFAULT_CHECKPOINT)
     splits, settings = embedding_data.read_splits(plan)
+    if options.do_train:
+        passages = (row.passage for row in splits["train"].rows)
+        plan = starting_models.choose(plan, "a text's vector", passages)
     checkpoint = plan.checkpoint
     assert checkpoint
     modules = open_modules(checkpoint)
@@ -123,7 +126,7 @@ def run(options: Options) -> Any:
     )
     if options.do_eval:
         dev = measure("dev")
-        trained.report(dev.scores())
+        trained.report(dev.scores(), None, trained.before_training(dev.best_by))
         trained.write({"errors.tsv": dev.lines(only_errors=True)})
     if options.do_predict:
         test = measure("test")

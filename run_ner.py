@@ -85,13 +85,15 @@ def run(options: Options) -> Any:
     from bertkit.data.features import entities, tagging
     from bertkit.data.readers import conll
     from bertkit.modeling import BertTokenClassifier
-    from bertkit.scoring import classes
+    from bertkit.scoring import baselines, classes
     from bertkit.scoring.entities import Comparison
-    from bertkit.tasks import ner_data, teaching
+    from bertkit.tasks import ner_data, starting_models, teaching
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
     splits, rules = ner_data.read_splits(plan)
+    if options.do_train:
+        plan = starting_models.choose(plan, "each word's tag", splits["train"].all("words"))
     setup = plan.open()
     options = setup.options
     labels, features = ner_data.choose_labels(setup, splits.get("train")), choose_features(setup)
@@ -142,7 +144,7 @@ def run(options: Options) -> Any:
     if options.do_eval:
         dev = Comparison(splits["dev"], tags := predict("dev"))
         log.info(f"\n{dev.by_type()}\n")
-        trained.report(dev.scores())
+        trained.report(dev.scores(), None, baselines.of_entities(splits.get("train"), dev.data))
         lines = conll.prediction_lines(splits["dev"], tags)
         trained.write(
             {"eval_predictions.conll": lines, "errors.tsv": dev.errors()} | dev.class_files()

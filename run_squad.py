@@ -77,12 +77,16 @@ def run(options: Options) -> Any:
     from bertkit.data.features import spans, windows
     from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
+    from bertkit.scoring import baselines
     from bertkit.scoring.squad_outputs import Answers
-    from bertkit.tasks import bilstm, squad_data
+    from bertkit.tasks import bilstm, squad_data, starting_models
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "squad", BertSpanLabeler)
     splits, version_2 = squad_data.read_splits(plan.options)
+    if options.do_train:
+        contexts = (question.context for question in splits["train"].questions)
+        plan = starting_models.choose(plan, "how texts relate", contexts)
     setup = plan.but(version_2_with_negative=version_2).open()
     options = setup.options
     sizes = windows.Sizes(options.max_seq_length, options.doc_stride, options.max_query_length)
@@ -117,7 +121,7 @@ def run(options: Options) -> Any:
     trained = built.fine_tune(loss, lambda: predict("dev").scores(), best_by="f1")
     if options.do_eval:
         answers = predict("dev")
-        trained.report(answers.scores())
+        trained.report(answers.scores(), None, baselines.of_questions(splits["dev"], version_2))
     if options.do_predict:
         if not options.do_eval or splits["test"] is not splits["dev"]:
             answers = predict("test")

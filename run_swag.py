@@ -42,7 +42,9 @@ def run(options: Options) -> Any:
     from bertkit.data.readers import swag, tables
     from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertMultipleChoice
+    from bertkit.scoring import baselines
     from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
+    from bertkit.tasks import starting_models
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "swag", BertMultipleChoice)
@@ -53,6 +55,8 @@ def run(options: Options) -> Any:
         s: read(path, needs_labels=s != "test") for s, path in plan.paths(swag.PLACES).items()
     }
     gold = {split: np.array(data.labels, np.int32) for split, data in splits.items() if data.labels}
+    if options.do_train:
+        plan = starting_models.choose(plan, "how texts relate", splits["train"].texts)
     setup = plan.open()
     options = setup.options
 
@@ -85,7 +89,9 @@ def run(options: Options) -> Any:
     if options.do_eval:
         dev = predict("dev")
         metrics = score(dev)
-        trained.report(metrics, in_googles_names(metrics))
+        trained.report(
+            metrics, in_googles_names(metrics), baselines.of_labels(dev.gold, swag.LABELS)
+        )
         trained.write({"errors.tsv": dev.errors()})
     if options.do_predict:
         test = predict("test")

@@ -20,7 +20,8 @@ EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
     """run.json. A run goes on as it began."""
-    return record | {"options": EARLIER_OPTIONS.get(record["model"], {}) | record["options"]}
+    earlier = {"recipe": "paper", **EARLIER_OPTIONS.get(record["model"], {})}
+    return record | {"options": earlier | record["options"]}
 
 
 def for_publishing(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would comput
 WEIGHT_FILES = dict.fromkeys(FAMILIES, "model.safetensors")
 WEIGHT_FILES[OWN_MODEL_TYPE] = "model-bertkit.safetensors"
 FAMILY_KEY = "bertkit_family"  # in config.json, where the model_type may be our own
+MEAN_LAYER = "bertkit_mean_layer"  # there too: the last layer only takes the tokens' mean
 PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
 # Every key that Transformers' BERT reads from config.json. A tuple has the values that we compute,
@@ -239,6 +240,8 @@ def _in_berts_words(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
     family = FAMILIES[name := family_of(fields)]
     found = {**family.defaults, **fields, **family.fixed, "family": name, "position_offset": 0}
     found |= {ours: found[theirs] for ours, theirs in family.keys.items() if theirs in found}
+    if found.get(MEAN_LAYER) and type(found.get("num_hidden_layers")) is int:
+        found["num_hidden_layers"] -= 1
     if family.counts_from_padding:
         padding, rows = found["pad_token_id"], found.get("max_position_embeddings", 512)
         if type(padding) is not int or type(rows) is not int or padding < 0:

@@ -13,7 +13,7 @@ from .activations import ACTIVATIONS
 from .base import Bert
 from .checkpoints import sentence_modules
 from .checkpoints.sources import Pretrained
-from .config import OWN_MODEL_TYPE, BertConfig
+from .config import MEAN_LAYER, OWN_MODEL_TYPE, BertConfig
 from .encoder import BertModel
 from .errors import ModelError
 from .feature_based import FeatureBased, FeatureReader
@@ -193,7 +193,8 @@ class BertClassifier(LabelHead):
     """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels].
 
     With one label it is a regression or, given the `score_activation` that makes a score of its
-    logit, a reranker. With `multi_label`, each label has a sigmoid of its own.
+    logit, a reranker. With `multi_label`, each label has a sigmoid of its own. With `mean_pooling`,
+    the pooler takes the normalized mean of all tokens in place of [CLS].
     """
 
     architecture = "BertForSequenceClassification"
@@ -204,13 +205,32 @@ class BertClassifier(LabelHead):
         *args: Any,
         multi_label: bool = False,
         score_activation: str | None = None,
+        mean_pooling: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(config, *args, **kwargs)
         self.multi_label, self.score_activation = multi_label, score_activation
+        self.mean_pooling = mean_pooling
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
-        return {"logits": self.classifier(self.pooled(inputs, **how))}
+        if not self.mean_pooling:
+            return {"logits": self.classifier(self.pooled(inputs, **how))}
+        layer, activation = self.pooling_layer()
+        pooled = ACTIVATIONS[activation](layer(self.mean(inputs, **how)))
+        return {"logits": self.classifier(how["dropout"](pooled, self.config.head_dropout))}
+
+    def mean(self, inputs: Features, **how: Any) -> Tensor:
+        """[batch, hidden], with a mean of 0 and a variance of 1. So the sum does as well."""
+        total = ops.sum(ops.cast(self.encode(inputs, **how)["sequence_output"], "float32"), 1)
+        total = total - ops.mean(total, -1, keepdims=True)
+        return total * ops.rsqrt(ops.mean(ops.square(total), -1, keepdims=True) + 1e-12)
+
+    def pooling_layer(self) -> tuple[Any, str]:
+        """The dense layer before the classifier, and its activation."""
+        readout = self.config.traits.readout(self.architecture)
+        return (
+            (self.family_readout, readout.activation) if readout else (self.encoder.pooler, "tanh")
+        )
 
     @property
     def problem_type(self) -> str:
@@ -221,6 +241,7 @@ class BertClassifier(LabelHead):
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
         arguments = super().arguments_for(checkpoint, given)
+        arguments = ({"mean_pooling": True} if checkpoint.field(MEAN_LAYER) else {}) | arguments
         keeps_head = arguments.get("num_labels") == checkpoint.head_size(cls.architecture)
         keeps_head |= tuple(given.get("labels") or ()) == checkpoint.labels(cls.architecture)
         if keeps_head and checkpoint.problem_type() == "multi_label_classification":
@@ -240,13 +261,17 @@ class BertClassifier(LabelHead):
         )
 
     def transformers_config(self) -> dict[str, Any]:
+        fields = super().transformers_config()
+        if self.mean_pooling:
+            depth = self.config.traits.keys.get("num_hidden_layers", "num_hidden_layers")
+            fields |= {MEAN_LAYER: True, depth: fields[depth] + 1}
         if not self.score_activation:
-            return super().transformers_config() | {"problem_type": self.problem_type}
+            return fields | {"problem_type": self.problem_type}
         name = sentence_modules.ACTIVATIONS[self.score_activation]
-        return super().transformers_config() | {"sentence_transformers": {"activation_fn": name}}
+        return fields | {"sentence_transformers": {"activation_fn": name}}
 
     def get_config(self) -> dict[str, Any]:
-        own = {"multi_label": self.multi_label, "score_activation": self.score_activation}
+        own = {n: getattr(self, n) for n in ("multi_label", "score_activation", "mean_pooling")}
         return super().get_config() | {name: value for name, value in own.items() if value}
 
 

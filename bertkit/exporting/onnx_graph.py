@@ -101,7 +101,12 @@ class Encoder:
 
 
 def _classes(g: Graph, model: Any, encoder: Encoder) -> list[Value]:
-    token = encoder.states(encoder.summary_token())[-1]
+    if getattr(model, "mean_pooling", False):
+        tokens = encoder.where_real(encoder.spread(encoder.states()[-1]), 0.0)
+        total, ones = g("ReduceSum", tokens, [1], keepdims=0), np.ones(model.config.hidden_size)
+        token = g("LayerNormalization", total, ones, 0 * ones, epsilon=1e-12)
+    else:
+        token = encoder.states(encoder.summary_token())[-1]
     if model.has_readout:
         pooled = g.dense(
             token, model.family_readout, model.config.traits.readout(model.architecture).activation

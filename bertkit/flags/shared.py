@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UsageError
@@ -223,6 +224,13 @@ class RunOptions(DeviceOptions):
     add_tokens: str | None = option(
         None, "A file of words, one a line, to add to the checkpoint's vocabulary and embeddings."
     )
+    recipe: str | None = option(
+        None,
+        "Whether the options that you leave out are chosen for the model and the data, or are the "
+        "paper's. Default: auto for pre-training from text with no --learning_rate.",
+        choices=("auto", "paper"),
+        kept=True,
+    )
     best_by: str | None = option(
         None,
         "The dev score that chooses the best weights, and a sweep's best run. It turns on "
@@ -263,6 +271,7 @@ class RunOptions(DeviceOptions):
     max_grad_norm: float = option(
         1.0, "Gradients are clipped to this global norm. 0 does not clip.", least=0, since=2
     )
+    chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by the recipe, and why
     is_temporary: bool = False  # --output_dir is removed afterwards, so no checkpoint is saved
 
     def __post_init__(self) -> None:

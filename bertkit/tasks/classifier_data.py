@@ -13,11 +13,12 @@ from ..data.readers.tables import Hints
 from ..errors import UsageError
 from ..modeling import BertClassifier, Pretrained
 from ..modeling.checkpoints import weights
+from ..modeling.config import MEAN_LAYER
 from ..reporting import listed, log
 from ..scoring import label_kinds, label_order
 from ..scoring.label_kinds import LabelKind
 from ..training import Plan
-from . import decisions, holdout, kept_head
+from . import classifier_recipe, decisions, holdout, kept_head
 
 OWN_DATA_FLAGS = {
     "text_column",
@@ -43,6 +44,7 @@ class Data(NamedTuple):
     labels: tuple[str, ...]
     kind: LabelKind
     keeps_labels: bool = False  # all those of the checkpoint's head
+    fits_head: bool = False  # on frozen vectors, before training
 
     @property
     def head(self) -> dict[str, Any]:
@@ -57,6 +59,9 @@ class Data(NamedTuple):
         if (is_reranker or not self.plan.options.do_train) and self.plan.checkpoint:
             activation = BertClassifier.score_activation_of(self.plan.checkpoint)
             found |= {"score_activation": activation} if activation else {}
+        checkpoint = self.plan.checkpoint
+        if self.fits_head or (checkpoint and checkpoint.field(MEAN_LAYER)):
+            found["mean_pooling"] = True
         return found | {"multi_label": self.kind.problem_type == label_kinds.SET.problem_type}
 
     @property
@@ -79,8 +84,15 @@ class Data(NamedTuple):
 def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     plan = decisions.as_exported(plan)
     trained = None if plan.options.do_train else plan.checkpoint
-    found = read_splits(plan.options, task, plan.settings, trained, lambda: _is_reranker(plan))
+    found = _read(plan.options, task, plan.settings, trained, lambda: _is_reranker(plan))
+    plan, whole = dataclasses.replace(plan, options=found.options), found.splits.get("train")
+    whole = whole if plan.options.do_train and not task else None
+    plan = classifier_recipe.choose_start(plan, whole) if whole else plan
+    found = found._replace(options=plan.options)
+    if not (whole and classifier_recipe.scores_in_folds(plan, whole)):
+        found = _with_held_out(found, trained, lambda: _is_reranker(plan))
     plan = dataclasses.replace(plan, options=found.options, settings=found.settings)
+    fits_head = bool(whole and classifier_recipe.fits_head(plan, whole))
     labels = choose_labels(plan, task, found.splits.get("train"))
     train, several = found.splits.get("train"), label_kinds.SET.problem_type
     problem = trained.problem_type() if trained else several if train and train.sets else None
@@ -110,17 +122,17 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
         )
     own = plan.checkpoint and plan.checkpoint.labels(BertClassifier.architecture)
     keeps = not task and own == labels and plan.options.keep_head != "same_labels"
-    return Data(plan, found.splits, labels, kind, keeps)
+    return Data(plan, found.splits, labels, kind, keeps, fits_head)
 
 
 def _is_reranker(plan: Plan[Any]) -> bool:
     """Whether this run trains a cross-encoder, and keeps its one logit."""
     options, begun = plan.options, plan.folder.path("checkpoints", "config.json")
-    if not options.do_train or not plan.checkpoint or options.keep_head == "never":
+    if not options.do_train or plan.may_choose_start or options.keep_head == "never":
         return False
     if files.is_file(begun) and not options.overwrite and "problem_type" in files.read_json(begun):
         return False  # it goes on with the head that it has
-    return bool(BertClassifier.score_activation_of(plan.checkpoint))
+    return bool(plan.checkpoint and BertClassifier.score_activation_of(plan.checkpoint))
 
 
 def read_splits(
@@ -131,6 +143,31 @@ def read_splits(
     is_reranker: Callable[[], bool] = lambda: False,
 ) -> Found:
     """The splits that this run needs. `stored` are the settings of the `trained` model, if any."""
+    return _with_held_out(_read(options, task, stored, trained, is_reranker), trained, is_reranker)
+
+
+def _with_held_out(
+    found: Found, trained: Pretrained | None, is_reranker: Callable[[], bool]
+) -> Found:
+    """A dev set that is needed and has no file is a part of the training file."""
+    own, options, settings = dict(found.splits), found.options, found.settings
+    if "dev" in own or "dev" not in options.splits():
+        return found
+    method = holdout.method_of(own["train"], options, settings, is_reranker)
+    own["train"], own["dev"] = holdout.split(own["train"], method, options, settings, trained)
+    if options.do_train:
+        options = options.filled({"holdout_method": method})
+        settings |= {holdout.KEYS[method]: True, "held_out_checksum": own["dev"].checksum}
+    return Found({split: own[split] for split in options.splits()}, options, settings)
+
+
+def _read(
+    options: Any,
+    task: glue.Task | None,
+    stored: Mapping[str, Any],
+    trained: Pretrained | None,
+    is_reranker: Callable[[], bool],
+) -> Found:
     settings = dict(stored)
     if task:
         found = Found(_read_glue(options, task), options, settings)
@@ -244,16 +281,7 @@ def _read_own(
     if "train" in found and "dev" in found and not options.regression:
         classes = set(map(labelled.plain, found["train"].labels or []))
         found["dev"] = label_doubts.without_unlabelled(found["dev"], classes)
-    if holds_out:
-        method = holdout.method_of(found["train"], options, settings, is_reranker)
-        found["train"], found["dev"] = holdout.split(
-            found["train"], method, options, settings, trained
-        )
-        if options.do_train:
-            options = options.filled({"holdout_method": method})
-            settings[holdout.KEYS[method]] = True
-            settings["held_out_checksum"] = found["dev"].checksum
-    return Found({split: found[split] for split in options.splits()}, options, settings)
+    return Found(found, options, settings)
 
 
 def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:

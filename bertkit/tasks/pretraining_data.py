@@ -16,7 +16,7 @@ from ..errors import UsageError
 from ..flags.corpus import MASKING
 from ..reporting import log
 from ..scoring.pretraining import context_free_loss, context_free_losses
-from ..training import Plan, Schedule, Setup, record
+from ..training import Plan, Schedule, Setup, recipes, record
 from ..training.batches import Examples, Mixture, Records, Redrawn
 from ..training.start import Start
 from . import corpora, pretraining_text, trial
@@ -136,12 +136,15 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     options = plan.options
     train_name, dev_name = options.input_file, options.eval_file
     is_trial = not train_name and (options.do_train or (options.do_eval and not dev_name))
+    options = _with_recipe(options, is_trial) if is_trial else options
     if is_trial:
         options, train_name, held_out = trial.make_records(options, plan.checkpoint)
         plan, dev_name = dataclasses.replace(plan, options=options), dev_name or held_out
     if not (options.do_train or (options.needs_dev and not dev_name)):
         train_name = None
     parts = pretraining_text.find_parts(plan, train_name, dev_name)
+    options = _with_recipe(options, any(part.text for part in parts[0]))
+    plan = dataclasses.replace(plan, options=options)
     if train_name and options.input_weights:
         options.weights(len(names := files.split_names(train_name)))
         corpora.require_own_files(names, (part.name for part in parts[0]))
@@ -181,9 +184,17 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         setup = _fitted(dataclasses.replace(setup, options=options), opened)
     else:
         setup = open_model(dataclasses.replace(plan, options=options), opened)
+        chosen = recipes.for_pretraining(setup.start.config, is_new=not plan.checkpoint)
+        setup = dataclasses.replace(setup, options=recipes.apply(setup.options, chosen))
     if (options.do_train or options.do_eval) and not is_made:
         describe(setup, opened[0], None)
     return Data(setup, train, dev, is_held_out, is_trial, shared)
+
+
+def _with_recipe(options: Any, has_text: bool) -> Any:
+    """Records keep Google's defaults."""
+    is_auto = has_text and not options.is_given("learning_rate") and not options.resume_from
+    return options.but(recipe=options.recipe or ("auto" if is_auto else "paper"))
 
 
 def _record_order(options: Any, train: PretrainingRecords) -> str | None:

@@ -28,7 +28,7 @@ from ..errors import UsageError
 from ..flags.corpus import MASKING
 from ..modeling import BertConfig
 from ..reporting import log, report_fit, set_level
-from ..training import Plan, Setup, record
+from ..training import Plan, Setup, recipes, record
 from ..training.folder import OutputFolder
 from ..training.rehearsal import size_of
 from ..training.start import fit_length
@@ -241,7 +241,13 @@ def _resolve(
     given = options.bert_config_file and BertConfig.from_json_file(
         staging.local_file(options.bert_config_file)
     )
-    config = checkpoint.config(given or None) if checkpoint else given or BertConfig()
+    preset = BertConfig.from_preset(options.model_size or "tiny")
+    config = checkpoint.config(given or None) if checkpoint else given or preset
+    chosen = recipes.for_pretraining(config, is_new=not checkpoint)
+    may_have = checkpoint and checkpoint.field("next_sentence", True) and options.next_sentence
+    if checkpoint and may_have and "cls.seq_relationship.weight" not in checkpoint.weights:
+        chosen["next_sentence"] = recipes.Choice(False, f"since {checkpoint} has no such head")
+    options = recipes.apply(options, chosen)
     has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in records)]
     has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
     if records:

@@ -21,11 +21,20 @@ DEFAULTS = {
     "learning_rate": 1e-3,
     "eval_batch_size": 64,
 }
+# In so few steps, a model learns to use context only from short records.
+SHORT_RECORDS = {
+    "max_seq_length": 16,
+    "max_predictions_per_seq": 3,
+    "train_batch_size": 128,
+    "learning_rate": 2e-3,
+    "eval_batch_size": 256,
+    "eval_steps": 200,
+}
 
 
 def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str, str]:
     """Writes the embedded corpus as records, and some held out. Returns the trial's options too."""
-    options = options.filled(DEFAULTS)
+    options = options.filled(DEFAULTS | (SHORT_RECORDS if options.recipe == "auto" else {}))
     options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
         f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "

@@ -14,7 +14,7 @@ from ..flags import FineTuningOptions, RunOptions, TeacherOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..reporting import log
-from . import continuing, record, strategy
+from . import continuing, recipes, record, strategy
 from .folder import OutputFolder
 from .rehearsal import Rehearsal
 from .setup import Setup
@@ -31,16 +31,21 @@ class Plan(Generic[Given]):
     devices: strategy.Devices
     folder: OutputFolder
     settings: Mapping[str, Any]  # those of the model, if this run uses a trained one
-    _open_checkpoint: Callable[[], Pretrained | None]
+    _open_checkpoint: Callable[[str | None], Pretrained | None]
+    may_choose_start: bool = False  # the recipe is auto, and the user has named no model
 
     @property
     def checkpoint(self) -> Pretrained | None:
         """The weights to start from. Opened on first use, since that may be a long download."""
-        return self._open_checkpoint()
+        return self._open_checkpoint(self.options.init_checkpoint)
 
     def but(self, **decided: Any) -> Self:
         """With the options that the data has decided."""
         return dataclasses.replace(self, options=self.options.but(**decided))
+
+    def chosen(self, choices: Mapping[str, recipes.Choice]) -> Self:
+        """With those that the user left out, if the recipe is auto."""
+        return dataclasses.replace(self, options=recipes.apply(self.options, choices))
 
     def paths(self, places: splits.Places | None = None) -> dict[str, str]:
         """The file of each split that this run needs: named, in --data_dir, or downloaded."""
@@ -79,10 +84,12 @@ def make_plan(
     )
     if options.resume_from:
         options = record.inherit(options, head.__name__, record.read(name))
-    elif options.do_train:
-        options = options.but(init_checkpoint=options.init_checkpoint or default_checkpoint)
     if options.do_train and not options.overwrite and folder.has_begun:
         options = record.as_begun(options, head.__name__, record.read(name))
+    is_open = bool(options.do_train) and not (options.init_checkpoint or options.resume_from)
+    options = options.but(init_checkpoint=default_checkpoint) if is_open else options
+    if isinstance(options, FineTuningOptions):
+        options = options.but(recipe=options.recipe or "paper")
     _require_possible(options, devices, folder)
     if isinstance(options, FineTuningOptions):
         _warn_of_unread_files(options)
@@ -90,16 +97,25 @@ def make_plan(
         rehearsal = Rehearsal(name, devices)
         folder = OutputFolder(rehearsal.folder, devices, options.is_temporary, rehearsal)
 
-    source = options.init_checkpoint or (None if options.do_train else name)
+    source = None if options.do_train else name
     if options.resume_from:
         source = continuing.checkpoint_of(options)
-    opened = functools.cache(lambda: staging.open_pretrained(source) if source else None)
+
+    @functools.cache
+    def opened(start: str | None) -> Pretrained | None:
+        return staging.open_pretrained(own) if (own := start or source) else None
 
     settings: dict[str, Any] = {}
-    if not options.do_train and (trained := opened()) and trained.may_be(head.architecture):
+    if (
+        not options.do_train
+        and (trained := opened(options.init_checkpoint))
+        and trained.may_be(head.architecture)
+    ):
         settings = trained.settings
         options = options.filled({n: settings[n] for n in options.remembered() if n in settings})
-    return Plan(options, head, devices, folder, settings, opened)
+    return Plan(
+        options, head, devices, folder, settings, opened, is_open and options.recipe == "auto"
+    )
 
 
 def _warn_of_unread_files(options: FineTuningOptions) -> None:

@@ -82,6 +82,7 @@ def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
         "numpy": importlib.metadata.version("numpy"),
     }
     head = {"format_version": options.format_version(), "model": kind}
+    head |= {"chosen": options.chosen} if options.chosen else {}
     return {**head, **facts, "options": values, "working_folder": os.getcwd(), "versions": versions}
 
 
@@ -198,7 +199,10 @@ def as_begun(options: Given, kind: str, own: Record) -> Given:
     if own.get("model") != kind or not own["options"]["do_train"]:
         return options
     names = [name for name, about in options.about().items() if about.kept]
-    return options.filled({name: own["options"][name] for name in names if name in own["options"]})
+    options = options.filled({n: own["options"][n] for n in names if n in own["options"]})
+    chosen = {n: why for n, why in own.get("chosen", {}).items() if not options.is_given(n)}
+    values = {name: own["options"][name] for name in chosen}
+    return options.but(**values, chosen=chosen, given=options.given | {*chosen})
 
 
 def inherit(options: Given, kind: str, own: Record) -> Given:

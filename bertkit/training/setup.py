@@ -10,13 +10,13 @@ from ..data import Tokenizer
 from ..data.features.sequences import Features
 from ..data.io import files
 from ..errors import UsageError
-from ..flags import RunOptions
+from ..flags import FineTuningOptions, RunOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weight_files import open_tf1
 from ..reporting import log
 from ..serving.product import Product
-from . import batches, built, overlap
+from . import batches, built, overlap, recipes
 from .folder import OutputFolder
 from .record import USUAL_RESULTS
 from .results import Origin
@@ -87,6 +87,7 @@ class Setup(Generic[Given]):
         results: Mapping[str, Sequence[str]] | None = None,
         settings: Mapping[str, Any] | None = None,
         format_version: int = 1,
+        fits_head: bool = False,
         **arguments: Any,
     ) -> built.Built:
         """Makes the model and gives it its weights, and then claims the output folder.
@@ -97,6 +98,7 @@ class Setup(Generic[Given]):
             results: for each split, the files that the script will write of it.
             settings: to store with the model, beside the remembered options.
             format_version: of model/. Raise it for a setting that older releases would misread.
+            fits_head: whether the script gives the head its weights before it trains.
             arguments: those of the head's constructor.
         """
         options, start = self.options, self.start
@@ -124,8 +126,14 @@ class Setup(Generic[Given]):
                 "weights, use --init_checkpoint."
             )
         origin = start.checksum(model, untrained) if options.do_train else None
+        if examples and isinstance(options, FineTuningOptions):
+            has_head = fits_head or not untrained
+            choices = recipes.for_fine_tuning(
+                options, start.config, examples.count, self.devices.replicas, has_head=has_head
+            )
+            self = dataclasses.replace(self, options=(options := recipes.apply(options, choices)))
         self._claim(examples, splits := splits or {}, results or {}, origin)
-        self._introduce(model, untrained)
+        self._introduce(model, [] if fits_head else untrained)
 
         stored = {**self.settings, **(settings or {}), **options.values(options.remembered())}
         stored = migrations.for_publishing(stored)

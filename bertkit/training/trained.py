@@ -11,9 +11,10 @@ import numpy as np
 from ..data.io import files
 from ..flags import RunOptions
 from ..reporting import describe, log
+from ..scoring.baselines import Baseline
 from ..serving import card
 from ..serving.product import Product
-from . import overlap, record
+from . import overlap, recipes, record
 from .folder import OutputFolder
 from .loop import require_finite
 from .rehearsal import Estimate
@@ -44,7 +45,9 @@ class Trained:
     def step(self) -> int:
         return int(self.product.settings["step"])
 
-    def report(self, metrics: Metrics, googles: Metrics | None = None) -> None:
+    def report(
+        self, metrics: Metrics, googles: Metrics | None = None, baseline: Baseline | None = None
+    ) -> None:
         """Writes and prints the dev set's scores. `googles` are those for eval_results.txt."""
         require_finite(metrics)
         results = {**(googles or metrics), "global_step": self.step}
@@ -54,6 +57,14 @@ class Trained:
         lines = (f"{name} = {results[name]:.8g}\n" for name in sorted(results))
         self.folder.write("eval_results.txt", lines)
         log.info(f"Dev set: {describe(metrics)}")
+        if baseline:
+            baseline.report(metrics, recipes.likely_cause(self.options, self.step))
+
+    def before_training(self, name: str) -> Baseline | None:
+        """That score of the dev set, if this run's task took it."""
+        value = self.folder.points("dev").get(name, {}).get(0) if self.options.do_train else None
+        what = "The model that it started from"
+        return None if value is None else Baseline(what, name, value, is_trivial=False)
 
     def report_test(
         self, metrics: Metrics | None, details: Mapping[str, Any] | None = None

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config import BertConfig, family_of, read_fields, require_bert
+from ..config import MEAN_LAYER, BertConfig, family_of, read_fields, require_bert
 from ..errors import ModelError
 from . import hub
 from .families import FAMILIES, Family
@@ -60,6 +60,9 @@ class Pretrained:
                 name if name.startswith(OWN) else standard_name(self.family.our_weight(name)): value
                 for name, value in self.weights.items()
             }
+        if self.field(MEAN_LAYER):
+            last = f"bert.encoder.layer.{self.config().num_hidden_layers}."
+            self.weights = {n: v for n, v in self.weights.items() if not n.startswith(last)}
         for name, others in TIED.items():
             for other in filter(self.weights.__contains__, others):
                 self.weights.setdefault(name, self.weights.pop(other))

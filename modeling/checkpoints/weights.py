@@ -209,7 +209,27 @@ def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
             name = name if name.startswith(OWN) else family.their_weight(name, readout)
             value = keras.ops.convert_to_numpy(variable)
             tensors[name] = np.asarray(value.T if flipped else value, order="C")
+    if getattr(model, "mean_pooling", False):
+        tensors |= {
+            family.their_weight(n, readout): v for n, v in _mean_layer(model.config).items()
+        }
     write(tensors, path)
+
+
+def _mean_layer(config: Any) -> dict[str, np.ndarray]:
+    """One more layer, whose [CLS] is the LayerNorm of the tokens' mean, for Transformers to pool.
+
+    With no queries or keys, attention takes the mean. It is scaled to drown the residual.
+    """
+    hidden, inner = config.hidden_size, config.intermediate_size
+    shapes = {"intermediate.dense": (inner, hidden), "output.dense": (hidden, inner)}
+    scales = {"attention.self.value": 1.0, "attention.output.dense": 1e7}
+    layer = {}
+    for name in LAYER:
+        shape = shapes.get(name, (hidden, hidden))
+        weight = np.ones(hidden) if "Norm" in name else scales.get(name, 0.0) * np.eye(*shape)
+        layer |= {f"{name}.weight": weight, f"{name}.bias": np.zeros(shape[0])}
+    return {f"bert.encoder.layer.{config.num_hidden_layers}.{n}": v for n, v in layer.items()}
 
 
 def write(values: Mapping[str, Any], path: Path) -> None:

@@ -1,0 +1,88 @@
+"""--recipe=auto: the few rules that choose what the user leaves out. The manual has them too."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..flags import RunOptions
+from ..modeling import BertConfig
+from ..reporting import log
+
+LONG_RUN = 3000  # updates
+
+
+class Choice(NamedTuple):
+    value: Any
+    reason: str
+
+
+def apply(options: Any, choices: Mapping[str, Choice]) -> Any:
+    """Fills in those that the user left out, and says so."""
+    if options.recipe != "auto" or not options.do_train or options.resume_from:
+        return options
+    taken = {name: choice for name, choice in choices.items() if not options.is_given(name)}
+    for name, (value, reason) in taken.items():
+        log.info(
+            f"Chose --{name}={str(value).lower() if isinstance(value, bool) else value}, {reason}."
+        )
+    reasons = {**options.chosen, **{name: choice.reason for name, choice in taken.items()}}
+    return options.but(**{name: choice.value for name, choice in taken.items()}, chosen=reasons)
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.1e}")
+
+
+BIAS_CORRECTION = Choice(True, "which keeps the first updates small")
+
+
+def for_pretraining(config: BertConfig, is_new: bool) -> dict[str, Choice]:
+    """Adam's best rate falls about as a model widens. BASE gets about Google's two rates."""
+    rate = (1e-3 if is_new else 3e-4) * 128 / max(config.hidden_size, 128)
+    start = "random weights" if is_new else "a checkpoint"
+    return {
+        "learning_rate": Choice(
+            _rounded(rate), f"for a width of {config.hidden_size}, from {start}"
+        ),
+        "adam_bias_correction": BIAS_CORRECTION,
+    }
+
+
+def for_fine_tuning(
+    options: Any, config: BertConfig, examples: int, replicas: int, *, has_head: bool
+) -> dict[str, Choice]:
+    """A model that `has_head` for its task, fitted or kept, needs the fewest updates."""
+    width, batch = max(config.hidden_size, 128), options.train_batch_size
+    parts = replicas * (options.gradient_accumulation_steps or 1)
+    if not options.is_given("train_batch_size") and examples < 10_000 and 16 % parts == 0:
+        batch = 16
+    least = (100 if has_head else 200) * max(768 / width / (1 + has_head), 1)
+    epochs = float(min(max(math.ceil(least * batch / examples), 3), 50))
+    epochs = options.num_train_epochs if options.is_given("num_train_epochs") else epochs
+    updates = math.ceil(epochs * examples / batch)
+    choices = {
+        "learning_rate": Choice(
+            _rounded(5e-4 * (128 / width) ** 1.5), f"for a width of {config.hidden_size}"
+        ),
+        "adam_bias_correction": BIAS_CORRECTION,
+        "train_batch_size": Choice(batch, f"for {examples:,} examples"),
+        "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
+    }
+    if options.needs_dev and not options.keep_best and "keep_best" not in options.given:
+        if updates < LONG_RUN:
+            choices["eval_steps"] = Choice(updates, "since scoring would outlast so short a run")
+        else:
+            choices["eval_steps"] = Choice(updates // 10, "a tenth of the run")
+            choices["patience"] = Choice(3, "to stop when more training does not help")
+            choices["keep_best"] = Choice(True, "to export the weights that scored best")
+    return choices
+
+
+def likely_cause(options: RunOptions, steps: int) -> str:
+    """Of a model that has learned next to nothing."""
+    if not options.do_train:
+        return "Check that it is a model for this data, and that the labels mean the same."
+    if options.recipe == "paper":
+        few = f"It made only {steps:,} updates, and the" if steps < 500 else "The"
+        return f"{few} paper's settings suit BERT-base on thousands of rows. Try --recipe=auto."
+    return "The texts may not show the labels, or be too few. Read errors.tsv, and add rows."
