@@ -37,7 +37,7 @@ def of_labels(gold: np.ndarray, names: Sequence[str]) -> Baseline:
     if gold.dtype.kind == "f":
         return Baseline("Guessing", "spearman", 0.0)
     counts = gold.sum(0) if gold.ndim == 2 else np.bincount(gold)
-    what = f"Always answering {names[counts.argmax()]!r}"
+    what = f"Always answering {names[int(counts.argmax())]!r}"
     if gold.ndim == 1:
         return Baseline(what, "accuracy", counts.max() / len(gold))
     always = np.broadcast_to(np.arange(len(counts)) == counts.argmax(), gold.shape)

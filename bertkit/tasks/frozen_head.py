@@ -26,7 +26,7 @@ SPREAD = 0.5  # of what goes into the pooler's tanh, which is then nearly a stra
 Line = tuple[np.ndarray, np.ndarray]  # a kernel and a bias
 
 
-def fit(built: Built, data: Labelled, gold: np.ndarray, *, in_folds: bool) -> Any:
+def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     """Sets the head's weights. `in_folds`, it also gives each row's logits from a head that was
     fitted without it."""
     model: Any = built.model

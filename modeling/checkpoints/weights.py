@@ -224,7 +224,7 @@ def _mean_layer(config: Any) -> dict[str, np.ndarray]:
     hidden, inner = config.hidden_size, config.intermediate_size
     shapes = {"intermediate.dense": (inner, hidden), "output.dense": (hidden, inner)}
     scales = {"attention.self.value": 1.0, "attention.output.dense": 1e7}
-    layer = {}
+    layer: dict[str, np.ndarray] = {}
     for name in LAYER:
         shape = shapes.get(name, (hidden, hidden))
         weight = np.ones(hidden) if "Norm" in name else scales.get(name, 0.0) * np.eye(*shape)
