@@ -153,7 +153,7 @@ def run(options: Options) -> Any:
             temperature=options.teacher_temperature,
             untaught=prepared.untaught,
         ),
-        lambda: predict("dev").scores(),
+        None if in_folds else lambda: predict("dev").scores(),
         task.best_by if task else kind.supervision.best_by,
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
     )

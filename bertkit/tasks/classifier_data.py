@@ -108,7 +108,7 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     if plan.checkpoint and plan.checkpoint.field("problem_type") == several != kind.problem_type:
         log.info(f"{plan.checkpoint} gives a row several labels. This run trains it to give one.")
     if plan.options.long_texts == "windows" and not plan.options.window_pooling:
-        plan = plan.but(window_pooling="mean" if kind.is_score else "max")
+        plan = plan.but(window_pooling="mean" if kind.is_score or fits_head else "max")
     decisions.require_suited(plan.options, kind)
     for split, data in found.splits.items():
         is_class = kind.problem_type == label_kinds.CLASS.problem_type

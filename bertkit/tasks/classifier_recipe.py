@@ -63,6 +63,7 @@ def with_length(setup: Setup[Any], train: Labelled | None) -> Setup[Any]:
             "windows", f"since cutting would lose {lost:.0%} of the text"
         )
     options = recipes.apply(options, choices)
-    if options.long_texts == "windows" and not options.window_pooling:
-        options = options.but(window_pooling="mean" if options.regression else "max")
+    if options.long_texts == "windows":
+        pooling = Choice("mean", "so that every window counts, as it does when the head is fitted")
+        options = recipes.apply(options, {"window_pooling": pooling})
     return dataclasses.replace(setup, options=options)

@@ -82,7 +82,7 @@ class Built:
     def fine_tune(
         self,
         loss: steps.Loss,
-        score: Callable[[], Mapping[str, float]],
+        score: Callable[[], Mapping[str, float]] | None,
         best_by: str,
         unpack: Callable[[Features], Features] = dict,
         **more: Any,

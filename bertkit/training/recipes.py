@@ -49,7 +49,7 @@ def for_pretraining(config: BertConfig, is_new: bool) -> dict[str, Choice]:
 
 
 def for_fine_tuning(
-    options: Any, config: BertConfig, examples: int, replicas: int, *, has_head: bool
+    options: Any, config: BertConfig, examples: int, replicas: int, *, has_head: bool, has_dev: bool
 ) -> dict[str, Choice]:
     """A model that `has_head` for its task, fitted or kept, needs the fewest updates."""
     width, batch = max(config.hidden_size, 128), options.train_batch_size
@@ -68,7 +68,7 @@ def for_fine_tuning(
         "train_batch_size": Choice(batch, f"for {examples:,} examples"),
         "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
     }
-    if options.needs_dev and not options.keep_best and "keep_best" not in options.given:
+    if has_dev and not options.keep_best and "keep_best" not in options.given:
         if updates < LONG_RUN:
             choices["eval_steps"] = Choice(updates, "since scoring would outlast so short a run")
         else:

@@ -127,9 +127,14 @@ class Setup(Generic[Given]):
             )
         origin = start.checksum(model, untrained) if options.do_train else None
         if examples and isinstance(options, FineTuningOptions):
-            has_head = fits_head or not untrained
+            has_head, has_dev = fits_head or not untrained, "dev" in (splits or {})
             choices = recipes.for_fine_tuning(
-                options, start.config, examples.count, self.devices.replicas, has_head=has_head
+                options,
+                start.config,
+                examples.count,
+                self.devices.replicas,
+                has_head=has_head,
+                has_dev=has_dev,
             )
             self = dataclasses.replace(self, options=(options := recipes.apply(options, choices)))
         self._claim(examples, splits := splits or {}, results or {}, origin)

@@ -65,7 +65,8 @@ def require_agreement(cases):
         inputs, _ = classification.encode(Tokenizer(Vocabulary.find(folder)), *PAIRS, 64)
         real = inputs["input_mask"].numpy() == 1
         ours = np.array(model.encoder(inputs, all_layers=True)["hidden_states"])
-        np.testing.assert_allclose(ours[:, real], np.array(hidden)[:, real], atol=1e-4, rtol=0)
+        hidden = np.array(hidden[:-1] if getattr(model, "mean_pooling", False) else hidden)
+        np.testing.assert_allclose(ours[:, real], hidden[:, real], atol=1e-4, rtol=0)
         outputs = model({n: v[None] if kind == "MultipleChoice" else v for n, v in inputs.items()})
         ours = outputs.get("start_logits", [*outputs.values()][0]).numpy()[..., :500]
         where = real if ours.shape[:2] == real.shape else ...
@@ -171,6 +172,15 @@ def test_what_cannot_work_is_refused(tmp_path, task_files):
     message = refusal("run_classifier", **given | {"init_checkpoint": folder})
     assert "'deberta'" in message and "bert, distilbert, roberta, xlm-roberta" in message
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.peers
+def test_transformers_opens_a_classifier_of_the_mean(task_files, tmp_path):
+    for start in (PRETRAINED, FAMILIES / "distilbert", FAMILIES / "roberta"):
+        flags = {"train_file": task_files / "topics.csv", "output_dir": tmp_path / start.name}
+        words = "--recipe=auto --num_train_epochs=1 --do_train"
+        assert "mean vectors" in run("run_classifier", words, init_checkpoint=start, **flags)
+    require_agreement([(own / "model", "SequenceClassification") for own in tmp_path.iterdir()])
 
 
 @pytest.mark.peers

@@ -1,0 +1,155 @@
+"""--recipe=auto, and the baseline that stands beside a score."""
+
+import numpy as np
+import pytest
+from helpers import (
+    DOCUMENTS,
+    ORIGINAL,
+    PRETRAINED,
+    TOPICS,
+    killed_at,
+    read_json,
+    read_weights,
+    refusal,
+    run,
+)
+from sklearn import linear_model
+
+import bertkit
+from bertkit import reporting, run_classifier
+from bertkit.data.readers.labelled import Labelled
+from bertkit.modeling import BertConfig
+from bertkit.scoring import baselines
+from bertkit.tasks import frozen_head, starting_models
+from bertkit.training import recipes
+
+TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))
+ROWS = [{"text": text, "label": label} for text, label in TOPICS]
+AUTO = {"recipe": "auto", "init_checkpoint": PRETRAINED}
+
+
+@pytest.mark.parametrize(
+    "texts, expected",
+    [
+        (TEXTS, True),
+        (["Where is my card?", "refund please", "The café charged me twice for it", *TEXTS], True),
+        (["Tôi muốn đổi thẻ", "the cua toi bi khoa"], False),
+        (["Ich habe meine Karte verloren", "Wo ist das Geld"], False),
+        (["我的卡在哪里 the app"], False),
+        ([], False),
+    ],
+)
+def test_only_english_gets_a_model_that_strips_accents(texts, expected):
+    assert starting_models.is_english(texts) == expected
+
+
+def test_the_rules_keep_what_is_given_and_leave_the_papers_recipe_alone():
+    def chosen(size, examples, **given):
+        options = run_classifier.Options(do_train=True, do_eval=True, given={*given}, **given)
+        config = BertConfig.from_preset(size)
+        choices = recipes.for_fine_tuning(
+            options, config, examples, 1, has_head=False, has_dev=True
+        )
+        return recipes.apply(options, choices)
+
+    base, tiny = (chosen(size, 800, recipe="auto") for size in ("base", "tiny"))
+    assert (base.learning_rate, base.train_batch_size, base.num_train_epochs) == (3.4e-5, 16, 4)
+    assert (tiny.learning_rate, tiny.num_train_epochs, tiny.patience) == (5e-4, 24, None)
+    large = chosen("base", 64_000, recipe="auto")
+    assert (large.num_train_epochs, large.eval_steps, large.patience) == (3, 600, 3)
+    own = chosen("tiny", 800, recipe="auto", learning_rate=1e-5, train_batch_size=8)
+    assert (own.learning_rate, own.train_batch_size, own.num_train_epochs) == (1e-5, 8, 12)
+    paper = chosen("tiny", 800, recipe="paper")
+    assert (paper.learning_rate, paper.adam_bias_correction, paper.chosen) == (2e-5, False, {})
+
+
+def test_the_frozen_head_is_scikit_learns():
+    x = np.random.default_rng(0).normal(size=(60, 5)).astype(np.float32) + 2
+    score = x[:, 0] - x[:, 1] + np.random.default_rng(1).normal(size=60)
+    classes = np.digitize(score, [-1, 1])
+    unit = (x - x.mean(0)) / np.linalg.norm(x - x.mean(0), axis=1).mean()
+    logistic = linear_model.LogisticRegression(C=frozen_head.C, tol=1e-8)
+
+    def logits(gold, size):
+        kernel, bias = frozen_head._fitted(x, gold, size)
+        return x @ kernel + bias
+
+    ours, theirs = logits(classes, 3), logistic.fit(unit, classes).decision_function(unit)
+    np.testing.assert_allclose(ours - ours[:, :1], theirs - theirs[:, :1], atol=0.05)
+    theirs = logistic.fit(unit, classes == 2).decision_function(unit)
+    np.testing.assert_allclose(logits(np.eye(3, dtype=int)[classes], 3)[:, 2], theirs, atol=0.05)
+    theirs = linear_model.Ridge().fit(unit, score).predict(unit)
+    np.testing.assert_allclose(logits(score, 1)[:, 0], theirs, atol=0.01)
+
+
+def test_a_text_and_its_copies_are_in_one_fold():
+    data = Labelled(None, [*TEXTS, *map(str.upper, TEXTS)], None, LABELS * 2)
+    first, second = frozen_head._folds(data).reshape(2, -1)
+    assert first.tolist() == second.tolist()
+    assert all(len({*first[np.array(LABELS) == name]}) == 5 for name in {*LABELS})
+
+
+def test_a_score_is_set_beside_the_commonest_class(capsys):
+    baseline = baselines.of_labels(np.array([1, 1, 1, 0]), ["no", "yes"])
+    with reporting.printing(reporting.Printer()):
+        baseline.report({"accuracy": 0.9}, "Add rows.")
+        baseline.report({"accuracy": 0.75}, "Add rows.")
+    good, useless = capsys.readouterr()
+    assert good == "Always answering 'yes' gives accuracy 0.7500.\n"
+    assert useless.endswith("This model's 0.7500 is no real gain on that. Add rows.\n")
+    sets = baselines.of_labels(np.array([[1, 1], [0, 1]]), ["a", "b"])
+    assert sets[:3] == ("Always answering 'b'", "micro_f1", 0.8)
+
+
+@pytest.mark.slow
+def test_few_rows_are_all_trained_on_and_a_killed_run_goes_on(task_files, tmp_path):
+    flags = AUTO | {"train_file": task_files / "topics.csv", "save_checkpoints_steps": 10}
+    printed = run("run_classifier", output_dir=tmp_path / "a", **flags)
+    assert "Chose --learning_rate=0.0005, for a width" in printed and "5-fold" in printed
+    record, scores = (read_json(tmp_path / "a" / name) for name in ("run.json", "metrics.json"))
+    assert record["options"]["adam_bias_correction"] and "num_train_epochs" in record["chosen"]
+    assert [answer.label for answer in bertkit.load(tmp_path / "a")(TEXTS)] == LABELS
+    assert scores["eval_examples"] == len(TEXTS) and scores["accuracy"] < 1
+
+    with killed_at(25):
+        run("run_classifier", "--do_export=false", output_dir=tmp_path / "b", **flags)
+    del flags["recipe"]
+    assert "from step 20" in run("run_classifier", output_dir=tmp_path / "b", **flags)
+    np.testing.assert_equal(read_weights(tmp_path / "b"), read_weights(tmp_path / "a"))
+    assert read_json(tmp_path / "b" / "metrics.json") == scores
+
+    expected = [[*own.probabilities.values()] for own in bertkit.load(tmp_path / "a")(TEXTS)]
+    for format in ("onnx", "litert"):
+        run("export", f"{tmp_path / 'a'}", output_dir=tmp_path / format, format=format)
+        found = [[*own.probabilities.values()] for own in bertkit.load(tmp_path / format)(TEXTS)]
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    more = bertkit.train(
+        "classifier", ROWS, ROWS, init_checkpoint=tmp_path / "a", learning_rate=1e-9
+    )
+    found = [[*own.probabilities.values()] for own in more.model(TEXTS)]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert "give --eval_file" in refusal(
+        "run_classifier", "--do_eval", output_dir=tmp_path / "a", train_file=flags["train_file"]
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("label", [lambda n: n / 7, lambda n: [f"a{n % 2}", f"b{n % 3}"]])
+def test_long_texts_are_read_in_windows(label):
+    rows = [{"text": " ".join(own * 3), "label": label(n)} for n, own in enumerate(DOCUMENTS)]
+    result = bertkit.train("classifier", rows, rows, num_replicas=2, num_train_epochs=1, **AUTO)
+    assert result._product.settings["long_texts"] == "windows"
+    assert result.metrics.get("spearman", result.metrics.get("micro_f1")) > 0.8
+
+
+@pytest.mark.slow
+def test_text_gets_a_learning_rate_and_records_keep_googles(tmp_path):
+    def options(name, path):
+        words = "--do_train --do_export=false --num_train_steps=2 --num_warmup_steps=1"
+        flags = {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / name}
+        run("run_pretraining", words, input_file=ORIGINAL / path, **flags)
+        own = read_json(tmp_path / name / "run.json")["options"]
+        return own["recipe"], own["learning_rate"], own["adam_bias_correction"]
+
+    assert options("text", "corpus.txt") == ("auto", 3e-4, True)
+    assert options("records", "examples.tfrecord") == ("paper", 5e-5, False)
