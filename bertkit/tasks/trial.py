@@ -34,7 +34,8 @@ SHORT_RECORDS = {
 
 def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str, str]:
     """Writes the embedded corpus as records, and some held out. Returns the trial's options too."""
-    options = options.filled(DEFAULTS | (SHORT_RECORDS if options.recipe == "auto" else {}))
+    is_short = options.recipe == "auto" and not options.is_given("max_seq_length")
+    options = options.filled(DEFAULTS | (SHORT_RECORDS if is_short else {}))
     options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
         f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "

@@ -89,6 +89,7 @@ def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
         **making,
     )
     options = {"init_checkpoint": PRETRAINED, "num_train_steps": 3, "num_warmup_steps": 1}
+    options |= {"learning_rate": 5e-5}  # or text would get one of its own
     run("run_pretraining", input_file=tmp_path / "r", output_dir=tmp_path / "out", **options)
     result = bertkit.train(
         "pretraining", rows, dynamic_masking=False, holdout_fraction=0, **making | options

@@ -128,7 +128,7 @@ def test_few_rows_are_all_trained_on_and_a_killed_run_goes_on(task_files, tmp_pa
     )
     found = [[*own.probabilities.values()] for own in more.model(TEXTS)]
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert "give --eval_file" in refusal(
+    assert "no rows held out" in refusal(
         "run_classifier", "--do_eval", output_dir=tmp_path / "a", train_file=flags["train_file"]
     )
 
@@ -137,7 +137,7 @@ def test_few_rows_are_all_trained_on_and_a_killed_run_goes_on(task_files, tmp_pa
 @pytest.mark.parametrize("label", [lambda n: n / 7, lambda n: [f"a{n % 2}", f"b{n % 3}"]])
 def test_long_texts_are_read_in_windows(label):
     rows = [{"text": " ".join(own * 3), "label": label(n)} for n, own in enumerate(DOCUMENTS)]
-    result = bertkit.train("classifier", rows, rows, num_replicas=2, num_train_epochs=1, **AUTO)
+    result = bertkit.train("classifier", rows, rows, num_replicas=2, **AUTO)
     assert result._product.settings["long_texts"] == "windows"
     assert result.metrics.get("spearman", result.metrics.get("micro_f1")) > 0.8
 

@@ -97,7 +97,7 @@ def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     for words in (
         "a short check of the TPU",
         "2 TPU replicas, in float32, compiled by XLA",
-        "16 a replica",
+        "64 a replica",
         "before training",
     ):
         assert words in printed
