@@ -118,7 +118,11 @@ def evenly(
     if waiting:
         tails = itertools.accumulate(map(len, reversed(document := waiting[0])))
         count = max(sum(tail <= size * fraction for tail in tails), 1)
-        yield from [(0, document[:-count])] * (len(waiting) * (count < len(document)))
-        yield 1, document[-count:]
+        head, tail = document[:-count], document[-count:]
         if seen:
             seen.held_out.add(last)
+            held = {sentence for sentence in tail if len(sentence) >= SHORTEST_COPY}
+            head = [sentence for sentence in head if sentence not in held]
+            seen.copies += len(document) - count - len(head)
+        yield from [(0, head)] * (len(waiting) * bool(head))
+        yield 1, tail

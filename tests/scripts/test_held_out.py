@@ -122,6 +122,11 @@ def test_one_file_of_prose_holds_out_unseen_articles(title, copies, tmp_path):
     assert len(train & held) <= (not title)
 
 
+def test_the_end_of_a_document_that_repeats_itself_is_not_trained_on():
+    sided = holding_out.evenly([DOCUMENTS[0] * 3], 0.05, 1, holding_out.Seen(), never_none=True)
+    assert [*sided] == [(0, DOCUMENTS[0][:-1] * 3), (1, DOCUMENTS[0][-1:])]
+
+
 def test_json_is_not_learned_as_prose(tmp_path):
     (path := tmp_path / "a.txt").write_text(json.dumps({"text": SENTENCES[0]}))
     flags = {"input_file": path, "output_file": tmp_path / "vocab" / "vocab.txt"}
