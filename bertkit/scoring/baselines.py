@@ -22,11 +22,14 @@ class Baseline(NamedTuple):
     value: float
     perfect: float = 1.0
     is_trivial: bool = True  # or else it may be a good model, which little training cannot beat
+    # Where one class has most rows, accuracy hides a gain. A correlation above this shows one.
+    chance_mcc: float = 1.0
 
     def report(self, metrics: Mapping[str, float], cause: str) -> None:
         score, said = metrics[self.name], f"{self.what} gives {self.name} {self.value:.4f}."
         needed = self.value + MARGIN * (self.perfect - self.value) * self.is_trivial
-        if score > needed or (score == needed and not self.is_trivial):
+        has_gained = score > needed or (score == needed and not self.is_trivial)
+        if has_gained or metrics.get("mcc", 0) > self.chance_mcc:
             log.info(said)
         else:
             log.warning(f"{said} This model's {score:.4f} is no real gain on that. {cause}")
@@ -39,7 +42,8 @@ def of_labels(gold: np.ndarray, names: Sequence[str]) -> Baseline:
     counts = gold.sum(0) if gold.ndim == 2 else np.bincount(gold)
     what = f"Always answering {names[int(counts.argmax())]!r}"
     if gold.ndim == 1:
-        return Baseline(what, "accuracy", counts.max() / len(gold))
+        chance = max(2 / len(gold) ** 0.5, MARGIN)  # two standard errors
+        return Baseline(what, "accuracy", counts.max() / len(gold), chance_mcc=chance)
     always = np.broadcast_to(np.arange(len(counts)) == counts.argmax(), gold.shape)
     return Baseline(what, "micro_f1", classes.score_sets(gold > 0, always)["micro_f1"])
 

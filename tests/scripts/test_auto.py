@@ -97,6 +97,11 @@ def test_a_score_is_set_beside_the_commonest_class(capsys):
     good, useless = capsys.readouterr()
     assert good == "Always answering 'yes' gives accuracy 0.7500.\n"
     assert useless.endswith("This model's 0.7500 is no real gain on that. Add rows.\n")
+    lopsided = baselines.of_labels(np.repeat([0, 1], [360, 40]), ["no", "yes"])
+    for mcc, warns in ((0.3, False), (0.08, True)):
+        with reporting.printing(reporting.Printer()):
+            lopsided.report({"accuracy": 0.89, "mcc": mcc}, "")
+        assert bool(capsys.readouterr().err) == warns
     sets = baselines.of_labels(np.array([[1, 1], [0, 1]]), ["a", "b"])
     assert sets[:3] == ("Always answering 'b'", "micro_f1", 0.8)
 
