@@ -57,6 +57,10 @@ class Options(flags.ClassifierOptions):
         remembered=True,
     )
 
+    @property
+    def is_papers_task(self) -> bool:
+        return bool(self.task_name)
+
 
 def loss(
     outputs: Tensors,
@@ -157,6 +161,14 @@ def run(options: Options) -> Any:
         task.best_by if task else kind.supervision.best_by,
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
     )
+    if options.do_train and options.recipe == "auto" and built.model.mean_pooling:
+        frozen_head.sharpen(
+            built.model,
+            gold["train"],
+            lambda rows: classifier_rows.predict(
+                setup, built, splits["train"].where(rows), options.eval_batch_size
+            ),
+        )
     kind = decisions.fit(trained, kind, partial(predict, "dev"))
     if options.do_eval:
         dev = predict("dev")

@@ -93,6 +93,7 @@ def run(options: Options) -> Any:
     plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
     splits, rules = ner_data.read_splits(plan)
     if options.do_train:
+        plan = plan.for_examples(len(splits["train"].sentences))
         plan = starting_models.choose(plan, "each word's tag", splits["train"].all("words"))
     setup = plan.open()
     options = setup.options

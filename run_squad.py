@@ -64,6 +64,10 @@ class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
             for split, flag in super().split_flags().items()
         }
 
+    @property
+    def is_papers_task(self) -> bool:
+        return not self.train_file
+
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     from bertkit.training import cross_entropy, weighted_sum
@@ -85,7 +89,8 @@ def run(options: Options) -> Any:
     plan = make_plan(options, "squad", BertSpanLabeler)
     splits, version_2 = squad_data.read_splits(plan.options)
     if options.do_train:
-        contexts = (question.context for question in splits["train"].questions)
+        contexts = [question.context for question in splits["train"].questions]
+        plan = plan.for_examples(len(contexts))
         plan = starting_models.choose(plan, "how texts relate", contexts)
     setup = plan.but(version_2_with_negative=version_2).open()
     options = setup.options

@@ -23,6 +23,10 @@ class Options(flags.FineTuningOptions, flags.TableOptions):
     eval_batch_size: int = 8
     predict_batch_size: int = 8
 
+    @property
+    def is_papers_task(self) -> bool:
+        return not self.train_file
+
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     from bertkit.training import cross_entropy, weighted_sum
@@ -56,6 +60,7 @@ def run(options: Options) -> Any:
     }
     gold = {split: np.array(data.labels, np.int32) for split, data in splits.items() if data.labels}
     if options.do_train:
+        plan = plan.for_examples(len(splits["train"]))
         plan = starting_models.choose(plan, "how texts relate", splits["train"].texts)
     setup = plan.open()
     options = setup.options

@@ -20,6 +20,7 @@ TOKENIZERS = {
 MULTILINGUAL, XLM_R = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 32
+SETFIT_STEPS = 200
 ANSWER = "answer: "  # begins each line that is for run.py
 
 

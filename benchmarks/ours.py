@@ -80,6 +80,15 @@ def epoch(work: str, *flags: str) -> dict[str, Any]:
     return {"accuracy": json.loads(Path(work, "epoch", "metrics.json").read_text())["accuracy"]}
 
 
+def no_options(work: str, script: str, train: str, dev: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        run_script(script, f"--train_file={train}", f"--eval_file={dev}", f"--output_dir={folder}")
+        scores, run = (
+            json.loads(Path(folder, f"{n}.json").read_text()) for n in ("metrics", "run")
+        )
+    return {**scores, "model": run["options"]["init_checkpoint"]}
+
+
 def vocabulary() -> str:
     import huggingface_hub
 

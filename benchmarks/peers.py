@@ -284,6 +284,7 @@ def machine(work: str) -> dict[str, Any]:
         "Transformers": "transformers",
         "sentence-transformers": "sentence-transformers",
         "ONNX Runtime": "onnxruntime",
+        "SetFit": "setfit",
     }
     return {"versions": {name: importlib.metadata.version(own) for name, own in names.items()}}
 

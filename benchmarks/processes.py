@@ -15,7 +15,8 @@ from typing import Any
 from common import ANSWER
 
 HERE = Path(__file__).resolve().parent
-PYTHONS = {"ours": sys.executable, "peers": HERE.parent / ".venv-benchmark" / "bin" / "python"}
+PEERS = HERE.parent / ".venv-benchmark" / "bin" / "python"
+PYTHONS = {"ours": sys.executable, "peers": PEERS, "baselines": PEERS}
 Results = dict[str, Any]
 
 

@@ -1,5 +1,6 @@
 """The benchmark's results as Markdown tables."""
 
+import functools
 import os
 import platform
 import re
@@ -8,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import TOKENIZERS
+from common import SETFIT_STEPS, TOKENIZERS
+from samples import SAMPLES
 
 Results = Mapping[str, Any]
 START, END = "<!-- `make benchmark` writes its {} from here -->", "<!-- to here -->"
@@ -19,6 +21,12 @@ SERVERS = {
     "int8": "onnx",
     "SavedModel": "ours",
     "PyTorch": "peer",
+}
+METHODS = {"ours": "bertkit", "tfidf": "TF-IDF", "frozen": "Frozen model", "setfit": "SetFit"}
+BASELINES = {
+    "few_rows": ["tfidf", "frozen", "setfit"],
+    "more_rows": ["tfidf", "frozen"],
+    "entities": [],
 }
 LAYERS, HIDDEN = 12, 768  # BASE
 GOOGLES_RECORDS = 780  # a second; its script needs TensorFlow 1, so it is not run here
@@ -213,6 +221,30 @@ def tokenizers(results: Results) -> list[str]:
     return [table(header, [*map(row, TOKENIZERS)])]
 
 
+def quality(section: str, results: Results) -> list[str]:
+    def cell(rounds: Sequence[Results], score: str) -> str:
+        own, seconds = values(rounds, score), np.median(values(rounds, "whole"))
+        return f"{own.mean():.3f} ({own.min():.3f}–{own.max():.3f}), {seconds:,.0f} s"
+
+    def beside_setfit(name: str) -> str:
+        ours, theirs = results[name]["ours"], results[name]["setfit"]
+        share = spread(100 * values(ours, "whole") / values(theirs, "whole"), "%")
+        hours = np.median(values(theirs, "uncapped")) / 3600
+        return (
+            f"- {name}: we take {share} of the time of SetFit's {SETFIT_STEPS} steps. At their "
+            f"rate, all its steps would take {hours:.1f} hours."
+        )
+
+    methods, samples = ["ours", *BASELINES[section]], SAMPLES[section]
+    scores = {"accuracy": "accuracy", "macro_f1": "macro F1", "f1": "F1"}
+    rows = [
+        [name, scores[own.score], *(cell(results[name][method], own.score) for method in methods)]
+        for name, own in samples.items()
+    ]
+    notes = ["\n".join(map(beside_setfit, samples))] if "setfit" in methods else []
+    return [table(", ".join(["Data", "Score", *(METHODS[m] for m in methods)]), rows), *notes]
+
+
 def machine(results: Results) -> list[str]:
     ours, peers = results["machine"]
     hardware = f"{ours['gpu']}, with {processor()}" if ours["gpu"] else processor()
@@ -222,7 +254,10 @@ def machine(results: Results) -> list[str]:
     return [f"They are from {hardware}, with\n{', '.join(versions)}."]
 
 
-WRITERS = {f.__name__: f for f in (machine, steps, epoch, search, serving, records, tokenizers)}
+WRITERS: dict[str, Any] = {
+    **{f.__name__: f for f in (machine, steps, epoch, search, serving, records, tokenizers)},
+    **{name: functools.partial(quality, name) for name in SAMPLES},
+}
 
 
 def write(section: str, results: Results, page: Path) -> str:

@@ -1,4 +1,4 @@
-"""`make benchmark`: times bertkit beside its peers, and writes the tables of docs/performance.md.
+"""`make benchmark`: times bertkit beside its peers, and writes the tables of the manual.
 
     python benchmarks/run.py [--rounds=3] [--only=search,serving] [--classifier=output/sst-2]
 
@@ -8,6 +8,8 @@ of every round is kept in output/benchmark-SECTION.json.
 """
 
 import argparse
+import collections
+import functools
 import json
 import os
 import sys
@@ -18,6 +20,7 @@ from typing import Any
 import report
 from common import BASE, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
+from samples import SAMPLES
 
 NEEDED = {
     "mrpc": ("glue/MRPC", "GLUE's MRPC"),
@@ -142,7 +145,30 @@ def tokenizers(work: str, given: Any) -> Results:
     return whole_runs(work, jobs, given.rounds)
 
 
-SECTIONS = {f.__name__: f for f in (steps, epoch, search, serving, records, tokenizers)}
+def quality(section: str, work: str, given: Any) -> Results:
+    """A run with no option but its data, and the baselines. Each round draws other rows."""
+    results: Results = {}
+    for name, sample in SAMPLES[section].items():
+        own = results[name] = collections.defaultdict(list)
+        for seed in range(1, given.rounds + 1):
+            paths = sample.write(given.root, seed, work)
+            ours = Process(work, "ours", "no_options", sample.script, *paths).finish()
+            own["ours"].append(ours)
+            arguments = {"frozen": [ours["model"]]}
+            for method in report.BASELINES[section]:
+                job = Process(work, "baselines", method, *arguments.get(method, []))
+                own[method].append(job.finish())
+            scores = (
+                f"{n} {r[-1][sample.score]:.3f} in {r[-1]['whole']:.0f} s" for n, r in own.items()
+            )
+            print(f"{name}, seed {seed}: {', '.join(scores)}.", flush=True)
+    return results
+
+
+SECTIONS: dict[str, Any] = {
+    **{f.__name__: f for f in (steps, epoch, search, serving, records, tokenizers)},
+    **{name: functools.partial(quality, name) for name in SAMPLES},
+}
 
 
 def main() -> None:
@@ -158,6 +184,10 @@ def main() -> None:
         if not any(root.glob(pattern)):
             sys.exit(f"Error: $BERTKIT_DATA has no {pattern}. Put {what} there.")
         setattr(given, name, min(root.glob(pattern)))
+    given.root, chosen = root, (SAMPLES.get(name, {}) for name in given.only.split(","))
+    for path in (path for own in chosen for sample in own.values() for path in sample[:2]):
+        if not (root / path).is_file():
+            sys.exit(f"Error: $BERTKIT_DATA has no {path}. docs/results.md says where it is from.")
 
     (HERE.parent / "output").mkdir(exist_ok=True)
     machine = [Process("", side, "machine").finish() for side in ("ours", "peers")]
@@ -166,7 +196,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as work:
             results = SECTIONS[name](work, given) | {"machine": machine}
         (HERE.parent / "output" / f"benchmark-{name}.json").write_text(json.dumps(results), "utf-8")
-        print(report.write(name, results, HERE.parent / "docs" / "performance.md"), flush=True)
+        page = HERE.parent / "docs" / ("auto.md" if name in SAMPLES else "performance.md")
+        print(report.write(name, results, page), flush=True)
 
 
 if __name__ == "__main__":

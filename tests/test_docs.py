@@ -218,3 +218,14 @@ def test_the_formats_page_has_the_newest_versions(place, module):
     newest = importlib.import_module(f"bertkit.{module}").FORMAT_VERSION
     page = (ROOT / "docs" / "formats.md").read_text("utf-8")
     assert re.search(rf" {newest} \| `[\w.]+` in {re.escape(place)} \|", page)
+
+
+@pytest.mark.real
+def test_the_readmes_first_example_gives_the_answers_that_it_shows(tmp_path, monkeypatch, capsys):
+    hub_model("intfloat/e5-small-v2")
+    monkeypatch.chdir(tmp_path)
+    code = next(text for kind, text in blocks(ROOT / "README.md") if kind == "python")
+    exec(code, {})
+    answers, printed = re.findall(r"\.label\)  # (\w+)", code), capsys.readouterr()
+    assert [line for line in printed.out.splitlines() if line in answers] == answers != []
+    assert "Warning" not in printed.err

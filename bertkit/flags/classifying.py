@@ -51,6 +51,14 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
     class_weights: str | None = option(
         None, "Give every class the same weight in the loss.", choices=("balanced",), since=2
     )
+    threshold: float | None = option(
+        None,
+        "Of several labels a row, give those whose probability is over this. Default: 0.5, or as "
+        "the recipe chooses.",
+        above=0,
+        below=1,
+        since=2,
+    )
     calibrate: bool = option(
         False, "Fit a temperature on the dev set, and fold it into the head.", free=True
     )

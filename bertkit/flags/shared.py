@@ -227,7 +227,7 @@ class RunOptions(DeviceOptions):
     recipe: str | None = option(
         None,
         "Whether the options that you leave out are chosen for the model and the data, or are the "
-        "paper's. Default: auto for pre-training from text with no --learning_rate.",
+        "paper's. Default: auto, but not with a --learning_rate, the paper's own data, or records.",
         choices=("auto", "paper"),
         kept=True,
     )
@@ -341,6 +341,11 @@ class FineTuningOptions(RunOptions, TextOptions):
         super().__post_init__()
         if self.freeze_encoder and self.add_tokens:
             raise UsageError("--freeze_encoder would leave --add_tokens untrained. Leave one out.")
+
+    @property
+    def is_papers_task(self) -> bool:
+        """Whether the options name one of the paper's data sets, or leave a script to its own."""
+        return False
 
     def batch_size(self, split: str) -> int:
         return self.eval_batch_size if split.startswith("dev") else self.predict_batch_size

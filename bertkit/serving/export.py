@@ -19,6 +19,7 @@ from .signatures import Parts, Signature, kind_of, text_signatures
 VERSIONS = {"Head": 2, "BertEmbedder": 3}  # by kind. The others need only version 1.
 FORMAT_VERSION = max(VERSIONS.values())
 ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
+WITH_TRUNCATED = "_with_truncated"
 MAX_TEXT_BYTES = 2_000_000
 TOO_LONG = f"A text may have {MAX_TEXT_BYTES:,} bytes at most. Split it."
 
@@ -80,6 +81,22 @@ def _trace(parts: Parts, signature: Signature) -> Any:
     return tf.function(checked, autograph=False).get_concrete_function(**specs)
 
 
+def _as_served(signatures: Mapping[str, Any]) -> dict[str, Any]:
+    """TensorFlow Serving gives a lone output bare, so `truncated` joins one under another name."""
+
+    @functools.cache
+    def alone(function: Any, output: str) -> Any:
+        bare = tf.function(lambda **texts: {output: function(**texts)[output]}, autograph=False)
+        return bare.get_concrete_function(**function.structured_input_signature[1])
+
+    served = dict(signatures)
+    for name, function in signatures.items():
+        others = function.structured_outputs.keys() - {"truncated"}
+        if len(others) == 1 < len(function.structured_outputs):
+            served |= {name: alone(function, *others), name + WITH_TRUNCATED: function}
+    return served
+
+
 def export(
     model: Bert, tokenizer: Tokenizer | None, settings: Mapping[str, Any], folder: str
 ) -> None:
@@ -87,7 +104,7 @@ def export(
     root = tf.Module()
     root.weights = [weight.value for weight in model.weights]
     root.vocabulary = tokenizer.table if tokenizer else None
-    tf.saved_model.save(root, folder, make_signatures(model, tokenizer, settings))
+    tf.saved_model.save(root, folder, _as_served(make_signatures(model, tokenizer, settings)))
     files.write_json(os.path.join(folder, ABOUT_FILE), describe(model, tokenizer, settings))
 
 

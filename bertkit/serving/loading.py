@@ -22,7 +22,7 @@ from ..modeling.checkpoints import sentence_modules
 from ..modeling.layers import seeded
 from ..reporting import log
 from ..training.start import require_fit
-from .export import ABOUT_FILE, FORMAT_VERSION, describe, make_signatures
+from .export import ABOUT_FILE, FORMAT_VERSION, WITH_TRUNCATED, describe, make_signatures
 from .predictors import Predictor, make_predictor
 
 LABEL_HEADS = [modeling.BertClassifier, modeling.BertTokenClassifier, modeling.BertMultipleChoice]
@@ -213,7 +213,8 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
         raise UsageError(_no_vocabulary(folder))
     try:
         loaded = tf.saved_model.load(folder)
-        return make_predictor(about, loaded.signatures, batch_size, loaded)
+        fullest = {n.removesuffix(WITH_TRUNCATED): f for n, f in sorted(loaded.signatures.items())}
+        return make_predictor(about, fullest, batch_size, loaded)
     except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
         raise
     except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise

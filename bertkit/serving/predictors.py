@@ -154,6 +154,7 @@ class Predictor(Generic[Result]):
             )
 
         results: list[Any] = [None] * count
+        unsaid = 0  # texts that were cut, and whose results have no place to say so
         batch_size = self.batch_size * (
             ENCODED_TOGETHER if signature in ("encode", "prompted") else 1
         )
@@ -165,7 +166,17 @@ class Predictor(Generic[Result]):
                 for rows in (batch[at : at + step] for at in range(0, len(batch), step)):
                     outputs = _call(function, {n: [c[r] for r in rows] for n, c in columns.items()})
                     for index, row in enumerate(rows):
-                        results[row] = result({n: _decoded(a[index]) for n, a in outputs.items()})
+                        values = {name: _decoded(array[index]) for name, array in outputs.items()}
+                        is_cut, results[row] = values.pop("truncated", None), result(values)
+                        if hasattr(results[row], "truncated"):
+                            results[row] = dataclasses.replace(results[row], truncated=is_cut)
+                        else:
+                            unsaid += bool(is_cut)
+        if unsaid:
+            log.warning(
+                f"{unsaid:,} of {count:,} texts did not fit the model's max_seq_length, and only a "
+                "part of each was read. Split them, or load the model with a larger one."
+            )
         return results[0] if all(single.values()) else results
 
     def _batches(self, rows: list[int], width: Callable[[int], int], size: int) -> list[list[int]]:

@@ -1,4 +1,8 @@
-"""What a predictor gives for one input."""
+"""What a predictor gives for one input.
+
+`truncated` is whether some of the text was too long to be read. It is None from a SavedModel that
+does not say.
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -11,6 +15,7 @@ class Classification:
     label: str
     probability: float
     probabilities: dict[str, float]
+    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +28,7 @@ class MultiLabel(Classification):
 @dataclasses.dataclass(frozen=True)
 class Score:
     score: float
+    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +54,7 @@ class Entity:
 class Choice:
     choice: int
     probabilities: list[float]
+    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +71,7 @@ class Embedding:
     token_vectors: np.ndarray
     mean: np.ndarray
     pooled: np.ndarray | None  # if the model has a pooler
+    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +84,7 @@ class Vector:
     """All that an ONNX or LiteRT file gives of an embedding."""
 
     vector: np.ndarray
+    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 class Ranked(NamedTuple):

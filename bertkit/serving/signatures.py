@@ -71,7 +71,10 @@ class Parts:
         return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
 
 
-def logits_of(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.Tensor:
+def logits_of(
+    parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """And which texts were cut."""
     settings = parts.settings
     reading = long_texts.Reading(
         **{n: settings[n] for n in long_texts.Reading._fields if n in settings}
@@ -79,22 +82,23 @@ def logits_of(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None) -> tf.
     rows = long_texts.encode(parts.tokenizer, text, text_pair, reading)
     if reading.long_texts == "windows":
         logits = parts.run_in_turns(rows.features, ["logits"])["logits"]
-        return long_texts.pool(logits, rows.text_of_row, tf.size(text), reading.window_pooling)
-    return parts.run(rows.features)["logits"]
+        logits = long_texts.pool(logits, rows.text_of_row, tf.size(text), reading.window_pooling)
+    else:
+        logits = parts.run(rows.features)["logits"]
+    return logits, rows.lost > 0
 
 
 def classify(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
     model, settings = parts.model, parts.settings
     kind = label_kinds.of_model(len(model.labels), model.problem_type, settings)
-    return kind.decode(
-        kind.widen(logits_of(parts, text, text_pair)), settings.get("classes", model.labels)
-    )
+    logits, cut = logits_of(parts, text, text_pair)
+    decoded = kind.decode(kind.widen(logits), settings.get("classes", model.labels))
+    return decoded | {"truncated": cut}
 
 
 def score_relevance(parts: Parts, query: tf.Tensor, passage: tf.Tensor) -> Features:
-    return {
-        "score": ACTIVATIONS[parts.model.score_activation](logits_of(parts, query, passage)[:, 0])
-    }
+    logits, cut = logits_of(parts, query, passage)
+    return {"score": ACTIVATIONS[parts.model.score_activation](logits[:, 0]), "truncated": cut}
 
 
 def classify_columns(parts: Parts, columns: tf.Tensor) -> Features:
@@ -104,7 +108,8 @@ def classify_columns(parts: Parts, columns: tf.Tensor) -> Features:
 
 def give_outputs(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Features:
     """For a head of the user's own, whose outputs only they can decode."""
-    return parts.run(classification.encode(parts.tokenizer, text, text_pair, parts.length)[0])
+    features, cut = classification.encode(parts.tokenizer, text, text_pair, parts.length)
+    return parts.run(features) | {"truncated": cut}
 
 
 def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:
@@ -161,8 +166,8 @@ def _scatter(places: tf.Tensor, values: tf.Tensor, like: tf.Tensor) -> tf.Tensor
 
 
 def choose(parts: Parts, context: tf.Tensor, endings: tf.Tensor) -> Features:
-    features, _ = choices.encode(parts.tokenizer, context, endings, parts.length)
-    return choices.decode(parts.run(features)["logits"])
+    features, cut = choices.encode(parts.tokenizer, context, endings, parts.length)
+    return choices.decode(parts.run(features)["logits"]) | {"truncated": cut}
 
 
 def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
@@ -175,15 +180,15 @@ def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
 
 
 def follow(parts: Parts, text: tf.Tensor, text_pair: tf.Tensor) -> Features:
-    features, _ = classification.encode(parts.tokenizer, text, text_pair, parts.length)
+    features, cut = classification.encode(parts.tokenizer, text, text_pair, parts.length)
     logits = parts.model.next_sentence(parts.run(features)["pooled_output"])
-    return {"probability": tf.nn.softmax(logits)[:, 0]}  # label 0 is IsNext
+    return {"probability": tf.nn.softmax(logits)[:, 0], "truncated": cut}  # label 0 is IsNext
 
 
 def embed(parts: Parts, text: tf.Tensor) -> Features:
     if modules := getattr(parts.model, "modules", None):
         text = tf.add(modules.prompt(), text)
-    features, _ = classification.encode(parts.tokenizer, text, None, parts.length)
+    features, cut = classification.encode(parts.tokenizer, text, None, parts.length)
     outputs, mask = parts.run(features), features["input_mask"]
     vectors, count = outputs["sequence_output"], tf.reduce_sum(mask, 1)
     return {
@@ -195,6 +200,7 @@ def embed(parts: Parts, text: tf.Tensor) -> Features:
             ["", *parts.tokenizer.vocabulary.tokens], (features["input_ids"] + 1) * mask
         ),
         "count": count,
+        "truncated": cut,
     }
 
 
@@ -210,8 +216,8 @@ def encode(parts: Parts, text: tf.Tensor, prompt_name: tf.Tensor | None = None) 
             prompt = tf.gather(
                 [*modules.prompts.values()], tf.argmax(tf.cast(is_named, tf.int32), 1)
             )
-    features, _ = classification.encode(parts.tokenizer, tf.add(prompt, text), None, parts.length)
-    return parts.run_in_turns(features, ["sentence_embedding"])
+    features, cut = classification.encode(parts.tokenizer, tf.add(prompt, text), None, parts.length)
+    return parts.run_in_turns(features, ["sentence_embedding"]) | {"truncated": cut}
 
 
 Signature = tuple[Callable[..., Features], dict[str, int]]  # and the rank of each input

@@ -99,6 +99,7 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     is_binary = not problem and plan.settings.get("pairs") and label_kinds.are_no_and_yes(labels)
     if is_binary and _is_reranker(plan):
         plan = dataclasses.replace(plan, settings={**plan.settings, "classes": list(labels)})
+    plan = decisions.with_threshold(plan, len(labels)) if problem == several else plan
     kind = label_kinds.of_model(len(labels), problem, plan.settings)
     if train and plan.settings.keys() & {"classes", "grades"}:
         log.info(

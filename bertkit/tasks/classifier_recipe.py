@@ -16,11 +16,13 @@ from . import starting_models
 from .classifier_rows import MUCH_CUT
 
 FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # of which a tenth would give no score to rely on
+MANY_ROWS = 5000  # which can teach a model what its sentence vectors do not show
 SAMPLE_ROWS = 2000
 
 
 def choose_start(plan: Plan[Any], train: Labelled) -> Plan[Any]:
-    need = "how texts relate" if train.pairs else "a text's class"
+    amount = "many" if len(train) >= MANY_ROWS else "few"
+    need = "how texts relate" if train.pairs else f"a text's class from {amount} rows"
     return starting_models.choose(plan, need, train.texts)
 
 

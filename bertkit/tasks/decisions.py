@@ -14,6 +14,7 @@ from ..scoring import calibration, label_kinds
 from ..scoring.classifier_outputs import Predictions
 from ..scoring.label_kinds import LabelKind
 from ..training import Plan, Trained, record
+from ..training.recipes import Choice
 
 
 def require_suited(options: Any, kind: LabelKind) -> None:
@@ -21,8 +22,9 @@ def require_suited(options: Any, kind: LabelKind) -> None:
     if kind.is_score:
         for name in filter(options.is_given, ("calibrate", "class_weights")):
             raise UsageError(f"--{name} is for classes, and these labels are scores. Leave it out.")
-    if options.tune_thresholds and kind.problem_type != label_kinds.SET.problem_type:
-        raise UsageError("--tune_thresholds is for rows with several labels. Leave it out.")
+    if kind.problem_type != label_kinds.SET.problem_type:
+        for name in (name for name in ("threshold", "tune_thresholds") if getattr(options, name)):
+            raise UsageError(f"--{name} is for rows with several labels. Leave it out.")
     if options.long_texts != "windows":
         for name in options.given & {"max_windows", "window_pooling"}:
             raise UsageError(f"--{name} needs --long_texts=windows. Add that.")
@@ -35,9 +37,18 @@ def as_exported(plan: Plan[Any]) -> Plan[Any]:
     if not (is_rerun and options.do_export and plan.folder.has_model):
         return plan
     earlier = files.read_json(plan.folder.path("model", "config.json")).get("bertkit", {})
-    flags = {"temperature": "calibrate", "thresholds": "tune_thresholds"}
-    again = {flag: True for setting, flag in flags.items() if setting in earlier}
+    is_tuned = len({*earlier.get("thresholds", ())}) > bool(options.threshold)
+    again = {"calibrate": "temperature" in earlier, "tune_thresholds": is_tuned}
     return dataclasses.replace(plan, options=options.filled(again))
+
+
+def with_threshold(plan: Plan[Any], labels: int) -> Plan[Any]:
+    """For rows with several labels. F1 is highest at a threshold of half that F1 (Lipton et al.
+    2014), which is never over 0.5."""
+    if not plan.options.tune_thresholds:
+        plan = plan.chosen({"threshold": Choice(0.3, "since at 0.5 too few labels are given")})
+    own = {"thresholds": [plan.options.threshold] * labels} if plan.options.threshold else {}
+    return dataclasses.replace(plan, settings={**plan.settings, **own})
 
 
 def fit(trained: Trained, kind: LabelKind, predict_dev: Callable[[], Predictions]) -> LabelKind:

@@ -4,7 +4,7 @@ A random head sends noise back through the encoder, and a few rows cannot undo t
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..data.readers.labelled import Labelled
 from ..modeling.activations import ACTIVATIONS
 from ..modeling.layers import Dropout
 from ..reporting import log
+from ..scoring import calibration
 from ..training import Arrays, Built, steps
 from ..training.batches import Groups
 
@@ -23,6 +24,11 @@ MOST_ROWS = 5000  # to fit on. More would not give a better start.
 FOLDS = 5
 C = 30.0  # the inverse of the L2 penalty, for centred vectors of length 1
 SPREAD = 0.5  # of what goes into the pooler's tanh, which is then nearly a straight line
+# A fitted head is already sure of its rows' classes, which would leave the encoder little to learn.
+# So training starts from logits that are this much smaller, and `sharpen` ends it.
+SOFTENING = 0.3
+DOUBT = 0.01  # that is left of a training row's class
+SHARPENING_ROWS = 1000
 Line = tuple[np.ndarray, np.ndarray]  # a kernel and a bias
 
 
@@ -31,8 +37,10 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     fitted without it."""
     model: Any = built.model
     count = len(gold) if in_folds else min(len(gold), MOST_ROWS)
-    rows = np.sort(np.random.default_rng(0).permutation(len(gold))[:count])
+    rows = _sample(len(gold), count)
     means, gold = _means(built, rows), gold[rows]
+    given = built.examples.features.get("example_weights")  # type: ignore[union-attr]
+    weights = np.ones(count, np.float32) if given is None else np.asarray(given)[rows]
 
     # The layer that would pool [CLS] only centres and scales. ReLU passes only what is above 0.
     layer, activation = model.pooling_layer()
@@ -42,7 +50,8 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     x = np.asarray(ACTIVATIONS[activation](scale * means + shift))
 
     size = len(model.labels)
-    model.classifier.set_weights(_fitted(x, gold, size))
+    factor = SOFTENING if _are_classes(gold) else 1
+    model.classifier.set_weights([factor * own for own in _fitted(x, gold, size, weights)])
     log.info(f"The head is fitted to the frozen model's mean vectors of {count:,} rows.")
     if not in_folds:
         return None
@@ -52,9 +61,35 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     )
     logits, folds = np.zeros((len(x), size), np.float32), _folds(data)
     for is_left_out in (folds == fold for fold in np.unique(folds)):
-        kernel, bias = _fitted(x[~is_left_out], gold[~is_left_out], size)
+        kernel, bias = _fitted(x[~is_left_out], gold[~is_left_out], size, weights[~is_left_out])
         logits[is_left_out] = x[is_left_out] @ kernel + bias
     return logits
+
+
+def sharpen(model: Any, gold: np.ndarray, predict: Callable[[list[int]], np.ndarray]) -> None:
+    """Scales a trained head, so that it is nearly sure of the training rows that it gets right.
+
+    No label changes. `predict` gives the logits of the training rows of those numbers.
+    """
+    if not _are_classes(gold):
+        return
+    rows = _sample(len(gold), SHARPENING_ROWS)
+    logits = predict(rows.tolist())
+    targets = np.full(logits.shape, DOUBT / logits.shape[1])
+    targets[np.arange(len(rows)), gold[rows]] += 1 - DOUBT
+    temperature = calibration.temperature(
+        lambda t: -np.sum(targets * scipy.special.log_softmax(logits / t, 1))
+    )
+    for weight in model.classifier.weights:
+        weight.assign(weight.numpy() / temperature)
+
+
+def _are_classes(gold: np.ndarray) -> bool:
+    return gold.ndim == 1 and gold.dtype.kind != "f"
+
+
+def _sample(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def _means(built: Built, rows: np.ndarray) -> np.ndarray:
@@ -77,32 +112,31 @@ def _means(built: Built, rows: np.ndarray) -> np.ndarray:
     return np.add.reduceat(means, np.cumsum(counts) - counts) / counts[:, None].astype(np.float32)
 
 
-def _fitted(x: np.ndarray, gold: np.ndarray, size: int) -> Line:
+def _fitted(x: np.ndarray, gold: np.ndarray, size: int, row_weights: np.ndarray) -> Line:
     """Logistic regression for a class or for each label of a set, and ridge for a score."""
     centre = x.mean(0)
     length = max(float(np.linalg.norm(x - centre, axis=1).mean()), 1e-6)
     inputs = np.column_stack([(x - centre) / length, np.ones(len(x))]).astype(np.float32)
-    is_class = gold.ndim == 1 and gold.dtype.kind != "f"
+    is_class, is_score = _are_classes(gold), gold.dtype.kind == "f"
     targets = np.eye(size, dtype=np.float32)[gold] if is_class else gold.reshape(len(x), -1)
     # A score's squared error is not bounded as a probability's is, and needs the usual penalty.
-    penalties = np.append(np.full(x.shape[1], 1 if gold.dtype.kind == "f" else 1 / C), 1e-4)[
-        :, None
-    ]
+    penalties = np.append(np.full(x.shape[1], 1 if is_score else 1 / C), 1e-4)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, size)
-        z = inputs @ weights.astype(np.float32)
+        z = inputs @ weights.astype(np.float32)  # [rows, size]
         if is_class:
             total, values = scipy.special.logsumexp(z, 1), scipy.special.softmax(z, 1)
-        elif gold.ndim == 2:
-            total, values = np.logaddexp(0, z), scipy.special.expit(z)
+        elif is_score:
+            total, values = z[:, 0] ** 2 / 2, z
         else:
-            total, values = z**2 / 2, z
-        value = total.sum(dtype=float) - (z * targets).sum(dtype=float)
-        slope = inputs.T @ (values - targets).astype(np.float32) + penalties * weights
-        return value + (penalties * weights**2).sum() / 2, slope.ravel()
+            total, values = np.logaddexp(0, z).sum(1), scipy.special.expit(z)
+        value = np.sum(row_weights * (total - (z * targets).sum(1)), dtype=float)
+        errors = (row_weights[:, None] * (values - targets)).astype(np.float32)
+        pull = penalties[:, None] * weights
+        return value + np.sum(pull * weights) / 2, (inputs.T @ errors + pull).ravel()
 
-    start, most = np.zeros(inputs.shape[1] * size), {"maxiter": 100, "ftol": 1e-5}
+    start, most = np.zeros(inputs.shape[1] * size), {"maxiter": 100, "ftol": 1e-6}
     found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=most).x
     weights = found.reshape(-1, size).astype(np.float32)
     return weights[:-1] / length, weights[-1] - centre @ weights[:-1] / length

@@ -174,7 +174,8 @@ def for_classifier(
 
     @tf.function(input_signature=[tf.TensorSpec([None, 1 + has_pairs], tf.string)], autograph=False)
     def read(rows: tf.Tensor) -> tf.Tensor:
-        logits = signatures.logits_of(teacher.parts, rows[:, 0], rows[:, 1] if has_pairs else None)
+        pairs = rows[:, 1] if has_pairs else None
+        logits, _ = signatures.logits_of(teacher.parts, rows[:, 0], pairs)
         return (
             label_kinds.RELEVANCE.widen(logits) if len(teacher.labels) > logits.shape[1] else logits
         )

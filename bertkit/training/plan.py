@@ -32,12 +32,21 @@ class Plan(Generic[Given]):
     folder: OutputFolder
     settings: Mapping[str, Any]  # those of the model, if this run uses a trained one
     _open_checkpoint: Callable[[str | None], Pretrained | None]
-    may_choose_start: bool = False  # the recipe is auto, and the user has named no model
+    left_open: frozenset[str] = frozenset()  # by the user: of init_checkpoint and recipe
 
     @property
     def checkpoint(self) -> Pretrained | None:
         """The weights to start from. Opened on first use, since that may be a long download."""
         return self._open_checkpoint(self.options.init_checkpoint)
+
+    @property
+    def may_choose_start(self) -> bool:
+        return "init_checkpoint" in self.left_open and self.options.recipe == "auto"
+
+    def for_examples(self, count: int) -> Self:
+        """The paper's training sets get its recipe, wherever they are kept."""
+        is_papers = count in recipes.PAPERS_SIZES.get(self.head.__name__, ())
+        return self.but(recipe="paper") if is_papers and "recipe" in self.left_open else self
 
     def but(self, **decided: Any) -> Self:
         """With the options that the data has decided."""
@@ -86,10 +95,15 @@ def make_plan(
         options = record.inherit(options, head.__name__, record.read(name))
     if options.do_train and not options.overwrite and folder.has_begun:
         options = record.as_begun(options, head.__name__, record.read(name))
-    is_open = bool(options.do_train) and not (options.init_checkpoint or options.resume_from)
-    options = options.but(init_checkpoint=default_checkpoint) if is_open else options
-    if isinstance(options, FineTuningOptions):
-        options = options.but(recipe=options.recipe or "paper")
+    left_open = set()
+    if options.do_train and not (options.init_checkpoint or options.resume_from):
+        if not (options.bert_config_file or options.vocab_file):
+            left_open.add("init_checkpoint")
+        options = options.but(init_checkpoint=default_checkpoint)
+    if isinstance(options, FineTuningOptions) and not options.recipe:
+        left_open.add("recipe")
+        is_papers = options.is_papers_task or options.is_given("learning_rate")
+        options = options.but(recipe="paper" if is_papers or options.resume_from else "auto")
     _require_possible(options, devices, folder)
     if isinstance(options, FineTuningOptions):
         _warn_of_unread_files(options)
@@ -113,9 +127,7 @@ def make_plan(
     ):
         settings = trained.settings
         options = options.filled({n: settings[n] for n in options.remembered() if n in settings})
-    return Plan(
-        options, head, devices, folder, settings, opened, is_open and options.recipe == "auto"
-    )
+    return Plan(options, head, devices, folder, settings, opened, frozenset(left_open))
 
 
 def _warn_of_unread_files(options: FineTuningOptions) -> None:

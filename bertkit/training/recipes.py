@@ -9,6 +9,11 @@ from ..modeling import BertConfig
 from ..reporting import log
 
 LONG_RUN = 3000  # updates
+PAPERS_SIZES = {  # the examples in its training sets
+    "BertTokenClassifier": [14_041],  # CoNLL-2003
+    "BertSpanLabeler": [87_599, 130_319],  # SQuAD 1.1 and 2.0
+    "BertMultipleChoice": [73_546],  # SWAG
+}
 
 
 class Choice(NamedTuple):
@@ -68,6 +73,8 @@ def for_fine_tuning(
         "train_batch_size": Choice(batch, f"for {examples:,} examples"),
         "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
     }
+    if options.freeze_encoder or getattr(options, "feature_layers", None):
+        choices["learning_rate"] = Choice(1e-3, "since only the head is trained")
     if has_dev and not options.keep_best and "keep_best" not in options.given:
         if updates < LONG_RUN:
             choices["eval_steps"] = Choice(updates, "since scoring would outlast so short a run")
@@ -84,5 +91,6 @@ def likely_cause(options: RunOptions, steps: int) -> str:
         return "Check that it is a model for this data, and that the labels mean the same."
     if options.recipe == "paper":
         few = f"It made only {steps:,} updates, and the" if steps < 500 else "The"
-        return f"{few} paper's settings suit BERT-base on thousands of rows. Try --recipe=auto."
+        fix = "Try --recipe=auto" + ", with no --learning_rate" * options.is_given("learning_rate")
+        return f"{few} paper's settings suit BERT-base on thousands of rows. {fix}."
     return "The texts may not show the labels, or be too few. Read errors.tsv, and add rows."

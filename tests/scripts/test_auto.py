@@ -70,15 +70,17 @@ def test_the_frozen_head_is_scikit_learns():
     unit = (x - x.mean(0)) / np.linalg.norm(x - x.mean(0), axis=1).mean()
     logistic = linear_model.LogisticRegression(C=frozen_head.C, tol=1e-8)
 
+    weights = np.linspace(0.5, 2, 60)
+
     def logits(gold, size):
-        kernel, bias = frozen_head._fitted(x, gold, size)
+        kernel, bias = frozen_head._fitted(x, gold, size, weights)
         return x @ kernel + bias
 
-    ours, theirs = logits(classes, 3), logistic.fit(unit, classes).decision_function(unit)
+    ours, theirs = logits(classes, 3), logistic.fit(unit, classes, weights).decision_function(unit)
     np.testing.assert_allclose(ours - ours[:, :1], theirs - theirs[:, :1], atol=0.05)
-    theirs = logistic.fit(unit, classes == 2).decision_function(unit)
+    theirs = logistic.fit(unit, classes == 2, weights).decision_function(unit)
     np.testing.assert_allclose(logits(np.eye(3, dtype=int)[classes], 3)[:, 2], theirs, atol=0.05)
-    theirs = linear_model.Ridge().fit(unit, score).predict(unit)
+    theirs = linear_model.Ridge().fit(unit, score, weights).predict(unit)
     np.testing.assert_allclose(logits(score, 1)[:, 0], theirs, atol=0.01)
 
 

@@ -28,6 +28,7 @@ from helpers import (
 from tensorflow.core.protobuf import saved_model_pb2
 
 import bertkit
+from bertkit import reporting
 from bertkit.cli import predict
 from bertkit.data import Tokenizer
 from bertkit.data.readers import squad
@@ -387,3 +388,21 @@ def test_a_script_predicts_the_same_in_turns(kind, commands, trained, tmp_path, 
     assert "at its start" in run(script, "--do_predict", init_checkpoint=trained(kind), **flags)
     name = "test_metrics.json"
     assert read_json(tmp_path / name) == pytest.approx(read_json(trained(kind) / name), abs=1e-5)
+
+
+@pytest.mark.parametrize("task", ["classifier", "regression", "swag"])
+def test_a_result_says_when_its_text_was_cut(task, trained):
+    more = {"regression": ["Yes."], "swag": [["a", "b"]]}.get(task, [])
+    results = bertkit.load(trained(task) / "saved_model")(["The river.", "river " * 200], *more)
+    assert [result.truncated for result in results] == [False, True]
+
+
+def test_a_lone_output_stays_alone_and_vectors_of_cut_texts_are_warned_of(trained, capsys):
+    signatures = tf.saved_model.load(trained("regression") / "saved_model").signatures
+    assert [*signatures["serving_default"].structured_outputs] == ["score"]
+    model = bertkit.load(PRETRAINED)
+    with reporting.printing(reporting.Printer()):
+        model.encode(["The river."])
+        assert not capsys.readouterr().err
+        model.encode(["The river.", "river " * 200])
+    assert "1 of 2 texts did not fit" in capsys.readouterr().err
