@@ -116,6 +116,7 @@ def run(options: Options) -> Any:
     plan, splits, labels, kind, *_ = prepared = classifier_data.prepare(plan, task)
     gold = {s: kind.gold(data, labels, optional=s.startswith("test")) for s, data in splits.items()}
     setup = classifier_recipe.with_length(plan.open(), None if task else splits.get("train"))
+    setup = classifier_recipe.with_pooling(setup, kind.is_score or prepared.fits_head)
     options = setup.options
 
     examples = (
@@ -131,7 +132,7 @@ def run(options: Options) -> Any:
         examples,
         splits=splits,
         results=classes.with_results({"dev": ["errors.tsv"]} | results),
-        format_version=max(prepared.format_version, 2 * (options.long_texts != "head")),
+        format_version=prepared.format_version(options.long_texts),
         fits_head=prepared.fits_head,
         **prepared.head,
     )

@@ -70,7 +70,7 @@ def steps(work: str, count: str, script: str, *flags: str) -> None:
         return train(run, task)
 
     loop.Trainer.train, built.Built.train = train_in_turns, train  # type: ignore[method-assign,assignment]
-    own = [flag for flag in flags if flag != "frozen"]
+    own = ["--recipe=paper", *(flag for flag in flags if flag != "frozen")]
     run_script(script, *own, "--do_train", f"--output_dir={tempfile.mkdtemp(dir=work)}")
 
 

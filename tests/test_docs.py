@@ -10,7 +10,17 @@ import subprocess
 import sys
 
 import pytest
-from helpers import DOCUMENTS, FAMILIES, ORIGINAL, PRETRAINED, ROOT, TASK_FILES, TOPICS, python
+from helpers import (
+    DOCUMENTS,
+    FAMILIES,
+    ORIGINAL,
+    PRETRAINED,
+    ROOT,
+    TASK_FILES,
+    TOPICS,
+    python,
+    released,
+)
 
 import bertkit
 from bertkit import flags
@@ -222,7 +232,7 @@ def test_the_formats_page_has_the_newest_versions(place, module):
 
 @pytest.mark.real
 def test_the_readmes_first_example_gives_the_answers_that_it_shows(tmp_path, monkeypatch, capsys):
-    hub_model("intfloat/e5-small-v2")
+    released("intfloat/e5-small-v2")
     monkeypatch.chdir(tmp_path)
     code = next(text for kind, text in blocks(ROOT / "README.md") if kind == "python")
     exec(code, {})

@@ -238,5 +238,10 @@ def of_model(size: int, problem_type: str | None, settings: Mapping[str, Any]) -
     return of_head(size, problem_type, settings.get("thresholds"))
 
 
+def is_reranked(settings: Mapping[str, Any]) -> bool:
+    """Whether a reranker's one logit stands for the labels."""
+    return "classes" in settings or "grades" in settings
+
+
 def are_no_and_yes(labels: Names) -> bool:
     return tuple(map(str.casefold, labels)) in NO_AND_YES

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..flags.fields import PATH_ENDINGS
 from ..modeling.checkpoints import hub
+from ..scoring.label_kinds import is_reranked
 from .signatures import kind_of
 
 NAME = "README.md"
@@ -66,7 +67,7 @@ def compose(
     call = "(" + call + ', "Another."' * bool(settings.get("pairs")) + ")"
     if kind == "BertEmbedder":
         call = f".encode{call}"
-    elif settings.keys() & {"classes", "grades"}:
+    elif is_reranked(settings):
         does, pipeline, call = (
             "reranks passages",
             "text-ranking",

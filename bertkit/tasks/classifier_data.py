@@ -49,7 +49,7 @@ class Data(NamedTuple):
     @property
     def head(self) -> dict[str, Any]:
         """The arguments of its BertClassifier."""
-        is_reranker = bool(self.plan.settings.keys() & {"classes", "grades"})
+        is_reranker = label_kinds.is_reranked(self.plan.settings)
         found: dict[str, Any] = {"labels": self.labels}
         if is_reranker and self.plan.checkpoint:  # whose one logit may have a name
             found = {
@@ -64,11 +64,10 @@ class Data(NamedTuple):
             found["mean_pooling"] = True
         return found | {"multi_label": self.kind.problem_type == label_kinds.SET.problem_type}
 
-    @property
-    def format_version(self) -> int:
+    def format_version(self, long_texts: str) -> int:
         versions = {"grades": 6, "classes": 4}
         needed = [version for name, version in versions.items() if name in self.plan.settings]
-        return max([1 if self.plan.options.long_texts == "head" else 2, *needed])
+        return max([1 if long_texts == "head" else 2, *needed])
 
     @property
     def untaught(self) -> tuple[int, ...]:
@@ -101,15 +100,13 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
         plan = dataclasses.replace(plan, settings={**plan.settings, "classes": list(labels)})
     plan = decisions.with_threshold(plan, len(labels)) if problem == several else plan
     kind = label_kinds.of_model(len(labels), problem, plan.settings)
-    if train and plan.settings.keys() & {"classes", "grades"}:
+    if train and label_kinds.is_reranked(plan.settings):
         log.info(
             f"{plan.checkpoint} is a reranker. Its one logit is kept, and trained by binary "
             "cross-entropy."
         )
     if plan.checkpoint and plan.checkpoint.field("problem_type") == several != kind.problem_type:
         log.info(f"{plan.checkpoint} gives a row several labels. This run trains it to give one.")
-    if plan.options.long_texts == "windows" and not plan.options.window_pooling:
-        plan = plan.but(window_pooling="mean" if kind.is_score or fits_head else "max")
     decisions.require_suited(plan.options, kind)
     for split, data in found.splits.items():
         is_class = kind.problem_type == label_kinds.CLASS.problem_type

@@ -64,8 +64,12 @@ def with_length(setup: Setup[Any], train: Labelled | None) -> Setup[Any]:
         choices["long_texts"] = Choice(
             "windows", f"since cutting would lose {lost:.0%} of the text"
         )
-    options = recipes.apply(options, choices)
-    if options.long_texts == "windows":
-        pooling = Choice("mean", "so that every window counts, as it does when the head is fitted")
-        options = recipes.apply(options, {"window_pooling": pooling})
-    return dataclasses.replace(setup, options=options)
+    return dataclasses.replace(setup, options=recipes.apply(options, choices))
+
+
+def with_pooling(setup: Setup[Any], by_mean: bool) -> Setup[Any]:
+    """Of the windows' logits. A score, or a head that is fitted to mean vectors, goes `by_mean`."""
+    if setup.options.long_texts != "windows":
+        return setup
+    own = {"window_pooling": "mean" if by_mean else "max"}
+    return dataclasses.replace(setup, options=setup.options.filled(own))

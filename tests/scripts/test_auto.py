@@ -1,5 +1,8 @@
 """--recipe=auto, and the baseline that stands beside a score."""
 
+from types import SimpleNamespace
+
+import keras
 import numpy as np
 import pytest
 from helpers import (
@@ -16,12 +19,13 @@ from helpers import (
 from sklearn import linear_model
 
 import bertkit
-from bertkit import reporting, run_classifier
+from bertkit import modeling, reporting, run_classifier, scope
+from bertkit.__main__ import script as find_script
 from bertkit.data.readers.labelled import Labelled
 from bertkit.modeling import BertConfig
 from bertkit.scoring import baselines
 from bertkit.tasks import frozen_head, starting_models
-from bertkit.training import recipes
+from bertkit.training import make_plan, recipes
 
 TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
@@ -36,6 +40,7 @@ AUTO = {"recipe": "auto", "init_checkpoint": PRETRAINED}
         (["Tôi muốn đổi thẻ", "the cua toi bi khoa"], False),
         (["Ich habe meine Karte verloren", "Wo ist das Geld"], False),
         (["我的卡在哪里 the app"], False),
+        (["love this 😍😍", "not for me 😡"], False),
         ([], False),
     ],
 )
@@ -160,3 +165,57 @@ def test_text_gets_a_learning_rate_and_records_keep_googles(tmp_path):
 
     assert options("text", "corpus.txt") == ("auto", 3e-4, True)
     assert options("records", "examples.tfrecord") == ("paper", 5e-5, False)
+
+
+@pytest.mark.parametrize(
+    "script, given, examples, expected",
+    [
+        ("classifier", {"train_file": "a.csv"}, 10, "auto"),
+        ("classifier", {"data_dir": "mine"}, 10, "auto"),
+        ("classifier", {"train_file": "a.csv", "learning_rate": 2e-5}, 10, "paper"),
+        ("classifier", {"task_name": "RTE"}, 10, "paper"),
+        ("classifier", {"task_name": "RTE", "recipe": "auto"}, 10, "auto"),
+        ("squad", {}, 10, "paper"),
+        ("squad", {"train_file": "a.json"}, 10, "auto"),
+        ("squad", {"train_file": "a.json"}, 87_599, "paper"),
+        ("swag", {"data_dir": "swag"}, 10, "paper"),
+        ("ner", {"data_dir": "conll2003"}, 200, "auto"),
+        ("ner", {"data_dir": "conll2003"}, 14_041, "paper"),
+        ("ner", {"data_dir": "conll2003", "recipe": "auto"}, 14_041, "auto"),
+    ],
+)
+def test_the_papers_recipe_is_for_its_data_and_for_a_learning_rate(
+    script, given, examples, expected, tmp_path
+):
+    heads = {"squad": "SpanLabeler", "swag": "MultipleChoice", "ner": "TokenClassifier"}
+    head = getattr(modeling, f"Bert{heads.get(script, 'Classifier')}")
+    options = find_script(f"run_{script}").Options(
+        **given, output_dir=str(tmp_path), given=frozenset(given)
+    )
+    with scope.opened():
+        plan = make_plan(options, script, head).for_examples(examples)
+    assert (plan.options.recipe, plan.may_choose_start) == (expected, expected == "auto")
+
+
+@pytest.mark.parametrize("scale", [0.2, 30])
+def test_a_trained_head_ends_nearly_sure_of_its_training_rows(scale):
+    layer, gold = keras.layers.Dense(3), np.arange(30) % 3
+    layer.build([None, 3])
+    layer.set_weights([scale * np.eye(3), np.zeros(3)])
+    x = np.eye(3, dtype=np.float32)[gold] * 2
+    frozen_head.sharpen(SimpleNamespace(classifier=layer), gold, lambda r: layer(x[r]).numpy())
+    np.testing.assert_allclose(np.max(keras.ops.softmax(layer(x)), 1), 1 - 0.02 / 3, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_several_labels_get_a_threshold_that_a_rerun_does_not_tune(tmp_path):
+    rows = [
+        {"text": text, "label": [label, "any"][: 1 + n % 2]}
+        for n, (text, label) in enumerate(TOPICS)
+    ]
+    flags = {"init_checkpoint": PRETRAINED, "num_train_epochs": 1, "output_dir": tmp_path}
+    for _ in range(2):
+        result = bertkit.train("classifier", rows, rows, **flags)
+        assert read_json(tmp_path / "model" / "config.json")["bertkit"]["thresholds"] == [0.3] * 4
+    for answer in result.model(TEXTS):
+        assert answer.labels == [name for name, p in answer.probabilities.items() if p > 0.3]
