@@ -66,7 +66,7 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     return logits
 
 
-def sharpen(model: Any, gold: np.ndarray, predict: Callable[[list[int]], np.ndarray]) -> None:
+def sharpen(model: Any, gold: Any, predict: Callable[[list[int]], np.ndarray]) -> None:
     """Scales a trained head, so that it is nearly sure of the training rows that it gets right.
 
     No label changes. `predict` gives the logits of the training rows of those numbers.
