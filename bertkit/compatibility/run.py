@@ -58,7 +58,9 @@ class Run:
         head: type[Bert],
         default_checkpoint: str | None = DEFAULT_CHECKPOINT,
     ) -> None:
-        self._plan = plan = make_plan(options, task_name, head, default_checkpoint)
+        self._plan = plan = make_plan(
+            options.but(recipe="paper"), task_name, head, default_checkpoint
+        )
         adopt(options, plan.options)
         self.options, self.head, self.devices, self.folder = (
             options,

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import re
+import secrets
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -76,7 +77,8 @@ def require_writable(path: str, inputs: Sequence[str] = ()) -> None:
         raise DataError(f"{path} is both an input and the output. Choose another output.")
     if is_link(path):
         raise DataError(f"{path} is a link, which the output would replace. Name another file.")
-    write_bytes(probe := hidden(path, "probe"), b"")
+    # Each worker of a job checks the same path, at the same time.
+    write_bytes(probe := hidden(path, secrets.token_hex(4)), b"")
     remove(probe)
 
 

@@ -62,7 +62,7 @@ def test_a_released_script_gives_todays_model(kind, commands, tmp_path):
     (copy := tmp_path / f"{script}.py").write_bytes(git("show", f"{RELEASE}:{script}.py"))
     flags = data | {"init_checkpoint": PRETRAINED}
     runpy.run_path(copy)["main"](as_flags(output_dir=tmp_path / "old", **flags))
-    run(script, output_dir=tmp_path / "new", **flags)
+    run(script, output_dir=tmp_path / "new", recipe="paper", **flags)
     np.testing.assert_equal(read_weights(tmp_path / "old"), read_weights(tmp_path / "new"))
     old, new = (
         read_json(tmp_path / name / "model/config.json")["bertkit"] for name in ("old", "new")

@@ -125,9 +125,9 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     rows = ROWS["classifier"]
     result = bertkit.train("classifier", rows, test=["The river"], init_checkpoint=PRETRAINED)
     printed = "".join(capsys.readouterr())
-    assert "With no dev, a random tenth of train is held out" in printed and "2/2" in printed
+    assert "To score the trained model, give dev." in printed and "100%" in printed
     assert "--" not in printed and "ram://" not in printed and "bertkit-" not in printed
-    assert result.metrics["eval_examples"] == 2 and result.test_metrics is None
+    assert result.metrics["eval_examples"] == len(rows) and result.test_metrics is None
     answer = result.model("The river")
     assert json.loads(result.files["predictions.jsonl"])["label"] == answer.label
     with pytest.raises(dataclasses.FrozenInstanceError):
@@ -136,7 +136,8 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     (tmp_path / "notes.txt").write_text("mine")
     result.save(tmp_path)
     assert read_json(tmp_path / "metrics.json") == result.metrics
-    np.testing.assert_equal(read_weights(tmp_path), weights(result))
+    own = {n: v for n, v in read_weights(tmp_path).items() if ".layer.2." not in n}  # the mean's
+    np.testing.assert_equal(own, weights(result))
     again = bertkit.train("classifier", test=rows, do_train=False, init_checkpoint=tmp_path)
     assert again.test_metrics["eval_examples"] == len(rows) and again.model("The river") == answer
     again.save(tmp_path)

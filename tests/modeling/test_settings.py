@@ -124,7 +124,7 @@ def test_a_model_that_needs_another_word_splitter_is_refused(tmp_path):
 
 def test_the_tokenizers_length_is_the_predictors(changed):
     model = bertkit.load(changed(name="tokenizer_config.json", model_max_length=6))
-    cut, whole = model(["the soup was good the soup", "the soup was good"])
+    cut, whole = model("the soup was good the soup"), model("the soup was good")
     assert cut.probabilities == whole.probabilities and cut.truncated and not whole.truncated
 
 

@@ -97,7 +97,10 @@ def test_with_no_dev_set_a_tenth_is_held_out(task_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = shutil.copy(task_files / "topics.csv", tmp_path / "topics.csv")
     printed = run(
-        "run_classifier", "--max_seq_length=16", train_file=path, init_checkpoint=PRETRAINED
+        "run_classifier",
+        "--max_seq_length=16 --recipe=paper",
+        train_file=path,
+        init_checkpoint=PRETRAINED,
     )
     assert (
         "a random tenth of" in printed

@@ -163,6 +163,7 @@ def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
     run(
         script,
         "--do_train --do_eval --do_export=false --static_shapes --skip_padding=false",
+        "--recipe=paper",  # so that the first stream is training's
         **{"init_checkpoint": PRETRAINED, **data, "train_batch_size": 4, "output_dir": tmp_path},
     )
     assert len(curves(tmp_path)["loss"]) > 2
@@ -267,6 +268,7 @@ def test_replicas_and_parts_draw_their_own_dropout_and_the_same_between_them(com
         run(
             "run_classifier",
             "--do_train --do_export=false --dropout=0.3 --max_seq_length=6 --num_train_epochs=0.1",
+            "--recipe=paper",
             how,
             init_checkpoint=PRETRAINED,
             train_file=commands["classifier"][1]["train_file"],

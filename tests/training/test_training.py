@@ -495,7 +495,7 @@ def test_resume_from_finds_its_data_from_any_folder_and_by_any_name(
     task_files, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(task_files)
-    first = {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / "run[1]"}
+    first = {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / "run[1]", "recipe": "paper"}
     run("run_classifier", QUICK, "--train_file=topics.csv --num_train_epochs=2", **first)
     monkeypatch.chdir(tmp_path)
     printed = run(
