@@ -89,6 +89,8 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     plan = classifier_recipe.choose_start(plan, whole) if whole else plan
     found = found._replace(options=plan.options)
     if not (whole and classifier_recipe.scores_in_folds(plan, whole)):
+        if plan.options.needs_dev and "dev" not in found.splits:
+            classifier_recipe.require_unseen_rows(plan)
         found = _with_held_out(found, trained, lambda: _is_reranker(plan))
     plan = dataclasses.replace(plan, options=found.options, settings=found.settings)
     fits_head = bool(whole and classifier_recipe.fits_head(plan, whole))

@@ -9,10 +9,11 @@ import numpy as np
 from ..data.features import long_texts
 from ..data.readers import repeats
 from ..data.readers.labelled import Labelled
+from ..errors import UsageError
 from ..modeling import BertClassifier
 from ..training import Plan, Setup, recipes
 from ..training.recipes import Choice
-from . import starting_models
+from . import holdout, starting_models
 from .classifier_rows import MUCH_CUT
 
 FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # of which a tenth would give no score to rely on
@@ -44,6 +45,17 @@ def scores_in_folds(plan: Plan[Any], train: Labelled) -> bool:
     classes = 0 if options.regression else len({label for own in train.each() for label in own})
     is_few = len(train) < max(FEW_ROWS, FEW_ROWS_A_CLASS * classes)
     return is_few and len({*map(repeats.bare, train.texts)}) > 1
+
+
+def require_unseen_rows(plan: Plan[Any]) -> None:
+    """A run that goes on from one that trained on all its rows has none to hold out."""
+    if not (plan.options.resume_from and plan.options.recipe == "auto" and plan.checkpoint):
+        return
+    if not plan.checkpoint.settings.keys() & {*holdout.KEYS.values()}:
+        raise UsageError(
+            f"{plan.options.resume_from} held no rows out, so a part of its training set cannot "
+            "score it. Give --eval_file, or --do_train alone."
+        )
 
 
 def with_length(setup: Setup[Any], train: Labelled | None) -> Setup[Any]:

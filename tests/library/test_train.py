@@ -125,7 +125,7 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     rows = ROWS["classifier"]
     result = bertkit.train("classifier", rows, test=["The river"], init_checkpoint=PRETRAINED)
     printed = "".join(capsys.readouterr())
-    assert "To score the trained model, give dev." in printed and "100%" in printed
+    assert "To score the trained model, give dev." in printed and "66/66" in printed
     assert "--" not in printed and "ram://" not in printed and "bertkit-" not in printed
     assert result.metrics["eval_examples"] == len(rows) and result.test_metrics is None
     answer = result.model("The river")

@@ -219,3 +219,13 @@ def test_several_labels_get_a_threshold_that_a_rerun_does_not_tune(tmp_path):
         assert read_json(tmp_path / "model" / "config.json")["bertkit"]["thresholds"] == [0.3] * 4
     for answer in result.model(TEXTS):
         assert answer.labels == [name for name, p in answer.probabilities.items() if p > 0.3]
+
+
+@pytest.mark.slow
+def test_a_continued_run_is_not_scored_on_rows_that_it_trained_on(task_files, tmp_path):
+    flags = {"train_file": task_files / "topics.csv", "num_train_epochs": 1, "do_export": False}
+    run("run_classifier", output_dir=tmp_path / "all", **AUTO, **flags)
+    run("run_classifier", "--holdout_method=random", output_dir=tmp_path / "most", **AUTO, **flags)
+    more = {"num_train_epochs": 2, "do_export": False, "output_dir": tmp_path / "more"}
+    assert "held no rows out" in refusal("run_classifier", resume_from=tmp_path / "all", **more)
+    assert "Dev set" in run("run_classifier", resume_from=tmp_path / "most", **more)
