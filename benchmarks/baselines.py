@@ -13,6 +13,8 @@ from common import SETFIT_STEPS, serve
 from sklearn import linear_model, metrics, multiclass, pipeline, preprocessing
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+THRESHOLD = 0.3  # of a row with several labels, as in our run
+
 
 def read(work: str) -> list[tuple[list[str], Any]]:
     """The texts and the labels, of the training set and of the dev set."""
@@ -20,7 +22,7 @@ def read(work: str) -> list[tuple[list[str], Any]]:
     splits = [[*map(json.loads, path.read_text("utf-8").splitlines())] for path in paths]
     labels = [[row["label"] for row in rows] for rows in splits]
     if isinstance(labels[0][0], list):
-        labels = [*map(preprocessing.MultiLabelBinarizer().fit(labels[0]).transform, labels)]
+        labels = [*map(preprocessing.MultiLabelBinarizer().fit(sum(labels, [])).transform, labels)]
     return [([row["text"] for row in r], own) for r, own in zip(splits, labels, strict=True)]
 
 
@@ -38,7 +40,9 @@ def regress(work: str, features: Any) -> dict[str, float]:
     Path(work, "head.pickle").write_bytes(
         pickle.dumps(head.fit(features.fit_transform(texts), labels))
     )
-    return scores(gold, head.predict(features.transform(dev)))
+    if isinstance(labels, list):
+        return scores(gold, head.predict(features.transform(dev)))
+    return scores(gold, head.predict_proba(features.transform(dev)) > THRESHOLD)
 
 
 def tfidf(work: str) -> dict[str, float]:

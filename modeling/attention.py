@@ -45,6 +45,8 @@ class Visibility:
 
 
 class Attention(Block):
+    is_in_every_checkpoint = True
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         hidden = config.hidden_size

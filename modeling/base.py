@@ -15,7 +15,7 @@ from .checkpoints.sources import Pretrained
 from .checkpoints.weight_files import OWN
 from .config import OWN_MODEL_TYPE, WEIGHT_FILES, BertConfig
 from .errors import ModelError
-from .layers import Block, Dropout, next_seed
+from .layers import Block, Dropout, loading, next_seed
 
 log = logging.getLogger("bertkit")
 HEADS = "PreTraining SequenceClassification TokenClassification QuestionAnswering MultipleChoice"
@@ -30,8 +30,13 @@ class Bert(Block, keras.Model):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if not hasattr(cls, "architecture") and not cls.__module__.startswith("bertkit.modeling"):
+        if not hasattr(cls, "architecture") and not cls.is_stock():
             cls.architecture = cls.__name__
+
+    @classmethod
+    def is_stock(cls) -> bool:
+        """A class of the user's own may have layers, even an encoder's, that no checkpoint has."""
+        return cls.__module__.startswith("bertkit.modeling")
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -64,7 +69,8 @@ class Bert(Block, keras.Model):
         """
         checkpoint = source if isinstance(source, Pretrained) else Pretrained(source)
         arguments = cls.arguments_for(checkpoint, cls.own_arguments(checkpoint) | kwargs)
-        model = cls(checkpoint.config(config), **arguments)
+        with loading(cls.is_stock()):
+            model = cls(checkpoint.config(config), **arguments)
         for part in model.load_pretrained(checkpoint):
             log.warning(
                 "The %s starts from random weights: %s has no such weights.", part, checkpoint

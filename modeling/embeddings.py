@@ -10,6 +10,8 @@ from .padding import Layout, Tensor
 
 
 class Embeddings(Block):
+    is_in_every_checkpoint = True
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
 

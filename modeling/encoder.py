@@ -19,6 +19,8 @@ from .padding import Layout, RealTokens, SharedLines, Tensor
 class EncoderLayer(Block):
     """Attention, then a feed-forward network. Each is followed by a residual and LayerNorm."""
 
+    is_in_every_checkpoint = True
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.attention = Attention(config, name="attention", **self.inherited())

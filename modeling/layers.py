@@ -16,6 +16,7 @@ from .derivatives import written_out
 from .padding import Tensor
 
 _seeds = contextvars.ContextVar[random.Random | None]("seeds", default=None)
+_is_loading = contextvars.ContextVar("is_loading", default=False)
 
 
 @contextlib.contextmanager
@@ -26,6 +27,16 @@ def seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         _seeds.reset(token)
+
+
+@contextlib.contextmanager
+def loading(is_loading: bool = True) -> Iterator[None]:
+    """Within it, weights that every checkpoint has are not drawn, which takes BASE 4 seconds."""
+    token = _is_loading.set(is_loading)
+    try:
+        yield
+    finally:
+        _is_loading.reset(token)
 
 
 def next_seed() -> int:
@@ -82,6 +93,8 @@ def _sum_of_rows(x: Tensor) -> Tensor:
 class Block(keras.layers.Layer):
     """A layer that makes its weights at once: the config fixes their shapes."""
 
+    is_in_every_checkpoint = False
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config = config
@@ -93,7 +106,9 @@ class Block(keras.layers.Layer):
 
     def initializer(self) -> keras.Initializer:
         """A new one for each weight: a Keras initializer gives the same values at every call."""
-        return keras.initializers.TruncatedNormal(0.0, self.config.initializer_range, next_seed())
+        drawn = keras.initializers.TruncatedNormal(0.0, self.config.initializer_range, next_seed())
+        is_loaded = self.is_in_every_checkpoint and _is_loading.get()
+        return keras.initializers.Zeros() if is_loaded else drawn
 
     def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
         layer = (WideDense if 3072 in (inputs, outputs) else keras.layers.Dense)(

@@ -19,7 +19,7 @@ from ..exporting import formats
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints import sentence_modules
-from ..modeling.layers import seeded
+from ..modeling.layers import loading, seeded
 from ..reporting import log
 from ..training.start import require_fit
 from .export import ABOUT_FILE, FORMAT_VERSION, WITH_TRUNCATED, describe, make_signatures
@@ -174,7 +174,7 @@ def open_model(checkpoint: Pretrained) -> Bert:
     arguments = {}
     if sentence_modules.read(checkpoint):
         head, arguments = modeling.BertEmbedder, {"modules": open_modules(checkpoint)}
-    with seeded(0):
+    with seeded(0), loading():
         model = head(config, dtype="float32", **head.arguments_for(checkpoint, arguments))
     untrained = model.load_pretrained(checkpoint)
     if head in (modeling.BertModel, modeling.BertPretrainer):

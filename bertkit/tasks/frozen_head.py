@@ -28,7 +28,7 @@ SPREAD = 0.5  # of what goes into the pooler's tanh, which is then nearly a stra
 # So training starts from logits that are this much smaller, and `sharpen` ends it.
 SOFTENING = 0.3
 DOUBT = 0.01  # that is left of a training row's class
-SHARPENING_ROWS = 1000
+SHARPENING_ROWS = 256
 Line = tuple[np.ndarray, np.ndarray]  # a kernel and a bias
 
 

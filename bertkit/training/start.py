@@ -25,7 +25,7 @@ from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
-from ..modeling.layers import seeded
+from ..modeling.layers import loading, seeded
 from ..reporting import log, report_fit
 from ..vocabulary_checks import warn_of_unsuited
 
@@ -88,11 +88,11 @@ class Start:
     ) -> tuple[Bert, list[str]]:
         """The model, and those of its heads that the checkpoint had no weights for."""
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
-        is_ours = head.__module__.startswith("bertkit.modeling")
         with (
             strategy.scope(),
             seeded(seed),
-            contextlib.nullcontext() if is_ours else _seeded_globally(seed),
+            loading(head.is_stock() and self.checkpoint is not None),
+            contextlib.nullcontext() if head.is_stock() else _seeded_globally(seed),
         ):
             model = head(self.config, dtype=policy, **arguments)
             model.make_weights()

@@ -32,9 +32,8 @@ def find(model: Any, examples: batches.Examples, other_run: str | None) -> np.nd
 
     A head of the user's own may look up other ids, and the masked LM's output layer is the table.
     """
-    is_stock = type(model).__module__.startswith("bertkit.modeling")
     if (
-        not is_stock
+        not model.is_stock()
         or isinstance(model, BertPretrainer)
         or type(examples) not in (batches.Arrays, batches.Groups)
     ):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bertkit.modeling import BertConfig, BertModel, layers, lstm
+from bertkit.modeling import BertClassifier, BertConfig, BertModel, layers, lstm
+from bertkit.modeling.encoder import EncoderLayer
 from bertkit.modeling.padding import Layout, find_real_tokens, share_lines
 
 
@@ -70,3 +71,23 @@ def test_the_bilstm_has_the_values_and_gradients_of_the_stock_layer(find):
     for one, other in zip(ours, theirs, strict=True):
         assert np.abs(other).max() > 0.01
         np.testing.assert_allclose(one, other, atol=1e-5)
+
+
+def test_weights_that_a_checkpoint_lacks_are_drawn_as_if_there_were_none(tmp_path):
+    class Deeper(BertClassifier):
+        def __init__(self, config, **kwargs):
+            super().__init__(config, **kwargs)
+            self.extra = EncoderLayer(config, name="extra")
+
+    config = BertConfig(20, 8, 1, 2, 16)
+    (stored := BertModel(config, pooler=False)).save_pretrained(tmp_path)
+    for head in (BertClassifier, Deeper):
+        with layers.seeded(3):
+            expected = head(config)
+        expected.encoder.set_weights(
+            [*stored.get_weights(), *expected.encoder.pooler.get_weights()]
+        )
+        with layers.seeded(3):
+            opened = head.from_pretrained(tmp_path)
+        for ours, theirs in zip(opened.get_weights(), expected.get_weights(), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
