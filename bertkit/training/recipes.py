@@ -54,15 +54,16 @@ def for_pretraining(config: BertConfig, is_new: bool) -> dict[str, Choice]:
 
 
 def for_fine_tuning(
-    options: Any, config: BertConfig, examples: int, replicas: int, *, has_head: bool, has_dev: bool
+    options: Any, config: BertConfig, examples: int, replicas: int, *, head: str, has_dev: bool
 ) -> dict[str, Choice]:
-    """A model that `has_head` for its task, fitted or kept, needs the fewest updates."""
+    """The `head` is "random", "fitted" or "kept". A narrow model learns less from an update."""
     width, batch = max(config.hidden_size, 128), options.train_batch_size
     parts = replicas * (options.gradient_accumulation_steps or 1)
     if not options.is_given("train_batch_size") and examples < 10_000 and 16 % parts == 0:
         batch = 16
-    least = (100 if has_head else 200) * max(768 / width / (1 + has_head), 1)
-    epochs = float(min(max(math.ceil(least * batch / examples), 3), 50))
+    least_updates = max(200 * 768 / width, 200) if head == "random" else max(50 * 768 / width, 100)
+    least_epochs = 5 if width < 768 and head != "kept" else 3
+    epochs = float(min(max(math.ceil(least_updates * batch / examples), least_epochs), 50))
     epochs = options.num_train_epochs if options.is_given("num_train_epochs") else epochs
     updates = math.ceil(epochs * examples / batch)
     choices = {

@@ -127,14 +127,13 @@ class Setup(Generic[Given]):
             )
         origin = start.checksum(model, untrained) if options.do_train else None
         if examples and isinstance(options, FineTuningOptions):
-            has_head, has_dev = fits_head or not untrained, "dev" in (splits or {})
             choices = recipes.for_fine_tuning(
                 options,
                 start.config,
                 examples.count,
                 self.devices.replicas,
-                has_head=has_head,
-                has_dev=has_dev,
+                head="fitted" if fits_head else "random" if untrained else "kept",
+                has_dev="dev" in (splits or {}),
             )
             self = dataclasses.replace(self, options=(options := recipes.apply(options, choices)))
         self._claim(examples, splits := splits or {}, results or {}, origin)

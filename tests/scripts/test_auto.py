@@ -49,17 +49,17 @@ def test_only_english_gets_a_model_that_strips_accents(texts, expected):
 
 
 def test_the_rules_keep_what_is_given_and_leave_the_papers_recipe_alone():
-    def chosen(size, examples, **given):
+    def chosen(size, examples, head="random", **given):
         options = run_classifier.Options(do_train=True, do_eval=True, given={*given}, **given)
         config = BertConfig.from_preset(size)
-        choices = recipes.for_fine_tuning(
-            options, config, examples, 1, has_head=False, has_dev=True
-        )
+        choices = recipes.for_fine_tuning(options, config, examples, 1, head=head, has_dev=True)
         return recipes.apply(options, choices)
 
     base, tiny = (chosen(size, 800, recipe="auto") for size in ("base", "tiny"))
     assert (base.learning_rate, base.train_batch_size, base.num_train_epochs) == (3.4e-5, 16, 4)
     assert (tiny.learning_rate, tiny.num_train_epochs, tiny.patience) == (5e-4, 24, None)
+    epochs = [chosen("tiny", 8000, h, recipe="auto").num_train_epochs for h in ("fitted", "kept")]
+    assert epochs == [5, 3]
     large = chosen("base", 64_000, recipe="auto")
     assert (large.num_train_epochs, large.eval_steps, large.patience) == (3, 600, 3)
     own = chosen("tiny", 800, recipe="auto", learning_rate=1e-5, train_batch_size=8)
