@@ -33,18 +33,18 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy bertkit *.py benchmarks recipes
 
-# The links show editors and mypy where modeling/ and data/ are, and let a notebook in any folder
-# import bertkit.
+# The link lets a notebook in any folder import bertkit.
 .venv/installed: requirements.txt Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r requirements.txt
-	ln -sfn ../data bertkit/data && ln -sfn ../modeling bertkit/modeling
 	mkdir -p .venv/checkout && ln -sfn ../../bertkit .venv/checkout/bertkit
 	for packages in .venv/lib/*/site-packages; do echo ../../../checkout > $$packages/bertkit.pth; done
 	touch $@
 
+# Python needs neither link. They are for editors and mypy, which do not follow bertkit.__path__.
 .venv/dev-installed: requirements-dev.txt .venv/installed
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	ln -sfn ../data bertkit/data && ln -sfn ../modeling bertkit/modeling
 	touch $@
 
 .venv-benchmark/installed: benchmarks/requirements.txt

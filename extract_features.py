@@ -35,7 +35,6 @@ class Options(flags.DeviceOptions, flags.TextOptions):
         False, "Accepted for Google's commands. It changes nothing."
     )
     init_checkpoint: str | None = "google-bert/bert-base-uncased"
-    _: dataclasses.KW_ONLY
     prompt_name: str | None = option(None, "For .npy: the embedding model's prompt, such as query.")
 
 

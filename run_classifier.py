@@ -132,7 +132,6 @@ def run(options: Options) -> Any:
         examples,
         splits=splits,
         results=classes.with_results({"dev": ["errors.tsv"]} | results),
-        format_version=prepared.format_version(options.long_texts),
         fits_head=prepared.fits_head,
         **prepared.head,
     )

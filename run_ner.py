@@ -113,7 +113,7 @@ def run(options: Options) -> Any:
                 more = partial(encode, setup, "unlabelled")
                 tagged = teaching.for_tagger(setup, data, tagged, rows, labels, rules, more)
             examples = Arrays(tagged)
-            settings["word_rules"] = rules.to_json()
+            settings["word_rules"] = rules._asdict()
     has_texts = "test" in splits and ner_data.has_texts(splits["test"])
     results = {
         "dev": ["eval_predictions.conll", "errors.tsv"],
@@ -124,7 +124,6 @@ def run(options: Options) -> Any:
         splits=splits,
         results=classes.with_results(results),
         settings=settings,
-        format_version=2 if "by_character" in settings.get("word_rules", {}) else 1,
         labels=labels,
         features=features,
     )

@@ -57,7 +57,6 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         least=1,
         free=True,
     )
-    _: dataclasses.KW_ONLY
     encoding: str = "utf-8"
     holdout_fraction: float | None = option(
         None,
@@ -76,7 +75,6 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         "Shuffle small blocks of the files, or long streams. Default: streams for many in a "
         "bucket.",
         choices=("blocks", "streams"),
-        since=3,
     )
 
     def __post_init__(self) -> None:

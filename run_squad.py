@@ -48,7 +48,6 @@ class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
     max_seq_length: int = 384
     eval_batch_size: int = 8
     predict_batch_size: int = 8
-    _: dataclasses.KW_ONLY
     lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
 
     def __post_init__(self) -> None:

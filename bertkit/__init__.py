@@ -4,10 +4,11 @@ import importlib
 import os
 import random
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import importing, scope
+from . import scope
 from .errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-sys.meta_path.insert(0, importing.Finder)
+# A checkout has the scripts, data/ and modeling/ in its root. A wheel has the scripts in scripts/.
+_PACKAGE = Path(__file__).resolve().parent
+SCRIPTS = _PACKAGE / "scripts" if (_PACKAGE / "scripts").is_dir() else _PACKAGE.parent
+__path__.append(str(SCRIPTS))
 
 
 def load(
@@ -82,6 +86,6 @@ def _import_keras() -> None:
 
 def __getattr__(name: str) -> Any:
     """So that `bertkit.modeling` and `bertkit.data` work after a plain `import bertkit`."""
-    if name in importing.IN_ROOT:
+    if name in ("data", "modeling"):
         return importlib.import_module(f"{__name__}.{name}")
-    return importing.moved_name(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,13 +1,16 @@
-"""What an earlier release stored, in today's form."""
+"""What an earlier release stored, in today's form. No other file knows an old version."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import staging
 from .data.features.entity_words import is_abbreviation
+from .data.io import files
+from .ledger import Ledger
 
 # By the kind of model: what a run did before it had these options.
 EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -16,12 +19,82 @@ EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
     "BertEmbedder": {"holdout_method": "by_passage"},
     "BertPretrainer": {"trim_pairs": True, "holdout_method": "any"},
 }
+FIRST_FILES = [  # of an output folder that lists none
+    *(
+        f"{place}/{name}"
+        for place in ("model", "checkpoints", "checkpoints/best")
+        for name in ("config.json", "vocab.txt", "tokenizer_config.json")
+    ),
+    *("model/model.safetensors", "model/model-bertkit.safetensors"),
+    *("saved_model/saved_model.pb", "saved_model/fingerprint.pb"),
+    "saved_model/variables/variables.index",
+    "saved_model/variables/variables.data-00000-of-00001",
+    "saved_model/assets.extra/bertkit.json",
+]
 
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
     """run.json. A run goes on as it began."""
     earlier = {"recipe": "paper", **EARLIER_OPTIONS.get(record["model"], {})}
-    return record | {"options": earlier | record["options"]}
+    record = record | {"options": earlier | record["options"]}
+    if record["format_version"] == 1 and (schedule := _first_schedule(record)):
+        record.setdefault("schedule", schedule | {"rewarming": []})
+    return record
+
+
+def _first_schedule(record: dict[str, Any]) -> dict[str, Any]:
+    """The first runs stored none. Of fine-tuning's, all that is known is that it ended at 0."""
+    options = record["options"]
+    if "num_train_steps" in options:
+        names = ("learning_rate", "num_train_steps", "num_warmup_steps")
+        return dict(zip(("peak", "steps", "warmup_steps"), map(options.get, names), strict=True))
+    has_ended = "metrics.json" in record.get("results", [])
+    return {"peak": 0.0, "steps": 1, "warmup_steps": 0} if has_ended else {}
+
+
+def adopt_run_files(ledger: Ledger, record: Mapping[str, Any], checkpoints: Sequence[str]) -> None:
+    """The first runs listed only their folders. In those, the files of the usual names are ours."""
+    if "files" in record:
+        return
+    results = record.get("results", [])
+    curves = [
+        f"tensorboard/{curve}/{name}"
+        for curve in ("train", "dev")
+        for name in files.list_names(ledger.path(f"tensorboard/{curve}"))
+        if name.startswith("events.out.tfevents.")
+    ]
+    ledger.adopt(name for name in [*results, *FIRST_FILES] if name.split("/")[0] in results)
+    ledger.reserve(name for name in [*checkpoints, *curves] if name.split("/")[0] in results)
+
+
+def adopt_sweep_files(ledger: Ledger, sweep: Mapping[str, Any]) -> None:
+    if "files" not in sweep and "best" in sweep:
+        ledger.adopt(["results.md", "curves.png"])
+
+
+def why_examples_differ(folder: str, record: Mapping[str, Any]) -> str:
+    """The first runs read some tables wrongly. Empty for any later run."""
+    if "start_checksum" in record:
+        return ""
+    return (
+        "An earlier bertkit began it. If the files have not changed, they are now read more "
+        "correctly than then, and training cannot go on with other examples. --do_eval and "
+        "--do_export still use its model; if it has none yet, add "
+        f"--init_checkpoint={os.path.join(folder, 'checkpoints')}. "
+    )
+
+
+def took_labels_literally(settings: Mapping[str, Any]) -> bool:
+    """Whether these are of a classifier from before --literal_labels."""
+    return "step" in settings and "literal_labels" not in settings
+
+
+def teacher_configs(config: str) -> list[str]:
+    """A teacher's stored logits are named after its config, whose version once depended on it."""
+    return [
+        re.sub(r'"format_version": \d+', f'"format_version": {version}', config, count=1)
+        for version in range(1, 6)
+    ]
 
 
 def for_publishing(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,8 +104,10 @@ def for_publishing(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, "word_rules": rules | {"whole": [*filter(is_abbreviation, rules["whole"])]}}
 
 
-def with_zero_points(path: str) -> str:
-    """An int8 model.onnx of version 1 may lack them, which aborts ONNX Runtime 1.23 to 1.29."""
+def exported_file(path: str, about: Mapping[str, Any]) -> str:
+    """An int8 model.onnx of version 1 may lack zero points, which aborts older runtimes."""
+    if about["export_version"] > 1 or about["format"] != "onnx" or "left_in_float" not in about:
+        return path
     import onnx
 
     model = onnx.load(path)

@@ -4,15 +4,8 @@ Whatever a SavedModel does is written here once, as batched core TensorFlow ops.
 evaluation call the same code.
 """
 
-import importlib
-import sys
-
-if __name__ == "data":
-    # In a checkout this folder has two names. Both must give the same classes.
-    sys.modules[__name__] = importlib.import_module("bertkit.data")
-else:
-    from .errors import DataError
-    from .tokenization.tokenizer import Tokenizer
-    from .tokenization.vocabulary import Vocabulary
+from .errors import DataError
+from .tokenization.tokenizer import Tokenizer
+from .tokenization.vocabulary import Vocabulary
 
 __all__ = ["DataError", "Tokenizer", "Vocabulary"]

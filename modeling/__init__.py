@@ -4,29 +4,22 @@ Shapes in this package use these axes: batch, length (positions in a row), token
 computed, over all rows), hidden, heads and width (hidden / heads).
 """
 
-import importlib
-import sys
-
-if __name__ == "modeling":
-    # In a checkout this folder has two names. Both must give the same classes.
-    sys.modules[__name__] = importlib.import_module("bertkit.modeling")
-else:
-    from .checkpoints.sentence_modules import SentenceModules
-    from .checkpoints.sources import Pretrained
-    from .config import BertConfig
-    from .embedder import BertEmbedder
-    from .encoder import BertModel
-    from .errors import ModelError
-    from .feature_based import FeatureBased
-    from .heads import (
-        BertClassifier,
-        BertMultipleChoice,
-        BertPretrainer,
-        BertSpanLabeler,
-        BertTokenClassifier,
-        Head,
-    )
-    from .padding import find_real_tokens
+from .checkpoints.sentence_modules import SentenceModules
+from .checkpoints.sources import Pretrained
+from .config import BertConfig
+from .embedder import BertEmbedder
+from .encoder import BertModel
+from .errors import ModelError
+from .feature_based import FeatureBased
+from .heads import (
+    BertClassifier,
+    BertMultipleChoice,
+    BertPretrainer,
+    BertSpanLabeler,
+    BertTokenClassifier,
+    Head,
+)
+from .padding import find_real_tokens
 
 __all__ = [
     "BertClassifier",

@@ -11,7 +11,7 @@ from typing import Any, Self
 import keras
 
 from .checkpoints import sentence_modules, weights
-from .checkpoints.sources import Pretrained
+from .checkpoints.sources import FORMAT_VERSION, Pretrained
 from .checkpoints.weight_files import OWN
 from .config import OWN_MODEL_TYPE, WEIGHT_FILES, BertConfig
 from .errors import ModelError
@@ -127,13 +127,7 @@ class Bert(Block, keras.Model):
             # Otherwise sentence-transformers, opening it as a CrossEncoder, would add a sigmoid.
             name = sentence_modules.ACTIVATIONS["linear"]
             fields["sentence_transformers"] = {"activation_fn": name}
-        is_multi_label = fields.get("problem_type") == "multi_label_classification"
-        is_newer = is_multi_label or fields.keys() & {"classifier_dropout", "own_head"}
-        version = 3 if self.config.family != "bert" else 2 if is_newer else 1
-        version = max(
-            version, 4 * (sentence_modules.KEY in fields), settings.pop("format_version", 1)
-        )
-        ours = {"bertkit": {"format_version": version, **settings}}
+        ours = {"bertkit": {"format_version": FORMAT_VERSION, **settings}}
         return json.dumps(fields | ours, indent=2, ensure_ascii=False) + "\n"
 
     def transformers_config(self) -> dict[str, Any]:

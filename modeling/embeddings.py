@@ -1,5 +1,6 @@
 """The input representation (§3, Figure 2): word piece + segment + position."""
 
+from collections.abc import Callable
 from typing import Any
 
 from keras import ops
@@ -7,6 +8,8 @@ from keras import ops
 from .config import BertConfig
 from .layers import Block, Dropout
 from .padding import Layout, Tensor
+
+LookUp = Callable[[Tensor], Tensor]  # [tokens] ids → [tokens, hidden]
 
 
 class Embeddings(Block):
@@ -27,15 +30,19 @@ class Embeddings(Block):
         self.positions = table("positions", config.position_offset + config.max_position_embeddings)
         self.norm = self.make_norm("norm")
 
-    def look_up(self, ids: Tensor) -> Tensor:
-        return ops.take(self.words, ids, axis=0)
-
     def call(
-        self, input_ids: Tensor, segment_ids: Tensor, *, layout: Layout, dropout: Dropout
+        self,
+        input_ids: Tensor,
+        segment_ids: Tensor,
+        *,
+        layout: Layout,
+        dropout: Dropout,
+        look_up: LookUp | None = None,
     ) -> Tensor:
         """Two [batch, length] grids of ids → [tokens, hidden]."""
         places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
-        summed = self.look_up(layout.pack(input_ids))
+        ids = layout.pack(input_ids)
+        summed = look_up(ids) if look_up else ops.take(self.words, ids, axis=0)
         if self.config.type_vocab_size > 1:
             summed += ops.take(self.segments, layout.pack(segment_ids), axis=0)
         elif self.segments is not None:  # every token is in the one segment

@@ -10,7 +10,7 @@ from .activations import ACTIVATIONS
 from .attention import Attention, Visibility
 from .base import Bert
 from .config import BertConfig
-from .embeddings import Embeddings
+from .embeddings import Embeddings, LookUp
 from .errors import ModelError
 from .layers import Block, Dropout
 from .padding import Layout, RealTokens, SharedLines, Tensor
@@ -75,6 +75,7 @@ class BertModel(Bert):
         dropout: Dropout | None = None,
         real_tokens: RealTokens | SharedLines | None = None,
         positions: Tensor | None = None,
+        look_up: LookUp | None = None,
         all_layers: bool = False,
         attentions: bool = False,
     ) -> dict[str, Any]:
@@ -86,6 +87,7 @@ class BertModel(Bert):
                 spent on padding.
             positions: [batch, chosen], starting with the `pooled_position`. The last layer
                 then computes only these, and `sequence_output` is [batch, chosen, hidden].
+            look_up: gives the words' vectors, for a trainer that holds only some of the table.
         """
         dropout = dropout or self.make_dropout(training)
         ids, mask, segments = self._unpack(inputs)
@@ -99,7 +101,13 @@ class BertModel(Bert):
             return ops.pad(grid, ((0, 0), (0, ops.shape(ids)[1] - layout.length), (0, 0)))
 
         states = [
-            self.embeddings(layout.crop(ids), layout.crop(segments), layout=layout, dropout=dropout)
+            self.embeddings(
+                layout.crop(ids),
+                layout.crop(segments),
+                layout=layout,
+                dropout=dropout,
+                look_up=look_up,
+            )
         ]
         causal = self.config.left_to_right
         sees = Visibility.among(layout, visible, causal)

@@ -27,11 +27,6 @@ class FeatureBased:
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
 
-    def to_json(self) -> dict[str, Any]:
-        """Without a field that older releases do not know, unless it is needed."""
-        fields = dataclasses.asdict(self)
-        return {n: v for n, v in fields.items() if n != "trains_encoder" or v}
-
 
 class FeatureReader(Block):
     def __init__(self, config: BertConfig, choice: FeatureBased, **kwargs: Any) -> None:

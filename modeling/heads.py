@@ -3,6 +3,7 @@
 Each model takes the encoder's inputs and arguments, and gives a dict of float32 logits.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from .base import Bert
 from .checkpoints import sentence_modules
 from .checkpoints.sources import Pretrained
 from .config import MEAN_LAYER, OWN_MODEL_TYPE, BertConfig
+from .embeddings import LookUp
 from .encoder import BertModel
 from .errors import ModelError
 from .feature_based import FeatureBased, FeatureReader
@@ -57,9 +59,10 @@ class Head(Bert):
         *,
         dropout: Dropout | None = None,
         real_tokens: RealTokens | None = None,
+        look_up: LookUp | None = None,
     ) -> dict[str, Tensor]:
         dropout = dropout or self.make_dropout(training)
-        logits = self.logits(inputs, dropout=dropout, real_tokens=real_tokens)
+        logits = self.logits(inputs, dropout=dropout, real_tokens=real_tokens, look_up=look_up)
         return {name: ops.cast(value, "float32") for name, value in logits.items()}
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
@@ -321,16 +324,10 @@ class TokenHead(Head):
         fields = super().transformers_config()
         if not self.features:
             return fields
-        return fields | {"model_type": OWN_MODEL_TYPE, FEATURES: self.features.to_json()}
-
-    def config_json(self, **settings: Any) -> str:
-        """Before version 5, only a tagger with a frozen encoder had a BiLSTM."""
-        if self.features and (self.features.trains_encoder or self.last_layer != "classifier"):
-            settings["format_version"] = max(settings.get("format_version", 1), 5)
-        return super().config_json(**settings)
+        return fields | {"model_type": OWN_MODEL_TYPE, FEATURES: dataclasses.asdict(self.features)}
 
     def get_config(self) -> dict[str, Any]:
-        own = {"features": self.features.to_json()} if self.features else {}
+        own = {"features": dataclasses.asdict(self.features)} if self.features else {}
         return super().get_config() | own
 
     @classmethod

@@ -13,7 +13,6 @@ process.import_tensorflow(to_train=True)
 
 import tensorflow as tf  # noqa: E402
 from helpers import ORIGINAL, TASK_FILES, TRAINED, run  # noqa: E402
-from tensorflow.python.framework import ops  # noqa: E402
 
 from bertkit.data import Tokenizer  # noqa: E402
 from bertkit.data.io import downloads  # noqa: E402
@@ -25,7 +24,6 @@ tf.config.set_logical_device_configuration(
 # Tracing makes many objects, and each search for garbage would go through TensorFlow's own too.
 gc.freeze()
 gc.set_threshold(100_000)
-CREATE_OP = ops._create_c_op
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +39,6 @@ def no_outside_world(monkeypatch, closed_port):
 
 def pytest_runtest_setup(item):
     """Optimizing a small model's graphs takes longer than running them, so most tests do not.
-    Nor do their ops remember the Python stack that made them, which is only for error messages.
 
     The reference, the manual's pages, real data and the peers get the graphs that users do.
     As a fixture, this would come too late for a module's fixtures, whose bits tests compare.
@@ -49,9 +46,6 @@ def pytest_runtest_setup(item):
     whole = {"optimized", "real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
     is_quick = not whole & {*item.keywords}
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_quick})
-    ops._create_c_op = (
-        functools.partial(CREATE_OP, extract_traceback=False) if is_quick else CREATE_OP
-    )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,9 +1,9 @@
 """The layout's rules, the demo, and the package as it is installed."""
 
 import ast
-import importlib.util
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +14,6 @@ import zipfile
 import pytest
 from helpers import ROOT, python, read_json, run
 
-from bertkit import importing
 from bertkit.__main__ import COMMANDS
 from bertkit.cli import demo
 
@@ -63,29 +62,11 @@ def test_imports_go_one_way():
                 assert order.index(parts[2]) <= order.index(folder), (path, name)
             if parts[:2] == ["bertkit", "cli"]:  # a script reaches the command through flags
                 assert top in ("cli", "flags"), path
-            if parts[:2] == ["bertkit", "compatibility"]:
-                assert top == "compatibility" or path.name == "importing.py", path
     assert {"bertkit.modeling.checkpoints", *(f"bertkit.data.{name}" for name in order)} < checked
     for script in SCRIPTS:
         for name in imports(ast.parse((ROOT / f"{script}.py").read_text("utf-8")).body, ""):
             is_light = name.split(".")[0] in sys.stdlib_module_names
             assert name.startswith("bertkit.flags") or is_light, script
-
-
-def test_nothing_uses_a_released_path_that_has_moved():
-    old = {f"bertkit.{name}" for name in importing.MODULES}
-    old |= {f"bertkit.{m}.{n}".replace("..", ".") for m, ns in importing.NAMES.items() for n in ns}
-    for path, package, tree in sources():
-        if "compatibility" in path.parts:
-            continue
-        imported = {name.rpartition(".")[2]: name for name in imports(ast.walk(tree), package)}
-        used = {
-            f"{imported[node.value.id]}.{node.attr}"
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in imported
-        }
-        parents = {name.rpartition(".")[0] for name in imports(ast.walk(tree), package)}
-        assert not old & {*imported.values(), *used, *parents}, path
 
 
 def test_only_the_command_touches_the_process():
@@ -121,16 +102,17 @@ def test_help_lists_the_flags_without_importing_tensorflow():
     assert "--doc_stride: Tokens from one window" in printed
 
 
-def test_modeling_and_data_have_the_same_classes_under_both_names():
-    import bertkit.modeling.config
-    import data.readers.tables
-    import modeling.config
-
-    assert modeling.BertModel is bertkit.modeling.BertModel
-    assert modeling.config.BertConfig is bertkit.modeling.BertConfig
-    assert data.readers.tables.DataError is bertkit.data.DataError
-    for name in ("tests", "benchmarks", "docs", "bertkit"):
-        assert importlib.util.find_spec(f"bertkit.{name}") is None
+def test_a_checkout_needs_no_links(tmp_path):
+    for name in ("bertkit", "data", "modeling"):
+        ignored = shutil.ignore_patterns("data", "modeling", "__pycache__")
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=ignored)
+    shutil.copy(ROOT / "run_swag.py", tmp_path)
+    code = (
+        "import importlib.util\nfor name in ('data', 'modeling', 'run_swag'): "
+        "print(importlib.util.find_spec(f'bertkit.{name}').origin)"
+    )
+    expected = ["data/__init__.py", "modeling/__init__.py", "run_swag.py"]
+    assert python(code, cwd=tmp_path).split() == [str(tmp_path / name) for name in expected]
 
 
 @pytest.mark.slow

@@ -39,7 +39,6 @@ class Options(flags.TextOptions):
     next_sentence: bool = option(
         False, "Give a pre-trained model's probability that B follows A, for each A ||| B."
     )
-    _: dataclasses.KW_ONLY
     encode: bool = option(
         False, "Give only each text's one vector, as an embedding model makes it."
     )
@@ -74,7 +73,7 @@ def run(options: Options) -> None:
         files.require_file(options.input_file)
         lines = files.read_lines(options.input_file, options.encoding)
     elif not texts:
-        lines = files.decode_lines(sys.stdin.buffer.read1, "standard input", options.encoding)  # type: ignore[union-attr]
+        lines = files.decode_lines(sys.stdin.buffer, "standard input", options.encoding)
     origin = "the arguments" if texts else options.input_file or "standard input"
     settings = options.values(options.given & {"version_2_with_negative"})
     predictor = bertkit.load(source, batch_size=options.batch_size, **settings)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from .. import migrations
 from ..data.io import files
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
@@ -17,7 +18,7 @@ from ..training import record
 from ..training.folder import discard
 from ..transaction import take_lock
 
-FORMAT_VERSION = 4  # the newest. A sweep has that of its runs, and over checkpoints at least 2.
+FORMAT_VERSION = 5
 RESULTS = ("results.md", "curves.png")
 FILE_OPTIONS = ("data_dir", "train_file", "eval_file", "predict_file", "unlabelled_file")
 # One run may change these when it continues. Runs that are to be compared may not.
@@ -68,7 +69,7 @@ class SweepFolder:
             if (about.kept or name == "holdout_method") and not options.is_given(name)
         ]
         self.state: dict[str, Any] = {
-            "format_version": max(2 * any(starts), options.format_version()),
+            "format_version": FORMAT_VERSION,
             "script": script,
             "options": options.values(n for n in fixed if n not in ("learning_rate", "seed")),
             "runs": {},
@@ -104,8 +105,7 @@ class SweepFolder:
         if stored["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit.")
         self.ledger = Ledger(self.name, stored.get("files", {}), self._save)
-        if "files" not in stored and "best" in stored:
-            self.ledger.adopt(RESULTS)
+        migrations.adopt_sweep_files(self.ledger, stored)
         self.ledger.require_free(RESULTS, self.inputs)
         if self.overwrite:
             for name in {*stored["runs"]} & {*files.list_names(self.name)}:
@@ -131,7 +131,6 @@ class SweepFolder:
                 "--output_dir, or add --overwrite to discard that sweep."
             )
         self.state["runs"] = stored["runs"]
-        self.state["format_version"] = max(self.state["format_version"], stored["format_version"])
 
     def _first_options(self, runs: Iterable[str]) -> dict[str, Any]:
         run = next(filter(self._has_begun, runs), None)

@@ -75,10 +75,7 @@ def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predi
         for name in [name for name in about["files"] if name.startswith(kind.file)]:
             files.gfile.copy(os.path.join(folder, name), os.path.join(local, name))
     try:
-        path = os.path.join(local, kind.file)
-        if about["export_version"] == 1 and kind.name == "onnx" and "left_in_float" in about:
-            path = migrations.with_zero_points(path)
-        run = module.runner(path)
+        run = module.runner(migrations.exported_file(os.path.join(local, kind.file), about))
     except MemoryError:
         raise
     except Exception:  # each runtime has errors of its own

@@ -9,7 +9,6 @@ from .shared import FineTuningOptions, LabelOptions, TableOptions, TeacherOption
 
 @dataclasses.dataclass
 class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOptions):
-    _: dataclasses.KW_ONLY
     columns: str | None = option(
         None,
         "The names of the columns of a file that has no header, such as text,label,id.",
@@ -19,7 +18,6 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
         None,
         "A row has any number of labels. Default: if it has lists of them, a --label_separator, or "
         "several --label_column names.",
-        since=2,
     )
     label_separator: str | None = option(
         None, "What stands between the labels in one cell.", free=True, remembered=True
@@ -37,7 +35,6 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
         choices=("head", "head_and_tail", "windows"),
         required=True,
         remembered=True,
-        since=2,
     )
     max_windows: int = option(
         64, "Of one text. They are spread over a longer one.", least=2, most=2**12, remembered=True
@@ -49,7 +46,7 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
         remembered=True,
     )
     class_weights: str | None = option(
-        None, "Give every class the same weight in the loss.", choices=("balanced",), since=2
+        None, "Give every class the same weight in the loss.", choices=("balanced",)
     )
     threshold: float | None = option(
         None,
@@ -57,7 +54,6 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
         "the recipe chooses.",
         above=0,
         below=1,
-        since=2,
     )
     calibrate: bool = option(
         False, "Fit a temperature on the dev set, and fold it into the head.", free=True

@@ -17,9 +17,8 @@ MASKING = ("masked_lm_prob", "do_whole_word_mask", *RATES)
 
 @dataclasses.dataclass
 class CorpusOptions(TextOptions, TableOptions):
-    """How the text in --input_file is written. Not positional: the scripts' own options are."""
+    """How the text in --input_file is written."""
 
-    _: dataclasses.KW_ONLY
     input_format: str = option(
         "auto",
         "sentences: one a line, with blank lines between documents. raw: prose, a document a file. "
@@ -74,7 +73,6 @@ class CorpusOptions(TextOptions, TableOptions):
 class VocabularyOptions(Options):
     """For a vocabulary that is to be learned."""
 
-    _: dataclasses.KW_ONLY
     vocab_size: int = option(30000, "Tokens in a new vocabulary.", least=6)
     strip_accents: bool = option(
         False, "It strips accents. Google's uncased models do this and --do_lower_case."
@@ -88,7 +86,6 @@ class VocabularyOptions(Options):
 class ObjectiveOptions(Options):
     """The ablations of §5.1. run_pretraining takes its defaults from the records."""
 
-    _: dataclasses.KW_ONLY
     objective: str = option(
         "masked_lm",
         "Predict masked tokens, or each next token from those before it.",
@@ -113,17 +110,14 @@ class ObjectiveOptions(Options):
 class ExampleOptions(CorpusOptions, ObjectiveOptions):
     """How text becomes examples, and how they are masked (§3.1)."""
 
-    _: dataclasses.KW_ONLY
     input_weights: str | None = option(
         None,
         "Each source's share of the examples, such as 3,1. Default: in proportion to its size.",
-        since=2,
     )
     dynamic_masking: bool | None = option(
         None,
         "Write each example once, unmasked, and draw new masks at every step of training. "
         "Default: for text that run_pretraining.py is given.",
-        since=2,
     )
     pack_documents: bool = option(
         False, "Fill each row with documents, with [SEP] between. It needs --next_sentence=false."

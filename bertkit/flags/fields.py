@@ -24,7 +24,6 @@ class About(NamedTuple):
     free: bool = False  # a rerun may change it and still continue the same run
     remembered: bool = False  # stored in model/, and the default when that model is used again
     kept: bool = False  # if it is left out, a run that has begun goes on with the value it had
-    since: int = 1  # the version of run.json whose readers know it
 
 
 def option(default: Any, help: str, **about: Any) -> Any:
@@ -35,7 +34,7 @@ def option(default: Any, help: str, **about: Any) -> Any:
 class Options:
     """What the user asked for. A run reads only the frozen copies that `but` and `filled` give."""
 
-    given: frozenset[str] = dataclasses.field(default=frozenset(), repr=False, kw_only=True)
+    given: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if vars(self).get("_is_frozen"):
@@ -89,13 +88,6 @@ class Options:
 
     def is_given(self, name: str) -> bool:
         return name in self.given or getattr(self, name) != self.__dataclass_fields__[name].default
-
-    def format_version(self) -> int:
-        """An older release would ignore an option that it does not know, and train otherwise."""
-        fields, about = self.__dataclass_fields__, self.about()
-        return max(
-            [1, *(a.since for n, a in about.items() if getattr(self, n) != fields[n].default)]
-        )
 
     def fill(self, values: Mapping[str, Any]) -> None:
         """Sets those of the options that the user left out."""

@@ -29,7 +29,6 @@ class TextOptions(Options):
 class TableOptions(Options):
     """For a table that could be read in two ways."""
 
-    _: dataclasses.KW_ONLY
     header_line: int | None = option(
         None, "The line of a table's header. Default: found by its names.", least=1, free=True
     )
@@ -43,7 +42,6 @@ class TableOptions(Options):
 
 @dataclasses.dataclass
 class LabelNamesOptions(Options):
-    _: dataclasses.KW_ONLY
     label_names_file: str | None = option(
         None, "The names of numbered labels, one a line, label 0 first.", free=True
     )
@@ -53,7 +51,6 @@ class LabelNamesOptions(Options):
 class LabelOptions(LabelNamesOptions):
     """For the tasks that train a head on the user's labels."""
 
-    _: dataclasses.KW_ONLY
     keep_head: str | None = option(
         None,
         "Whether a fine-tuned checkpoint keeps its head and labels, and gains the new ones. "
@@ -72,7 +69,6 @@ class LabelOptions(LabelNamesOptions):
 class TagFileOptions(Options):
     """For a file of entities that could be read in two ways."""
 
-    _: dataclasses.KW_ONLY
     tag_column: int | None = option(
         None, "The column of a CoNLL file's tags, from 1. Default: the last.", least=2, free=True
     )
@@ -133,7 +129,6 @@ class DeviceOptions(Options):
     num_tpu_cores: int | None = option(
         None, "Stop unless the TPU has this many cores.", least=1, free=True
     )
-    _: dataclasses.KW_ONLY
     deterministic: bool = option(
         False,
         "Make a run on GPUs repeat bit for bit, as one on a CPU does. It is slower.",
@@ -220,7 +215,6 @@ class RunOptions(DeviceOptions):
     resume_from: str | None = option(
         None, "Another run, ours or Google's, to continue: its weights, Adam state and step."
     )
-    _: dataclasses.KW_ONLY
     add_tokens: str | None = option(
         None, "A file of words, one a line, to add to the checkpoint's vocabulary and embeddings."
     )
@@ -235,7 +229,6 @@ class RunOptions(DeviceOptions):
         None,
         "The dev score that chooses the best weights, and a sweep's best run. It turns on "
         "--keep_best. Default: the task's.",
-        since=2,
     )
     patience: int | None = option(
         None,
@@ -254,22 +247,17 @@ class RunOptions(DeviceOptions):
         "the last steps, so that --resume_from can make the run longer.",
         choices=("linear", "level"),
         required=True,
-        since=2,
     )
     decay_proportion: float = option(
-        0.2,
-        "The share of the steps in which a level learning rate falls.",
-        least=0,
-        most=1,
-        since=2,
+        0.2, "The share of the steps in which a level learning rate falls.", least=0, most=1
     )
-    final_learning_rate: float = option(0.0, "The learning rate at the end.", least=0, since=2)
-    adam_beta1: float = option(0.9, "Adam's decay of the mean gradient.", least=0, below=1, since=2)
-    adam_beta2: float = option(0.999, "Adam's decay of its square.", least=0, below=1, since=2)
-    adam_epsilon: float = option(1e-6, "Adam adds it to the root of that.", above=0, since=2)
-    weight_decay: float = option(0.01, "For all but biases and LayerNorm.", least=0, since=2)
+    final_learning_rate: float = option(0.0, "The learning rate at the end.", least=0)
+    adam_beta1: float = option(0.9, "Adam's decay of the mean gradient.", least=0, below=1)
+    adam_beta2: float = option(0.999, "Adam's decay of its square.", least=0, below=1)
+    adam_epsilon: float = option(1e-6, "Adam adds it to the root of that.", above=0)
+    weight_decay: float = option(0.01, "For all but biases and LayerNorm.", least=0)
     max_grad_norm: float = option(
-        1.0, "Gradients are clipped to this global norm. 0 does not clip.", least=0, since=2
+        1.0, "Gradients are clipped to this global norm. 0 does not clip.", least=0
     )
     chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by the recipe, and why
     is_temporary: bool = False  # --output_dir is removed afterwards, so no checkpoint is saved
@@ -334,7 +322,6 @@ class FineTuningOptions(RunOptions, TextOptions):
     warmup_proportion: float = option(
         0.1, "The share of the steps in which the learning rate rises.", least=0, most=1
     )
-    _: dataclasses.KW_ONLY
     freeze_encoder: bool = option(False, "Train the head alone, on the encoder's fixed features.")
 
     def __post_init__(self) -> None:
@@ -362,18 +349,15 @@ class FineTuningOptions(RunOptions, TextOptions):
 
 @dataclasses.dataclass
 class TeacherOptions(RunOptions):
-    _: dataclasses.KW_ONLY
-    teacher: str | None = option(
-        None, "A fine-tuned model whose outputs this one learns too.", since=3
-    )
+    teacher: str | None = option(None, "A fine-tuned model whose outputs this one learns too.")
     unlabelled_file: str | None = option(
-        None, "More text for the teacher to label: a table, or one text a line.", free=True, since=3
+        None, "More text for the teacher to label: a table, or one text a line.", free=True
     )
     teacher_weight: float = option(
-        0.5, "The teacher's share of the loss of a row that has a label.", least=0, most=1, since=3
+        0.5, "The teacher's share of the loss of a row that has a label.", least=0, most=1
     )
     teacher_temperature: float = option(
-        2.0, "Both models' logits are divided by it before they are compared.", above=0, since=3
+        2.0, "Both models' logits are divided by it before they are compared.", above=0
     )
 
     def __post_init__(self) -> None:
@@ -391,7 +375,6 @@ class TeacherOptions(RunOptions):
 
 @dataclasses.dataclass
 class BiLSTMOptions(Options):
-    _: dataclasses.KW_ONLY
     bilstm: bool = option(
-        False, "Put a new BiLSTM between the encoder and the head, and train all three.", since=4
+        False, "Put a new BiLSTM between the encoder and the head, and train all three."
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import importing, reporting, scope, staging
+from .. import SCRIPTS, reporting, scope, staging
 from ..errors import UsageError, explain
 from ..flags import SPLIT_FLAGS
 from . import arguments, rows
@@ -57,7 +57,7 @@ def _hide_retracing() -> None:
 def _script(task: str | ModuleType) -> Any:
     if hasattr(task, "Options") and hasattr(task, "run"):
         return task
-    tasks = sorted(path.stem.removeprefix("run_") for path in importing.SCRIPTS.glob("run_*.py"))
+    tasks = sorted(path.stem.removeprefix("run_") for path in SCRIPTS.glob("run_*.py"))
     if task not in tasks:
         raise UsageError(
             f"There is no task {task!r:.60}. Choose from {', '.join(tasks)}, or give a module that "

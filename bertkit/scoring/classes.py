@@ -113,17 +113,15 @@ def score_classes(matrix: np.ndarray) -> dict[str, float]:
 
 def score_regression(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """A correlation with something constant is 0."""
-
-    def pearson(a: np.ndarray, b: np.ndarray) -> float:
-        a, b = a - a.mean(), b - b.mean()
-        return float(ratio(a @ b, np.sqrt((a @ a) * (b @ b))))
-
-    def ranks(values: np.ndarray) -> np.ndarray:
-        _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
-        return (np.cumsum(sizes) - (sizes - 1) / 2)[group]  # ties share their mean rank
+    import scipy.stats  # which takes half a second
 
     gold, predicted = gold.astype(np.float64), predicted.astype(np.float64)
-    return {"pearson": pearson(gold, predicted), "spearman": pearson(ranks(gold), ranks(predicted))}
+    if not (np.ptp(gold) and np.ptp(predicted)):
+        return {"pearson": 0.0, "spearman": 0.0}
+    return {
+        "pearson": float(scipy.stats.pearsonr(gold, predicted).statistic),
+        "spearman": float(scipy.stats.spearmanr(gold, predicted).statistic),
+    }
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:

@@ -16,8 +16,7 @@ from ..modeling.base import Bert
 from ..modeling.derivatives import predicting
 from .signatures import Parts, Signature, kind_of, text_signatures
 
-VERSIONS = {"Head": 2, "BertEmbedder": 3}  # by kind. The others need only version 1.
-FORMAT_VERSION = max(VERSIONS.values())
+FORMAT_VERSION = 3
 ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
 WITH_TRUNCATED = "_with_truncated"
 MAX_TEXT_BYTES = 2_000_000
@@ -113,7 +112,7 @@ def describe(
 ) -> dict[str, Any]:
     """What a predictor must know beside the signatures."""
     about = {
-        "format_version": VERSIONS.get(kind_of(model), 1),
+        "format_version": FORMAT_VERSION,
         "model": kind_of(model),
         "takes_text": bool(tokenizer),
     }

@@ -21,7 +21,6 @@ class Product:
     arguments: Mapping[str, Any]  # of its constructor
     tokenizer: Tokenizer | None
     settings: Mapping[str, Any]
-    format_version: int = 1
     is_plain: bool = True  # in float32, on one CPU
     card: str = ""
     trained_rows: np.ndarray | None = None  # their digests, which are not for publishing
@@ -50,13 +49,8 @@ class Product:
             found = dataclasses.replace(found, template=found.template._replace(has_segments=False))
         return found.for_words() if isinstance(self.model, BertTokenClassifier) else found
 
-    def _stored(self) -> dict[str, Any]:
-        needed = self.tokenizer.vocabulary.format_version if self.tokenizer else 1
-        version = max(self.format_version, needed)
-        return {**self.settings, **({"format_version": version} if version > 1 else {})}
-
     def config_json(self) -> str:
-        return self.model.config_json(**self._stored())
+        return self.model.config_json(**self.settings)
 
     def write_vocabulary(self, folder: str) -> None:
         if vocabulary := self.vocabulary:
@@ -64,7 +58,7 @@ class Product:
             vocabulary.write(os.path.join(folder, "vocab.txt"), positions)
 
     def write_weights(self, folder: str) -> None:
-        self.model.save_pretrained(folder, **self._stored())
+        self.model.save_pretrained(folder, **self.settings)
         self.write_vocabulary(folder)
 
     def write_saved_model(self, folder: str) -> None:

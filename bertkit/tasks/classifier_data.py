@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from .. import migrations
 from ..data import DataError
 from ..data.io import files
 from ..data.readers import glue, label_doubts, label_names, labelled, splits, tables
@@ -63,11 +64,6 @@ class Data(NamedTuple):
         if self.fits_head or (checkpoint and checkpoint.field(MEAN_LAYER)):
             found["mean_pooling"] = True
         return found | {"multi_label": self.kind.problem_type == label_kinds.SET.problem_type}
-
-    def format_version(self, long_texts: str) -> int:
-        versions = {"grades": 6, "classes": 4}
-        needed = [version for name, version in versions.items() if name in self.plan.settings]
-        return max([1 if long_texts == "head" else 2, *needed])
 
     @property
     def untaught(self) -> tuple[int, ...]:
@@ -186,7 +182,7 @@ def _read(
 
 
 def _hints(options: Any) -> Hints:
-    return Hints(*(getattr(options, name, None) for name in Hints._fields))
+    return Hints(**options.hints())
 
 
 def _read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
@@ -205,7 +201,7 @@ def _read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
             continue
         how: dict[str, Any] = {"needs_labels": kind != "test", "hints": _hints(options)}
         found[split] = glue.read(task, path, options.encoding, language, **how)
-        if mark := getattr(options, "decimal_mark", None):
+        if mark := options.decimal_mark:
             found[split] = label_doubts.with_decimal_mark(found[split], mark)
     return found
 
@@ -231,16 +227,15 @@ def _read_own(
         del paths["dev"]
         paths = {"train": train_file} | paths
 
-    # A model from before --literal_labels took its labels literally, and is scored as it learned.
-    is_earlier = "step" in settings and "literal_labels" not in settings
+    is_earlier = migrations.took_labels_literally(settings)  # and is scored as it learned
     options = options.filled({"literal_labels": True} if is_earlier else {})
-    columns, names_file = _columns(options, trained), getattr(options, "label_names_file", None)
+    columns, names_file = _columns(options, trained), options.label_names_file
     names = label_names.read(names_file, options.encoding) if names_file else ()
     if names and options.do_train:
         settings["numbered"] = True
     elif trained and settings.get("numbered") and not names:  # its labels are that file's
         names = trained.labels(BertClassifier.architecture) or ()
-    found, skips = {}, getattr(options, "skip_unlabelled", None)
+    found, skips = {}, options.skip_unlabelled
     for split, path in paths.items():
         if not path:
             raise UsageError(
@@ -261,11 +256,11 @@ def _read_own(
             raise UsageError(
                 f"{path} has several labels a row, and the model gives one. Check --label_column."
             )
-        if mark := getattr(options, "decimal_mark", None):
+        if mark := options.decimal_mark:
             found[split] = label_doubts.with_decimal_mark(found[split], mark)
         elif split != "test" and not is_earlier:
             label_doubts.require_clear_numbers(found[split])
-        if split != "test" and not getattr(options, "literal_labels", False):
+        if split != "test" and not options.literal_labels:
             label_doubts.require_no_header(found[split])
             label_doubts.require_no_total(found[split], fewest=2 if split == "train" else 4)
         if split == "train":
@@ -285,10 +280,7 @@ def _read_own(
 
 
 def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
-    """A released script has only the first three of these options."""
     named = labelled.Columns(options.text_column, options.text_pair_column, options.label_column)
-    if not hasattr(options, "multi_label"):
-        return named
     are_sets = True if options.label_separator else options.multi_label
     if options.regression and are_sets:
         raise UsageError(
@@ -312,9 +304,7 @@ def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> 
     if split == "dev":
         data = label_doubts.without_unlabelled(data, [*map(str, range(len(names)))])
     try:
-        return labelled.with_names(
-            data, names, getattr(options, "label_names_file", None) or "The model"
-        )
+        return labelled.with_names(data, names, options.label_names_file or "The model")
     except DataError:
         if split != "test":
             raise
@@ -323,7 +313,7 @@ def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> 
 
 def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
     """Decides whether they are classes or scores, and refuses what could be either."""
-    is_literal = getattr(options, "literal_labels", False)
+    is_literal = options.literal_labels
     if train.sets:
         if options.regression or options.multi_label is False:
             raise UsageError(
@@ -345,7 +335,7 @@ def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
         return train, options
     label_doubts.require_single_labels(train)
     label_doubts.require_one_spelling(train)
-    skips = getattr(options, "skip_unlabelled", None)
+    skips = options.skip_unlabelled
     return label_doubts.without_unlabelled(train, skips=skips), options
 
 
@@ -354,7 +344,7 @@ def _are_grades(train: Labelled, options: Any) -> bool:
     if not train.pairs or not train.labels or train.table.find(["premise", "hypothesis"]):
         return False
     labels = sorted(set(map(labelled.plain, train.labels)))
-    is_literal = getattr(options, "literal_labels", False)
+    is_literal = options.literal_labels
     are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not is_literal
     return are_numbers and len(labels) > 1 and not label_kinds.are_no_and_yes(labels)
 
@@ -362,7 +352,7 @@ def _are_grades(train: Labelled, options: Any) -> bool:
 def choose_labels(job: Any, task: glue.Task | None, train: Labelled | None) -> tuple[str, ...]:
     """The task's or the training set's labels. If they are the checkpoint's, its order wins."""
     checkpoint, architecture = job.checkpoint, job.head.architecture
-    how = getattr(job.options, "keep_head", "same_labels")
+    how = job.options.keep_head
     size, stored = checkpoint.head_size(architecture), checkpoint.labels(architecture)
     if task:
         labels = task.labels

@@ -68,15 +68,14 @@ def split(
 def method_of(
     data: Labelled, options: Any, stored: Mapping[str, Any], is_reranker: Callable[[], bool]
 ) -> str:
-    """A run that goes on, and a trained model, keep the rows that they had. A record that names no
-    method, like a script that has no such option, is of the random one."""
+    """A run that goes on, and a trained model, keep the rows that they had."""
     if not options.do_train:
         own = next((method for method, key in KEYS.items() if stored.get(key)), "random")
-        if getattr(options, "holdout_method", None) not in (None, own):
+        if options.holdout_method not in (None, own):
             raise UsageError(f"This model's held-out rows are {own}. Leave out --holdout_method.")
         return own
-    if method := getattr(options, "holdout_method", "random"):
-        return str(method)
+    if options.holdout_method:
+        return str(options.holdout_method)
     folder = options.output_dir
     has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
     earlier = record.read(folder) if has_begun and not options.overwrite else {}

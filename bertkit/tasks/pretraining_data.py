@@ -37,7 +37,7 @@ class Data(NamedTuple):
         """To train on."""
         records, options = self.train, self.setup.options
         assert records
-        in_streams = getattr(options, "record_order", None) == "streams"
+        in_streams = options.record_order == "streams"
         if weights := options.weights(len(records.sources)):
             sources = [
                 Records(own, records.shapes, None, in_streams) for own in records.sources.values()
@@ -176,7 +176,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     opened = [records for records in (train, dev) if records]
     is_made = any(part.text for part in parts[0] or parts[1])
     options = _with_masks(_with_lengths(options, opened), train or dev, is_made, bool(setup))
-    if train and options.do_train and hasattr(options, "record_order"):
+    if train and options.do_train:
         options = options.but(record_order=_record_order(options, train))
     if not is_trial:
         plan.devices.require_shared(file.path for records in opened for file in records.files)
@@ -230,7 +230,7 @@ def read_splits(options: Any, train_name: str | None, dev_name: str | None) -> t
 
 def _with_lengths(options: Any, opened: Sequence[PretrainingRecords]) -> Any:
     for records in opened[:1]:
-        keeps_masks = records.has_masks and not getattr(options, "dynamic_masking", False)
+        keeps_masks = records.has_masks and not options.dynamic_masking
         lengths = {"max_seq_length": records.max_seq_length}
         lengths |= (
             {"max_predictions_per_seq": records.max_predictions_per_seq} if keeps_masks else {}

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .. import migrations
 from ..data.features import tagging
 from ..data.features.entity_words import Rules
 from ..data.features.sequences import Features
@@ -75,18 +76,8 @@ class Teacher:
     ) -> np.ndarray:
         """`compute` gives [outputs, labels] for each of some rows. They are joined end to end."""
         setup, folder = self.setup, self.setup.folder
-        known = hashlib.sha256(
-            ascii(
-                [self.model.config_json(**self.settings), self.parts.tokenizer.vocabulary.to_json()]
-            ).encode()
-        )
-        for weight in self.model.weights:
-            known.update(weight.numpy().tobytes())
         parts = [rows[at : at + ROWS_IN_A_PART] for at in range(0, len(rows), ROWS_IN_A_PART)]
-        digests = (
-            hashlib.sha256(known.digest() + ascii(part).encode()).hexdigest() for part in parts
-        )
-        names = [f"{record.RECORDS}/teacher-{digest[:16]}.npy" for digest in digests]
+        names = self._file_names(parts)
         if folder.writes:
             folder.prepare(setup.options, setup.head.__name__, names)
             folder.reserve(names)
@@ -105,6 +96,25 @@ class Teacher:
                     np.save(content := io.BytesIO(), found[index])
                     files.write_bytes(folder.path(names[index]), content.getvalue())
         return np.concatenate(found)
+
+    def _file_names(self, parts: Sequence[Any]) -> list[str]:
+        """By the digest of the teacher and the rows. A run that has begun keeps its own."""
+
+        def names(config: str) -> list[str]:
+            key = [config, self.parts.tokenizer.vocabulary.to_json()]
+            known = hashlib.sha256(ascii(key).encode())
+            for weight in self.model.weights:
+                known.update(weight.numpy().tobytes())
+            digests = (hashlib.sha256(known.digest() + ascii(part).encode()) for part in parts)
+            return [f"{record.RECORDS}/teacher-{own.hexdigest()[:16]}.npy" for own in digests]
+
+        configs = migrations.teacher_configs(self.model.config_json(**self.settings))
+        stored = {
+            f"{record.RECORDS}/{n}"
+            for n in files.list_names(self.setup.folder.path(record.RECORDS))
+        }
+        found = (own for own in map(names, configs if stored else ()) if stored.intersection(own))
+        return next(found, None) or names(configs[0])
 
     def _computed(
         self, rows: Sequence[Any], compute: Callable[[Sequence[Any]], list[np.ndarray]], bar: Any

@@ -1,7 +1,6 @@
 """The schedule that the options make of a script's, and going on from another run's."""
 
 import os
-from typing import Any
 
 from ..errors import UsageError
 from ..flags import RunOptions
@@ -46,28 +45,15 @@ def resolve(schedule: Schedule, options: RunOptions, other_run: str | None) -> S
         )
     schedule = schedule._replace(final=options.final_learning_rate or schedule.final)
     begun = {} if options.dry_run or not other_run else record.read(options.output_dir or "")
-    if "schedule" in begun:  # which is empty if an earlier release began it, with no such warm-up
+    if "schedule" in begun:  # it goes on as it began
         return schedule._replace(rewarming=Rewarming(*begun["schedule"].get("rewarming", ())))
-    if other_run and (earlier := record.near(other_run)):
+    if other_run and (fields := record.near(other_run).get("schedule")):
+        earlier = Schedule(**fields | {"rewarming": Rewarming(*fields["rewarming"])})
         step = step_order(other_run)[-1]
-        rate = _last_rate(earlier, step)
-        if rate is not None and (schedule := schedule.after(step, rate)).rewarming.steps:
+        rate = max(float(earlier.rate(step)), 0.0)
+        if (schedule := schedule.after(step, rate)).rewarming.steps:
             log.info(
                 f"That run's learning rate had come to {rate:.2g}, so this one warms up again, for "
                 f"{schedule.rewarming.steps:,} steps."
             )
     return schedule
-
-
-def _last_rate(earlier: dict[str, Any], step: int) -> float | None:
-    """A record with no "schedule" is of the paper's, and its fine-tuning has no number of steps."""
-    options = earlier["options"]
-    if fields := earlier.get("schedule"):
-        schedule = Schedule(**fields | {"rewarming": Rewarming(*fields["rewarming"])})
-    elif "num_train_steps" in options:
-        schedule = Schedule(
-            *(options[n] for n in ("learning_rate", "num_train_steps", "num_warmup_steps"))
-        )
-    else:
-        return 0.0 if "metrics.json" in earlier.get("results", []) else None
-    return max(float(schedule.rate(step)), 0.0)

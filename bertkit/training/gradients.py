@@ -1,6 +1,5 @@
 """The gradients of one replica's share of an update, a micro-batch at a time."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -117,10 +116,10 @@ class Gradients:
         key = tf.random.fold_in(key, replica * self.parts + tf.cast(index, tf.int64), alg="philox")
 
         def forward(batch: Features, real_tokens: Any) -> Features:
-            with self.rows.standing_in() if self.rows else contextlib.nullcontext():
-                return self.model(
-                    batch, training=True, dropout=Dropout(key), real_tokens=real_tokens
-                )
+            look_up = self.rows.look_up if self.rows else None
+            return self.model(
+                batch, training=True, dropout=Dropout(key), real_tokens=real_tokens, look_up=look_up
+            )
 
         return forward
 

@@ -17,7 +17,7 @@ from ..ledger import Ledger
 from ..modeling.checkpoints import sentence_modules
 from ..reporting import log
 
-FORMAT_VERSION = 4  # the newest. A run has the version that its options need.
+FORMAT_VERSION = 5
 RECORDS = "records"  # the folder of those that a run makes from text
 TRAINED_ROWS = "trained_rows.npy"  # see overlap.py
 USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
@@ -81,7 +81,7 @@ def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
         "keras": keras.__version__,
         "numpy": importlib.metadata.version("numpy"),
     }
-    head = {"format_version": options.format_version(), "model": kind}
+    head = {"format_version": FORMAT_VERSION, "model": kind}
     head |= {"chosen": options.chosen} if options.chosen else {}
     return {**head, **facts, "options": values, "working_folder": os.getcwd(), "versions": versions}
 
@@ -119,20 +119,8 @@ def checkpoint_files(folder: str) -> list[str]:
 
 
 def ledger_of(folder: str, record: Record) -> Ledger:
-    """A record with no "files" names only folders. In those, bertkit's usual files are its own."""
     ledger = Ledger(folder, record.get("files", {}), open_links=TRAINING_FOLDERS)
-    if "files" not in record:
-        results = record.get("results", [])
-        usual = [*results, *EXPORT_FILES]
-        usual += [f"{place}/{name}" for place in CHECKPOINT_FOLDERS for name in COMPANIONS]
-        growing = checkpoint_files(folder) + [
-            f"tensorboard/{curve}/{name}"
-            for curve in ("train", "dev")
-            for name in files.list_names(os.path.join(folder, "tensorboard", curve))
-            if name.startswith("events.out.tfevents.")
-        ]
-        ledger.adopt(name for name in usual if name.split("/")[0] in results)
-        ledger.reserve(name for name in growing if name.split("/")[0] in results)
+    migrations.adopt_run_files(ledger, record, checkpoint_files(folder))
     return ledger
 
 
@@ -142,13 +130,7 @@ def require_same_run(folder: str, stored: Record, wanted: Record, options: RunOp
         before = stored["options"]
         source = ", ".join(f"--{name}={before[name]}" for name in DATA_OPTIONS if before.get(name))
         differences = [f"its training data ({source or 'the default'}) differed from these"]
-        if "start_checksum" not in stored:
-            fix = (
-                "An earlier bertkit began it. If the files have not changed, they are now read "
-                "more correctly than then, and training cannot go on with other examples. "
-                "--do_eval and --do_export still use its model; if it has none yet, add "
-                f"--init_checkpoint={os.path.join(folder, 'checkpoints')}. "
-            )
+        fix = migrations.why_examples_differ(folder, stored)
     if any(re.match("--num_train_(steps|epochs) ", difference) for difference in differences):
         fix = f"To train it for longer, give --resume_from={folder} in place of its start. "
     if differences:

@@ -13,6 +13,7 @@ from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
+from ..modeling.checkpoints.sources import FORMAT_VERSION
 from ..modeling.checkpoints.weight_files import open_tf1
 from ..reporting import log
 from ..serving.product import Product
@@ -97,10 +98,14 @@ class Setup(Generic[Given]):
             splits: what was read, so that no result replaces it, and a rerun knows its dev set.
             results: for each split, the files that the script will write of it.
             settings: to store with the model, beside the remembered options.
-            format_version: of model/. Raise it for a setting that older releases would misread.
+            format_version: the least version of model/ that holds those settings.
             fits_head: whether the script gives the head its weights before it trains.
             arguments: those of the head's constructor.
         """
+        if format_version > FORMAT_VERSION:
+            raise UsageError(
+                f"This script needs version {format_version} of model/. Upgrade bertkit."
+            )
         options, start = self.options, self.start
         if options.dropout is not None:
             start = start.with_config(start.config.with_dropout(options.dropout))
@@ -151,9 +156,7 @@ class Setup(Generic[Given]):
         tokenizer = start.tokenizer if start.vocabulary else None
         used = self.checkpoint.name if self.checkpoint and not options.do_train else None
         rows = overlap.trained_rows(splits.get("train") if options.do_train else None, used)
-        product = Product(
-            model, arguments, tokenizer, stored, format_version, is_plain, trained_rows=rows
-        )
+        product = Product(model, arguments, tokenizer, stored, is_plain, trained_rows=rows)
         return built.Built(
             options, self.devices, self.folder, self.checkpoint, product, examples, splits
         )

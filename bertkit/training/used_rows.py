@@ -4,9 +4,7 @@ Any other row has no gradient and no Adam state, so each update only multiplies 
 1 - learning rate × weight decay. That is done for all steps at once, when the table is needed.
 """
 
-import contextlib
 import tempfile
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,13 +69,8 @@ class UsedRows:
         np.save(self._start, start)
         self._step_written = self.first_step
 
-    @contextlib.contextmanager
-    def standing_in(self) -> Iterator[None]:
-        self.embeddings.look_up = lambda ids: tf.gather(self.variable, tf.gather(self.places, ids))
-        try:
-            yield
-        finally:
-            del self.embeddings.look_up
+    def look_up(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.variable, tf.gather(self.places, ids))
 
     def read_table(self) -> None:
         """After a checkpoint has been restored."""

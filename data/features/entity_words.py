@@ -7,7 +7,7 @@ import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import tensorflow as tf
 
@@ -74,10 +74,6 @@ class Rules(NamedTuple):
             by_character,
             bool(by_character) and any(len(word) == 1 and not _letters(word) for word in counts),
         )
-
-    def to_json(self) -> dict[str, Any]:
-        """The last two are left out if they do nothing, since version 1 does not have them."""
-        return dict(list(self._asdict().items())[: None if self.by_character else -2])
 
     def pattern(self) -> str:
         """Matches one word, or any other one character. In RE2's syntax."""

@@ -1,6 +1,5 @@
 """The one way in and out for text. Paths are strings, so that `gs://` ones stay whole."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -33,7 +32,6 @@ MEDIA_AND_PROGRAMS = tuple(
         tar.gz tar.zst tgz tif tiff ttf wav webm webp woff woff2 xls xz zip
     """.split()  # noqa: SIM905
 )
-MAX_NESTING = 200  # levels of JSON
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
@@ -190,13 +188,30 @@ def plain_name(path: str) -> str:
     return re.sub(r"\.(gz|zst)$", "", path.lower())
 
 
-class Binary(tf.io.gfile.GFile):
-    """A local or remote file, with what Arrow needs of one."""
-
-    closed = False
+class Binary(io.RawIOBase):
+    """A local or remote file, as Python's and Arrow's readers expect one."""
 
     def __init__(self, path: str) -> None:
-        super().__init__(path, "rb")
+        self._file = gfile.GFile(path, "rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._file.read(len(buffer))
+        memoryview(buffer).cast("B")[: len(content)] = content
+        return len(content)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._file.seek(offset, whence)
+        return int(self._file.tell())
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
@@ -204,7 +219,8 @@ def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
     require_file(path)
     if _is_not_text(path):
         raise DataError(f"{path} is not a text file. Save it as plain text, or a table as CSV.")
-    with Binary(path) as file:
+    file: Any
+    with io.BufferedReader(Binary(path), 2**20) as file:
         kind = {"gz": "gzip", "zst": "zstd"}.get(path.lower().rpartition(".")[2])
         if kind == "zstd":
             import pyarrow
@@ -213,7 +229,7 @@ def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
         elif kind:
             file = gzip.GzipFile(fileobj=file)
         try:
-            yield from decode_lines(file.read, path, encoding)
+            yield from decode_lines(file, path, encoding)
         except (OSError, EOFError, zlib.error) as error:
             if "too much memory" in str(error):
                 raise DataError(
@@ -224,32 +240,26 @@ def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
             ) from None
 
 
-def decode_lines(read: Callable[[int], bytes], name: str, encoding: str) -> Iterator[str]:
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    done, unfinished, chunk = 0, "", b"?"
-    while chunk:
-        chunk = read(max(2**20, len(unfinished)))  # it doubles, so a long line takes linear time
-        try:
-            text = unfinished + decoder.decode(chunk, final=not chunk)
-        except UnicodeError as error:
-            good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise DataError(_undecodable(name, done + good.count(b"\n") + 1, encoding)) from None
-        *lines, unfinished = (text if done else text.removeprefix("\ufeff")).split("\n")
-        if max(len(unfinished), len(lines[0]) if lines else 0) > MAX_LINE:
-            raise DataError(
-                f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it."
-            )
-        done += len(lines)
-        yield from lines
-    if unfinished:
-        yield unfinished
-
-
-def _undecodable(name: str, line: int, encoding: str) -> str:
-    return (
-        f"{name}, line {line}: this is not {encoding.upper()} text. Save it as UTF-8, or name its "
-        "encoding, such as --encoding=cp1252 or --encoding=utf-16."
-    )
+def decode_lines(file: Any, name: str, encoding: str) -> Iterator[str]:
+    """Of a binary file, which is left open."""
+    text, done = io.TextIOWrapper(file, encoding), 0
+    try:
+        while line := text.readline(MAX_LINE + 1):
+            if len(line := line.removesuffix("\n")) > MAX_LINE:
+                raise DataError(
+                    f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it."
+                )
+            done += 1
+            yield line.removeprefix("\ufeff") if done == 1 else line
+    except UnicodeError as error:
+        good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        number = done + good.count(b"\n") + 1
+        raise DataError(
+            f"{name}, line {number}: this is not {encoding.upper()} text. Save it as UTF-8, or "
+            "name its encoding, such as --encoding=cp1252 or --encoding=utf-16."
+        ) from None
+    finally:
+        text.detach()
 
 
 def read_json(path: str, encoding: str = "utf-8") -> Any:
@@ -260,23 +270,16 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
     """NaN and Infinity, which are not JSON but are what Python writes for a gap, become None."""
     if not text.strip():
         raise DataError(f"{path} is empty. Check the path.")
-    too_deep = (
-        f"{path}, line {first_line}: this JSON nests too deeply (the limit is {MAX_NESTING} "
-        "levels) or has too long a number. Check the file."
-    )
     try:
-        value = _DECODER.decode(text)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
         raise DataError(f"{place}: this is not valid JSON ({error.msg}). Correct it.") from None
     except (RecursionError, ValueError):
-        raise DataError(too_deep) from None
-    level = [value] if len(text) > 2 * MAX_NESTING else []
-    for _ in range(MAX_NESTING + 1):
-        if not (level := [v for v in level if isinstance(v, list | dict)]):
-            return value
-        level = [inner for v in level for inner in (v.values() if isinstance(v, dict) else v)]
-    raise DataError(too_deep)
+        raise DataError(
+            f"{path}, line {first_line}: this JSON nests too deeply, or has too long a number. "
+            "Check the file."
+        ) from None
 
 
 def hidden(path: str, purpose: str) -> str:

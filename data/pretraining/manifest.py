@@ -9,7 +9,7 @@ from ..io import files
 from ..io.tfrecords import RecordFile
 from ..tokenization.vocabulary import Vocabulary
 
-FORMAT_VERSION = 3  # of records without masks. Others have the one that their vocabulary needs.
+FORMAT_VERSION = 3
 SUFFIX = ".manifest.json"
 UNFINISHED_SUFFIX = ".unfinished"  # the folder in which records are made
 
@@ -23,9 +23,8 @@ class Manifest:
 
     def write(self, name: str) -> None:
         indexes = [vars(file) | {"path": os.path.basename(file.path)} for file in self.files]
-        has_masks = self.max_predictions_per_seq > 0
         content = {
-            "format_version": self.vocabulary.format_version if has_masks else FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "records": sum(file.count for file in self.files),
             "max_seq_length": self.max_seq_length,
             "max_predictions_per_seq": self.max_predictions_per_seq,

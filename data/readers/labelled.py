@@ -82,11 +82,11 @@ class Labelled:
     texts: list[str]
     pairs: list[str] | None
     labels: list[str] | None
-    label_name: str | None = dataclasses.field(default=None, kw_only=True)
+    label_name: str | None = None
     # In place of `labels`, where a row has any number of them.
-    sets: list[Labels] | None = dataclasses.field(default=None, kw_only=True)
-    names: Labels = dataclasses.field(default=(), kw_only=True)  # of all labels, if they are stated
-    text_names: Labels = dataclasses.field(default=(), kw_only=True)  # of columns that were joined
+    sets: list[Labels] | None = None
+    names: Labels = ()  # of all labels, if they are stated
+    text_names: Labels = ()  # of columns that were joined
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -104,17 +104,13 @@ class Vocabulary:
             + ", ideographs in words" * (not self.tokenize_chinese_chars)
         )
 
-    @property
-    def format_version(self) -> int:
-        """Of what is stored with it. An older reader would ignore the settings that raise it."""
-        if self.scheme or self.template != Template():
-            return 3
-        return 1 if self.tokenize_chinese_chars and not self.added else 2
-
     def to_json(self) -> dict[str, Any]:
+        """Without idle fields. Runs store a checksum of this, so it must not change."""
         names = ["tokens", "do_lower_case", "strip_accents", "keep_underscores"]
-        names += ["tokenize_chinese_chars", "added"] * (self.format_version > 1)
-        names += ["scheme", "roles", "template"] * (self.format_version > 2)
+        if self.scheme or self.template != Template():
+            names += ["tokenize_chinese_chars", "added", "scheme", "roles", "template"]
+        elif self.added or not self.tokenize_chinese_chars:
+            names += ["tokenize_chinese_chars", "added"]
         return {name: getattr(self, name) for name in names}
 
     @classmethod

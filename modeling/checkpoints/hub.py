@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from ..config import WEIGHT_FILES, BertConfig, read_fields
 from ..errors import ModelError
@@ -70,11 +70,13 @@ def shard_names(index: Path) -> list[str]:
 
 
 class _Commit:
-    """The files of one commit. What it lacks is noted in the cache, for opening it offline."""
+    """The files of one commit. What it lacks is noted, for opening it offline."""
 
     def __init__(self, name: str, folder: Path, is_lenient: bool = False) -> None:
         self.name, self.folder, self.is_lenient = name, folder, is_lenient
-        self.absent = folder.parents[1] / ".no_exist" / folder.name  # where the library notes them
+        self.repository = name.partition("@")[0]
+        # The library notes an absent file only if the hub names the commit, and a mirror may not.
+        self.absent = Path(constants.HF_ASSETS_CACHE, "bertkit", "absent", folder.name)
         # Another program may have cached a usable model, and noted nothing.
         self.was_usable = any(folder.glob("*.safetensors")) and any(
             (folder / file).exists() for file in VOCABULARIES
@@ -83,14 +85,18 @@ class _Commit:
 
     def fetch(self, file: str) -> bool:
         """Whether the commit has this file, which is then in the folder."""
-        if (self.folder / file).exists() or (self.absent / file).exists():
-            return (self.folder / file).exists()
+        if (self.folder / file).exists():
+            return True
+        is_known = huggingface_hub.try_to_load_from_cache(
+            self.repository, file, revision=self.folder.name
+        )
+        if is_known or (self.absent / file).exists():
+            return False
         if self.unchecked:  # each try would wait through the library's retries
             self.unchecked.append(file)
             return False
         try:
-            repository = self.name.partition("@")[0]
-            huggingface_hub.hf_hub_download(repository, file, revision=self.folder.name)
+            huggingface_hub.hf_hub_download(self.repository, file, revision=self.folder.name)
             return True
         except Exception as error:
             if _is_absent(error):

@@ -16,7 +16,7 @@ from . import hub
 from .families import FAMILIES, Family
 from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
 
-FORMAT_VERSION = 6  # the newest, of the folders that `save_pretrained` writes
+FORMAT_VERSION = 6  # of the folders that `save_pretrained` writes
 # Tied weights are stored once, under either of their names.
 TIED = {
     "bert.embeddings.word_embeddings.weight": (

@@ -43,7 +43,6 @@ def test_a_multi_label_model_gives_sigmoids(tmp_path):
         assert ([*answer.probabilities.values()], answer.labels) == (expected, ["food", "price"])
     config = read_json(tmp_path / "model" / "config.json")
     assert config["problem_type"] == "multi_label_classification"
-    assert config["bertkit"]["format_version"] == 2
     run("run_classifier", "--do_eval", eval_file=tmp_path / "new.csv", **flags)
     assert read_json(tmp_path / "metrics.json")["micro_f1"] == pytest.approx(2 / 3)
 
@@ -61,10 +60,8 @@ def test_added_tokens_travel_to_the_saved_model(tmp_path):
     assert [a.probabilities["no"] for a in answers] == pytest.approx([0.548, 0.947], abs=5e-4)
     vocabulary = Vocabulary.find(MODELS / "added_tokens")
     assert Vocabulary.find(tmp_path / "model") == vocabulary
-    assert read_json(tmp_path / "model" / "config.json")["bertkit"]["format_version"] == 2
     Manifest(8, 1, vocabulary, []).write(str(tmp_path / "records"))
     assert Manifest.find(str(tmp_path / "records")).vocabulary == vocabulary
-    assert read_json(tmp_path / "records.manifest.json")["format_version"] == 2
 
 
 def test_added_tokens_are_found_before_splitting_with_their_offsets(changed):

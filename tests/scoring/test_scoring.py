@@ -3,7 +3,6 @@ import warnings
 
 import numpy as np
 import pytest
-import scipy.stats
 import seqeval.metrics
 import sklearn.metrics
 from helpers import read_json, real_data
@@ -37,17 +36,12 @@ def test_class_scores_are_scikit_learns():
         )
 
 
-def test_correlations_are_scipys():
-    rng = np.random.default_rng(0)
-    for _ in range(100):
-        gold, predicted = rng.normal(size=(2, rng.integers(8, 40))).round(
-            rng.integers(3)
-        )  # with ties
-        expected = {
-            "pearson": scipy.stats.pearsonr(gold, predicted)[0],
-            "spearman": scipy.stats.spearmanr(gold, predicted)[0],
-        }
-        assert classes.score_regression(gold, predicted) == pytest.approx(expected)
+def test_correlations():
+    gold, predicted = np.array([1, 2, 3]), np.array([1, 1, 7])
+    expected = {"pearson": 0.75**0.5, "spearman": 0.75**0.5}  # ties share their mean rank
+    assert classes.score_regression(gold, predicted) == pytest.approx(expected)
+    assert classes.score_regression(gold, gold**3)["spearman"] == pytest.approx(1)
+    assert classes.score_regression(gold, gold**3)["pearson"] < 0.97
     assert classes.score_regression(gold, gold * 0) == {"pearson": 0, "spearman": 0}
 
 

@@ -252,8 +252,6 @@ def test_a_bilstm_is_trained_with_a_left_to_right_encoder(kind, left_to_right, c
     name = "bert.encoder.layer.0.output.dense.bias"  # which weight decay leaves alone
     assert (before[name].read() != after[name].read()).all()
     assert after["features.lstm.1.backward.recurrent"].shape == (8, 32)
-    assert read_json(tmp_path / "model/config.json")["bertkit"]["format_version"] == 5
-    assert read_json(tmp_path / "run.json")["format_version"] == 4
 
     scores = read_json(tmp_path / "metrics.json")
     run(script, "--do_eval", **flags)

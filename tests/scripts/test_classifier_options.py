@@ -203,7 +203,6 @@ def test_only_windows_see_a_label_in_the_middle(tmp_path):
     result = bertkit.train("classifier", train, dev, dev, long_texts="windows", **how)
     assert result.metrics["accuracy"] > 0.95
     result.save(tmp_path)
-    assert read_json(tmp_path / "model" / "config.json")["bertkit"]["format_version"] == 2
     served = bertkit.load(tmp_path / "saved_model")([row["text"] for row in dev])
     written = np.loadtxt(result.files["test_results.tsv"].splitlines())
     np.testing.assert_allclose(

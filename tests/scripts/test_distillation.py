@@ -10,7 +10,6 @@ from helpers import (
     PRETRAINED,
     TAGGED,
     TOPICS,
-    read_json,
     refusal,
 )
 
@@ -75,7 +74,6 @@ def test_a_student_of_another_family_learns_the_teachers_labels_once(
     assert [student(text).label.lower() for text, _ in TOPICS] == [label for _, label in TOPICS]
     bertkit.train("classifier", rows, **how)
     assert "outputs are all stored" in capsys.readouterr().out
-    assert read_json(tmp_path / "run" / "run.json")["format_version"] == 3
 
 
 @pytest.mark.slow

@@ -149,7 +149,6 @@ def test_it_learns_to_retrieve_and_every_form_gives_the_same_vectors(tmp_path, c
         served(text=tf.constant(texts))["sentence_embedding"], vectors, atol=1e-5
     )
     np.testing.assert_allclose(bertkit.load(tmp_path).encode(texts[0]), vectors[0], atol=1e-5)
-    assert read_json(tmp_path / "model" / "config.json")["bertkit"]["format_version"] == 4
 
 
 @pytest.mark.slow

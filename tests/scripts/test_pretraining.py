@@ -62,7 +62,7 @@ def test_text_becomes_records_once_and_a_stopped_run_ends_the_same(tmp_path):
     printed = pretrain(out, **flags)
     assert "Held out: wrote" in printed and "tokens a second" in printed
     weights, made = read_weights(out), stamps(out)
-    assert read_json(out / "run.json")["format_version"] == 2 and len(made) == 4
+    assert len(made) == 4
     for path in (out / "checkpoints").glob("model.ckpt-4.*"):
         path.unlink()
     printed = pretrain(out, **flags)

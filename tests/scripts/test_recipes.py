@@ -226,6 +226,6 @@ def test_a_sweep_compares_checkpoints(commands, trained, tmp_path):
     printed = run("sweep", words, **given)
     state = read_json(tmp_path / "s" / "sweep.json")
     assert [one["init_checkpoint"] for one in state["runs"].values()] == starts
-    assert state["format_version"] == 2 and "-from-classifier-" in state["best"]
+    assert "-from-classifier-" in state["best"]
     assert all(f"| `{start}`" in printed for start in starts) and "Warning" not in printed
     assert "has finished" in run("sweep", words, **given | {"init_checkpoints": starts[0]})

@@ -63,7 +63,6 @@ def test_a_level_run_made_longer_is_the_run_that_was_planned_long(tmp_path):
     assert "from step 8." in printed and "warms up again" not in printed
     run("run_pretraining", level, num_train_steps=20, output_dir=tmp_path / "long", **START)
     np.testing.assert_equal(read_weights(tmp_path / "longer"), read_weights(tmp_path / "long"))
-    assert read_json(tmp_path / "long" / "run.json")["format_version"] == 2
 
 
 @pytest.mark.slow
@@ -75,7 +74,6 @@ def test_going_on_from_a_decayed_run_warms_up_again(tmp_path):
         output_dir=tmp_path / "a",
         **START,
     )
-    assert read_json(tmp_path / "a" / "run.json")["format_version"] == 1
     flags = {"resume_from": tmp_path / "a", "output_dir": tmp_path / "b", "num_train_steps": 10}
     assert "warms up again, for 2 steps" in run(
         "run_pretraining", "--do_train --do_export=false --stop_at_step=5", **flags

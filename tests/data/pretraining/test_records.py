@@ -269,13 +269,11 @@ def test_a_new_run_on_many_remote_records_takes_streams_and_a_begun_one_keeps_it
         "init_checkpoint": PRETRAINED,
     }
     words = "--do_train --do_export=false --num_train_steps=2 --num_warmup_steps=1"
-    for given, order, version in [("", "streams", 3), ("--record_order=blocks", None, 1)]:
-        run("run_pretraining", words, given, output_dir=tmp_path / str(version), **flags)
-        assert "has finished" in run(
-            "run_pretraining", words, output_dir=tmp_path / str(version), **flags
-        )
-        stored = read_json(tmp_path / str(version) / "run.json")
-        assert (stored["options"]["record_order"], stored["format_version"]) == (order, version)
+    for given, order in [("", "streams"), ("--record_order=blocks", None)]:
+        flags["output_dir"] = folder = tmp_path / str(order)
+        run("run_pretraining", words, given, **flags)
+        assert "has finished" in run("run_pretraining", words, **flags)
+        assert read_json(folder / "run.json")["options"]["record_order"] == order
 
 
 @pytest.mark.real

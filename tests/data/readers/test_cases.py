@@ -291,7 +291,7 @@ def test_tags_and_words_as_other_tools_write_them(write):
 def test_scripts_without_spaces_are_split_as_their_training_data_was():
     def split(text, words):
         rules = entity_words.Rules(
-            **json.loads(json.dumps(entity_words.Rules.learn(words).to_json()))
+            **json.loads(json.dumps(entity_words.Rules.learn(words)._asdict()))
         )
         return [
             word.decode() for word in entity_words.split(as_tensor([text]), rules).words.numpy()

@@ -1,1 +1,0 @@
-"""What keeps programs for earlier releases working. Nothing else in bertkit uses it."""
