@@ -66,9 +66,8 @@ class Options(flags.ExampleOptions):
             )
         if self.vocab_file:  # or else the checkpoint may have no next-sentence task
             self.require_packable()
-        for name in self.changed((*MASKING, "max_predictions_per_seq")) * bool(
-            self.dynamic_masking
-        ):
+        changed = self.changed((*MASKING, "max_predictions_per_seq"))
+        for name in changed if self.dynamic_masking else ():
             raise UsageError(
                 f"With --dynamic_masking the records have no masks. Give --{name} to "
                 "run_pretraining.py, which draws them."

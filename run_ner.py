@@ -117,7 +117,7 @@ def run(options: Options) -> Any:
     has_texts = "test" in splits and ner_data.has_texts(splits["test"])
     results = {
         "dev": ["eval_predictions.conll", "errors.tsv"],
-        "test": ["predictions.conll", *["predictions.jsonl"] * has_texts],
+        "test": ["predictions.conll", *(["predictions.jsonl"] if has_texts else [])],
     }
     built = setup.build(
         examples,
@@ -189,7 +189,9 @@ def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) ->
     )
     if split:
         name = (
-            split + ", at its start" * is_part + ", with document context" * (documents is not None)
+            split
+            + (", at its start" if is_part else "")
+            + (", with document context" if documents is not None else "")
         )
         job.describe(name, rows.features, texts=data.all("words"))
     return rows

@@ -109,7 +109,11 @@ def run(options: Options) -> Any:
     for split in (split for split in splits if split != "train"):
         name, some = setup.first_turn(split, len(questions := splits[split].questions))
         setup.describe(name, encode(questions[some])[0].features, texts=(q.text for q in questions))
-    names = ["predictions.json", "nbest_predictions.json", *["null_odds.json"] * version_2]
+    names = [
+        "predictions.json",
+        "nbest_predictions.json",
+        *(["null_odds.json"] if version_2 else []),
+    ]
     results = {"test" if options.do_predict else "dev": names}
     built = setup.build(examples, splits=splits, results=results, features=bilstm.choose(setup))
 

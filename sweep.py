@@ -63,7 +63,7 @@ def run(options: Options) -> None:
     starts = checkpoints(options, theirs)
     commands = {
         (rate, seed, start): [*shared, f"--learning_rate={rate}", f"--seed={seed}"]
-        + [f"--init_checkpoint={start}"] * bool(start)
+        + ([f"--init_checkpoint={start}"] if start else [])
         for start in starts
         for rate, seed in grid(options, theirs)
     }
@@ -83,11 +83,13 @@ def run(options: Options) -> None:
         for number, ((rate, seed, start), command) in enumerate(commands.items(), 1):
             this = folder.enter(rate, seed, start)
             title = f"Run {number} of {len(commands)}: learning rate {rate:g}, seed {seed}"
-            title += f", from {start}" * bool(start)
+            if start:
+                title += f", from {start}"
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
-                command += [f"--output_dir={this.folder}", *["--overwrite"] * options.overwrite]
-                command += folder.kept
+                command += [f"--output_dir={this.folder}", *folder.kept]
+                if options.overwrite:
+                    command.append("--overwrite")
                 folder.record(this, run_apart(script(name).main, command))
             if this.metrics:
                 metric = sweeps.choose_metric(this, metric)

@@ -252,7 +252,7 @@ def classify_onnx(work: str) -> None:
     import onnxruntime
 
     tokenizer = transformers.BertTokenizer.from_pretrained(Path(work, "classifier", "model"))
-    providers = ["CUDAExecutionProvider"] * (DEVICE == "cuda") + ["CPUExecutionProvider"]
+    providers = (["CUDAExecutionProvider"] if DEVICE == "cuda" else []) + ["CPUExecutionProvider"]
 
     def respond(session: Any, texts: list[str]) -> Any:
         inputs = tokenizer(

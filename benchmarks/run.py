@@ -37,7 +37,8 @@ def duel(work: str, ours: list[Any], peer: list[Any], rounds: int, frozen: bool 
     """Training steps on the same batches, with each library's matmul rate between them."""
     jobs = {"ours": ["ours", "steps", rounds + 1, *ours], "peer": ["peers", *peer]}
     tasks = [("ours", "step"), ("ours", "rate"), ("peer", "step"), ("peer", "rate")]
-    tasks += [("peer", "grouped")] * (peer[0] == "steps" and peer[-1] > 1)
+    if peer[0] == "steps" and peer[-1] > 1:
+        tasks.append(("peer", "grouped"))
     if frozen:
         jobs, tasks = jobs | {"frozen": [*jobs["ours"], "frozen"]}, [("frozen", "step"), *tasks]
     results: Results = {}

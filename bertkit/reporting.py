@@ -111,11 +111,13 @@ def describe(values: Mapping[str, Any]) -> str:
         part, _, name = key.rpartition(":")
         text = f"{name} {value:.4f}" if isinstance(value, float) else f"{name} {value}"
         lines.setdefault(part, []).append(text)
-    return "\n".join(f"  {part}: " * bool(part) + ", ".join(own) for part, own in lines.items())
+    return "\n".join(
+        (f"  {part}: " if part else "") + ", ".join(own) for part, own in lines.items()
+    )
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:20]) + ", …" * (len(names) > 20)
+    return ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
 
 
 def duration(seconds: float) -> str:

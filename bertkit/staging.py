@@ -61,9 +61,8 @@ def open_pretrained(source: str) -> Pretrained:
                 raise UsageError(only_pickle(source))
             raise UsageError(f"There is no checkpoint at {source}. Check the path.")
         local = scratch()
-        for module in [name for name in names if re.fullmatch(r"\d+_\w+", name)] * (
-            "modules.json" in names
-        ):
+        modules = [name for name in names if re.fullmatch(r"\d+_\w+", name)]
+        for module in modules if "modules.json" in names else ():
             os.mkdir(os.path.join(local, module))
             wanted += [
                 f"{module}/{n}"

@@ -169,7 +169,8 @@ def distinct_rows(examples: Any, size: int, seed: int, steps: int) -> tuple[Valu
     for batch in examples.shuffled(size, seed, 0).take(steps).as_numpy_iterator():
         new, joined = [], np.hstack([v.reshape(size, -1).view(np.uint8) for v in batch.values()])
         for place, row in enumerate(joined):
-            new += [place] * ((key := row.tobytes()) not in numbers)
+            if (key := row.tobytes()) not in numbers:
+                new.append(place)
             order.append(numbers.setdefault(key, len(numbers)))
         parts.append({name: value[new] for name, value in batch.items()})
     # Sorted, the runs of all seeds have the same rows, and share them.

@@ -83,15 +83,14 @@ def show_records(options: Options) -> None:
             tf.constant([0, options.skip]),
         )
         batch = dynamic_masking.draw_masks(batch, key, masking, vocabulary)
-    log.info(
-        f"{count:,} records of length {records.max_seq_length}."
-        + " They have no masks: training draws new ones at every step, such as these."
-        * (not records.has_masks)
-    )
+    title = f"{count:,} records of length {records.max_seq_length}."
+    if not records.has_masks:
+        title += " They have no masks: training draws new ones at every step, such as these."
+    log.info(title)
     for index in range(len(chosen)):
         row = {feature: values[index].numpy() for feature, values in batch.items()}
         tokens, second = int(row["input_mask"].sum()), int(row["segment_ids"].sum())
-        parts = f" in segment A, {second} in B" * vocabulary.template.has_segments
+        parts = f" in segment A, {second} in B" if vocabulary.template.has_segments else ""
         log.info(
             f"\nRecord {options.skip + index + 1:,}: {tokens - second} tokens{parts}, "
             f"{records.max_seq_length - tokens} of padding\n"

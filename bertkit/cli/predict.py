@@ -132,7 +132,9 @@ def _hint(predictor: Any, parts: int) -> str:
         return " Put ||| after the context, and between the endings."
     if parts < min(counts):
         return " Put ||| between the parts."
-    return ' Leave out |||, or give a text that holds it as {"text": …}.' * (parts > max(counts))
+    if parts > max(counts):
+        return ' Leave out |||, or give a text that holds it as {"text": …}.'
+    return ""
 
 
 def _parse(

@@ -220,7 +220,7 @@ class Exporter:
             }
         log.info(
             f"\n{aligned(rows)}\n\nTo agree is to give {trial.meaning}."
-            + " The file has no labels to score by." * (not scores["float32"])
+            + (" The file has no labels to score by." if not scores["float32"] else "")
         )
 
     def _quantize(self, trial: trials.Trial, exact: Measured) -> Measured:

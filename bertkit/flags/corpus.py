@@ -61,7 +61,7 @@ class CorpusOptions(TextOptions, TableOptions):
             if len(values) != sources + held_out:
                 raise UsageError(
                     f"--{name} has {len(values)} values, but --input_file names {sources} sources"
-                    + f" and --eval_file {held_out}" * bool(held_out)
+                    + (f" and --eval_file {held_out}" if held_out else "")
                     + ". Give one value, or one for each."
                 )
             columns[name] = values
@@ -161,7 +161,7 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
         return [name for name in names if getattr(self, name) != fields[name].default]
 
     def require_no_masks(self) -> None:
-        for name in self.changed(MASKING) + ["dynamic_masking"] * bool(self.dynamic_masking):
+        for name in self.changed(MASKING) + (["dynamic_masking"] if self.dynamic_masking else []):
             raise UsageError(f"--objective=left_to_right masks nothing. Leave out --{name}.")
 
     def require_packable(self) -> None:

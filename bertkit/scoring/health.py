@@ -34,14 +34,14 @@ class Watch:
             earlier = self.folder.points("dev").get(name, {})
             held_out = {at: loss for at, loss in sorted(earlier.items()) if at < step}
             floor = self.context_free if name == self.name else None
-            of = f" of {name.rpartition(':')[0]}" * (name != self.name)
+            of = f" of {name.rpartition(':')[0]}" if name != self.name else ""
             for kind, sign in signs(
                 held_out | {step: metrics[name]}, training, self.schedule, floor
             ):
                 if not {kind, kind + of} & self.said:
                     self.said.add(kind + of)
                     note = "The run exports the" if self.keeps_best else "--keep_best exports the"
-                    note = f" {note} weights that scored best." * (MEMORIZING in sign)
+                    note = f" {note} weights that scored best." if MEMORIZING in sign else ""
                     log.warning(f"At step {step:,}, the held-out loss{of} {sign}{note}")
 
 

@@ -36,7 +36,9 @@ def _labels(texts: Sequence[str], longest: int = 32) -> list[str]:
     from matplotlib import font_manager, ft2font
 
     known = ft2font.FT2Font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
-    cut = (unicodedata.normalize("NFC", t[:longest]) + "…" * (len(t) > longest) for t in texts)
+    cut = (
+        unicodedata.normalize("NFC", t[:longest]) + ("…" if len(t) > longest else "") for t in texts
+    )
     return [
         "".join(c if ord(c) in known else f"<{ord(c):X}>" for c in t)[: 2 * longest] for t in cut
     ]
@@ -90,7 +92,9 @@ def confusions(matrix: np.ndarray, names: Sequence[str]) -> bytes:
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     mistakes = matrix.sum(0) + matrix.sum(1) - 2 * np.diag(matrix)
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
-    title = f"The {len(kept)} most confused of {len(names):,} classes" * (len(kept) < len(names))
+    title = (
+        f"The {len(kept)} most confused of {len(names):,} classes" if len(kept) < len(names) else ""
+    )
     matrix, shares, count = matrix[np.ix_(kept, kept)], shares[np.ix_(kept, kept)], len(kept)
     # The root makes rare mistakes show.
     strength = np.sqrt(shares)[:, :, None]

@@ -86,7 +86,9 @@ def context_free_losses(
     kept = np.mean(shown == answers) + 1e-6
     stray = (np.mean((shown != answers) & (shown != mask)) + 1e-6) / len(vocabulary)  # one token's
     counts = np.bincount(train["text_ids"][train["input_mask"] == 1], minlength=len(vocabulary))
-    counts[[vocabulary.special.first, *[vocabulary.special.separator] * (not left_to_right)]] = 0
+    counts[vocabulary.special.first] = 0
+    if not left_to_right:
+        counts[vocabulary.special.separator] = 0
     prior = (counts + 1) / (counts + 1).sum()
 
     def losses(batch: Batch) -> np.ndarray:

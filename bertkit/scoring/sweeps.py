@@ -64,14 +64,15 @@ def table(trials: Sequence[Trial], metric: str) -> str:
     """Markdown: a row for each checkpoint and rate, with the mean and deviation of its seeds."""
     seeds = list(dict.fromkeys(trial.seed for trial in trials))
     rows = [["Learning rate", f"Mean {metric}", "Deviation", *(f"Seed {seed}" for seed in seeds)]]
-    rows[0][:0] = ["Checkpoint"] * bool(trials[0].start)
+    if trials[0].start:
+        rows[0].insert(0, "Checkpoint")
     for start, rate in dict.fromkeys(trial.group for trial in trials):
         own = [trial.metrics for trial in trials if trial.group == (start, rate)]
         scores = [metrics[metric] for metrics in own if metrics]
         mean = f"{statistics.mean(scores):.4f}" if scores else ""
         deviation = f"{statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
         each = [f"{metrics[metric]:.4f}" if metrics else "failed" for metrics in own]
-        rows.append([*[f"`{start}`"] * bool(start), f"{rate:g}", mean, deviation, *each])
+        rows.append([*([f"`{start}`"] if start else []), f"{rate:g}", mean, deviation, *each])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
@@ -90,7 +91,9 @@ def plot(trials: Sequence[Trial], metric: str) -> bytes:
     groups, lines = list(dict.fromkeys(trial.group for trial in trials)), {}
     for trial in (trial for trial in trials if trial.metrics):
         colour = f"C{groups.index(trial.group)}"
-        label = f"{trial.rate:g}" + f", {trial.start[-40:]}".replace("$", r"\$") * bool(trial.start)
+        label = f"{trial.rate:g}"
+        if trial.start:
+            label += f", {trial.start[-40:]}".replace("$", r"\$")
         if losses := sorted(read_curves(trial.folder, "train").get("loss", {}).items()):
             parts = np.array_split(losses, min(len(losses), SMOOTHED_POINTS))
             train.plot(*np.transpose([part.mean(0) for part in parts]), c=colour, lw=1.2)

@@ -64,7 +64,7 @@ def compose(
             if labels[1:]
             else "scores texts"
         )
-    call = "(" + call + ', "Another."' * bool(settings.get("pairs")) + ")"
+    call = "(" + call + (', "Another."' if settings.get("pairs") else "") + ")"
     if kind == "BertEmbedder":
         call = f".encode{call}"
     elif is_reranked(settings):
@@ -87,7 +87,7 @@ def compose(
         f"It has {config.num_hidden_layers} layers, {config.hidden_size} wide, and "
         f"{model.count_params():,} parameters. bertkit "
         + (f"trained it for {settings['step']:,} steps" if options["do_train"] else "exported it")
-        + f" on {run.get('examples', 0):,} examples" * ("examples" in run)
+        + (f" on {run.get('examples', 0):,} examples" if "examples" in run else "")
         + f" from {origin}.",
         "\n## Use\n",
         "```python\nimport bertkit",
@@ -100,7 +100,7 @@ def compose(
         shown = [code(label) + limit for label, limit in zip(labels, over, strict=True)]
         lines += [
             "\n## Labels\n",
-            ", ".join(shown[:MOST_LABELS]) + ", …" * (len(shown) > MOST_LABELS),
+            ", ".join(shown[:MOST_LABELS]) + (", …" if len(shown) > MOST_LABELS else ""),
         ]
     if scores:
         names = dict.fromkeys(name for own in scores.values() for name in own if ":" not in name)

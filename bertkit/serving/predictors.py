@@ -219,7 +219,7 @@ def _checked(value: Any, name: str, row: int | None = None) -> Any:
     if hasattr(value, "columns"):  # iterating would give its columns' names
         raise UsageError("Give one column of this table, and not all of it.")
     if isinstance(value, Mapping) or not np.iterable(value):
-        cause = "It is missing. " * _is_gap(value)
+        cause = "It is missing. " if _is_gap(value) else ""
         raise BadInput(name, row, f"{cause}Give texts, or lists of them, not {value!r:.40}.")
     return [_checked(item, name, at if row is None else row) for at, item in enumerate(value)]
 

@@ -117,8 +117,9 @@ def confirmed(
             )
     except DataError as error:
         if split.startswith("dev") or (isinstance(error, label_order.WrongOrder) and not trains):
-            advice = " Leave out --task_name for that." * bool(setup.options.task_name)
-            raise DataError(f"{error}{advice * (NAME_THEM not in str(error))}") from None
+            if setup.options.task_name and NAME_THEM not in str(error):
+                raise DataError(f"{error} Leave out --task_name for that.") from None
+            raise DataError(str(error)) from None
         log.warning(f"{error} Until then this file is predicted, but not scored.")
         return None
     return gold

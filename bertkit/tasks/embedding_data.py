@@ -68,7 +68,7 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         log.info(
             f"With no --eval_file, {len(found['dev'].rows):,} rows of {found['dev'].path} are "
             "held out as the dev set"
-            + ", with no query that is trained on" * (method == "by_query")
+            + (", with no query that is trained on" if method == "by_query" else "")
             + "."
         )
     if options.do_train:
@@ -113,8 +113,8 @@ def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
         )
     steps = [
         f"{modules.pooling} pooling",
-        f"a dense layer of {modules.dense_size}" * bool(modules.dense_size),
-        "normalization" * modules.normalize,
+        f"a dense layer of {modules.dense_size}" if modules.dense_size else "",
+        "normalization" if modules.normalize else "",
     ]
     if options.do_train:  # encode_query and encode_document look only under these two names
         roles = {"query": "query", "document": "passage"}
@@ -123,7 +123,7 @@ def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
     prompts = ", ".join(f"{name} {text!r}" for name, text in modules.prompts.items() if text)
     log.info(
         f"A text's vector comes from {', then '.join(filter(None, steps))}."
-        + f" Its prompts are {prompts}." * bool(prompts)
+        + (f" Its prompts are {prompts}." if prompts else "")
     )
     return dataclasses.replace(
         modules, max_seq_length=options.max_seq_length, similarity_fn_name=similarity

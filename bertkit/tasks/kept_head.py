@@ -35,8 +35,8 @@ def extend(job: Any, names: Sequence[str], stored: Sequence[str], what: str) -> 
     if added or absent:
         log.info(
             f"The head of {job.checkpoint} is kept, with its {len(stored):,} {what}."
-            + f" No training row has {listed(absent)}." * bool(absent)
-            + f" It gains {listed(added)}." * bool(added)
+            + (f" No training row has {listed(absent)}." if absent else "")
+            + (f" It gains {listed(added)}." if added else "")
             + " For a new head, give --keep_head=never."
         )
     return added

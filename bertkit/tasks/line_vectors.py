@@ -84,7 +84,9 @@ def _vectors(options: Any, devices: Devices, count: int) -> Iterator[np.ndarray]
             features, is_cut = classification.encode(start.tokenizer, texts, None, length, pad=True)
             if not done:
                 start.describe(
-                    "the text" + ", at its start" * (count > len(texts)), features, texts=texts
+                    "the text" + (", at its start" if count > len(texts) else ""),
+                    features,
+                    texts=texts,
                 )
             cut, done = cut + int(np.sum(is_cut)), done + len(texts)
             yield predict(Arrays(features), options.batch_size, quiet=True)["sentence_embedding"]

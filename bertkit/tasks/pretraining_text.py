@@ -173,7 +173,7 @@ def write(
     for part in train:
         path = paths.get(part.name, part.name)
         named.append(Named(part.name, path))
-        held_out += [Named(part.name, record_making.holdout_name(path))] * holds_out
+        held_out += [Named(part.name, record_making.holdout_name(path))] if holds_out else []
     scored, once = [p.text for p in dev if p.text], dataclasses.replace(for_dev, dupe_factor=1)
     paths = _records(setup, "eval", scored, once, False, mapper)
     held_out += [Named(part.name, paths.get(part.name, part.name)) for part in dev]
@@ -369,12 +369,13 @@ def _records(
         fraction = _fraction(options, source) if holds_out else 0.0
         inputs, how = sources[0 if seen else count : count + 1], (recipe, fraction, bool(seen))
         paths[source.name] = path = _place(setup, f"{split}-{{}}.tfrecord", inputs, how)
-        outputs = [path, *[record_making.holdout_name(path)] * holds_out]
+        outputs = [path, *([record_making.holdout_name(path)] if holds_out else [])]
         _reserve(setup, [name + ending for name in outputs for ending in ("", manifest.SUFFIX)])
         is_unfinished = files.gfile.isdir(path + manifest.UNFINISHED_SUFFIX)
         if all(map(_is_whole, outputs)) and not is_unfinished:
             log.info(f"The records of {source.name} are made already.")
-            unread += [(source, fraction)] * bool(seen)
+            if seen:
+                unread.append((source, fraction))
         else:
             for earlier, share in unread:
                 sided = holding_out.sides(

@@ -67,8 +67,11 @@ class Teacher:
             f"The teacher {self.name} has the {what} {listed(theirs)}, and the "
             f"{'student' if is_kept else 'training set'} has "
             f"{listed(ours)}. They are matched by name: rename them, or choose another --teacher."
-            + " Those that only --init_checkpoint has go with --keep_head=never."
-            * is_kept
+            + (
+                " Those that only --init_checkpoint has go with --keep_head=never."
+                if is_kept
+                else ""
+            )
         )
 
     def logits(

@@ -135,13 +135,16 @@ class Built:
             share, task.examples
         )
         divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
-        log.info(
+        message = (
             f"Training on {task.examples.count:,} examples: {schedule.steps:,} steps of "
             f"{options.train_batch_size} ({share} a replica{divided}). The learning rate peaks at "
             f"{schedule.peak:g}, after {schedule.warmup_steps:,} warm-up steps."
-            + f" It stays level until step {schedule.level_until:,}." * bool(schedule.level_until)
-            + f" It stops at step {task.last_step:,}." * (task.last_step < schedule.steps)
         )
+        if schedule.level_until:
+            message += f" It stays level until step {schedule.level_until:,}."
+        if task.last_step < schedule.steps:
+            message += f" It stops at step {task.last_step:,}."
+        log.info(message)
         self.folder.note(best_by=task.best_by, schedule=schedule._asdict())
         rows = None if all_rows else self._used_rows(task, other_run)
         trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches, rows)

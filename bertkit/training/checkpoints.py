@@ -122,7 +122,8 @@ class Checkpoints:
                 entry = self._entry(os.path.join(self.folder, parts[1]))
                 if entry in self.ledger.entries and not files.is_link(path):
                     files.remove(path)
-                    removed += [entry] * (parts[1] not in whole)
+                    if parts[1] not in whole:
+                        removed.append(entry)
         for entry in set(removed):
             del self.ledger.entries[entry]
         self.ledger.save()

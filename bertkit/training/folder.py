@@ -98,7 +98,7 @@ class OutputFolder:
         if stored and self.has_begun and not options.overwrite:
             same = {fact: stored.get(fact) for fact in ("data_checksum", "start_checksum")}
             record.require_same_run(self.name, stored, wanted | same, options)
-        scores = USUAL_RESULTS["dev"] * bool(options.do_eval)
+        scores = USUAL_RESULTS["dev"] if options.do_eval else []
         self.ledger.require_free([*names, *scores, *self._planned(options, is_new=False)])
         self.record = (stored or wanted) | {"files": self.ledger.entries}
         self.ledger.save = self.note
@@ -127,9 +127,9 @@ class OutputFolder:
         stored, self._results = self._open(), origins or {}
         wanted = record.make(options, kind, {"data_checksum": data_checksum, **facts})
         made = stored.get("results", [])  # all that bertkit has written here, folders too
-        needed = TRAINING_FOLDERS * bool(options.do_train) + EXPORT_FOLDERS * bool(
-            options.do_export
-        )
+        needed = [*TRAINING_FOLDERS] if options.do_train else []
+        if options.do_export:
+            needed += EXPORT_FOLDERS
 
         holds_run = bool(stored) and self.has_begun
         start = options.init_checkpoint
@@ -179,10 +179,9 @@ class OutputFolder:
         self.note()
 
     def _planned(self, options: RunOptions, is_new: bool) -> list[str]:
-        names = [
-            *self._results,
-            *[*record.EXPORT_FILES, record.TRAINED_ROWS] * bool(options.do_export),
-        ]
+        names = [*self._results]
+        if options.do_export:
+            names += [*record.EXPORT_FILES, record.TRAINED_ROWS]
         if options.do_train:
             places = record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]
             names += [f"{place}/{name}" for place in places for name in record.COMPANIONS]

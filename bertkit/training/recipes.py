@@ -92,6 +92,8 @@ def likely_cause(options: RunOptions, steps: int) -> str:
         return "Check that it is a model for this data, and that the labels mean the same."
     if options.recipe == "paper":
         few = f"It made only {steps:,} updates, and the" if steps < 500 else "The"
-        fix = "Try --recipe=auto" + ", with no --learning_rate" * options.is_given("learning_rate")
-        return f"{few} paper's settings suit BERT-base on thousands of rows. {fix}."
+        advice = f"{few} paper's settings suit BERT-base on thousands of rows. Try --recipe=auto"
+        if options.is_given("learning_rate"):
+            advice += ", with no --learning_rate"
+        return f"{advice}."
     return "The texts may not show the labels, or be too few. Read errors.tsv, and add rows."

@@ -247,6 +247,6 @@ def inherit(options: Given, kind: str, own: Record) -> Given:
     ]
     log.info(
         f"Options that are left out are those of {options.resume_from}."
-        + f" These differ: {'; '.join(changed)}." * bool(changed)
+        + (f" These differ: {'; '.join(changed)}." if changed else "")
     )
     return options

@@ -60,7 +60,8 @@ class Rehearsal:
         for done, turn in enumerate(turns, 1):
             began = self.clock()
             yield turn
-            timed += [self.clock() - began] * (done > warm_up)
+            if done > warm_up:
+                timed.append(self.clock() - began)
             if len(timed) >= least and self.devices.agree(sum(timed) >= seconds):
                 # The median, since a batch of a new shape may be compiled for.
                 self.skipped_seconds += (len(turns) - done) * statistics.median(timed)

@@ -68,8 +68,9 @@ class Setup(Generic[Given]):
 
         A training set is encoded whole. Any other is predicted a turn at a time.
         """
-        is_part = split != "train" and count > built.ROWS_AT_ONCE
-        return split + ", at its start" * is_part, slice(built.ROWS_AT_ONCE if is_part else count)
+        if split != "train" and count > built.ROWS_AT_ONCE:
+            return f"{split}, at its start", slice(built.ROWS_AT_ONCE)
+        return split, slice(count)
 
     def survey(
         self, split: str, texts: Sequence[str], encode: Callable[[slice], tuple[Features, Any]]

@@ -63,10 +63,11 @@ def tagged(data: Spanned, rules: Rules) -> Tagged:
             elif {*tags[first:end]} != {"O"}:
                 faults["overlap a longer or an earlier one, and are left out"].append(where)
             else:
-                faults["cut a word, and are widened to whole words"] += [where] * is_cut
+                if is_cut:
+                    faults["cut a word, and are widened to whole words"].append(where)
                 tags[first:end] = [f"B-{span.type}", *[f"I-{span.type}"] * (end - first - 1)]
         words = [text.text[start:end] for start, end in zip(starts, ends, strict=True)]
-        sentence = Sentence(words, tags * data.is_labelled, [text.line] * len(words), 0)
+        sentence = Sentence(words, tags if data.is_labelled else [], [text.line] * len(words), 0)
         sentence.source = text.text, starts, ends
         sentences.append(sentence)
     total = sum(len(text.spans) for text in data.texts)

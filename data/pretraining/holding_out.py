@@ -110,7 +110,7 @@ def evenly(
             yield from zip(itertools.repeat(0), waiting)
             side = int(phase + (index + 1) * fraction) - int(phase + index * fraction)
             index, has_some, last = index + 1, has_some or bool(side), key
-            waiting = [document] * (never_none and fraction > 0 and not has_some)
+            waiting = [document] if never_none and fraction > 0 and not has_some else []
             if side and seen:
                 seen.held_out.add(key)
             if not waiting:
@@ -124,5 +124,6 @@ def evenly(
             held = {sentence for sentence in tail if len(sentence) >= SHORTEST_COPY}
             head = [sentence for sentence in head if sentence not in held]
             seen.copies += len(document) - count - len(head)
-        yield from [(0, head)] * (len(waiting) * bool(head))
+        if head:
+            yield from [(0, head)] * len(waiting)
         yield 1, tail

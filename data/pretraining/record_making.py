@@ -59,7 +59,7 @@ def holdout_name(output_file: str) -> str:
 
 def require_replaceable(output_file: str, holds_out: bool, inputs: Sequence[str]) -> None:
     """Fails if the records would take the place of an input, or of anything but earlier records."""
-    names = [*_names(output_file), *[holdout_name(output_file)] * holds_out]
+    names = [*_names(output_file), *([holdout_name(output_file)] if holds_out else [])]
     for name in names:
         files.require_writable(name, inputs)
         files.require_writable(listing := name + manifest.SUFFIX, inputs)
@@ -129,7 +129,7 @@ def write_records(
     weights: Sequence[float] = (),
 ) -> tuple[dict[str, Counts], list[float]]:
     """Several sources need `weights`, their shares of the records. Also gives their passes."""
-    outputs = [output_file, *[holdout_name(output_file)] * holds_out]
+    outputs = [output_file, *([holdout_name(output_file)] if holds_out else [])]
     work = work_folder(output_file)
     resuming = files.gfile.isdir(work)
     counts = [Counts() for _ in outputs]

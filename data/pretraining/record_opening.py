@@ -56,7 +56,7 @@ class PretrainingRecords:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {
             **dict.fromkeys(INPUTS, (self.max_seq_length,)),
-            **dict.fromkeys(PREDICTIONS * self.has_masks, (self.max_predictions_per_seq,)),
+            **dict.fromkeys(PREDICTIONS if self.has_masks else (), (self.max_predictions_per_seq,)),
             **({"next_sentence_labels": ()} if self.next_sentence else {}),
         }
 
@@ -246,12 +246,15 @@ def _open_first(path: str, found: manifest.Manifest | None) -> PretrainingRecord
             "with create_pretraining_data.py, or rename it to end in .txt."
         ) from None
     has_masks = not found or found.max_predictions_per_seq > 0
-    for name in (*INPUTS, *PREDICTIONS * has_masks):
+    for name in (*INPUTS, *PREDICTIONS) if has_masks else INPUTS:
         if name not in features:
             raise DataError(
                 f"{path} does not hold pre-training records: they have no {name}. {AGAIN}"
-                + " If --dynamic_masking made them, name them as then, beside their manifest."
-                * (name in PREDICTIONS)
+                + (
+                    " If --dynamic_masking made them, name them as then, beside their manifest."
+                    if name in PREDICTIONS
+                    else ""
+                )
             )
     length, predictions = (
         len(features[name].int64_list.value) for name in ("input_ids", "masked_lm_ids")

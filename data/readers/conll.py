@@ -243,9 +243,11 @@ def _layout(path: str, encoding: str) -> tuple[int, bool]:
     for block in _blocks(path, encoding):
         for line, cells in ((n, _cells(text)) for n, text in block if not _is_mark(text)):
             widths[len(cells)] += 1
-            outside.update([len(cells)] * (cells[-1] == "O"))  # no type can have made it longer
+            if cells[-1] == "O":  # no type can have made it longer
+                outside[len(cells)] += 1
             numbered += (has_number := len(cells) > 1 and bool(NUMBER.fullmatch(cells[0])))
-            first_other = first_other or line * (not has_number)
+            if not first_other and not has_number:
+                first_other = line
     if not widths:
         raise DataError(f"{path} is empty. It needs a word and its tag on each line.")
     usual = max(outside or widths, key=lambda width: ((outside or widths)[width], width))
@@ -285,8 +287,9 @@ def prediction_lines(data: Tagged, predicted: Sequence[str]) -> Iterator[str]:
     tags, document = iter(predicted), 0
     for sentence in data.sentences:
         if sentence.document != document:
-            yield "\t".join([DOCUMENT_MARK, *"O" * (1 + data.has_tags)]) + "\n\n"
+            yield "\t".join([DOCUMENT_MARK, *(["O", "O"] if data.has_tags else ["O"])]) + "\n\n"
             document = sentence.document
         for index, word in enumerate(sentence.words):
             yield "\t".join([word, *sentence.tags[index : index + 1], next(tags)]) + "\n"
-        yield "\n" * bool(sentence.words)
+        if sentence.words:
+            yield "\n"

@@ -139,7 +139,8 @@ def _read(named: Sequence[tuple[str, Form]], encoding: str) -> Iterator[Document
                 yield document
             else:
                 counts["empty"] += 1
-        empty += [path] * (not found)
+        if not found:
+            empty.append(path)
     if empty and len(empty) == len(named):
         raise DataError(f"{empty[0]} is empty. It needs text; or leave it out.")
     if empty:
@@ -168,7 +169,7 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
                 yield re.split(r"\r\n?|\n", line)
         elif part_size and size >= (2 * PROSE_PART if line else part_size):
             yield lines
-            lines, size = [line] * bool(line), len(line)
+            lines, size = [line] if line else [], len(line)
         elif line or (lines and form.input_format == "raw"):
             lines.append(line)
             size += len(line) or 1

@@ -28,14 +28,15 @@ def without_labels(table: Table, is_label: Sequence[int] = ()) -> dict[int, str]
         found |= dict.fromkeys(refused, "rows that were rejected or ignored")
     for column in table.find(["annotation_id"]):  # Label Studio's JSON-MIN and CSV
         empty = [row for row, cells in enumerate(table.rows) if not as_text(cells[column]).strip()]
-        found |= dict.fromkeys(empty * (len(empty) < len(table.rows)), "rows that nobody labelled")
+        if len(empty) < len(table.rows):
+            found |= dict.fromkeys(empty, "rows that nobody labelled")
     return found
 
 
 def labelled_rows(table: Table, is_label: Sequence[int] = ()) -> Table:
     """Leaves out and counts the others. Of the annotations of one task, the last is read."""
     left_out, latest = without_labels(table, is_label), dict[str, int]()
-    keys = [*table.find(["id"]) * bool(table.find(["annotation_id"]))]
+    keys = table.find(["id"]) if table.find(["annotation_id"]) else []
     keys = keys or table.find(["_task_hash"]) or table.find(["_input_hash"])
     for row, cells in enumerate(table.rows) if keys else ():
         if row not in left_out and (task := as_text(cells[keys[0]])):

@@ -133,8 +133,9 @@ def require_no_total(data: Labelled, fewest: int = 2) -> None:
         if count < least or values[row] in others:
             continue
         # A sheet shows its numbers rounded. Subtotals make the others add up to twice the total.
-        sums = [total, total / 2][: 1 + (count > 8)] * (abs(values[row]) > max(map(abs, others)))
-        if any(math.isclose(values[row], own, rel_tol=0.005) for own in sums):
+        sums = [total, total / 2] if count > 8 else [total]
+        is_largest = abs(values[row]) > max(map(abs, others))
+        if is_largest and any(math.isclose(values[row], own, rel_tol=0.005) for own in sums):
             raise _total(data, row, "the sum of the other labels")
         if count > 8 and math.isclose(values[row], total / len(others), rel_tol=1e-6):
             raise _total(data, row, "the mean of the other labels")

@@ -176,7 +176,8 @@ def read_labelled(
     single = label[0] if label and not are_sets else None
     data = from_table(table, first, second or None, single, needs_labels=needs_labels)
     dialects.require_texts(path, table.lines, data.texts)
-    data.text_names = tuple(table.header[column] for column in first) * (len(first) > 1)
+    if len(first) > 1:
+        data.text_names = tuple(table.header[column] for column in first)
     if label and are_sets:
         data.label_name = ",".join(table.header[column] for column in label)
         _add_sets(data, label, columns.separator, needs_labels)
@@ -346,9 +347,9 @@ def class_names(data: Labelled) -> tuple[str, ...]:
         )
     if data.names:
         if unused := [name for name in data.names if plain(name).casefold() not in spellings]:
+            shown = ", ".join(map(repr, unused[:10])) + (", …" if len(unused) > 10 else "")
             log.warning(
-                f"No row of {data.path} has {', '.join(map(repr, unused[:10]))}"
-                f"{', …' * (len(unused) > 10)}, so the model cannot learn those labels."
+                f"No row of {data.path} has {shown}, so the model cannot learn those labels."
             )
         return data.names
     if len(names) > max(sum(map(len, data.each())) / 2, 50):
@@ -372,8 +373,7 @@ def _ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
             raise DataError(
                 f"{data.place(row)}: the label {each[row][own.index(-1)][:40]!r} is not one that "
                 f"the model is trained on ({', '.join(names[:20])}). Correct it, or remove the row."
-                + " If it is several, give --label_separator."
-                * bool(data.sets)
+                + (" If it is several, give --label_separator." if data.sets else "")
             )
     return found
 

@@ -117,8 +117,8 @@ class Table:
         skipped = ", ".join(f"{n:,} {what}" for what, n in self.left_out.items() if n)
         return (
             f"{self.path}: {count:,} rows, with {read}."
-            + f" Not read: {self.names(unread)}." * bool(unread)
-            + f" Left out: {skipped}." * bool(skipped)
+            + (f" Not read: {self.names(unread)}." if unread else "")
+            + (f" Left out: {skipped}." if skipped else "")
         )
 
     def where(self, keep: Sequence[int]) -> "Table":
@@ -162,7 +162,7 @@ def open_table(
     """
     hints, headless = hints or Hints(), columns or headless
     label_keys = set(map(key, labels))
-    wanted = [set(map(key, expected)), *[label_keys] * needs_labels]
+    wanted = [set(map(key, expected)), *([label_keys] if needs_labels else [])]
 
     def find(top: Rows) -> headers.Place:
         place = headers.find(top, wanted, hints.header_line)
@@ -258,8 +258,7 @@ def _checked(
                 raise DataError(
                     f"{table.path}, line {line}: the row has {len(cells)} of {len(header)} "
                     f"columns. {'Complete it.' if is_short else fix}"
-                    + " Or check --columns, or give this file a header."
-                    * is_headless
+                    + (" Or check --columns, or give this file a header." if is_headless else "")
                 )
             del cells[len(header) :]
         count += 1

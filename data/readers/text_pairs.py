@@ -143,7 +143,7 @@ def read_if_pairs(path: str, columns: Columns, encoding: str) -> Pairs | None:
     if not _is_squad(path, encoding):
         if unlabelled.is_plain(path, encoding, columns.query_column):
             return None
-        pairs = [*PAIR_NAMES, *[columns[:2]] * all(columns[:2])]
+        pairs = [*PAIR_NAMES, *([columns[:2]] if all(columns[:2]) else [])]
         table = read_table(
             path, [*labelled.TEXT_NAMES, *(str(first) for first, _ in pairs)], encoding
         )
@@ -214,7 +214,7 @@ def _of_squad(data: squad.Questions) -> Pairs:
     left_out = len(data.questions) - len(rows)
     log.info(
         f"{data.path}: {len(rows):,} questions as the queries, with their paragraphs as the "
-        "passages." + f" Left out: {left_out:,} that have no answer there." * bool(left_out)
+        "passages." + (f" Left out: {left_out:,} that have no answer there." if left_out else "")
     )
     return Pairs(data.path, rows)
 

@@ -100,8 +100,8 @@ class Vocabulary:
         accents = "stripped" if self.strip_accents else "kept"
         return (
             f"{case}, accents {accents}"
-            + ", underscores in words" * self.keep_underscores
-            + ", ideographs in words" * (not self.tokenize_chinese_chars)
+            + (", underscores in words" if self.keep_underscores else "")
+            + (", ideographs in words" if not self.tokenize_chinese_chars else "")
         )
 
     def to_json(self) -> dict[str, Any]:

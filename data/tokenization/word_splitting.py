@@ -29,7 +29,7 @@ def kinds_for(scheme: Scheme) -> code_points.Table:
 
 @functools.cache
 def _kinds(as_python: bool) -> np.ndarray:
-    spaces = r"\p{White_Space}" + r"\x1c-\x1f" * as_python
+    spaces = r"\p{White_Space}" + (r"\x1c-\x1f" if as_python else "")
     return code_points.classes({LETTER: r"\pL", NUMBER: r"\pN", SPACE: spaces})
 
 

@@ -35,7 +35,7 @@ def download(name: str) -> Path:
     is_bert = BertConfig.from_dict(fields, name).family == "bert"
 
     commit = _Commit(name, Path(config).parent)
-    for file in (*TOKENIZER_SETTINGS, *VOCABULARIES, *["bpe.codes"] * (not is_bert)):
+    for file in (*TOKENIZER_SETTINGS, *VOCABULARIES, *([] if is_bert else ["bpe.codes"])):
         commit.fetch(file)
     if not is_bert and not any((commit.folder / file).exists() for file in VOCABULARIES):
         for file in OLD_VOCABULARIES:
@@ -145,10 +145,10 @@ def _explain(name: str, file: str, error: Exception) -> ModelError:
     status = _status(error)
     is_denied = status in (401, 403) or isinstance(error, errors.HFValidationError)
     if status == 404 or (file == "config.json" and is_denied):
+        what = "its spelling and its revision" if "@" in name else "its spelling"
         return ModelError(
             f"{name} is not a path on this machine, nor a model that Hugging Face lets you read. "
-            f"Check its spelling{' and its revision' * ('@' in name)}; for a private model, run "
-            "`hf auth login`."
+            f"Check {what}; for a private model, run `hf auth login`."
         )
     cause = f"HTTP {status}" if status else type(error.__cause__ or error).__name__
     return ModelError(

@@ -221,14 +221,18 @@ def score_activation(checkpoint: Pretrained) -> str:
 
 def write(folder: Path, modules: SentenceModules, hidden: int) -> None:
     """All but the weights, in the form that every release of sentence-transformers reads."""
-    kinds = [*ORDER[:2], *["Dense"] * bool(modules.dense_size), *["Normalize"] * modules.normalize]
+    kinds = [*ORDER[:2]]
+    if modules.dense_size:
+        kinds.append("Dense")
+    if modules.normalize:
+        kinds.append("Normalize")
     fields = dataclasses.asdict(modules)
     contents: dict[str, Any] = {
         LIST: [
             {
                 "idx": i,
                 "name": str(i),
-                "path": f"{i}_{kind}" * (i > 0),
+                "path": f"{i}_{kind}" if i > 0 else "",
                 "type": f"sentence_transformers.models.{kind}",
             }
             for i, kind in enumerate(kinds)
