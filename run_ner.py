@@ -87,7 +87,7 @@ def run(options: Options) -> Any:
     from bertkit.modeling import BertTokenClassifier
     from bertkit.scoring import baselines, classes
     from bertkit.scoring.entities import Comparison
-    from bertkit.tasks import ner_data, starting_models, teaching
+    from bertkit.tasks import distillation, ner_data, starting_models
     from bertkit.training import Arrays, make_plan
 
     plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
@@ -111,7 +111,7 @@ def run(options: Options) -> Any:
             tagged = tagging.with_labels(rows, tag_ids["train"])
             if options.teacher:
                 more = partial(encode, setup, "unlabelled")
-                tagged = teaching.for_tagger(setup, data, tagged, rows, labels, rules, more)
+                tagged = distillation.for_tagger(setup, data, tagged, rows, labels, rules, more)
             examples = Arrays(tagged)
             settings["word_rules"] = rules._asdict()
     has_texts = "test" in splits and ner_data.has_texts(splits["test"])
@@ -130,7 +130,7 @@ def run(options: Options) -> Any:
 
     def predict(split: str) -> list[str]:
         tags = []
-        for some in built.turns(splits[split].parts(SENTENCES_AT_ONCE)):
+        for some in built.chunks(splits[split].parts(SENTENCES_AT_ONCE)):
             rows = encode(setup, None, splits[split], some)
             outputs = built.predict(Arrays(rows.features), options.batch_size(split))
             tags += [labels[index] for index in tagging.decode(rows, outputs["logits"])[0].numpy()]

@@ -108,7 +108,7 @@ def run(options: Options) -> Any:
     from bertkit.cli import workers
     from bertkit.modeling import BertPretrainer
     from bertkit.scoring import health, pretraining
-    from bertkit.tasks import pretraining_data, trial
+    from bertkit.tasks import embedded_corpus, pretraining_data
     from bertkit.training import Schedule, Task, make_plan, overlap
 
     plan = make_plan(options, "pretraining", BertPretrainer, default_checkpoint=None)
@@ -170,8 +170,8 @@ def run(options: Options) -> Any:
         if task:
             watch(trained.step, metrics)
     outcome = trained.finish()
-    if data.is_trial and not options.is_temporary:
-        trial.show_next_command(options)
+    if data.is_embedded and not options.is_temporary:
+        embedded_corpus.show_next_command(options)
     return outcome
 
 

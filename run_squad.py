@@ -107,7 +107,7 @@ def run(options: Options) -> Any:
 
     examples = write_training_records(setup, splits["train"], sizes) if options.do_train else None
     for split in (split for split in splits if split != "train"):
-        name, some = setup.first_turn(split, len(questions := splits[split].questions))
+        name, some = setup.first_chunk(split, len(questions := splits[split].questions))
         setup.describe(name, encode(questions[some])[0].features, texts=(q.text for q in questions))
     names = [
         "predictions.json",
@@ -118,13 +118,13 @@ def run(options: Options) -> Any:
     built = setup.build(examples, splits=splits, results=results, features=bilstm.choose(setup))
 
     def predict(split: str) -> Answers:
-        turns, threshold = [], options.null_score_diff_threshold if version_2 else None
-        for some in built.turns(len(splits[split].questions)):
+        chunks, threshold = [], options.null_score_diff_threshold if version_2 else None
+        for some in built.chunks(len(splits[split].questions)):
             rows, contexts = encode(splits[split].questions[some])
             outputs = built.predict(Arrays(rows.features), options.batch_size(split))
             found = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
-            turns.append((found, spans.best_answers(found, contexts, threshold)))
-        return Answers.join(splits[split], turns, version_2)
+            chunks.append((found, spans.best_answers(found, contexts, threshold)))
+        return Answers.join(splits[split], chunks, version_2)
 
     trained = built.fine_tune(loss, lambda: predict("dev").scores(), best_by="f1")
     if options.do_eval:

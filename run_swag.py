@@ -81,7 +81,7 @@ def run(options: Options) -> Any:
 
     def predict(split: str) -> Predictions:
         data = splits[split]
-        outputs = built.predict_in_turns(
+        outputs = built.predict_in_chunks(
             len(data), partial(encode, split), options.batch_size(split)
         )
         return Predictions(data, gold.get(split), outputs["logits"], swag.LABELS)

@@ -90,7 +90,7 @@ def run(options: Options) -> None:
                 command += [f"--output_dir={this.folder}", *folder.kept]
                 if options.overwrite:
                     command.append("--overwrite")
-                folder.record(this, run_apart(script(name).main, command))
+                folder.note(this, run_apart(script(name).main, command))
             if this.metrics:
                 metric = sweeps.choose_metric(this, metric)
             runs.append(this)

@@ -10,7 +10,7 @@ import numpy as np
 from . import staging
 from .data.features.entity_words import is_abbreviation
 from .data.io import files
-from .ledger import Ledger
+from .own_files import OwnFiles
 
 # By the kind of model: what a run did before it had these options.
 EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -33,48 +33,50 @@ FIRST_FILES = [  # of an output folder that lists none
 ]
 
 
-def run_record(record: dict[str, Any]) -> dict[str, Any]:
+def run_info(info: dict[str, Any]) -> dict[str, Any]:
     """run.json. A run goes on as it began."""
-    earlier = {"recipe": "paper", **EARLIER_OPTIONS.get(record["model"], {})}
-    record = record | {"options": earlier | record["options"]}
-    if record["format_version"] == 1 and (schedule := _first_schedule(record)):
-        record.setdefault("schedule", schedule | {"rewarming": []})
-    return record
+    earlier = {"recipe": "paper", **EARLIER_OPTIONS.get(info["model"], {})}
+    info = info | {"options": earlier | info["options"]}
+    if info["format_version"] == 1 and (schedule := _first_schedule(info)):
+        info.setdefault("schedule", schedule | {"rewarming": []})
+    return info
 
 
-def _first_schedule(record: dict[str, Any]) -> dict[str, Any]:
+def _first_schedule(info: dict[str, Any]) -> dict[str, Any]:
     """The first runs stored none. Of fine-tuning's, all that is known is that it ended at 0."""
-    options = record["options"]
+    options = info["options"]
     if "num_train_steps" in options:
         names = ("learning_rate", "num_train_steps", "num_warmup_steps")
         return dict(zip(("peak", "steps", "warmup_steps"), map(options.get, names), strict=True))
-    has_ended = "metrics.json" in record.get("results", [])
+    has_ended = "metrics.json" in info.get("results", [])
     return {"peak": 0.0, "steps": 1, "warmup_steps": 0} if has_ended else {}
 
 
-def adopt_run_files(ledger: Ledger, record: Mapping[str, Any], checkpoints: Sequence[str]) -> None:
+def adopt_run_files(
+    own_files: OwnFiles, info: Mapping[str, Any], checkpoints: Sequence[str]
+) -> None:
     """The first runs listed only their folders. In those, the files of the usual names are ours."""
-    if "files" in record:
+    if "files" in info:
         return
-    results = record.get("results", [])
+    results = info.get("results", [])
     curves = [
         f"tensorboard/{curve}/{name}"
         for curve in ("train", "dev")
-        for name in files.list_names(ledger.path(f"tensorboard/{curve}"))
+        for name in files.list_names(own_files.path(f"tensorboard/{curve}"))
         if name.startswith("events.out.tfevents.")
     ]
-    ledger.adopt(name for name in [*results, *FIRST_FILES] if name.split("/")[0] in results)
-    ledger.reserve(name for name in [*checkpoints, *curves] if name.split("/")[0] in results)
+    own_files.adopt(name for name in [*results, *FIRST_FILES] if name.split("/")[0] in results)
+    own_files.reserve(name for name in [*checkpoints, *curves] if name.split("/")[0] in results)
 
 
-def adopt_sweep_files(ledger: Ledger, sweep: Mapping[str, Any]) -> None:
+def adopt_sweep_files(own_files: OwnFiles, sweep: Mapping[str, Any]) -> None:
     if "files" not in sweep and "best" in sweep:
-        ledger.adopt(["results.md", "curves.png"])
+        own_files.adopt(["results.md", "curves.png"])
 
 
-def why_examples_differ(folder: str, record: Mapping[str, Any]) -> str:
+def why_examples_differ(folder: str, info: Mapping[str, Any]) -> str:
     """The first runs read some tables wrongly. Empty for any later run."""
-    if "start_checksum" in record:
+    if "start_checksum" in info:
         return ""
     return (
         "An earlier bertkit began it. If the files have not changed, they are now read more "

@@ -217,7 +217,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
     "place, module",
     [
         ("`NAME.manifest.json`", "data.pretraining.manifest"),
-        ("`run.json`", "training.record"),
+        ("`run.json`", "training.run_info"),
         ("`config.json`", "modeling.checkpoints.sources"),
         ("`assets.extra/bertkit.json`", "serving.export"),
         ("`sweep.json`", "cli.sweep_folder"),

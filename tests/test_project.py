@@ -14,8 +14,8 @@ import zipfile
 import pytest
 from helpers import ROOT, python, read_json, run
 
-from bertkit.__main__ import COMMANDS
-from bertkit.cli import demo
+from bertkit.__main__ import COMMANDS, script
+from bertkit.cli import demo, flag_groups
 
 SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
 
@@ -63,10 +63,10 @@ def test_imports_go_one_way():
             if parts[:2] == ["bertkit", "cli"]:  # a script reaches the command through flags
                 assert top in ("cli", "flags"), path
     assert {"bertkit.modeling.checkpoints", *(f"bertkit.data.{name}" for name in order)} < checked
-    for script in SCRIPTS:
-        for name in imports(ast.parse((ROOT / f"{script}.py").read_text("utf-8")).body, ""):
+    for stem in SCRIPTS:
+        for name in imports(ast.parse((ROOT / f"{stem}.py").read_text("utf-8")).body, ""):
             is_light = name.split(".")[0] in sys.stdlib_module_names
-            assert name.startswith("bertkit.flags") or is_light, script
+            assert name.startswith("bertkit.flags") or is_light, stem
 
 
 def test_only_the_command_touches_the_process():
@@ -100,6 +100,21 @@ def test_help_lists_the_flags_without_importing_tensorflow():
     printed = python(code, cwd=ROOT)
     assert printed.count("\nFlags:\n") == len(COMMANDS)
     assert "--doc_stride: Tokens from one window" in printed
+
+
+def test_help_opens_with_the_most_used_flags_and_lists_each_once():
+    def listed(text):
+        return re.findall(r"^  --(?:\[no\])?(\w+):", text, re.M)
+
+    known = set()
+    for name in SCRIPTS:
+        own = listed(run(name, "--help").partition("\nFlags:\n")[2])
+        assert sorted(set(own) - {"random_seed"}) == sorted(script(name).Options.about())
+        assert len(own) == len(set(own))
+        known.update(own)
+    assert set(" ".join([flag_groups.BY_USE, *flag_groups.GROUPS.values()]).split()) <= known
+    first = listed(run("run_classifier", "--help").partition("\nFlags:\n")[2].partition("\n\n")[0])
+    assert len(first) == 12 and {"train_file", "init_checkpoint"} < set(first)
 
 
 def test_a_checkout_needs_no_links(tmp_path):
@@ -137,7 +152,7 @@ def test_pretraining_with_no_corpus_says_so(tmp_path):
     printed = run(
         "run_pretraining", "--num_train_steps=5 --num_warmup_steps=1", output_dir=tmp_path
     )
-    assert "No --input_file, so this is a short trial on the embedded corpus" in printed
+    assert "No --input_file, so this is a short run on the embedded corpus" in printed
     assert read_json(tmp_path / "model" / "config.json")["hidden_size"] == 128
 
 

@@ -15,7 +15,7 @@ from ..errors import UsageError
 if typing.TYPE_CHECKING:  # bertkit.flags imports this module
     from ..flags.fields import Options
 from .. import scope
-from . import console, process
+from . import console, flag_groups, process
 
 AnyOptions = TypeVar("AnyOptions", bound="Options")
 DEFINERS: dict[object, Callable[..., object]] = {
@@ -34,8 +34,10 @@ def main(
 ) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if HELP.intersection(arguments):
-        print(inspect.getdoc(sys.modules[run.__module__]), end="\n\nFlags:\n")
-        print(_define(options_class).module_help("bertkit").split("bertkit:\n", 1)[1])
+        print(inspect.getdoc(sys.modules[run.__module__]))
+        values = _define(options_class)
+        for title in dict.fromkeys(flag_groups.titles(options_class.about()).values()):
+            print(values.module_help(title))
         return
     with console.messages(), scope.opened(process.stop_requests):
         options = parse(options_class, arguments)
@@ -73,10 +75,13 @@ def _define(options_class: type["Options"]) -> flags.FlagValues:
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
     fields = {field.name: field for field in dataclasses.fields(options_class)}
+    titles = flag_groups.titles(options_class.about())
     for name, about in options_class.about().items():
         kind = (typing.get_args(fields[name].type) or [fields[name].type])[0]
         text = about.help + (f" One of {', '.join(about.choices)}." if about.choices else "")
-        DEFINERS[kind](name, fields[name].default, text, flag_values=values, module_name="bertkit")
+        DEFINERS[kind](
+            name, fields[name].default, text, flag_values=values, module_name=titles[name]
+        )
         if about.alias:
-            flags.DEFINE_alias(about.alias, name, flag_values=values, module_name="bertkit")
+            flags.DEFINE_alias(about.alias, name, flag_values=values, module_name=titles[name])
     return values

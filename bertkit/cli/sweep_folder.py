@@ -11,10 +11,10 @@ from .. import migrations
 from ..data.io import files
 from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
-from ..ledger import Ledger, remove_if_empty
+from ..own_files import OwnFiles, remove_if_empty
 from ..reporting import log
 from ..scoring.sweeps import Trial
-from ..training import record
+from ..training import run_info
 from ..training.folder import discard
 from ..transaction import take_lock
 
@@ -60,7 +60,7 @@ class SweepFolder:
         self.name, self.overwrite = name, overwrite
         self.kept: list[str] = []  # flags that make a new run like those that are there
         self.inputs = [v for n, v in options.values().items() if n.endswith("_file") and v]
-        self.ledger = Ledger(name, {}, self._save)
+        self.own_files = OwnFiles(name, {}, self._save)
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
         self.defaults = {field.name: field.default for field in dataclasses.fields(options)}
         self.left_open = [
@@ -87,7 +87,7 @@ class SweepFolder:
             ):
                 self._continue(files.read_json(self._path("sweep.json")))
             else:
-                self.ledger.require_free(["sweep.json", *RESULTS], self.inputs)
+                self.own_files.require_free(["sweep.json", *RESULTS], self.inputs)
         except BaseException:
             self.__exit__()
             raise
@@ -104,13 +104,13 @@ class SweepFolder:
             )
         if stored["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{self.name} was written by a newer bertkit. Upgrade bertkit.")
-        self.ledger = Ledger(self.name, stored.get("files", {}), self._save)
-        migrations.adopt_sweep_files(self.ledger, stored)
-        self.ledger.require_free(RESULTS, self.inputs)
+        self.own_files = OwnFiles(self.name, stored.get("files", {}), self._save)
+        migrations.adopt_sweep_files(self.own_files, stored)
+        self.own_files.require_free(RESULTS, self.inputs)
         if self.overwrite:
             for name in {*stored["runs"]} & {*files.list_names(self.name)}:
                 self._discard(self._path(name))
-            self.ledger.remove(RESULTS)
+            self.own_files.remove(RESULTS)
             log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
             return
         first = self._first_options(stored["runs"])
@@ -134,13 +134,13 @@ class SweepFolder:
 
     def _first_options(self, runs: Iterable[str]) -> dict[str, Any]:
         run = next(filter(self._has_begun, runs), None)
-        return dict(record.read(self._path(run))["options"]) if run else {}
+        return dict(run_info.read(self._path(run))["options"]) if run else {}
 
     def _discard(self, run: str) -> None:
         if files.is_link(run):
             raise UsageError(f"{run} is a link of yours. Move it, or choose another --output_dir.")
-        if stored := record.read(run):
-            discard(record.ledger_of(run, stored), self.inputs)
+        if stored := run_info.read(run):
+            discard(run_info.files_of(run, stored), self.inputs)
             files.remove(os.path.join(run, "run.json"))
         if files.is_empty(lock := os.path.join(run, ".lock")):
             files.remove(lock)
@@ -163,7 +163,7 @@ class SweepFolder:
         self._save()
         return Trial(rate, seed, self._path(name), known.get("metrics"), start=start)
 
-    def record(self, trial: Trial, failure: str | None) -> None:
+    def note(self, trial: Trial, failure: str | None) -> None:
         name = os.path.basename(trial.folder)
         if failure and not self._has_begun(name):
             raise UsageError(f"The sweep ends, since {trial.folder} could not start. {failure}")
@@ -176,10 +176,10 @@ class SweepFolder:
         self._save()
 
     def finish(self, best: Trial, table: str, plot: bytes) -> None:
-        self.ledger.write(RESULTS[0], [table])
-        self.ledger.write(RESULTS[1], [plot])
+        self.own_files.write(RESULTS[0], [table])
+        self.own_files.write(RESULTS[1], [plot])
         self.state["best"] = os.path.basename(best.folder)
         self._save()
 
     def _save(self) -> None:
-        files.write_json(self._path("sweep.json"), self.state | {"files": self.ledger.entries})
+        files.write_json(self._path("sweep.json"), self.state | {"files": self.own_files.entries})

@@ -16,12 +16,12 @@ from ..data.features import classification
 from ..data.io import files
 from ..data.tokenization import tokenizer_file
 from ..errors import UsageError
-from ..ledger import Ledger
+from ..own_files import OwnFiles
 from ..reporting import amount, log
 from ..scoring.classes import aligned
 from ..serving import loading
+from ..serving.bundle import ModelBundle
 from ..serving.export import describe
-from ..serving.product import Product
 from . import formats, int8, interface, trials
 
 # Of a probability. A raw output may differ by ten times that share of the largest.
@@ -65,15 +65,15 @@ class Exporter:
         self.module, self.draft = self.format.load(), staging.scratch()
         self.path = os.path.join(self.draft, self.format.file)
         transaction.recover(options.output_dir, writes=True)
-        self.ledger = self._open_ledger()
+        self.own_files = self._open_ledger()
         self.model, self.tokenizer, settings = loading.open_checkpoint(
             source, options.settings(), fits_windows=True
         )
         settings = migrations.for_publishing(settings)
         self.length = settings["max_seq_length"]
-        product = Product(self.model, {}, self.tokenizer, settings)
-        self.inputs = interface.inputs(product.vocabulary or self.tokenizer.vocabulary)
-        self.fields = json.loads(product.config_json())
+        bundle = ModelBundle(self.model, {}, self.tokenizer, settings)
+        self.inputs = interface.inputs(bundle.vocabulary or self.tokenizer.vocabulary)
+        self.fields = json.loads(bundle.config_json())
         head = {
             name: getattr(self.model, name, None)
             for name in ("labels", "problem_type", "score_activation")
@@ -85,9 +85,9 @@ class Exporter:
             "outputs": interface.outputs(self.model),
             "head": head,
         }
-        self._write_companions(product)
+        self._write_companions(bundle)
         inputs = [options.eval_file] if options.eval_file else []
-        self.ledger.require_free([*staging.made_in(self.draft), self.format.file], inputs)
+        self.own_files.require_free([*staging.made_in(self.draft), self.format.file], inputs)
 
     def run(self) -> None:
         options = self.options
@@ -101,7 +101,7 @@ class Exporter:
             self._report(trial)
         self._put_in_place()
 
-    def _open_ledger(self) -> Ledger:
+    def _open_ledger(self) -> OwnFiles:
         folder = self.options.output_dir
         if files.is_file(folder):
             raise UsageError(f"--output_dir={folder} is a file. Name a folder.")
@@ -117,13 +117,13 @@ class Exporter:
             raise UsageError(
                 f"{folder} holds an export as {earlier.get('format')}. Choose another --output_dir."
             )
-        ledger = Ledger(folder, earlier.get("files", {}))
-        ledger.require_free([] if earlier else [formats.ABOUT_FILE])
-        return ledger
+        own_files = OwnFiles(folder, earlier.get("files", {}))
+        own_files.require_free([] if earlier else [formats.ABOUT_FILE])
+        return own_files
 
-    def _write_companions(self, product: Product) -> None:
+    def _write_companions(self, bundle: ModelBundle) -> None:
         files.write_json(os.path.join(self.draft, "config.json"), self.fields)
-        vocabulary = product.vocabulary
+        vocabulary = bundle.vocabulary
         assert vocabulary
         vocabulary.write(os.path.join(self.draft, "vocab.txt"), self.length)
         if whole := tokenizer_file.compose(
@@ -278,13 +278,13 @@ class Exporter:
         files.gfile.makedirs(folder)
         lock = transaction.take_lock(folder)
         try:
-            ledger = self._open_ledger()
+            own_files = self._open_ledger()
             about = self.about | {"is_whole": True}
-            ledger.replace(self.draft, [*ledger.entries], formats.ABOUT_FILE, about)
+            own_files.replace(self.draft, [*own_files.entries], formats.ABOUT_FILE, about)
         finally:
             if lock:
                 lock.release(force=True)
         log.info(
-            f"Wrote {ledger.path(self.format.file)} ({amount(size)}), for rows of up to "
+            f"Wrote {own_files.path(self.format.file)} ({amount(size)}), for rows of up to "
             f"{self.length} tokens."
         )

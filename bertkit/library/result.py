@@ -10,11 +10,11 @@ import tensorflow as tf
 from .. import scope
 from ..data.io import files
 from ..errors import UsageError
-from ..ledger import Ledger
+from ..own_files import OwnFiles
+from ..serving.bundle import ModelBundle
 from ..serving.loading import predictor_of
 from ..serving.predictors import Predictor
-from ..serving.product import Product
-from ..training import Outcome, checkpoints, record
+from ..training import Outcome, checkpoints, run_info
 from ..training.folder import OutputFolder
 from ..training.strategy import Devices
 from ..training.trained import export
@@ -38,14 +38,14 @@ class Result:
             for name in ("metrics.json", "test_metrics.json")
         )
         is_exported = self.options.do_export and not self.estimate
-        written = record.read(self.options.output_dir or "")["files"] if is_exported else {}
-        self._exported = {n: written[n] for n in record.MAY_BE_EXPORTED if n in written}
+        written = run_info.read(self.options.output_dir or "")["files"] if is_exported else {}
+        self._exported = {n: written[n] for n in run_info.MAY_BE_EXPORTED if n in written}
 
     @property
-    def _product(self) -> Product:
+    def _bundle(self) -> ModelBundle:
         if self.estimate:
             raise UsageError("A dry run trains no model. Leave out dry_run.")
-        return self._outcome.product
+        return self._outcome.bundle
 
     def __repr__(self) -> str:
         if self.estimate:
@@ -55,10 +55,10 @@ class Result:
     @functools.cached_property
     def model(self) -> Predictor[Any]:
         """The predictor that `bertkit.load` would give."""
-        product = self._product.plain()
-        if product.tokenizer is None:
+        bundle = self._bundle.plain()
+        if bundle.tokenizer is None:
             raise UsageError("This model has no vocabulary, so it takes no text. Give vocab_file.")
-        return predictor_of(product.model, product.tokenizer, product.settings, batch_size=32)
+        return predictor_of(bundle.model, bundle.tokenizer, bundle.settings, batch_size=32)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes an output folder, which `bertkit.load` and `init_checkpoint` open.
@@ -66,8 +66,8 @@ class Result:
         It replaces an earlier result that was saved there, once the new one is whole. A run that
         could be continued is discarded only with `overwrite`.
         """
-        name, product = os.path.expanduser(folder), self._product
-        if self._exported and all(map(Ledger(name, self._exported).owns, self._exported)):
+        name, bundle = os.path.expanduser(folder), self._bundle
+        if self._exported and all(map(OwnFiles(name, self._exported).owns, self._exported)):
             return  # it is there already
         if checkpoints.prefixes(os.path.join(name, "checkpoints")) and not overwrite:
             raise UsageError(
@@ -80,8 +80,8 @@ class Result:
         output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
         try:
             with scope.opened():
-                filling = output.replacing_run(options, type(product.model).__name__, [*self.files])
-                export(product, output, filling, self.files)
+                filling = output.replacing_run(options, type(bundle.model).__name__, [*self.files])
+                export(bundle, output, filling, self.files)
         except UsageError as error:
             message = (
                 str(error).replace("--output_dir", "folder").replace("--overwrite", "overwrite")

@@ -64,7 +64,7 @@ class Predictions:
         self.is_regression = self.kind.is_score
         self.predicted = logits[:, 0] if self.is_regression else logits.argmax(1)
 
-    def _turns(self) -> Iterator[slice]:
+    def _chunks(self) -> Iterator[slice]:
         return (slice(at, at + ROWS_AT_ONCE) for at in range(0, len(self.logits), ROWS_AT_ONCE))
 
     def _values(self, rows: slice) -> np.ndarray:
@@ -79,7 +79,7 @@ class Predictions:
         if not len(self.gold):
             return {}
         how = self.kind.supervision
-        losses = np.concatenate([how.losses(self.logits[r], self.gold[r]) for r in self._turns()])
+        losses = np.concatenate([how.losses(self.logits[r], self.gold[r]) for r in self._chunks()])
         loss = float(losses.mean(dtype=np.float64))
         return how.scores(self.gold, self.logits) | {"loss": loss, "eval_examples": len(losses)}
 
@@ -123,7 +123,7 @@ class Predictions:
 
     def _googles_file(self) -> Iterator[str]:
         """test_results.tsv: each row's probabilities, in the order of the labels, or its score."""
-        for rows in self._turns():
+        for rows in self._chunks():
             yield "".join("\t".join(map(str, row)) + "\n" for row in self._values(rows))
 
     def _leaderboard_file(self, task: glue.Task) -> Iterator[str]:
@@ -152,7 +152,7 @@ class Predictions:
 
         rows = (
             row + added(values)
-            for some in self._turns()
+            for some in self._chunks()
             for row, values in zip(table.rows[some], self._values(some), strict=True)
         )
         if as_workbook:

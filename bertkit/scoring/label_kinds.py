@@ -78,8 +78,8 @@ def _confusion(gold: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 
 def _score_classes(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    turns = np.array_split(logits, len(logits) // 2**14 + 1)
-    confidence = np.concatenate([np.max(tf.nn.softmax(turn), 1) for turn in turns])
+    chunks = np.array_split(logits, len(logits) // 2**14 + 1)
+    confidence = np.concatenate([np.max(tf.nn.softmax(chunk), 1) for chunk in chunks])
     error = calibration.error(confidence, logits.argmax(1) == gold)
     return classes.score_classes(_confusion(gold, logits)) | {"calibration_error": error}
 

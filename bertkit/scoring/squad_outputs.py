@@ -30,13 +30,13 @@ class Answers:
 
     @classmethod
     def join(
-        cls, data: Questions, turns: Sequence[tuple[Candidates, Features]], version_2: bool
+        cls, data: Questions, chunks: Sequence[tuple[Candidates, Features]], version_2: bool
     ) -> Self:
-        """From the candidates and the best answers of each turn of the questions."""
-        splits, *columns = zip(*(candidates for candidates, _ in turns), strict=True)
+        """From the candidates and the best answers of each chunk of the questions."""
+        splits, *columns = zip(*(candidates for candidates, _ in chunks), strict=True)
         counts = tf.concat([ragged.differences(part) for part in splits], 0)
         whole = Candidates(ragged.splits(counts), *(tf.concat(parts, 0) for parts in columns))
-        best = {name: tf.concat([best[name] for _, best in turns], 0) for name in turns[0][1]}
+        best = {name: tf.concat([best[name] for _, best in chunks], 0) for name in chunks[0][1]}
         return cls(data, whole, best, version_2)
 
     def _spans(self, index: int, question: Question) -> Iterator[dict[str, Any]]:

@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 Row = dict[str, Any]
 ROWS_AT_ONCE = 2**12  # encoded, and sorted by length
 BYTES_AT_ONCE = 2**22  # in a batch, unless it is one text
-ENCODED_TOGETHER = 8  # batches. That signature takes turns by tokens, which suits short texts.
+ENCODED_TOGETHER = 8  # batches. That signature makes chunks by tokens, which suits short texts.
 
 
 class BadInput(UsageError):

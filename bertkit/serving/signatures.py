@@ -43,14 +43,14 @@ class Parts:
     def run(self, features: Features) -> Features:
         return self.forward(*(features[name] for name in INPUTS))
 
-    def run_in_turns(self, features: Features, names: list[str]) -> Features:
+    def run_in_chunks(self, features: Features, names: list[str]) -> Features:
         """The same, a few rows at a time."""
         rows, length = tf.unstack(tf.shape(features["input_ids"]))
         step = tf.maximum(TOKENS_AT_ONCE // length, 1)
-        turns = tf.maximum((rows + step - 1) // step, 1)
+        chunks = tf.maximum((rows + step - 1) // step, 1)
         shapes = {name: value.shape for name, value in self.forward.structured_outputs.items()}
 
-        def turn(
+        def chunk(
             index: tf.Tensor, results: list[tf.TensorArray]
         ) -> tuple[tf.Tensor, list[tf.TensorArray]]:
             outputs = self.run(
@@ -62,11 +62,11 @@ class Parts:
             ]
 
         arrays = [
-            tf.TensorArray(tf.float32, turns, infer_shape=False, element_shape=shapes[name])
+            tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=shapes[name])
             for name in names
         ]
         _, arrays = tf.while_loop(
-            lambda index, _: index < turns, turn, (0, arrays), parallel_iterations=1
+            lambda index, _: index < chunks, chunk, (0, arrays), parallel_iterations=1
         )
         return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
 
@@ -81,7 +81,7 @@ def logits_of(
     )
     rows = long_texts.encode(parts.tokenizer, text, text_pair, reading)
     if reading.long_texts == "windows":
-        logits = parts.run_in_turns(rows.features, ["logits"])["logits"]
+        logits = parts.run_in_chunks(rows.features, ["logits"])["logits"]
         logits = long_texts.pool(logits, rows.text_of_row, tf.size(text), reading.window_pooling)
     else:
         logits = parts.run(rows.features)["logits"]
@@ -116,7 +116,7 @@ def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:
     settings = parts.settings
     sizes = windows.Sizes(*(settings[name] for name in windows.Sizes._fields))
     rows = windows.slide(parts.tokenizer, question, context, sizes)
-    outputs = parts.run_in_turns(rows.features, ["start_logits", "end_logits"])
+    outputs = parts.run_in_chunks(rows.features, ["start_logits", "end_logits"])
     candidates = spans.rank_spans(
         rows, outputs, settings["n_best_size"], settings["max_answer_length"]
     )
@@ -128,7 +128,7 @@ def answer(parts: Parts, question: tf.Tensor, context: tf.Tensor) -> Features:
 
 def _tag(parts: Parts, words: tf.Tensor, splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     rows = tagging.encode(parts.tokenizer, words, splits, parts.length)
-    return tagging.decode(rows, parts.run_in_turns(rows.features, ["logits"])["logits"])
+    return tagging.decode(rows, parts.run_in_chunks(rows.features, ["logits"])["logits"])
 
 
 def find_entities(parts: Parts, text: tf.Tensor) -> Features:
@@ -172,7 +172,7 @@ def choose(parts: Parts, context: tf.Tensor, endings: tf.Tensor) -> Features:
 
 def fill_masks(parts: Parts, text: tf.Tensor) -> Features:
     rows, splits = mask_filling.encode(parts.tokenizer, text, parts.length)
-    tokens = parts.run_in_turns(rows.features, ["sequence_output"])["sequence_output"]
+    tokens = parts.run_in_chunks(rows.features, ["sequence_output"])["sequence_output"]
     # Left to right, the position before a token is the one that predicts it.
     places = rows.places - [0, int(parts.model.config.left_to_right)]
     logits = parts.model.word_logits(tf.gather_nd(tokens, places))
@@ -217,7 +217,7 @@ def encode(parts: Parts, text: tf.Tensor, prompt_name: tf.Tensor | None = None) 
                 [*modules.prompts.values()], tf.argmax(tf.cast(is_named, tf.int32), 1)
             )
     features, cut = classification.encode(parts.tokenizer, tf.add(prompt, text), None, parts.length)
-    return parts.run_in_turns(features, ["sentence_embedding"]) | {"truncated": cut}
+    return parts.run_in_chunks(features, ["sentence_embedding"]) | {"truncated": cut}
 
 
 Signature = tuple[Callable[..., Features], dict[str, int]]  # and the rank of each input

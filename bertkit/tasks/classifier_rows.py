@@ -15,7 +15,7 @@ from ..training import Arrays, Built, Setup
 from ..training.batches import Groups
 from ..training.built import ROWS_AT_ONCE
 from ..training.steps import fill_rows
-from . import teaching
+from . import distillation
 
 MUCH_CUT = 0.2  # of the tokens
 NAME_THEM = "Write their names as id2label in a copy of the model's config.json."
@@ -29,7 +29,7 @@ def encode(setup: Setup[Any], data: Labelled, rows: slice) -> long_texts.Rows:
 
 def survey(setup: Setup[Any], split: str, data: Labelled) -> long_texts.Rows:
     """Encodes the rows that are needed before the model is built, and says how they fit."""
-    name, some = setup.first_turn(split, len(data))
+    name, some = setup.first_chunk(split, len(data))
     rows, options = encode(setup, data, some), setup.options
     lost, is_windowed = rows.lost.numpy(), options.long_texts == "windows"
     setup.describe(name, rows.features, None if is_windowed else lost > 0, data.texts)
@@ -52,7 +52,7 @@ def training_set(
     setup: Setup[Any], train: Labelled, gold: Any, labels: Sequence[str], kind: LabelKind
 ) -> Arrays:
     train, taught = (
-        teaching.for_classifier(setup, train, labels, kind)
+        distillation.for_classifier(setup, train, labels, kind)
         if setup.options.teacher
         else (train, {})
     )
@@ -81,7 +81,7 @@ def predict(setup: Setup[Any], built: Built, data: Labelled, batch_size: int) ->
     options, outputs = setup.options, dict[str, np.ndarray]()
     # A text's windows take as much memory as so many texts.
     most = max(ROWS_AT_ONCE // options.max_windows, 1) if options.long_texts == "windows" else 0
-    for some in built.turns([*range(most, len(data), most), len(data)] if most else len(data)):
+    for some in built.chunks([*range(most, len(data), most), len(data)] if most else len(data)):
         rows = encode(setup, data, some)
         logits = built.predict(Arrays(rows.features), batch_size)["logits"]
         if most:

@@ -13,7 +13,7 @@ from ..reporting import log
 from ..scoring import calibration, label_kinds
 from ..scoring.classifier_outputs import Predictions
 from ..scoring.label_kinds import LabelKind
-from ..training import Plan, Trained, record
+from ..training import Plan, Trained, run_info
 from ..training.recipes import Choice
 
 
@@ -33,7 +33,7 @@ def require_suited(options: Any, kind: LabelKind) -> None:
 def as_exported(plan: Plan[Any]) -> Plan[Any]:
     """A rerun exports its model again, which must not lose what the dev set gave it."""
     options = plan.options
-    is_rerun = options.do_train and not options.overwrite and record.read(plan.folder.name)
+    is_rerun = options.do_train and not options.overwrite and run_info.read(plan.folder.name)
     if not (is_rerun and options.do_export and plan.folder.has_model):
         return plan
     earlier = files.read_json(plan.folder.path("model", "config.json")).get("bertkit", {})
@@ -56,12 +56,12 @@ def fit(trained: Trained, kind: LabelKind, predict_dev: Callable[[], Predictions
     options: Any = trained.options
     if not (options.calibrate or options.tune_thresholds):
         return kind
-    dev, thresholds = predict_dev(), trained.product.settings.get("thresholds")
+    dev, thresholds = predict_dev(), trained.bundle.settings.get("thresholds")
     temperature = _temperature(dev) if options.calibrate else 1.0
-    for weight in trained.product.model.classifier.weights:
+    for weight in trained.bundle.model.classifier.weights:
         weight.assign(weight.numpy() / temperature)
     if options.calibrate:
-        trained.remember(temperature=temperature * trained.product.settings.get("temperature", 1))
+        trained.remember(temperature=temperature * trained.bundle.settings.get("temperature", 1))
     if options.tune_thresholds:
         thresholds = calibration.thresholds(dev.gold, dev.logits / temperature)
         log.info(

@@ -189,7 +189,7 @@ class Encoder:
 
     def embed(self, built: Built, batch_size: int, texts: Sequence[str], role: str) -> np.ndarray:
         """Vectors of length 1."""
-        outputs = built.predict_in_turns(
+        outputs = built.predict_in_chunks(
             len(texts), lambda rows: self.encode(texts[rows], role), batch_size
         )
         vectors = outputs["sentence_embedding"]

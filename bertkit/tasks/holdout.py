@@ -12,7 +12,7 @@ from ..errors import UsageError
 from ..modeling import BertClassifier, Pretrained
 from ..reporting import log
 from ..scoring import label_kinds
-from ..training import Arrays, record
+from ..training import Arrays, run_info
 from ..training.checkpoints import prefixes
 
 # In a model's settings. Each has its own, so that no release draws the rows by the wrong method.
@@ -78,8 +78,8 @@ def method_of(
         return str(options.holdout_method)
     folder = options.output_dir
     has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
-    earlier = record.read(folder) if has_begun and not options.overwrite else {}
-    earlier = earlier or (record.near(options.resume_from) if options.resume_from else {})
+    earlier = run_info.read(folder) if has_begun and not options.overwrite else {}
+    earlier = earlier or (run_info.near(options.resume_from) if options.resume_from else {})
     if earlier:
         return earlier["options"].get("holdout_method") or "random"
     queries = len({*map(repeats.bare, data.texts)}) if data.pairs else 0
@@ -96,7 +96,7 @@ def _kind(trained: Pretrained) -> label_kinds.LabelKind:
 
 def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:
     """For a model that has no checksum of its held-out rows, but whose run has one of the rest."""
-    checksum = record.near(trained.name).get("data_checksum")
+    checksum = run_info.near(trained.name).get("data_checksum")
     if not checksum or not (vocabulary := Vocabulary.find(trained.folder)):
         return False
     length = trained.settings["max_seq_length"]

@@ -47,17 +47,17 @@ def write(options: Any, devices: Devices) -> None:
             f"{count - filled:,} lines are empty. Each gets a vector too, so that row n is line n."
         )
 
-    turns = _vectors(options, devices, count)
-    first = next(turns)
+    chunks = _vectors(options, devices, count)
+    first = next(chunks)
     if devices.is_chief:
         header = repr({"descr": "<f4", "fortran_order": False, "shape": (count, first.shape[1])})
         header_bytes = START + header.encode().ljust(HEADER_SIZE - len(START) - 1) + b"\n"
-        rows = (vectors.astype("<f4").tobytes() for vectors in itertools.chain([first], turns))
+        rows = (vectors.astype("<f4").tobytes() for vectors in itertools.chain([first], chunks))
         with files.replacing(path) as draft:
             files.write_parts(draft, itertools.chain([header_bytes], rows))
         log.info(f"Wrote {count:,} vectors of {first.shape[1]:,} numbers to {path}.")
     else:
-        sum(1 for _ in turns)  # every worker computes its share
+        sum(1 for _ in chunks)  # every worker computes its share
     devices.agree()
 
 

@@ -16,10 +16,10 @@ from ..errors import UsageError
 from ..flags.corpus import MASKING
 from ..reporting import log
 from ..scoring.pretraining import context_free_loss, context_free_losses
-from ..training import Plan, Schedule, Setup, recipes, record
+from ..training import Plan, Schedule, Setup, recipes, run_info
 from ..training.batches import Examples, Mixture, Records, Redrawn
 from ..training.start import Start
-from . import corpora, pretraining_text, trial
+from . import corpora, embedded_corpus, pretraining_text
 
 SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
 SCORED_BATCHES = 100  # of the training records, if none are held out
@@ -30,7 +30,7 @@ class Data(NamedTuple):
     train: PretrainingRecords | None
     dev: PretrainingRecords | None
     is_held_out: bool  # or else `dev` is the training set
-    is_trial: bool
+    is_embedded: bool
     shared: int | None = None  # the dev set's documents that are also trained on, if that is known
 
     def examples(self) -> Examples:
@@ -58,7 +58,7 @@ class Data(NamedTuple):
     def _masked(self, stored: Records, records: PretrainingRecords) -> Examples:
         options = self.setup.options
         examples: Examples = stored
-        if self.is_trial:  # from memory, since a TPU's hosts cannot read our files
+        if self.is_embedded:  # from memory, since a TPU's hosts cannot read our files
             with self.setup.devices.here():
                 examples = stored.in_memory()
         is_redrawn = options.dynamic_masking and records is (self.train or self.dev)
@@ -114,8 +114,8 @@ class Data(NamedTuple):
     def report_passes(self, examples: int) -> None:
         """Over each source, by a run of so many examples."""
         assert self.train
-        rehearsal = self.setup.folder.rehearsal
-        scales = rehearsal.scales if rehearsal else {}
+        dry_run = self.setup.folder.dry_run
+        scales = dry_run.scales if dry_run else {}
         sizes = [
             scales.get(n, 1) * sum(f.count for f in own) for n, own in self.train.sources.items()
         ]
@@ -123,8 +123,8 @@ class Data(NamedTuple):
         passes = [
             examples * w / sum(weights) / size for w, size in zip(weights, sizes, strict=True)
         ]
-        if rehearsal:
-            rehearsal.examples = sum(sizes)
+        if dry_run:
+            dry_run.examples = sum(sizes)
         if len(sizes) > 1 and (weights is not sizes or len(sizes) <= 10):
             corpora.report_passes([*self.train.sources], weights, passes)
         else:
@@ -135,10 +135,10 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     """Opens the model and the records. Text becomes records first, which `mapper` writes."""
     options = plan.options
     train_name, dev_name = options.input_file, options.eval_file
-    is_trial = not train_name and (options.do_train or (options.do_eval and not dev_name))
-    options = _with_recipe(options, is_trial) if is_trial else options
-    if is_trial:
-        options, train_name, held_out = trial.make_records(options, plan.checkpoint)
+    is_embedded = not train_name and (options.do_train or (options.do_eval and not dev_name))
+    options = _with_recipe(options, is_embedded) if is_embedded else options
+    if is_embedded:
+        options, train_name, held_out = embedded_corpus.make_records(options, plan.checkpoint)
         plan, dev_name = dataclasses.replace(plan, options=options), dev_name or held_out
     if not (options.do_train or (options.needs_dev and not dev_name)):
         train_name = None
@@ -149,7 +149,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         options.weights(len(names := files.split_names(train_name)))
         corpora.require_own_files(names, (part.name for part in parts[0]))
     if options.keep_best and not dev_name and not _holds_out(options, parts[0]):
-        if options.given & {*record.BY_DEV_SET}:
+        if options.given & {*run_info.BY_DEV_SET}:
             raise UsageError(
                 "--keep_best needs held-out records to go by. Name them with --eval_file."
             )
@@ -178,7 +178,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     options = _with_masks(_with_lengths(options, opened), train or dev, is_made, bool(setup))
     if train and options.do_train:
         options = options.but(record_order=_record_order(options, train))
-    if not is_trial:
+    if not is_embedded:
         plan.devices.require_shared(file.path for records in opened for file in records.files)
     if setup:
         setup = _fitted(dataclasses.replace(setup, options=options), opened)
@@ -188,7 +188,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         setup = dataclasses.replace(setup, options=recipes.apply(setup.options, chosen))
     if (options.do_train or options.do_eval) and not is_made:
         describe(setup, opened[0], None)
-    return Data(setup, train, dev, is_held_out, is_trial, shared)
+    return Data(setup, train, dev, is_held_out, is_embedded, shared)
 
 
 def _with_recipe(options: Any, has_text: bool) -> Any:
@@ -199,7 +199,7 @@ def _with_recipe(options: Any, has_text: bool) -> Any:
 
 def _record_order(options: Any, train: PretrainingRecords) -> str | None:
     """None is the order of blocks, as in a run that was begun before there was a choice."""
-    earlier = {} if options.overwrite else record.read(options.output_dir)
+    earlier = {} if options.overwrite else run_info.read(options.output_dir)
     if options.record_order or options.resume_from:
         order = options.record_order
     elif earlier.get("data_checksum"):

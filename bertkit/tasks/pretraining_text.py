@@ -28,9 +28,9 @@ from ..errors import UsageError
 from ..flags.corpus import MASKING
 from ..modeling import BertConfig
 from ..reporting import log, report_fit, set_level
-from ..training import Plan, Setup, recipes, record
+from ..training import Plan, Setup, recipes, run_info
+from ..training.dry_run import size_of
 from ..training.folder import OutputFolder
-from ..training.rehearsal import size_of
 from ..training.start import fit_length
 from . import corpora
 
@@ -110,8 +110,8 @@ def _written_in(folders: Iterable[str | None]) -> Callable[[str], bool]:
     own = tuple(
         f"{files.resolved(folder)}/{name}/"
         for folder in folders
-        if folder and (stored := record.near(folder))
-        for name in ("run.json", record.RECORDS, *stored.get("results", []))
+        if folder and (stored := run_info.near(folder))
+        for name in ("run.json", run_info.RECORDS, *stored.get("results", []))
     )
     return lambda path: bool(own) and f"{files.resolved(path)}/".startswith(own)
 
@@ -208,7 +208,7 @@ def count_shared(setup: Setup[Any], train: Sequence[Part], dev: Sequence[Part]) 
 def _keeping_the_best(folder: OutputFolder, options: Any) -> Any:
     """A small corpus is soon learned by heart. Its pairs are learned sooner still, while the words
     go on improving, so the next-sentence loss has no say."""
-    begun = record.read(folder.name) if folder.has_begun and not options.overwrite else {}
+    begun = run_info.read(folder.name) if folder.has_begun and not options.overwrite else {}
     if not options.do_train or options.is_given("keep_best"):
         return options
     if begun and not begun["options"]["keep_best"]:
@@ -288,13 +288,13 @@ def _place(job: Plan[Any] | Setup[Any], pattern: str, sources: Sequence[Source],
     ]
     name = pattern.format(hashlib.sha256(ascii([stamps, how]).encode()).hexdigest()[:12])
     if job.options.do_train and job.folder.writes:
-        return job.folder.path(record.RECORDS, name)
+        return job.folder.path(run_info.RECORDS, name)
     return os.path.join(job.folder.scratch(job.devices), name)
 
 
 def _reserve(job: Plan[Any] | Setup[Any], paths: Iterable[str], are_made: bool = False) -> None:
     if job.options.do_train and job.folder.writes:
-        names = [f"{record.RECORDS}/{os.path.basename(path)}" for path in paths]
+        names = [f"{run_info.RECORDS}/{os.path.basename(path)}" for path in paths]
         if not are_made:
             job.folder.prepare(job.options, job.head.__name__, names)
         job.folder.reserve(names)
@@ -407,23 +407,23 @@ def _make(
     seen: holding_out.Seen | None,
     mapper: Mapper,
 ) -> None:
-    rehearsal, began = setup.folder.rehearsal, time.monotonic()
-    before = size_of(setup.folder.name) if rehearsal else 0
-    reading = _Reading(source, bool(rehearsal))
+    dry_run, began = setup.folder.dry_run, time.monotonic()
+    before = size_of(setup.folder.name) if dry_run else 0
+    reading = _Reading(source, bool(dry_run))
     documents = corpora.checked(reading, source, recipe)
     sided = holding_out.sides(documents, [source], fraction, recipe.seed, seen, never_none=True)
     written, _ = record_making.write_records([sided], path, recipe, fraction > 0, mapper)
     is_new = not (setup.checkpoint or setup.options.vocab_file)
     report_fit(f"{source.name} ({recipe.vocabulary.casing})", written[path], is_new)
     for name, counts in written.items():
-        shown = "a scratch folder" if rehearsal or setup.options.is_temporary else name
+        shown = "a scratch folder" if dry_run or setup.options.is_temporary else name
         what = corpora.summary(shown, counts, recipe.left_to_right)
         log.info(what if name == path else f"Held out: {what[0].lower()}{what[1:].splitlines()[0]}")
     if recipe.has_next_sentence:
         corpora.warn_of_one_document(f"The text of {source.name}", written[path], source)
-    if rehearsal and (more := reading.scale - 1):
+    if dry_run and (more := reading.scale - 1):
         log.info(f"That is a sample of {1 / reading.scale:.1%} of {source.name}.")
         seconds = time.monotonic() - began - reading.seconds_after
-        rehearsal.skipped_seconds += more * seconds - reading.seconds_after
-        rehearsal.skipped_bytes += round(more * (size_of(setup.folder.name) - before))
-        rehearsal.scales[source.name] = reading.scale
+        dry_run.skipped_seconds += more * seconds - reading.seconds_after
+        dry_run.skipped_bytes += round(more * (size_of(setup.folder.name) - before))
+        dry_run.scales[source.name] = reading.scale

@@ -16,8 +16,8 @@ from ..errors import UsageError
 from ..flags import FineTuningOptions, RunOptions
 from ..modeling import BertConfig, BertPretrainer, Pretrained
 from ..reporting import log, progress
-from ..serving.product import Product
-from . import batches, continuing, record, steps, used_rows
+from ..serving.bundle import ModelBundle
+from . import batches, continuing, run_info, steps, used_rows
 from .folder import OutputFolder
 from .loop import Task, Trainer
 from .optimizer import Schedule
@@ -34,17 +34,17 @@ class Built:
     devices: Devices
     folder: OutputFolder
     checkpoint: Pretrained | None
-    product: Product
+    bundle: ModelBundle
     examples: batches.Examples | None  # to train on
     splits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.model = self.product.model
+        self.model = self.bundle.model
         self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
-        self._in_turns = False
+        self._in_chunks = False
         self._pace: Callable[[range], Iterable[int]] = iter  # gives the batches that are computed
-        if self.folder.rehearsal:
-            self._pace = self.folder.rehearsal.pace
+        if self.folder.dry_run:
+            self._pace = self.folder.dry_run.pace
 
     def predict(
         self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
@@ -54,27 +54,27 @@ class Built:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        return self._predictors[keep](examples, batch_size, self._in_turns, self._pace)
+        return self._predictors[keep](examples, batch_size, self._in_chunks, self._pace)
 
-    def turns(self, ends: int | Sequence[int]) -> Iterator[slice]:
-        """Cuts a set into turns to encode and predict. `ends` is its size, or where turns end."""
+    def chunks(self, ends: int | Sequence[int]) -> Iterator[slice]:
+        """Cuts a set into chunks to encode and predict. `ends` is its size, or where chunks end."""
         if isinstance(ends, int):
             ends = [*range(ROWS_AT_ONCE, ends, ROWS_AT_ONCE), ends]
-        self._in_turns = len(ends) > 1
+        self._in_chunks = len(ends) > 1
         try:
-            with progress("Predicting", ends[-1], "example", disable=not self._in_turns) as bar:
+            with progress("Predicting", ends[-1], "example", disable=not self._in_chunks) as bar:
                 for start, end in itertools.pairwise([0, *ends]):
                     yield slice(start, end)
                     bar.update(end - start)
         finally:
-            self._in_turns = False
+            self._in_chunks = False
 
-    def predict_in_turns(
+    def predict_in_chunks(
         self, count: int, encode: Callable[[slice], tuple[Features, object]], batch_size: int
     ) -> Arrays:
-        """The outputs for `count` rows, of which only a turn's features are in memory at a time."""
+        """The outputs for `count` rows, with one chunk's features in memory at a time."""
         outputs: Arrays = {}
-        for rows in self.turns(count):
+        for rows in self.chunks(count):
             values = self.predict(batches.Arrays(encode(rows)[0]), batch_size)
             steps.fill_rows(outputs, values, rows, count)
         return outputs
@@ -106,22 +106,22 @@ class Built:
 
         `before` is called if this run has made no update yet.
         """
-        product, rehearsal = self.product, self.folder.rehearsal
+        bundle, dry_run = self.bundle, self.folder.dry_run
         if task:
             trainer = self._trainer(task)
             if before and trainer.is_new:
                 before()
             if (task.watch or task.scores_start) and task.score and trainer.is_new:
                 trainer.score_start()
-            go = (lambda own: own.rehearse(rehearsal)) if rehearsal else Trainer.train
+            go = (lambda own: own.time_steps(dry_run)) if dry_run else Trainer.train
             try:
                 go(trainer)
             except used_rows.NeedsAllRows:
                 go(trainer := self._trainer(task, all_rows=True))
             finally:
                 self.folder.flush()
-            product = product.at(trainer.step)
-        return Trained(self.options, self.devices, self.folder, product, self.splits)
+            bundle = bundle.at(trainer.step)
+        return Trained(self.options, self.devices, self.folder, bundle, self.splits)
 
     def _trainer(self, task: Task, all_rows: bool = False) -> Trainer:
         options = self.options
@@ -151,10 +151,10 @@ class Built:
         trainer.resume(other_run)
         if self.folder.writes:  # so that a checkpoint can be opened by itself
             with self.folder.filling(stale=()) as draft:
-                for name in record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
+                for name in run_info.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
                     place = os.path.join(draft, name)
-                    files.write_text(os.path.join(place, "config.json"), self.product.config_json())
-                    self.product.write_vocabulary(place)
+                    files.write_text(os.path.join(place, "config.json"), self.bundle.config_json())
+                    self.bundle.write_vocabulary(place)
         return trainer
 
     def _used_rows(self, task: Task, other_run: str | None) -> used_rows.UsedRows | None:

@@ -12,15 +12,15 @@ import tensorflow as tf
 
 from ..data.io import files
 from ..errors import UsageError
-from ..ledger import Ledger
 from ..modeling import ModelError
 from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import step_order
 from ..modeling.checkpoints.weight_files import open_tf1, tf1_name
 from ..modeling.checkpoints.weights import named_weights
+from ..own_files import OwnFiles
 from ..reporting import log
 from .optimizer import Adam
-from .record import CHECKPOINT_FILE
+from .run_info import CHECKPOINT_FILE
 from .used_rows import NAME, UsedRows, WholeState
 
 ENDINGS = (".index", ".data-00000-of-00001")
@@ -46,7 +46,7 @@ def trained_variables(model: Bert) -> dict[str, tf.Variable]:
 class Checkpoints:
     """A folder of checkpoints. Without `slots` they hold the weights, the step and the `extras`.
 
-    Only those that are noted in the `ledger` are ever removed, and never that of step `pinned`.
+    Only those that are noted in the `own_files` are ever removed, and never that of step `pinned`.
     """
 
     def __init__(
@@ -58,13 +58,13 @@ class Checkpoints:
         keep: int,
         writes: bool,
         slots: bool = True,
-        ledger: Ledger | None = None,
+        own_files: OwnFiles | None = None,
         pinned: int = 0,
         rows: UsedRows | None = None,
         **extras: tf.Variable,
     ) -> None:
         self.folder, self.keep, self.writes, self.pinned = folder, keep, writes, pinned
-        self.ledger = ledger or Ledger(folder, dict.fromkeys(files.list_names(folder), []))
+        self.own_files = own_files or OwnFiles(folder, dict.fromkeys(files.list_names(folder), []))
         self.step = optimizer.step
         self.extras = {"global_step": optimizer.step, **extras}
         self.weights = named_weights(model)
@@ -85,8 +85,8 @@ class Checkpoints:
             for name, variable in variables.items():
                 values[tf1_name(name, self.weights[name].flipped) + slot] = variable
         names = [self._entry(prefix + ending) for ending in ENDINGS]
-        self.ledger.require_free(names)
-        self.ledger.reserve(names)
+        self.own_files.require_free(names)
+        self.own_files.reserve(names)
         files.gfile.makedirs(self.folder)
         files.remove(f"{prefix}.index")
         try:
@@ -120,16 +120,16 @@ class Checkpoints:
             path = os.path.join(self.folder, name)
             if (parts := CHECKPOINT_FILE.fullmatch(name)) and name not in whole:
                 entry = self._entry(os.path.join(self.folder, parts[1]))
-                if entry in self.ledger.entries and not files.is_link(path):
+                if entry in self.own_files.entries and not files.is_link(path):
                     files.remove(path)
                     if parts[1] not in whole:
                         removed.append(entry)
         for entry in set(removed):
-            del self.ledger.entries[entry]
-        self.ledger.save()
+            del self.own_files.entries[entry]
+        self.own_files.save()
 
     def _entry(self, path: str) -> str:
-        return path.removeprefix(self.ledger.folder).replace(os.sep, "/").lstrip("/")
+        return path.removeprefix(self.own_files.folder).replace(os.sep, "/").lstrip("/")
 
     def restore_newest(self, only: Sequence[str] = ()) -> bool:
         """Restores the newest sound checkpoint, or `only` some of its extras, if there is one."""

@@ -6,7 +6,7 @@ from ..errors import UsageError
 from ..flags import RunOptions
 from ..modeling.checkpoints.sources import step_order
 from ..reporting import log
-from . import checkpoints, record
+from . import checkpoints, run_info
 from .optimizer import Rewarming, Schedule
 
 LENGTHS = ("num_train_steps", "num_train_epochs")
@@ -26,7 +26,7 @@ def checkpoint_of(options: RunOptions) -> str:
     """The newest of --resume_from; or, to make a level run longer, the last before its decay."""
     assert options.resume_from
     saved = checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
-    earlier = record.near(options.resume_from)
+    earlier = run_info.near(options.resume_from)
     is_longer = any(
         getattr(options, name, 0) > earlier.get("options", {}).get(name, 0) for name in LENGTHS
     )
@@ -44,10 +44,10 @@ def resolve(schedule: Schedule, options: RunOptions, other_run: str | None) -> S
             level_until=max(until, min(schedule.warmup_steps, schedule.steps))
         )
     schedule = schedule._replace(final=options.final_learning_rate or schedule.final)
-    begun = {} if options.dry_run or not other_run else record.read(options.output_dir or "")
+    begun = {} if options.dry_run or not other_run else run_info.read(options.output_dir or "")
     if "schedule" in begun:  # it goes on as it began
         return schedule._replace(rewarming=Rewarming(*begun["schedule"].get("rewarming", ())))
-    if other_run and (fields := record.near(other_run).get("schedule")):
+    if other_run and (fields := run_info.near(other_run).get("schedule")):
         earlier = Schedule(**fields | {"rewarming": Rewarming(*fields["rewarming"])})
         step = step_order(other_run)[-1]
         rate = max(float(earlier.rate(step)), 0.0)

@@ -13,14 +13,14 @@ from ..data.io import files
 from ..data.pretraining import record_making
 from ..errors import UsageError
 from ..flags import RunOptions
-from ..ledger import Ledger, remove_if_empty
+from ..own_files import OwnFiles, remove_if_empty
 from ..reporting import log
 from ..transaction import take_lock
-from . import record, results
+from . import results, run_info
 from .checkpoints import prefixes
-from .record import EXPORT_FOLDERS, TRAINING_FOLDERS, USUAL_RESULTS
-from .rehearsal import Rehearsal
+from .dry_run import DryRun
 from .results import EARLIER, Origin
+from .run_info import EXPORT_FOLDERS, TRAINING_FOLDERS, USUAL_RESULTS
 from .strategy import Devices
 
 
@@ -32,16 +32,16 @@ class OutputFolder:
         name: str,
         devices: Devices,
         is_temporary: bool = False,
-        rehearsal: Rehearsal | None = None,
+        dry_run: DryRun | None = None,
     ) -> None:
-        self.is_temporary, self.rehearsal = is_temporary, rehearsal
+        self.is_temporary, self.dry_run = is_temporary, dry_run
         self.written: list[str] = []  # by this run, of its results
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
-        self.record: dict[str, Any] = {}  # as in run.json
+        self.run_info: dict[str, Any] = {}  # as in run.json
         self._results: Mapping[str, Origin | None] = {}
         self._moves: dict[str, dict[str, str]] = {}
         self._inputs: list[str] = []
-        self.ledger = Ledger(name, {})
+        self.own_files = OwnFiles(name, {})
         self._lock: filelock.BaseFileLock | None = None
         self._curves: dict[str, Any] = {}
         self._points: dict[str, dict[str, dict[int, float]]] = {}
@@ -76,17 +76,17 @@ class OutputFolder:
 
     def how_to_get_a_head(self, kind: str) -> str:
         """A recipe's --init_checkpoint, typed again after training, hides the trained model."""
-        if self.has_model and record.read(self.name).get("model") == kind:
+        if self.has_model and run_info.read(self.name).get("model") == kind:
             return f"To use the model in {self.name}, add an empty --init_checkpoint= last."
         return "Train it with --do_train, or name a trained model."
 
-    def _open(self) -> record.Record:
+    def _open(self) -> run_info.RunInfo:
         if not self._lock:
             files.gfile.makedirs(self.name)
             self._lock = take_lock(self.name)
             scope.defer(self.close)
-        stored = record.read(self.name)
-        self.ledger = record.ledger_of(self.name, stored)
+        stored = run_info.read(self.name)
+        self.own_files = run_info.files_of(self.name, stored)
         return stored
 
     def prepare(self, options: RunOptions, kind: str, names: Sequence[str]) -> None:
@@ -94,19 +94,19 @@ class OutputFolder:
 
         They take long to write. So it refuses now what `claim` would for any data.
         """
-        stored, wanted = self._open(), record.make(options, kind, {"data_checksum": None})
+        stored, wanted = self._open(), run_info.make(options, kind, {"data_checksum": None})
         if stored and self.has_begun and not options.overwrite:
             same = {fact: stored.get(fact) for fact in ("data_checksum", "start_checksum")}
-            record.require_same_run(self.name, stored, wanted | same, options)
+            run_info.require_same_run(self.name, stored, wanted | same, options)
         scores = USUAL_RESULTS["dev"] if options.do_eval else []
-        self.ledger.require_free([*names, *scores, *self._planned(options, is_new=False)])
-        self.record = (stored or wanted) | {"files": self.ledger.entries}
-        self.ledger.save = self.note
+        self.own_files.require_free([*names, *scores, *self._planned(options, is_new=False)])
+        self.run_info = (stored or wanted) | {"files": self.own_files.entries}
+        self.own_files.save = self.note
 
     def reserve(self, names: Sequence[str]) -> None:
         """Takes such files for this run's, once it is prepared."""
         self._prepared += names
-        self.ledger.reserve(names)
+        self.own_files.reserve(names)
 
     def claim(
         self,
@@ -125,7 +125,7 @@ class OutputFolder:
         if not self.writes:
             return
         stored, self._results = self._open(), origins or {}
-        wanted = record.make(options, kind, {"data_checksum": data_checksum, **facts})
+        wanted = run_info.make(options, kind, {"data_checksum": data_checksum, **facts})
         made = stored.get("results", [])  # all that bertkit has written here, folders too
         needed = [*TRAINING_FOLDERS] if options.do_train else []
         if options.do_export:
@@ -141,7 +141,7 @@ class OutputFolder:
         planned = self._planned(options, is_new=discards)
         places = [os.path.dirname(name) for name in planned if name.endswith("/vocab.txt")]
         planned += [f"{place}/{name}" for place in places for name in tokenizer_files]
-        self.ledger.require_free(planned, self._inputs, through_links=not discards)
+        self.own_files.require_free(planned, self._inputs, through_links=not discards)
         foreign = [
             name for name in needed if name not in made and files.list_names(self.path(name))
         ]
@@ -153,41 +153,43 @@ class OutputFolder:
 
         known = {fact: stored.get(fact, {}) for fact in ("sources", "fingerprints")}
         if continues:
-            record.require_same_run(self.name, stored, wanted, options)
+            run_info.require_same_run(self.name, stored, wanted, options)
             wanted["schedule"] = stored.get("schedule", {})  # it goes on as it began
-        stale = {n for n in self.ledger.entries if n.startswith(f"{record.RECORDS}/")}
+        stale = {n for n in self.own_files.entries if n.startswith(f"{run_info.RECORDS}/")}
         stale -= {*self._prepared}
         for name in stale if discards or self._prepared else ():
             record_making.clear_unfinished(self.path(name))
         if discards:
             # Without --overwrite, the run there saved nothing. But it may have predicted.
-            kept = [n for n in self.ledger.entries if "/" not in n or n.startswith(f"{EARLIER}/")]
+            kept = [
+                n for n in self.own_files.entries if "/" not in n or n.startswith(f"{EARLIER}/")
+            ]
             kept = [] if options.overwrite else kept
-            discard(self.ledger, self._inputs, [*kept, *self._prepared])
+            discard(self.own_files, self._inputs, [*kept, *self._prepared])
             made = [name for name in made if name in kept or files.list_names(self.path(name))]
             known = {f: {n: v for n, v in own.items() if n in kept} for f, own in known.items()}
         if self._prepared:  # those of an earlier copy of the text
-            self.ledger.remove(stale, self._inputs)
-        self._moves = results.moves(self.ledger, known, self._results)
-        self.ledger.require_free(place for own in self._moves.values() for place in own.values())
-        self.record = (stored if uses_own and stored else wanted) | {
+            self.own_files.remove(stale, self._inputs)
+        self._moves = results.moves(self.own_files, known, self._results)
+        self.own_files.require_free(place for own in self._moves.values() for place in own.values())
+        self.run_info = (stored if uses_own and stored else wanted) | {
             "results": list(dict.fromkeys([*made, *needed])),
             **known,
-            "files": self.ledger.entries,
+            "files": self.own_files.entries,
         }
-        self.ledger.save = self.note
+        self.own_files.save = self.note
         self.note()
 
     def _planned(self, options: RunOptions, is_new: bool) -> list[str]:
         names = [*self._results]
         if options.do_export:
-            names += [*record.EXPORT_FILES, record.TRAINED_ROWS]
+            names += [*run_info.EXPORT_FILES, run_info.TRAINED_ROWS]
         if options.do_train:
-            places = record.CHECKPOINT_FOLDERS[: 1 + options.keep_best]
-            names += [f"{place}/{name}" for place in places for name in record.COMPANIONS]
+            places = run_info.CHECKPOINT_FOLDERS[: 1 + options.keep_best]
+            names += [f"{place}/{name}" for place in places for name in run_info.COMPANIONS]
             names += [f"tensorboard/{curve}/events" for curve in ("train", "dev")]
         if options.do_train and is_new:  # it would continue from them
-            names += [n for n in record.checkpoint_files(self.name) if ".tempstate" not in n]
+            names += [n for n in run_info.checkpoint_files(self.name) if ".tempstate" not in n]
         return names
 
     def _set_aside(self, name: str) -> None:
@@ -195,10 +197,10 @@ class OutputFolder:
         if not (places := self._moves.get(name)):
             return
         self._moves = {other: own for other, own in self._moves.items() if own != places}
-        self.record["results"] = [*dict.fromkeys([*self.record["results"], EARLIER])]
+        self.run_info["results"] = [*dict.fromkeys([*self.run_info["results"], EARLIER])]
         for own, place in places.items():
-            self.ledger.write(place, files.read_blocks(self.path(own)))
-        self.ledger.remove(places, self._inputs)
+            self.own_files.write(place, files.read_blocks(self.path(own)))
+        self.own_files.remove(places, self._inputs)
         self.note()
         folder = self.path(os.path.dirname(places[name]))
         log.info(f"The earlier {', '.join(places)} are moved to {folder}.")
@@ -206,32 +208,32 @@ class OutputFolder:
     def note(self, **facts: Any) -> None:
         """Adds to run.json."""
         if self.writes:
-            self.record |= facts
-            files.write_json(self.path("run.json"), self.record)
+            self.run_info |= facts
+            files.write_json(self.path("run.json"), self.run_info)
 
     def write(self, name: str, content: Any) -> None:
         """Writes a result: text or bytes, a stream of them, or else JSON."""
         if not self.writes:
             return
         if name not in self._results:
-            self.ledger.require_free([name], self._inputs)
+            self.own_files.require_free([name], self._inputs)
         self._set_aside(name)
         if origin := self._results.get(name):
-            self.record["sources"][name] = files.resolved(origin.path)
-            self.record["fingerprints"][name] = origin.fingerprint
-        self.record["results"] = [*dict.fromkeys([*self.record["results"], name])]
+            self.run_info["sources"][name] = files.resolved(origin.path)
+            self.run_info["fingerprints"][name] = origin.fingerprint
+        self.run_info["results"] = [*dict.fromkeys([*self.run_info["results"], name])]
         self.written.append(name)
         if isinstance(content, str | bytes):
             content = iter([content])
-        self.ledger.write(
+        self.own_files.write(
             name, content if isinstance(content, Iterator) else files.json_parts(content)
         )
 
     def remove(self, name: str) -> None:
         """Removes a result that is out of date, unless it is the user's."""
         self._set_aside(name)
-        if self.writes and name in self.ledger.entries:
-            self.ledger.remove([name], self._inputs)
+        if self.writes and name in self.own_files.entries:
+            self.own_files.remove([name], self._inputs)
             self.note()
 
     @contextlib.contextmanager
@@ -242,17 +244,17 @@ class OutputFolder:
             yield draft
             read = {*map(files.resolved, self._inputs)}
             stale = [name for name in stale if files.resolved(self.path(name)) not in read]
-            self.ledger.replace(draft, stale, "run.json", self.record)
+            self.own_files.replace(draft, stale, "run.json", self.run_info)
 
     def replacing_run(
         self, options: RunOptions, kind: str, names: Sequence[str]
     ) -> contextlib.AbstractContextManager[str]:
         """The same for an export, with results of these `names`, in place of all that is here."""
         self._open()
-        self.ledger.require_free([*names, *record.EXPORT_FILES], through_links=False)
-        self.record = record.make(options, kind, {"data_checksum": None})
-        self.record["results"] = [*EXPORT_FOLDERS, *names]
-        return self.filling([*self.ledger.entries])
+        self.own_files.require_free([*names, *run_info.EXPORT_FILES], through_links=False)
+        self.run_info = run_info.make(options, kind, {"data_checksum": None})
+        self.run_info["results"] = [*EXPORT_FOLDERS, *names]
+        return self.filling([*self.own_files.entries])
 
     def plot(self, curve: str, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -267,7 +269,7 @@ class OutputFolder:
                     path, max_queue=1000, flush_millis=20_000
                 )
                 new = set(files.list_names(path)) - earlier
-                self.ledger.reserve(f"tensorboard/{curve}/{name}" for name in new)
+                self.own_files.reserve(f"tensorboard/{curve}/{name}" for name in new)
             with self._curves[curve].as_default(step):
                 for name, value in values.items():
                     tf.summary.scalar(name, value)
@@ -292,20 +294,20 @@ class OutputFolder:
             self._lock = None
 
 
-def discard(ledger: Ledger, inputs: Iterable[str] = (), but: Collection[str] = ()) -> None:
-    """Removes what a run wrote. Its record stays."""
-    for name in record.checkpoint_files(ledger.folder):  # what a kill left of a save
-        if name.partition(".tempstate")[0] in ledger.entries:
-            ledger.entries.setdefault(name, [])
-    had_export = "saved_model/saved_model.pb" in ledger.entries
-    if kept := ledger.remove([n for n in ledger.entries if n not in but], inputs):
+def discard(own_files: OwnFiles, inputs: Iterable[str] = (), but: Collection[str] = ()) -> None:
+    """Removes what a run wrote. Its run.json stays."""
+    for name in run_info.checkpoint_files(own_files.folder):  # what a kill left of a save
+        if name.partition(".tempstate")[0] in own_files.entries:
+            own_files.entries.setdefault(name, [])
+    had_export = "saved_model/saved_model.pb" in own_files.entries
+    if kept := own_files.remove([n for n in own_files.entries if n not in but], inputs):
         log.warning(
-            f"{len(kept):,} files of the earlier run are kept, such as {ledger.path(kept[0])}: "
+            f"{len(kept):,} files of the earlier run are kept, such as {own_files.path(kept[0])}: "
             "they are edited, are inputs, or lie behind a link."
         )
-    if had_export and not files.is_link(ledger.path("saved_model")):
+    if had_export and not files.is_link(own_files.path("saved_model")):
         for name in ("saved_model/assets", "saved_model"):  # TensorFlow makes an empty one
-            remove_if_empty(ledger.path(name))
+            remove_if_empty(own_files.path(name))
 
 
 def read_curves(folder: str, curve: str) -> dict[str, dict[int, float]]:

@@ -17,9 +17,9 @@ from ..flags import RunOptions
 from ..reporting import describe, duration, log, progress
 from . import batches, steps
 from .checkpoints import Checkpoints, trained_variables
+from .dry_run import STEP_SECONDS, DryRun, size_of
 from .folder import OutputFolder
 from .optimizer import Adam, Constants, Schedule
-from .rehearsal import STEP_SECONDS, Rehearsal, size_of
 from .strategy import Devices
 from .used_rows import NAME as WORDS
 from .used_rows import UsedRows
@@ -90,7 +90,7 @@ class Trainer:
         self.best_score = tf.Variable(-math.inf, dtype=tf.float64)
         self.best_step = 0
         common = {"model": model, "optimizer": self.optimizer, "writes": devices.is_chief}
-        common["ledger"] = folder.ledger
+        common["own_files"] = folder.own_files
         self.checkpoints = Checkpoints(
             folder.path("checkpoints"),
             keep=options.keep_checkpoint_max,
@@ -136,7 +136,7 @@ class Trainer:
         """So that later scores can be compared with the first."""
         assert self.task.score
         metrics = self.task.score()
-        if not self.folder.rehearsal:
+        if not self.folder.dry_run:
             name = "Dev set" if self.task.scores_start else "Held out"
             log.info(f"{name}, before training: {describe(metrics)}")
         self.folder.plot("dev", self.step, metrics)
@@ -248,20 +248,20 @@ class Trainer:
         took = duration(time.monotonic() - began)
         log.info(f"Made {total - first:,} steps in {took}, at {speed}, not counting padding.")
 
-    def rehearse(self, rehearsal: Rehearsal) -> None:
+    def time_steps(self, dry_run: DryRun) -> None:
         """Times a few of the steps, scores and saves that `train` would make."""
         options, first, total = self.options, self.step, self.task.last_step
         iterator, calls = self._batches(), range(first, total, self._per_call)
-        began = rehearsal.clock()
-        for index, done in enumerate(rehearsal.pace(calls, 3, STEP_SECONDS, warm_up=2)):
-            began = rehearsal.clock() if index == 1 else began
+        began = dry_run.clock()
+        for index, done in enumerate(dry_run.pace(calls, 3, STEP_SECONDS, warm_up=2)):
+            began = dry_run.clock() if index == 1 else began
             self._advance(iterator, min(self._per_call, total - done))
-        seconds = rehearsal.clock() - began
-        rehearsal.steps = total - first
-        rehearsal.step_seconds = seconds / (total - calls[min(len(calls) - 1, 1)])
-        examples = rehearsal.examples or self.task.examples.count
-        rehearsal.passes = rehearsal.steps * options.train_batch_size / examples
-        rehearsal.fall_silent()
+        seconds = dry_run.clock() - began
+        dry_run.steps = total - first
+        dry_run.step_seconds = seconds / (total - calls[min(len(calls) - 1, 1)])
+        examples = dry_run.examples or self.task.examples.count
+        dry_run.passes = dry_run.steps * options.train_batch_size / examples
+        dry_run.fall_silent()
 
         def times(following: Callable[[int], int]) -> int:
             count, done = 0, first
@@ -270,17 +270,17 @@ class Trainer:
             return count
 
         if self.task.score:
-            for _ in rehearsal.pace(range(times(self._next_score) + options.keep_best), 1, 0):
+            for _ in dry_run.pace(range(times(self._next_score) + options.keep_best), 1, 0):
                 self.task.score()
         if options.keep_best:
             self._save(self.best)
         if not options.is_temporary:
             saves = max(times(self._next_save) + 1, math.ceil(seconds / SAVE_SECONDS))
             before = size_of(self.folder.name)
-            for _ in rehearsal.pace(range(saves), 1, 0, warm_up=0):
+            for _ in dry_run.pace(range(saves), 1, 0, warm_up=0):
                 self._save(self.checkpoints)
             held = min(saves, options.keep_checkpoint_max + bool(self.checkpoints.pinned))
-            rehearsal.skipped_bytes += (held - 1) * (size_of(self.folder.name) - before)
+            dry_run.skipped_bytes += (held - 1) * (size_of(self.folder.name) - before)
 
     def _is_out_of_patience(self, done: int) -> bool:
         """It goes by the best score's step alone, so a resumed run stops where a whole one does."""

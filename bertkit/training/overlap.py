@@ -15,7 +15,7 @@ import numpy as np
 from ..data.io import files
 from ..data.readers import repeats
 from ..reporting import log
-from .record import TRAINED_ROWS
+from .run_info import TRAINED_ROWS
 
 SCORE = "also_in_training"  # its name in metrics.json
 

@@ -14,9 +14,9 @@ from ..flags import FineTuningOptions, RunOptions, TeacherOptions
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..reporting import log
-from . import continuing, recipes, record, strategy
+from . import continuing, recipes, run_info, strategy
+from .dry_run import DryRun
 from .folder import OutputFolder
-from .rehearsal import Rehearsal
 from .setup import Setup
 from .start import fit_length, open_start
 
@@ -92,9 +92,9 @@ def make_plan(
         options.but(output_dir=name),
     )
     if options.resume_from:
-        options = record.inherit(options, head.__name__, record.read(name))
+        options = run_info.inherit(options, head.__name__, run_info.read(name))
     if options.do_train and not options.overwrite and folder.has_begun:
-        options = record.as_begun(options, head.__name__, record.read(name))
+        options = run_info.as_begun(options, head.__name__, run_info.read(name))
     left_open = set()
     if options.do_train and not (options.init_checkpoint or options.resume_from):
         if not (options.bert_config_file or options.vocab_file):
@@ -108,8 +108,8 @@ def make_plan(
     if isinstance(options, FineTuningOptions):
         _warn_of_unread_files(options)
     if options.dry_run:
-        rehearsal = Rehearsal(name, devices)
-        folder = OutputFolder(rehearsal.folder, devices, options.is_temporary, rehearsal)
+        dry_run = DryRun(name, devices)
+        folder = OutputFolder(dry_run.folder, devices, options.is_temporary, dry_run)
 
     source = None if options.do_train else name
     if options.resume_from:

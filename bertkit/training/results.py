@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..data.io import files
-from ..ledger import Ledger
-from .record import Record
+from ..own_files import OwnFiles
+from .run_info import RunInfo
 
 EARLIER = "earlier"
 # One file may be both the dev set and the test set, and then each has results of its own.
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 
 def moves(
-    ledger: Ledger, stored: Record, planned: Mapping[str, Origin | None]
+    own_files: OwnFiles, stored: RunInfo, planned: Mapping[str, Origin | None]
 ) -> dict[str, dict[str, str]]:
     """For each planned result that would replace another's: where that one's files are to go."""
     sources, fingerprints = stored.get("sources", {}), stored.get("fingerprints", {})
@@ -31,8 +31,8 @@ def moves(
     def batch(name: str) -> tuple[object, ...]:
         return sources.get(name), fingerprints.get(name), bool(OF_DEV.fullmatch(name))
 
-    there = [name for name in ledger.entries if "/" not in name and ledger.owns(name)]
-    taken = {*files.list_names(ledger.path(EARLIER))}
+    there = [name for name in own_files.entries if "/" not in name and own_files.owns(name)]
+    taken = {*files.list_names(own_files.path(EARLIER))}
     places: dict[tuple[object, ...], str] = {}
     found = {}
     for name, origin in planned.items():

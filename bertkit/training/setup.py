@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from .. import ledger, migrations
+from .. import migrations, own_files
 from ..data import Tokenizer
 from ..data.features.sequences import Features
 from ..data.io import files
@@ -16,11 +16,11 @@ from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import FORMAT_VERSION
 from ..modeling.checkpoints.weight_files import open_tf1
 from ..reporting import log
-from ..serving.product import Product
+from ..serving.bundle import ModelBundle
 from . import batches, built, overlap, recipes
 from .folder import OutputFolder
-from .record import USUAL_RESULTS
 from .results import Origin
+from .run_info import USUAL_RESULTS
 from .start import Start
 from .strategy import Devices
 
@@ -63,10 +63,10 @@ class Setup(Generic[Given]):
     ) -> None:
         self.start.describe(split, features, cut, texts)
 
-    def first_turn(self, split: str, count: int) -> tuple[str, slice]:
+    def first_chunk(self, split: str, count: int) -> tuple[str, slice]:
         """The rows to encode before the model is built, and what to call them.
 
-        A training set is encoded whole. Any other is predicted a turn at a time.
+        A training set is encoded whole. Any other is predicted a chunk at a time.
         """
         if split != "train" and count > built.ROWS_AT_ONCE:
             return f"{split}, at its start", slice(built.ROWS_AT_ONCE)
@@ -76,7 +76,7 @@ class Setup(Generic[Given]):
         self, split: str, texts: Sequence[str], encode: Callable[[slice], tuple[Features, Any]]
     ) -> Features:
         """Encodes those rows, and describes them."""
-        name, rows = self.first_turn(split, len(texts))
+        name, rows = self.first_chunk(split, len(texts))
         features, cut = encode(rows)
         self.describe(name, features, cut, texts)
         return features
@@ -157,15 +157,15 @@ class Setup(Generic[Given]):
         tokenizer = start.tokenizer if start.vocabulary else None
         used = self.checkpoint.name if self.checkpoint and not options.do_train else None
         rows = overlap.trained_rows(splits.get("train") if options.do_train else None, used)
-        product = Product(model, arguments, tokenizer, stored, is_plain, trained_rows=rows)
+        bundle = ModelBundle(model, arguments, tokenizer, stored, is_plain, trained_rows=rows)
         return built.Built(
-            options, self.devices, self.folder, self.checkpoint, product, examples, splits
+            options, self.devices, self.folder, self.checkpoint, bundle, examples, splits
         )
 
     def _origin(self, split: str, data: Split) -> Origin:
         """Predictions repeat a test set's other columns too, so all of its file counts."""
         is_whole = split.startswith("test") and files.is_file(data.path)
-        rows = ledger.digest(data.path) if is_whole else data.checksum
+        rows = own_files.digest(data.path) if is_whole else data.checksum
         start = self.options.init_checkpoint
         is_own = self.options.do_export or not start or self.folder.owns(start)
         return Origin(data.path, f"{rows}" if is_own else f"{rows} {start}")

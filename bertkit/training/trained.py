@@ -13,11 +13,11 @@ from ..flags import RunOptions
 from ..reporting import describe, log
 from ..scoring.baselines import Baseline
 from ..serving import card
-from ..serving.product import Product
-from . import overlap, recipes, record
+from ..serving.bundle import ModelBundle
+from . import overlap, recipes, run_info
+from .dry_run import Estimate
 from .folder import OutputFolder
 from .loop import require_finite
-from .rehearsal import Estimate
 from .strategy import Devices
 
 Metrics = Mapping[str, float]
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
     """What a script returns."""
 
     options: RunOptions
-    product: Product
+    bundle: ModelBundle
     results: dict[str, str]  # the path of each file that it wrote, by name
     estimate: Estimate | None = None  # of a dry run, which has no results
 
@@ -38,12 +38,12 @@ class Trained:
     options: RunOptions  # frozen
     devices: Devices
     folder: OutputFolder
-    product: Product
+    bundle: ModelBundle
     splits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def step(self) -> int:
-        return int(self.product.settings["step"])
+        return int(self.bundle.settings["step"])
 
     def report(
         self, metrics: Metrics, googles: Metrics | None = None, baseline: Baseline | None = None
@@ -75,7 +75,7 @@ class Trained:
         """
         metrics = metrics and self._with_overlap("test", metrics)
         results = {"test_metrics.json": metrics, **(details or {})} if metrics else {}
-        for name in {"test_metrics.json", *record.TEST_DETAILS} - results.keys():
+        for name in {"test_metrics.json", *run_info.TEST_DETAILS} - results.keys():
             self.folder.remove(name)
         if metrics:
             require_finite(metrics)
@@ -85,14 +85,14 @@ class Trained:
 
     def _with_overlap(self, split: str, metrics: Metrics) -> Metrics:
         if split in self.splits:
-            metrics = {**metrics, **overlap.count(self.splits[split], self.product.trained_rows)}
+            metrics = {**metrics, **overlap.count(self.splits[split], self.bundle.trained_rows)}
             overlap.describe(self.splits[split].path, metrics)
         return metrics
 
     def remember(self, **settings: Any) -> None:
         """Adds to what is stored with the model."""
-        self.product = dataclasses.replace(
-            self.product, settings={**self.product.settings, **settings}
+        self.bundle = dataclasses.replace(
+            self.bundle, settings={**self.bundle.settings, **settings}
         )
 
     def write(self, results: Mapping[str, Any]) -> None:
@@ -105,26 +105,26 @@ class Trained:
     def finish(self) -> Outcome:
         """Exports the model, if this run is to, and lets go of the folder."""
         if self.folder.writes:
-            self.product = dataclasses.replace(self.product, card=self._card())
+            self.bundle = dataclasses.replace(self.bundle, card=self._card())
         if self.options.do_export and self.folder.writes:
             with self.devices.here():
-                export(self.product, self.folder, self.folder.filling(record.MAY_BE_EXPORTED))
+                export(self.bundle, self.folder, self.folder.filling(run_info.MAY_BE_EXPORTED))
         if self.devices.is_remote and files.is_remote(self.folder.name):
             files.remove(self.folder.scratch(self.devices))
         self.folder.close()
         self.devices.agree()
-        if self.folder.rehearsal:
-            return Outcome(self.options, self.product, {}, self.folder.rehearsal.report())
+        if self.folder.dry_run:
+            return Outcome(self.options, self.bundle, {}, self.folder.dry_run.report())
         results = {name: self.folder.path(name) for name in self.folder.written}
-        return Outcome(self.options, self.product, results)
+        return Outcome(self.options, self.bundle, results)
 
     def _card(self) -> str:
-        """From the folder's record, so that a later export still tells how the model was made."""
+        """From the folder's run.json, so that a later export still tells how the model was made."""
         folder, fields = self.folder, self.options.__dataclass_fields__
         scores = {
             title: files.read_json(folder.path(name))
             for title, name in {"Dev set": "metrics.json", "Test set": "test_metrics.json"}.items()
-            if folder.ledger.owns(name)
+            if folder.own_files.owns(name)
         }
         defaults = {
             n: fields[n].default
@@ -132,12 +132,12 @@ class Trained:
             if not about.free or n in SHAPING
         }
         return card.compose(
-            self.product.model, self.product.settings, folder.record, defaults, scores
+            self.bundle.model, self.bundle.settings, folder.run_info, defaults, scores
         )
 
 
 def export(
-    product: Product,
+    bundle: ModelBundle,
     folder: OutputFolder,
     filling: contextlib.AbstractContextManager[str],
     results: Mapping[str, str | bytes] | None = None,
@@ -145,20 +145,20 @@ def export(
     """Writes model/, saved_model/ and any `results` to the draft that `filling` gives."""
     name = f"model/{card.NAME}"
     is_users = files.gfile.exists(folder.path(name)) or files.is_link(folder.path(name))
-    is_users = is_users and not folder.ledger.owns(name)
+    is_users = is_users and not folder.own_files.owns(name)
     with filling as draft:
-        product.write_weights(os.path.join(draft, "model"))
+        bundle.write_weights(os.path.join(draft, "model"))
         os.mkdir(saved_model := os.path.join(draft, "saved_model"))
-        product.write_saved_model(saved_model)
-        if product.card and not is_users:
-            files.write_text(os.path.join(draft, name), product.card)
-        if product.trained_rows is not None:
-            np.save(os.path.join(draft, record.TRAINED_ROWS), product.trained_rows)
+        bundle.write_saved_model(saved_model)
+        if bundle.card and not is_users:
+            files.write_text(os.path.join(draft, name), bundle.card)
+        if bundle.trained_rows is not None:
+            np.save(os.path.join(draft, run_info.TRAINED_ROWS), bundle.trained_rows)
         for own, content in (results or {}).items():
             files.write_parts(os.path.join(draft, own), [content])
     if is_users:
         log.info(f"{folder.path(name)} is yours, so no model card is written.")
-    if product.tokenizer is None:
+    if bundle.tokenizer is None:
         log.warning(
             "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. "
             "--vocab_file adds them."

@@ -50,14 +50,14 @@ def test_a_subclass_has_all_its_weights_trained_resumed_and_stored(tmp_path, mon
         Deeper.from_pretrained(tmp_path),
     )
     assert all((first.weights[name].read() != value).any() for name, value in own(last).items())
-    np.testing.assert_equal(own(last), own(result._product.model))
+    np.testing.assert_equal(own(last), own(result._bundle.model))
     answer = bertkit.load(tmp_path)("The river")
     assert answer.probabilities == pytest.approx(result.model("The river").probabilities)
 
     (tmp_path / "checkpoints" / "model.ckpt-2.index").unlink()
     options |= {"do_eval": False, "do_export": False}
     again = bertkit.train("classifier", rows, output_dir=tmp_path, **options)
-    np.testing.assert_equal(own(again._product.model), own(last))
+    np.testing.assert_equal(own(again._bundle.model), own(last))
 
     monkeypatch.undo()  # without its class, the head is not used in silence
     assert "Deeper.from_pretrained" in refusal("predict", str(tmp_path / "model"), "text")

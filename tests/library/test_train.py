@@ -53,7 +53,7 @@ QUICK = {"init_checkpoint": PRETRAINED, "verbose": False}
 
 
 def weights(result):
-    named = named_weights(result._product.model).items()
+    named = named_weights(result._bundle.model).items()
     return {n: w.variable.numpy().T if w.flipped else w.variable.numpy() for n, w in named}
 
 

@@ -150,7 +150,7 @@ def test_few_rows_are_all_trained_on_and_a_killed_run_goes_on(task_files, tmp_pa
 def test_long_texts_are_read_in_windows(label):
     rows = [{"text": " ".join(own * 3), "label": label(n)} for n, own in enumerate(DOCUMENTS)]
     result = bertkit.train("classifier", rows, rows, num_replicas=2, **AUTO)
-    assert result._product.settings["long_texts"] == "windows"
+    assert result._bundle.settings["long_texts"] == "windows"
     assert result.metrics.get("spearman", result.metrics.get("micro_f1")) > 0.8
 
 

@@ -17,7 +17,7 @@ import bertkit
 from bertkit import run_classifier
 from bertkit.data.readers import unlabelled
 from bertkit.scoring import label_kinds
-from bertkit.tasks import teaching
+from bertkit.tasks import distillation
 
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 FEW = [*{row["label"]: row for row in ROWS}.values()]
@@ -59,14 +59,14 @@ def test_a_student_of_another_family_learns_the_teachers_labels_once(
         "output_dir": tmp_path / "run",
     }
     how |= {"init_checkpoint": FAMILIES / "roberta", "do_export": False, "dropout": 0}
-    computed, calls = teaching.Teacher._computed, []
+    computed, calls = distillation.Teacher._computed, []
 
     def killed_once(teacher, part, *rest):
         calls.append(len(part))
         return 1 / 0 if len(calls) == 2 else computed(teacher, part, *rest)
 
-    monkeypatch.setattr(teaching, "ROWS_IN_A_PART", 10)
-    monkeypatch.setattr(teaching.Teacher, "_computed", killed_once)
+    monkeypatch.setattr(distillation, "ROWS_IN_A_PART", 10)
+    monkeypatch.setattr(distillation.Teacher, "_computed", killed_once)
     with pytest.raises(ZeroDivisionError):
         bertkit.train("classifier", rows, **how)
     student = bertkit.train("classifier", rows, **how).model

@@ -49,7 +49,7 @@ def read(tmp_path, name, text, **columns):
 
 
 def weights_of(result):
-    return {n: w.variable.numpy() for n, w in named_weights(result._product.model).items()}
+    return {n: w.variable.numpy() for n, w in named_weights(result._bundle.model).items()}
 
 
 def test_rows_as_people_have_them(tmp_path):
@@ -142,7 +142,7 @@ def test_it_learns_to_retrieve_and_every_form_gives_the_same_vectors(tmp_path, c
     vectors = result.model.encode(texts)
     assert vectors.dtype == np.float32 and vectors.shape == (
         len(texts),
-        result._product.model.config.hidden_size,
+        result._bundle.model.config.hidden_size,
     )
     served = tf.saved_model.load(str(tmp_path / "saved_model")).signatures["serving_default"]
     np.testing.assert_allclose(

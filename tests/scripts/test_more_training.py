@@ -21,7 +21,7 @@ def numbered(order):
 
 
 def kernel(result):
-    return result._product.model.classifier.kernel.numpy().T
+    return result._bundle.model.classifier.kernel.numpy().T
 
 
 def test_which_labels_are_mostly_a_checkpoints():
@@ -46,7 +46,7 @@ def test_a_head_keeps_its_classes_and_gains_the_new_ones(as_label, trained, caps
     assert [answer.label for answer in result.model(TEXTS)] == LABELS
     if as_label is str.upper:
         fresh = bertkit.train("classifier", rows, keep_head="never", **how)
-        assert fresh._product.model.labels == ("BAKERY", "RIVER", "new")
+        assert fresh._bundle.model.labels == ("BAKERY", "RIVER", "new")
 
 
 @pytest.mark.slow
@@ -59,7 +59,7 @@ def test_a_tagger_keeps_its_types_and_gains_the_new_ones(trained):
         "ner", rows, init_checkpoint=trained("ner"), max_seq_length=16, **BRIEFLY
     )
     before = read_json(trained("ner") / "model/config.json")["id2label"].values()
-    assert result._product.model.labels == (*before, "B-ANIMAL", "I-ANIMAL")
+    assert result._bundle.model.labels == (*before, "B-ANIMAL", "I-ANIMAL")
     assert result.model.tag(words) == tags
 
 

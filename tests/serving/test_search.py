@@ -331,10 +331,10 @@ def test_a_reranker_keeps_its_logit_and_learns_by_binary_cross_entropy(cross_enc
 def test_only_a_cross_encoders_head_is_kept(cross_encoder, trained, tmp_path):
     how = {"learning_rate": 1e-9, "num_train_epochs": 0.1, "do_eval": False, "verbose": False}
     start = safetensors.numpy.load_file(cross_encoder / "model.safetensors")["classifier.weight"]
-    kept = bertkit.train("classifier", PAIRS, init_checkpoint=cross_encoder, **how)._product.model
+    kept = bertkit.train("classifier", PAIRS, init_checkpoint=cross_encoder, **how)._bundle.model
     np.testing.assert_allclose(kept.classifier.kernel.numpy().T, start, atol=1e-6)
     other = bertkit.train("classifier", PAIRS, init_checkpoint=trained("regression"), **how)
-    assert other._product.model.labels == ("0", "1")
+    assert other._bundle.model.labels == ("0", "1")
     (first, _) = other.model.rank("river", ["sand", "bread"])
     assert first.score == pytest.approx(
         other.model("river", ["sand", "bread"][first.index]).probabilities["1"], abs=1e-6

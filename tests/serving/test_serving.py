@@ -365,7 +365,7 @@ def test_predict_knows_json_by_any_spacing_and_its_hints_fit_the_model(
     assert "|||" not in refusal("predict", 'ner {"text":1}')
 
 
-def test_a_predictor_takes_pandas_columns_and_works_in_turns(predictors, monkeypatch):
+def test_a_predictor_takes_pandas_columns_and_works_in_chunks(predictors, monkeypatch):
     texts, labels = map(list, zip(*TOPICS, strict=True))
     frame = pandas.DataFrame({"id": 0, "text": texts}, index=range(len(texts), 0, -1))
     monkeypatch.setattr("bertkit.serving.predictors.ROWS_AT_ONCE", 4)
@@ -380,7 +380,7 @@ def test_a_predictor_takes_pandas_columns_and_works_in_turns(predictors, monkeyp
 
 
 @pytest.mark.parametrize("kind", ["classifier", "squad", "ner", "swag"])
-def test_a_script_predicts_the_same_in_turns(kind, commands, trained, tmp_path, monkeypatch):
+def test_a_script_predicts_the_same_in_chunks(kind, commands, trained, tmp_path, monkeypatch):
     monkeypatch.setattr("bertkit.training.built.ROWS_AT_ONCE", 4)
     monkeypatch.setattr("bertkit.run_ner.SENTENCES_AT_ONCE", 2)
     script, data = commands[kind]

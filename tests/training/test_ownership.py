@@ -11,7 +11,7 @@ from bertkit import flags as options
 from bertkit.__main__ import script
 from bertkit.cli.sweep_folder import SweepFolder
 from bertkit.data.io import files
-from bertkit.ledger import Ledger
+from bertkit.own_files import OwnFiles
 
 OWN_FILES = [
     "notes.txt",
@@ -101,7 +101,7 @@ def test_every_command_leaves_a_users_files_and_links_whole(out, commands, tmp_p
     assert [path.name for path in out.glob("checkpoints/*-?.index")] == ["model.ckpt-2.index"]
 
 
-def test_a_folder_from_before_the_ledger_keeps_a_users_files_too(out, training, tmp_path):
+def test_a_folder_that_lists_no_files_keeps_a_users_files_too(out, training, tmp_path):
     record = {n: v for n, v in read_json(out / "run.json").items() if n not in ("files", "sources")}
     (out / "run.json").write_text(json.dumps(record))
     check = fill(out, tmp_path / "elsewhere")
@@ -197,12 +197,12 @@ def test_the_results_of_another_file_are_moved_aside(out, task_files, tmp_path):
 
 def test_a_kill_while_a_file_is_replaced_leaves_it_ours(tmp_path):
     stored = []
-    ledger = Ledger(str(tmp_path), {}, lambda: stored.append(json.dumps(ledger.entries)))
+    own_files = OwnFiles(str(tmp_path), {}, lambda: stored.append(json.dumps(own_files.entries)))
     for text in ("old", "new"):
-        ledger.write("a", [text])
+        own_files.write("a", [text])
     for text, is_ours in (("old", True), ("new", True), ("edited", False)):
         (tmp_path / "a").write_text(text)
-        assert Ledger(str(tmp_path), json.loads(stored[-2])).owns("a") == is_ours
+        assert OwnFiles(str(tmp_path), json.loads(stored[-2])).owns("a") == is_ours
 
 
 def test_a_sweep_discards_only_its_own(trained, tmp_path):

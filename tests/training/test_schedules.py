@@ -12,8 +12,8 @@ import bertkit
 from bertkit import scope
 from bertkit.tasks import pretraining_text
 from bertkit.training import Schedule
+from bertkit.training.dry_run import DryRun, size_of
 from bertkit.training.optimizer import Adam, Constants
-from bertkit.training.rehearsal import Rehearsal, size_of
 from bertkit.training.strategy import Devices
 
 START = {"init_checkpoint": PRETRAINED, "input_file": ORIGINAL / "examples.tfrecord"}
@@ -91,15 +91,15 @@ def test_going_on_from_a_decayed_run_warms_up_again(tmp_path):
     assert curves(tmp_path / "c")["learning_rate"][6] == pytest.approx(5e-4)
 
 
-def test_a_rehearsal_counts_the_turns_that_it_skips(monkeypatch):
+def test_a_dry_run_counts_the_iterations_that_it_skips(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(scope, "seconds", lambda: now[0])
-    rehearsal, made = Rehearsal("nowhere", Devices(tf.distribute.get_strategy())), 0
-    for outer in rehearsal.pace(range(10)):
-        for inner in rehearsal.pace(range(100)):
+    dry_run, made = DryRun("nowhere", Devices(tf.distribute.get_strategy())), 0
+    for outer in dry_run.pace(range(10)):
+        for inner in dry_run.pace(range(100)):
             now[0] += 2 if inner or outer else 50  # the very first is traced
             made += 1
-    assert made == 9 and rehearsal.clock() == 10 * 100 * 2 + 48
+    assert made == 9 and dry_run.clock() == 10 * 100 * 2 + 48
 
 
 @pytest.mark.slow

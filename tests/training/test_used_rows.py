@@ -42,7 +42,7 @@ def train(rows=ROWS, *, whole=False, **how):
             DEV,
             **HOW | how | ({"do_export": False} if "output_dir" in how else {}),
         )
-    weights = {n: w.variable.numpy() for n, w in named_weights(result._product.model).items()}
+    weights = {n: w.variable.numpy() for n, w in named_weights(result._bundle.model).items()}
     return weights | {"loss": result.metrics["loss"]}
 
 

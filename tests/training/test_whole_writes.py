@@ -17,7 +17,7 @@ import bertkit
 from bertkit import modeling
 from bertkit.data.io import files
 from bertkit.serving import loading
-from bertkit.serving.product import Product
+from bertkit.serving.bundle import ModelBundle
 
 WRITES = [
     (files, "write_parts"),
@@ -89,7 +89,7 @@ def test_each_write_of_save_may_fail(trained, tmp_path, monkeypatch):
     result = bertkit.train("classifier", rows, init_checkpoint=PRETRAINED, num_train_epochs=1)
     result.save(tmp_path / "whole")
     monkeypatch.setattr(  # tracing it for each turn would take minutes
-        Product,
+        ModelBundle,
         "write_saved_model",
         lambda _, to: shutil.copytree(tmp_path / "whole/saved_model", to, dirs_exist_ok=True),
     )

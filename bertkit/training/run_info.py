@@ -13,8 +13,8 @@ from .. import __version__, migrations
 from ..data.io import files
 from ..errors import UsageError
 from ..flags import RunOptions
-from ..ledger import Ledger
 from ..modeling.checkpoints import sentence_modules
+from ..own_files import OwnFiles
 from ..reporting import log
 
 FORMAT_VERSION = 5
@@ -65,11 +65,11 @@ NOT_INHERITED = {
 }
 # These choose or change the exported model by the dev set. A run that has one inherits them.
 BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds")
-Record = dict[str, Any]
+RunInfo = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
 
-def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
+def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> RunInfo:
     values = options.values()
     for name in (*PATH_OPTIONS, "teacher"):  # the same from any folder, unless it is a hub's name
         path = values.get(name)
@@ -86,22 +86,22 @@ def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> Record:
     return {**head, **facts, "options": values, "working_folder": os.getcwd(), "versions": versions}
 
 
-def read(folder: str) -> Record:
+def read(folder: str) -> RunInfo:
     """Empty if the folder holds no run."""
     path = os.path.join(folder, "run.json")
     if not files.is_file(path) and not files.is_link(path):
         return {}
-    record = None if files.is_link(path) else files.read_json(path)
-    version = record.get("format_version") if isinstance(record, dict) else None
+    info = None if files.is_link(path) else files.read_json(path)
+    version = info.get("format_version") if isinstance(info, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to use it.")
-    if not isinstance(record, dict) or not {"format_version", "model", "options"} <= record.keys():
+    if not isinstance(info, dict) or not {"format_version", "model", "options"} <= info.keys():
         raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
-    return migrations.run_record(record)
+    return migrations.run_info(info)
 
 
-def near(checkpoint: str) -> Record:
-    """The record of the run that wrote a folder or a checkpoint in it, if one did."""
+def near(checkpoint: str) -> RunInfo:
+    """The run.json of the run that wrote a folder or a checkpoint in it, if one did."""
     inner = r"/+(model|checkpoints(/best)?(/model\.ckpt-[^/]*)?)/*$"
     try:
         return read(re.sub(inner, "", checkpoint)) or read(checkpoint)
@@ -118,13 +118,13 @@ def checkpoint_files(folder: str) -> list[str]:
     ]
 
 
-def ledger_of(folder: str, record: Record) -> Ledger:
-    ledger = Ledger(folder, record.get("files", {}), open_links=TRAINING_FOLDERS)
-    migrations.adopt_run_files(ledger, record, checkpoint_files(folder))
-    return ledger
+def files_of(folder: str, info: RunInfo) -> OwnFiles:
+    own_files = OwnFiles(folder, info.get("files", {}), open_links=TRAINING_FOLDERS)
+    migrations.adopt_run_files(own_files, info, checkpoint_files(folder))
+    return own_files
 
 
-def require_same_run(folder: str, stored: Record, wanted: Record, options: RunOptions) -> None:
+def require_same_run(folder: str, stored: RunInfo, wanted: RunInfo, options: RunOptions) -> None:
     differences, fix = _differences(stored, wanted, options), ""
     if not differences and stored["data_checksum"] != wanted["data_checksum"]:
         before = stored["options"]
@@ -140,7 +140,7 @@ def require_same_run(folder: str, stored: Record, wanted: Record, options: RunOp
         )
 
 
-def _differences(stored: Record, wanted: Record, options: RunOptions) -> list[str]:
+def _differences(stored: RunInfo, wanted: RunInfo, options: RunOptions) -> list[str]:
     if stored["model"] != wanted["model"]:
         return [f"it is of a {stored['model']}"]
     before, now = stored["options"], wanted["options"]
@@ -176,7 +176,7 @@ def _differences(stored: Record, wanted: Record, options: RunOptions) -> list[st
     return found
 
 
-def as_begun(options: Given, kind: str, own: Record) -> Given:
+def as_begun(options: Given, kind: str, own: RunInfo) -> Given:
     """A default that bertkit chose for this run stands, whatever it would choose today."""
     if own.get("model") != kind or not own["options"]["do_train"]:
         return options
@@ -187,10 +187,10 @@ def as_begun(options: Given, kind: str, own: Record) -> Given:
     return options.but(**values, chosen=chosen, given=options.given | {*chosen})
 
 
-def inherit(options: Given, kind: str, own: Record) -> Given:
+def inherit(options: Given, kind: str, own: RunInfo) -> Given:
     """Gives the options that were left out their values in the run of --resume_from.
 
-    A rerun takes them from its `own` record, so that it goes on as it began.
+    A rerun takes them from its `own` run.json, so that it goes on as it began.
     """
     assert options.resume_from
     earlier = near(options.resume_from)

@@ -1,6 +1,6 @@
 """--dry_run: the whole run, in a folder that is then removed, with its long loops cut short.
 
-Each loop is timed for a few turns. Its other turns are skipped, and added to the clock.
+Each loop is timed for a few iterations. Its other iterations are skipped, and added to the clock.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ from ..data.io import files
 from ..reporting import amount, duration, log, set_level
 from .strategy import Devices
 
-Turn = TypeVar("Turn")
+Item = TypeVar("Item")
 STEP_SECONDS = 8  # of training steps to time
 
 
@@ -34,7 +34,7 @@ class Estimate:
     gpu_memory_bytes: int | None = None
 
 
-class Rehearsal:
+class DryRun:
     def __init__(self, output_dir: str, devices: Devices) -> None:
         self.output_dir, self.devices = output_dir, devices
         self.skipped_seconds, self.skipped_bytes = 0.0, 0
@@ -53,18 +53,18 @@ class Rehearsal:
         return scope.seconds() + self.skipped_seconds
 
     def pace(
-        self, turns: Sequence[Turn], least: int = 2, seconds: float = 1, warm_up: int = 1
-    ) -> Iterator[Turn]:
-        """Yields the first turns. Those of the `warm_up` trace and compile, and are not timed."""
+        self, iterations: Sequence[Item], least: int = 2, seconds: float = 1, warm_up: int = 1
+    ) -> Iterator[Item]:
+        """Yields the first iterations. Those of the `warm_up` compile, and are not timed."""
         timed: list[float] = []
-        for done, turn in enumerate(turns, 1):
+        for done, iteration in enumerate(iterations, 1):
             began = self.clock()
-            yield turn
+            yield iteration
             if done > warm_up:
                 timed.append(self.clock() - began)
             if len(timed) >= least and self.devices.agree(sum(timed) >= seconds):
                 # The median, since a batch of a new shape may be compiled for.
-                self.skipped_seconds += (len(turns) - done) * statistics.median(timed)
+                self.skipped_seconds += (len(iterations) - done) * statistics.median(timed)
                 return
 
     def fall_silent(self) -> None:

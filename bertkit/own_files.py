@@ -25,7 +25,7 @@ def digest(path: str) -> str:
     return found.hexdigest()[:32]
 
 
-class Ledger:
+class OwnFiles:
     """`save` stores the `entries`. Files may be written through the links in `open_links`."""
 
     def __init__(
@@ -107,19 +107,19 @@ class Ledger:
         self.save()
 
     def replace(
-        self, draft: str, stale: Collection[str], record_name: str, record: Mapping[str, Any]
+        self, draft: str, stale: Collection[str], info_name: str, info: Mapping[str, Any]
     ) -> None:
         """Takes in the files of a local `draft` folder, and removes what is ours of the `stale`.
 
-        That, and storing the entries as the "files" of the `record`, happens whole or not at all.
+        That, and storing the entries as the "files" of the `info`, happens whole or not at all.
         """
         drafts = {name: os.path.join(draft, name) for name in staging.made_in(draft)}
         self.require_free(drafts)
         removed = [name for name in stale if name not in drafts and self.owns(name)]
         entries = {name: own for name, own in self.entries.items() if name not in stale}
         entries |= {name: [digest(path)] for name, path in drafts.items()}
-        drafts[record_name] = os.path.join(draft, record_name)
-        files.write_json(drafts[record_name], {**record, "files": entries})
+        drafts[info_name] = os.path.join(draft, info_name)
+        files.write_json(drafts[info_name], {**info, "files": entries})
         transaction.commit(self.folder, drafts, removed)
         self.entries.clear()
         self.entries.update(entries)

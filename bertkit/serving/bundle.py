@@ -16,7 +16,7 @@ from .export import export
 
 
 @dataclasses.dataclass(frozen=True)
-class Product:
+class ModelBundle:
     model: Bert
     arguments: Mapping[str, Any]  # of its constructor
     tokenizer: Tokenizer | None

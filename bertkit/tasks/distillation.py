@@ -32,7 +32,7 @@ from ..reporting import listed, log, progress
 from ..scoring import label_kinds, label_order
 from ..serving import loading, signatures
 from ..serving.export import make_signatures
-from ..training import Setup, record
+from ..training import Setup, run_info
 from . import ner_data
 
 ROWS_IN_A_PART, ROWS_AT_ONCE = 2048, 32
@@ -92,7 +92,7 @@ class Teacher:
             else "The teacher's outputs are all stored."
         )
         missing = [index for index, known in enumerate(found) if known is None]
-        with progress("Teaching", left, "row") as bar, setup.devices.here():
+        with progress("Running the teacher", left, "row") as bar, setup.devices.here():
             for index in missing:
                 found[index] = self._computed(parts[index], compute, bar)
                 if folder.writes:
@@ -109,12 +109,12 @@ class Teacher:
             for weight in self.model.weights:
                 known.update(weight.numpy().tobytes())
             digests = (hashlib.sha256(known.digest() + ascii(part).encode()) for part in parts)
-            return [f"{record.RECORDS}/teacher-{own.hexdigest()[:16]}.npy" for own in digests]
+            return [f"{run_info.RECORDS}/teacher-{own.hexdigest()[:16]}.npy" for own in digests]
 
         configs = migrations.teacher_configs(self.model.config_json(**self.settings))
         stored = {
-            f"{record.RECORDS}/{n}"
-            for n in files.list_names(self.setup.folder.path(record.RECORDS))
+            f"{run_info.RECORDS}/{n}"
+            for n in files.list_names(self.setup.folder.path(run_info.RECORDS))
         }
         found = (own for own in map(names, configs if stored else ()) if stored.intersection(own))
         return next(found, None) or names(configs[0])
@@ -123,9 +123,9 @@ class Teacher:
         self, rows: Sequence[Any], compute: Callable[[Sequence[Any]], list[np.ndarray]], bar: Any
     ) -> np.ndarray:
         """Rows of like length go together. A dry run computes a few batches, for their time."""
-        order, rehearsal = (
+        order, dry_run = (
             sorted(range(len(rows)), key=lambda row: len(str(rows[row]))),
-            self.setup.folder.rehearsal,
+            self.setup.folder.dry_run,
         )
         batches = [order[at : at + ROWS_AT_ONCE] for at in range(0, len(order), ROWS_AT_ONCE)]
         found = [
@@ -133,8 +133,8 @@ class Teacher:
             for row in rows
         ]
         for batch in (
-            rehearsal.pace(batches[len(batches) // 2 :] + batches[: len(batches) // 2])
-            if rehearsal
+            dry_run.pace(batches[len(batches) // 2 :] + batches[: len(batches) // 2])
+            if dry_run
             else batches
         ):
             for row, logits in zip(batch, compute([rows[row] for row in batch]), strict=True):
@@ -204,8 +204,8 @@ def for_classifier(
     if not kind.is_score and label_order.is_numbered(train) and not train.names:
         some = sorted(random.Random(0).sample(range(len(train)), min(len(train), ROWS_TO_CHECK)))
         with setup.devices.here():
-            turns = (some[at : at + ROWS_AT_ONCE] for at in range(0, len(some), ROWS_AT_ONCE))
-            found = [x[0] for turn in turns for x in compute([rows[row] for row in turn])]
+            chunks = (some[at : at + ROWS_AT_ONCE] for at in range(0, len(some), ROWS_AT_ONCE))
+            found = [x[0] for chunk in chunks for x in compute([rows[row] for row in chunk])]
         gold, theirs = (
             kind.supervision.targets(train, labels),
             [teacher.labels[c] for c in columns_of],
@@ -299,7 +299,7 @@ def for_tagger(
             teacher.parts.tokenizer, words, ragged.splits(lengths), teacher.parts.length
         )
         return tf.gather_nd(
-            teacher.parts.run_in_turns(own.features, ["logits"])["logits"], own.places
+            teacher.parts.run_in_chunks(own.features, ["logits"])["logits"], own.places
         )
 
     def compute(sentences: Sequence[list[str]]) -> list[np.ndarray]:

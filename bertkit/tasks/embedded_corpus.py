@@ -1,4 +1,4 @@
-"""Pre-training with no corpus named: a short trial of the install, or of a TPU."""
+"""Pre-training with no corpus named: a smoke test of the install, or of a TPU."""
 
 from typing import Any
 
@@ -33,12 +33,12 @@ SHORT_RECORDS = {
 
 
 def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str, str]:
-    """Writes the embedded corpus as records, and some held out. Returns the trial's options too."""
+    """Writes the embedded corpus as records, and some held out. Returns the run's options too."""
     is_short = options.recipe == "auto" and not options.is_given("max_seq_length")
     options = options.filled(DEFAULTS | (SHORT_RECORDS if is_short else {}))
     options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
-        f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'trial'} on "
+        f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'run'} on "
         "the embedded corpus: the topics of Python's help()."
     )
     if checkpoint:
