@@ -188,7 +188,7 @@ def main() -> None:
     given.root, chosen = root, (SAMPLES.get(name, {}) for name in given.only.split(","))
     for path in (path for own in chosen for sample in own.values() for path in sample[:2]):
         if not (root / path).is_file():
-            sys.exit(f"Error: $BERTKIT_DATA has no {path}. docs/results.md says where it is from.")
+            sys.exit(f"Error: $BERTKIT_DATA has no {path}. recipes/README.md has its source.")
 
     (HERE.parent / "output").mkdir(exist_ok=True)
     machine = [Process("", side, "machine").finish() for side in ("ours", "peers")]

@@ -2,8 +2,8 @@
 
 import importlib
 import io
+import json
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -62,7 +62,7 @@ def test_links_and_named_files_exist():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "recipes" / "README.md", ROOT / "benchmarks" / "README.md"]:
         prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
         for name, anchor in re.findall(r"\]\(([\w./-]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
@@ -77,7 +77,10 @@ def test_the_commands_of_the_results_parse(monkeypatch):
     page = ROOT / "docs" / "results.md"
     lines = [text for kind, text in blocks(page) if kind == "sh"]
     lines += re.findall(r"`(python .*?)`", page.read_text())
-    program = "\n".join(['python() { echo "$@"; }', 'bash() { test -f "$1"; }', *lines])
+    names = re.findall(r"^(\w+)\(\) \{", (ROOT / "recipes/comparisons.sh").read_text(), re.M)
+    assert {*re.findall(r"^\| `(\w+)` \|", page.read_text(), re.M), "vietnamese"} == {*names}
+    others = f"BERTKIT_DATA=d RUN=echo bash recipes/comparisons.sh {' '.join(names)}"
+    program = "\n".join([others, 'python() { echo "$@"; }', 'bash() { test -f "$1"; }', *lines])
     commands = subprocess.check_output(["bash", "-ec", program], text=True).splitlines()
     assert len(commands) > 30
     for target, *arguments in map(str.split, commands):
@@ -85,7 +88,7 @@ def test_the_commands_of_the_results_parse(monkeypatch):
             _, target, *arguments = arguments
         if target == "sweep.py":
             target, *arguments = flags.parse(script("sweep").Options, arguments).arguments
-        if not target.startswith("recipes/"):
+        if not target.startswith(("recipes/", "-")):
             assert flags.parse(script(target.removesuffix(".py")).Options, arguments).given
 
 
@@ -109,6 +112,9 @@ def users_folder(tmp_path, monkeypatch):
         "judged.csv": table("query,passage,label\n", '"{0:.20}","{0}",{1}\n'),
         **{f"passages/{i}.txt": text for i, text in enumerate(texts)},
         "words.txt": "sandbar\n",
+        "extracted/AA/wiki_00": "".join(
+            json.dumps({"text": " ".join(d)}) + "\n" for d in DOCUMENTS
+        ),
         "tagged.csv": TASK_FILES["topics.csv"].replace(",sea", ",sea|river"),
         **dict.fromkeys(["sentences.txt", "news.txt"], "\n".join(texts[:3])),
         **dict.fromkeys(["reviews.csv", "new_reviews.csv"], TASK_FILES["topics.csv"]),
@@ -200,10 +206,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
             if piped:
                 content = io.BytesIO((users_folder / piped).read_bytes())
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(content))
-            if target.startswith("recipes/"):
-                monkeypatch.setattr(sys, "argv", [target, *arguments])
-                runpy.run_path(target, run_name="__main__")
-            elif target == "-m":
+            if target == "-m":
                 script(arguments[1]).main(arguments[2:])
             else:
                 small = shrunk(name := target.removesuffix(".py"), arguments, page.name in RELOADED)
