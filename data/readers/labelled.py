@@ -82,6 +82,7 @@ class Labelled:
     texts: list[str]
     pairs: list[str] | None
     labels: list[str] | None
+    _: dataclasses.KW_ONLY  # so that a subclass may add fields with no default
     label_name: str | None = None
     # In place of `labels`, where a row has any number of them.
     sets: list[Labels] | None = None
