@@ -32,6 +32,7 @@ MEDIA_AND_PROGRAMS = tuple(
         tar.gz tar.zst tgz tif tiff ttf wav webm webp woff woff2 xls xz zip
     """.split()  # noqa: SIM905
 )
+MAX_NESTING = 200  # levels of JSON. What `json` itself refuses depends on Python's version.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
@@ -270,16 +271,23 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
     """NaN and Infinity, which are not JSON but are what Python writes for a gap, become None."""
     if not text.strip():
         raise DataError(f"{path} is empty. Check the path.")
+    too_deep = (
+        f"{path}, line {first_line}: this JSON nests too deeply (the limit is {MAX_NESTING} "
+        "levels) or has too long a number. Check the file."
+    )
     try:
-        return _DECODER.decode(text)
+        value = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
         raise DataError(f"{place}: this is not valid JSON ({error.msg}). Correct it.") from None
     except (RecursionError, ValueError):
-        raise DataError(
-            f"{path}, line {first_line}: this JSON nests too deeply, or has too long a number. "
-            "Check the file."
-        ) from None
+        raise DataError(too_deep) from None
+    level = [value] if len(text) > 2 * MAX_NESTING else []
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [v for v in level if isinstance(v, list | dict)]):
+            return value
+        level = [inner for v in level for inner in (v.values() if isinstance(v, dict) else v)]
+    raise DataError(too_deep)
 
 
 def hidden(path: str, purpose: str) -> str:
