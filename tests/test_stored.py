@@ -56,7 +56,7 @@ def unpack(tmp_path, monkeypatch):
 
     def of(release):
         with tarfile.open(ROOT / "tests" / "stored" / f"{release}.tar.xz") as archive:
-            archive.extractall(tmp_path, filter="data")
+            archive.extractall(tmp_path)
         monkeypatch.chdir(tmp_path)
         samples = read_json("samples.json")
         for path in (*tmp_path.rglob("run.json"), *tmp_path.rglob("sweep.json")):
