@@ -1,4 +1,4 @@
-"""What an earlier release stored, in today's form. No other file knows an old version."""
+"""What an earlier release stored, in today's form."""
 
 import os
 import re
@@ -107,7 +107,7 @@ def for_publishing(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def exported_file(path: str, about: Mapping[str, Any]) -> str:
-    """An int8 model.onnx of version 1 may lack zero points, which aborts older runtimes."""
+    """Version 1's int8 may lack zero points, which aborts ONNX Runtime 1.23 to 1.29."""
     if about["export_version"] > 1 or about["format"] != "onnx" or "left_in_float" not in about:
         return path
     import onnx

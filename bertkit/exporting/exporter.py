@@ -65,7 +65,7 @@ class Exporter:
         self.module, self.draft = self.format.load(), staging.scratch()
         self.path = os.path.join(self.draft, self.format.file)
         transaction.recover(options.output_dir, writes=True)
-        self.own_files = self._open_ledger()
+        self.own_files = self._open_own_files()
         self.model, self.tokenizer, settings = loading.open_checkpoint(
             source, options.settings(), fits_windows=True
         )
@@ -101,7 +101,7 @@ class Exporter:
             self._report(trial)
         self._put_in_place()
 
-    def _open_ledger(self) -> OwnFiles:
+    def _open_own_files(self) -> OwnFiles:
         folder = self.options.output_dir
         if files.is_file(folder):
             raise UsageError(f"--output_dir={folder} is a file. Name a folder.")
@@ -278,7 +278,7 @@ class Exporter:
         files.gfile.makedirs(folder)
         lock = transaction.take_lock(folder)
         try:
-            own_files = self._open_ledger()
+            own_files = self._open_own_files()
             about = self.about | {"is_whole": True}
             own_files.replace(self.draft, [*own_files.entries], formats.ABOUT_FILE, about)
         finally:
