@@ -36,6 +36,14 @@ def _sentences(path: Path) -> Rows:
     return [block for block in blocks if block and not block.startswith("-DOCSTART-")]
 
 
+def _labels(rows: Rows) -> set[str]:
+    """The classes that they have, or the types of entity."""
+    if isinstance(rows[0], str):
+        return {line.split()[-1][2:] for row in rows for line in row.splitlines()}
+    each = (row["label"] for row in rows)
+    return {label for own in each for label in ([own] if isinstance(own, str) else own)}
+
+
 class Sample(NamedTuple):
     train: str  # under $BERTKIT_DATA
     dev: str
@@ -53,9 +61,12 @@ class Sample(NamedTuple):
         is_tagged = self.read is _sentences
         train, dev = (self.read(root / name) for name in (self.train, self.dev))
         taken: dict[Any, Rows] = collections.defaultdict(list)
-        for row in random.Random(seed).sample(train, len(train)):
+        for row in (drawn := random.Random(seed).sample(train, len(train))):
             taken[row["label"] if self.is_of_each_class else None].append(row)
         train = [row for rows in taken.values() for row in rows[: self.size]]
+        # A dev set may have no label that training lacks. So each gets a row, in another's place.
+        for place, label in enumerate(sorted(_labels(drawn) - _labels(train)), 1):
+            train[-place] = next(row for row in drawn if label in _labels([row]))
         most = min(len(dev), MOST_SENTENCES if is_tagged else MOST_SCORED)
         paths = [Path(folder, n + (".conll" if is_tagged else ".jsonl")) for n in ("train", "dev")]
         for path, rows in zip(paths, (train, random.Random(0).sample(dev, most)), strict=True):
