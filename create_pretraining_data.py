@@ -14,7 +14,7 @@ from typing import Any
 
 from bertkit import flags
 from bertkit.flags import UsageError, log, option, report_fit
-from bertkit.flags.corpus import MASKING
+from bertkit.options.corpus import MASKING
 
 
 @dataclasses.dataclass
@@ -82,7 +82,7 @@ def run(options: Options) -> None:
     from bertkit.data.pretraining.record_opening import describe_first
     from bertkit.data.pretraining.shards import Recipe
     from bertkit.data.readers import corpus
-    from bertkit.tasks import corpora
+    from bertkit.tasks.pretraining import corpora
 
     sources, names = corpora.find(options), files.split_names(options.input_file)
     if weights := options.weights(len(names)):

@@ -50,7 +50,7 @@ def run(options: Options) -> None:
     from bertkit.data.io import files
     from bertkit.data.readers import corpus, corpus_checks
     from bertkit.data.tokenization.vocabulary import require_replaceable
-    from bertkit.tasks import corpora
+    from bertkit.tasks.pretraining import corpora
 
     sources = corpora.find(options)
     if options.init_checkpoint:

@@ -46,7 +46,7 @@ def run(options: Options) -> None:
     from bertkit.data.features import classification
     from bertkit.data.io import files
     from bertkit.modeling import BertModel
-    from bertkit.tasks import line_vectors
+    from bertkit.tasks.embedding import line_vectors
     from bertkit.training import Arrays, steps, strategy
     from bertkit.training.start import fit_length, open_start
 

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, log, option
+from bertkit.flags import Tensors, option
 
 
 @dataclasses.dataclass
@@ -74,7 +74,7 @@ def loss(
     import tensorflow as tf
 
     from bertkit.data.features import long_texts
-    from bertkit.scoring import label_kinds
+    from bertkit.tasks.classifier import label_kinds
     from bertkit.training import weighted_sum, with_teacher
 
     logits, weights = outputs["logits"], batch["example_weights"]
@@ -94,97 +94,66 @@ def loss(
 
 
 def run(options: Options) -> Any:
-    import numpy as np
-
     from bertkit.data.features import long_texts
     from bertkit.data.readers import glue
     from bertkit.modeling import BertClassifier
-    from bertkit.scoring import baselines, classes
-    from bertkit.scoring.classifier_outputs import Predictions, file_names, in_googles_names
-    from bertkit.tasks import (
-        classifier_data,
-        classifier_recipe,
-        classifier_rows,
-        decisions,
-        frozen_head,
-    )
+    from bertkit.tasks.classifier import decisions, examples, frozen_head, reading, recipe
+    from bertkit.tasks.classifier.predictions import Labels
+    from bertkit.tasks.classifier.task import Classifier
     from bertkit.training import make_plan
 
     name = options.task_name and glue.find_task(options.task_name).name
     plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
-    task = glue.find_task(plan.options.task_name) if plan.options.task_name else None
-    plan, splits, labels, kind, *_ = prepared = classifier_data.prepare(plan, task)
-    gold = {s: kind.gold(data, labels, optional=s.startswith("test")) for s, data in splits.items()}
-    setup = classifier_recipe.with_length(plan.open(), None if task else splits.get("train"))
-    setup = classifier_recipe.with_pooling(setup, kind.is_score or prepared.fits_head)
-    options = setup.options
+    of_glue = glue.find_task(plan.options.task_name) if plan.options.task_name else None
+    plan, splits, labels, kind, *_ = data = reading.prepare(plan, of_glue)
+    gold = {s: kind.gold(own, labels, optional=s.startswith("test")) for s, own in splits.items()}
 
-    examples = (
-        classifier_rows.training_set(setup, splits["train"], gold["train"], labels, kind)
-        if options.do_train
-        else None
-    )
-    for split in [split for split in splits if split != "train"]:
-        classifier_rows.survey(setup, split, splits[split])
-    tests = [split for split in splits if split.startswith("test")]
-    results = {split: [*file_names(splits[split], split, task).values()] for split in tests}
+    setup = recipe.with_length(plan.open(), None if of_glue else splits.get("train"))
+    setup = recipe.with_pooling(setup, kind.is_score or data.fits_head)
+    task, options = Classifier(setup.tokenizer, setup.stored), setup.options
     built = setup.build(
-        examples,
+        examples.prepare(setup, task, data, gold.get("train")),
         splits=splits,
-        results=classes.with_results({"dev": ["errors.tsv"]} | results),
-        fits_head=prepared.fits_head,
-        **prepared.head,
+        results=task.results(splits, of_glue),
+        fits_head=data.fits_head,
+        **data.head,
     )
+    task = Classifier(setup.tokenizer, built.bundle.settings, built.model)
 
     in_folds = bool(options.do_eval) and "dev" not in splits
-    if prepared.fits_head:
+    if data.fits_head:
         out_of_fold = frozen_head.fit(built, splits["train"], gold["train"], in_folds=in_folds)
 
-    def predict(split: str) -> Predictions:
+    def predict(split: str) -> Labels:
         if split == "dev" and in_folds:
-            return Predictions(splits["train"], gold["train"], out_of_fold, labels, kind)
-        logits = classifier_rows.predict(setup, built, splits[split], options.batch_size(split))
-        logits = np.asarray(kind.widen(logits))
-        known = classifier_rows.confirmed(setup, split, splits[split], gold[split], logits, labels)
-        return Predictions(splits[split], known, logits, labels, kind, options.label_separator)
+            return Labels(splits["train"], gold["train"], out_of_fold, labels, kind)
+        confirm = partial(examples.confirm, setup, split)
+        return task.predict(splits[split], built.runner(split), confirm)
 
-    pooling = options.window_pooling if options.long_texts == "windows" else None
+    pooling = options.window_pooling if task.has_windows else None
+    temperature = options.teacher_temperature
     trained = built.fine_tune(
-        partial(
-            loss,
-            kind=kind,
-            pooling=pooling,
-            temperature=options.teacher_temperature,
-            untaught=prepared.untaught,
-        ),
+        partial(loss, kind=kind, pooling=pooling, temperature=temperature, untaught=data.untaught),
         None if in_folds else lambda: predict("dev").scores(),
-        task.best_by if task else kind.supervision.best_by,
+        of_glue.best_by if of_glue else kind.supervision.best_by,
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
     )
     if options.do_train and options.recipe == "auto" and built.model.mean_pooling:
+        train, runner = splits["train"], built.runner("dev")
         frozen_head.sharpen(
-            built.model,
-            gold["train"],
-            lambda rows: classifier_rows.predict(
-                setup, built, splits["train"].where(rows), options.eval_batch_size
-            ),
+            built.model, gold["train"], lambda r: task.logits(train.where(r), runner)
         )
-    kind = decisions.fit(trained, kind, partial(predict, "dev"))
+    decisions.fit(trained, partial(predict, "dev"))
+    task = dataclasses.replace(task, settings=trained.bundle.settings)
+
     if options.do_eval:
-        dev = predict("dev")
-        metrics = dev.scores()
-        if "dev mismatched" in splits:  # MNLI's second dev set
-            other = predict("dev mismatched").scores()
-            metrics |= {f"mismatched_{n}": other[n] for n in ("accuracy", "eval_examples")}
-        if table := dev.by_class():
-            log.info(f"\n{table}\n")
-        trained.report(metrics, in_googles_names(metrics), baselines.of_labels(dev.gold, labels))
-        trained.write({"errors.tsv": dev.errors()} | dev.class_files())
-    for split in tests:
+        # MNLI has a second dev set.
+        other = predict("dev mismatched").scores() if "dev mismatched" in splits else {}
+        more = {f"mismatched_{n}": other[n] for n in ("accuracy", "eval_examples") if other}
+        trained.report_on("dev", predict("dev"), more_scores=more)
+    for split in (split for split in splits if split.startswith("test")):
         test = predict(split)
-        if split == "test":
-            trained.report_test(test.scores(), test.class_files("test_"))
-        trained.write(test.streams(split, task))
+        trained.report_on(split, test, test.files(split, of_glue))
     return trained.finish()
 
 

@@ -11,7 +11,7 @@ sentence-transformers keeps its pooling, length and prompts; any other gets the 
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from bertkit import flags
@@ -82,13 +82,14 @@ def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 def run(options: Options) -> Any:
     from bertkit.modeling import BertEmbedder
-    from bertkit.scoring.retrieval import measure_for
-    from bertkit.serving.loading import open_modules
-    from bertkit.tasks import embedding_data, starting_models
+    from bertkit.tasks.common import starting_models
+    from bertkit.tasks.embedding.modules import open_modules, to_train
+    from bertkit.tasks.embedding.predictions import measure_for
+    from bertkit.tasks.embedding.task import Embedding
     from bertkit.training import make_plan
 
     plan = make_plan(options, "embedding", BertEmbedder, DEFAULT_CHECKPOINT)
-    splits, settings = embedding_data.read_splits(plan)
+    splits, settings = Embedding.read_splits(plan)
     if options.do_train:
         passages = (row.passage for row in splits["train"].rows)
         plan = starting_models.choose(plan, "a text's vector", passages)
@@ -97,41 +98,25 @@ def run(options: Options) -> Any:
     modules = open_modules(checkpoint)
     if modules.max_seq_length and not options.is_given("max_seq_length"):
         plan = plan.but(max_seq_length=modules.max_seq_length)
+
     setup = plan.open()
-    options = setup.options
-
-    encoder = embedding_data.Encoder(setup, embedding_data.to_train(modules, options))
-    examples = encoder.examples(splits["train"]) if options.do_train else None
-    for split in [split for split in splits if split != "train"]:
-        encoder.survey(split, splits[split])
-    built = setup.build(
-        examples,
-        splits=splits,
-        results={"dev": ["errors.tsv"], "test": ["predictions.tsv"]},
-        settings=settings,
-        **BertEmbedder.arguments_for(checkpoint, {"modules": encoder.modules}),
-    )
-
-    def measure(split: str) -> Any:
-        data = splits[split]
-        return measure_for(data)(data, partial(encoder.embed, built, options.batch_size(split)))
+    head = BertEmbedder.arguments_for(checkpoint, {"modules": to_train(modules, setup.options)})
+    task = Embedding(setup.tokenizer, setup.stored, SimpleNamespace(**head))
+    examples, results = task.examples(setup, splits), task.results(splits)
+    built = setup.build(examples, splits=splits, results=results, settings=settings, **head)
 
     has_scores = options.do_train and splits["train"].has_scores
     trained = built.fine_tune(
         cosine_loss if has_scores else ranking_loss,
-        lambda: measure("dev").scores(),
-        measure_for(splits["dev"]).best_by if "dev" in splits else "loss",
+        lambda: built.predictions("dev").scores(),
+        best_by=measure_for(splits["dev"]).best_by if "dev" in splits else "loss",
         is_joint=not has_scores,
         scores_start=True,
     )
     if options.do_eval:
-        dev = measure("dev")
-        trained.report(dev.scores(), None, trained.before_training(dev.best_by))
-        trained.write({"errors.tsv": dev.lines(only_errors=True)})
+        trained.report_on("dev", built.predictions("dev"))
     if options.do_predict:
-        test = measure("test")
-        trained.report_test(test.scores())
-        trained.write({"predictions.tsv": test.lines()})
+        trained.report_on("test", built.predictions("test"))
     return trained.finish()
 
 

@@ -12,12 +12,11 @@ Prodigy. The one new layer classifies each word's first piece; there is no CRF. 
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, log, option
-
-SENTENCES_AT_ONCE = 2**13
+from bertkit.flags import Tensors, UsageError, option
 
 
 @dataclasses.dataclass
@@ -67,8 +66,7 @@ def loss(
 ) -> Tensors:
     import tensorflow as tf
 
-    from bertkit.scoring.label_kinds import softened_cross_entropy
-    from bertkit.training import cross_entropy, weighted_sum, with_teacher
+    from bertkit.training import cross_entropy, softened_cross_entropy, weighted_sum, with_teacher
 
     losses = cross_entropy(outputs["logits"], batch["label_ids"])
     if untaught:  # O, which is first, may also be an entity of a type that the data does not mark
@@ -82,125 +80,37 @@ def loss(
 
 
 def run(options: Options) -> Any:
-    from bertkit.data.features import entities, tagging
-    from bertkit.data.readers import conll
     from bertkit.modeling import BertTokenClassifier
-    from bertkit.scoring import baselines, classes
-    from bertkit.scoring.entities import Comparison
-    from bertkit.tasks import distillation, ner_data, starting_models
-    from bertkit.training import Arrays, make_plan
+    from bertkit.tasks.common import bilstm, starting_models
+    from bertkit.tasks.ner import reading
+    from bertkit.tasks.ner.task import Ner
+    from bertkit.training import make_plan
 
     plan = make_plan(options, "ner", BertTokenClassifier, "google-bert/bert-base-cased")
-    splits, rules = ner_data.read_splits(plan)
+    splits, rules = Ner.read_splits(plan)
     if options.do_train:
-        plan = plan.for_examples(len(splits["train"].sentences))
+        plan = plan.for_examples(len(splits["train"]))
         plan = starting_models.choose(plan, "each word's tag", splits["train"].all("words"))
+
     setup = plan.open()
-    options = setup.options
-    labels, features = ner_data.choose_labels(setup, splits.get("train")), choose_features(setup)
-    for data in splits.values():
-        ner_data.spell_as(labels, data)
-    untaught = ner_data.untaught(setup, splits.get("train"), labels)
-    tag_ids = {s: entities.tag_ids(data, labels) for s, data in splits.items() if s != "test"}
-
-    examples, settings = None, dict(setup.settings)
-    for split, data in splits.items():
-        first = None if split == "train" else data.parts(SENTENCES_AT_ONCE)[0]
-        rows = encode(setup, split, data, slice(first))
-        if split == "train":
-            tagged = tagging.with_labels(rows, tag_ids["train"])
-            if options.teacher:
-                more = partial(encode, setup, "unlabelled")
-                tagged = distillation.for_tagger(setup, data, tagged, rows, labels, rules, more)
-            examples = Arrays(tagged)
-            settings["word_rules"] = rules._asdict()
-    has_texts = "test" in splits and ner_data.has_texts(splits["test"])
-    results = {
-        "dev": ["eval_predictions.conll", "errors.tsv"],
-        "test": ["predictions.conll", *(["predictions.jsonl"] if has_texts else [])],
-    }
-    built = setup.build(
-        examples,
-        splits=splits,
-        results=classes.with_results(results),
-        settings=settings,
-        labels=labels,
-        features=features,
-    )
-
-    def predict(split: str) -> list[str]:
-        tags = []
-        for some in built.chunks(splits[split].parts(SENTENCES_AT_ONCE)):
-            rows = encode(setup, None, splits[split], some)
-            outputs = built.predict(Arrays(rows.features), options.batch_size(split))
-            tags += [labels[index] for index in tagging.decode(rows, outputs["logits"])[0].numpy()]
-        return tags
+    labels = reading.choose_labels(setup, splits.get("train"))
+    untaught = reading.untaught(setup, splits.get("train"), labels)
+    head: dict[str, Any] = {"labels": labels, "features": bilstm.choose(setup)}
+    settings = {"word_rules": rules._asdict()} if options.do_train else {}
+    task = Ner(setup.tokenizer, setup.stored | settings, SimpleNamespace(**head))
+    examples, results = task.examples(setup, splits), task.results(splits)
+    built = setup.build(examples, splits=splits, results=results, settings=settings, **head)
 
     trained = built.fine_tune(
-        partial(loss, temperature=options.teacher_temperature, untaught=untaught),
-        lambda: Comparison(splits["dev"], predict("dev")).scores(),
-        "f1",
+        partial(loss, temperature=setup.options.teacher_temperature, untaught=untaught),
+        lambda: built.predictions("dev").scores(),
+        best_by="f1",
     )
     if options.do_eval:
-        dev = Comparison(splits["dev"], tags := predict("dev"))
-        log.info(f"\n{dev.by_type()}\n")
-        trained.report(dev.scores(), None, baselines.of_entities(splits.get("train"), dev.data))
-        lines = conll.prediction_lines(splits["dev"], tags)
-        trained.write(
-            {"eval_predictions.conll": lines, "errors.tsv": dev.errors()} | dev.class_files()
-        )
+        trained.report_on("dev", built.predictions("dev"))
     if options.do_predict:
-        test, tags = splits["test"], predict("test")
-        if test.has_tags:
-            scored = Comparison(test, tags)
-            trained.report_test(scored.scores(), scored.class_files("test_"))
-        else:
-            trained.report_test(None)
-        spans = {"predictions.jsonl": ner_data.span_lines(test, tags)} if has_texts else {}
-        trained.write({"predictions.conll": conll.prediction_lines(test, tags)} | spans)
+        trained.report_on("test", built.predictions("test"))
     return trained.finish()
-
-
-def encode(job: Any, split: str | None, data: Any, some: slice = slice(None)) -> Any:
-    """The windows of some sentences. With the name of their `split`, it describes them."""
-    import tensorflow as tf
-
-    from bertkit.data.features import tagging
-    from bertkit.data.io import ragged
-    from bertkit.data.tokenization.tokenizer import as_tensor
-
-    is_part = len(data.sentences[some]) < len(data.sentences)
-    data = dataclasses.replace(data, sentences=data.sentences[some])
-    options, documents = job.options, None
-    if options.document_context and data.marks_documents:
-        documents = tf.constant([sentence.document for sentence in data.sentences])
-    elif options.document_context and "document_context" in options.given:
-        log.warning(
-            f"{data.path} marks no documents with -DOCSTART-, so each sentence stands alone."
-        )
-    splits = ragged.splits(tf.constant([len(sentence.words) for sentence in data.sentences]))
-    rows = tagging.encode(
-        job.start.tokenizer,
-        as_tensor(data.all("words")),
-        splits,
-        options.max_seq_length,
-        documents,
-        pad=True,
-    )
-    if split:
-        name = (
-            split
-            + (", at its start" if is_part else "")
-            + (", with document context" if documents is not None else "")
-        )
-        job.describe(name, rows.features, texts=data.all("words"))
-    return rows
-
-
-def choose_features(job: Any) -> Any:
-    from bertkit.tasks import bilstm
-
-    return bilstm.choose(job)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -107,13 +107,12 @@ def loss(outputs: Tensors, batch: Tensors, word_task: str = "masked_lm") -> Tens
 def run(options: Options) -> Any:
     from bertkit.cli import workers
     from bertkit.modeling import BertPretrainer
-    from bertkit.scoring import health, pretraining
-    from bertkit.tasks import embedded_corpus, pretraining_data
-    from bertkit.training import Schedule, Task, make_plan, overlap
+    from bertkit.tasks.pretraining import embedded_corpus, health, reading, scores
+    from bertkit.training import Job, Schedule, make_plan, overlap
 
     plan = make_plan(options, "pretraining", BertPretrainer, default_checkpoint=None)
     with plan.devices.here():
-        data = pretraining_data.prepare(plan, workers.on_cores(plan.options.num_workers))
+        data = reading.prepare(plan, workers.on_cores(plan.options.num_workers))
     options = data.setup.options
     word_task = "next_token" if options.objective == "left_to_right" else "masked_lm"
     examples, scored = data.examples() if options.do_train else None, data.scored()
@@ -122,10 +121,10 @@ def run(options: Options) -> Any:
 
     def score() -> dict[str, float]:
         tallies = {
-            source: built.predict(own, options.eval_batch_size, pretraining.tally)
+            source: built.predict(own, options.eval_batch_size, scores.tally)
             for source, own in scored.items()
         }
-        return pretraining.score_sources(tallies, word_task, data.limit())
+        return scores.score_sources(tallies, word_task, data.limit())
 
     with plan.devices.here():
         context_free = data.context_free_loss()
@@ -136,10 +135,10 @@ def run(options: Options) -> Any:
     watch = health.Watch(
         built.folder, schedule, f"{word_task}_loss", context_free, options.keep_best
     )
-    task = (
+    job = (
         None
         if examples is None
-        else Task(
+        else Job(
             examples,
             functools.partial(loss, word_task=word_task),
             schedule,
@@ -152,22 +151,22 @@ def run(options: Options) -> Any:
             watch=watch,
         )
     )
-    if task:
-        data.report_passes(task.last_step * options.train_batch_size)
-    if task and schedule.warmup_steps > schedule.steps:
+    if job:
+        data.report_passes(job.last_step * options.train_batch_size)
+    if job and schedule.warmup_steps > schedule.steps:
         log.warning(
             f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower "
             "--num_warmup_steps."
         )
 
-    trained = built.train(task)
+    trained = built.train(job)
     if options.do_eval:
         if not data.is_held_out:
             log.info("With no --eval_file, these scores are on the first records of --input_file.")
         metrics = score()
         googles = {n: v for n, v in metrics.items() if n != "eval_examples" and ":" not in n}
         trained.report(metrics | overlap.as_score(data.shared), googles)
-        if task:
+        if job:
             watch(trained.step, metrics)
     outcome = trained.finish()
     if data.is_embedded and not options.is_temporary:

@@ -8,13 +8,11 @@ from token i to token j scores S·Tᵢ + E·Tⱼ, and "no answer" is the span at
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
 from bertkit.flags import Tensors, UsageError, log, option
-
-QUESTIONS_AT_ONCE = 1000
 
 
 @dataclasses.dataclass
@@ -77,104 +75,40 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> Any:
-    from bertkit.data.features import spans, windows
-    from bertkit.data.tokenization.tokenizer import as_tensor
     from bertkit.modeling import BertSpanLabeler
-    from bertkit.scoring import baselines
-    from bertkit.scoring.squad_outputs import Answers
-    from bertkit.tasks import bilstm, squad_data, starting_models
-    from bertkit.training import Arrays, make_plan
+    from bertkit.tasks.common import bilstm, starting_models
+    from bertkit.tasks.squad.task import Squad
+    from bertkit.training import make_plan
 
     plan = make_plan(options, "squad", BertSpanLabeler)
-    splits, version_2 = squad_data.read_splits(plan.options)
+    splits, version_2 = Squad.read_splits(plan)
     if options.do_train:
         contexts = [question.context for question in splits["train"].questions]
         plan = plan.for_examples(len(contexts))
         plan = starting_models.choose(plan, "how texts relate", contexts)
+
     setup = plan.but(version_2_with_negative=version_2).open()
-    options = setup.options
-    sizes = windows.Sizes(options.max_seq_length, options.doc_stride, options.max_query_length)
-    sizes.check(setup.tokenizer.vocabulary.template.framing)
+    task = Squad(setup.tokenizer, setup.stored).checked()
     log.info(
         "As in SQuAD 2.0, a question may have no answer."
         if version_2
         else "As in SQuAD 1.1, every question has an answer."
     )
-
-    def encode(questions: list[Any]) -> tuple[Any, Any]:
-        texts, contexts = [q.text for q in questions], as_tensor([q.context for q in questions])
-        return windows.slide(setup.tokenizer, as_tensor(texts), contexts, sizes, pad=True), contexts
-
-    examples = write_training_records(setup, splits["train"], sizes) if options.do_train else None
-    for split in (split for split in splits if split != "train"):
-        name, some = setup.first_chunk(split, len(questions := splits[split].questions))
-        setup.describe(name, encode(questions[some])[0].features, texts=(q.text for q in questions))
-    names = [
-        "predictions.json",
-        "nbest_predictions.json",
-        *(["null_odds.json"] if version_2 else []),
-    ]
-    results = {"test" if options.do_predict else "dev": names}
-    built = setup.build(examples, splits=splits, results=results, features=bilstm.choose(setup))
-
-    def predict(split: str) -> Answers:
-        chunks, threshold = [], options.null_score_diff_threshold if version_2 else None
-        for some in built.chunks(len(splits[split].questions)):
-            rows, contexts = encode(splits[split].questions[some])
-            outputs = built.predict(Arrays(rows.features), options.batch_size(split))
-            found = spans.rank_spans(rows, outputs, options.n_best_size, options.max_answer_length)
-            chunks.append((found, spans.best_answers(found, contexts, threshold)))
-        return Answers.join(splits[split], chunks, version_2)
-
-    trained = built.fine_tune(loss, lambda: predict("dev").scores(), best_by="f1")
-    if options.do_eval:
-        answers = predict("dev")
-        trained.report(answers.scores(), None, baselines.of_questions(splits["dev"], version_2))
-    if options.do_predict:
-        if not options.do_eval or splits["test"] is not splits["dev"]:
-            answers = predict("test")
-        trained.report_test(answers.scores())
-    if options.do_eval or options.do_predict:
-        trained.write(answers.files(options.n_best_size))
-    return trained.finish()
-
-
-def write_training_records(job: Any, data: Any, sizes: Any) -> Any:
-    """Each window is an example. They go to a file as they are made, and stream back from it."""
-    import tensorflow as tf
-
-    from bertkit.data.features import windows
-    from bertkit.data.features.sequences import INPUTS
-    from bertkit.data.io import tfrecords
-    from bertkit.data.readers import squad
-    from bertkit.data.tokenization.tokenizer import as_tensor
-    from bertkit.training import Records
-
-    questions, answers = squad.answer_spans(data)
-
-    def examples() -> Iterator[bytes]:
-        for first in range(0, len(questions), QUESTIONS_AT_ONCE):
-            some = slice(first, first + QUESTIONS_AT_ONCE)
-            texts, contexts = (
-                as_tensor([q.text for q in questions[some]]),
-                as_tensor([q.context for q in questions[some]]),
-            )
-            rows = windows.slide(job.start.tokenizer, texts, contexts, sizes, pad=True)
-            if not first:
-                job.describe(
-                    "train, at its start", rows.features, texts=(q.text for q in questions)
-                )
-            yield from tfrecords.serialize(
-                rows.features | windows.answer_positions(rows, *tf.unstack(answers[some], axis=1))
-            )
-
-    index = tfrecords.write(f"{job.scratch()}/train.tfrecord", examples())
-    log.info(f"{len(questions):,} training questions make {index.count:,} windows.")
-    return Records(
-        [index],
-        dict.fromkeys(INPUTS, (sizes.max_seq_length,))
-        | {"start_positions": (), "end_positions": ()},
+    built = setup.build(
+        task.examples(setup, splits),
+        splits=splits,
+        results=task.results(splits),
+        features=bilstm.choose(setup),
     )
+
+    trained = built.fine_tune(loss, lambda: built.predictions("dev").scores(), best_by="f1")
+    if options.do_eval:
+        answers = built.predictions("dev")
+        trained.report_on("dev", answers, files={} if options.do_predict else None)
+    if options.do_predict:
+        is_known = options.do_eval and splits["test"] is splits["dev"]
+        trained.report_on("test", answers if is_known else built.predictions("test"))
+    return trained.finish()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

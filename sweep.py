@@ -46,9 +46,9 @@ class Options(flags.Options):
 
 def run(options: Options) -> None:
     from bertkit.__main__ import script
+    from bertkit.cli import sweeps
     from bertkit.cli.children import run_apart
     from bertkit.cli.sweep_folder import SweepFolder
-    from bertkit.scoring import sweeps
 
     named = [word for word in options.arguments if word.removesuffix(".py") in SCRIPTS]
     if not named:

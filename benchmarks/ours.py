@@ -50,7 +50,7 @@ def steps(work: str, count: str, script: str, *flags: str) -> None:
 
     def train_in_turns(trainer: Any) -> None:
         options, iterator = trainer.options, trainer._batches()
-        stream = trainer.task.examples.shuffled(options.train_batch_size, options.seed, 0)
+        stream = trainer.job.examples.shuffled(options.train_batch_size, options.seed, 0)
         batches = next(stream.batch(int(count)).as_numpy_iterator())
         np.savez(Path(work, "batches.npz"), **batches)
 
@@ -65,9 +65,9 @@ def steps(work: str, count: str, script: str, *flags: str) -> None:
         )
         os._exit(0)
 
-    def train(run: Any, task: Any, before: Any = None, train: Any = built.Built.train) -> Any:
+    def train(run: Any, job: Any, train: Any = built.Built.train) -> Any:
         run.model.encoder.embeddings.words.trainable = "frozen" not in flags
-        return train(run, task)
+        return train(run, job)
 
     loop.Trainer.train, built.Built.train = train_in_turns, train  # type: ignore[method-assign,assignment]
     own = ["--recipe=paper", *(flag for flag in flags if flag != "frozen")]

@@ -12,8 +12,8 @@ from . import scope
 from .errors import UsageError
 
 if TYPE_CHECKING:
+    from .interface.predictor import Predictor
     from .library.result import Result
-    from .serving.predictors import Predictor
 
 __version__ = "0.1.0"
 
@@ -33,7 +33,7 @@ def load(
     """
     _import_keras()
     with scope.opened():
-        from .serving import loading
+        from .export import loading
 
         return loading.load(os.path.expanduser(source), batch_size, settings)
 

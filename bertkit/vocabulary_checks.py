@@ -1,4 +1,4 @@
-"""Warning of text that is not written as a vocabulary needs it."""
+"""Whether a vocabulary suits a text, and fits a model."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,8 @@ from .data.tokenization.tokenizer import (
     share_losing_accents,
     wants_segmented_words,
 )
+from .errors import UsageError
+from .modeling import BertConfig
 from .reporting import UNSEGMENTED, log, report_accents
 
 
@@ -16,3 +18,16 @@ def warn_of_unsuited(vocabulary: Vocabulary, texts: Iterable[str]) -> None:
         report_accents(share_losing_accents(vocabulary, texts))
     elif looks_unsegmented(texts):
         log.warning(UNSEGMENTED)
+
+
+def require_fit(vocabulary: Vocabulary, config: BertConfig) -> None:
+    if len(vocabulary) != config.vocab_size:
+        sizes = (
+            f"The vocabulary has {len(vocabulary):,} tokens, and the config's vocab_size is "
+            f"{config.vocab_size:,}."
+        )
+        if len(vocabulary) > config.vocab_size:
+            raise UsageError(f"{sizes} Use the vocabulary and config that belong together.")
+        # Tables are often a little larger than a tokenizer.json, which cannot have lost its end.
+        if not vocabulary.scheme or config.vocab_size - len(vocabulary) > 128:
+            log.warning(f"{sizes} Check that they belong together.")

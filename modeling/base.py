@@ -25,6 +25,7 @@ ARCHITECTURES = {"BertModel", *(f"BertFor{head}" for head in HEADS.split())}
 class Bert(Block, keras.Model):
     architecture: str  # the class that opens this model in Transformers
     input_rank = 2
+    ties_words = False  # whether the word table is also its output layer
     other_files: tuple[str, ...] = ()  # that `save_pretrained` may write
     stored_apart: tuple[str, ...] = ()  # the layers that model.safetensors does not hold
 

@@ -99,6 +99,7 @@ class BertPretrainer(Head):
     """
 
     architecture = "BertForPreTraining"
+    ties_words = True
 
     def __init__(self, config: BertConfig, next_sentence: bool = True, **kwargs: Any) -> None:
         next_sentence = (

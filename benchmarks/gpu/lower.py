@@ -90,28 +90,28 @@ class Job:
         return program, {name: tf.zeros(v.shape, v.dtype) for name, v in outputs.items()}
 
     def train(self, trainer: loop.Trainer) -> None:
-        task, options, adam = trainer.task, trainer.options, trainer.optimizer
+        job, options, adam = trainer.job, trainer.options, trainer.optimizer
         for index, weight in enumerate(adam.variables):
             seed = {"seed": index} if "random" in self.words and weight.shape.rank > 1 else {}
             self.hold(f"weight {index}", weight, **seed)
             if seed and "cpu" in self.words:
                 weight.assign(store.get(self.folder, self.fields["state"][f"weight {index}"]))
         self.hold("step", adam.step)
-        stored = task.examples
+        stored = job.examples
         stored = stored.examples if isinstance(stored, batches.Redrawn) else stored
-        steps = int(self.words.get("steps", task.last_step))
+        steps = int(self.words.get("steps", job.last_step))
         rows, order = distinct_rows(stored, options.train_batch_size, options.seed, steps)
         self.fields |= {"rows": self.put(rows), "order": store.put(self.folder, order)}
 
         def prepare(batch: Values) -> Values:  # what the input pipeline does
-            if isinstance(task.examples, batches.Redrawn):
+            if isinstance(job.examples, batches.Redrawn):
                 key = tf.stack([tf.constant(options.seed + 2**32, tf.int64), adam.step])
-                batch = task.examples.draw(batch, key)
-            return batches.weigh(batch, task.epsilons)
+                batch = job.examples.draw(batch, key)
+            return batches.weigh(batch, job.epsilons)
 
         own = options.but(static_shapes=True)
         of = gradients.Gradients(
-            trainer.model, task.loss, adam, own, options.seed, 1, task.unpack, trainer.rows
+            trainer.model, job.loss, adam, own, options.seed, 1, job.unpack, trainer.rows
         )
 
         def differentiate(values: Values) -> Values:
@@ -138,9 +138,9 @@ class Job:
         self.fields |= {"programs": programs, "by_step": by_step}
 
         if options.skip_padding:
-            stream = stored.shuffled(options.train_batch_size, options.seed, 0).take(task.last_step)
+            stream = stored.shuffled(options.train_batch_size, options.seed, 0).take(job.last_step)
             shapes = {str([v.shape for v in layout_of(b["input_mask"]).values()]) for b in stream}
-            self.fields["whole run"] = {"steps": task.last_step, "shapes": len(shapes)}
+            self.fields["whole run"] = {"steps": job.last_step, "shapes": len(shapes)}
         if "cpu" in self.words:
             iterator = trainer._batches()
             self.fields["on the CPU"] = [trainer._advance(iterator, 1) for _ in range(steps)]

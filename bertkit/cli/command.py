@@ -10,14 +10,12 @@ from typing import TypeVar
 
 from absl import flags
 
-from ..errors import UsageError
-
-if typing.TYPE_CHECKING:  # bertkit.flags imports this module
-    from ..flags.fields import Options
 from .. import scope
+from ..errors import UsageError
+from ..options import Options
 from . import console, flag_groups, process
 
-AnyOptions = TypeVar("AnyOptions", bound="Options")
+AnyOptions = TypeVar("AnyOptions", bound=Options)
 DEFINERS: dict[object, Callable[..., object]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
@@ -70,7 +68,7 @@ def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptio
     return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
 
 
-def _define(options_class: type["Options"]) -> flags.FlagValues:
+def _define(options_class: type[Options]) -> flags.FlagValues:
     """The flags are not absl's global ones, so any number of scripts can share a process."""
     values = flags.FlagValues()
     values.set_gnu_getopt(True)

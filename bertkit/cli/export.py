@@ -11,8 +11,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from .. import flags
-from ..flags import UsageError, option
+from ..errors import UsageError
+from ..options import LabelNamesOptions, TagFileOptions, TextOptions, option
+from . import command
 
 FOR_A_FILE = {
     "text_column",
@@ -29,7 +30,7 @@ FOR_A_FILE = {
 
 
 @dataclasses.dataclass
-class Options(flags.TextOptions, flags.LabelNamesOptions, flags.TagFileOptions):
+class Options(TextOptions, LabelNamesOptions, TagFileOptions):
     arguments: Sequence[str] = ()
     format: str = option(
         None, "The runtime to write for.", choices=("onnx", "litert"), required=True
@@ -90,7 +91,7 @@ class Options(flags.TextOptions, flags.LabelNamesOptions, flags.TagFileOptions):
 
 def run(options: Options) -> None:
     from ..data.io import files
-    from ..exporting.exporter import Exporter
+    from ..export.exporter import Exporter
 
     if options.eval_file:
         files.require_file(options.eval_file)
@@ -98,4 +99,4 @@ def run(options: Options) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    flags.main(Options, run, argv)
+    command.main(Options, run, argv)

@@ -11,8 +11,10 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from .. import flags
-from ..flags import UsageError, log, option
+from ..errors import UsageError
+from ..options import fields, option
+from ..reporting import log
+from . import command
 
 MOST_TOKENS = 128
 MOST_PIXELS = 12_000  # of a side
@@ -20,7 +22,7 @@ FOR_RECORDS, FOR_A_TEXT = {"num_records", "skip", "vocab_file"}, {"layers", "hea
 
 
 @dataclasses.dataclass
-class Options(flags.Options):
+class Options(fields.Options):
     arguments: Sequence[str] = ()
     num_records: int = option(3, "The records to show.", least=1, most=10_000)
     skip: int = option(0, "The records to pass over first.", least=0)
@@ -101,13 +103,12 @@ def show_records(options: Options) -> None:
 def draw_attention(options: Options) -> None:
     import numpy as np
 
-    from .. import staging
+    from .. import pictures, staging
     from ..data import Tokenizer, Vocabulary
     from ..data.features import mask_filling
     from ..data.io import files
     from ..modeling import BertModel
-    from ..scoring import pictures
-    from ..training.start import require_fit
+    from ..vocabulary_checks import require_fit
 
     source, text = options.arguments
     files.require_writable(path := options.output_file)
@@ -142,4 +143,4 @@ def _chosen(options: Options, name: str, count: int) -> list[int]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    flags.main(Options, run, argv)
+    command.main(Options, run, argv)

@@ -21,14 +21,15 @@ from typing import Any
 
 import bertkit
 
-from .. import flags
-from ..flags import UsageError, option
+from ..errors import UsageError
+from ..options import TextOptions, option
+from . import command
 
 LINES_AT_ONCE = 512
 
 
 @dataclasses.dataclass
-class Options(flags.TextOptions):
+class Options(TextOptions):
     arguments: Sequence[str] = ()
     input_file: str | None = option(None, "A file with one input a line.")
     batch_size: int = option(32, "Inputs computed at a time.", least=1)
@@ -65,7 +66,7 @@ class Options(flags.TextOptions):
 
 def run(options: Options) -> None:
     from ..data.io import files
-    from ..serving.predictors import BadInput
+    from ..interface.predictor import BadInput
 
     source, *texts = options.arguments
     lines: Iterable[str] = texts
@@ -170,4 +171,4 @@ def _print(results: list[Any]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    flags.main(Options, run, argv)
+    command.main(Options, run, argv)

@@ -10,13 +10,13 @@ from typing import Any, Self
 from .. import migrations
 from ..data.io import files
 from ..errors import UsageError
-from ..flags import FineTuningOptions, RunOptions
+from ..options import FineTuningOptions, RunOptions
 from ..own_files import OwnFiles, remove_if_empty
 from ..reporting import log
-from ..scoring.sweeps import Trial
 from ..training import run_info
 from ..training.folder import discard
 from ..transaction import take_lock
+from .sweeps import Run
 
 FORMAT_VERSION = 5
 RESULTS = ("results.md", "curves.png")
@@ -149,7 +149,7 @@ class SweepFolder:
     def _has_begun(self, run: str) -> bool:
         return files.is_file(self._path(run, "run.json"))
 
-    def enter(self, rate: float, seed: int, start: str = "") -> Trial:
+    def enter(self, rate: float, seed: int, start: str = "") -> Run:
         """A run, with its scores if it has finished."""
         name, about = f"rate-{rate:.15g}-seed-{seed}", {"learning_rate": rate, "seed": seed}
         if start := start.rstrip("/"):
@@ -161,21 +161,21 @@ class SweepFolder:
         if not self._has_begun(name):  # new, or removed by the user
             known["metrics"] = None
         self._save()
-        return Trial(rate, seed, self._path(name), known.get("metrics"), start=start)
+        return Run(rate, seed, self._path(name), known.get("metrics"), start=start)
 
-    def note(self, trial: Trial, failure: str | None) -> None:
-        name = os.path.basename(trial.folder)
+    def note(self, run: Run, failure: str | None) -> None:
+        name = os.path.basename(run.folder)
         if failure and not self._has_begun(name):
-            raise UsageError(f"The sweep ends, since {trial.folder} could not start. {failure}")
+            raise UsageError(f"The sweep ends, since {run.folder} could not start. {failure}")
         if failure:
-            trial.failure = failure
-            log.warning(f"{trial.folder} failed. The sweep goes on without it.")
+            run.failure = failure
+            log.warning(f"{run.folder} failed. The sweep goes on without it.")
         else:
-            trial.metrics = files.read_json(self._path(name, "metrics.json"))
-        self.state["runs"][name] |= {"metrics": trial.metrics, "failure": failure}
+            run.metrics = files.read_json(self._path(name, "metrics.json"))
+        self.state["runs"][name] |= {"metrics": run.metrics, "failure": failure}
         self._save()
 
-    def finish(self, best: Trial, table: str, plot: bytes) -> None:
+    def finish(self, best: Run, table: str, plot: bytes) -> None:
         self.own_files.write(RESULTS[0], [table])
         self.own_files.write(RESULTS[1], [plot])
         self.state["best"] = os.path.basename(best.folder)

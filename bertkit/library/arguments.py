@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import UsageError
-from ..flags import Options
+from ..options import Options
 from .rows import PLACE
 
 SPLIT_OF_FLAG = {

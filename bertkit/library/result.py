@@ -10,10 +10,10 @@ import tensorflow as tf
 from .. import scope
 from ..data.io import files
 from ..errors import UsageError
+from ..export.bundle import ModelBundle
+from ..export.loading import predictor_of
+from ..interface.predictor import Predictor
 from ..own_files import OwnFiles
-from ..serving.bundle import ModelBundle
-from ..serving.loading import predictor_of
-from ..serving.predictors import Predictor
 from ..training import Outcome, checkpoints, run_info
 from ..training.folder import OutputFolder
 from ..training.strategy import Devices
@@ -58,7 +58,7 @@ class Result:
         bundle = self._bundle.plain()
         if bundle.tokenizer is None:
             raise UsageError("This model has no vocabulary, so it takes no text. Give vocab_file.")
-        return predictor_of(bundle.model, bundle.tokenizer, bundle.settings, batch_size=32)
+        return predictor_of(bundle.task, batch_size=32)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes an output folder, which `bertkit.load` and `init_checkpoint` open.

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from .. import SCRIPTS, reporting, scope, staging
 from ..errors import UsageError, explain
-from ..flags import SPLIT_FLAGS
+from ..options import SPLIT_FLAGS
 from . import arguments, rows
 from .result import Result
 

@@ -1,1 +1,1 @@
-"""What a script decides about its data, where that is too long for the script."""
+"""The tasks. Each is a module here, or a package with a task.py, and no list names them."""

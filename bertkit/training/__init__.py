@@ -7,8 +7,8 @@ Each step of a run returns the next:
 
 from .batches import Arrays, Records
 from .built import Built
-from .loop import Task
-from .losses import cross_entropy, weighted_sum, with_teacher
+from .loop import Job
+from .losses import cross_entropy, softened_cross_entropy, weighted_sum, with_teacher
 from .optimizer import Schedule
 from .plan import Plan, make_plan
 from .setup import Setup
@@ -17,15 +17,16 @@ from .trained import Outcome, Trained
 __all__ = [
     "Arrays",
     "Built",
+    "Job",
     "Outcome",
     "Plan",
     "Records",
     "Schedule",
     "Setup",
-    "Task",
     "Trained",
     "cross_entropy",
     "make_plan",
+    "softened_cross_entropy",
     "weighted_sum",
     "with_teacher",
 ]

@@ -1,10 +1,9 @@
 """A run's third step: a model that can predict, and be trained."""
 
 import dataclasses
-import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -13,18 +12,18 @@ import numpy as np
 from ..data.features.sequences import Features
 from ..data.io import files
 from ..errors import UsageError
-from ..flags import FineTuningOptions, RunOptions
-from ..modeling import BertConfig, BertPretrainer, Pretrained
-from ..reporting import log, progress
-from ..serving.bundle import ModelBundle
+from ..export.bundle import ModelBundle
+from ..interface import Predictions, Run, chunks
+from ..modeling import BertConfig, Pretrained
+from ..options import FineTuningOptions, RunOptions
+from ..reporting import log
 from . import batches, continuing, run_info, steps, used_rows
 from .folder import OutputFolder
-from .loop import Task, Trainer
+from .loop import Job, Trainer
 from .optimizer import Schedule
 from .strategy import Devices
 from .trained import Trained
 
-ROWS_AT_ONCE = 2**14  # of a set to predict, which bounds the memory
 Arrays = dict[str, np.ndarray]
 
 
@@ -41,7 +40,6 @@ class Built:
     def __post_init__(self) -> None:
         self.model = self.bundle.model
         self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
-        self._in_chunks = False
         self._pace: Callable[[range], Iterable[int]] = iter  # gives the batches that are computed
         if self.folder.dry_run:
             self._pace = self.folder.dry_run.pace
@@ -54,30 +52,17 @@ class Built:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        return self._predictors[keep](examples, batch_size, self._in_chunks, self._pace)
+        return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self._pace)
 
-    def chunks(self, ends: int | Sequence[int]) -> Iterator[slice]:
-        """Cuts a set into chunks to encode and predict. `ends` is its size, or where chunks end."""
-        if isinstance(ends, int):
-            ends = [*range(ROWS_AT_ONCE, ends, ROWS_AT_ONCE), ends]
-        self._in_chunks = len(ends) > 1
-        try:
-            with progress("Predicting", ends[-1], "example", disable=not self._in_chunks) as bar:
-                for start, end in itertools.pairwise([0, *ends]):
-                    yield slice(start, end)
-                    bar.update(end - start)
-        finally:
-            self._in_chunks = False
+    def runner(self, split: str) -> Run:
+        """The model on this run's devices, with the batch size of that split."""
+        options = self.options
+        assert isinstance(options, FineTuningOptions)
+        return lambda features: self.predict(batches.Arrays(features), options.batch_size(split))
 
-    def predict_in_chunks(
-        self, count: int, encode: Callable[[slice], tuple[Features, object]], batch_size: int
-    ) -> Arrays:
-        """The outputs for `count` rows, with one chunk's features in memory at a time."""
-        outputs: Arrays = {}
-        for rows in self.chunks(count):
-            values = self.predict(batches.Arrays(encode(rows)[0]), batch_size)
-            steps.fill_rows(outputs, values, rows, count)
-        return outputs
+    def predictions(self, split: str) -> Predictions:
+        """What the model's task makes of a split, with the weights as they are now."""
+        return self.bundle.task.predict(self.splits[split], self.runner(split))
 
     def fine_tune(
         self,
@@ -89,7 +74,7 @@ class Built:
     ) -> Trained:
         """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up.
 
-        `more` are other fields of the `Task`.
+        `more` are other fields of the `Job`.
         """
         options, examples = self.options, self.examples
         assert isinstance(options, FineTuningOptions)
@@ -99,55 +84,50 @@ class Built:
         total = math.ceil(examples.count * epochs / options.train_batch_size)
         schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
         scores = score if options.needs_dev else None
-        return self.train(Task(examples, loss, schedule, scores, best_by, unpack=unpack, **more))
+        return self.train(Job(examples, loss, schedule, scores, best_by, unpack=unpack, **more))
 
-    def train(self, task: Task | None, before: Callable[[], object] | None = None) -> Trained:
-        """Trains, or continues to. With no task the model stays as it is.
-
-        `before` is called if this run has made no update yet.
-        """
+    def train(self, job: Job | None) -> Trained:
+        """Trains, or continues to. With no job the model stays as it is."""
         bundle, dry_run = self.bundle, self.folder.dry_run
-        if task:
-            trainer = self._trainer(task)
-            if before and trainer.is_new:
-                before()
-            if (task.watch or task.scores_start) and task.score and trainer.is_new:
+        if job:
+            trainer = self._trainer(job)
+            if (job.watch or job.scores_start) and job.score and trainer.is_new:
                 trainer.score_start()
             go = (lambda own: own.time_steps(dry_run)) if dry_run else Trainer.train
             try:
                 go(trainer)
             except used_rows.NeedsAllRows:
-                go(trainer := self._trainer(task, all_rows=True))
+                go(trainer := self._trainer(job, all_rows=True))
             finally:
                 self.folder.flush()
             bundle = bundle.at(trainer.step)
         return Trained(self.options, self.devices, self.folder, bundle, self.splits)
 
-    def _trainer(self, task: Task, all_rows: bool = False) -> Trainer:
+    def _trainer(self, job: Job, all_rows: bool = False) -> Trainer:
         options = self.options
         other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
-        schedule = continuing.resolve(task.schedule, options, other_run)
-        task = dataclasses.replace(task, schedule=schedule, best_by=options.best_by or task.best_by)
-        if options.best_by and task.score:
-            self._require_score(task.score, options.best_by)
+        schedule = continuing.resolve(job.schedule, options, other_run)
+        job = dataclasses.replace(job, schedule=schedule, best_by=options.best_by or job.best_by)
+        if options.best_by and job.score:
+            self._require_score(job.score, options.best_by)
         share = options.train_batch_size // self.devices.replicas
         micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
-            share, task.examples
+            share, job.examples
         )
         divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
         message = (
-            f"Training on {task.examples.count:,} examples: {schedule.steps:,} steps of "
+            f"Training on {job.examples.count:,} examples: {schedule.steps:,} steps of "
             f"{options.train_batch_size} ({share} a replica{divided}). The learning rate peaks at "
             f"{schedule.peak:g}, after {schedule.warmup_steps:,} warm-up steps."
         )
         if schedule.level_until:
             message += f" It stays level until step {schedule.level_until:,}."
-        if task.last_step < schedule.steps:
-            message += f" It stops at step {task.last_step:,}."
+        if job.last_step < schedule.steps:
+            message += f" It stops at step {job.last_step:,}."
         log.info(message)
-        self.folder.note(best_by=task.best_by, schedule=schedule._asdict())
-        rows = None if all_rows else self._used_rows(task, other_run)
-        trainer = Trainer(self.model, task, self.devices, self.folder, options, micro_batches, rows)
+        self.folder.note(best_by=job.best_by, schedule=schedule._asdict())
+        rows = None if all_rows else self._used_rows(job, other_run)
+        trainer = Trainer(self.model, job, self.devices, self.folder, options, micro_batches, rows)
         trainer.resume(other_run)
         if self.folder.writes:  # so that a checkpoint can be opened by itself
             with self.folder.filling(stale=()) as draft:
@@ -157,16 +137,16 @@ class Built:
                     self.bundle.write_vocabulary(place)
         return trainer
 
-    def _used_rows(self, task: Task, other_run: str | None) -> used_rows.UsedRows | None:
+    def _used_rows(self, job: Job, other_run: str | None) -> used_rows.UsedRows | None:
         """Not in float16, whose skipped updates do not decay, nor if `unpack` may change ids."""
-        keeps_ids = task.unpack is dict or isinstance(task.examples, batches.Groups)
+        keeps_ids = job.unpack is dict or isinstance(job.examples, batches.Groups)
         if not keeps_ids or self.options.precision == "float16" or self.devices.kind == "TPU":
             return None
-        if (ids := used_rows.find(self.model, task.examples, other_run)) is None:
+        if (ids := used_rows.find(self.model, job.examples, other_run)) is None:
             return None
         with self.devices.strategy.scope():
             return used_rows.UsedRows(
-                self.model, ids, task.schedule, self.options.weight_decay, other_run
+                self.model, ids, job.schedule, self.options.weight_decay, other_run
             )
 
     def _require_score(self, score: Callable[[], Mapping[str, float]], name: str) -> None:
@@ -196,7 +176,7 @@ class Built:
         if isinstance(examples, batches.Arrays) and self.options.skip_padding:
             tokens = max(int(examples.tokens().max()), 1)
         each = floats_kept(config, tokens, min(tokens, shape[-1]))
-        if config.left_to_right and isinstance(self.model, BertPretrainer):
+        if config.left_to_right and self.model.ties_words:
             each += 4 * shape[-1] * config.vocab_size  # every position has logits
         fit = floats_kept(BertConfig(), 8 * 384, 384) // each
         return math.ceil(rows / max(fit, 1))

@@ -3,8 +3,8 @@
 import os
 
 from ..errors import UsageError
-from ..flags import RunOptions
 from ..modeling.checkpoints.sources import step_order
+from ..options import RunOptions
 from ..reporting import log
 from . import checkpoints, run_info
 from .optimizer import Rewarming, Schedule

@@ -12,7 +12,7 @@ from .. import scope, staging
 from ..data.io import files
 from ..data.pretraining import record_making
 from ..errors import UsageError
-from ..flags import RunOptions
+from ..options import RunOptions
 from ..own_files import OwnFiles, remove_if_empty
 from ..reporting import log
 from ..transaction import take_lock

@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from ..data.features.sequences import INPUTS, Features
-from ..flags import DeviceOptions
 from ..modeling import find_real_tokens
 from ..modeling.base import Bert
 from ..modeling.layers import Dropout
 from ..modeling.padding import share_lines
+from ..options import DeviceOptions
 from . import batches
 from .optimizer import Adam
 from .used_rows import NeedsAllRows, UsedRows

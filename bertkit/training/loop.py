@@ -13,7 +13,7 @@ import tensorflow as tf
 from .. import scope
 from ..data.features.sequences import Features
 from ..errors import Stopped, UsageError
-from ..flags import RunOptions
+from ..options import RunOptions
 from ..reporting import describe, duration, log, progress
 from . import batches, steps
 from .checkpoints import Checkpoints, trained_variables
@@ -29,7 +29,7 @@ CURVE_POINTS = 500
 
 
 @dataclasses.dataclass
-class Task:
+class Job:
     """All that a script tells the trainer."""
 
     examples: batches.Examples
@@ -54,35 +54,35 @@ class Trainer:
     def __init__(
         self,
         model: Any,
-        task: Task,
+        job: Job,
         devices: Devices,
         folder: OutputFolder,
         options: RunOptions,
         parts: int,
         rows: UsedRows | None = None,
     ) -> None:
-        self.task, self.devices, self.folder, self.options = task, devices, folder, options
+        self.job, self.devices, self.folder, self.options = job, devices, folder, options
         self.model, self.is_new, self.rows = model, True, rows
         variables = trained_variables(model) | ({WORDS: rows.variable} if rows else {})
         with devices.strategy.scope():
             self.optimizer = Adam(
                 list(variables.values()),
-                task.schedule,
+                job.schedule,
                 options.adam_bias_correction,
                 options.precision == "float16",
                 Constants(**options.values(Constants._fields)),
             )
         self.update = steps.make_update(
             model,
-            task.loss,
+            job.loss,
             self.optimizer,
             devices.strategy,
             options,
             seed=options.seed,
             parts=parts,
             counts_tokens=True,
-            unpack=task.unpack,
-            is_joint=task.is_joint,
+            unpack=job.unpack,
+            is_joint=job.is_joint,
             rows=rows,
         )
         self.updates = steps.repeated(self.update)
@@ -94,7 +94,7 @@ class Trainer:
         self.checkpoints = Checkpoints(
             folder.path("checkpoints"),
             keep=options.keep_checkpoint_max,
-            pinned=task.schedule.level_until,
+            pinned=job.schedule.level_until,
             rows=rows,
             log2_loss_scale=self.optimizer.log2_loss_scale,
             **common,
@@ -109,7 +109,7 @@ class Trainer:
 
     def resume(self, other_run: str | None = None) -> None:
         """Continues from this folder's newest sound checkpoint, or else from the other run's."""
-        total = self.task.last_step
+        total = self.job.last_step
         if self.options.keep_best:
             self.best.restore_newest(only=["score", "global_step"])
             self.best_step = self.step
@@ -134,20 +134,20 @@ class Trainer:
 
     def score_start(self) -> None:
         """So that later scores can be compared with the first."""
-        assert self.task.score
-        metrics = self.task.score()
+        assert self.job.score
+        metrics = self.job.score()
         if not self.folder.dry_run:
-            name = "Dev set" if self.task.scores_start else "Held out"
+            name = "Dev set" if self.job.scores_start else "Held out"
             log.info(f"{name}, before training: {describe(metrics)}")
         self.folder.plot("dev", self.step, metrics)
 
     def train(self) -> None:
-        if self.step < self.task.last_step and not self._is_out_of_patience(self.step):
+        if self.step < self.job.last_step and not self._is_out_of_patience(self.step):
             with (
                 scope.stop_requests() as signals,
                 progress(
                     "Training",
-                    self.task.last_step,
+                    self.job.last_step,
                     "step",
                     initial=self.step,
                     delay=0,
@@ -162,14 +162,14 @@ class Trainer:
                     if not signals:  # a second Ctrl-C to a command does not wait for a save
                         self._save_interrupted()
                     raise
-        if self.step < self.task.last_step:
+        if self.step < self.job.last_step:
             log.info(
                 f"Training ends early, at step {self.step:,}: {self.options.patience} scores in a "
-                f"row did not improve on the best {self.task.best_by.lstrip('-')}."
+                f"row did not improve on the best {self.job.best_by.lstrip('-')}."
             )
         if self.options.keep_best:
             if self.best.restore_newest():
-                name = self.task.best_by
+                name = self.job.best_by
                 best = f"{'lowest' if is_best_when_lowest(name) else 'highest'} {name.lstrip('-')}"
                 log.info(f"Keeping the weights of step {self.step:,}, which had the {best}.")
             else:
@@ -177,12 +177,12 @@ class Trainer:
 
     def _batches(self) -> Any:
         """An iterator, from the next step's on."""
-        options, task, done = self.options, self.task, self.step
+        options, job, done = self.options, self.job, self.step
         size = options.train_batch_size
 
         def stream() -> tf.data.Dataset:
-            shuffled = task.examples.shuffled(size, options.seed, done * size)
-            return shuffled.map(batches.plain(lambda batch: batches.weigh(batch, task.epsilons)))
+            shuffled = job.examples.shuffled(size, options.seed, done * size)
+            return shuffled.map(batches.plain(lambda batch: batches.weigh(batch, job.epsilons)))
 
         return iter(batches.distribute(self.devices.strategy, stream, size))
 
@@ -197,8 +197,8 @@ class Trainer:
         return {name: float(value) for name, value in results.items()}
 
     def _loop(self, signals: list[int], bar: Any) -> None:
-        options, task, done = self.options, self.task, self.step
-        first, total, per_call, iterator = done, task.last_step, self._per_call, self._batches()
+        options, job, done = self.options, self.job, self.step
+        first, total, per_call, iterator = done, job.last_step, self._per_call, self._batches()
         began = saved_at = time.monotonic()
         recent, tokens, seconds = [], 0.0, 0.0
 
@@ -225,7 +225,7 @@ class Trainer:
             if len(recent) * per_call >= min(total // CURVE_POINTS, 100) or done == total:
                 means = {name: sum(v[name] for v in recent) / len(recent) for name in values}
                 self.folder.plot(
-                    "train", done, means | {"learning_rate": float(task.schedule.rate(done - 1))}
+                    "train", done, means | {"learning_rate": float(job.schedule.rate(done - 1))}
                 )
                 bar.set_postfix_str(f"loss {means['loss']:.4f}, {speed}", refresh=False)
                 recent = []
@@ -250,7 +250,7 @@ class Trainer:
 
     def time_steps(self, dry_run: DryRun) -> None:
         """Times a few of the steps, scores and saves that `train` would make."""
-        options, first, total = self.options, self.step, self.task.last_step
+        options, first, total = self.options, self.step, self.job.last_step
         iterator, calls = self._batches(), range(first, total, self._per_call)
         began = dry_run.clock()
         for index, done in enumerate(dry_run.pace(calls, 3, STEP_SECONDS, warm_up=2)):
@@ -259,7 +259,7 @@ class Trainer:
         seconds = dry_run.clock() - began
         dry_run.steps = total - first
         dry_run.step_seconds = seconds / (total - calls[min(len(calls) - 1, 1)])
-        examples = dry_run.examples or self.task.examples.count
+        examples = dry_run.examples or self.job.examples.count
         dry_run.passes = dry_run.steps * options.train_batch_size / examples
         dry_run.fall_silent()
 
@@ -269,9 +269,9 @@ class Trainer:
                 count += 1
             return count
 
-        if self.task.score:
+        if self.job.score:
             for _ in dry_run.pace(range(times(self._next_score) + options.keep_best), 1, 0):
-                self.task.score()
+                self.job.score()
         if options.keep_best:
             self._save(self.best)
         if not options.is_temporary:
@@ -295,7 +295,7 @@ class Trainer:
         be checked or scored, and is then left to be made again."""
         step, options = self.step, self.options
         is_scored = options.keep_best and step == self._next_score(step - 1)
-        if 0 < step < self.task.last_step and not is_scored and not options.is_temporary:
+        if 0 < step < self.job.last_step and not is_scored and not options.is_temporary:
             self._save(self.checkpoints)
             self._say_stopped()
 
@@ -307,9 +307,9 @@ class Trainer:
         """Each update's loss shows that the update before it was sound. This shows the last."""
         self._complete_model()
         with self.devices.here():
-            batch = batches.weigh(next(iter(self.task.examples.in_order(2))), self.task.epsilons)
-            batch = self.task.unpack(batch)
-            terms = self.task.loss(self.model(batch), batch)
+            batch = batches.weigh(next(iter(self.job.examples.in_order(2))), self.job.epsilons)
+            batch = self.job.unpack(batch)
+            terms = self.job.loss(self.model(batch), batch)
             sums = [tf.reduce_sum(variable) for variable in self.optimizer.variables]
             return all(math.isfinite(value) for value in (*terms.values(), *sums))
 
@@ -331,26 +331,26 @@ class Trainer:
         return level if done < level < regular else regular
 
     def _next_score(self, done: int) -> int:
-        if self.task.score is None:
-            return self.task.last_step
-        if period := self.options.eval_steps or self.task.score_steps:
+        if self.job.score is None:
+            return self.job.last_step
+        if period := self.options.eval_steps or self.job.score_steps:
             return _next_multiple(done, period)
         size = self.options.train_batch_size
-        return -(-_next_multiple(done * size, self.task.examples.count) // size)
+        return -(-_next_multiple(done * size, self.job.examples.count) // size)
 
     def _score(self, done: int) -> None:
-        assert self.task.score
+        assert self.job.score
         self._complete_model()
-        metrics = self.task.score()
+        metrics = self.job.score()
         require_finite(metrics)
         self.folder.plot("dev", done, metrics)
         log.info(
             f"Step {done:,}, dev set: "
             f"{describe({n: v for n, v in metrics.items() if isinstance(v, float)})}"
         )
-        if self.task.watch:
-            self.task.watch(done, metrics)
-        score = goodness(metrics, self.task.best_by)
+        if self.job.watch:
+            self.job.watch(done, metrics)
+        score = goodness(metrics, self.job.best_by)
         if self.options.keep_best and score > self.best_score:
             self.best_score.assign(score)
             self.best_step = done

@@ -12,6 +12,12 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
+def softened_cross_entropy(logits: tf.Tensor, teachers: tf.Tensor, temperature: float) -> tf.Tensor:
+    """Against a teacher's softened probabilities. The factor keeps the gradient's size."""
+    targets = tf.nn.softmax(teachers / temperature)
+    return -(temperature**2) * tf.reduce_sum(targets * tf.nn.log_softmax(logits / temperature), -1)
+
+
 def weighted_sum(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(values * weights)
 

@@ -10,9 +10,10 @@ from .. import scope, staging, traces, transaction
 from ..data import Vocabulary
 from ..data.readers import splits
 from ..errors import UsageError
-from ..flags import FineTuningOptions, RunOptions, TeacherOptions
+from ..interface import task_of
 from ..modeling import Pretrained
 from ..modeling.base import Bert
+from ..options import FineTuningOptions, RunOptions, TeacherOptions
 from ..reporting import log
 from . import continuing, recipes, run_info, strategy
 from .dry_run import DryRun
@@ -45,7 +46,7 @@ class Plan(Generic[Given]):
 
     def for_examples(self, count: int) -> Self:
         """The paper's training sets get its recipe, wherever they are kept."""
-        is_papers = count in recipes.PAPERS_SIZES.get(self.head.__name__, ())
+        is_papers = count in task_of(self.head).papers_sizes
         return self.but(recipe="paper") if is_papers and "recipe" in self.left_open else self
 
     def but(self, **decided: Any) -> Self:

@@ -4,16 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..flags import RunOptions
 from ..modeling import BertConfig
+from ..options import RunOptions
 from ..reporting import log
 
 LONG_RUN = 3000  # updates
-PAPERS_SIZES = {  # the examples in its training sets
-    "BertTokenClassifier": [14_041],  # CoNLL-2003
-    "BertSpanLabeler": [87_599, 130_319],  # SQuAD 1.1 and 2.0
-    "BertMultipleChoice": [73_546],  # SWAG
-}
 
 
 class Choice(NamedTuple):

@@ -12,8 +12,8 @@ import tensorflow as tf
 from .. import __version__, migrations
 from ..data.io import files
 from ..errors import UsageError
-from ..flags import RunOptions
 from ..modeling.checkpoints import sentence_modules
+from ..options import RunOptions
 from ..own_files import OwnFiles
 from ..reporting import log
 

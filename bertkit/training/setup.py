@@ -10,13 +10,14 @@ from ..data import Tokenizer
 from ..data.features.sequences import Features
 from ..data.io import files
 from ..errors import UsageError
-from ..flags import FineTuningOptions, RunOptions
+from ..export.bundle import ModelBundle
+from ..interface import chunks, task_of
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import FORMAT_VERSION
 from ..modeling.checkpoints.weight_files import open_tf1
+from ..options import FineTuningOptions, RunOptions
 from ..reporting import log
-from ..serving.bundle import ModelBundle
 from . import batches, built, overlap, recipes
 from .folder import OutputFolder
 from .results import Origin
@@ -54,6 +55,11 @@ class Setup(Generic[Given]):
     def tokenizer(self) -> Tokenizer:
         return self.start.tokenizer
 
+    @property
+    def stored(self) -> dict[str, Any]:
+        """The settings that will be stored with the model, so far."""
+        return {**self.settings, **self.options.values(self.options.remembered())}
+
     def scratch(self) -> str:
         """A folder for this run's own use, which a TPU's hosts can read too."""
         return self.folder.scratch(self.devices)
@@ -68,8 +74,8 @@ class Setup(Generic[Given]):
 
         A training set is encoded whole. Any other is predicted a chunk at a time.
         """
-        if split != "train" and count > built.ROWS_AT_ONCE:
-            return f"{split}, at its start", slice(built.ROWS_AT_ONCE)
+        if split != "train" and count > chunks.ROWS_AT_ONCE:
+            return f"{split}, at its start", slice(chunks.ROWS_AT_ONCE)
         return split, slice(count)
 
     def survey(
@@ -152,6 +158,8 @@ class Setup(Generic[Given]):
         is_plain = (self.devices.kind, self.devices.replicas) == ("CPU", 1)
         is_plain = is_plain and options.precision == "float32"
         stored.setdefault("step", 0)
+        if not (declared := task_of(self.head).head).is_stock():
+            stored["task_head"] = declared.__name__
         if "own_head" in model.transformers_config():
             stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
         tokenizer = start.tokenizer if start.vocabulary else None

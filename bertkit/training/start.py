@@ -21,13 +21,13 @@ from ..data.tokenization.tokenizer import (
 )
 from ..data.tokenization.vocabulary_extension import add_tokens, spell
 from ..errors import UsageError
-from ..flags import DeviceOptions
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
 from ..modeling.layers import loading, seeded
+from ..options import DeviceOptions
 from ..reporting import log, report_fit
-from ..vocabulary_checks import warn_of_unsuited
+from ..vocabulary_checks import require_fit, warn_of_unsuited
 
 Given = TypeVar("Given", bound=DeviceOptions)
 _SEEDING = threading.Lock()
@@ -157,19 +157,6 @@ def fit_length(options: Given, config: BertConfig) -> Given:
         )
     log.info(f"The model has {positions} positions, so --max_seq_length is {positions}.")
     return options.but(max_seq_length=positions)
-
-
-def require_fit(vocabulary: Vocabulary, config: BertConfig) -> None:
-    if len(vocabulary) != config.vocab_size:
-        sizes = (
-            f"The vocabulary has {len(vocabulary):,} tokens, and the config's vocab_size is "
-            f"{config.vocab_size:,}."
-        )
-        if len(vocabulary) > config.vocab_size:
-            raise UsageError(f"{sizes} Use the vocabulary and config that belong together.")
-        # Tables are often a little larger than a tokenizer.json, which cannot have lost its end.
-        if not vocabulary.scheme or config.vocab_size - len(vocabulary) > 128:
-            log.warning(f"{sizes} Check that they belong together.")
 
 
 def _with_added_words(

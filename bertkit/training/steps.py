@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from ..data.features.sequences import Features
 from ..errors import UsageError
-from ..flags import DeviceOptions
+from ..interface.chunks import fill_rows
 from ..modeling.base import Bert
 from ..modeling.derivatives import predicting
 from ..modeling.padding import RealTokens
+from ..options import DeviceOptions
 from ..reporting import progress
 from . import batches
 from .gradients import Gradients, Loss, call, sum_over
@@ -112,16 +113,3 @@ def make_predict(
         return outputs
 
     return predict
-
-
-def fill_rows(
-    outputs: dict[str, np.ndarray], values: Features, rows: slice | np.ndarray, count: int
-) -> None:
-    """Puts some rows in their place among `count`. Joining them later would hold them twice."""
-    for name, value in values.items():
-        array = np.asarray(value)
-        if name not in outputs:
-            outputs[name] = np.empty((count, *array.shape[1:]), array.dtype)
-        outputs[name][rows] = array[
-            : rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        ]

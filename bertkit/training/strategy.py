@@ -14,7 +14,7 @@ from typing import TypeVar
 import tensorflow as tf
 
 from ..errors import UsageError
-from ..flags import DeviceOptions
+from ..options import DeviceOptions
 
 CONNECT_SECONDS = 15
 Given = TypeVar("Given", bound=DeviceOptions)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.io import files
-from ..flags import RunOptions
+from ..export import card
+from ..export.bundle import ModelBundle
+from ..interface import Baseline, Predictions
+from ..options import RunOptions
 from ..reporting import describe, log
-from ..scoring.baselines import Baseline
-from ..serving import card
-from ..serving.bundle import ModelBundle
 from . import overlap, recipes, run_info
 from .dry_run import Estimate
 from .folder import OutputFolder
@@ -45,6 +45,26 @@ class Trained:
     def step(self) -> int:
         return int(self.bundle.settings["step"])
 
+    def report_on(
+        self,
+        split: str,
+        found: Predictions,
+        files: Mapping[str, Any] | None = None,
+        more_scores: Metrics | None = None,
+    ) -> None:
+        """Reports a split's scores, and writes its files, or these `files` in their place."""
+        files = dict(found.files(split) if files is None else files)
+        scores = {**found.scores(), **(more_scores or {})}
+        if split == "dev":
+            if table := found.table():
+                log.info(f"\n{table}\n")
+            baseline = found.baseline(self.splits.get("train")) or self._start(found.best_by)
+            self.report(scores, found.googles_scores(scores), baseline)
+        elif split == "test":
+            self.report_test(scores, {n: files.pop(n) for n in run_info.TEST_DETAILS if n in files})
+        if files:
+            self.write(files)
+
     def report(
         self, metrics: Metrics, googles: Metrics | None = None, baseline: Baseline | None = None
     ) -> None:
@@ -60,8 +80,8 @@ class Trained:
         if baseline:
             baseline.report(metrics, recipes.likely_cause(self.options, self.step))
 
-    def before_training(self, name: str) -> Baseline | None:
-        """That score of the dev set, if this run's task took it."""
+    def _start(self, name: str) -> Baseline | None:
+        """That score of the dev set, if this run took it before training."""
         value = self.folder.points("dev").get(name, {}).get(0) if self.options.do_train else None
         what = "The model that it started from"
         return None if value is None else Baseline(what, name, value, is_trivial=False)
@@ -131,9 +151,7 @@ class Trained:
             for n, about in self.options.about().items()
             if not about.free or n in SHAPING
         }
-        return card.compose(
-            self.bundle.model, self.bundle.settings, folder.run_info, defaults, scores
-        )
+        return card.compose(self.bundle.task, folder.run_info, defaults, scores)
 
 
 def export(

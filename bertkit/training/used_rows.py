@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from .. import scope
-from ..modeling import BertPretrainer
 from ..modeling.checkpoints.sources import step_order
 from ..modeling.checkpoints.weight_files import open_tf1
 from . import batches
@@ -32,7 +31,7 @@ def find(model: Any, examples: batches.Examples, other_run: str | None) -> np.nd
     """
     if (
         not model.is_stock()
-        or isinstance(model, BertPretrainer)
+        or model.ties_words
         or type(examples) not in (batches.Arrays, batches.Groups)
     ):
         return None

@@ -55,6 +55,12 @@ class Tagged:
     sentences: list[Sentence]
     marks_documents: bool
 
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    def where(self, rows: Sequence[int]) -> "Tagged":
+        return dataclasses.replace(self, sentences=[self.sentences[row] for row in rows])
+
     @property
     def has_tags(self) -> bool:
         return any(sentence.tags for sentence in self.sentences)
@@ -276,10 +282,6 @@ def _mended(line: str, usual: int, is_numbered: bool) -> list[str]:
 def _tag(cell: str) -> str:
     """o and b-PER are O and B-PER."""
     return unicodedata.normalize("NFC", cell[:1].upper() + cell[1:])
-
-
-def format_predictions(data: Tagged, predicted: Sequence[str]) -> str:
-    return "".join(prediction_lines(data, predicted))
 
 
 def prediction_lines(data: Tagged, predicted: Sequence[str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import itertools
 import logging
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import DataError
@@ -33,6 +33,12 @@ class Questions:
     path: str
     questions: list[Question]
     is_version_2: bool
+
+    def __len__(self) -> int:
+        return len(self.questions)
+
+    def where(self, rows: Sequence[int]) -> "Questions":
+        return dataclasses.replace(self, questions=[self.questions[row] for row in rows])
 
     @property
     def checksum(self) -> int:

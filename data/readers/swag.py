@@ -4,7 +4,8 @@ import dataclasses
 import logging
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..errors import DataError
 from .labelled import Labelled
@@ -28,6 +29,10 @@ class Choices(Labelled):
     @property
     def checksum(self) -> int:
         return zlib.crc32(ascii(self.endings).encode(), super().checksum)
+
+    def where(self, rows: Sequence[int]) -> "Choices":
+        some: Any = super().where(rows)
+        return dataclasses.replace(some, endings=[self.endings[row] for row in rows])
 
     def inputs(self) -> Iterator[tuple[str, ...]]:
         return ((text, *sorted(own)) for text, own in zip(self.texts, self.endings, strict=True))

@@ -61,6 +61,12 @@ class Pairs:
     rows: list[Pair]
     wants_cosines: bool = False  # though it has no scores
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, rows: Sequence[int]) -> "Pairs":
+        return dataclasses.replace(self, rows=[self.rows[row] for row in rows])
+
     @property
     def checksum(self) -> int:
         return zlib.crc32(ascii([row[1:] for row in self.rows]).encode())

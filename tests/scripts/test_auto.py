@@ -22,9 +22,10 @@ import bertkit
 from bertkit import modeling, reporting, run_classifier, scope
 from bertkit.__main__ import script as find_script
 from bertkit.data.readers.labelled import Labelled
+from bertkit.interface import predictions as baselines
 from bertkit.modeling import BertConfig
-from bertkit.scoring import baselines
-from bertkit.tasks import frozen_head, starting_models
+from bertkit.tasks.classifier import frozen_head
+from bertkit.tasks.common import starting_models
 from bertkit.training import make_plan, recipes
 
 TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))

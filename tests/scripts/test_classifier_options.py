@@ -20,12 +20,14 @@ from helpers import (
 )
 
 import bertkit
+from bertkit import pictures
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification, long_texts
 from bertkit.data.readers import labelled
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
-from bertkit.scoring import calibration, classes, label_kinds, pictures
-from bertkit.serving import card
+from bertkit.export import card
+from bertkit.tasks.classifier import calibration, label_kinds
+from bertkit.tasks.common import classes
 
 FITS = {"init_checkpoint": PRETRAINED, "learning_rate": 3e-3, "adam_bias_correction": True}
 

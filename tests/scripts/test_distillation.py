@@ -16,8 +16,8 @@ from helpers import (
 import bertkit
 from bertkit import run_classifier
 from bertkit.data.readers import unlabelled
-from bertkit.scoring import label_kinds
-from bertkit.tasks import distillation
+from bertkit.tasks.classifier import label_kinds
+from bertkit.tasks.common import distillation
 
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 FEW = [*{row["label"]: row for row in ROWS}.values()]

@@ -27,7 +27,7 @@ from bertkit.data.readers import text_pairs
 from bertkit.data.readers.text_pairs import Columns, Pair, Pairs
 from bertkit.modeling import BertConfig, BertEmbedder
 from bertkit.modeling.checkpoints.weights import named_weights
-from bertkit.scoring.retrieval import Ranking
+from bertkit.tasks.embedding.predictions import Ranking
 
 ROWS = [
     {"query": " ".join(text.split()[:4]), "passage": " ".join(document[-2:])}

@@ -15,7 +15,8 @@ from bertkit.__main__ import script
 from bertkit.data.pretraining import holding_out, sentence_pairs
 from bertkit.data.readers import corpus, text_pairs
 from bertkit.data.readers.text_pairs import Pair, Pairs
-from bertkit.tasks import classifier_data, corpora
+from bertkit.tasks.classifier import reading as classifier_data
+from bertkit.tasks.pretraining import corpora
 
 SENTENCES = [sentence for document in DOCUMENTS for sentence in document]
 BRIEFLY = {"init_checkpoint": PRETRAINED, "do_export": False, "num_workers": 1}

@@ -24,7 +24,7 @@ from bertkit.data.tokenization import vocabulary_extension
 from bertkit.data.tokenization.tokenizer import count_pieces
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 from bertkit.modeling import Pretrained
-from bertkit.scoring.pretraining import context_free_loss
+from bertkit.tasks.pretraining.scores import context_free_loss
 
 TONES = ["ma", "má", "mà", "mả", "mã", "mạ"]
 SEGMENTED = "Con_chó của tôi ở Hà_Nội .\nSinh_viên học ở thành_phố .\n\n"

@@ -8,8 +8,8 @@ from helpers import PRETRAINED, TAGGED, TOPICS, killed_at, read_json, read_weigh
 import bertkit
 from bertkit import run_classifier, run_ner
 from bertkit.data import DataError
-from bertkit.scoring import label_kinds, label_order
-from bertkit.tasks import kept_head
+from bertkit.tasks.classifier import label_kinds, label_order
+from bertkit.tasks.common import kept_head
 
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))

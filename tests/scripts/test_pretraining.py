@@ -22,12 +22,12 @@ from helpers import (
 )
 
 import bertkit
-from bertkit import modeling
+from bertkit import modeling, pictures
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
 from bertkit.data.pretraining import record_making
-from bertkit.scoring import health, pictures
-from bertkit.tasks import pretraining_text
+from bertkit.tasks.pretraining import from_text as pretraining_text
+from bertkit.tasks.pretraining import health
 from bertkit.training import Schedule
 from bertkit.training.folder import OutputFolder
 from bertkit.training.strategy import Devices

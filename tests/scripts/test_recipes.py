@@ -23,8 +23,8 @@ from helpers import (
 
 from bertkit import flags
 from bertkit.__main__ import script
+from bertkit.cli import sweeps
 from bertkit.data.readers import glue
-from bertkit.scoring import sweeps
 from bertkit.training.folder import read_curves
 
 RECIPES = ROOT / "recipes"

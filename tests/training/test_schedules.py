@@ -10,7 +10,7 @@ from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, run
 
 import bertkit
 from bertkit import scope
-from bertkit.tasks import pretraining_text
+from bertkit.tasks.pretraining import from_text as pretraining_text
 from bertkit.training import Schedule
 from bertkit.training.dry_run import DryRun, size_of
 from bertkit.training.optimizer import Adam, Constants

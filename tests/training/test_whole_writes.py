@@ -16,8 +16,8 @@ from helpers import PRETRAINED, TOPICS, Failed, read_json, run
 import bertkit
 from bertkit import modeling
 from bertkit.data.io import files
-from bertkit.serving import loading
-from bertkit.serving.bundle import ModelBundle
+from bertkit.export import loading
+from bertkit.export.bundle import ModelBundle
 
 WRITES = [
     (files, "write_parts"),
@@ -109,7 +109,7 @@ def test_each_write_of_an_export_may_fail(trained, tmp_path, monkeypatch):
     export(32)
     opened = loading.open_checkpoint(str(trained("classifier")), {"max_seq_length": 16})
     monkeypatch.setattr(loading, "open_checkpoint", lambda *_, **__: opened)
-    monkeypatch.setattr("bertkit.exporting.exporter.Exporter._check", lambda _: None)
+    monkeypatch.setattr("bertkit.export.exporter.Exporter._check", lambda _: None)
     assert fail_each_write(lambda: export(16), tmp_path, monkeypatch) > 20
     assert read_json(tmp_path / "bertkit.json")["max_seq_length"] == 16
 

@@ -21,8 +21,8 @@ from bertkit.data.features import entities, entity_words
 from bertkit.data.readers import conll, labelled, squad, tables, workbooks
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
-from bertkit.scoring import squad as squad_scores
-from bertkit.tasks import classifier_data
+from bertkit.tasks.classifier import reading as classifier_data
+from bertkit.tasks.squad import scores as squad_scores
 
 TABLES = CASES / "tables"
 

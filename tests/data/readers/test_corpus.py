@@ -16,7 +16,7 @@ from bertkit.data import DataError
 from bertkit.data.io import files
 from bertkit.data.readers import corpus, corpus_checks, prose, tables
 from bertkit.data.readers.corpus import Form
-from bertkit.tasks import corpora
+from bertkit.tasks.pretraining import corpora
 
 VIETNAMESE = [
     "Ông sống ở TP. Hồ Chí Minh từ năm 1990.",

@@ -12,7 +12,7 @@ from bertkit.__main__ import script
 from bertkit.data import DataError
 from bertkit.data.features import entities
 from bertkit.data.readers import conll, labelled, span_exports, tables, text_pairs
-from bertkit.tasks import ner_data
+from bertkit.tasks.ner import reading as ner_data
 
 ROWS = CASES / "rows"
 

@@ -29,7 +29,7 @@ from bertkit.data.readers.labelled import Columns
 from bertkit.data.readers.tables import format_table
 from bertkit.data.tokenization import vocabulary_extension
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
-from bertkit.scoring import label_kinds
+from bertkit.tasks.classifier import label_kinds
 
 ROWS = [
     ("Fine, thanks; really", "yes"),

@@ -1,0 +1,1 @@
+"""The forms of a trained model, and opening them: model/, a SavedModel, ONNX and LiteRT."""

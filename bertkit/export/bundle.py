@@ -1,0 +1,69 @@
+"""A model with all that its use needs, and the forms that it is stored in."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+import numpy as np
+
+from ..data import Tokenizer, Vocabulary
+from ..interface import Task, task_of
+from ..modeling.base import Bert
+from ..modeling.checkpoints.weights import copy_weights
+from ..modeling.layers import seeded
+from .saved_model import export
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelBundle:
+    model: Bert
+    arguments: Mapping[str, Any]  # of its constructor
+    tokenizer: Tokenizer | None
+    settings: Mapping[str, Any]
+    is_plain: bool = True  # in float32, on one CPU
+    card: str = ""
+    trained_rows: np.ndarray | None = None  # their digests, which are not for publishing
+
+    @property
+    def task(self) -> Task:
+        return task_of(type(self.model))(cast(Tokenizer, self.tokenizer), self.settings, self.model)
+
+    def at(self, step: int) -> Self:
+        return dataclasses.replace(self, settings={**self.settings, "step": step})
+
+    def plain(self) -> Self:
+        """What is served is float32, for one local device, whatever it was trained on."""
+        if self.is_plain:
+            return self
+        with seeded(0):
+            model = type(self.model)(self.model.config, dtype="float32", **self.arguments)
+            model.make_weights()
+        copy_weights(self.model, model)
+        tokenizer = self.tokenizer and Tokenizer(self.tokenizer.vocabulary)
+        return dataclasses.replace(self, model=model, tokenizer=tokenizer, is_plain=True)
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """As Transformers must use it for this model."""
+        if not self.tokenizer:
+            return None
+        found = self.tokenizer.vocabulary
+        if self.model.config.type_vocab_size < 2:
+            found = dataclasses.replace(found, template=found.template._replace(has_segments=False))
+        return self.task.stored_vocabulary(found)
+
+    def config_json(self) -> str:
+        return self.model.config_json(**self.settings)
+
+    def write_vocabulary(self, folder: str) -> None:
+        if vocabulary := self.vocabulary:
+            positions = self.model.config.max_position_embeddings
+            vocabulary.write(os.path.join(folder, "vocab.txt"), positions)
+
+    def write_weights(self, folder: str) -> None:
+        self.model.save_pretrained(folder, **self.settings)
+        self.write_vocabulary(folder)
+
+    def write_saved_model(self, folder: str) -> None:
+        export(self.plain().task, folder)

@@ -1,0 +1,311 @@
+"""An export's steps: write it aside, check it against the model, and only then put it in place."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import math
+import os
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .. import migrations, staging, transaction
+from ..data.features import classification
+from ..data.io import files
+from ..data.tokenization import tokenizer_file
+from ..errors import UsageError
+from ..interface import Predictions, Run
+from ..own_files import OwnFiles
+from ..reporting import aligned, amount, log, set_level
+from . import formats, int8, loading, tensors
+from .bundle import ModelBundle
+from .saved_model import describe
+
+# Of a probability. A raw output may differ by ten times that share of the largest.
+TOLERANCE = 1e-4
+PROBES = [
+    "Yes.",
+    "The ferry crosses the river at dawn, and Ann Lee sells bread on Mill Street.",
+    "Hà Nội là thủ đô của Việt Nam.",
+]
+SHARES_IN_FLOAT = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of the dense layers, tried in turn
+SAMPLE_TOKENS = 1024  # that show which layers suffer most
+
+
+class Measured(NamedTuple):
+    predictions: Predictions
+    seconds: float
+    size: int
+
+
+def _agreement(exact: Predictions, other: Predictions) -> float:
+    return float(np.mean(exact.agree(other.answers)))
+
+
+def _enough(count: int, goal: float) -> float:
+    """The share of so many rows that shows, with 90% confidence, that new rows reach the goal."""
+    return goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
+
+
+@contextlib.contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """Newer GPUs round the inputs of a float32 matmul to 10 bits, which is beyond the tolerance."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+class Exporter:
+    """`options` are those of `bertkit export`."""
+
+    def __init__(self, options: Any, source: str) -> None:
+        self.options, self.format = options, formats.FORMATS[options.format]
+        self.module, self.draft = self.format.load(), staging.scratch()
+        self.path = os.path.join(self.draft, self.format.file)
+        transaction.recover(options.output_dir, writes=True)
+        self.own_files = self._open_own_files()
+        self.open = lambda: loading.open_checkpoint(source, options.settings(), may_adapt=True)
+        task = self.open()
+        self.task = dataclasses.replace(task, settings=migrations.for_publishing(task.settings))
+        self.model, self.tokenizer, self.length = task.model, task.tokenizer, task.length
+        bundle = ModelBundle(self.model, {}, self.tokenizer, self.task.settings)
+        self.inputs = tensors.inputs(bundle.vocabulary or self.tokenizer.vocabulary)
+        self.fields = json.loads(bundle.config_json())
+        head = {
+            name: getattr(self.model, name, None)
+            for name in ("labels", "problem_type", "score_activation")
+        }
+        self.about: dict[str, Any] = describe(self.task) | {
+            "export_version": formats.FORMAT_VERSION,
+            "format": self.format.name,
+            "inputs": self.inputs,
+            "outputs": tensors.outputs(self.model),
+            "head": head,
+        }
+        self._write_companions(bundle)
+        inputs = [options.eval_file] if options.eval_file else []
+        self.own_files.require_free([*staging.made_in(self.draft), self.format.file], inputs)
+
+    def run(self) -> None:
+        data = self._read() if self.options.eval_file else None
+        self.write = self.module.writer(self.model, self.inputs, self.length)
+        self.write(self.path, {})
+        with _in_full_precision():
+            self._check()
+        if data:
+            self._report(data)
+        self._put_in_place()
+
+    def _open_own_files(self) -> OwnFiles:
+        folder = self.options.output_dir
+        if files.is_file(folder):
+            raise UsageError(f"--output_dir={folder} is a file. Name a folder.")
+        if any(
+            files.is_file(os.path.join(folder, name)) for name in ("run.json", "saved_model.pb")
+        ):
+            raise UsageError(
+                f"{folder} holds a model, which an export beside it would hide. Choose another "
+                "--output_dir."
+            )
+        earlier = formats.read_about(folder)
+        if earlier and earlier.get("format") != self.format.name:
+            raise UsageError(
+                f"{folder} holds an export as {earlier.get('format')}. Choose another --output_dir."
+            )
+        own_files = OwnFiles(folder, earlier.get("files", {}))
+        own_files.require_free([] if earlier else [formats.ABOUT_FILE])
+        return own_files
+
+    def _write_companions(self, bundle: ModelBundle) -> None:
+        files.write_json(os.path.join(self.draft, "config.json"), self.fields)
+        vocabulary = bundle.vocabulary
+        assert vocabulary
+        vocabulary.write(os.path.join(self.draft, "vocab.txt"), self.length)
+        if whole := tokenizer_file.compose(
+            vocabulary, self.length, is_fixed=self.format.has_fixed_length
+        ):
+            files.write_json(os.path.join(self.draft, "tokenizer.json"), whole, indent=None)
+            if self.about.get("pairs") and (self.length - vocabulary.template.framing) % 2:
+                log.info(
+                    "Where both texts of a pair are cut, the tokenizers library keeps one more "
+                    "token of the longer, and bertkit of the first. With "
+                    f"--max_seq_length={self.length - 1} they agree."
+                )
+        else:
+            log.warning(
+                "The tokenizers library cannot express PhoBERT's tokenizer, so there is no "
+                "tokenizer.json. Transformers and bertkit read its vocab.txt and bpe.codes."
+            )
+
+    def _features(self, texts: Sequence[str], pairs: Sequence[str] | None) -> dict[str, Any]:
+        pairs = pairs if self.model.config.takes_pairs else None
+        features, _ = classification.encode(self.tokenizer, texts, pairs, self.length)
+        return self._ranked(features)
+
+    def _ranked(self, rows: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """[rows, length] features as the model takes them: for multiple choice, as one example."""
+        new_axes = [*range(self.model.input_rank - 2)]
+        return {name: np.expand_dims(rows[name], new_axes) for name in self.inputs}
+
+    def _check(self) -> None:
+        """On short rows with padding and pairs, and on one of the greatest length."""
+        run, worst = self.module.runner(self.path), 0.0
+        for features in (
+            self._features(PROBES, ["", *PROBES[:2]]),
+            self._features([" ".join(PROBES * self.length)], None),
+        ):
+            found, is_real = (
+                run({self.inputs[n]: v for n, v in features.items()}),
+                features["input_mask"] == 1,
+            )
+            for name, expected in tensors.compute(self.model, features).items():
+                ours, theirs = (
+                    np.asarray(x)[is_real if np.ndim(x) == 3 else ...]
+                    for x in (expected, found[name])
+                )
+                scale = np.abs(ours[ours > -9999]).max(initial=1)
+                differences = [np.abs(ours - theirs).max() / scale / 10]
+                if name.endswith("logits"):
+                    differences.append(np.abs(tf.nn.softmax(ours) - tf.nn.softmax(theirs)).max())
+                if not (difference := float(np.max(differences))) <= TOLERANCE:
+                    raise UsageError(
+                        f"The export's {name} differs from the model's by {difference:.2g}, so "
+                        "nothing was written. Use the versions of the runtime that "
+                        "requirements-dev.txt names, or serve the SavedModel."
+                    )
+                worst = max(worst, float(np.abs(ours - theirs).max()))
+        log.info(f"In float32 its outputs are those of the model, to {worst:.1e}.")
+
+    def _read(self) -> Any:
+        data, most = (
+            self.task.read(self.options.eval_file, self.options),
+            self.options.max_eval_rows,
+        )
+        if (count := len(data)) <= most:
+            return data
+        log.info(f"A random {most:,} of its {count:,} rows are used. --max_eval_rows changes that.")
+        return data.where(sorted(random.Random(0).sample(range(count), most)))
+
+    def _file(self) -> Run:
+        return formats.as_run(self.module.runner(self.path), self.about, self.options.batch_size)
+
+    def _measure(self, data: Any) -> Measured:
+        run, began = self._file(), time.perf_counter()
+        return Measured(self.task.predict(data, run), time.perf_counter() - began, self._size())
+
+    def _size(self) -> int:
+        return sum(
+            os.path.getsize(os.path.join(self.draft, n))
+            for n in os.listdir(self.draft)
+            if n.startswith(self.format.file)
+        )
+
+    def _report(self, data: Any) -> None:
+        log.info(f"Trying float32 on {len(data):,} rows.")
+        results = {"float32": self._measure(data)}
+        exact = results["float32"].predictions
+        if self.options.int8:
+            results["int8"] = self._quantize(data, exact)
+        columns = []
+        for name, (found, seconds, size) in results.items():
+            speed, share = len(found.answers) / seconds, _agreement(exact, found)
+            scores = {n: value for n, value in found.scores().items() if isinstance(value, float)}
+            facts = {"bytes": size, "rows_a_second": speed, "agreement": share}
+            self.about.setdefault("trial", {})[name] = facts | scores
+            shown = {"size": amount(size), f"{exact.unit} a second": f"{speed:,.1f}"}
+            columns.append({"": name, **shown, "agree": f"{share:.2%}", **scores})
+        table = aligned([[row, *(own.get(row, "") for own in columns)] for row in columns[0]])
+        log.info(f"\n{table}\n\nTo agree is to give {exact.agreement}.")
+        if not exact.scores():
+            log.info("The file has no labels to score by.")
+
+    def _quantize(self, data: Any, exact: Predictions) -> Measured:
+        """Leaves more and more of the layers that suffer most in float, until the answers agree."""
+        surveyed = int8.survey(self.open().model, self._sample(data))
+        goal, rows = self.options.min_agreement, len(exact.answers)
+        by_harm, layers = sorted(surveyed, key=lambda name: -surveyed[name].harm), len(surveyed)
+
+        def write(count: int) -> list[str]:
+            for name in staging.made_in(self.draft):
+                if name.startswith(self.format.file):
+                    os.remove(os.path.join(self.draft, name))
+            self.write(self.path, int8.chosen(self.model, surveyed, by_harm[:count]))
+            return by_harm[:count]
+
+        tried: dict[int, tuple[float, Measured]] = {}
+        for count in sorted({round(share * layers) for share in SHARES_IN_FLOAT}):
+            kept, found = write(count), self._measure(data)
+            tried[count] = _agreement(exact, found.predictions), found
+            log.info(
+                f"With {count} of {layers} dense layers left in float, {tried[count][0]:.2%} agree."
+            )
+            if tried[count][0] >= min(_enough(rows, goal), 1):
+                break
+        else:
+            kept = write(count := max(tried, key=lambda count: tried[count][0]))
+        if (best := tried[count][0]) < goal:
+            raise UsageError(
+                f"At best int8 agrees with float32 on {best:.2%} of the {exact.unit}, and "
+                f"{goal:.1%} are needed, so nothing was written. Leave out --int8; or, if that "
+                f"will do, give --min_agreement={math.floor(best * 1000) / 1000:g}."
+            )
+        if 1 > goal > 0 and best < _enough(rows, goal):
+            log.warning(
+                f"{rows:,} {exact.unit} are too few to show that {goal:.1%} of new "
+                "ones will agree. Give a larger --eval_file."
+            )
+        if kept:
+            log.info(
+                f"Left in float: {', '.join(kept)}. They were chosen on this file, so other rows "
+                "may agree less."
+            )
+        self.about["left_in_float"] = kept
+        return tried[count][1]
+
+    def _sample(self, data: Any) -> dict[str, np.ndarray]:
+        """Some of the rows that the task gives its model, without the padding that they share."""
+        run, given = self._file(), []
+
+        def noting(features: Any) -> Any:
+            given.append(features)
+            return run(features)
+
+        some = np.random.default_rng(0).permutation(len(data))[:32].tolist()
+        level = set_level(logging.ERROR)  # what there is to say of these rows has been said
+        try:
+            self.task.predict(data.where(some), noting)
+        finally:
+            set_level(level)
+
+        def joined(name: str) -> np.ndarray:
+            parts = [np.reshape(own[name], (-1, own[name].shape[-1])) for own in given]
+            return np.vstack([np.pad(x, [(0, 0), (0, self.length - x.shape[1])]) for x in parts])
+
+        lengths = joined("input_mask").sum(1)
+        rows = np.random.default_rng(0).permutation(len(lengths))
+        rows = rows[: max(SAMPLE_TOKENS // lengths.max(), 1)]
+        return self._ranked({name: joined(name)[rows, : lengths.max()] for name in self.inputs})
+
+    def _put_in_place(self) -> None:
+        folder, size = self.options.output_dir, self._size()
+        files.gfile.makedirs(folder)
+        lock = transaction.take_lock(folder)
+        try:
+            own_files = self._open_own_files()
+            about = self.about | {"is_whole": True}
+            own_files.replace(self.draft, [*own_files.entries], formats.ABOUT_FILE, about)
+        finally:
+            if lock:
+                lock.release(force=True)
+        log.info(
+            f"Wrote {own_files.path(self.format.file)} ({amount(size)}), for rows of up to "
+            f"{self.length} tokens."
+        )

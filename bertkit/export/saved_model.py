@@ -1,0 +1,106 @@
+"""Writing a SavedModel that needs nothing but `import tensorflow`."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from ..data.features.sequences import Features
+from ..data.io import files
+from ..data.tokenization.tokenizer import wants_segmented_words
+from ..interface import Forward, Signature, Task
+from ..interface.predictor import MAX_TEXT_BYTES, TOO_LONG
+from ..modeling import find_real_tokens
+from ..modeling.derivatives import predicting
+
+FORMAT_VERSION = 3
+ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
+WITH_TRUNCATED = "_with_truncated"
+
+
+def forward_of(task: Task) -> Forward:
+    @predicting()
+    def compute(inputs: Features) -> Features:
+        return task.compute(inputs, real_tokens=find_real_tokens(inputs["input_mask"]))
+
+    return Forward(compute, task.model.input_rank)
+
+
+def make_signatures(task: Task) -> dict[str, Any]:
+    """Functions by name. With no tokenizer, the model takes only ids."""
+    forward = forward_of(task)
+    if task.tokenizer is None:
+        return {"ids": forward.traced, "serving_default": forward.traced}
+    return trace_all(forward, task.signatures())
+
+
+def trace_all(forward: Forward, signatures: Mapping[str, Signature]) -> dict[str, Any]:
+    """A signature that has two names is traced once."""
+    trace = functools.cache(lambda f, ranks: _trace(forward, Signature(f, dict(ranks))))
+    traced = {name: trace(f, (*ranks.items(),)) for name, (f, ranks) in signatures.items()}
+    return {"ids": forward.traced} | traced
+
+
+def _trace(forward: Forward, signature: Signature) -> Any:
+    function, ranks = signature
+
+    def checked(**texts: tf.Tensor) -> Features:
+        rows = tf.stack([tf.shape(value)[0] for value in texts.values()])
+        longest = tf.reduce_max(
+            [tf.reduce_max(tf.strings.length(value)) for value in texts.values()]
+        )
+        checks = [
+            tf.raw_ops.Assert(condition=longest <= MAX_TEXT_BYTES, data=[TOO_LONG]),
+            tf.raw_ops.Assert(
+                condition=tf.reduce_all(rows == rows[0]),
+                data=["The inputs must have the same number of rows."],
+            ),
+        ]
+        with tf.control_dependencies(checks):
+            texts = {name: tf.identity(value) for name, value in texts.items()}
+        return function(forward, **texts)
+
+    checked.__name__ = function.__name__
+    specs = {name: tf.TensorSpec([None] * rank, tf.string, name) for name, rank in ranks.items()}
+    return tf.function(checked, autograph=False).get_concrete_function(**specs)
+
+
+def _as_served(signatures: Mapping[str, Any]) -> dict[str, Any]:
+    """TensorFlow Serving gives a lone output bare, so `truncated` joins one under another name."""
+
+    @functools.cache
+    def alone(function: Any, output: str) -> Any:
+        bare = tf.function(lambda **texts: {output: function(**texts)[output]}, autograph=False)
+        return bare.get_concrete_function(**function.structured_input_signature[1])
+
+    served = dict(signatures)
+    for name, function in signatures.items():
+        others = function.structured_outputs.keys() - {"truncated"}
+        if len(others) == 1 < len(function.structured_outputs):
+            served |= {name: alone(function, *others), name + WITH_TRUNCATED: function}
+    return served
+
+
+def export(task: Task, folder: str) -> None:
+    # Only the variables and the table are tracked. Keras's objects would add nothing but size.
+    root = tf.Module()
+    root.weights = [weight.value for weight in task.model.weights]
+    root.vocabulary = task.tokenizer.table if task.tokenizer else None
+    tf.saved_model.save(root, folder, _as_served(make_signatures(task)))
+    files.write_json(os.path.join(folder, ABOUT_FILE), describe(task))
+
+
+def describe(task: Task) -> dict[str, Any]:
+    """What a predictor must know beside the signatures."""
+    about: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "model": task.head.__name__,
+        "takes_text": bool(task.tokenizer),
+    }
+    if task.tokenizer and wants_segmented_words(task.tokenizer.vocabulary):
+        about["segmented_words"] = True
+    if not task.head.is_stock():  # it may be opened where its task is not known
+        about["takes"] = [*task.signatures()["serving_default"].ranks]
+    return about | task.about() | dict(task.settings)

@@ -1,1 +1,0 @@
-"""`bertkit export`: files for ONNX Runtime and LiteRT, which need no TensorFlow."""

@@ -1,0 +1,58 @@
+"""All of bertkit that a script imports at module level: options, the entry point and the log.
+
+It does not import TensorFlow, so that --help is quick.
+"""
+
+from typing import Any
+
+from .cli.command import main, parse
+from .errors import UsageError
+from .options import (
+    BiLSTMOptions,
+    ClassifierOptions,
+    CorpusOptions,
+    DeviceOptions,
+    ExampleOptions,
+    FineTuningOptions,
+    LabelNamesOptions,
+    LabelOptions,
+    ObjectiveOptions,
+    Options,
+    RunOptions,
+    TableOptions,
+    TagFileOptions,
+    TeacherOptions,
+    TextOptions,
+    VocabularyOptions,
+    option,
+)
+from .reporting import log, progress, report_fit
+
+Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of a loss
+
+__all__ = [
+    "BiLSTMOptions",
+    "ClassifierOptions",
+    "CorpusOptions",
+    "DeviceOptions",
+    "ExampleOptions",
+    "FineTuningOptions",
+    "LabelNamesOptions",
+    "LabelOptions",
+    "ObjectiveOptions",
+    "Options",
+    "RunOptions",
+    "TableOptions",
+    "TagFileOptions",
+    "TeacherOptions",
+    "Tensors",
+    "TextOptions",
+    "UsageError",
+    "VocabularyOptions",
+    "log",
+    "main",
+    "option",
+    "parse",
+    "progress",
+    "report_fit",
+]

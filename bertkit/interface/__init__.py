@@ -1,0 +1,18 @@
+"""What a task provides, which is all that training and exporting know of one."""
+
+from .forward import Forward, Run
+from .predictions import Baseline, Predictions
+from .predictor import Predictor
+from .task import Card, Signature, Task, task_of
+
+__all__ = [
+    "Baseline",
+    "Card",
+    "Forward",
+    "Predictions",
+    "Predictor",
+    "Run",
+    "Signature",
+    "Task",
+    "task_of",
+]

@@ -1,0 +1,65 @@
+"""A model's answers beside their data, and what a task scores without learning anything."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..reporting import log
+
+MARGIN = 0.05  # of the way from a baseline to a perfect score, which a useful model gains
+
+
+class Baseline(NamedTuple):
+    what: str  # the start of a sentence
+    name: str  # of the score
+    value: float
+    perfect: float = 1.0
+    is_trivial: bool = True  # or else it may be a good model, which little training cannot beat
+    # Where one class has most rows, accuracy hides a gain. A correlation above this shows one.
+    chance_mcc: float = 1.0
+
+    def report(self, metrics: Mapping[str, float], cause: str) -> None:
+        score, said = metrics[self.name], f"{self.what} gives {self.name} {self.value:.4f}."
+        needed = self.value + MARGIN * (self.perfect - self.value) * self.is_trivial
+        has_gained = score > needed or (score == needed and not self.is_trivial)
+        if has_gained or metrics.get("mcc", 0) > self.chance_mcc:
+            log.info(said)
+        else:
+            log.warning(f"{said} This model's {score:.4f} is no real gain on that. {cause}")
+
+
+class Predictions:
+    """What `Task.predict` gives."""
+
+    best_by = "accuracy"  # the main one of its scores
+    unit = "rows"  # what has one answer
+    agreement = "the same answer"  # what two models must give a row
+
+    @property
+    def answers(self) -> Any:
+        """A sequence, in the order of the data."""
+        raise NotImplementedError
+
+    def agree(self, others: Any) -> Any:
+        """Whether each of another model's answers is as good as the same."""
+        return [*map(operator.eq, self.answers, others)]
+
+    def scores(self) -> dict[str, float]:
+        """Empty if the data has no labels."""
+        return {}
+
+    def googles_scores(self, scores: Mapping[str, float]) -> Mapping[str, float]:
+        """Those that eval_results.txt holds."""
+        return scores
+
+    def baseline(self, train: Any) -> Baseline | None:
+        """`train` is the training set, if the run has read one."""
+        return None
+
+    def table(self) -> str:
+        """Details of the scores, for the terminal."""
+        return ""
+
+    def files(self, split: str) -> dict[str, Any]:
+        """The results to write of this split, by name."""
+        return {}

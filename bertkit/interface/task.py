@@ -1,0 +1,184 @@
+"""A task: all that depends on what a model is for."""
+
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import tensorflow as tf
+
+from ..data import Tokenizer, Vocabulary
+from ..data.features import classification
+from ..data.features.sequences import Features
+from ..errors import UsageError
+from ..modeling import Pretrained
+from ..modeling.base import Bert
+from ..modeling.layers import loading, seeded
+from .forward import Forward, Run
+from .predictions import Predictions
+from .predictor import Predictor
+
+TEXT, PAIR = {"text": 1}, {"text": 1, "text_pair": 1}
+_by_head: dict[str, type["Task"]] = {}
+
+
+class Signature(NamedTuple):
+    """Its outputs are dense, with a row for each row of input, as TensorFlow Serving requires."""
+
+    function: Callable[..., Features]  # of a `Forward` and the inputs, which are strings
+    ranks: Mapping[str, int]  # of each input
+
+
+class Card(NamedTuple):
+    """A task's part of the model card."""
+
+    does: str  # ends "A BERT that …"
+    call: str  # follows the name of a loaded model
+    pipeline: str | None = None  # Hugging Face's name for the task
+    notes: Sequence[str] = ()
+    thresholds: Sequence[float] = ()  # of its labels
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Task:
+    """A stored model is matched to its task by the class of its `head`.
+
+    `settings` are those that are stored with the model. Before the `model` is built, and in an
+    exported file, there is at most a stand-in with its attributes.
+    """
+
+    tokenizer: Tokenizer
+    settings: Mapping[str, Any]
+    model: Any = None
+
+    head: ClassVar[type[Bert]]
+    papers_sizes: ClassVar[Sequence[int]] = ()  # of its training sets, which get its recipe
+
+    def __init_subclass__(cls) -> None:
+        if "head" in vars(cls):
+            other = _by_head.get(cls.head.__name__, cls)
+            if other.__qualname__ != cls.__qualname__:
+                raise TypeError(
+                    f"{cls.__name__} and {other.__name__} both have a head named "
+                    f"{cls.head.__name__}. Give the new task a subclass of its own."
+                )
+            _by_head[cls.head.__name__] = cls
+
+    @property
+    def length(self) -> int:
+        return int(self.settings["max_seq_length"])
+
+    # Scoring. Training, a teacher and an exported file differ only in the `run` that they give.
+
+    def read(self, path: str, options: Any) -> Any:
+        """A file for a trained model, in which labels are optional.
+
+        The result has a length, and `where(rows)` gives some of it.
+        """
+        raise UsageError("This model's task reads no files. Leave out --eval_file.")
+
+    def predict(self, data: Any, run: Run) -> Predictions:
+        """Encodes the data at the full length, runs the model, and decodes its outputs."""
+        raise NotImplementedError
+
+    # Serving.
+
+    predictor: ClassVar[type[Predictor[Any]]] = Predictor
+
+    def signatures(self) -> dict[str, Signature]:
+        """Someone else's checkpoint does not say whether it takes pairs, so it is offered both."""
+        pairs = self.settings.get("pairs")
+        found = {"serving_default": Signature(self.serve, PAIR if pairs else TEXT)}
+        return found | ({"pair": Signature(self.serve, PAIR)} if pairs is None else {})
+
+    def serve(self, forward: Forward, text: tf.Tensor, text_pair: tf.Tensor = None) -> Features:
+        features, cut = classification.encode(self.tokenizer, text, text_pair, self.length)
+        return forward(features) | {"truncated": cut}
+
+    def compute(self, inputs: Features, **how: Any) -> Features:
+        """The outputs of the `ids` signature, which the others call."""
+        return dict(self.model(inputs, **how))
+
+    def about(self) -> dict[str, Any]:
+        """What its predictor must know beside the settings."""
+        return {}
+
+    def card(self) -> Card:
+        second = ', "Another."' if self.settings.get("pairs") else ""
+        return Card("has a head of its own", f'("Some text."{second})')
+
+    def stored_vocabulary(self, vocabulary: Vocabulary) -> Vocabulary:
+        """As Transformers must use it."""
+        return vocabulary
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        """The head's outputs, in the nodes of export/onnx_graph.py."""
+        raise UsageError("This model's head cannot be written as ONNX. Use --format=litert.")
+
+    # Opening a checkpoint.
+
+    precedence: ClassVar[int] = 0  # among the tasks whose heads a checkpoint seems to have
+    needs_pairs: ClassVar[bool] = False
+
+    @classmethod
+    def is_in(cls, checkpoint: Pretrained) -> bool:
+        """Whether a checkpoint, which may be anyone's, has this head."""
+        return bool(checkpoint.head_size(cls.head.architecture))
+
+    @classmethod
+    def open_model(cls, checkpoint: Pretrained, **arguments: Any) -> Bert:
+        """No weight that it uses is random."""
+        model, untrained = cls.build(checkpoint, **arguments)
+        if untrained:
+            raise UsageError(
+                f"{checkpoint} has no {' or '.join(untrained)}, so it cannot predict. Fine-tune it "
+                "first."
+            )
+        return model
+
+    @classmethod
+    def build(cls, checkpoint: Pretrained, **given: Any) -> tuple[Any, list[str]]:
+        """The model, and those of its parts that the checkpoint has no weights for."""
+        head = cls.head
+        arguments = head.arguments_for(checkpoint, head.own_arguments(checkpoint) | given)
+        with seeded(0), loading(head.is_stock()):
+            model = head(checkpoint.config(), dtype="float32", **arguments)
+            return model, model.load_pretrained(checkpoint)
+
+    @classmethod
+    def defaults(cls, length: int) -> dict[str, Any]:
+        """The settings that `bertkit.load` takes, for a model that reads so many tokens."""
+        return {"max_seq_length": length}
+
+    @classmethod
+    def stored_settings(cls, checkpoint: Pretrained, model: Any) -> Mapping[str, Any]:
+        return checkpoint.settings
+
+    def checked(self, *, may_adapt: bool = False) -> Self:
+        """Refuses settings that contradict each other, or adapts the others to the length."""
+        return self
+
+
+@functools.cache
+def _import_tasks() -> None:
+    """Each registers itself as it is defined."""
+    folder = Path(__file__).parents[1] / "tasks"
+    for path in sorted([*folder.glob("[!_]*.py"), *folder.glob("*/task.py")]):
+        importlib.import_module(
+            ".".join(("bertkit.tasks", *path.relative_to(folder).with_suffix("").parts))
+        )
+
+
+def known_tasks() -> Mapping[str, type[Task]]:
+    """By the name of the head, as stored files have it."""
+    _import_tasks()
+    return _by_head
+
+
+def task_of(head: type) -> type[Task]:
+    """A head that no task declares has that of the class which it extends."""
+    by_class = {task.head: task for task in known_tasks().values()}
+    return next(by_class[kind] for kind in head.__mro__ if kind in by_class)

@@ -1,0 +1,39 @@
+"""Options as dataclasses. This package does not import TensorFlow."""
+
+from .classifying import ClassifierOptions
+from .corpus import CorpusOptions, ExampleOptions, ObjectiveOptions, VocabularyOptions
+from .fields import Options, option
+from .shared import (
+    SPLIT_FLAGS,
+    BiLSTMOptions,
+    DeviceOptions,
+    FineTuningOptions,
+    LabelNamesOptions,
+    LabelOptions,
+    RunOptions,
+    TableOptions,
+    TagFileOptions,
+    TeacherOptions,
+    TextOptions,
+)
+
+__all__ = [
+    "SPLIT_FLAGS",
+    "BiLSTMOptions",
+    "ClassifierOptions",
+    "CorpusOptions",
+    "DeviceOptions",
+    "ExampleOptions",
+    "FineTuningOptions",
+    "LabelNamesOptions",
+    "LabelOptions",
+    "ObjectiveOptions",
+    "Options",
+    "RunOptions",
+    "TableOptions",
+    "TagFileOptions",
+    "TeacherOptions",
+    "TextOptions",
+    "VocabularyOptions",
+    "option",
+]

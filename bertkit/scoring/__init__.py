@@ -1,1 +1,0 @@
-"""Each task's official measure."""

@@ -1,0 +1,110 @@
+"""The rows that stand in for a classifier's dev set. A trained model is scored on its own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...data import Tokenizer, Vocabulary
+from ...data.features import classification
+from ...data.io import files
+from ...data.readers import glue, labelled, repeats, stratifying
+from ...data.readers.labelled import Labelled
+from ...errors import UsageError
+from ...modeling import Pretrained
+from ...reporting import log
+from ...training import Arrays, run_info
+from ...training.checkpoints import prefixes
+from . import label_kinds
+from .task import Classifier
+
+# In a model's settings. Each has its own, so that no release draws the rows by the wrong method.
+KEYS = {"stratified": "stratified", "by_query": "held_out_queries", "random": "held_out"}
+FEWEST_QUERIES = 10  # or else the first texts of pairs may be topics, all of which are needed
+
+
+def split(
+    data: Labelled, method: str, options: Any, stored: Mapping[str, Any], trained: Pretrained | None
+) -> tuple[Labelled, Labelled]:
+    """`stored` are the settings of the `trained` model. They decide, whatever --seed is now."""
+    seeds = {**options.values(["seed", "holdout_seed"]), **stored}
+    seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
+    if options.holdout_seed not in (None, seed):
+        raise UsageError(
+            f"This model's rows were held out by the seed {seed}, and it was trained on those that "
+            f"--holdout_seed={options.holdout_seed} would choose. Leave the flag out."
+        )
+    are_scores = _kind(trained).is_score if trained else options.regression
+    held = method != "random" and stratifying.rows_to_hold(
+        data, seed, are_scores=bool(are_scores), by_query=method == "by_query"
+    )
+    if method == "by_query" and not held:
+        raise UsageError(
+            f"{data.path} has too few queries to hold some out. Add others, or give --eval_file."
+        )
+    if held:
+        train, dev = labelled.parted(data, held)
+    else:
+        train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
+    if method == "stratified" and not held:
+        log.warning(
+            f"Each class of {data.path} has one text, so the held-out rows repeat training rows, "
+            "and their scores say nothing of new text. Add other texts, or give --eval_file."
+        )
+    if stored.get("held_out_checksum", dev.checksum) != dev.checksum:
+        raise UsageError(
+            f"{data.path} is not the file that this model was trained on, so the rows that were "
+            "held out cannot be found in it. Give that file, or --eval_file."
+        )
+    if trained and "held_out_checksum" not in stored and _was_trained_otherwise(trained, train):
+        log.warning(
+            f"{data.path} does not give the rows that it gave when this model was trained: it has "
+            "changed, or is now read more correctly. So the model may have seen the rows that are "
+            "scored, and its scores may be too high. Give --eval_file for scores to rely on."
+        )
+    how = ", by class, and with no text that is trained on" if held and not are_scores else ""
+    how = ", with no first text of a pair that is trained on" if method == "by_query" else how
+    log.info(f"With no --eval_file, a random tenth of {data.path} is held out as the dev set{how}.")
+    return train, dev
+
+
+def method_of(
+    data: Labelled, options: Any, stored: Mapping[str, Any], is_reranker: Callable[[], bool]
+) -> str:
+    """A run that goes on, and a trained model, keep the rows that they had."""
+    if not options.do_train:
+        own = next((method for method, key in KEYS.items() if stored.get(key)), "random")
+        if options.holdout_method not in (None, own):
+            raise UsageError(f"This model's held-out rows are {own}. Leave out --holdout_method.")
+        return own
+    if options.holdout_method:
+        return str(options.holdout_method)
+    folder = options.output_dir
+    has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
+    earlier = run_info.read(folder) if has_begun and not options.overwrite else {}
+    earlier = earlier or (run_info.near(options.resume_from) if options.resume_from else {})
+    if earlier:
+        return earlier["options"].get("holdout_method") or "random"
+    queries = len({*map(repeats.bare, data.texts)}) if data.pairs else 0
+    if not 1 < queries < len(data):
+        return "stratified"
+    are_queries = queries >= FEWEST_QUERIES or data.table.find(["query"]) or is_reranker()
+    return "by_query" if are_queries else "stratified"
+
+
+def _kind(trained: Pretrained) -> label_kinds.LabelKind:
+    size = trained.head_size(Classifier.head.architecture) or 0
+    return label_kinds.of_model(size, trained.problem_type(), trained.settings)
+
+
+def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:
+    """For a model that has no checksum of its held-out rows, but whose run has one of the rest."""
+    checksum = run_info.near(trained.name).get("data_checksum")
+    if not checksum or not (vocabulary := Vocabulary.find(trained.folder)):
+        return False
+    length = trained.settings["max_seq_length"]
+    features, _ = classification.encode(
+        Tokenizer(vocabulary), train.texts, train.pairs, length, pad=True
+    )
+    gold = _kind(trained).gold(
+        train, trained.labels(Classifier.head.architecture) or glue.REGRESSION
+    )
+    return bool(Arrays(features | {"label_ids": gold}).checksum != checksum)

@@ -1,0 +1,397 @@
+"""A classifier's splits and labels, from GLUE's folders or the user's own tables."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ... import migrations
+from ...data import DataError
+from ...data.io import files
+from ...data.readers import glue, label_doubts, label_names, labelled, splits, tables
+from ...data.readers.labelled import Labelled
+from ...data.readers.tables import Hints
+from ...errors import UsageError
+from ...modeling import Pretrained
+from ...modeling.checkpoints import weights
+from ...modeling.config import MEAN_LAYER
+from ...reporting import listed, log
+from ...training import Plan
+from ..common import kept_head
+from . import decisions, holdout, label_kinds, label_order, recipe
+from .label_kinds import LabelKind
+from .task import Classifier
+
+OWN_DATA_FLAGS = {
+    "text_column",
+    "text_pair_column",
+    "label_column",
+    "regression",
+    "columns",
+    "multi_label",
+    "label_separator",
+    "label_names_file",
+}
+
+
+class Found(NamedTuple):
+    splits: dict[str, Labelled]
+    options: Any  # with what the data has decided
+    settings: dict[str, Any]  # what the model must remember of the data
+
+
+class Data(NamedTuple):
+    plan: Plan[Any]  # with what the data has decided
+    splits: dict[str, Labelled]
+    labels: tuple[str, ...]
+    kind: LabelKind
+    keeps_labels: bool = False  # all those of the checkpoint's head
+    fits_head: bool = False  # on frozen vectors, before training
+
+    @property
+    def head(self) -> dict[str, Any]:
+        """The arguments of its constructor."""
+        is_reranker = label_kinds.is_reranked(self.plan.settings)
+        found: dict[str, Any] = {"labels": self.labels}
+        if is_reranker and self.plan.checkpoint:  # whose one logit may have a name
+            found = {
+                "num_labels": 1,
+                "labels": self.plan.checkpoint.labels(Classifier.head.architecture),
+            }
+        if (is_reranker or not self.plan.options.do_train) and self.plan.checkpoint:
+            activation = Classifier.head.score_activation_of(self.plan.checkpoint)
+            found |= {"score_activation": activation} if activation else {}
+        checkpoint = self.plan.checkpoint
+        if self.fits_head or (checkpoint and checkpoint.field(MEAN_LAYER)):
+            found["mean_pooling"] = True
+        return found | {"multi_label": self.kind.problem_type == label_kinds.SET.problem_type}
+
+    @property
+    def untaught(self) -> tuple[int, ...]:
+        """The labels that a kept head has and the training set says nothing of."""
+        train = self.splits.get("train")
+        if not train or not self.keeps_labels:
+            return ()
+        stated = train.names if train.sets else ()
+        present = {labelled.plain(x).casefold() for x in stated or itertools.chain(*train.each())}
+        return tuple(i for i, name in enumerate(self.labels) if name.casefold() not in present)
+
+
+def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
+    plan = decisions.as_exported(plan)
+    trained = None if plan.options.do_train else plan.checkpoint
+    found = _read(plan.options, task, plan.settings, trained, lambda: _is_reranker(plan))
+    plan, whole = dataclasses.replace(plan, options=found.options), found.splits.get("train")
+    whole = whole if plan.options.do_train and not task else None
+    plan = recipe.choose_start(plan, whole) if whole else plan
+    found = found._replace(options=plan.options)
+    if not (whole and recipe.scores_in_folds(plan, whole)):
+        if plan.options.needs_dev and "dev" not in found.splits:
+            recipe.require_unseen_rows(plan)
+        found = _with_held_out(found, trained, lambda: _is_reranker(plan))
+    plan = dataclasses.replace(plan, options=found.options, settings=found.settings)
+    fits_head = bool(whole and recipe.fits_head(plan, whole))
+    labels = choose_labels(plan, task, found.splits.get("train"))
+    train, several = found.splits.get("train"), label_kinds.SET.problem_type
+    problem = trained.problem_type() if trained else several if train and train.sets else None
+    is_binary = not problem and plan.settings.get("pairs") and label_kinds.are_no_and_yes(labels)
+    if is_binary and _is_reranker(plan):
+        plan = dataclasses.replace(plan, settings={**plan.settings, "classes": list(labels)})
+    plan = decisions.with_threshold(plan, len(labels)) if problem == several else plan
+    kind = label_kinds.of_model(len(labels), problem, plan.settings)
+    if train and label_kinds.is_reranked(plan.settings):
+        log.info(
+            f"{plan.checkpoint} is a reranker. Its one logit is kept, and trained by binary "
+            "cross-entropy."
+        )
+    if plan.checkpoint and plan.checkpoint.field("problem_type") == several != kind.problem_type:
+        log.info(f"{plan.checkpoint} gives a row several labels. This run trains it to give one.")
+    decisions.require_suited(plan.options, kind)
+    for split, data in found.splits.items():
+        is_class = kind.problem_type == label_kinds.CLASS.problem_type
+        if is_class and not split.startswith("test"):  # all of that is predicted
+            found.splits[split] = label_doubts.without_unlabelled(data, labels)
+    dev = found.splits.get("dev")
+    if train and dev and not kind.is_score and label_order.is_by_place(dev, labels):
+        raise UsageError(
+            f"{dev.path} numbers its labels, and {train.path} names them. Give the "
+            "name of each number, one a line and 0 first, as --label_names_file."
+        )
+    own = plan.checkpoint and plan.checkpoint.labels(Classifier.head.architecture)
+    keeps = not task and own == labels and plan.options.keep_head != "same_labels"
+    return Data(plan, found.splits, labels, kind, keeps, fits_head)
+
+
+def _is_reranker(plan: Plan[Any]) -> bool:
+    """Whether this run trains a cross-encoder, and keeps its one logit."""
+    options, begun = plan.options, plan.folder.path("checkpoints", "config.json")
+    if not options.do_train or plan.may_choose_start or options.keep_head == "never":
+        return False
+    if files.is_file(begun) and not options.overwrite and "problem_type" in files.read_json(begun):
+        return False  # it goes on with the head that it has
+    return bool(plan.checkpoint and Classifier.head.score_activation_of(plan.checkpoint))
+
+
+def read_splits(
+    options: Any,
+    task: glue.Task | None,
+    stored: Mapping[str, Any],
+    trained: Pretrained | None = None,
+    is_reranker: Callable[[], bool] = lambda: False,
+) -> Found:
+    """The splits that this run needs. `stored` are the settings of the `trained` model, if any."""
+    return _with_held_out(_read(options, task, stored, trained, is_reranker), trained, is_reranker)
+
+
+def _with_held_out(
+    found: Found, trained: Pretrained | None, is_reranker: Callable[[], bool]
+) -> Found:
+    """A dev set that is needed and has no file is a part of the training file."""
+    own, options, settings = dict(found.splits), found.options, found.settings
+    if "dev" in own or "dev" not in options.splits():
+        return found
+    method = holdout.method_of(own["train"], options, settings, is_reranker)
+    own["train"], own["dev"] = holdout.split(own["train"], method, options, settings, trained)
+    if options.do_train:
+        options = options.filled({"holdout_method": method})
+        settings |= {holdout.KEYS[method]: True, "held_out_checksum": own["dev"].checksum}
+    return Found({split: own[split] for split in options.splits()}, options, settings)
+
+
+def _read(
+    options: Any,
+    task: glue.Task | None,
+    stored: Mapping[str, Any],
+    trained: Pretrained | None,
+    is_reranker: Callable[[], bool],
+) -> Found:
+    settings = dict(stored)
+    if task:
+        found = Found(_read_glue(options, task), options, settings)
+    else:
+        found = _read_own(options, settings, trained, is_reranker)
+    kinds = {settings.get("pairs"), bool(task.pair) if task else None} - {None}
+    kinds |= {data.pairs is not None for data in found.splits.values()}
+    if len(kinds) > 1:
+        raise UsageError(
+            "Some of the data, or the model's own, is pairs of texts, and some single texts. Check "
+            "the headers, and --text_pair_column."
+        )
+    if kinds:
+        settings["pairs"] = kinds.pop()
+    return found
+
+
+def _hints(options: Any) -> Hints:
+    return Hints(**options.hints())
+
+
+def _read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
+    if given := options.given & OWN_DATA_FLAGS:
+        raise UsageError(
+            f"--{min(given)} is for data of your own. Leave it out, or leave out --task_name."
+        )
+    named, language, found = options.splits(), options.xnli_language, {}
+    for split in task.files:
+        kind, _, extra = split.partition(" ")
+        if kind not in named or (extra and named[kind]):
+            continue
+        find = splits.locate if extra else splits.require
+        if not (path := named[kind] or find(glue.places(task, language), split, options.data_dir)):
+            log.info(f"{options.data_dir} has no {task.files[split]}, so that set is left out.")
+            continue
+        how: dict[str, Any] = {"needs_labels": kind != "test", "hints": _hints(options)}
+        found[split] = glue.read(task, path, options.encoding, language, **how)
+        if mark := options.decimal_mark:
+            found[split] = label_doubts.with_decimal_mark(found[split], mark)
+    return found
+
+
+def _read_own(
+    options: Any,
+    settings: dict[str, Any],
+    trained: Pretrained | None,
+    is_reranker: Callable[[], bool],
+) -> Found:
+    paths = {
+        split: path or splits.locate(splits.TABLES, split, options.data_dir)
+        for split, path in options.splits().items()
+    }
+    train_file = options.train_file or paths.get("train")
+    holds_out = "dev" in paths and not paths["dev"] and bool(train_file)
+    if holds_out:
+        if not options.do_train and not settings.keys() & {*holdout.KEYS.values()}:
+            raise UsageError(
+                "This model was trained with no rows held out, so a part of --train_file cannot "
+                "score it. Give --eval_file."
+            )
+        del paths["dev"]
+        paths = {"train": train_file} | paths
+
+    is_earlier = migrations.took_labels_literally(settings)  # and is scored as it learned
+    options = options.filled({"literal_labels": True} if is_earlier else {})
+    columns, names_file = _columns(options, trained), options.label_names_file
+    names = label_names.read(names_file, options.encoding) if names_file else ()
+    if names and options.do_train:
+        settings["numbered"] = True
+    elif trained and settings.get("numbered") and not names:  # its labels are that file's
+        names = trained.labels(Classifier.head.architecture) or ()
+    found, skips = {}, options.skip_unlabelled
+    for split, path in paths.items():
+        if not path:
+            raise UsageError(
+                f"There is no {split} set. Give --{splits.FLAGS[split]}, or a GLUE task as "
+                "--task_name."
+            )
+        if split == "test":  # a column such as "rating" is its label only if it was in training
+            columns = columns._replace(label=columns.label or settings.get("label_name"))
+        found[split] = labelled.read_labelled(
+            path, columns, options.encoding, needs_labels=split != "test", hints=_hints(options)
+        )
+        found[split] = label_doubts.without_unlabelled_end(found[split], skips, split != "test")
+        settings.setdefault("label_name", found[split].label_name)
+        if split == "train":
+            columns = columns._replace(are_sets=bool(found[split].sets))
+            settings |= {"text_columns": found[split].text_names} if found[split].text_names else {}
+        if found[split].sets and not columns.are_sets:
+            raise UsageError(
+                f"{path} has several labels a row, and the model gives one. Check --label_column."
+            )
+        if mark := options.decimal_mark:
+            found[split] = label_doubts.with_decimal_mark(found[split], mark)
+        elif split != "test" and not is_earlier:
+            label_doubts.require_clear_numbers(found[split])
+        if split != "test" and not options.literal_labels:
+            label_doubts.require_no_header(found[split])
+            label_doubts.require_no_total(found[split], fewest=2 if split == "train" else 4)
+        if split == "train":
+            may_be_grades = not names and "regression" not in options.given
+            found[split], options = _settle_labels(found[split], options)
+            if may_be_grades and _are_grades(found[split], options) and is_reranker():
+                scores = labelled.scores(found[split])
+                low, high = float(scores.min()), float(scores.max())
+                settings["grades"] = [0.0, 1.0] if low >= 0 and high <= 1 else [low, high]
+                options = options.but(regression=True)
+        if names:
+            found[split] = _named(found[split], split, names, options)
+    if "train" in found and "dev" in found and not options.regression:
+        classes = set(map(labelled.plain, found["train"].labels or []))
+        found["dev"] = label_doubts.without_unlabelled(found["dev"], classes)
+    return Found(found, options, settings)
+
+
+def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
+    named = labelled.Columns(options.text_column, options.text_pair_column, options.label_column)
+    are_sets = True if options.label_separator else options.multi_label
+    if options.regression and are_sets:
+        raise UsageError(
+            "--regression takes one score a row, and not several labels. Leave it out."
+        )
+    if trained:
+        own = trained.problem_type() == label_kinds.SET.problem_type
+        if are_sets not in (None, own):
+            raise UsageError(
+                f"{trained} gives a row {'several labels' if own else 'one label'}. Leave out "
+                "--multi_label and --label_separator, or train another model."
+            )
+        are_sets = own
+    header = [name.strip() for name in options.columns.split(",")] if options.columns else []
+    return named._replace(all=header, are_sets=are_sets, separator=options.label_separator)
+
+
+def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> Labelled:
+    if options.regression:
+        raise UsageError("--label_names_file is for classes, and these labels are scores.")
+    if split == "dev":
+        data = label_doubts.without_unlabelled(data, [*map(str, range(len(names)))])
+    try:
+        return labelled.with_names(data, names, options.label_names_file or "The model")
+    except DataError:
+        if split != "test":
+            raise
+        return data  # which is predicted all the same, and says why it is not scored
+
+
+def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
+    """Decides whether they are classes or scores, and refuses what could be either."""
+    is_literal = options.literal_labels
+    if train.sets:
+        if options.regression or options.multi_label is False:
+            raise UsageError(
+                f"{train.path} has several labels a row. Name one column as --label_column, or "
+                "leave out --regression and --multi_label."
+            )
+        if not is_literal and not train.names:
+            label_doubts.require_single_labels(train)
+            label_doubts.require_one_spelling(train)
+        return train, options.but(regression=False)
+    if not is_literal:
+        label_doubts.require_no_gaps(train)
+        if not options.regression:
+            label_doubts.require_no_id_lists(train)
+    if options.regression is None:
+        are_scores = labelled.has_scores(train) and not (is_literal and options.do_train)
+        options = options.but(regression=are_scores)
+    if options.regression or is_literal:
+        return train, options
+    label_doubts.require_single_labels(train)
+    label_doubts.require_one_spelling(train)
+    skips = options.skip_unlabelled
+    return label_doubts.without_unlabelled(train, skips=skips), options
+
+
+def _are_grades(train: Labelled, options: Any) -> bool:
+    """Whether these could be degrees of relevance. NLI's classes are numbers too."""
+    if not train.pairs or not train.labels or train.table.find(["premise", "hypothesis"]):
+        return False
+    labels = sorted(set(map(labelled.plain, train.labels)))
+    is_literal = options.literal_labels
+    are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not is_literal
+    return are_numbers and len(labels) > 1 and not label_kinds.are_no_and_yes(labels)
+
+
+def choose_labels(plan: Any, task: glue.Task | None, train: Labelled | None) -> tuple[str, ...]:
+    """The task's or the training set's labels. If they are the checkpoint's, its order wins."""
+    checkpoint, architecture = plan.checkpoint, plan.head.architecture
+    how = plan.options.keep_head
+    size, stored = checkpoint.head_size(architecture), checkpoint.labels(architecture)
+    if task:
+        labels = task.labels
+    elif train:
+        labels = glue.REGRESSION if plan.options.regression else labelled.class_names(train)
+    elif "classes" in plan.settings:  # of a reranker, which has one logit for both
+        labels = plan.settings["classes"]
+    else:
+        labels = glue.REGRESSION if size == 1 else tuple(map(str, range(size or 2)))
+
+    are_scores = labels == glue.REGRESSION
+    if train and not plan.options.resume_from:
+        # Nothing shows which of the user's names is the first of a head that has none.
+        is_unknown = not (
+            task or stored or are_scores or all(map(labelled.INTEGER.fullmatch, labels))
+        )
+        if how == "never" or (how is None and is_unknown and size == len(labels)):
+            weights.drop_head(checkpoint)
+            size, stored = None, None
+    has_names = checkpoint.settings.get("numbered") and stored and how is None
+    if (
+        train
+        and has_names
+        and not task
+        and not are_scores
+        and label_order.is_by_place(train, stored)
+    ):
+        raise UsageError(
+            f"{train.path} numbers its labels, and {checkpoint} was given names for such numbers. "
+            "To keep what it has learned, give that --label_names_file; else --keep_head=never."
+        )
+    may_grow = train and not task and not are_scores and how != "same_labels"
+    if may_grow and (added := kept_head.extend(plan, labels, stored, "labels")) is not None:
+        labels = kept_head.add_rows(plan, added)
+    elif size == len(labels):
+        if stored and (not train or {*map(str.casefold, stored)} == {*map(str.casefold, labels)}):
+            labels = stored
+        elif train and not stored and "grades" not in plan.settings:
+            log.info(f"{checkpoint} has a head of this size with no label names. It is kept.")
+    log.info("The labels are scores." if are_scores else f"Labels: {listed(labels)}.")
+    return tuple(labels)

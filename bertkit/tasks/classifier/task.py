@@ -1,0 +1,171 @@
+"""A class, a score or a set of labels for a text, or for a pair of texts."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...data.features import long_texts
+from ...data.features.classification import Texts
+from ...data.features.sequences import Features
+from ...data.readers import glue, label_names, labelled
+from ...data.readers.labelled import Labelled
+from ...export.card import code
+from ...interface import Card, Forward, Run, Signature, Task, chunks
+from ...modeling import BertClassifier
+from ...modeling.activations import ACTIVATIONS
+from ...reporting import log
+from ..common import classes, texts
+from . import label_kinds, label_order
+from .predictions import Labels, file_names
+from .predictor import TextClassifier
+
+# (the data, its gold, the model's best labels, their names) → whether to score by that gold
+Confirm = Callable[[Labelled, np.ndarray, np.ndarray, Sequence[str]], bool]
+
+
+class Classifier(Task):
+    head, predictor = BertClassifier, TextClassifier
+    precedence = 1  # a checkpoint that does not name its class is most often this
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """A reranker has one logit for two classes."""
+        return self.settings.get("classes") or self.model.labels
+
+    @functools.cached_property
+    def kind(self) -> label_kinds.LabelKind:
+        return label_kinds.of_model(len(self.model.labels), self.model.problem_type, self.settings)
+
+    @property
+    def reading(self) -> long_texts.Reading:
+        names = self.settings.keys() & long_texts.Reading._fields
+        return long_texts.Reading(**{name: self.settings[name] for name in names})
+
+    @property
+    def has_windows(self) -> bool:
+        return self.reading.long_texts == "windows"
+
+    def read(self, path: str, options: Any) -> Labelled:
+        are_sets = self.kind.problem_type == label_kinds.SET.problem_type
+        data = texts.read(path, options, self.settings, self.settings.get("pairs"), are_sets)
+        if not data.label_name and len(others := data.table.find(labelled.OTHER_LABEL_NAMES)) == 1:
+            log.info(f"{data.table.names(others)} is taken for the label.")
+            cells = data.table.cells(others[0])
+            data.labels = None if "" in cells or are_sets else cells
+        if names_file := options.label_names_file:
+            names = label_names.read(names_file, options.encoding)
+            return labelled.with_names(data, names, names_file)
+        if self.settings.get("numbered") and label_order.is_numbered(data):
+            return labelled.with_names(data, tuple(self.labels), "The model")
+        return data
+
+    def encode(self, text: Texts, pair: Texts | None, *, pad: bool) -> long_texts.Rows:
+        return long_texts.encode(self.tokenizer, text, pair, self.reading, pad=pad)
+
+    def pooled_logits(self, rows: long_texts.Rows, run: Run) -> tf.Tensor:
+        """[texts, outputs]"""
+        logits = run(rows.features)["logits"]
+        if not self.has_windows:
+            return logits
+        count = tf.size(rows.counts)
+        return long_texts.pool(logits, rows.text_of_row, count, self.reading.window_pooling)
+
+    def logits(self, data: Labelled, run: Run) -> np.ndarray:
+        def of(some: slice) -> tf.Tensor:
+            rows = self.encode(data.texts[some], data.pairs and data.pairs[some], pad=True)
+            return self.pooled_logits(rows, run)
+
+        # A text's windows take as much memory as so many texts.
+        rows_of_a_text = self.reading.max_windows if self.has_windows else 1
+        return chunks.joined(len(data), of, max(chunks.ROWS_AT_ONCE // rows_of_a_text, 1))
+
+    def predict(self, data: Labelled, run: Run, confirm: Confirm = label_order.is_own) -> Labels:
+        gold = self.kind.gold(data, self.labels, optional=True)
+        logits = np.asarray(self.kind.widen(self.logits(data, run)))
+        if gold is not None and len(self.labels) > 1:
+            gold = gold if confirm(data, gold, logits.argmax(1), self.labels) else None
+        separator = self.settings.get("label_separator")
+        return Labels(data, gold, logits, self.labels, self.kind, separator)
+
+    def results(
+        self, splits: Mapping[str, Labelled], task: glue.Task | None = None
+    ) -> dict[str, list[str]]:
+        tests = (split for split in splits if split.startswith("test"))
+        own = {"dev": ["errors.tsv"]} | {
+            s: [*file_names(splits[s], s, task).values()] for s in tests
+        }
+        return {split: [*names, *classes.RESULTS.get(split, ())] for split, names in own.items()}
+
+    def signatures(self) -> dict[str, Signature]:
+        found, takes_pairs = super().signatures(), self.settings.get("pairs") is not False
+        if takes_pairs and self.model.score_activation:
+            found["relevance"] = Signature(self.relevance, {"query": 1, "passage": 1})
+        if not takes_pairs and self.settings.get("text_columns"):
+            found["columns"] = Signature(self.classify_columns, {"columns": 2})
+        return found
+
+    def served_logits(
+        self, forward: Forward, text: tf.Tensor, pair: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """And which texts were cut."""
+        rows = self.encode(text, pair, pad=False)
+        run = forward.in_chunks("logits") if self.has_windows else forward
+        return self.pooled_logits(rows, run), rows.lost > 0
+
+    def serve(self, forward: Forward, text: tf.Tensor, text_pair: tf.Tensor = None) -> Features:
+        logits, cut = self.served_logits(forward, text, text_pair)
+        return self.kind.decode(self.kind.widen(logits), self.labels) | {"truncated": cut}
+
+    def classify_columns(self, forward: Forward, columns: tf.Tensor) -> Features:
+        """For a model that was trained on several columns, joined."""
+        return self.serve(forward, tf.strings.reduce_join(columns, 1, separator=" "))
+
+    def relevance(self, forward: Forward, query: tf.Tensor, passage: tf.Tensor) -> Features:
+        logits, cut = self.served_logits(forward, query, passage)
+        return {"score": ACTIVATIONS[self.model.score_activation](logits[:, 0]), "truncated": cut}
+
+    def card(self) -> Card:
+        notes, thresholds = _notes(self.settings), self.settings.get("thresholds", ())
+        if label_kinds.is_reranked(self.settings):
+            call = '.rank("Who?", ["It was Ann.", "No."])'
+            return Card("reranks passages", call, "text-ranking", notes)
+        does = "scores texts" if self.kind.is_score else "classifies texts"
+        if self.model.multi_label:
+            does = "gives a text any number of labels"
+        return Card(does, super().card().call, "text-classification", notes, thresholds)
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        g = encoder.graph
+        if model.mean_pooling:
+            total = g("ReduceSum", encoder.last_layer(padding=0.0), [1], keepdims=0)
+            ones = np.ones(model.config.hidden_size)
+            token = g("LayerNormalization", total, ones, 0 * ones, epsilon=1e-12)
+        else:
+            token = encoder.summary()
+        return {"logits": g.dense(encoder.pooled(model, token), model.classifier)}
+
+
+def _notes(settings: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if columns := settings.get("text_columns"):
+        notes += [f"Its text is {', '.join(map(code, columns))}, joined with spaces."]
+    if settings.get("long_texts", "head") != "head":
+        how = "in windows" if settings["long_texts"] == "windows" else "at its start and its end"
+        notes += [
+            f"It reads a text of over {settings['max_seq_length']} tokens {how}. Transformers does "
+            "not, and so agrees only on texts that fit."
+        ]
+    if "temperature" in settings:
+        notes += [
+            f"A temperature of {settings['temperature']:.3f} from the dev set is in its weights."
+        ]
+    if "thresholds" in settings:
+        notes += [
+            "Its thresholds were chosen on the dev set, whose scores are therefore optimistic. "
+            "Transformers gives the same probabilities, but does not apply them."
+        ]
+    return notes

@@ -1,0 +1,140 @@
+"""GLUE's measures, for classes and for scores, and the tables that show where a model errs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import pictures
+from ...data.readers.tables import format_table
+from ...reporting import aligned
+
+MOST_IN_A_MATRIX = 20
+NOTHING = "(none)"
+RESULTS = {
+    "dev": ["class_scores.tsv", "confusions.png"],
+    "test": ["test_class_scores.tsv", "test_confusions.png"],
+}
+
+
+class ByClass(NamedTuple):
+    """Counts for each class. The matrix is [gold, predicted], and may end with NOTHING."""
+
+    names: Sequence[str]
+    right: np.ndarray
+    predicted: np.ndarray
+    gold: np.ndarray
+    matrix: np.ndarray
+
+    def text(self) -> str:
+        """For the terminal."""
+        if len(self.matrix) == len(self.names):
+            return class_report(self.matrix, self.names)
+        return by_class_table(*self[:4])
+
+    def files(self, split: str) -> dict[str, str | bytes]:
+        scores = precision_recall_f1(self.right, self.predicted, self.gold).T.round(4).tolist()
+        columns = zip(self.names, scores, self.gold.tolist(), self.predicted.tolist(), strict=True)
+        table = format_table(
+            ["label", "precision", "recall", "f1", "gold", "predicted"],
+            ([name, *own, *counts] for name, own, *counts in columns),
+        )
+        picture = pictures.confusions(self.matrix, [*self.names, NOTHING][: len(self.matrix)])
+        return dict(zip(RESULTS[split], (table, picture), strict=True))
+
+
+def of_classes(matrix: np.ndarray, names: Sequence[str]) -> ByClass:
+    return ByClass(names, np.diag(matrix), matrix.sum(0), matrix.sum(1), matrix)
+
+
+def of_sets(gold: np.ndarray, chosen: np.ndarray, names: Sequence[str]) -> ByClass:
+    """Both are [rows, labels] of bool. A missed label is confused with each one that its row has in
+    error, or else with NOTHING."""
+
+    def or_nothing(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.column_stack([some, others.any(1) & ~some.any(1)]).astype(np.float32)
+
+    missed, spurious, right = gold & ~chosen, chosen & ~gold, (gold & chosen).sum(0)
+    matrix = (or_nothing(missed, spurious).T @ or_nothing(spurious, missed)).astype(np.int64)
+    return ByClass(names, right, chosen.sum(0), gold.sum(0), matrix + np.diag([*right, 0]))
+
+
+def score_sets(gold: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
+    """`precision` and `recall` are over all labels at once. `accuracy` needs a whole row right."""
+    counts = np.stack([gold & chosen, chosen, gold]).sum(1)
+    precision, recall, f1 = precision_recall_f1(*counts.sum(1)).tolist()
+    return {
+        "micro_f1": f1,
+        "macro_f1": float(precision_recall_f1(*counts)[2].mean()),
+        "precision": precision,
+        "recall": recall,
+        "accuracy": float((gold == chosen).all(1).mean()),
+    }
+
+
+def confusion(gold: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """[gold, predicted]"""
+    return np.bincount(gold.astype(np.int64) * classes + predicted, minlength=classes**2).reshape(
+        classes, classes
+    )
+
+
+def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
+    """0 where there is no whole."""
+    return np.asarray(part) / np.where(whole, whole, 1)
+
+
+def precision_recall_f1(right: np.ndarray, predicted: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    return np.stack(
+        [ratio(right, predicted), ratio(right, gold), ratio(2 * right, predicted + gold)]
+    )
+
+
+def score_classes(matrix: np.ndarray) -> dict[str, float]:
+    """Of two classes, `f1`, `precision` and `recall` are the second's. Of more, they are means."""
+    right, predicted, gold = np.diag(matrix) * 1.0, matrix.sum(0) * 1.0, matrix.sum(1) * 1.0
+    total, by_class = gold.sum(), precision_recall_f1(right, predicted, gold)
+    macro = by_class[:, predicted + gold > 0].mean(1)
+    precision, recall, f1 = by_class[:, 1] if len(matrix) == 2 else macro
+    spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - gold @ gold))
+    scores = {
+        "accuracy": right.sum() / total,
+        "f1": f1,
+        "precision": precision,
+        "recall": recall,
+        "mcc": ratio(right.sum() * total - predicted @ gold, spread),
+        "macro_f1": macro[2],
+        "weighted_f1": by_class[2] @ gold / total,
+    }
+    return {name: float(value) for name, value in scores.items()}
+
+
+def score_regression(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """A correlation with something constant is 0."""
+    import scipy.stats  # which takes half a second
+
+    gold, predicted = gold.astype(np.float64), predicted.astype(np.float64)
+    if not (np.ptp(gold) and np.ptp(predicted)):
+        return {"pearson": 0.0, "spearman": 0.0}
+    return {
+        "pearson": float(scipy.stats.pearsonr(gold, predicted).statistic),
+        "spearman": float(scipy.stats.spearmanr(gold, predicted).statistic),
+    }
+
+
+def by_class_table(
+    names: Sequence[str], right: np.ndarray, predicted: np.ndarray, gold: np.ndarray
+) -> str:
+    scores = precision_recall_f1(right, predicted, gold).T.tolist()
+    rows = [
+        [name, *values, int(count)] for name, values, count in zip(names, scores, gold, strict=True)
+    ]
+    return aligned([["", "precision", "recall", "f1", "gold"], *rows])
+
+
+def class_report(matrix: np.ndarray, names: Sequence[str]) -> str:
+    report = by_class_table(names, np.diag(matrix), matrix.sum(0), matrix.sum(1))
+    if len(names) > MOST_IN_A_MATRIX:
+        return report
+    rows = [[name, *counts] for name, counts in zip(names, matrix.tolist(), strict=True)]
+    return f"{report}\n\n" + aligned([["gold \\ predicted", *names], *rows])

@@ -1,0 +1,28 @@
+"""A file of texts for a trained model to be tried on, by the options of `bertkit export`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...data.readers import labelled, unlabelled
+from ...errors import UsageError
+
+
+def read(
+    path: str,
+    options: Any,
+    settings: Mapping[str, Any],
+    pairs: bool | None = None,
+    are_sets: bool = False,
+) -> labelled.Labelled:
+    """A column that the options do not name is the one that the model was trained on."""
+    text, pair, label = (
+        getattr(options, name) or settings.get(name)
+        for name in ("text_column", "text_pair_column", "label_column")
+    )
+    header = options.columns.split(",") if options.columns else ()
+    label, separator = label or settings.get("label_name"), settings.get("label_separator")
+    columns = labelled.Columns(text, pair, label, header, are_sets, separator)
+    data = unlabelled.read_texts(path, columns, options.encoding, pairs=pairs)
+    if options.label_column and not data.label_name:
+        raise UsageError(f"{path} has no column {options.label_column!r}. Check --label_column.")
+    return data

@@ -1,0 +1,105 @@
+"""The encoder with no head. It gives each token's vector, and their mean for a text."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...data.features import classification
+from ...data.features.sequences import Features
+from ...data.readers import text_pairs
+from ...data.readers.labelled import Labelled
+from ...data.readers.text_pairs import Pairs
+from ...interface import Card, Forward, Predictions, Run, Signature, Task, chunks
+from ...modeling import BertModel, Pretrained
+from ...modeling.base import Bert
+from ...reporting import log
+from ..common import texts
+from .predictions import Vectors, measure_for
+from .predictor import Embedder
+
+TEXTS_AT_ONCE = 64  # whose tokens' vectors are all in memory
+
+
+class VectorTask(Task):
+    """A text's role is "query", "passage" or, in a pair with a score, "text"."""
+
+    def read(self, path: str, options: Any) -> Pairs | Labelled:
+        columns = text_pairs.Columns(*map(self.settings.get, text_pairs.Columns._fields))
+        pairs = text_pairs.read_if_pairs(path, columns, options.encoding)
+        return pairs or texts.read(path, options, self.settings)
+
+    def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
+        def means(some: slice) -> np.ndarray:
+            features, _ = classification.encode(self.tokenizer, texts[some], None, self.length)
+            mask = np.asarray(features["input_mask"], np.float32)[:, :, None]
+            return np.asarray((run(features)["sequence_output"] * mask).sum(1) / mask.sum(1))
+
+        return chunks.joined(len(texts), means, TEXTS_AT_ONCE)
+
+    def unit_vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
+        vectors = self.vectors(run, texts, role)
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
+
+    def predict(self, data: Pairs | Labelled, run: Run) -> Predictions:
+        if isinstance(data, Pairs):
+            return measure_for(data)(data, partial(self.unit_vectors, run))
+        return Vectors(self.unit_vectors(run, data.texts, "text"))
+
+    def embed(self, forward: Forward, text: tf.Tensor) -> Features:
+        features, cut = classification.encode(self.tokenizer, text, None, self.length)
+        outputs, mask = forward(features), features["input_mask"]
+        vectors, count = outputs["sequence_output"], tf.reduce_sum(mask, 1)
+        tokens = ["", *self.tokenizer.vocabulary.tokens]
+        of_some = {"pooled": "pooled_output", "vector": "sentence_embedding"}
+        return {
+            **{name: outputs[own] for name, own in of_some.items() if own in outputs},
+            "mean": tf.reduce_sum(vectors, 1) / tf.cast(count, tf.float32)[:, None],
+            "token_vectors": vectors,
+            "tokens": tf.gather(tokens, (features["input_ids"] + 1) * mask),
+            "count": count,
+            "truncated": cut,
+        }
+
+
+class Encoder(VectorTask):
+    head, predictor, precedence = BertModel, Embedder, -2
+
+    def signatures(self) -> dict[str, Signature]:
+        return dict.fromkeys(["serving_default", "embed"], Signature(self.embed, {"text": 1}))
+
+    def card(self) -> Card:
+        return Card("encodes texts", '("Some text.")', "feature-extraction")
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        g, tokens = encoder.graph, encoder.states()[-1]
+        found = {"last_hidden_state": encoder.where_real(encoder.spread(tokens), 0.0)}
+        if model.pooler is not None:
+            first = g("Gather", tokens, encoder.summary_token())
+            found["pooler_output"] = g.dense(first, model.pooler, "tanh")
+        return found
+
+    @classmethod
+    def is_in(cls, checkpoint: Pretrained) -> bool:
+        return True
+
+    @classmethod
+    def open_model(cls, checkpoint: Pretrained, **arguments: Any) -> Bert:
+        model, _ = cls.build(checkpoint)
+        keep_what_is_trained(model, checkpoint)
+        return model
+
+
+def keep_what_is_trained(encoder: Any, checkpoint: Pretrained) -> None:
+    """For a checkpoint that is used as an encoder. It may lack a pooler, or have another head."""
+    if own := [name for name in checkpoint.weights if not name.startswith(("bert.", "cls."))]:
+        log.warning(
+            f"{checkpoint} has a head that bertkit does not know ({own[0]}), of the "
+            f"architectures {checkpoint.field('architectures')}. Only its encoder is used."
+        )
+    if "bert.pooler.dense.weight" not in checkpoint.weights:
+        encoder.pooler = None

@@ -1,0 +1,61 @@
+"""How a checkpoint makes a text's vector: its pooling, its length and its prompts."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ...data import Vocabulary
+from ...errors import UsageError
+from ...modeling import Pretrained, SentenceModules
+from ...modeling.checkpoints import sentence_modules
+from ...reporting import log
+
+PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"], "text": []}
+
+
+def prompt_name(prompts: Mapping[str, str], role: str) -> str | None:
+    """None stands for the default prompt, which is for a model that tells no roles apart."""
+    named = {r: [n for n in names if prompts.get(n)] for r, names in PROMPT_NAMES.items()}
+    return next(iter(named[role] or PROMPT_NAMES[role]), None) if any(named.values()) else None
+
+
+def open_modules(checkpoint: Pretrained) -> SentenceModules:
+    """How it makes a text's vector. Only an embedding model's have a length."""
+    if not (modules := sentence_modules.read(checkpoint)):
+        return SentenceModules()
+    positions, length = checkpoint.config().max_position_embeddings, modules.max_seq_length
+    if modules.do_lower_case or not length:
+        vocabulary = Vocabulary.find(checkpoint.folder)
+        length = length or (vocabulary.max_length if vocabulary else None)
+        if modules.do_lower_case and vocabulary and not vocabulary.do_lower_case:
+            raise UsageError(
+                f"{checkpoint} has do_lower_case in {sentence_modules.LENGTH}, and a tokenizer "
+                "that keeps the case. In a copy of it, set that to false, and lower-case the texts."
+            )
+    return dataclasses.replace(modules, max_seq_length=min(length or positions, positions))
+
+
+def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
+    """The checkpoint's modules, as this run leaves them."""
+    similarity = "cosine" if options.do_train else modules.similarity_fn_name
+    if options.freeze_encoder and not modules.dense_size:
+        raise UsageError(
+            "--freeze_encoder would leave nothing to train: pooling has no weights. Leave it out."
+        )
+    steps = [
+        f"{modules.pooling} pooling",
+        f"a dense layer of {modules.dense_size}" if modules.dense_size else "",
+        "normalization" if modules.normalize else "",
+    ]
+    if options.do_train:  # encode_query and encode_document look only under these two names
+        roles = {"query": "query", "document": "passage"}
+        used = {name: modules.prompt(prompt_name(modules.prompts, r)) for name, r in roles.items()}
+        modules = dataclasses.replace(modules, prompts={**modules.prompts, **used})
+    prompts = ", ".join(f"{name} {text!r}" for name, text in modules.prompts.items() if text)
+    log.info(
+        f"A text's vector comes from {', then '.join(filter(None, steps))}."
+        + (f" Its prompts are {prompts}." if prompts else "")
+    )
+    return dataclasses.replace(
+        modules, max_seq_length=options.max_seq_length, similarity_fn_name=similarity
+    )

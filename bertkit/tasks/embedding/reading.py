@@ -1,0 +1,88 @@
+"""An embedding model's splits."""
+
+from typing import Any
+
+from ...data.readers import splits, text_pairs
+from ...data.readers.tables import Hints
+from ...data.readers.text_pairs import Pairs
+from ...errors import UsageError
+from ...reporting import log
+from ...training import Plan
+
+
+def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
+    """Also what the model must remember of them."""
+    options = plan.options
+    columns = text_pairs.Columns(**options.values(text_pairs.Columns._fields))
+    named = {
+        s: p or splits.locate(splits.TABLES, s, options.data_dir)
+        for s, p in options.splits().items()
+    }
+    holds_out = (
+        "dev" in named and not named["dev"] and bool(options.train_file or named.get("train"))
+    )
+    if holds_out:
+        named = {"train": options.train_file} | {s: p for s, p in named.items() if s != "dev"}
+    found = {
+        split: text_pairs.read(
+            path or splits.require(splits.TABLES, split, options.data_dir),
+            columns,
+            options.encoding,
+            Hints(**options.hints()),
+        )
+        for split, path in named.items()
+    }
+    settings: dict[str, Any] = {}
+    if holds_out:
+        seeds = {**options.values(["seed", "holdout_seed"]), **plan.settings}
+        seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
+        method = options.holdout_method or "by_query"
+        if not options.do_train:
+            method = "by_query" if plan.settings.get("held_out_queries") else "by_passage"
+        settings["held_out_queries"] = method == "by_query"
+        found["train"], found["dev"] = text_pairs.hold_out(
+            found["train"], seed, by_passage=method == "by_passage"
+        )
+        settings["held_out_checksum"] = found["dev"].checksum
+        if not options.do_train and plan.settings.get("held_out_checksum") != found["dev"].checksum:
+            raise UsageError(
+                f"This model had no rows of {found['dev'].path} held out, so a part of it cannot "
+                "score it. Give --eval_file."
+            )
+        log.info(
+            f"With no --eval_file, {len(found['dev'].rows):,} rows of {found['dev'].path} are "
+            "held out as the dev set"
+            + (", with no query that is trained on" if method == "by_query" else "")
+            + "."
+        )
+    if options.do_train:
+        _require_trainable(found["train"], options)
+        settings["has_scores"] = found["train"].has_scores
+    if "test" in found:
+        found["test"].wants_cosines = bool({**plan.settings, **settings}.get("has_scores"))
+    return {split: found[split] for split in options.splits()}, settings
+
+
+def _require_trainable(train: Pairs, options: Any) -> None:
+    has_negatives = any(row.negatives for row in train.rows)
+    if options.negative_column and not has_negatives:
+        raise UsageError(
+            f"{train.path} has no text in a column {options.negative_column!r}. Check "
+            "--negative_column."
+        )
+    if options.score_column and not train.has_scores:
+        raise UsageError(
+            f"{train.path} has no column {options.score_column!r}. Check --score_column."
+        )
+    if train.has_scores or has_negatives:
+        return
+    if options.train_batch_size < 2:
+        raise UsageError(
+            "A batch's other passages are each query's negatives, and --train_batch_size=1 leaves "
+            "none. Raise it."
+        )
+    if len({row.passage for row in train.rows}) < 2 or len({row.query for row in train.rows}) < 2:
+        raise UsageError(
+            f"{train.path} has only one query or one passage, so there is nothing to tell apart. "
+            "Add others."
+        )

@@ -1,0 +1,1 @@
+"""Named entities (§5.3)."""

@@ -1,0 +1,182 @@
+"""A tag for each word, and the entities that the tags make."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...data import Vocabulary
+from ...data.features import entities, entity_words, tagging
+from ...data.features.sequences import Features
+from ...data.io import ragged
+from ...data.readers.conll import Tagged
+from ...data.tokenization.tokenizer import as_tensor
+from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
+from ...interface.predictor import Row, checked_texts
+from ...modeling import BertTokenClassifier
+from ...reporting import log
+from ...training import Arrays, Setup
+from ..common import classes
+from . import distillation, reading
+from .predictions import Comparison, has_texts
+
+SENTENCES_AT_ONCE = 2**13
+
+
+@dataclasses.dataclass(frozen=True)
+class Entity:
+    text: str
+    type: str
+    start: int
+    end: int
+    score: float
+
+
+class EntityFinder(Predictor[list[Entity]]):
+    inputs = ("text",)
+
+    def _result(self, row: Row) -> list[Entity]:
+        columns = (
+            np.asarray(row[f.name], object)[: row["count"]].tolist()
+            for f in dataclasses.fields(Entity)
+        )
+        return [Entity(*values) for values in zip(*columns, strict=True)]
+
+    def tag(self, words: Sequence[str] | Sequence[Sequence[str]]) -> Any:
+        """The tags of one sentence that is already split into words, or of each of a list."""
+        # To the signature "" is padding. A space gets a tag, as an empty word does in training.
+        spaced = tf.nest.map_structure(lambda word: word or " ", checked_texts(words, "words"))
+        return self._run("words", lambda row: [*filter(None, row["tags"])], {"words": spaced})
+
+
+class Ner(Task):
+    head, predictor = BertTokenClassifier, EntityFinder
+    papers_sizes = [14_041]  # CoNLL-2003
+
+    read_splits = staticmethod(reading.read_splits)
+
+    @property
+    def rules(self) -> entity_words.Rules:
+        """By which running text is split into words."""
+        return entity_words.Rules(**self.settings.get("word_rules", {}))
+
+    def read(self, path: str, options: Any) -> Tagged:
+        """Each sentence stands alone, as it does when it is served."""
+        data = reading.read_any(path, options, self.rules)
+        return dataclasses.replace(data, marks_documents=False)
+
+    def has_context(self, data: Tagged) -> bool:
+        return bool(self.settings.get("document_context") and data.marks_documents)
+
+    def encode(self, data: Tagged) -> tagging.Rows:
+        documents = None
+        if self.has_context(data):
+            documents = tf.constant([sentence.document for sentence in data.sentences])
+        splits = ragged.splits(tf.constant([len(sentence.words) for sentence in data.sentences]))
+        words = as_tensor(data.all("words"))
+        return tagging.encode(self.tokenizer, words, splits, self.length, documents, pad=True)
+
+    def survey(self, setup: Setup[Any], split: str, data: Tagged, whole: bool) -> tagging.Rows:
+        """Encodes the whole split or its first chunk, and says how that fits the model."""
+        options, name = setup.options, split
+        if not whole and (end := data.parts(SENTENCES_AT_ONCE)[0]) < len(data):
+            data, name = data.where(range(end)), f"{split}, at its start"
+        if self.has_context(data):
+            name += ", with document context"
+        elif options.document_context and "document_context" in options.given:
+            log.warning(
+                f"{data.path} marks no documents with -DOCSTART-, so each sentence stands alone."
+            )
+        rows = self.encode(data)
+        setup.describe(name, rows.features, texts=data.all("words"))
+        return rows
+
+    def examples(self, setup: Setup[Any], splits: Mapping[str, Tagged]) -> Arrays | None:
+        """Refuses unknown tags, says how each split fits the model, and gives the training set."""
+        labels, examples = self.model.labels, None
+        for data in splits.values():
+            reading.spell_as(labels, data)
+        tag_ids = {s: entities.tag_ids(data, labels) for s, data in splits.items() if s != "test"}
+        for split, data in splits.items():
+            rows = self.survey(setup, split, data, whole=split == "train")
+            if split == "train":
+                features = tagging.with_labels(rows, tag_ids[split])
+                if setup.options.teacher:
+                    features = distillation.teach(setup, self, data, features, rows)
+                examples = Arrays(features)
+        return examples
+
+    def results(self, splits: Mapping[str, Tagged]) -> dict[str, list[str]]:
+        spans = ["predictions.jsonl"] if "test" in splits and has_texts(splits["test"]) else []
+        return {
+            "dev": ["eval_predictions.conll", "errors.tsv", *classes.RESULTS["dev"]],
+            "test": ["predictions.conll", *spans, *classes.RESULTS["test"]],
+        }
+
+    def predict(self, data: Tagged, run: Run) -> Comparison:
+        def tag_ids(some: slice) -> np.ndarray:
+            rows = self.encode(data.where(range(some.start, some.stop)))
+            return tagging.decode(rows, run(rows.features)["logits"])[0].numpy()
+
+        found = np.concatenate(chunks.each(data.parts(SENTENCES_AT_ONCE), tag_ids))
+        labels = self.model.labels
+        return Comparison(data, [labels[index] for index in found])
+
+    def signatures(self) -> dict[str, Signature]:
+        return {
+            "serving_default": Signature(self.find_entities, {"text": 1}),
+            "words": Signature(self.tag_words, {"words": 2}),
+        }
+
+    def served_logits(
+        self, forward: Forward, words: tf.Tensor, splits: tf.Tensor
+    ) -> tuple[tagging.Rows, tf.Tensor]:
+        rows = tagging.encode(self.tokenizer, words, splits, self.length)
+        return rows, forward.in_chunks("logits")(rows.features)["logits"]
+
+    def find_entities(self, forward: Forward, text: tf.Tensor) -> Features:
+        words = entity_words.split(text, self.rules)
+        tags, probabilities = tagging.decode(
+            *self.served_logits(forward, words.words, words.text_splits)
+        )
+        found = entities.group(tags, words.text_splits, self.model.labels)
+        splits, sizes = tf.searchsorted(found.start, words.text_splits), found.end - found.start
+        start, end = tf.gather(words.starts, found.start), tf.gather(words.ends, found.end - 1)
+        own = tf.gather(probabilities, ragged.ranges(found.start, sizes))
+        owners = ragged.row_of_each(ragged.differences(splits))
+        columns = {
+            "text": ragged.characters(text, owners, start, end),
+            "type": found.type,
+            "start": start,
+            "end": end,
+            "score": tf.math.segment_mean(own, ragged.row_of_each(sizes)),
+        }
+        padded = {name: ragged.padded(values, splits) for name, values in columns.items()}
+        return padded | {"count": ragged.differences(splits)}
+
+    def tag_words(self, forward: Forward, words: tf.Tensor) -> Features:
+        """Shorter rows of `words` are padded with "", and so are their tags."""
+        places = tf.cast(tf.where(words != ""), tf.int32)
+        splits = ragged.splits(tf.math.count_nonzero(words != "", 1, dtype=tf.int32))
+        rows, logits = self.served_logits(forward, tf.gather_nd(words, places), splits)
+        tags, probabilities = tagging.decode(rows, logits)
+        return {
+            "tags": tf.gather(["", *self.model.labels], _scatter(places, tags + 1, words)),
+            "scores": _scatter(places, probabilities, words),
+        }
+
+    def card(self) -> Card:
+        return Card("finds named entities", '("Ann lives in Hue.")', "token-classification")
+
+    def stored_vocabulary(self, vocabulary: Vocabulary) -> Vocabulary:
+        return vocabulary.for_words()
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        return {"logits": encoder.each_token(model, model.classifier)}
+
+
+def _scatter(places: tf.Tensor, values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(like), values.dtype), places, values)

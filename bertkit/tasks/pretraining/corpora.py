@@ -1,0 +1,115 @@
+"""What the scripts that read text share: finding its sources, and saying what came of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...data.io import files
+from ...data.pretraining.holding_out import Seen
+from ...data.pretraining.shards import Recipe
+from ...data.readers import corpus, corpus_checks
+from ...data.readers.corpus import Document, Source
+from ...errors import UsageError
+from ...reporting import log
+from ...vocabulary_checks import warn_of_unsuited
+
+
+def find(options: Any) -> list[Source]:
+    """The sources of --input_file."""
+    names = files.split_names(options.input_file)
+    sources = sources_of(names, options.forms(len(names)), options.encoding)
+    corpus.require_usable(sources)
+    return sources
+
+
+def sources_of(
+    names: Sequence[str],
+    forms: Sequence[Mapping[str, Any]],
+    encoding: str,
+    skip: Callable[[str], bool] = lambda _: False,
+) -> list[Source]:
+    """A name whose files were all named before it gives none."""
+    found = zip(names, files.find_each(names, text_only=True, skip=skip), forms, strict=True)
+    sources = [Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in found if paths]
+    if not sources:
+        raise UsageError(f"{','.join(names)!r} names no file. Name the text.")
+    return [source.recognized() for source in sources]
+
+
+def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
+    """For sources that have weights."""
+    if len(set(names)) < len(names) or {*names} - {*found}:
+        raise UsageError(
+            "One of the sources has only files that another has too, or none with text, so it "
+            "cannot have a share of --input_weights. Name each file once."
+        )
+
+
+def require_no_markup(first: list[Document], source: Source) -> None:
+    """Whoever names the format has settled the doubt."""
+    for doubt in corpus_checks.markup_doubts(first, source.input_format):
+        if source.is_guessed and source.input_format in ("sentences", "raw"):
+            raise UsageError(
+                f"{source.name}: {doubt} To learn it as it is, give "
+                f"--input_format={source.input_format}."
+            )
+        log.warning(doubt)
+
+
+def checked(documents: Iterable[Document], source: Source, recipe: Recipe) -> Iterator[Document]:
+    """The same documents, after a warning for each fault that their start shows."""
+    first, documents = corpus_checks.peek(documents)
+    require_no_markup(first, source)
+    for doubt in corpus_checks.layout_doubts(first, source.input_format, recipe.has_next_sentence):
+        log.warning(doubt)
+    warn_of_unsuited(recipe.vocabulary, (sentence for document in first for sentence in document))
+    return documents
+
+
+def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -> None:
+    if counts["documents"] == 1:
+        log.warning(
+            f"{name} comes from one document, so its random next sentences are from that "
+            f"document too. {corpus.SMALLER_DOCUMENTS[source.input_format]}"
+        )
+
+
+def report_copies(seen: Seen | None) -> None:
+    if seen and seen.copies:
+        log.info(f"{seen.copies:,} copies of held-out documents or sentences are left out.")
+
+
+def warn_of_few_predictions(options: Any) -> None:
+    needed = round(options.max_seq_length * options.masked_lm_prob)
+    if options.objective == "masked_lm" and needed > options.max_predictions_per_seq:
+        log.warning(
+            f"Long examples will have under {options.masked_lm_prob:.0%} of their tokens masked. "
+            f"That share needs --max_predictions_per_seq={needed}."
+        )
+
+
+def summary(name: str, n: Mapping[str, int], left_to_right: bool = False) -> str:
+    records = n["records"]
+    lines = [
+        f"Wrote {records:,} records to {name}, from {n['documents']:,} documents of "
+        f"{n['sentences']:,} sentences.",
+        f"Mean length {n['positions'] / records:.1f}, {n['full'] / records:.1%} full, "
+        f"{n['random_next'] / records:.1%} with a random next sentence.",
+    ]
+    if chosen := n.get("chosen"):
+        masked, kept = n["masked"] / chosen, n["unchanged"] / chosen
+        masks = "" if left_to_right else f": {masked:.1%} of those are [MASK], {kept:.1%} unchanged"
+        lines.append(f"{chosen / n['positions']:.1%} of the tokens are to be predicted{masks}.")
+    if n.get("dealt") == n.get("tokens") and n.get("unused", 0) > 0.01 * n.get("tokens", 0):
+        lines.append(
+            f"{n['unused'] / n['tokens']:.1%} of the text was cut off to fit. A higher "
+            "--dupe_factor uses more of it, and --trim_pairs=false all."
+        )
+    return "\n  ".join(lines)
+
+
+def report_passes(names: Sequence[str], weights: Sequence[float], passes: Sequence[float]) -> None:
+    for name, weight, count in zip(names, weights, passes, strict=True):
+        log.info(
+            f"{name} gives {weight / sum(weights):.1%} of the examples, which makes {count:,.2f} "
+            "passes over it."
+        )

@@ -1,0 +1,157 @@
+"""A pre-trained model in use: it fills masks, and tells whether one text follows another."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ...data.features import classification, mask_filling
+from ...data.features.sequences import Features
+from ...data.readers.labelled import Labelled
+from ...data.tokenization.tokenizer import as_tensor
+from ...errors import UsageError
+from ...interface import Card, Forward, Predictions, Run, Signature, chunks
+from ...interface.predictor import Row
+from ...modeling import BertPretrainer, Pretrained
+from ...modeling.base import Bert
+from ...reporting import log
+from ..common import texts
+from ..embedding.encoder import VectorTask, keep_what_is_trained
+from ..embedding.predictor import Embedder
+
+TEXTS_AT_ONCE = 8  # an exported file gives all the vocabulary's logits for each of their tokens
+
+
+@dataclasses.dataclass(frozen=True)
+class Filling:
+    """The likeliest tokens for one [MASK], the best first."""
+
+    tokens: list[str]
+    probabilities: list[float]
+
+
+class MaskFiller(Embedder):
+    def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
+        counts: list[int] = []
+
+        def counted(row: Row) -> Any:
+            counts.append(row.get("count", 1))
+            return result(row)
+
+        results = super()._run(signature, counted, inputs)
+        if bare := counts.count(0):
+            which = f"{bare:,} of the {len(counts):,} texts have" if counts[1:] else "The text has"
+            log.warning(
+                f"{which} no [MASK], so there is nothing to fill. Write [MASK], in capitals, for "
+                "the word to predict. For vectors, use .embed, or --embed."
+            )
+        return results
+
+    def follows(self, text: str | Sequence[str], text_pair: str | Sequence[str]) -> Any:
+        """The probability that the second text follows the first, or that of each pair."""
+        if "next_sentence" not in self.signatures:
+            raise UsageError(
+                "This model has no next-sentence head. If it was trained with one, load its model/ "
+                "folder, or export it again."
+            )
+        inputs = {"text": text, "text_pair": text_pair}
+        return self._run("next_sentence", lambda row: row["probability"], inputs)
+
+    def _result(self, row: Row) -> list[Filling]:
+        return [
+            Filling(row["tokens"][i], row["probabilities"][i].tolist()) for i in range(row["count"])
+        ]
+
+
+@dataclasses.dataclass
+class Fillings(Predictions):
+    tokens: list[list[bytes]]  # the best for each mask of each text
+
+    unit, agreement = "texts", "the same token for a mask"
+
+    @property
+    def answers(self) -> list[list[bytes]]:
+        return self.tokens
+
+
+class Pretraining(VectorTask):
+    """Its examples are records, which reading.py opens and scores.py scores on the device."""
+
+    head, predictor, precedence = BertPretrainer, MaskFiller, -1
+
+    def read(self, path: str, options: Any) -> Labelled:
+        """A text with no [MASK] gets one in place of its middle word."""
+        data = texts.read(path, options, self.settings)
+        for row, words in enumerate(text.split() for text in data.texts):
+            if "[MASK]" not in data.texts[row]:
+                middle = len(words) // 2
+                data.texts[row] = " ".join([*words[:middle], "[MASK]", *words[middle + 1 :]])
+        return data
+
+    def fill(self, text: tf.Tensor, run: Run) -> Features:
+        rows, splits = mask_filling.encode(self.tokenizer, text, self.length)
+        outputs = run(rows.features)
+        # Left to right, the position before a token is the one that predicts it.
+        places = rows.places - [0, int(self.model.config.left_to_right)]
+        if "logits" in outputs:  # an exported file has applied the head
+            logits = tf.gather_nd(outputs["logits"], places)
+        else:
+            logits = self.model.word_logits(tf.gather_nd(outputs["sequence_output"], places))
+        return mask_filling.decode(logits, splits, tf.constant(self._tokens))
+
+    @functools.cached_property
+    def _tokens(self) -> Sequence[str]:
+        return self.tokenizer.vocabulary.readable()
+
+    def predict(self, data: Any, run: Run) -> Fillings:
+        def best(some: slice) -> list[list[bytes]]:
+            tokens = self.fill(as_tensor(data.texts[some]), run)["tokens"].numpy()
+            return [[*filter(None, own)] for own in tokens[:, :, 0]]
+
+        found = chunks.each(chunks.ends_of(len(data), TEXTS_AT_ONCE), best)
+        return Fillings([own for chunk in found for own in chunk])
+
+    def signatures(self) -> dict[str, Signature]:
+        found = {
+            "serving_default": Signature(self.fill_masks, {"text": 1}),
+            "embed": Signature(self.embed, {"text": 1}),
+        }
+        has_head = getattr(self.model, "next_sentence", None) is not None
+        if has_head and self.settings.get("pairs") is not False:
+            found["next_sentence"] = Signature(self.follow, {"text": 1, "text_pair": 1})
+        return found
+
+    def compute(self, inputs: Features, **how: Any) -> Features:
+        return dict(self.model.encoder(inputs, **how))
+
+    def fill_masks(self, forward: Forward, text: tf.Tensor) -> Features:
+        return self.fill(text, forward.in_chunks("sequence_output", "logits"))
+
+    def follow(self, forward: Forward, text: tf.Tensor, text_pair: tf.Tensor) -> Features:
+        features, cut = classification.encode(self.tokenizer, text, text_pair, self.length)
+        logits = self.model.next_sentence(forward(features)["pooled_output"])
+        return {"probability": tf.nn.softmax(logits)[:, 0], "truncated": cut}  # label 0 is IsNext
+
+    def card(self) -> Card:
+        return Card("is pre-trained, and fills masks", '("Some [MASK] text.")', "fill-mask")
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        g, activation = encoder.graph, model.config.traits.transform_activation
+        x = g.dense(encoder.states()[-1], model.transform, activation or model.config.hidden_act)
+        x, words = g.norm(x, model.transform_norm), model.encoder.embeddings.words
+        return {"logits": encoder.spread(g("Gemm", x, words, model.word_bias, transB=1))}
+
+    @classmethod
+    def is_in(cls, checkpoint: Pretrained) -> bool:
+        return "cls.predictions.bias" in checkpoint.weights
+
+    @classmethod
+    def open_model(cls, checkpoint: Pretrained, **arguments: Any) -> Bert:
+        model, untrained = cls.build(checkpoint)
+        keep_what_is_trained(model.encoder, checkpoint)
+        if model.encoder.pooler is None or "next-sentence head" in untrained:
+            model.next_sentence = None
+        return model

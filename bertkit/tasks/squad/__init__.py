@@ -1,0 +1,1 @@
+"""Answers to questions (§4.2, §4.3)."""

@@ -1,0 +1,174 @@
+"""The span of a passage that answers a question."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import tensorflow as tf
+
+from ...data.features import spans, windows
+from ...data.features.sequences import INPUTS, Features
+from ...data.features.windows import Sizes
+from ...data.io import tfrecords
+from ...data.readers import squad
+from ...data.readers.squad import Question, Questions
+from ...data.tokenization.tokenizer import as_tensor
+from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
+from ...interface.predictor import Row
+from ...modeling import BertSpanLabeler, Pretrained
+from ...reporting import log
+from ...training import Records, Setup
+from . import reading
+from .predictions import Answers
+
+QUESTIONS_AT_ONCE = 1000  # of a training set
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """`answer` is context[start:end], or "" for no answer."""
+
+    answer: str
+    score: float
+    start: int
+    end: int
+
+
+class QuestionAnswerer(Predictor[Answer]):
+    inputs, needed = ("question", "context"), 2
+
+    def _result(self, row: Row) -> Answer:
+        return Answer(row["answer"], row["score"], row["start"], row["end"])
+
+
+class Squad(Task):
+    head, predictor, needs_pairs = BertSpanLabeler, QuestionAnswerer, True
+    papers_sizes = [87_599, 130_319]  # 1.1 and 2.0
+    precedence = 2
+
+    read_splits = staticmethod(reading.read_splits)
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(*(self.settings[name] for name in Sizes._fields))
+
+    @property
+    def version_2(self) -> bool:
+        return bool(self.settings["version_2_with_negative"])
+
+    def read(self, path: str, options: Any) -> Questions:
+        data = squad.read(path, options.encoding, needs_answers=False)
+        if data.is_version_2 and not self.version_2:
+            log.warning(
+                f"{data.path} is of SQuAD 2.0, and this export always answers. If the model need "
+                "not, give --version_2_with_negative."
+            )
+        return data
+
+    def encode(self, questions: Sequence[Question]) -> tuple[windows.Windows, tf.Tensor]:
+        """The windows, and the contexts that they are of."""
+        texts, contexts = [q.text for q in questions], as_tensor([q.context for q in questions])
+        rows = windows.slide(self.tokenizer, as_tensor(texts), contexts, self.sizes, pad=True)
+        return rows, contexts
+
+    def decode(
+        self, rows: windows.Windows, contexts: tf.Tensor, run: Run
+    ) -> tuple[spans.Candidates, Features]:
+        """All candidates, and each question's best answer."""
+        settings, outputs = self.settings, dict(run(rows.features))
+        found = spans.rank_spans(
+            rows, outputs, settings["n_best_size"], settings["max_answer_length"]
+        )
+        threshold = settings["null_score_diff_threshold"] if self.version_2 else None
+        return found, spans.best_answers(found, contexts, threshold)
+
+    def examples(self, setup: Setup[Any], splits: Mapping[str, Questions]) -> Records | None:
+        """Says how each split fits the model, and gives the training set."""
+        records = self._training_records(setup, splits["train"]) if "train" in splits else None
+        for split in (split for split in splits if split != "train"):
+            name, some = setup.first_chunk(split, len(questions := splits[split].questions))
+            rows, _ = self.encode(questions[some])
+            setup.describe(name, rows.features, texts=(q.text for q in questions))
+        return records
+
+    def _training_records(self, setup: Setup[Any], data: Questions) -> Records:
+        """Each window is an example. They go to a file as they are made, and stream back."""
+        questions, answers = squad.answer_spans(data)
+
+        def examples() -> Iterator[bytes]:
+            for first in range(0, len(questions), QUESTIONS_AT_ONCE):
+                some = slice(first, first + QUESTIONS_AT_ONCE)
+                rows, _ = self.encode(questions[some])
+                if not first:
+                    texts = (question.text for question in questions)
+                    setup.describe("train, at its start", rows.features, texts=texts)
+                positions = windows.answer_positions(rows, *tf.unstack(answers[some], axis=1))
+                yield from tfrecords.serialize(rows.features | positions)
+
+        index = tfrecords.write(f"{setup.scratch()}/train.tfrecord", examples())
+        log.info(f"{len(questions):,} training questions make {index.count:,} windows.")
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(INPUTS, (self.length,))
+        return Records([index], shapes | {"start_positions": (), "end_positions": ()})
+
+    def results(self, splits: Mapping[str, Questions]) -> dict[str, list[str]]:
+        """Google's files are of the test set if there is one, and else of the dev set."""
+        names = ["predictions.json", "nbest_predictions.json"]
+        if self.version_2:
+            names.append("null_odds.json")
+        return {"test" if "test" in splits else "dev": names}
+
+    def predict(self, data: Questions, run: Run) -> Answers:
+        found = chunks.each(
+            chunks.ends_of(len(data)),
+            lambda some: self.decode(*self.encode(data.questions[some]), run),
+        )
+        return Answers(data, found, self.version_2, self.settings["n_best_size"])
+
+    def signatures(self) -> dict[str, Signature]:
+        return {"serving_default": Signature(self.answer, {"question": 1, "context": 1})}
+
+    def answer(self, forward: Forward, question: tf.Tensor, context: tf.Tensor) -> Features:
+        rows = windows.slide(self.tokenizer, question, context, self.sizes)
+        return self.decode(rows, context, forward.in_chunks("start_logits", "end_logits"))[1]
+
+    def card(self) -> Card:
+        return Card("answers questions", '("Who?", "It was Ann.")', "question-answering")
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        g, logits = encoder.graph, encoder.each_token(model, model.span)
+        logits = encoder.where_real(logits, -10000.0)
+        return {
+            "start_logits": g("Gather", logits, 0, axis=2),
+            "end_logits": g("Gather", logits, 1, axis=2),
+        }
+
+    @classmethod
+    def is_in(cls, checkpoint: Pretrained) -> bool:
+        return "qa_outputs.weight" in checkpoint.weights
+
+    @classmethod
+    def defaults(cls, length: int) -> dict[str, Any]:
+        return {
+            "n_best_size": 20,
+            "max_answer_length": 30,
+            "version_2_with_negative": False,
+            "null_score_diff_threshold": 0.0,
+            **_sizes_for(min(Sizes().max_seq_length, length))._asdict(),
+        }
+
+    def checked(self, *, may_adapt: bool = False) -> Self:
+        framing, sizes = self.tokenizer.vocabulary.template.framing, self.sizes
+        if may_adapt and sizes.doc_stride + sizes.max_query_length + framing > self.length:
+            sizes = _sizes_for(self.length)
+            log.info(
+                f"To fit that length, windows move by {sizes.doc_stride} tokens, and questions are "
+                f"cut to {sizes.max_query_length}."
+            )
+        sizes.check(framing)
+        return dataclasses.replace(self, settings={**self.settings, **sizes._asdict()})
+
+
+def _sizes_for(length: int) -> Sizes:
+    """In the paper's proportions."""
+    return Sizes(length, length // 3, length // 6)

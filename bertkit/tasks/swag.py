@@ -1,0 +1,107 @@
+"""The most plausible ending of a sentence (§4.4)."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..data.features import choices
+from ..data.features.sequences import Features
+from ..data.readers import swag, tables
+from ..data.readers.swag import Choices
+from ..data.tokenization.tokenizer import as_tensor
+from ..errors import UsageError
+from ..interface import Card, Forward, Predictor, Run, Signature, Task, chunks
+from ..interface.predictor import Row, in_batches
+from ..modeling import BertMultipleChoice
+from ..training import Arrays, Plan, Setup
+from .classifier.predictions import Labels, file_names
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    choice: int
+    probabilities: list[float]
+    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
+
+
+class Chooser(Predictor[Choice]):
+    inputs, needed = ("context", "endings"), 2
+
+    def _batches(
+        self, signature: str, rows: list[int], width: Callable[[int], int]
+    ) -> list[list[int]]:
+        """The rows of a batch must have the same number of endings."""
+        if rows and not width(rows[0]):
+            raise UsageError("Each context needs endings to choose from.")
+        groups = ([row for row in rows if width(row) == n] for n in sorted({*map(width, rows)}))
+        return [batch for group in groups for batch in in_batches(group, self.batch_size)]
+
+    def _result(self, row: Row) -> Choice:
+        return Choice(row["choice"], row["probabilities"].tolist())
+
+
+class Endings(Labels):
+    """An ending's place is no class, so there are no scores by class."""
+
+    by_class = None
+
+    def scores(self) -> dict[str, float]:
+        scores = super().scores()
+        return {name: scores[name] for name in ("accuracy", "loss", "eval_examples") if scores}
+
+
+class Swag(Task):
+    head, predictor, needs_pairs = BertMultipleChoice, Chooser, True
+    papers_sizes = [73_546]
+
+    @staticmethod
+    def read_splits(plan: Plan[Any]) -> dict[str, Choices]:
+        encoding, hints = plan.options.encoding, tables.Hints(**plan.options.hints())
+        return {
+            split: swag.read(path, encoding, needs_labels=split != "test", hints=hints)
+            for split, path in plan.paths(swag.PLACES).items()
+        }
+
+    def read(self, path: str, options: Any) -> Choices:
+        return swag.read(path, options.encoding, needs_labels=False)
+
+    def encode(self, data: Choices, rows: slice) -> tuple[Features, tf.Tensor]:
+        endings = tf.reshape(as_tensor([e for row in data.endings[rows] for e in row]), [-1, 4])
+        texts = as_tensor(data.texts[rows])
+        return choices.encode(self.tokenizer, texts, endings, self.length, pad=True)
+
+    def examples(self, setup: Setup[Any], splits: Mapping[str, Choices]) -> Arrays | None:
+        """Says how each split fits the model, and gives the training set."""
+        found = {s: setup.survey(s, d.texts, partial(self.encode, d)) for s, d in splits.items()}
+        if "train" not in splits:
+            return None
+        return Arrays(found["train"] | {"label_ids": np.array(splits["train"].labels, np.int32)})
+
+    def results(self, splits: Mapping[str, Choices]) -> dict[str, list[str]]:
+        tests = [*file_names(splits["test"]).values()] if "test" in splits else []
+        return {"dev": ["errors.tsv"], "test": tests}
+
+    def predict(self, data: Choices, run: Run) -> Endings:
+        logits = chunks.joined(len(data), lambda rows: run(self.encode(data, rows)[0])["logits"])
+        gold = np.array(data.labels, np.int32) if data.labels else None
+        return Endings(data, gold, logits, swag.LABELS)
+
+    def signatures(self) -> dict[str, Signature]:
+        return {"serving_default": Signature(self.choose, {"context": 1, "endings": 2})}
+
+    def choose(self, forward: Forward, context: tf.Tensor, endings: tf.Tensor) -> Features:
+        features, cut = choices.encode(self.tokenizer, context, endings, self.length)
+        return choices.decode(forward(features)["logits"]) | {"truncated": cut}
+
+    def card(self) -> Card:
+        return Card("chooses among endings", '("She sat down and", ["ate.", "flew."])')
+
+    @classmethod
+    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
+        g, pooled = encoder.graph, encoder.pooled(model, encoder.summary())
+        logits = g.dense(pooled, model.classifier)
+        return {"logits": g("Reshape", logits, g("Shape", "input_ids", end=2))}
