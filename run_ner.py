@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, option
+from bertkit.flags import Tensors, UsageError, flag, option
 
 
 @dataclasses.dataclass
@@ -49,15 +49,23 @@ class Options(
         if self.feature_layers:
             if "freeze_encoder" in self.given and not self.freeze_encoder:
                 raise UsageError(
-                    "--feature_layers needs a frozen encoder. Leave out --freeze_encoder=false."
+                    f"{flag('feature_layers')} needs a frozen encoder. Leave out "
+                    f"{flag('freeze_encoder', False)}."
                 )
             self.freeze_encoder = True
             if self.bilstm:
-                raise UsageError("--feature_layers has a BiLSTM of its own. Leave out --bilstm.")
+                raise UsageError(
+                    f"{flag('feature_layers')} has a BiLSTM of its own. Leave out {flag('bilstm')}."
+                )
         elif self.is_given("feature_mix"):
-            raise UsageError("--feature_mix needs --feature_layers, such as -1,-2,-3,-4.")
+            raise UsageError(
+                f"{flag('feature_mix')} needs {flag('feature_layers')}, such as -1,-2,-3,-4."
+            )
         elif self.is_given("lstm_size") and not self.bilstm:
-            raise UsageError("--lstm_size needs --feature_layers, such as -1,-2, or --bilstm.")
+            raise UsageError(
+                f"{flag('lstm_size')} needs {flag('feature_layers')}, such as -1,-2, or "
+                f"{flag('bilstm')}."
+            )
         super().__post_init__()
 
 

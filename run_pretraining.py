@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, log, option
+from bertkit.flags import Tensors, UsageError, flag, log, option
 
 SIZES = ("tiny", "mini", "small", "medium", "base", "large")
 
@@ -83,13 +83,13 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         model = self.init_checkpoint or self.resume_from or self.bert_config_file
         if self.model_size and model:
             raise UsageError(
-                f"--model_size is for a new model, but {model} has a size of its own. Leave one "
-                "out."
+                f"{flag('model_size')} is for a new model, but {model} has a size of its own. "
+                "Leave one out."
             )
         if self.do_train and self.input_file and not (self.model_size or model):
             raise UsageError(
-                "Say which model to train: --model_size (tiny to large), --bert_config_file or "
-                "--init_checkpoint."
+                f"Say which model to train: {flag('model_size')} (tiny to large), "
+                f"{flag('bert_config_file')} or {flag('init_checkpoint')}."
             )
 
 
@@ -156,13 +156,16 @@ def run(options: Options) -> Any:
     if job and schedule.warmup_steps > schedule.steps:
         log.warning(
             f"The run ends before its {schedule.warmup_steps:,} warm-up steps do. Lower "
-            "--num_warmup_steps."
+            f"{flag('num_warmup_steps')}."
         )
 
     trained = built.train(job)
     if options.do_eval:
         if not data.is_held_out:
-            log.info("With no --eval_file, these scores are on the first records of --input_file.")
+            log.info(
+                f"With no {flag('eval_file')}, these scores are on the first records of "
+                f"{flag('input_file')}."
+            )
         metrics = score()
         googles = {n: v for n, v in metrics.items() if n != "eval_examples" and ":" not in n}
         trained.report(metrics | overlap.as_score(data.shared), googles)

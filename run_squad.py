@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, log, option
+from bertkit.flags import Tensors, UsageError, flag, log, option
 
 
 @dataclasses.dataclass
@@ -51,14 +51,16 @@ class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.is_given("lstm_size") and not self.bilstm:
-            raise UsageError("--lstm_size needs --bilstm. Add that, or leave it out.")
+            raise UsageError(
+                f"{flag('lstm_size')} needs {flag('bilstm')}. Add that, or leave it out."
+            )
 
     def split_flags(self) -> dict[str, str]:
         """Either file stands in for the other: Google's script has only --predict_file."""
         other = {"eval_file": "predict_file", "predict_file": "eval_file"}
         return {
-            split: flag if getattr(self, flag) else other.get(flag, flag)
-            for split, flag in super().split_flags().items()
+            split: name if getattr(self, name) else other.get(name, name)
+            for split, name in super().split_flags().items()
         }
 
     @property

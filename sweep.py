@@ -18,7 +18,6 @@ from typing import Any
 from bertkit import flags
 from bertkit.flags import UsageError, log, option
 
-SCRIPTS = ("run_classifier", "run_squad", "run_ner", "run_swag", "run_embedding", "run_pretraining")
 PAPERS_RATES = [5e-5, 4e-5, 3e-5, 2e-5]
 
 
@@ -45,14 +44,14 @@ class Options(flags.Options):
 
 
 def run(options: Options) -> None:
-    from bertkit.__main__ import script
+    from bertkit.__main__ import TASKS, script
     from bertkit.cli import sweeps
     from bertkit.cli.children import run_apart
     from bertkit.cli.sweep_folder import SweepFolder
 
-    named = [word for word in options.arguments if word.removesuffix(".py") in SCRIPTS]
+    named = [word for word in options.arguments if word.removesuffix(".py") in TASKS]
     if not named:
-        raise UsageError(f"Name the script to run: {', '.join(SCRIPTS)}.")
+        raise UsageError(f"Name the script to run: {', '.join(TASKS)}.")
     name, shared = named[0].removesuffix(".py"), list(options.arguments)
     shared.remove(named[0])
     theirs = flags.parse(script(name).Options, shared)

@@ -1,7 +1,38 @@
-"""The errors that this package raises, and the words for other libraries' failures."""
+"""The errors that this package raises, how they name options, and other libraries' failures."""
 
+import contextlib
+import contextvars
 import re
+import shlex
 import signal
+from collections.abc import Callable, Iterator
+
+Speller = Callable[[str, object], str]  # of an option's name, and its value or None
+
+
+def as_flag(name: str, value: object) -> str:
+    if value is None:
+        return f"--{name}"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return f"--{name}={shlex.quote(text)}"
+
+
+_speller = contextvars.ContextVar[Speller]("speller", default=as_flag)
+
+
+def flag(name: str, value: object = None) -> str:
+    """An option in a message, as its reader would type it: --quotes=false, or quotes=False."""
+    return _speller.get()(name, value)
+
+
+@contextlib.contextmanager
+def spelling(speller: Speller) -> Iterator[None]:
+    """For whoever shows the messages of this thread to someone who gives no flags."""
+    token = _speller.set(speller)
+    try:
+        yield
+    finally:
+        _speller.reset(token)
 
 
 class UsageError(ValueError):
@@ -28,8 +59,9 @@ def explain(error: Exception) -> str | None:
         return f"The disk is full ({cause}). Free some space, and rerun the command to continue."
     if kind in ("ResourceExhaustedError", "MemoryError"):
         return (
-            "The device ran out of memory. Raise --gradient_accumulation_steps, which computes the "
-            "same update in smaller micro-batches, or lower --eval_batch_size."
+            f"The device ran out of memory. Raise {flag('gradient_accumulation_steps')}, which "
+            "computes the same update in smaller micro-batches, or lower "
+            f"{flag('eval_batch_size')}."
         )
     if kind == "DataLossError":
         return f"A file is damaged ({cause}). Create or copy it again."

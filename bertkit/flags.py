@@ -6,7 +6,7 @@ It does not import TensorFlow, so that --help is quick.
 from typing import Any
 
 from .cli.command import main, parse
-from .errors import UsageError
+from .errors import UsageError, flag
 from .options import (
     BiLSTMOptions,
     ClassifierOptions,
@@ -49,6 +49,7 @@ __all__ = [
     "TextOptions",
     "UsageError",
     "VocabularyOptions",
+    "flag",
     "log",
     "main",
     "option",

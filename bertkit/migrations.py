@@ -10,6 +10,7 @@ import numpy as np
 from . import staging
 from .data.features.entity_words import is_abbreviation
 from .data.io import files
+from .errors import flag
 from .own_files import OwnFiles
 
 # By the kind of model: what a run did before it had these options.
@@ -80,9 +81,9 @@ def why_examples_differ(folder: str, info: Mapping[str, Any]) -> str:
         return ""
     return (
         "An earlier bertkit began it. If the files have not changed, they are now read more "
-        "correctly than then, and training cannot go on with other examples. --do_eval and "
-        "--do_export still use its model; if it has none yet, add "
-        f"--init_checkpoint={os.path.join(folder, 'checkpoints')}. "
+        f"correctly than then, and training cannot go on with other examples. {flag('do_eval')} "
+        f"and {flag('do_export')} still use its model; if it has none yet, add "
+        f"{flag('init_checkpoint', os.path.join(folder, 'checkpoints'))}. "
     )
 
 

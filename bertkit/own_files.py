@@ -10,7 +10,7 @@ from typing import Any
 
 from . import staging, transaction
 from .data.io import files
-from .errors import UsageError
+from .errors import UsageError, flag
 
 # By path in the folder, with / between its parts: the digests that the file may have. It has two
 # while it is being replaced, so that a kill leaves it ours. With none, its name is enough: that is
@@ -88,7 +88,7 @@ class OwnFiles:
                 cause = "has changed since bertkit wrote it" if edited else "is not bertkit's"
             raise UsageError(
                 f"{path} {cause}, and this run would replace it. Move it, or choose another "
-                "--output_dir. Not even --overwrite replaces a file of yours."
+                f"{flag('output_dir')}. Not even {flag('overwrite')} replaces a file of yours."
             )
 
     def reserve(self, names: Iterable[str]) -> None:

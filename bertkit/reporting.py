@@ -5,10 +5,12 @@ import contextvars
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
+
+from .errors import flag
 
 log = logging.getLogger("bertkit")
 UNSEGMENTED = (
@@ -20,15 +22,14 @@ MULTILINGUAL = "such as multilingual BERT: google-bert/bert-base-multilingual-ca
 
 
 class Printer(logging.Handler):
-    """Prints between the redraws of a progress bar, in the words that `reword` chooses."""
+    """Prints between the redraws of a progress bar."""
 
-    def __init__(self, reword: Callable[[str], str] = str) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.reword = reword
         self.warned: set[str] = set()  # each split of a data set may have the same fault
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = self.reword(record.getMessage())
+        message = record.getMessage()
         if record.levelno < logging.WARNING:
             tqdm.write(message, file=sys.stdout)
             sys.stdout.flush()
@@ -151,12 +152,16 @@ def report_fit(what: str, counts: Mapping[str, int], is_new: bool = False) -> No
     log.info(f"{what}: {counts['tokens']:,} tokens, {per_word:.2f} a word, {unknown:.2%} [UNK].")
     if unknown > 0.02 or per_word > 2:
         fault = "cannot spell much of" if unknown > 0.02 else "makes very short pieces of"
-        fix = "Raise --vocab_size" if is_new else f"Use a model for its language, {MULTILINGUAL}"
+        fix = (
+            f"Raise {flag('vocab_size')}"
+            if is_new
+            else f"Use a model for its language, {MULTILINGUAL}"
+        )
         log.warning(f"The vocabulary {fault} this text. {fix}.")
     if counts.get("underscores", 0) > 0.05 * counts["words"]:
         log.warning(
             "This text looks word-segmented (con_chó), but the vocabulary splits at underscores. "
-            "Put spaces in their place, or make the vocabulary with --keep_underscores."
+            f"Put spaces in their place, or make the vocabulary with {flag('keep_underscores')}."
         )
 
 

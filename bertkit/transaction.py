@@ -18,7 +18,7 @@ import filelock
 import tensorflow as tf
 
 from .data.io import files
-from .errors import UsageError
+from .errors import UsageError, flag
 
 JOURNAL = ".bertkit-journal"
 
@@ -94,13 +94,16 @@ def take_lock(folder: str) -> filelock.BaseFileLock | None:
     if not files.is_remote(folder):
         path = os.path.join(folder, ".lock")
         if files.is_link(path) or not files.is_empty(path):
-            raise UsageError(f"{path} is not bertkit's. Move it, or choose another --output_dir.")
+            raise UsageError(
+                f"{path} is not bertkit's. Move it, or choose another {flag('output_dir')}."
+            )
         lock = filelock.FileLock(path, blocking=False, is_singleton=True)
         try:
             lock.acquire()
         except filelock.Timeout:
             raise UsageError(
-                f"Another process is using {folder}. Wait for it, or choose another --output_dir."
+                f"Another process is using {folder}. Wait for it, or choose another "
+                f"{flag('output_dir')}."
             ) from None
     _undo(folder)
     return lock

@@ -222,9 +222,9 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
         ("`NAME.manifest.json`", "data.pretraining.manifest"),
         ("`run.json`", "training.run_info"),
         ("`config.json`", "modeling.checkpoints.sources"),
-        ("`assets.extra/bertkit.json`", "serving.export"),
+        ("`assets.extra/bertkit.json`", "export.saved_model"),
         ("`sweep.json`", "cli.sweep_folder"),
-        ("`bertkit.json`", "exporting.formats"),
+        ("`bertkit.json`", "export.formats"),
     ],
 )
 def test_the_formats_page_has_the_newest_versions(place, module):

@@ -1,6 +1,8 @@
 """The layout's rules, the demo, and the package as it is installed."""
 
 import ast
+import collections
+import graphlib
 import os
 import re
 import shutil
@@ -16,6 +18,7 @@ from helpers import ROOT, python, read_json, run
 
 from bertkit.__main__ import COMMANDS, script
 from bertkit.cli import demo, flag_groups
+from bertkit.interface.task import known_tasks
 
 SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py"))
 
@@ -56,17 +59,51 @@ def test_imports_go_one_way():
             if top in ("modeling", "data"):
                 checked.add(package)
                 is_ours = parts[0] in ("bertkit", "modeling", "data", *SCRIPTS)
-                assert not is_ours or parts[:2] == ["bertkit", top], path
+                assert not is_ours or parts[1] in (top, "errors"), path
                 assert top == "data" or name != "tensorflow" or path.name == "weight_files.py", path
             if folder in order and parts[:2] == ["bertkit", "data"] and parts[2] in order:
                 assert order.index(parts[2]) <= order.index(folder), (path, name)
             if parts[:2] == ["bertkit", "cli"]:  # a script reaches the command through flags
-                assert top in ("cli", "flags"), path
+                assert top == "cli" or path.name == "flags.py", path
+            if parts[:2] == ["bertkit", "tasks"]:
+                assert top == "tasks", path
     assert {"bertkit.modeling.checkpoints", *(f"bertkit.data.{name}" for name in order)} < checked
     for stem in SCRIPTS:
         for name in imports(ast.parse((ROOT / f"{stem}.py").read_text("utf-8")).body, ""):
             is_light = name.split(".")[0] in sys.stdlib_module_names
             assert name.startswith("bertkit.flags") or is_light, stem
+
+
+def test_no_imports_make_a_circle():
+    """Among files; and among the folders of bertkit/, and of those, each taken as a whole."""
+    modules = {
+        f"{package}.{path.stem}".removesuffix(".__init__"): [*imports(ast.walk(tree), package)]
+        for path, package, tree in sources()
+        if package.startswith("bertkit")
+    }
+    del modules["bertkit"]  # `load` and `train` import what they need when they are called
+    assert len(modules) > 150
+    for depth in (2, 3, None):
+        needs = collections.defaultdict(set)
+        for module, names in modules.items():
+            found = {name if name in modules else name.rpartition(".")[0] for name in names}
+            own, *others = (".".join(n.split(".")[:depth]) for n in (module, *found & {*modules}))
+            needs[own] |= {*others} - {own}
+        graphlib.TopologicalSorter(needs).prepare()
+
+
+def test_a_head_is_named_in_few_files_and_in_none_of_the_trainers():
+    texts = {
+        path: path.read_text("utf-8")
+        for path, package, _ in sources()
+        if package.split(".")[0] in ("", "bertkit")
+    }
+    heads = known_tasks().keys() - {"BertModel", "Head"}
+    assert len(heads) >= 6
+    for head in heads:
+        named = [path for path, text in texts.items() if re.search(rf"\b{head}\b", text)]
+        assert len(named) <= 5, named
+        assert not {path.parent.name for path in named} & {"training", "export", "interface"}
 
 
 def test_only_the_command_touches_the_process():

@@ -31,14 +31,10 @@ class Baseline(NamedTuple):
 class Predictions:
     """What `Task.predict` gives."""
 
+    answers: Any  # a sequence, in the order of the data
     best_by = "accuracy"  # the main one of its scores
     unit = "rows"  # what has one answer
     agreement = "the same answer"  # what two models must give a row
-
-    @property
-    def answers(self) -> Any:
-        """A sequence, in the order of the data."""
-        raise NotImplementedError
 
     def agree(self, others: Any) -> Any:
         """Whether each of another model's answers is as good as the same."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ..data import Tokenizer, Vocabulary
 from ..data.features import classification
 from ..data.features.sequences import Features
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.layers import loading, seeded
@@ -77,7 +77,7 @@ class Task:
 
         The result has a length, and `where(rows)` gives some of it.
         """
-        raise UsageError("This model's task reads no files. Leave out --eval_file.")
+        raise UsageError(f"This model's task reads no files. Leave out {flag('eval_file')}.")
 
     def predict(self, data: Any, run: Run) -> Predictions:
         """Encodes the data at the full length, runs the model, and decodes its outputs."""

@@ -3,16 +3,14 @@
 import difflib
 import numbers
 import os
-import re
 import typing
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError
+from ..errors import UsageError, as_flag
 from ..options import Options
-from .rows import PLACE
 
 SPLIT_OF_FLAG = {
     "train_file": "train",
@@ -70,21 +68,10 @@ def _suggestion(name: str, known: list[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(known)}."
 
 
-def reworded(message: str, kinds: Mapping[str, type]) -> str:
-    """`--quotes=false` becomes `quotes=False`, and a line of rows in memory becomes its row."""
-
-    def argument(flag: re.Match[str]) -> str:
-        name, value = flag[1], flag[2]
-        if name not in kinds and name not in SPLIT_OF_FLAG:
-            return flag[0]
-        if kinds.get(name) is bool:
-            value = "False" if value == "false" else "True" if value in (None, "true") else value
-        elif value and kinds.get(name) is str:
-            value = repr(value)
-        return SPLIT_OF_FLAG.get(name, name) + (f"={value}" if value else "")
-
-    def row(place: re.Match[str]) -> str:
-        return place[1] + (f", row {int(place[2]) - 1}" if place[2] else "")
-
-    message = re.sub(rf"{PLACE}/\w+/(\w+)\.jsonl(?:, line (\d+))?", row, message)
-    return re.sub(r"(?<![\w-])--([a-z]\w*)(?:=([^\s,;]*[^\s,;.)]))?", argument, message)
+def as_argument(kinds: Mapping[str, type], name: str, value: object) -> str:
+    """--quotes=false is quotes=False. An option of another command stays a flag."""
+    if name not in kinds and name not in SPLIT_OF_FLAG:
+        return as_flag(name, value)
+    value = True if value is None and kinds.get(name) is bool else value
+    name = SPLIT_OF_FLAG.get(name, name)
+    return name if value is None else f"{name}={value!r}"

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from .. import scope
 from ..data.io import files
-from ..errors import UsageError
+from ..errors import UsageError, spelling
 from ..export.bundle import ModelBundle
 from ..export.loading import predictor_of
 from ..interface.predictor import Predictor
@@ -77,16 +77,10 @@ class Result:
         actions = {"do_train": False, "do_export": True, "overwrite": True, "resume_from": None}
         # No command has this start, so none takes the folder for a run of its own to continue.
         options = self.options.but(**actions, output_dir=name, init_checkpoint="(in memory)")
-        output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
-        try:
-            with scope.opened():
-                filling = output.replacing_run(options, type(bundle.model).__name__, [*self.files])
-                export(bundle, output, filling, self.files)
-        except UsageError as error:
-            message = (
-                str(error).replace("--output_dir", "folder").replace("--overwrite", "overwrite")
-            )
-            raise UsageError(message) from None
+        with scope.opened(), spelling(lambda option, _: option.replace("output_dir", "folder")):
+            output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
+            filling = output.replacing_run(options, type(bundle.model).__name__, [*self.files])
+            export(bundle, output, filling, self.files)
 
 
 def _read(path: str) -> str | bytes:

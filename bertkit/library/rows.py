@@ -1,30 +1,23 @@
-"""Rows as a file of JSON Lines in memory, so that they pass through the script's own reader."""
+"""A split as `bertkit.train` is given it: paths, or rows of Python's values."""
 
-import collections
-import functools
-import hashlib
+import enum
 import itertools
-import json
+import math
 import os
 import re
-import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from .. import scope
-from ..data.io import files
+from ..data.io.inputs import InMemory, Input
 from ..errors import UsageError
 
-PLACE = "ram://bertkit"
 DATA_FILE = re.compile(
     r"(?i)(?!.*https?:)(\S+|[^/\n]{0,40}/.*)"
     r"\.(txt|md|raw|[ct]sv|jsonl?|ndjson|parquet|xlsx|conll|tfrecords?|gz|zst)"
 )
-_users, _counting = collections.Counter[str](), threading.Lock()  # calls may share their rows
 
 
-def as_path(name: str, split: Any, takes_several: bool = False) -> str:
-    """Paths stay as they are. Rows get one that lasts as long as the call."""
+def as_input(name: str, split: Any, takes_several: bool = False) -> Input:
     if isinstance(split, str | os.PathLike):
         return os.fspath(split)
     split = [*split] if isinstance(split, Iterator) else split
@@ -35,36 +28,18 @@ def as_path(name: str, split: Any, takes_several: bool = False) -> str:
                 "give each as {'text': …}."
             )
         return ",".join(map(os.fspath, sorted(split, key=str) if isinstance(split, Set) else split))
-    encode, lines = json.JSONEncoder(default=_plain, ensure_ascii=False).encode, list[bytes]()
+    rows = []
     for index, row in enumerate(_rows(name, split)):
         try:
-            lines.append(f"{encode(row)}\n".encode("utf-8", "replace"))
-        except (TypeError, ValueError) as error:
+            rows.append(_plain(row))
+        except (UnicodeError, RecursionError) as error:
             raise UsageError(
-                f"{name}, row {index}: it cannot be written as JSON ({error}). Give text as str, "
-                "and leave out the columns that are not needed."
+                f"{name}, row {index}: it holds a value that cannot be read ({error}). Give text "
+                "as str, and leave out the columns that are not needed."
             ) from None
-    if not lines:
+    if not rows:
         raise UsageError(f"{name} has no rows.")
-    # The name follows the content, so that a rerun knows the same rows for the same file.
-    digest = hashlib.sha256()
-    for line in lines:
-        digest.update(line)
-    path = f"{PLACE}/{digest.hexdigest()[:16]}/{name}.jsonl"
-    with _counting:
-        scope.defer(functools.partial(_release, path))
-        _users[path] += 1
-        if _users[path] == 1:
-            files.write_parts(path, lines)
-    return path
-
-
-def _release(path: str) -> None:
-    with _counting:
-        _users[path] -= 1
-        if not _users[path]:
-            del _users[path]
-            files.remove(path)
+    return InMemory(name, rows)
 
 
 def _are_paths(split: Any, may_be_folders: bool) -> bool:
@@ -124,13 +99,19 @@ def _named(value: Any, names: list[str] | None) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON has no type for: NumPy's values, sets, pandas's marks of a gap, and dates."""
+    """In JSON's types, from NumPy's values, sets, pandas's marks of a gap, dates and the like."""
+    if isinstance(value, enum.Enum):
+        return _plain(value.value)
     if hasattr(value, "tolist"):
-        return value.tolist()
+        return _plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str | int | None):
+        return value
     if isinstance(value, bytes):
         return value.decode()
-    if isinstance(value, Set):
-        return sorted(value, key=str)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, Iterable):
-        return dict(value) if isinstance(value, Mapping) else [*value]
+        return [*map(_plain, sorted(value, key=str) if isinstance(value, Set) else value)]
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)

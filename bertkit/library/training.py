@@ -1,5 +1,6 @@
 """Running a script's own code for `bertkit.train`."""
 
+import functools
 import gc
 import importlib
 import logging
@@ -11,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import SCRIPTS, reporting, scope, staging
-from ..errors import UsageError, explain
+from ..errors import UsageError, explain, spelling
 from ..options import SPLIT_FLAGS
 from . import arguments, rows
 from .result import Result
@@ -21,27 +22,18 @@ def train(
     task: str | ModuleType, splits: Mapping[str, Any], given: Mapping[str, Any], verbose: bool
 ) -> Result:
     script = _script(task)
-    kinds = arguments.kinds_of(script.Options)
-    printer = reporting.Printer(lambda message: arguments.reworded(message, kinds))
-    try:
-        with (
-            scope.opened(),
-            reporting.printing(printer, logging.INFO if verbose else logging.WARNING),
-        ):
-            _hide_retracing()
-            if given.get("unlabelled_file") is not None:
-                given = {
-                    **given,
-                    "unlabelled_file": rows.as_path("unlabelled_file", given["unlabelled_file"]),
-                }
-            values = _with_splits(arguments.checked(given, script.Options), splits, script.Options)
-            return Result(script.run(_options(script.Options, values)))
-    except Exception as error:
-        if isinstance(error, OSError) or (message := explain(error)) is None:
-            raise
-        raise UsageError(arguments.reworded(message, kinds)) from None
-    finally:
-        gc.collect()  # traced functions are in cycles, and hold Adam's state
+    level = logging.INFO if verbose else logging.WARNING
+    with spelling(functools.partial(arguments.as_argument, arguments.kinds_of(script.Options))):
+        try:
+            with scope.opened(), reporting.printing(reporting.Printer(), level):
+                _hide_retracing()
+                return Result(script.run(_options(script.Options, _values(script, splits, given))))
+        except Exception as error:
+            if isinstance(error, OSError) or (message := explain(error)) is None:
+                raise
+            raise UsageError(message) from None
+        finally:
+            gc.collect()  # traced functions are in cycles, and hold Adam's state
 
 
 def _hide_retracing() -> None:
@@ -66,8 +58,13 @@ def _script(task: str | ModuleType) -> Any:
     return importlib.import_module(f"bertkit.run_{task}")
 
 
-def _with_splits(values: dict[str, Any], splits: Mapping[str, Any], options: Any) -> dict[str, Any]:
-    known = options.about()
+def _values(script: Any, splits: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the options that are given, with each split as the one that would name its file."""
+    known, given = script.Options.about(), dict(given)
+    unlabelled = given.pop("unlabelled_file", None) if "unlabelled_file" in known else None
+    values = arguments.checked(given, script.Options)
+    if unlabelled is not None:
+        values["unlabelled_file"] = rows.as_input("unlabelled_file", unlabelled)
     flags = SPLIT_FLAGS | ({"train": "input_file"} if "input_file" in known else {})
     for name, split in splits.items():
         if split is not None:
@@ -75,7 +72,7 @@ def _with_splits(values: dict[str, Any], splits: Mapping[str, Any], options: Any
                 raise UsageError(f"This task takes no {name} set. Leave it out.")
             if flags[name] in values:
                 raise UsageError(f"Give {name} or {flags[name]}, not both.")
-            values[flags[name]] = rows.as_path(name, split, takes_several="input_file" in known)
+            values[flags[name]] = rows.as_input(name, split, takes_several="input_file" in known)
     return values
 
 

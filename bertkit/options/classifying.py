@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from .fields import option
 from .shared import FineTuningOptions, LabelOptions, TableOptions, TeacherOptions
 
@@ -71,11 +71,16 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
             for name in {"do_eval", "do_export"} - self.given:
                 setattr(self, name, True)
         if self.label_separator and self.multi_label is False:
-            raise UsageError("--label_separator contradicts --multi_label=false. Leave one out.")
+            raise UsageError(
+                f"{flag('label_separator')} contradicts {flag('multi_label', False)}. Leave one "
+                "out."
+            )
         if self.columns and self.header_line:
-            raise UsageError("--columns is for a file with no header. Leave out --header_line.")
+            raise UsageError(
+                f"{flag('columns')} is for a file with no header. Leave out {flag('header_line')}."
+            )
         if self.class_weights and not self.do_train:
-            raise UsageError("--class_weights is for training. Leave it out.")
+            raise UsageError(f"{flag('class_weights')} is for training. Leave it out.")
 
     @property
     def needs_dev(self) -> bool:

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from .fields import Options, option
 from .shared import TableOptions, TextOptions
 
@@ -40,11 +40,13 @@ class CorpusOptions(TextOptions, TableOptions):
         for name in formats:
             if name not in INPUT_FORMATS:
                 raise UsageError(
-                    f"--input_format must be one of {', '.join(INPUT_FORMATS)}, not {name}."
+                    f"{flag('input_format')} must be one of {', '.join(INPUT_FORMATS)}, not {name}."
                 )
         for code in codes:
             if not re.fullmatch("[a-z]{2,3}", code):
-                raise UsageError(f"--language must be a code, such as vi or zh, not {code}.")
+                raise UsageError(
+                    f"{flag('language')} must be a code, such as vi or zh, not {code}."
+                )
 
     def form(self) -> dict[str, Any]:
         return self.values([*OF_EACH_SOURCE, "wikipedia"]) | self.hints()
@@ -60,8 +62,9 @@ class CorpusOptions(TextOptions, TableOptions):
                 values *= (sources + held_out) // len(values)
             if len(values) != sources + held_out:
                 raise UsageError(
-                    f"--{name} has {len(values)} values, but --input_file names {sources} sources"
-                    + (f" and --eval_file {held_out}" if held_out else "")
+                    f"{flag(name)} has {len(values)} values, but {flag('input_file')} names "
+                    f"{sources} sources"
+                    + (f" and {flag('eval_file')} {held_out}" if held_out else "")
                     + ". Give one value, or one for each."
                 )
             columns[name] = values
@@ -100,8 +103,8 @@ class ObjectiveOptions(Options):
         if self.objective == "left_to_right":
             if self.next_sentence and "next_sentence" in self.given:
                 raise UsageError(
-                    "--objective=left_to_right has no next-sentence task. Leave out "
-                    "--next_sentence."
+                    f"{flag('objective', 'left_to_right')} has no next-sentence task. Leave out "
+                    f"{flag('next_sentence')}."
                 )
             self.next_sentence = False
 
@@ -149,12 +152,14 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
         super().__post_init__()
         rates = self.values(RATES)
         if not math.isclose(total := sum(rates.values()), 1):
-            given = ", ".join(f"--{name}={rate:g}" for name, rate in rates.items())
+            given = ", ".join(flag(name, rate) for name, rate in rates.items())
             raise UsageError(f"{given} add up to {total:.10g}. Give three rates that add up to 1.")
         if self.objective == "left_to_right":
             self.require_no_masks()
         if self.pack_documents and self.is_given("short_seq_prob"):
-            raise UsageError("--pack_documents fills every row. Leave out --short_seq_prob.")
+            raise UsageError(
+                f"{flag('pack_documents')} fills every row. Leave out {flag('short_seq_prob')}."
+            )
 
     def changed(self, names: tuple[str, ...]) -> list[str]:
         fields = self.__dataclass_fields__
@@ -162,13 +167,15 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
 
     def require_no_masks(self) -> None:
         for name in self.changed(MASKING) + (["dynamic_masking"] if self.dynamic_masking else []):
-            raise UsageError(f"--objective=left_to_right masks nothing. Leave out --{name}.")
+            raise UsageError(
+                f"{flag('objective', 'left_to_right')} masks nothing. Leave out {flag(name)}."
+            )
 
     def require_packable(self) -> None:
         if self.pack_documents and self.next_sentence:
             raise UsageError(
-                "--pack_documents puts many documents in a row, so there is no next sentence to "
-                "predict. Add --next_sentence=false."
+                f"{flag('pack_documents')} puts many documents in a row, so there is no next "
+                f"sentence to predict. Add {flag('next_sentence', False)}."
             )
 
     def weights(self, sources: int) -> list[float]:
@@ -176,12 +183,12 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
         weights = self.numbers("input_weights", float, "3,1") if self.input_weights else []
         if weights and len(weights) != sources:
             raise UsageError(
-                f"--input_weights has {len(weights)} values, but --input_file names {sources} "
-                "sources. Give one for each."
+                f"{flag('input_weights')} has {len(weights)} values, but {flag('input_file')} "
+                f"names {sources} sources. Give one for each."
             )
         if not all(math.isfinite(w) and w > 0 and w >= sum(weights) / 1000 for w in weights):
             raise UsageError(
-                f"--input_weights must be above 0, and each a thousandth of their sum or more, not "
-                f"{self.input_weights}."
+                f"{flag('input_weights')} must be above 0, and each a thousandth of their sum or "
+                f"more, not {self.input_weights}."
             )
         return weights

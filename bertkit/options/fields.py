@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 
 PATH_ENDINGS = ("_file", "_dir", "_checkpoint", "_from", "_tokens", "teacher")
 
@@ -82,9 +82,9 @@ class Options:
                 # A shell leaves the ~ of --flag=~/path alone.
                 setattr(self, name, ",".join(map(os.path.expanduser, value.split(","))))
             if value is None and about.required:
-                raise UsageError(f"--{name} is required: {about.help}")
+                raise UsageError(f"{flag(name)} is required: {about.help}")
             if value is not None and (needed := _unmet(value, about)):
-                raise UsageError(f"--{name} must be {needed}, not {value}.")
+                raise UsageError(f"{flag(name)} must be {needed}, not {value}.")
 
     def is_given(self, name: str) -> bool:
         return name in self.given or getattr(self, name) != self.__dataclass_fields__[name].default
@@ -101,14 +101,14 @@ class Options:
             return [kind(part) for part in getattr(self, name).split(",")]
         except ValueError:
             raise UsageError(
-                f"--{name} must be {'' if kind is float else 'whole '}numbers with commas between, "
-                f"such as {example}, not {getattr(self, name)}."
+                f"{flag(name)} must be {'' if kind is float else 'whole '}numbers with commas "
+                f"between, such as {example}, not {getattr(self, name)}."
             ) from None
 
     def require_layers(self, name: str, layers: Iterable[int], depth: int) -> None:
         if wrong := [index for index in layers if not -depth <= index < depth]:
             raise UsageError(
-                f"--{name} has {wrong[0]}, but the model has {depth} layers. Use {-depth} to "
+                f"{flag(name)} has {wrong[0]}, but the model has {depth} layers. Use {-depth} to "
                 f"{depth - 1}."
             )
 

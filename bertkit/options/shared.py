@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from .fields import Options, option
 
 SPLIT_FLAGS = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}
@@ -21,7 +21,7 @@ class TextOptions(Options):
             "a".encode(self.encoding or "")
         except LookupError:
             raise UsageError(
-                f"--encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252."
+                f"{flag('encoding', self.encoding)} is unknown. Try utf-8, utf-16 or cp1252."
             ) from None
 
 
@@ -138,7 +138,7 @@ class DeviceOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.tpu and self.use_tpu is False:
-            raise UsageError("--tpu contradicts --use_tpu=false. Leave one out.")
+            raise UsageError(f"{flag('tpu')} contradicts {flag('use_tpu', False)}. Leave one out.")
         if self.use_tpu is not False:
             self.tpu = self.tpu or self.tpu_name or self.master
         if self.use_tpu and not self.tpu:
@@ -146,10 +146,11 @@ class DeviceOptions(Options):
         if self.tpu:
             if self.skip_padding and "skip_padding" in self.given:
                 raise UsageError(
-                    "A TPU needs one fixed shape, so it cannot --skip_padding. Leave that out."
+                    f"A TPU needs one fixed shape, so it cannot {flag('skip_padding')}. Leave that "
+                    "out."
                 )
             if self.precision == "float16":
-                raise UsageError("A TPU has no float16. Use --precision=bfloat16.")
+                raise UsageError(f"A TPU has no float16. Use {flag('precision', 'bfloat16')}.")
             self.static_shapes, self.skip_padding = True, False
 
 
@@ -279,22 +280,30 @@ class RunOptions(DeviceOptions):
         for name in actions:
             setattr(self, name, bool(getattr(self, name)))
         if not any(getattr(self, name) for name in actions):
-            raise UsageError(f"There is nothing to do. Give one of --{', --'.join(actions)}.")
+            raise UsageError(
+                f"There is nothing to do. Give one of {', '.join(map(flag, actions))}."
+            )
         self.best_by = self.best_by and self.best_by.lower()
         if self.patience and "keep_best" in self.given and not self.keep_best:
-            raise UsageError("--patience ends with the best weights. Leave out --keep_best=false.")
+            raise UsageError(
+                f"{flag('patience')} ends with the best weights. Leave out "
+                f"{flag('keep_best', False)}."
+            )
         self.fill({"keep_best": bool(self.best_by or self.patience)})
         for name in ("dry_run", "best_by", "patience"):
             if self.is_given(name) and not self.do_train:
-                raise UsageError(f"--{name} is for training. Add --do_train, or leave it out.")
+                raise UsageError(
+                    f"{flag(name)} is for training. Add {flag('do_train')}, or leave it out."
+                )
         if self.add_tokens and (self.resume_from or not self.do_train):
             raise UsageError(
-                "--add_tokens is for a new run from --init_checkpoint: the words need training."
+                f"{flag('add_tokens')} is for a new run from {flag('init_checkpoint')}: the words "
+                "need training."
             )
         if self.resume_from and (self.init_checkpoint or not self.do_train):
             raise UsageError(
-                "--resume_from continues training, in place of --init_checkpoint. Give only one, "
-                "and train."
+                f"{flag('resume_from')} continues training, in place of {flag('init_checkpoint')}. "
+                "Give only one, and train."
             )
 
     @property
@@ -327,7 +336,10 @@ class FineTuningOptions(RunOptions, TextOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.freeze_encoder and self.add_tokens:
-            raise UsageError("--freeze_encoder would leave --add_tokens untrained. Leave one out.")
+            raise UsageError(
+                f"{flag('freeze_encoder')} would leave {flag('add_tokens')} untrained. Leave one "
+                "out."
+            )
 
     @property
     def is_papers_task(self) -> bool:
@@ -340,11 +352,11 @@ class FineTuningOptions(RunOptions, TextOptions):
     def split_flags(self) -> dict[str, str]:
         """The splits that this run reads, each with the flag that can name its file."""
         needed = {"train": self.do_train, "dev": self.needs_dev, "test": self.do_predict}
-        return {split: flag for split, flag in SPLIT_FLAGS.items() if needed[split]}
+        return {split: name for split, name in SPLIT_FLAGS.items() if needed[split]}
 
     def splits(self) -> dict[str, str | None]:
         """The splits that this run reads, each with the file named for it, if one is."""
-        return {split: getattr(self, flag) for split, flag in self.split_flags().items()}
+        return {split: getattr(self, name) for split, name in self.split_flags().items()}
 
 
 @dataclasses.dataclass
@@ -363,14 +375,18 @@ class TeacherOptions(RunOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.teacher and not self.do_train:
-            raise UsageError("--teacher is for training. Add --do_train, or leave it out.")
+            raise UsageError(
+                f"{flag('teacher')} is for training. Add {flag('do_train')}, or leave it out."
+            )
         if not self.resume_from:
             self.require_teacher()
 
     def require_teacher(self) -> None:
         for name in ("unlabelled_file", "teacher_weight", "teacher_temperature"):
             if self.is_given(name) and not self.teacher:
-                raise UsageError(f"--{name} needs a --teacher. Name one, or leave it out.")
+                raise UsageError(
+                    f"{flag(name)} needs a {flag('teacher')}. Name one, or leave it out."
+                )
 
 
 @dataclasses.dataclass

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.features.sequences import Features
 from ..data.io import files
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..export.bundle import ModelBundle
 from ..interface import Predictions, Run, chunks
 from ..modeling import BertConfig, Pretrained
@@ -156,7 +156,8 @@ class Built:
         self._pace = pace
         if name not in names:
             raise UsageError(
-                f"--best_by is {name}, but this task has {', '.join(names)}. Give one of those."
+                f"{flag('best_by')} is {name}, but this task has {', '.join(names)}. Give one of "
+                "those."
             )
 
     def _micro_batches_that_fit(self, rows: int, examples: batches.Examples) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..data.io import files
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..modeling import ModelError
 from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import step_order
@@ -150,7 +150,7 @@ class Checkpoints:
                 if name not in stored:
                     raise UsageError(
                         f"{prefix} has no {name}{slot}, so its run cannot be continued. To start "
-                        "from its weights, use --init_checkpoint."
+                        f"from its weights, use {flag('init_checkpoint')}."
                     )
                 value = stored[name].read()
                 values.append((variable, value.T if self.weights[name].flipped else value))

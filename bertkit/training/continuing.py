@@ -2,7 +2,7 @@
 
 import os
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..modeling.checkpoints.sources import step_order
 from ..options import RunOptions
 from ..reporting import log
@@ -15,11 +15,13 @@ LENGTHS = ("num_train_steps", "num_train_epochs")
 def require_possible(options: RunOptions) -> None:
     if options.final_learning_rate > options.learning_rate:
         raise UsageError(
-            f"--final_learning_rate is {options.final_learning_rate:g}, above the peak "
-            f"--learning_rate of {options.learning_rate:g}. Lower it."
+            f"{flag('final_learning_rate')} is {options.final_learning_rate:g}, above the peak "
+            f"{flag('learning_rate')} of {options.learning_rate:g}. Lower it."
         )
     if "decay_proportion" in options.given and options.learning_rate_schedule != "level":
-        raise UsageError("--decay_proportion needs --learning_rate_schedule=level. Add that.")
+        raise UsageError(
+            f"{flag('decay_proportion')} needs {flag('learning_rate_schedule', 'level')}. Add that."
+        )
 
 
 def checkpoint_of(options: RunOptions) -> str:

@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from .. import scope, staging
 from ..data.io import files
+from ..errors import flag
 from ..reporting import amount, duration, log, set_level
 from .strategy import Devices
 
@@ -92,8 +93,8 @@ class DryRun:
             free = shutil.disk_usage(next(filter(Path.exists, (path, *path.parents)))).free
             if free < disk:
                 log.warning(
-                    f"That disk has only {amount(free)} free. Choose another --output_dir, or "
-                    "lower --keep_checkpoint_max."
+                    f"That disk has only {amount(free)} free. Choose another {flag('output_dir')}, "
+                    f"or lower {flag('keep_checkpoint_max')}."
                 )
         if files.is_file(os.path.join(self.output_dir, "run.json")):
             log.info(f"{self.output_dir} holds a run already. These figures are for a whole one.")

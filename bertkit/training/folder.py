@@ -11,7 +11,7 @@ import tensorflow as tf
 from .. import scope, staging
 from ..data.io import files
 from ..data.pretraining import record_making
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..options import RunOptions
 from ..own_files import OwnFiles, remove_if_empty
 from ..reporting import log
@@ -47,7 +47,7 @@ class OutputFolder:
         self._points: dict[str, dict[str, dict[int, float]]] = {}
         self._prepared: list[str] = []
         if files.is_file(name):
-            raise UsageError(f"--output_dir={name} is a file. Name a folder.")
+            raise UsageError(f"{flag('output_dir', name)} is a file. Name a folder.")
 
     def path(self, *names: str) -> str:
         return os.path.join(self.name, *names)
@@ -77,8 +77,10 @@ class OutputFolder:
     def how_to_get_a_head(self, kind: str) -> str:
         """A recipe's --init_checkpoint, typed again after training, hides the trained model."""
         if self.has_model and run_info.read(self.name).get("model") == kind:
-            return f"To use the model in {self.name}, add an empty --init_checkpoint= last."
-        return "Train it with --do_train, or name a trained model."
+            return (
+                f"To use the model in {self.name}, add an empty {flag('init_checkpoint', '')} last."
+            )
+        return f"Train it with {flag('do_train')}, or name a trained model."
 
     def _open(self) -> run_info.RunInfo:
         if not self._lock:
@@ -148,7 +150,8 @@ class OutputFolder:
         if foreign and not options.overwrite:
             raise UsageError(
                 f"{self.path(foreign[0])} is not bertkit's, and this run would write in it. Choose "
-                "another --output_dir, or add --overwrite, which leaves your files there."
+                f"another {flag('output_dir')}, or add {flag('overwrite')}, which leaves your "
+                "files there."
             )
 
         known = {fact: stored.get(fact, {}) for fact in ("sources", "fingerprints")}

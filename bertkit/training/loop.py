@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from .. import scope
 from ..data.features.sequences import Features
-from ..errors import Stopped, UsageError
+from ..errors import Stopped, UsageError, flag
 from ..options import RunOptions
 from ..reporting import describe, duration, log, progress
 from . import batches, steps
@@ -300,7 +300,7 @@ class Trainer:
             self._say_stopped()
 
     def _say_stopped(self) -> None:
-        how = " without --overwrite" if self.options.overwrite else ""
+        how = f" without {flag('overwrite')}" if self.options.overwrite else ""
         log.warning(f"Stopped, and saved at step {self.step:,}. Run it again{how} to continue.")
 
     def _is_sound(self) -> bool:
@@ -362,7 +362,7 @@ class Trainer:
         return UsageError(
             f"The loss or its gradient became NaN at step {done + 1:,}, so training stopped. "
             + (f"The last good checkpoint is {kept}. " if kept else "")
-            + "Lower --learning_rate, or warm up for longer."
+            + f"Lower {flag('learning_rate')}, or warm up for longer."
         )
 
 
@@ -370,7 +370,7 @@ def require_finite(metrics: Mapping[str, float]) -> None:
     if wrong := [name for name, value in metrics.items() if not math.isfinite(value)]:
         raise UsageError(
             f"The model's {wrong[0]} is {metrics[wrong[0]]}. Its weights have diverged: train it "
-            "with a lower --learning_rate."
+            f"with a lower {flag('learning_rate')}."
         )
 
 

@@ -52,7 +52,7 @@ def as_score(shared: int | None) -> dict[str, int]:
     return {} if shared is None else {SCORE: shared}
 
 
-def describe(path: str, scores: Mapping[str, Any]) -> None:
+def describe(path: object, scores: Mapping[str, Any]) -> None:
     if shared := scores.get(SCORE):
         log.info(
             f"{shared:,} of the rows that are scored from {path} are also in the training set, so "

@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 from .. import scope, staging, traces, transaction
 from ..data import Vocabulary
 from ..data.readers import splits
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..interface import task_of
 from ..modeling import Pretrained
 from ..modeling.base import Bert
@@ -132,20 +132,20 @@ def make_plan(
 
 
 def _warn_of_unread_files(options: FineTuningOptions) -> None:
-    for flag, action, use in (
+    for name, action, use in (
         ("eval_file", "do_eval", "score"),
         ("predict_file", "do_predict", "predict"),
     ):
-        if getattr(options, flag) and flag not in options.split_flags().values():
-            log.warning(f"--{flag} is not read without --{action}. Add that to {use} it.")
+        if getattr(options, name) and name not in options.split_flags().values():
+            log.warning(f"{flag(name)} is not read without {flag(action)}. Add that to {use} it.")
 
 
 def _require_possible(options: RunOptions, devices: strategy.Devices, folder: OutputFolder) -> None:
     if not options.do_train:
         if not options.init_checkpoint and not folder.has_model:
             raise UsageError(
-                f"{folder.name} holds no model. Train one with --do_train, or name one with "
-                "--init_checkpoint."
+                f"{folder.name} holds no model. Train one with {flag('do_train')}, or name one "
+                f"with {flag('init_checkpoint')}."
             )
         return
     continuing.require_possible(options)
@@ -153,19 +153,19 @@ def _require_possible(options: RunOptions, devices: strategy.Devices, folder: Ou
         options.require_teacher()  # which --resume_from may have named
     if options.train_batch_size % devices.replicas:
         raise UsageError(
-            f"--train_batch_size is {options.train_batch_size}, which {devices.replicas} replicas "
-            "cannot share evenly. Use a multiple."
+            f"{flag('train_batch_size')} is {options.train_batch_size}, which {devices.replicas} "
+            "replicas cannot share evenly. Use a multiple."
         )
     if (options.gradient_accumulation_steps or 1) > (
         share := options.train_batch_size // devices.replicas
     ):
         raise UsageError(
-            f"--gradient_accumulation_steps is {options.gradient_accumulation_steps}, but a "
-            f"replica's batch has only {share} examples. Lower it."
+            f"{flag('gradient_accumulation_steps')} is {options.gradient_accumulation_steps}, but "
+            f"a replica's batch has only {share} examples. Lower it."
         )
     for name in ("init_checkpoint", "resume_from", "teacher"):
         if folder.owns(getattr(options, name, None)):
             raise UsageError(
-                f"--{name} is in --output_dir, which training would replace. Choose another "
-                "--output_dir; to continue a run, rerun its command."
+                f"{flag(name)} is in {flag('output_dir')}, which training would replace. Choose "
+                f"another {flag('output_dir')}; to continue a run, rerun its command."
             )

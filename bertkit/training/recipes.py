@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..errors import flag
 from ..modeling import BertConfig
 from ..options import RunOptions
 from ..reporting import log
@@ -22,9 +23,7 @@ def apply(options: Any, choices: Mapping[str, Choice]) -> Any:
         return options
     taken = {name: choice for name, choice in choices.items() if not options.is_given(name)}
     for name, (value, reason) in taken.items():
-        log.info(
-            f"Chose --{name}={str(value).lower() if isinstance(value, bool) else value}, {reason}."
-        )
+        log.info(f"Chose {flag(name, value)}, {reason}.")
     reasons = {**options.chosen, **{name: choice.reason for name, choice in taken.items()}}
     return options.but(**{name: choice.value for name, choice in taken.items()}, chosen=reasons)
 
@@ -87,8 +86,11 @@ def likely_cause(options: RunOptions, steps: int) -> str:
         return "Check that it is a model for this data, and that the labels mean the same."
     if options.recipe == "paper":
         few = f"It made only {steps:,} updates, and the" if steps < 500 else "The"
-        advice = f"{few} paper's settings suit BERT-base on thousands of rows. Try --recipe=auto"
+        advice = (
+            f"{few} paper's settings suit BERT-base on thousands of rows. Try "
+            f"{flag('recipe', 'auto')}"
+        )
         if options.is_given("learning_rate"):
-            advice += ", with no --learning_rate"
+            advice += f", with no {flag('learning_rate')}"
         return f"{advice}."
     return "The texts may not show the labels, or be too few. Read errors.tsv, and add rows."

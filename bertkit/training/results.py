@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..data.io import files
+from ..data.io.inputs import Input
 from ..own_files import OwnFiles
 from .run_info import RunInfo
 
@@ -18,7 +19,7 @@ OF_DEV = re.compile(r"metrics\.json|eval_\w+\.\w+|errors\.tsv|class_scores\.tsv|
 class Origin(NamedTuple):
     """What a result is made of."""
 
-    path: str
+    path: Input
     fingerprint: str  # of the rows, and of the model if that is not the folder's own
 
 

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from .. import __version__, migrations
 from ..data.io import files
-from ..errors import UsageError
+from ..data.io.inputs import InMemory
+from ..errors import UsageError, flag
 from ..modeling.checkpoints import sentence_modules
 from ..options import RunOptions
 from ..own_files import OwnFiles
@@ -70,7 +71,10 @@ Given = TypeVar("Given", bound=RunOptions)
 
 
 def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> RunInfo:
-    values = options.values()
+    values = {
+        name: files.resolved(value) if isinstance(value, InMemory) else value
+        for name, value in options.values().items()
+    }
     for name in (*PATH_OPTIONS, "teacher"):  # the same from any folder, unless it is a hub's name
         path = values.get(name)
         if path and (os.path.exists(path) or os.path.exists(f"{path}.index")):
@@ -96,7 +100,7 @@ def read(folder: str) -> RunInfo:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to use it.")
     if not isinstance(info, dict) or not {"format_version", "model", "options"} <= info.keys():
-        raise UsageError(f"{path} is not bertkit's. Choose another --output_dir.")
+        raise UsageError(f"{path} is not bertkit's. Choose another {flag('output_dir')}.")
     return migrations.run_info(info)
 
 
@@ -128,15 +132,16 @@ def require_same_run(folder: str, stored: RunInfo, wanted: RunInfo, options: Run
     differences, fix = _differences(stored, wanted, options), ""
     if not differences and stored["data_checksum"] != wanted["data_checksum"]:
         before = stored["options"]
-        source = ", ".join(f"--{name}={before[name]}" for name in DATA_OPTIONS if before.get(name))
+        source = ", ".join(flag(name, before[name]) for name in DATA_OPTIONS if before.get(name))
         differences = [f"its training data ({source or 'the default'}) differed from these"]
         fix = migrations.why_examples_differ(folder, stored)
-    if any(re.match("--num_train_(steps|epochs) ", difference) for difference in differences):
-        fix = f"To train it for longer, give --resume_from={folder} in place of its start. "
+    lengths = tuple(f"{flag(name)} " for name in ("num_train_steps", "num_train_epochs"))
+    if any(difference.startswith(lengths) for difference in differences):
+        fix = f"To train it for longer, give {flag('resume_from', folder)} in place of its start. "
     if differences:
         raise UsageError(
             f"{folder} holds another run: {'; '.join(differences)}. {fix}Choose another "
-            "--output_dir, or add --overwrite to discard that run."
+            f"{flag('output_dir')}, or add {flag('overwrite')} to discard that run."
         )
 
 
@@ -146,7 +151,7 @@ def _differences(stored: RunInfo, wanted: RunInfo, options: RunOptions) -> list[
     before, now = stored["options"], wanted["options"]
     if before["do_train"] != now["do_train"]:
         return [
-            "it trained a model (to use that, leave out --init_checkpoint)"
+            f"it trained a model (to use that, leave out {flag('init_checkpoint')})"
             if before["do_train"]
             else "it exported a model"
         ]
@@ -163,16 +168,19 @@ def _differences(stored: RunInfo, wanted: RunInfo, options: RunOptions) -> list[
     # An option that the stored run did not know had its default.
     before = {name: field.default for name, field in options.__dataclass_fields__.items()} | before
     found = [
-        f"--{name} was {before[name]} and is now {now[name]}"
+        f"{flag(name)} was {before[name]} and is now {now[name]}"
         for name in fixed
         if before[name] != now[name]
     ]
     if not found and options.do_train and has_changed("start_checksum"):
         name = next((name for name in PATH_OPTIONS if now[name]), "input_file")
         revision = f" (it was at @{stored['revision']})" if stored.get("revision") else ""
-        found.append(f"--{name}={now[name]} now gives another model to start from{revision}")
+        found.append(f"{flag(name, now[name])} now gives another model to start from{revision}")
     if not found and options.do_train and options.keep_best and has_changed("dev_checksum"):
-        found.append("--keep_best chose its weights by another dev set than this --eval_file")
+        found.append(
+            f"{flag('keep_best')} chose its weights by another dev set than this "
+            f"{flag('eval_file')}"
+        )
     return found
 
 
@@ -237,11 +245,11 @@ def inherit(options: Given, kind: str, own: RunInfo) -> Given:
     options = options.filled({n: source[n] for n in taken if n in source and n not in outdated})
     if before.get("unlabelled_file") and not getattr(options, "unlabelled_file", None):
         log.warning(
-            "Other training data is named, so that run's --unlabelled_file is left out. Give it "
-            "again to keep it."
+            f"Other training data is named, so that run's {flag('unlabelled_file')} is left out. "
+            "Give it again to keep it."
         )
     changed = [
-        f"--{name} was {before[name]} and is now {getattr(options, name)}"
+        f"{flag(name)} was {before[name]} and is now {getattr(options, name)}"
         for name in names
         if before[name] != getattr(options, name)
     ]

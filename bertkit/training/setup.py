@@ -9,7 +9,8 @@ from .. import migrations, own_files
 from ..data import Tokenizer
 from ..data.features.sequences import Features
 from ..data.io import files
-from ..errors import UsageError
+from ..data.io.inputs import InMemory, Input
+from ..errors import UsageError, flag
 from ..export.bundle import ModelBundle
 from ..interface import chunks, task_of
 from ..modeling import Pretrained
@@ -32,7 +33,7 @@ class Split(Protocol):
     """What any reader gives."""
 
     @property
-    def path(self) -> str: ...
+    def path(self) -> Input: ...
 
     @property
     def checksum(self) -> int: ...
@@ -130,12 +131,12 @@ class Setup(Generic[Given]):
         if untrained and options.resume_from:
             raise UsageError(
                 f"{options.resume_from} has no {' or '.join(untrained)} like this run's, so it "
-                "cannot be continued. To start from its weights, use --init_checkpoint."
+                f"cannot be continued. To start from its weights, use {flag('init_checkpoint')}."
             )
         if options.resume_from and not (self.checkpoint and self.checkpoint.tf1_prefix):
             raise UsageError(
                 f"{options.resume_from} has no checkpoint with Adam's state. To start from its "
-                "weights, use --init_checkpoint."
+                f"weights, use {flag('init_checkpoint')}."
             )
         origin = start.checksum(model, untrained) if options.do_train else None
         if examples and isinstance(options, FineTuningOptions):
@@ -172,8 +173,11 @@ class Setup(Generic[Given]):
 
     def _origin(self, split: str, data: Split) -> Origin:
         """Predictions repeat a test set's other columns too, so all of its file counts."""
-        is_whole = split.startswith("test") and files.is_file(data.path)
-        rows = own_files.digest(data.path) if is_whole else data.checksum
+        rows: object = data.checksum
+        if split.startswith("test") and isinstance(data.path, InMemory):
+            rows = f"{data.path.version[1]:032x}"
+        elif split.startswith("test") and files.is_file(str(data.path)):
+            rows = own_files.digest(str(data.path))
         start = self.options.init_checkpoint
         is_own = self.options.do_export or not start or self.folder.owns(start)
         return Origin(data.path, f"{rows}" if is_own else f"{rows} {start}")
@@ -201,7 +205,11 @@ class Setup(Generic[Given]):
             self.head.__name__,
             examples.checksum if examples else None,
             planned,
-            [*named, *(split.path for split in splits.values())],
+            [
+                path
+                for path in (*named, *(s.path for s in splits.values()))
+                if isinstance(path, str)
+            ],
             [
                 *(self.start.vocabulary.file_names if self.start.vocabulary else ()),
                 *self.head.other_files,

@@ -20,7 +20,7 @@ from ..data.tokenization.tokenizer import (
     count_pieces,
 )
 from ..data.tokenization.vocabulary_extension import add_tokens, spell
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
@@ -43,7 +43,8 @@ class Start:
     def tokenizer(self) -> Tokenizer:
         if self.vocabulary is None:
             raise UsageError(
-                f"{self.checkpoint} has no vocab.txt or tokenizer.json. Name one with --vocab_file."
+                f"{self.checkpoint} has no vocab.txt or tokenizer.json. Name one with "
+                f"{flag('vocab_file')}."
             )
         return Tokenizer(self.vocabulary)
 
@@ -131,7 +132,8 @@ def open_start(
     elif config is None:
         if vocabulary is None:
             raise UsageError(
-                "These records do not say which vocabulary made them. Name it with --vocab_file."
+                "These records do not say which vocabulary made them. Name it with "
+                f"{flag('vocab_file')}."
             )
         config = BertConfig.from_preset(size or "base", vocab_size=len(vocabulary))
 
@@ -152,10 +154,10 @@ def fit_length(options: Given, config: BertConfig) -> Given:
         return options.but()
     if options.is_given("max_seq_length"):
         raise UsageError(
-            f"--max_seq_length is {options.max_seq_length}, but the model has only {positions} "
-            "positions. Use at most that."
+            f"{flag('max_seq_length')} is {options.max_seq_length}, but the model has only "
+            f"{positions} positions. Use at most that."
         )
-    log.info(f"The model has {positions} positions, so --max_seq_length is {positions}.")
+    log.info(f"The model has {positions} positions, so {flag('max_seq_length')} is {positions}.")
     return options.but(max_seq_length=positions)
 
 
@@ -172,7 +174,9 @@ def _with_added_words(
         known = Vocabulary.find(checkpoint.folder) or vocabulary
     if path := getattr(options, "add_tokens", None):
         if vocabulary is None:
-            raise UsageError("--add_tokens needs a vocabulary to add to. Give --vocab_file.")
+            raise UsageError(
+                f"{flag('add_tokens')} needs a vocabulary to add to. Give {flag('vocab_file')}."
+            )
         vocabulary = add_tokens(vocabulary, path, getattr(options, "encoding", "utf-8"))
     if (
         not known
@@ -198,7 +202,7 @@ def _vocabulary(
     if given and of_records and given.tokens != of_records.tokens:
         raise UsageError(
             f"The records were made with another vocabulary than {options.vocab_file}. Leave out "
-            "--vocab_file: they name their own."
+            f"{flag('vocab_file')}: they name their own."
         )
     chosen, source = (of_records, "the records") if of_records else (given, options.vocab_file)
     if chosen and own and checkpoint:
@@ -212,23 +216,23 @@ def _vocabulary(
         if of_records and of_records.casing != own.casing:
             raise UsageError(
                 f"The records are {of_records.casing}, but {checkpoint} is {own.casing}. Create "
-                "them again, without --do_lower_case."
+                f"them again, without {flag('do_lower_case')}."
             )
         if of_records and own.template.has_segments and of_records.template != own.template:
             raise UsageError(
                 f"The records do not mark segment B as {checkpoint} needs. Create them again, with "
-                "that --init_checkpoint."
+                f"that {flag('init_checkpoint')}."
             )
         if of_records and of_records.added != own.added:
             raise UsageError(
                 f"The records were made without the added tokens of {checkpoint}. Create them "
-                "again, with that --init_checkpoint."
+                f"again, with that {flag('init_checkpoint')}."
             )
         chosen = dataclasses.replace(own, tokens=chosen.tokens)
     vocabulary = chosen or own
     if vocabulary and options.do_lower_case not in (None, vocabulary.do_lower_case):
         raise UsageError(
-            f"--do_lower_case={str(options.do_lower_case).lower()} contradicts "
+            f"{flag('do_lower_case', str(options.do_lower_case).lower())} contradicts "
             f"{checkpoint if own else source}, which is {vocabulary.casing}. Leave the flag out."
         )
     if vocabulary and options.do_lower_case and not of_records:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.features.sequences import Features
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..interface.chunks import fill_rows
 from ..modeling.base import Bert
 from ..modeling.derivatives import predicting
@@ -108,7 +108,7 @@ def make_predict(
         if not all(np.isfinite(value).all() for value in outputs.values()):
             raise UsageError(
                 "The model's outputs are NaN. Its weights have diverged: train it with a lower "
-                "--learning_rate."
+                f"{flag('learning_rate')}."
             )
         return outputs
 

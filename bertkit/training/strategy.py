@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..options import DeviceOptions
 
 CONNECT_SECONDS = 15
@@ -36,11 +36,11 @@ class Devices:
         text = f"the {self.kind}" if self.replicas == 1 else f"{self.replicas} {self.kind} replicas"
         return text + (f" on {self.workers} workers" if self.workers > 1 else "")
 
-    def agree(self, flag: bool = False) -> bool:
-        """Waits for all workers, and tells whether any of them has the flag set."""
+    def agree(self, is_set: bool = False) -> bool:
+        """Waits for all workers, and tells whether it `is_set` for any of them."""
         if self.workers == 1:
-            return flag
-        votes = self.strategy.run(lambda: tf.constant(float(flag)))
+            return is_set
+        votes = self.strategy.run(lambda: tf.constant(float(is_set)))
         return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
 
     def here(self) -> contextlib.AbstractContextManager[object]:
@@ -63,16 +63,16 @@ def resolve(options: Given) -> tuple[Devices, Given]:
     compiles = options.static_shapes
     if compiles and devices.kind == "CPU" and not has_xla():
         raise UsageError(
-            "--static_shapes needs XLA, and this build of TensorFlow has none for the CPU. Leave "
-            "the flag out, or give --tpu."
+            f"{flag('static_shapes')} needs XLA, and this build of TensorFlow has none for the "
+            f"CPU. Leave the flag out, or give {flag('tpu')}."
         )
     options = options.but(static_shapes=devices.kind != "CPU" if compiles is None else compiles)
     # Skipping padding scatters in each layer's gradient, which XLA then does one value at a time.
     if options.deterministic and options.static_shapes and devices.kind == "GPU":
         if options.skip_padding and "skip_padding" in options.given:
             raise UsageError(
-                "With --deterministic, XLA on a GPU is very slow at --skip_padding. Leave that "
-                "out, or add --static_shapes=false."
+                f"With {flag('deterministic')}, XLA on a GPU is very slow at "
+                f"{flag('skip_padding')}. Leave that out, or add {flag('static_shapes', False)}."
             )
         options = options.but(skip_padding=False)
     return devices, options
@@ -86,13 +86,15 @@ def _connect(options: DeviceOptions) -> Devices:
     gpus = tf.config.list_physical_devices("GPU")
     count = options.num_replicas or max(len(gpus), 1)
     if gpus and count > len(gpus):
-        raise UsageError(f"--num_replicas is {count}, but {len(gpus)} GPUs are visible. Lower it.")
+        raise UsageError(
+            f"{flag('num_replicas')} is {count}, but {len(gpus)} GPUs are visible. Lower it."
+        )
     kind = "GPU" if gpus else "CPU"
     if tasks := _cluster_tasks():
         if options.num_replicas:
             raise UsageError(
                 "With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out "
-                "--num_replicas."
+                f"{flag('num_replicas')}."
             )
         try:
             strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -113,8 +115,9 @@ def _connect(options: DeviceOptions) -> Devices:
             )
         except RuntimeError:
             raise UsageError(
-                "--num_replicas cannot split the CPU once TensorFlow has started. It needs a "
-                "fresh process: restart Python, and train before any other use of TensorFlow."
+                f"{flag('num_replicas')} cannot split the CPU once TensorFlow has started. It "
+                "needs a fresh process: restart Python, and train before any other use of "
+                "TensorFlow."
             ) from None
     return Devices(mirrored(kind, count), kind)
 
@@ -170,13 +173,13 @@ def _tpu(options: DeviceOptions) -> Devices:
         ).splitlines()[0]
         raise UsageError(
             f"Cannot use the TPU {options.tpu!r}: {cause.rstrip('.')}. Check that it is running, "
-            "and that requirements-tpu.txt is installed. On a TPU VM use --tpu=local; a name may "
-            "need --tpu_zone and --gcp_project."
+            f"and that requirements-tpu.txt is installed. On a TPU VM use {flag('tpu', 'local')}; "
+            f"a name may need {flag('tpu_zone')} and {flag('gcp_project')}."
         ) from None
     devices = Devices(strategy, "TPU", is_remote=options.tpu != "local")
     for name, count in options.values(["num_tpu_cores", "num_replicas"]).items():
         if count not in (None, devices.replicas):
             raise UsageError(
-                f"--{name} is {count}, but this TPU has {devices.replicas} cores. Leave it out."
+                f"{flag(name)} is {count}, but this TPU has {devices.replicas} cores. Leave it out."
             )
     return devices

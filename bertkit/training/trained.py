@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.io import files
+from ..errors import flag
 from ..export import card
 from ..export.bundle import ModelBundle
 from ..interface import Baseline, Predictions
@@ -179,6 +180,6 @@ def export(
     if bundle.tokenizer is None:
         log.warning(
             "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. "
-            "--vocab_file adds them."
+            f"{flag('vocab_file')} adds them."
         )
     log.info(f"Saved the model to {folder.path('model')} and {folder.path('saved_model')}.")

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from ..errors import DataError
 from ..io import ragged
+from ..io.inputs import line_of
 from ..readers.conll import Tagged
 
 
@@ -83,7 +84,7 @@ def label_names(data: Tagged) -> tuple[str, ...]:
             if tag[2:] == twins[-1]
         )
         raise DataError(
-            f"{data.path}, line {line}: the types {' and '.join(twins[:2])} differ only in case. "
+            f"{line_of(data.path, line)}: the types {' and '.join(twins[:2])} differ only in case. "
             "Write each one way."
         )
     return ("O", *(f"{prefix}-{kind}" for kind in types for prefix in "BI"))
@@ -102,7 +103,7 @@ def tag_ids(data: Tagged, labels: Sequence[str]) -> np.ndarray:
                 line = [line for sentence in data.sentences for line in sentence.lines][word]
                 known = ", ".join(sorted({label[2:] for label in labels if label != "O"}))
                 raise DataError(
-                    f"{data.path}, line {line}: the type {kind!r} is not one that the model is "
+                    f"{line_of(data.path, line)}: the type {kind!r} is not one that the model is "
                     f"trained on ({known}). Correct the tag."
                 )
             result[word] = options[0]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import ragged
 from ..tokenization.tokenizer import Tokenizer, Tokens
 from .sequences import Features, Spans, frame
@@ -28,13 +28,15 @@ class Sizes(NamedTuple):
         room = self.max_seq_length - self.max_query_length - framing
         if self.doc_stride > room:
             fix = (
-                f"Lower --doc_stride to {room} or less" if room > 0 else "Lower --max_query_length"
+                f"Lower {flag('doc_stride')} to {room} or less"
+                if room > 0
+                else f"Lower {flag('max_query_length')}"
             )
             raise DataError(
-                f"--doc_stride={self.doc_stride} would skip text: beside a question of "
-                f"--max_query_length={self.max_query_length}, a row of "
-                f"--max_seq_length={self.max_seq_length} "
-                f"has room for {max(room, 0)} tokens. {fix}, or raise --max_seq_length."
+                f"{flag('doc_stride', self.doc_stride)} would skip text: beside a question of "
+                f"{flag('max_query_length', self.max_query_length)}, a row of "
+                f"{flag('max_seq_length', self.max_seq_length)} has room for {max(room, 0)} "
+                f"tokens. {fix}, or raise {flag('max_seq_length')}."
             )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pooch
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from . import files
 
 log = logging.getLogger("bertkit")
@@ -120,7 +120,7 @@ def fetch(name: str) -> str:
     else:
         raise DataError(
             f"{path} does not exist, and bertkit has no address for it. Put it there, or give "
-            "--data_dir."
+            f"{flag('data_dir')}."
         )
     return path
 

@@ -16,7 +16,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..errors import DataError
+from ..errors import DataError, flag
+from .inputs import InMemory, Input
 
 log = logging.getLogger("bertkit")
 gfile = tf.io.gfile
@@ -57,8 +58,10 @@ def is_empty(path: str) -> bool:
     return not is_file(path) or not gfile.stat(path).length
 
 
-def resolved(path: str) -> str:
+def resolved(path: Input) -> str:
     """The same for every name of one file."""
+    if isinstance(path, InMemory):
+        return f"(in memory)/{path}"
     return path.rstrip("/") if is_remote(path) else os.path.realpath(path)
 
 
@@ -161,8 +164,10 @@ def _under(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
                 yield from _under(os.path.join(path, name), (*above, place))
 
 
-def version(path: str) -> tuple[int, int]:
+def version(path: Input) -> tuple[int, int]:
     """The size and the time of the last change. TensorFlow rounds that of a local file."""
+    if isinstance(path, InMemory):
+        return path.version
     stat = gfile.stat(path)
     return stat.length, stat.mtime_nsec if is_remote(path) else os.stat(path).st_mtime_ns
 
@@ -184,8 +189,10 @@ def read_start(path: str, size: int) -> bytes:
         return bytes(file.read(size))
 
 
-def plain_name(path: str) -> str:
+def plain_name(path: Input) -> str:
     """In lower case, and without the ending of its compression: A.JSONL.zst → a.jsonl"""
+    if isinstance(path, InMemory):
+        return f"{path}.jsonl"  # whose rules its rows follow
     return re.sub(r"\.(gz|zst)$", "", path.lower())
 
 
@@ -257,7 +264,8 @@ def decode_lines(file: Any, name: str, encoding: str) -> Iterator[str]:
         number = done + good.count(b"\n") + 1
         raise DataError(
             f"{name}, line {number}: this is not {encoding.upper()} text. Save it as UTF-8, or "
-            "name its encoding, such as --encoding=cp1252 or --encoding=utf-16."
+            f"name its encoding, such as {flag('encoding', 'cp1252')} or "
+            f"{flag('encoding', 'utf-16')}."
         ) from None
     finally:
         text.detach()
@@ -265,6 +273,14 @@ def decode_lines(file: Any, name: str, encoding: str) -> Iterator[str]:
 
 def read_json(path: str, encoding: str = "utf-8") -> Any:
     return parse_json("\n".join(read_lines(path, encoding)), path)
+
+
+def read_json_lines(path: Input, encoding: str = "utf-8") -> Iterator[tuple[int, Any]]:
+    """Each line's number and value. Leave the values as they are."""
+    if isinstance(path, InMemory):
+        return enumerate(path.rows, 1)
+    numbered = enumerate(read_lines(path, encoding), 1)
+    return ((n, parse_json(line, path, n)) for n, line in numbered if line.strip())
 
 
 def parse_json(text: str, path: str, first_line: int = 1) -> Any:

@@ -21,7 +21,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files, tfrecords
 from ..io.tfrecords import RecordFile
 from ..readers.corpus import Document
@@ -252,11 +252,11 @@ def _plan(
         counts.update(piece_counts)
     if not bundles:
         raise DataError(
-            "No document was held out. Raise --holdout_fraction, or put blank lines between "
-            "documents. Leave out a source that only repeats another: "
-            "--input_weights gives that one more weight."
+            f"No document was held out. Raise {flag('holdout_fraction')}, or put blank lines "
+            "between documents. Leave out a source that only repeats another: "
+            f"{flag('input_weights')} gives that one more weight."
             if side
-            else "No text is left to train on. Check the files, and --holdout_fraction."
+            else f"No text is left to train on. Check the files, and {flag('holdout_fraction')}."
         )
 
     rng = random.Random(recipe.seed + side)

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..features.sequences import INPUTS
 from ..io import files, tfrecords
 from ..io.tfrecords import RecordFile
@@ -77,7 +77,7 @@ class PretrainingRecords:
         if self.max_seq_length > positions:
             raise DataError(
                 f"{self.name} has length {self.max_seq_length}, but the model has only {positions} "
-                f"positions. Create the records again with --max_seq_length={positions}."
+                f"positions. Create the records again with {flag('max_seq_length', positions)}."
             )
 
     def require_apart(self, held_out: "PretrainingRecords") -> None:
@@ -156,11 +156,11 @@ def open_sources(sources: Sequence[tuple[str, str]], names: str) -> PretrainingR
         "dynamic_masking": "has_masks",
     }
     for other in others:
-        for flag, field in kinds.items():
+        for option, field in kinds.items():
             if getattr(other, field) != getattr(opened, field):
                 raise DataError(
-                    f"{opened.name} and {other.name} were made with different --{flag}. Use one "
-                    "kind at a time."
+                    f"{opened.name} and {other.name} were made with different {flag(option)}. Use "
+                    "one kind at a time."
                 )
     if len(lengths) > 1:
         raise DataError(f"{names} names records of different lengths. Use one length at a time.")
@@ -251,7 +251,8 @@ def _open_first(path: str, found: manifest.Manifest | None) -> PretrainingRecord
             raise DataError(
                 f"{path} does not hold pre-training records: they have no {name}. {AGAIN}"
                 + (
-                    " If --dynamic_masking made them, name them as then, beside their manifest."
+                    f" If {flag('dynamic_masking')} made them, name them as then, beside their "
+                    "manifest."
                     if name in PREDICTIONS
                     else ""
                 )

@@ -12,8 +12,9 @@ import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
+from ..io.inputs import InMemory, Input, line_of
 from . import dialects, label_names, tables
 from .splits import Places
 
@@ -22,7 +23,7 @@ DOCUMENT_MARK = "-DOCSTART-"
 TAG = re.compile(r"O|[BIESLUM]-\S+( (?!(O|[BIESLUM]-\S+)( |$))\S+)*")  # B-PER, B-Full name
 NUMBER = re.compile(r"\d+([-.]\d+)?")  # of a token
 NO_DATA = (
-    "Name the data, with --data_dir or with --train_file and --eval_file. CoNLL-2003 cannot be "
+    "CoNLL-2003 cannot be "
     "downloaded, because its Reuters text is licensed: ask NIST for the Reuters corpus "
     "(https://trec.nist.gov/data/reuters/reuters.html), and build eng.train, eng.testa and "
     "eng.testb "
@@ -51,7 +52,7 @@ class Sentence:
 
 @dataclasses.dataclass
 class Tagged:
-    path: str
+    path: Input
     sentences: list[Sentence]
     marks_documents: bool
 
@@ -87,7 +88,7 @@ class Tagged:
 
 
 def read(
-    path: str,
+    path: Input,
     encoding: str = "utf-8",
     *,
     needs_tags: bool,
@@ -95,7 +96,7 @@ def read(
     column: int | None = None,
 ) -> Tagged:
     """`names` are those of numbered tags. `column` is the tags', from 1, if it is not the last."""
-    if tables.is_json(path):
+    if isinstance(path, InMemory) or tables.is_json(path):
         return from_json(
             tables.read_table(path, WORD_KEYS, encoding), needs_tags=needs_tags, names=names
         )
@@ -108,7 +109,7 @@ def read(
     if column and not 1 + is_numbered < column <= usual:
         raise DataError(
             f"{path} has {usual} columns, with its words in column {1 + is_numbered}, so "
-            f"--tag_column={column} names no tags. Correct that."
+            f"{flag('tag_column', column)} names no tags. Correct that."
         )
     after = usual - (column or usual)  # the columns that follow the tag
     beside: dict[int, set[str]] = collections.defaultdict(set)  # the other columns' cells
@@ -135,8 +136,8 @@ def read(
     if not needs_tags and not any(map(TAG.fullmatch, data.all("tags"))):
         if len(widths) > 1 or max(widths) > 4:
             raise DataError(
-                f"{path}, line {widths[max(widths)]}: lines must have one word each, and the same "
-                "columns. For running text, use `bertkit predict`."
+                f"{line_of(path, widths[max(widths)])}: lines must have one word each, and the "
+                "same columns. For running text, use `bertkit predict`."
             )
         if max(widths) > 1 + is_numbered:
             log.warning(
@@ -150,8 +151,9 @@ def read(
             if not TAG.fullmatch(tag):
                 cause = f"{tag[:30]!r} is not a tag" if tag else f"{word[:30]!r} has no tag"
                 raise DataError(
-                    f"{path}, line {line}: {cause}. End each line with a space or tab and a tag "
-                    "such as O, B-PER or I-PER, or name the tags' column with --tag_column."
+                    f"{line_of(path, line)}: {cause}. End each line with a space or tab and a tag "
+                    "such as O, B-PER or I-PER, or name the tags' column with "
+                    f"{flag('tag_column')}."
                 )
     if not column and data.has_tags:
         _require_one_column_of_tags(path, {*data.all("tags")}, beside, usual, needs_tags)
@@ -168,8 +170,8 @@ def _require_one_column_of_tags(
         if own & types or (own and not types and needs_tags):
             raise DataError(
                 f"{path}: columns {column} and {last} could each be the tags. If the last has "
-                f"nested or predicted entities, give --tag_column={column}; else give "
-                f"--tag_column={last}."
+                f"nested or predicted entities, give {flag('tag_column', column)}; else give "
+                f"{flag('tag_column', last)}."
             )
 
 
@@ -195,21 +197,24 @@ def from_json(table: tables.Table, *, needs_tags: bool, names: Sequence[str] = (
         for column in columns:
             if not isinstance(row[column], list) or not {*map(type, row[column])} <= {str, int}:
                 raise DataError(
-                    f"{path}, line {line}: {table.header[column]} must be a list of texts, one for "
-                    "each word."
+                    f"{line_of(path, line)}: {table.header[column]} must be a list of texts, one "
+                    "for each word."
                 )
         words = [str(word) or " " for word in row[columns[0]]]
         tags = [_tag(name_of(str(tag)) or str(tag)) for c in columns[1:] for tag in row[c]]
         if columns[1:] and len(tags) != len(words):
             raise DataError(
-                f"{path}, line {line}: it has {len(words)} words and {len(tags)} tags. Give each "
+                f"{line_of(path, line)}: it has {len(words)} words and {len(tags)} tags. Give each "
                 "word one."
             )
         for tag in (tag for tag in tags if not TAG.fullmatch(tag)):
             fix = "Use such as O, B-PER, I-PER."
             if tag.isdigit():
-                fix = "For tags by number, give their names, one a line, as --label_names_file."
-            raise DataError(f"{path}, line {line}: {tag[:30]!r} is not a tag. {fix}")
+                fix = (
+                    "For tags by number, give their names, one a line, as "
+                    f"{flag('label_names_file')}."
+                )
+            raise DataError(f"{line_of(path, line)}: {tag[:30]!r} is not a tag. {fix}")
         if words:
             sentences.append(Sentence(words, tags, [line] * len(words), 0))
         table.left_out["rows with no words"] += not words
@@ -260,7 +265,7 @@ def _layout(path: str, encoding: str) -> tuple[int, bool]:
     is_numbered = numbered > max(0.9 * widths.total(), 1) and usual > 1 + bool(outside)
     if is_numbered and first_other:
         raise DataError(
-            f"{path}, line {first_other}: the other lines start with their token's number, and "
+            f"{line_of(path, first_other)}: the other lines start with their token's number, and "
             "this one does not. Give it one, or remove it."
         )
     return usual, is_numbered

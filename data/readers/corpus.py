@@ -5,11 +5,12 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
+from ..io.inputs import Input, line_of
 from . import labelled, parquet, prose, tables
 
 log = logging.getLogger("bertkit")
@@ -48,7 +49,7 @@ class Form:
     part_size: int | None = None  # of raw prose, if a file is not taken for one document
     by_titles: bool = False
 
-    def of(self, path: str) -> "Form":
+    def of(self, path: Input) -> "Form":
         """A file whose name says that it is JSON Lines, a table or Parquet is read as that."""
         ending = os.path.splitext(files.plain_name(path))[1][1:]
         return dataclasses.replace(self, input_format=BY_ENDING.get(ending, self.input_format))
@@ -58,7 +59,7 @@ class Source(NamedTuple):
     """One of the names between the commas of --input_file."""
 
     name: str
-    paths: Sequence[str]
+    paths: Sequence[Input]
     form: Form
     encoding: str = "utf-8"
     is_guessed: bool = False  # its format
@@ -67,7 +68,7 @@ class Source(NamedTuple):
         """With the format "auto" replaced by the one that its plain files show."""
         if self.form.input_format != "auto":
             return self
-        plain = [path for path in self.paths if self.form.of(path).input_format == "auto"]
+        plain = [str(path) for path in self.paths if self.form.of(path).input_format == "auto"]
         some = plain[:: len(plain) // 20 + 1]
         lines = [line for path in some for line in _start(path, self.encoding, 2**18 // len(some))]
         form = dataclasses.replace(self.form, input_format="sentences")
@@ -79,7 +80,7 @@ class Source(NamedTuple):
             )
             log.info(
                 f"{self.name} is read as prose, since its lines are not sentences. If they are, "
-                "give --input_format=sentences."
+                f"give {flag('input_format', 'sentences')}."
             )
         return self._replace(form=form, is_guessed=True)
 
@@ -110,12 +111,14 @@ def require_usable(sources: Sequence[Source]) -> None:
     keyed = [form for form in forms if form.text_key != Form.text_key]
     if keyed and not any(form.input_format in BY_ENDING.values() for form in keyed):
         raise DataError(
-            f"--text_key={keyed[0].text_key} is for JSON Lines or a table, and "
-            f"{sources[0].paths[0]} would be read as plain text. Give --input_format=jsonl or "
-            "table."
+            f"{flag('text_key', keyed[0].text_key)} is for JSON Lines or a table, and "
+            f"{sources[0].paths[0]} would be read as plain text. Give "
+            f"{flag('input_format', 'jsonl')} or table."
         )
     if all(form.wikipedia and form.input_format == "sentences" for form in forms):
-        raise DataError("--wikipedia is for prose. Give --input_format=raw or jsonl.")
+        raise DataError(
+            f"{flag('wikipedia')} is for prose. Give {flag('input_format', 'raw')} or jsonl."
+        )
 
 
 def read_documents(
@@ -128,9 +131,10 @@ def read_documents(
     yield from source.documents()
 
 
-def _read(named: Sequence[tuple[str, Form]], encoding: str) -> Iterator[Document]:
+def _read(named: Sequence[tuple[Input, Form]], encoding: str) -> Iterator[Document]:
     counts, empty = collections.Counter[str](), []
-    readers = {"table": _lines_of_rows, "parquet": _lines_of_parquet}
+    readers: dict[str, Callable[..., Iterator[list[str]]]]
+    readers = {"jsonl": _lines_of_json, "table": _lines_of_rows, "parquet": _lines_of_parquet}
     for path, form in named:
         own, found = form.of(path), False
         for lines in readers.get(own.input_format, _lines_of_documents)(path, encoding, own):
@@ -162,11 +166,6 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
         if form.by_titles and not any(lines[-1:]) and TITLE.fullmatch(line):
             yield from filter(None, [lines])
             lines, size, part_size = [line], len(line), 2 * PROSE_PART
-        elif line and form.input_format == "jsonl":
-            line = _text_of(line, path, number, form.text_key)
-            size = len(line)
-            if size <= MAX_DOCUMENT:
-                yield re.split(r"\r\n?|\n", line)
         elif part_size and size >= (2 * PROSE_PART if line else part_size):
             yield lines
             lines, size = [line] if line else [], len(line)
@@ -178,11 +177,42 @@ def _lines_of_documents(path: str, encoding: str, form: Form) -> Iterator[list[s
             lines, size = [], 0
         if size > MAX_DOCUMENT:
             raise DataError(
-                f"{path}, line {number}: a document may have {MAX_DOCUMENT:,} characters. "
+                f"{line_of(path, number)}: a document may have {MAX_DOCUMENT:,} characters. "
                 + SMALLER_DOCUMENTS[form.input_format]
             )
     if lines:
         yield lines
+
+
+def _lines_of_json(path: Input, encoding: str, form: Form) -> Iterator[list[str]]:
+    name = form.text_key
+    if isinstance(path, str):
+        _require_objects(path, encoding, name)
+    for line, fields in files.read_json_lines(path, encoding):
+        known = fields if isinstance(fields, dict) else {}
+        keys = [name] if name in known else [k for k in known if tables.key(k) == tables.key(name)]
+        if len(keys) != 1 or not isinstance(text := fields[keys[0]], str | None):
+            raise DataError(
+                f"{line_of(path, line)}: it has no text under {name!r}. Its keys are "
+                f"{', '.join(map(repr, known))[:200] or 'none'}. Name the text's with "
+                f"{flag('text_key')}."
+            )
+        if len(text or "") > MAX_DOCUMENT:
+            raise DataError(
+                f"{line_of(path, line)}: a document may have {MAX_DOCUMENT:,} characters. "
+                + SMALLER_DOCUMENTS["jsonl"]
+            )
+        yield re.split(r"\r\n?|\n", text or "")
+
+
+def _require_objects(path: str, encoding: str, name: str) -> None:
+    numbered = enumerate(map(str.strip, files.read_lines(path, encoding)), 1)
+    number, first = next(((n, line) for n, line in numbered if line), (0, "{"))
+    if not first.startswith("{"):
+        raise DataError(
+            f'{line_of(path, number)}: each line must be a JSON object, such as {{"{name}": "…"}}. '
+            f"For plain text, give {flag('input_format', 'raw')}."
+        )
 
 
 def _lines_of_rows(path: str, encoding: str, form: Form) -> Iterator[list[str]]:
@@ -213,24 +243,8 @@ def _text_names(form: Form) -> Sequence[str]:
 
 
 def _text_column(table: tables.Table, names: Sequence[str]) -> int:
-    fix = "Name the text's with --text_key. If it is plain text, rename it to end in .txt."
+    fix = f"Name the text's with {flag('text_key')}. If it is plain text, rename it to end in .txt."
     return table.column(names[:1] if table.find(names[:1]) else names, fix)
-
-
-def _text_of(line: str, path: str, number: int, name: str) -> str:
-    if not line.startswith("{"):
-        raise DataError(
-            f'{path}, line {number}: each line must be a JSON object, such as {{"{name}": "…"}}. '
-            "For plain text, give --input_format=raw."
-        )
-    fields = files.parse_json(line, path, number)
-    keys = [name] if name in fields else [k for k in fields if tables.key(k) == tables.key(name)]
-    if len(keys) != 1 or not isinstance(fields[keys[0]], str | None):
-        raise DataError(
-            f"{path}, line {number}: it has no text under {name!r}. Its keys are "
-            f"{', '.join(map(repr, fields))[:200]}. Name the text's with --text_key."
-        )
-    return fields[keys[0]] or ""
 
 
 def _split(lines: list[str], form: Form, counts: collections.Counter[str]) -> Document:

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
 
 log = logging.getLogger("bertkit")
@@ -77,7 +77,8 @@ def _unquoted(path: str, lines: Iterable[str], start: int, separator: str) -> It
     except csv.Error as error:
         raise DataError(
             f"{path}, line {line}: this row cannot be read ({error}). Close its quotes, and write "
-            'a quote inside quotes as "". If its quotes are only text, give --quotes=false.'
+            'a quote inside quotes as "". If its quotes are only text, give '
+            f"{flag('quotes', False)}."
         ) from None
 
 
@@ -119,12 +120,13 @@ def _is_quoted(path: str, rows: Iterator[Row], separator: str, labels: Sequence[
     if is_csv or (labels_decide and not as_rows):
         log.warning(
             f"{path}, line {spans[0][0]}: quotes make one row of this line and the next "
-            f"({len(spans):,} such rows). If they are only text, give --quotes=false."
+            f"({len(spans):,} such rows). If they are only text, give {flag('quotes', False)}."
         )
         return True
     raise DataError(
         f"{path}, line {spans[0][0]}: a quote opens here and closes on a later line. If those "
-        "lines are one text, give --quotes; if each is a row, give --quotes=false."
+        f"lines are one text, give {flag('quotes')}; if each is a row, give "
+        f"{flag('quotes', False)}."
     )
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ..errors import DataError
+from ..errors import DataError, flag
+from ..io.inputs import Input, line_of
 from .tables import Table, as_text
 
 ANSWERS = {"accept", "reject", "ignore"}  # Prodigy's
@@ -21,8 +22,9 @@ def without_labels(table: Table, is_label: Sequence[int] = ()) -> dict[int, str]
             continue
         if odd:
             raise DataError(
-                f"{table.path}, line {table.lines[odd[0]]}: the answer is {answers[odd[0]]!r:.40}, "
-                "where most are accept, reject or ignore. Make it one of those."
+                f"{line_of(table.path, table.lines[odd[0]])}: the answer is "
+                f"{answers[odd[0]]!r:.40}, where most are accept, reject or ignore. Make it one of "
+                "those."
             )
         refused = (row for row, answer in enumerate(answers) if answer not in ("accept", ""))
         found |= dict.fromkeys(refused, "rows that were rejected or ignored")
@@ -49,14 +51,14 @@ def labelled_rows(table: Table, is_label: Sequence[int] = ()) -> Table:
     return table.where([row for row in range(len(table.rows)) if row not in left_out])
 
 
-def require_texts(path: str, lines: Sequence[int], texts: Sequence[str]) -> None:
+def require_texts(path: Input, lines: Sequence[int], texts: Sequence[str]) -> None:
     if texts and all(map(UPLOAD.fullmatch, texts)):
         raise no_texts(path, lines[0], texts[0])
 
 
-def no_texts(path: str, line: int, text: str) -> DataError:
+def no_texts(path: Input, line: int, text: str) -> DataError:
     return DataError(
-        f"{path}, line {line}: the export has no texts, only the addresses of files, such as "
+        f"{line_of(path, line)}: the export has no texts, only the addresses of files, such as "
         f"{text[:60]!r}. Put each file's text in the place of its address."
     )
 
@@ -71,9 +73,9 @@ def unlabelled_end(has_labels: Sequence[bool]) -> int:
     return run if before and run >= SHORTEST_RUN and share**run < 1e-3 else 0
 
 
-def doubt_of_end(path: str, line: int, run: int, what: str) -> DataError:
+def doubt_of_end(path: Input, line: int, run: int, what: str) -> DataError:
     return DataError(
-        f"{path}, line {line}: the last {run:,} texts have no {what}, so they are probably not "
-        "labelled yet. To leave them out, give --skip_unlabelled; if they truly have none, give "
-        "--skip_unlabelled=false."
+        f"{line_of(path, line)}: the last {run:,} texts have no {what}, so they are probably not "
+        f"labelled yet. To leave them out, give {flag('skip_unlabelled')}; if they truly have "
+        f"none, give {flag('skip_unlabelled', False)}."
     )

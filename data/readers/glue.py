@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
+from ..io.inputs import Input
 from .labelled import Labelled, from_table
 from .splits import Places
 from .tables import Hints, key, read_table
@@ -77,7 +78,7 @@ def find_task(name: str) -> Task:
             return task
     raise DataError(
         f"There is no task {name!r}. Choose from {', '.join(task.name for task in TASKS)}; for "
-        "data of your own, leave out --task_name and give --train_file."
+        f"data of your own, leave out {flag('task_name')} and give {flag('train_file')}."
     )
 
 
@@ -93,7 +94,7 @@ def places(task: Task, language: str) -> Places:
 
 def read(
     task: Task,
-    path: str,
+    path: Input,
     encoding: str = "utf-8",
     language: str = "zh",
     *,
@@ -109,12 +110,12 @@ def read(
         table = table.where([row for row, code in enumerate(languages) if code == language])
         if not table.rows:
             raise DataError(
-                f"{path} has no rows in {language!r}. Set --xnli_language to one of "
+                f"{path} has no rows in {language!r}. Set {flag('xnli_language')} to one of "
                 f"{', '.join(sorted(set(languages)))}."
             )
     fix = (
-        f"Keep {task.name}'s own header, or leave out --task_name and give the file as "
-        "--train_file."
+        f"Keep {task.name}'s own header, or leave out {flag('task_name')} and give the file as "
+        f"{flag('train_file')}."
     )
     first, second = table.column(text, fix), table.column(pair, fix) if pair else None
     gold = table.column(label, fix) if needs_labels or table.find(label) else None

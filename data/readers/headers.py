@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from .delimited import Row
 
 Rows = list[Row]
@@ -66,6 +66,7 @@ def require_one(path: str, top: Rows, index: int, wanted: list[set[str]]) -> Non
     if others:
         raise DataError(
             f"{path}: line {line} names a column that is needed, but line {others[0]} looks as "
-            "much like a part of the table. Say where the header is with --header_line, or remove "
-            "what is above it. If its names are unusual, give --text_column and --label_column."
+            f"much like a part of the table. Say where the header is with {flag('header_line')}, "
+            f"or remove what is above it. If its names are unusual, give {flag('text_column')} and "
+            f"{flag('label_column')}."
         )

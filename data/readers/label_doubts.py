@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from . import dialects
 from .labelled import Labelled, plain
 from .tables import NUMBER
@@ -55,8 +55,9 @@ def require_clear_numbers(data: Labelled) -> None:
             raise _doubt(
                 data,
                 marked[0],
-                f"has a {name} that may mark decimals or thousands. Give --decimal_mark={name} for "
-                f"decimals, or --decimal_mark={other} for thousands.",
+                f"has a {name} that may mark decimals or thousands. Give "
+                f"{flag('decimal_mark', name)} for decimals, or {flag('decimal_mark', other)} for "
+                "thousands.",
             )
 
 
@@ -77,8 +78,9 @@ def require_no_id_lists(data: Labelled) -> None:
             data,
             ",".join(map(str, lists[0])),
             "may be a decimal score, or a list of class numbers. For scores, give "
-            "--decimal_mark=comma. For several labels a row, give --label_separator=, (a comma); "
-            "--literal_labels makes each list a class.",
+            f"{flag('decimal_mark', 'comma')}. For several labels a row, give "
+            f"{flag('label_separator', ',')} (a comma); {flag('literal_labels')} makes each list "
+            "a class.",
         )
 
 
@@ -102,7 +104,8 @@ def require_single_labels(data: Labelled) -> None:
                     data,
                     label,
                     f"looks like several labels joined by {joiner!r}. If it is, give "
-                    f"--label_separator={joiner!r}; if it is one class, give --literal_labels.",
+                    f"{flag('label_separator', joiner)}; if it is one class, give "
+                    f"{flag('literal_labels')}.",
                 )
 
 
@@ -112,7 +115,7 @@ def require_no_gaps(data: Labelled) -> None:
     if others and all(map(GAP.fullmatch, others)):
         raise DataError(
             f"{_place(data, others[0])}: the row has no label, only {others[0]}. Give it one, or "
-            "remove it; or, if that is a class, give --literal_labels."
+            f"remove it; or, if that is a class, give {flag('literal_labels')}."
         )
 
 
@@ -144,7 +147,7 @@ def require_no_total(data: Labelled, fewest: int = 2) -> None:
 def _total(data: Labelled, row: int, sign: str) -> DataError:
     return DataError(
         f"{data.place(row)}: this looks like a row of totals, since {data.each()[row][0]} is "
-        f"{sign}. Remove it; or, if it is an example, give --literal_labels."
+        f"{sign}. Remove it; or, if it is an example, give {flag('literal_labels')}."
     )
 
 
@@ -158,8 +161,8 @@ def require_no_header(data: Labelled) -> None:
     if counts[first] == 1 and (is_only_word or is_odd):
         raise DataError(
             f"{data.place(0)}: only this row has the label {first[:40]!r}, so it looks like a "
-            "header. Leave out --columns, and give its names as --text_column and --label_column; "
-            "or, if it is a row, give --literal_labels."
+            f"header. Leave out {flag('columns')}, and give its names as {flag('text_column')} and "
+            f"{flag('label_column')}; or, if it is a row, give {flag('literal_labels')}."
         )
 
 
@@ -172,7 +175,7 @@ def require_one_spelling(data: Labelled) -> None:
                 data,
                 label,
                 f"is nearly {other[:40]!r}. Write each class one way; or, if they are two, give "
-                "--literal_labels.",
+                f"{flag('literal_labels')}.",
             )
 
 
@@ -215,13 +218,13 @@ def without_unlabelled(
             raise DataError(
                 f"{data.place([*map(plain, data.labels or [])].index(mark))}: {labels[mark]:,} of "
                 f"{len(data):,} rows have the label {mark!r}, which may be a class, or may mark "
-                "rows with no label. For a class, give --literal_labels; to leave those rows out, "
-                "give --skip_unlabelled."
+                f"rows with no label. For a class, give {flag('literal_labels')}; to leave those "
+                f"rows out, give {flag('skip_unlabelled')}."
             )
         if is_mark and kept:
             log.warning(
                 f"{data.table.path}: {len(data) - len(kept):,} rows with the label {mark!r} have "
-                "no gold label, and are left out. If it is a class, give --literal_labels."
+                f"no gold label, and are left out. If it is a class, give {flag('literal_labels')}."
             )
             return data.where(kept)
     return data

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import DataError
+from ..io.inputs import line_of
 from . import printed_lists
 from .tables import Table, as_text
 
@@ -36,8 +37,8 @@ def from_columns(table: Table, columns: Sequence[int]) -> tuple[list[Labels], La
         for name, cell in zip(names, cells, strict=True):
             if cell not in MARKS:
                 raise DataError(
-                    f"{table.path}, line {line}: the column {name!r} has {cell[:30]!r}. A label's "
-                    "column must hold 1 or 0."
+                    f"{line_of(table.path, line)}: the column {name!r} has {cell[:30]!r}. A "
+                    "label's column must hold 1 or 0."
                 )
         sets.append(tuple(name for name, cell in zip(names, cells, strict=True) if MARKS[cell]))
     return sets, names
@@ -57,8 +58,8 @@ def from_cells(table: Table, column: int, separator: str | None) -> tuple[list[L
     for line, parts in zip(table.lines, lists, strict=True) if are_marks else ():
         if len(set(parts)) < len(parts):
             raise DataError(
-                f"{table.path}, line {line}: this looks like a 0 or 1 for each label, but the rows "
-                "differ in length. Give each row an entry for every label."
+                f"{line_of(table.path, line)}: this looks like a 0 or 1 for each label, but the "
+                "rows differ in length. Give each row an entry for every label."
             )
     return [tuple(dict.fromkeys(filter(None, parts))) for parts in lists], ()
 
@@ -81,14 +82,14 @@ def _parts(
     cell = _as_list(table.text(line, row, column), separator) if isinstance(cell, str) else cell
     if isinstance(cell, float) and separator == "," and not cell.is_integer():
         raise DataError(
-            f"{table.path}, line {line}: the labels are the number {cell}. If a spreadsheet made "
+            f"{line_of(table.path, line)}: the labels are the number {cell}. If a spreadsheet made "
             "that of a list, format the column as text, and enter them again."
         )
     if not isinstance(cell, list | dict):
         cell = as_text(cell).split(separator) if separator else [cell]
     if isinstance(cell, dict) or any(isinstance(part, list | dict) for part in cell):
         raise DataError(
-            f"{table.path}, line {line}: the labels must be a list of texts or numbers."
+            f"{line_of(table.path, line)}: the labels must be a list of texts or numbers."
         )
     return [_plain(as_text(part)) for part in cell]
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, flag
+from ..io.inputs import Input, line_of
 from . import dialects, label_names, label_sets
 from .label_sets import Labels
 from .tables import NUMBER, Hints, Table, as_text, key, read_table
@@ -93,7 +94,7 @@ class Labelled:
         return len(self.texts)
 
     @property
-    def path(self) -> str:
+    def path(self) -> Input:
         return self.table.path
 
     @property
@@ -104,7 +105,7 @@ class Labelled:
         return zip(*filter(None, [self.texts, self.pairs]), strict=True)
 
     def place(self, row: int) -> str:
-        return f"{self.table.path}, line {self.table.lines[row]}"
+        return line_of(self.table.path, self.table.lines[row])
 
     def where(self, rows: Sequence[int]) -> "Labelled":
         columns = {name: getattr(self, name) for name in ("texts", "pairs", "labels", "sets")}
@@ -117,7 +118,7 @@ class Labelled:
 
 
 def read_labelled(
-    path: str,
+    path: Input,
     columns: Columns,
     encoding: str = "utf-8",
     *,
@@ -142,20 +143,30 @@ def read_labelled(
     usual = set(map(key, [*usual_texts, *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]))
     is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
     if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
-        raise DataError(f"{path}, line 1: this looks like a header. Leave out --columns.")
+        raise DataError(
+            f"{line_of(path, 1)}: this looks like a header. Leave out {flag('columns')}."
+        )
     if is_headless and not any(map(as_text, table.rows[0][1:])) and needs_labels:
         log.warning(
-            f"{path}, line 1: it has one cell, and is read as a row. If it is a title, remove it."
+            f"{line_of(path, 1)}: it has one cell, and is read as a row. If it is a title, remove "
+            "it."
         )
     text, pair = columns.text, columns.text_pair
     if not text and not pair:
         text, pair = next(
             (names for names in PAIR_NAMES if all(table.find([n]) for n in names)), (None, None)
         )
-    fix = "Name the text's with --text_column, or several to join. With no header, give --columns."
+    fix = (
+        f"Name the text's with {flag('text_column')}, or several to join. With no header, give "
+        f"{flag('columns')}."
+    )
     text_names = [name for name in TEXT_NAMES if key(name) != key(pair or "")]
     first = table.columns(text, fix) if text else [table.column(text_names, fix)]
-    second = table.columns(pair, "Name the second text's with --text_pair_column.") if pair else []
+    second = (
+        table.columns(pair, f"Name the second text's with {flag('text_pair_column')}.")
+        if pair
+        else []
+    )
     label = _label_columns(table, columns.label, needs_labels)
     if len({*first, *second, *label}) < len(first + second + label):
         raise DataError(
@@ -165,7 +176,7 @@ def read_labelled(
         table = dialects.labelled_rows(table, label)
     elif label and (unlabelled := dialects.without_labels(table, label)):
         log.warning(
-            f"{path}, line {table.lines[min(unlabelled)]}: this is one of {len(unlabelled):,} "
+            f"{line_of(path, table.lines[min(unlabelled)])}: this is one of {len(unlabelled):,} "
             f"{unlabelled[min(unlabelled)]}, so the file is predicted, but not scored."
         )
         label = []
@@ -191,7 +202,10 @@ def read_labelled(
 
 
 def _label_columns(table: Table, given: str | None, needs_labels: bool) -> list[int]:
-    fix = "Name the label's with --label_column, or a 0/1 column for each, with commas between."
+    fix = (
+        f"Name the label's with {flag('label_column')}, or a 0/1 column for each, with commas "
+        "between."
+    )
     if given:
         is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
         return table.columns(given, fix) if needs_labels or is_there else []
@@ -220,7 +234,7 @@ def _add_sets(data: Labelled, label: list[int], separator: str | None, needs_lab
     if any(sets):
         data.sets = [tuple(dict.fromkeys(map(plain, labels))) for labels in sets]
     elif needs_labels:
-        raise DataError(f"{data.path}: no row has a label. Check --label_column.")
+        raise DataError(f"{data.path}: no row has a label. Check {flag('label_column')}.")
 
 
 def with_names(data: Labelled, names: Labels, path: str) -> Labelled:
@@ -273,8 +287,8 @@ def from_table(
     if labels and "" in labels:
         if needs_labels:
             raise DataError(
-                f"{data.place(labels.index(''))}: the row has no label. Give it one, or remove "
-                "it; or, if a row may have any number, give --multi_label."
+                f"{data.place(labels.index(''))}: the row has no label. Give it one, or remove it; "
+                f"or, if a row may have any number, give {flag('multi_label')}."
             )
         if any(labels):
             log.warning(
@@ -302,9 +316,8 @@ def has_scores(data: Labelled) -> bool:
     )
 
 
-def scores(
-    data: Labelled, fix: str = "Correct it, or give --regression=false for classes."
-) -> np.ndarray:
+def scores(data: Labelled, fix: str = "") -> np.ndarray:
+    fix = fix or f"Correct it, or give {flag('regression', False)} for classes."
     labels = data.labels or []
     values = []
     for row, label in enumerate(labels):
@@ -344,7 +357,7 @@ def class_names(data: Labelled) -> tuple[str, ...]:
     if len(names) == 1 and not data.sets:
         raise DataError(
             f"{data.table.path} has only one class, {names[0]!r}. A classifier needs two; check "
-            "--label_column."
+            f"{flag('label_column')}."
         )
     if data.names:
         if unused := [name for name in data.names if plain(name).casefold() not in spellings]:
@@ -356,7 +369,7 @@ def class_names(data: Labelled) -> tuple[str, ...]:
     if len(names) > max(sum(map(len, data.each())) / 2, 50):
         raise DataError(
             f"{data.table.path} has {len(names):,} classes in {len(data):,} rows. Check "
-            "--label_column, or give --regression for scores."
+            f"{flag('label_column')}, or give {flag('regression')} for scores."
         )
     return tuple(sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else names)
 
@@ -374,7 +387,7 @@ def _ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
             raise DataError(
                 f"{data.place(row)}: the label {each[row][own.index(-1)][:40]!r} is not one that "
                 f"the model is trained on ({', '.join(names[:20])}). Correct it, or remove the row."
-                + (" If it is several, give --label_separator." if data.sets else "")
+                + (f" If it is several, give {flag('label_separator')}." if data.sets else "")
             )
     return found
 
@@ -409,7 +422,8 @@ def parted(data: Labelled, held: set[int]) -> tuple[Labelled, Labelled]:
     """The rows to train on, and those that are `held` out."""
     if len(held) in (0, len(data)):
         raise DataError(
-            f"{data.table.path} has too few rows to hold some out. Add rows, or give --eval_file."
+            f"{data.table.path} has too few rows to hold some out. Add rows, or give "
+            f"{flag('eval_file')}."
         )
     return data.where([row for row in range(len(data)) if row not in held]), data.where(
         sorted(held)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
 
 ROWS_AT_ONCE = 64  # each may be a book
@@ -43,5 +43,5 @@ def read_texts(path: str, column: str) -> Iterator[str]:
             except (TypeError, UnicodeError):
                 raise DataError(
                     f"{path}, row {row}: {column!r} holds {cell!r:.40}, which is not UTF-8 text. "
-                    "Name the text's column with --text_key."
+                    f"Name the text's column with {flag('text_key')}."
                 ) from None

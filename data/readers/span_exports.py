@@ -13,7 +13,8 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
+from ..io.inputs import Input, line_of
 from . import dialects
 from .tables import Table, as_text
 
@@ -47,7 +48,7 @@ class Text(NamedTuple):
 
 
 class Spanned(NamedTuple):
-    path: str
+    path: Input
     texts: list[Text]
     is_labelled: bool
 
@@ -70,7 +71,7 @@ def read(
     texts, notes = list[Text](), collections.Counter(open=len(dialects.without_labels(table)))
     firsts, hashes = dict[Any, Text](), table.find(["_input_hash"]) * needs_spans
     for line, row in zip(table.lines, table.rows, strict=True):
-        place, items = f"{table.path}, line {line}", None if column is None else row[column]
+        place, items = line_of(table.path, line), None if column is None else row[column]
         if tasks:
             items = _of_task(items, notes, place)
         is_open = bool(tasks) and items is None
@@ -200,7 +201,7 @@ def _spans(item: Any, place: str) -> list[Span]:
     return [Span(start, end, name, quote if isinstance(quote, str) else None) for name in names]
 
 
-def _in_characters(path: str, texts: list[Text], units: str | None) -> list[Text]:
+def _in_characters(path: Input, texts: list[Text], units: str | None) -> list[Text]:
     """Tools that run in a browser may count UTF-16's units, and may see a CRLF as a line feed.
 
     The reading is the one under which most spans are what they quote, or else whole words.
@@ -218,8 +219,8 @@ def _in_characters(path: str, texts: list[Text], units: str | None) -> list[Text
     if others and all(_is_right(text, span) for text, spans, _ in texts for span in spans):
         line = next(a.line for a, b in zip(texts, readings[others[0]], strict=True) if a != b)
         raise DataError(
-            f"{path}, line {line}: its offsets may count {UNITS[best][1]}, or "
-            f"{UNITS[others[0]][1]}. Give --offset_units={best} or {others[0]}."
+            f"{line_of(path, line)}: its offsets may count {UNITS[best][1]}, or "
+            f"{UNITS[others[0]][1]}. Give {flag('offset_units', best)} or {others[0]}."
         )
     if best != "characters":
         log.info(f"{path} counts {UNITS[best][1]}, as browsers do, and is read so.")
@@ -232,7 +233,7 @@ def _in_characters(path: str, texts: list[Text], units: str | None) -> list[Text
                     else f"is not within its {len(text):,} characters"
                 )
                 raise DataError(
-                    f"{path}, line {line}: the span from {span.start} to {span.end} {cause}. "
+                    f"{line_of(path, line)}: the span from {span.start} to {span.end} {cause}. "
                     "Export the file again, and do not change its texts."
                 )
     return texts

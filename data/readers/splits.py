@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import downloads, files
 from .tables import is_json
 
@@ -44,7 +44,7 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
         name = _usual_name(places, split)
         return downloads.fetch(f"{places.download}/{name}") if places.download else None
     if not files.gfile.isdir(data_dir):
-        raise DataError(f"{data_dir} is not a folder. Check --data_dir.")
+        raise DataError(f"{data_dir} is not a folder. Check {flag('data_dir')}.")
     for pattern in places.patterns[split]:
         *inner, last = pattern.split("/")
         folder = os.path.join(data_dir, *inner)
@@ -60,13 +60,13 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
             if all(map(is_json, others)):
                 log.info(
                     f"{' and '.join(found)} are taken for one {split} set, and {chosen} is read. "
-                    f"To read another, give --{FLAGS[split]}."
+                    f"To read another, give {flag(FLAGS[split])}."
                 )
                 found = [chosen]
         if len(found) > 1:
             raise DataError(
                 f"In {folder}, {' and '.join(found[:10])} could each be the {split} set. Name it "
-                f"with --{FLAGS[split.split()[0]]}."
+                f"with {flag(FLAGS[split.split()[0]])}."
             )
         if found:
             return os.path.join(folder, found[0])
@@ -76,11 +76,18 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
 def require(places: Places, split: str, data_dir: str | None) -> str:
     if path := locate(places, split, data_dir):
         return path
-    flag = FLAGS[split.split()[0]]
+    option = FLAGS[split.split()[0]]
     if data_dir:
         raise DataError(
             f"{os.path.join(data_dir, _usual_name(places, split))} does not exist, and no other "
-            f"file there is the {split} set. Name it with --{flag}."
+            f"file there is the {split} set. Name it with {flag(option)}."
         )
-    otherwise = ", or leave out --do_eval and give --do_train" if split == "dev" else ""
-    raise DataError(places.advice or f"There is no {split} set. Give --{flag}{otherwise}.")
+    otherwise = (
+        f", or leave out {flag('do_eval')} and give {flag('do_train')}" if split == "dev" else ""
+    )
+    if places.advice:
+        raise DataError(
+            f"Name the data, with {flag('data_dir')} or with {flag('train_file')} and "
+            f"{flag('eval_file')}. {places.advice}"
+        )
+    raise DataError(f"There is no {split} set. Give {flag(option)}{otherwise}.")

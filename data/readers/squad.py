@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ..errors import DataError
 from ..io import files
+from ..io.inputs import InMemory, Input, line_of
 from .splits import Places
 
 log = logging.getLogger("bertkit")
@@ -30,7 +31,7 @@ class Question(NamedTuple):
 
 @dataclasses.dataclass
 class Questions:
-    path: str
+    path: Input
     questions: list[Question]
     is_version_2: bool
 
@@ -66,11 +67,14 @@ def places(version_2: bool | None) -> Places:
 
 
 def read(
-    path: str, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False
+    path: Input, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False
 ) -> Questions:
+    content: Any = {}
     has_lines = files.plain_name(path).endswith(".jsonl")
-    content = {} if has_lines else files.read_json(path, encoding)
-    entries = _entries_of_lines(path, encoding) if has_lines else list(_entries(content, path))
+    if isinstance(path, InMemory) or has_lines:
+        entries = _entries_of_lines(path, encoding)
+    else:
+        entries = list(_entries(content := files.read_json(path, encoding), path))
     if not entries:
         raise DataError(f"{path} has no questions. Check the file.")
     # Some tools write "is_impossible": false on every question of a 1.1 file.
@@ -124,12 +128,10 @@ def _entries_of_article(article: Any, at: str) -> Iterator[Entry]:
             yield context, entry, f"{place}.qas[{q}]"
 
 
-def _entries_of_lines(path: str, encoding: str) -> list[Entry]:
+def _entries_of_lines(path: Input, encoding: str) -> list[Entry]:
     entries: list[Entry] = []
-    for number, line in enumerate(files.read_lines(path, encoding), 1):
-        if not line.strip():
-            continue
-        entry, place = files.parse_json(line, path, number), f"{path}, line {number}"
+    for number, entry in files.read_json_lines(path, encoding):
+        place = line_of(path, number)
         if isinstance(entry, dict) and "paragraphs" in entry:
             entries += _entries_of_article(entry, place)
             continue
@@ -139,6 +141,7 @@ def _entries_of_lines(path: str, encoding: str) -> list[Entry]:
             if not isinstance(entry, dict) or not isinstance(entry.get(n), str)
         ]:
             raise DataError(f"{place}: it has no {missing[0]}. Give it one, as text.")
+        entry = dict(entry)
         if isinstance(answers := entry.pop("answers", None), dict):
             columns = (
                 [v] if not isinstance(v, list | None) else v or []
@@ -150,8 +153,10 @@ def _entries_of_lines(path: str, encoding: str) -> list[Entry]:
         )
     # Where others have answers, a question with an empty list of them is one of SQuAD 2.0's.
     if any(entry.get("answers") for _, entry, _ in entries):
-        for _, entry, _ in entries:
-            entry.setdefault("is_impossible", entry.get("answers") == [])
+        return [
+            (context, {"is_impossible": entry.get("answers") == []} | entry, place)
+            for context, entry, place in entries
+        ]
     return entries
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import DataError
+from ..io.inputs import Input, line_of
 from .labelled import Labelled
 from .splits import Places
 from .tables import Hints, read_table
@@ -39,7 +40,7 @@ class Choices(Labelled):
 
 
 def read(
-    path: str, encoding: str = "utf-8", *, needs_labels: bool, hints: Hints | None = None
+    path: Input, encoding: str = "utf-8", *, needs_labels: bool, hints: Hints | None = None
 ) -> Choices:
     table = read_table(path, ["sent1"], encoding, labels=["label"], hints=hints)
     is_full = bool(table.find(FULL_ENDINGS[:1]))
@@ -51,7 +52,7 @@ def read(
     endings = [list(row) for row in zip(*columns, strict=True)]
     for line, row in zip(table.lines, endings, strict=True):
         if "" in row:
-            raise DataError(f"{path}, line {line}: an ending is empty. Each row needs four.")
+            raise DataError(f"{line_of(path, line)}: an ending is empty. Each row needs four.")
 
     labels = None
     if is_full:
@@ -71,7 +72,7 @@ def read(
         for line, label in zip(table.lines, labels, strict=True):
             if label not in LABELS:
                 raise DataError(
-                    f"{path}, line {line}: the label {label!r} must be 0, 1, 2 or 3. Correct it."
+                    f"{line_of(path, line)}: the label {label!r} must be 0, 1, 2 or 3. Correct it."
                 )
     whole = [
         [f"{start} {ending}" for ending in row] for start, row in zip(starts, endings, strict=True)

@@ -15,8 +15,9 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
+from ..io.inputs import InMemory, Input, line_of
 from . import delimited, headers, printed_lists, workbooks
 from .delimited import NUMBER, SEPARATORS, Row
 from .headers import Rows as Rows
@@ -36,7 +37,7 @@ class Hints(NamedTuple):
 
 @dataclasses.dataclass
 class Table:
-    path: str
+    path: Input
     header: list[str]
     rows: list[list[Any]]
     lines: list[int]
@@ -93,17 +94,17 @@ class Table:
             cell = cell[0] if cell else None
         if isinstance(cell, list | dict):
             raise DataError(
-                f"{self.path}, line {line}: {self.header[column]} must be one text or number, not "
-                "a list or object."
+                f"{line_of(self.path, line)}: {self.header[column]} must be one text or number, "
+                "not a list or object."
             )
         if isinstance(cell, workbooks.Failure):
             raise DataError(
-                f"{self.path}, line {line}: the row has no {self.header[column]}, only a formula's "
-                f"error, {cell}. Correct the cell, or remove the row."
+                f"{line_of(self.path, line)}: the row has no {self.header[column]}, only a "
+                f"formula's error, {cell}. Correct the cell, or remove the row."
             )
         if isinstance(cell, str) and len(cell) > MAX_FIELD:
             raise DataError(
-                f"{self.path}, line {line}: a field may have {MAX_FIELD:,} characters. Split it."
+                f"{line_of(self.path, line)}: a field may have {MAX_FIELD:,} characters. Split it."
             )
         return as_text(cell)
 
@@ -127,11 +128,11 @@ class Table:
         )
 
 
-def _is_workbook(path: str) -> bool:
-    return path.lower().endswith((".xlsx", ".xlsm"))
+def _is_workbook(path: Input) -> bool:
+    return isinstance(path, str) and path.lower().endswith((".xlsx", ".xlsm"))
 
 
-def read_table(path: str, expected: Iterable[str], encoding: str = "utf-8", **how: Any) -> Table:
+def read_table(path: Input, expected: Iterable[str], encoding: str = "utf-8", **how: Any) -> Table:
     """Reads a whole table. The arguments are those of `open_table`."""
     table, rows = open_table(path, expected, encoding, **how)
     for line, cells in rows:
@@ -143,7 +144,7 @@ def read_table(path: str, expected: Iterable[str], encoding: str = "utf-8", **ho
 
 
 def open_table(
-    path: str,
+    path: Input,
     expected: Iterable[str],
     encoding: str = "utf-8",
     *,
@@ -173,6 +174,9 @@ def open_table(
         first = headers.find(top[:1], [wanted[0] & {*map(key, columns)}], None)
         return first if first.named else headers.Place(0, False, 0)
 
+    if isinstance(path, InMemory):
+        table = Table(path, [], [], [], None)
+        return table, _json_rows(table, files.read_json_lines(path))
     if _is_workbook(path):
         return _open_workbook(path, wanted, headless, hints, find)
 
@@ -183,7 +187,7 @@ def open_table(
         raise DataError(f"{path} is empty. Check the path.")
     if is_json(path) or re.match(r'\s*(\[\s*)?\{\s*"', top[0][1]):
         table = Table(path, [], [], [], None)
-        return table, _json_rows(table, encoding)
+        return table, _json_rows(table, _json_values(path, encoding))
 
     # The separator is the one that gives the best header. One column counts as comma-separated.
     tops = {s: [(n, delimited.split(line, s)) for n, line in top] for s in ",\t;|"}
@@ -213,7 +217,7 @@ def open_table(
     return table, checked if place.named or not has_header else iter(())
 
 
-def is_json(path: str) -> bool:
+def is_json(path: Input) -> bool:
     return files.plain_name(path).endswith((".json", ".jsonl", ".ndjson"))
 
 
@@ -236,9 +240,9 @@ def _checked(
                 continue
             if not hints.header_line and sorted(map(key, cells[:named])) == names:
                 raise DataError(
-                    f"{table.path}, line {line}: this looks like the header of another file, with "
-                    "its names in another order or spelling. Give both parts one header; or, if "
-                    "it is a row, say where the header is with --header_line."
+                    f"{line_of(table.path, line)}: this looks like the header of another file, "
+                    "with its names in another order or spelling. Give both parts one header; or, "
+                    f"if it is a row, say where the header is with {flag('header_line')}."
                 )
         # A cell cannot shift in a sheet, so there a note beside the table is only a column.
         if not table.is_workbook:
@@ -249,16 +253,20 @@ def _checked(
             is_short = len(cells) < len(header)
             if unnamed and not is_short and not headers.filled(cells[named:]):
                 raise DataError(
-                    f"{table.path}, line {first}: the row fills a last column that has no name, "
+                    f"{line_of(table.path, first)}: the row fills a last column that has no name, "
                     f"and line {line} does not. Name that column, or put quotes around text that "
                     f"holds {table.separator!r}."
                 )
             if is_short or headers.filled(cells[len(header) :]):
                 fix = f"Put quotes around text that holds {table.separator!r}."
                 raise DataError(
-                    f"{table.path}, line {line}: the row has {len(cells)} of {len(header)} "
+                    f"{line_of(table.path, line)}: the row has {len(cells)} of {len(header)} "
                     f"columns. {'Complete it.' if is_short else fix}"
-                    + (" Or check --columns, or give this file a header." if is_headless else "")
+                    + (
+                        f" Or check {flag('columns')}, or give this file a header."
+                        if is_headless
+                        else ""
+                    )
                 )
             del cells[len(header) :]
         count += 1
@@ -306,8 +314,7 @@ def _open_workbook(
 def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Any]]:
     """The value on each line, or the items of one array, with the lines that they start on."""
     if not next(filter(str.strip, files.read_lines(path, encoding))).lstrip().startswith("["):
-        numbered = enumerate(files.read_lines(path, encoding), 1)
-        yield from ((n, files.parse_json(line, path, n)) for n, line in numbered if line.strip())
+        yield from files.read_json_lines(path, encoding)
         return
     text = "\n".join(files.read_lines(path, encoding))
     between, decoder = re.compile(r"[\s,]*"), json.JSONDecoder()
@@ -318,20 +325,21 @@ def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _json_rows(table: Table, encoding: str) -> Iterator[Row]:
-    for line, value in _json_values(table.path, encoding):
+def _json_rows(table: Table, values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    known: set[str] = set()
+    for line, value in values:
         if not isinstance(value, dict):
             raise DataError(
-                f"{table.path}, line {line}: each line must be a JSON object, such as "
-                f'{{"text": "…", "label": "…"}}.'
+                f"{line_of(table.path, line)}: each line must be a JSON object, such as "
+                '{"text": "…", "label": "…"}.'
             )
-        cells = [value.pop(name, None) for name in table.header] + list(value.values())
-        table.header += value
+        table.header += [name for name in value if name not in known]
+        known.update(value)
         if len(table.header) > MAX_KEYS:
             raise DataError(
                 f"{table.path} has over {MAX_KEYS:,} different keys. Give every line the same ones."
             )
-        yield line, cells
+        yield line, [*map(value.get, table.header)]
 
 
 def format_table(

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
+from ..io.inputs import InMemory, Input, line_of
 from . import dialects, labelled, printed_lists, repeats, squad, unlabelled
 from .tables import Hints, Table, is_json, key, read_table
 
@@ -57,7 +58,7 @@ class Pair(NamedTuple):
 
 @dataclasses.dataclass
 class Pairs:
-    path: str
+    path: Input
     rows: list[Pair]
     wants_cosines: bool = False  # though it has no scores
 
@@ -84,7 +85,9 @@ class Pairs:
         return np.array([row.score for row in self.rows], np.float32)
 
 
-def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | None = None) -> Pairs:
+def read(
+    path: Input, columns: Columns, encoding: str = "utf-8", hints: Hints | None = None
+) -> Pairs:
     """Reads a table, or the questions and paragraphs of a file in SQuAD's form."""
     if _is_squad(path, encoding):
         return _of_squad(squad.read(path, encoding, needs_answers=False))
@@ -94,9 +97,10 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
     usual = next((pair for pair in PAIR_NAMES if all(table.find([n]) for n in pair)), None)
     query, passage = (
         table.column(
-            [given] if given else usual[at : at + 1] if usual else names, f"Name it with --{flag}."
+            [given] if given else usual[at : at + 1] if usual else names,
+            f"Name it with {flag(option)}.",
         )
-        for at, (flag, given, names) in enumerate(
+        for at, (option, given, names) in enumerate(
             zip(Columns._fields, columns, (QUERY_NAMES, PASSAGE_NAMES), strict=False)
         )
     )
@@ -105,7 +109,7 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
         negatives = table.find([columns.negative_column, *columns.negative_column.split(",")])
     names = [columns.score_column] if columns.score_column else SCORE_NAMES
     has_score = table.find(names)
-    score = [table.column(names, "Name it with --score_column.")] if has_score else []
+    score = [table.column(names, f"Name it with {flag('score_column')}.")] if has_score else []
     if len({query, passage, *negatives, *score}) < 2 + len(negatives + score):
         raise DataError(
             f"{path}: one column is named for two things. Its columns are {table.names()}."
@@ -127,24 +131,24 @@ def read(path: str, columns: Columns, encoding: str = "utf-8", hints: Hints | No
     for role, cells in zip(roles, texts, strict=True):
         if "" in cells:
             raise DataError(
-                f"{path}, line {table.lines[cells.index('')]}: the row has no {role}. Give it one, "
-                "or remove the row."
+                f"{line_of(path, table.lines[cells.index('')])}: the row has no {role}. Give it "
+                "one, or remove the row."
             )
     scores = _scores(table, score[0], columns) if score else [None] * len(table.rows)
     others = _negatives(table, negatives)
     filled = [*texts, [text for own in others for text in own]]
-    for flag, given, cells in zip(Columns._fields, columns, filled, strict=False):
+    for option, given, cells in zip(Columns._fields, columns, filled, strict=False):
         if cells and not given and all(map(ID.fullmatch, cells)) and any(map(SURE_ID.match, cells)):
             raise DataError(
-                f"{path}: its {flag.removesuffix('_column')} column holds ids, such as {cells[0]}, "
-                "and not texts. Put each text in the place of its id; or, if these are the texts, "
-                f"name the column with --{flag}."
+                f"{path}: its {option.removesuffix('_column')} column holds ids, such as "
+                f"{cells[0]}, and not texts. Put each text in the place of its id; or, if these "
+                f"are the texts, name the column with {flag(option)}."
             )
     rows = zip(table.lines, *texts, others, scores, strict=True)
     return Pairs(path, [Pair(*row) for row in rows])
 
 
-def read_if_pairs(path: str, columns: Columns, encoding: str) -> Pairs | None:
+def read_if_pairs(path: Input, columns: Columns, encoding: str) -> Pairs | None:
     """None if it has single texts."""
     if not _is_squad(path, encoding):
         if unlabelled.is_plain(path, encoding, columns.query_column):
@@ -158,7 +162,9 @@ def read_if_pairs(path: str, columns: Columns, encoding: str) -> Pairs | None:
     return read(path, columns, encoding)
 
 
-def _is_squad(path: str, encoding: str) -> bool:
+def _is_squad(path: Input, encoding: str) -> bool:
+    if isinstance(path, InMemory):
+        return "paragraphs" in path.rows[0]
     top = itertools.islice(files.read_lines(path, encoding), 20) if is_json(path) else ()
     return any(re.search(r'(?<!\\)"paragraphs"\s*:', line) for line in top)
 
@@ -184,7 +190,7 @@ def _negatives(table: Table, columns: Sequence[int]) -> list[tuple[str, ...]]:
         found.append(tuple(filter(None, texts)))
         if len(found[-1]) > MOST_NEGATIVES:
             raise DataError(
-                f"{table.path}, line {line}: a row may have {MOST_NEGATIVES} negatives. Keep the "
+                f"{line_of(table.path, line)}: a row may have {MOST_NEGATIVES} negatives. Keep the "
                 "hardest."
             )
     return found
@@ -205,7 +211,7 @@ def _scores(table: Table, column: int, columns: Columns) -> list[float]:
         raise DataError(
             f"{table.path}: {table.header[column]} has {count} whole numbers, which may be "
             "classes. In NLI, 0 is the most alike. If a higher number does mean more alike, give "
-            f"--score_column={table.header[column]}; else keep only the pairs that belong "
+            f"{flag('score_column', table.header[column])}; else keep only the pairs that belong "
             "together, and remove that column."
         )
     return list(scores.tolist())
@@ -237,7 +243,7 @@ def hold_out(data: Pairs, seed: int, by_passage: bool = False) -> tuple[Pairs, P
     if len(sizes) < 4:
         raise DataError(
             f"{data.path} has too few {'passages' if by_passage else 'queries'} to hold some out. "
-            "Add rows, or give --eval_file."
+            f"Add rows, or give {flag('eval_file')}."
         )
     held = set(random.Random(seed).sample([*sizes], max(round(len(sizes) / 10), 2)))
     train, dev = (

@@ -8,6 +8,7 @@ import regex
 
 from ..errors import DataError
 from ..io import files
+from ..io.inputs import InMemory, Input, line_of
 from . import conll, labelled
 from .labelled import Columns, Labelled
 from .tables import HEADER_WITHIN, Hints, Table, is_json, key
@@ -21,9 +22,9 @@ def _top(path: str, encoding: str) -> list[str]:
     return [*itertools.islice(filter(str.strip, files.read_lines(path, encoding)), HEADER_WITHIN)]
 
 
-def is_plain(path: str, encoding: str, *own_names: str | None) -> bool:
+def is_plain(path: Input, encoding: str, *own_names: str | None) -> bool:
     """Whether it is a .txt file with no header that names a text's column."""
-    if not files.plain_name(path).endswith(".txt"):
+    if isinstance(path, InMemory) or not files.plain_name(path).endswith(".txt"):
         return False
     names = [*labelled.TEXT_NAMES, *itertools.chain(*labelled.PAIR_NAMES), *filter(None, own_names)]
     first = [*_top(path, encoding), ""][0]
@@ -56,7 +57,7 @@ def read_lines(path: str, encoding: str, *, pairs: bool = False) -> Labelled:
     for (number, _), row in zip(numbered, rows, strict=True):
         if len(row) != 1 + pairs:
             raise DataError(
-                f"{path}, line {number}: the model takes pairs. Put ||| between the texts."
+                f"{line_of(path, number)}: the model takes pairs. Put ||| between the texts."
             )
     log.info(f"{path}: {len(rows):,} lines, each read as one {'pair' if pairs else 'text'}.")
     table = Table(path, ["text", "text_pair"][: 1 + pairs], rows, [n for n, _ in numbered], "\t")
@@ -66,14 +67,14 @@ def read_lines(path: str, encoding: str, *, pairs: bool = False) -> Labelled:
 
 
 def read_texts(
-    path: str, columns: Columns, encoding: str, *, pairs: bool | None, hints: Hints | None = None
+    path: Input, columns: Columns, encoding: str, *, pairs: bool | None, hints: Hints | None = None
 ) -> Labelled:
     """`pairs` says what the model takes, if that is known."""
-    if is_plain(path, encoding, columns.text) and not (
-        columns.all and "\t" in _top(path, encoding)[0]
-    ):
-        has_bars = all("|||" in line for line in _top(path, encoding))
-        return read_lines(path, encoding, pairs=has_bars if pairs is None else pairs)
+    if isinstance(path, str) and is_plain(path, encoding, columns.text):
+        top = _top(path, encoding)
+        if not (columns.all and top and "\t" in top[0]):
+            has_bars = all("|||" in line for line in top)
+            return read_lines(path, encoding, pairs=has_bars if pairs is None else pairs)
     data = labelled.read_labelled(path, columns, encoding, needs_labels=False, hints=hints)
     if pairs not in (None, data.pairs is not None):
         kinds = "pairs of texts", "single texts"

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
 from . import added_token_matching, scheme_files, scheme_writing, tokenizer_settings
 from .characters import without_accents
@@ -137,7 +137,9 @@ class Vocabulary:
         path = os.fspath(path)
         if other := scheme_files.read(path):
             if do_lower_case or strip_accents:
-                raise DataError(f"{path} is cased, and keeps accents. Leave out --do_lower_case.")
+                raise DataError(
+                    f"{path} is cased, and keeps accents. Leave out {flag('do_lower_case')}."
+                )
             return cls._of_scheme(path, other)
         beside = tokenizer_settings.read(path)
         pieces, stored = _read_pieces(path, beside.pieces), beside.settings

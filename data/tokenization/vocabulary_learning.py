@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from .pretokenizer import WordSplitter
 from .tokenizer import as_tensor, batches
 from .tokenizer_settings import CONTINUATION
@@ -92,7 +92,7 @@ def _alphabet(counts: collections.Counter[str], size: int) -> list[str]:
         left -= count
     if (least := len(alphabet) + len(SPECIAL_TOKENS)) > size:
         raise DataError(
-            f"{size} tokens cannot spell this corpus: its characters alone take {least}. "
-            "Raise --vocab_size."
+            f"{size} tokens cannot spell this corpus: its characters alone take {least}. Raise "
+            f"{flag('vocab_size')}."
         )
     return sorted(alphabet, key=lambda piece: (len(piece), piece))

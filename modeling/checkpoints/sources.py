@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import MEAN_LAYER, BertConfig, family_of, read_fields, require_bert
-from ..errors import ModelError
+from ..errors import ModelError, flag
 from . import hub
 from .families import FAMILIES, Family
 from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
@@ -125,7 +125,7 @@ class Pretrained:
             if given is None:
                 raise ModelError(
                     f"{self} has no {self._config_file.name} beside it. Put it there, or name it "
-                    "with --bert_config_file."
+                    f"with {flag('bert_config_file')}."
                 )
             return given
         own = BertConfig.from_dict(self._fields, str(self._config_file))

@@ -34,8 +34,7 @@ import bertkit
 from bertkit import modeling
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
-from bertkit.export import formats, int8, onnx_nodes
-from bertkit.export import tensors as interface
+from bertkit.export import formats, int8, onnx_nodes, tensors
 from bertkit.modeling import FeatureBased, SentenceModules
 from bertkit.modeling.layers import seeded
 
@@ -106,9 +105,12 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     if model.config.type_vocab_size > 1:
         features["segment_ids"] = rng.integers(0, 2, mask.shape)
     features = {n: v.reshape(2, 2, 12) if model.input_rank == 3 else v for n, v in features.items()}
-    names, expected = {n: interface.INPUTS[n] for n in features}, interface.compute(model, features)
+    names, expected = {n: tensors.INPUTS[n] for n in features}, tensors.compute(model, features)
     write, sizes = module.writer(model, names, 16), []
-    for in_int8, tolerance in [({}, 1e-5), (int8.chosen(model, int8.survey(model, features)), 0.1)]:
+    for in_int8, tolerance in [
+        ({}, 1e-5),
+        (int8.chosen(model, int8.survey(build(name), features)), 0.1),
+    ]:
         write(str(path := tmp_path / f"{len(in_int8)}"), in_int8)
         compute = module.runner(str(path))
         found = compute({names[n]: v for n, v in features.items()})
@@ -131,12 +133,12 @@ def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch
     model, module = build("classes"), formats.FORMATS["onnx"].load()
     ids = np.arange(36).reshape(3, 12)
     features = {"input_ids": ids, "input_mask": 0 * ids + 1}
-    names = {name: interface.INPUTS[name] for name in features}
+    names = {name: tensors.INPUTS[name] for name in features}
     write, inputs = module.writer(model, names, 16), {names[n]: v for n, v in features.items()}
-    in_int8 = int8.chosen(model, int8.survey(model, features))
+    in_int8 = int8.chosen(model, int8.survey(build("classes"), features))
     write(path := str(tmp_path / "model.onnx"), in_int8)
     plain = onnxruntime.InferenceSession(path).run(None, inputs)[0]
-    exact = interface.compute(model, features)["logits"].numpy()
+    exact = tensors.compute(model, features)["logits"].numpy()
     assert np.linalg.norm(plain - exact) < 0.1 * np.linalg.norm(exact)
     for overflows in (False, True):
         monkeypatch.setattr(onnx_nodes, "overflows", lambda answer=overflows: answer)
@@ -180,11 +182,11 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
 
 
 def test_the_check_is_not_made_in_tensorfloat_32(trained, tmp_path, monkeypatch):
-    def on_a_new_gpu(*arguments, compute=interface.compute):
+    def on_a_new_gpu(*arguments, compute=tensors.compute):
         error = 2e-3 * tf.config.experimental.tensor_float_32_execution_enabled()
         return {name: value * (1 + error) for name, value in compute(*arguments).items()}
 
-    monkeypatch.setattr(interface, "compute", on_a_new_gpu)
+    monkeypatch.setattr(tensors, "compute", on_a_new_gpu)
     export(trained("classifier"), tmp_path)
     assert tf.config.experimental.tensor_float_32_execution_enabled()
 

@@ -33,7 +33,7 @@ from bertkit.cli import predict
 from bertkit.data import Tokenizer
 from bertkit.data.readers import squad
 from bertkit.errors import UsageError
-from bertkit.export.saved_model import MAX_TEXT_BYTES
+from bertkit.interface.predictor import MAX_TEXT_BYTES
 from bertkit.modeling import BertModel, BertPretrainer, ModelError
 
 QUESTIONS = squad.read(str(ORIGINAL / "questions.json"), needs_answers=True).questions
@@ -381,8 +381,8 @@ def test_a_predictor_takes_pandas_columns_and_works_in_chunks(predictors, monkey
 
 @pytest.mark.parametrize("kind", ["classifier", "squad", "ner", "swag"])
 def test_a_script_predicts_the_same_in_chunks(kind, commands, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("bertkit.training.built.ROWS_AT_ONCE", 4)
-    monkeypatch.setattr("bertkit.run_ner.SENTENCES_AT_ONCE", 2)
+    monkeypatch.setattr("bertkit.interface.chunks.ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("bertkit.tasks.ner.task.SENTENCES_AT_ONCE", 2)
     script, data = commands[kind]
     flags = {"predict_file": data["predict_file"], "output_dir": tmp_path}
     assert "at its start" in run(script, "--do_predict", init_checkpoint=trained(kind), **flags)

@@ -8,9 +8,10 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import PRETRAINED, ROOT, TOPICS, as_flags, read_json, refusal
+from helpers import PRETRAINED, ROOT, TOPICS, as_flags, read_json, refusal, run
 
 import bertkit
+from bertkit.interface.task import known_tasks
 from bertkit.modeling import BertClassifier, Pretrained
 from bertkit.modeling.checkpoints.weights import named_weights
 from bertkit.training.loop import goodness
@@ -69,7 +70,7 @@ def test_a_subclass_has_all_its_weights_trained_resumed_and_stored(tmp_path, mon
 @pytest.mark.slow
 def test_the_manuals_new_task(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "new-task.md").read_text("utf-8")
-    script, in_python, with_the_class, reader = re.findall(r"```python\n(.*?)```", page, re.S)
+    script, in_python, with_the_class, reader, task = re.findall(r"```python\n(.*?)```", page, re.S)
     assert len(script.splitlines()) < 60
     (tmp_path / "run_stars.py").write_text(script, "utf-8")
     stars = {"river": 1, "bakery": 3, "sea": 5}
@@ -103,3 +104,16 @@ def test_the_manuals_new_task(tmp_path, monkeypatch):
     assert found["logits"].shape == (1, 4)
     exec(reader, found)
     assert found["stars"].tolist() == [stars[name] for _, name in TOPICS]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("bertkit.interface.task._by_head", dict(known_tasks()))
+        exec(task, vars(module))
+        module.flags.main(module.Options, module.run, [*again.split(), "--do_export"])
+        texts, expected = [text for text, _ in TOPICS], [{"stars": stars[n]} for _, n in TOPICS]
+        assert bertkit.load("output/stars/model")(texts) == expected
+        assert "A BERT that rates a review" in Path("output/stars/model/README.md").read_text()
+        run("export", "output/stars --format=litert --eval_file=stars.csv --output_dir=phone")
+        assert read_json("phone/bertkit.json")["trial"]["float32"]["accuracy"] == 1
+        assert bertkit.load("phone")(texts) == expected
+        assert "--format=litert" in refusal("export", "output/stars --format=onnx --output_dir=a")
+    assert bertkit.load("output/stars")(texts) == expected  # where the task is not known

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import io
-import json
 import logging
 import random
 import sys
@@ -16,9 +15,8 @@ import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, TOPICS, refusal
 
 import bertkit
-from bertkit import modeling, scope, staging
-from bertkit.data.io import files
-from bertkit.library.rows import as_path
+from bertkit import modeling, staging
+from bertkit.library.rows import as_input
 from bertkit.training import built
 from bertkit.training.start import Start
 
@@ -26,14 +24,13 @@ ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 
 
 def rows_of(split, **how):
-    with scope.opened():
-        return [*map(json.loads, files.read_lines(as_path("train", split, **how)))]
+    return as_input("train", split, **how).rows
 
 
 def test_a_list_of_paths_is_not_a_corpus(tmp_path):
     paths = [str(ORIGINAL / "corpus.txt"), str(tmp_path)]
-    assert as_path("train", paths, takes_several=True) == ",".join(paths)
-    assert as_path("train", iter(paths[:1])) == paths[0]
+    assert as_input("train", paths, takes_several=True) == ",".join(paths)
+    assert as_input("train", iter(paths[:1])) == paths[0]
     with pytest.raises(ValueError, match="missing.txt matches no file"):
         bertkit.train(
             "pretraining",
@@ -107,10 +104,10 @@ def test_calls_may_overlap(monkeypatch, capsys):
     before = log.level, log.propagate, log.handlers[:]
     both, first_ended = threading.Barrier(2, timeout=60), threading.Event()
 
-    def in_turn(self, task):
+    def in_turn(self, job):
         both.wait()
         assert self.options.seed == 1 or first_ended.wait(60)
-        return train(self, task)
+        return train(self, job)
 
     def call(seed):
         how = {"init_checkpoint": PRETRAINED, "seed": seed, "verbose": seed == 1}

@@ -1,5 +1,6 @@
 """`bertkit.train`."""
 
+import copy
 import csv
 import dataclasses
 import json
@@ -11,6 +12,7 @@ import datasets
 import numpy as np
 import pandas
 import pytest
+import tensorflow as tf
 from helpers import (
     DOCUMENTS,
     ORIGINAL,
@@ -30,11 +32,9 @@ from helpers import (
 )
 
 import bertkit
-from bertkit import scope
-from bertkit.data.io import files
-from bertkit.library.rows import as_path
+from bertkit.library.rows import as_input
 from bertkit.modeling.checkpoints.weights import named_weights
-from bertkit.training import steps
+from bertkit.training import Plan, steps
 
 TAGGED_WORDS = [[word.rsplit("/", 1) for word in sentence.split()] for sentence in TAGGED]
 ROWS = {
@@ -232,12 +232,26 @@ def test_a_dataset_gives_its_labels_by_name():
         "label", datasets.ClassLabel(names=names)
     )
     tags = datasets.Features({"ner_tags": datasets.List(datasets.ClassLabel(names=["O", "B-X"]))})
-    with scope.opened():
-        lines = files.read_lines(as_path("train", rows))
-        assert [*map(json.loads, lines)] == ROWS["classifier"]
-        path = as_path("train", datasets.Dataset.from_dict({"ner_tags": [[1, 0]]}, tags))
-        assert files.read_json(path) == {"ner_tags": ["B-X", "O"]}
-    assert not files.is_file(path)
+    assert as_input("train", rows).rows == ROWS["classifier"]
+    found = as_input("train", datasets.Dataset.from_dict({"ner_tags": [[1, 0]]}, tags))
+    assert found.rows == [{"ner_tags": ["B-X", "O"]}]
+
+
+def test_a_users_own_text_in_a_message_is_not_taken_for_an_option():
+    dev = [{"text": "a", "label": "--seed=1"}]
+    with pytest.raises(ValueError, match="^dev, row 0: the label '--seed=1' is not one"):
+        bertkit.train("classifier", ROWS["classifier"], dev, **QUICK)
+
+
+@pytest.mark.parametrize("task", ["classifier", "squad", "ner", "swag"])
+def test_rows_are_not_written_or_changed(task, monkeypatch):
+    """A run is stopped as soon as its rows are read."""
+    rows = copy.deepcopy(ROWS[task])
+    monkeypatch.setattr(tf.io.gfile, "GFile", None)
+    monkeypatch.setattr(Plan, "open", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        bertkit.train(task, rows, rows, rows, learning_rate=1e-3, **QUICK)
+    assert rows == ROWS[task]
 
 
 IN_A_NEW_PROCESS = """

@@ -22,9 +22,9 @@ import bertkit
 from bertkit import modeling, reporting, run_classifier, scope
 from bertkit.__main__ import script as find_script
 from bertkit.data.readers.labelled import Labelled
-from bertkit.interface import predictions as baselines
 from bertkit.modeling import BertConfig
 from bertkit.tasks.classifier import frozen_head
+from bertkit.tasks.classifier.predictions import baseline_of
 from bertkit.tasks.common import starting_models
 from bertkit.training import make_plan, recipes
 
@@ -98,19 +98,19 @@ def test_a_text_and_its_copies_are_in_one_fold():
 
 
 def test_a_score_is_set_beside_the_commonest_class(capsys):
-    baseline = baselines.of_labels(np.array([1, 1, 1, 0]), ["no", "yes"])
+    baseline = baseline_of(np.array([1, 1, 1, 0]), ["no", "yes"])
     with reporting.printing(reporting.Printer()):
         baseline.report({"accuracy": 0.9}, "Add rows.")
         baseline.report({"accuracy": 0.75}, "Add rows.")
     good, useless = capsys.readouterr()
     assert good == "Always answering 'yes' gives accuracy 0.7500.\n"
     assert useless.endswith("This model's 0.7500 is no real gain on that. Add rows.\n")
-    lopsided = baselines.of_labels(np.repeat([0, 1], [360, 40]), ["no", "yes"])
+    lopsided = baseline_of(np.repeat([0, 1], [360, 40]), ["no", "yes"])
     for mcc, warns in ((0.3, False), (0.08, True)):
         with reporting.printing(reporting.Printer()):
             lopsided.report({"accuracy": 0.89, "mcc": mcc}, "")
         assert bool(capsys.readouterr().err) == warns
-    sets = baselines.of_labels(np.array([[1, 1], [0, 1]]), ["a", "b"])
+    sets = baseline_of(np.array([[1, 1], [0, 1]]), ["a", "b"])
     assert sets[:3] == ("Always answering 'b'", "micro_f1", 0.8)
 
 

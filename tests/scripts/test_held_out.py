@@ -15,7 +15,7 @@ from bertkit.__main__ import script
 from bertkit.data.pretraining import holding_out, sentence_pairs
 from bertkit.data.readers import corpus, text_pairs
 from bertkit.data.readers.text_pairs import Pair, Pairs
-from bertkit.tasks.classifier import reading as classifier_data
+from bertkit.tasks.classifier import reading
 from bertkit.tasks.pretraining import corpora
 
 SENTENCES = [sentence for document in DOCUMENTS for sentence in document]
@@ -37,7 +37,7 @@ def test_no_held_out_query_is_trained_on():
 def test_no_held_out_query_of_a_reranker_is_trained_on(tmp_path):
     how = [f"--train_file={CASES / 'rows/reranker_graded.csv'}", f"--output_dir={tmp_path}"]
     options = flags.parse(script("run_classifier").Options, how)
-    train, dev = classifier_data.read_splits(options, None, {}).splits.values()
+    train, dev = reading.read_splits(options, None, {}).splits.values()
     assert (len(train), len(dev)) == (44, 4) and not {*train.texts} & {*dev.texts}
 
 

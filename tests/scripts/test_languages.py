@@ -24,7 +24,7 @@ from bertkit.data.tokenization import vocabulary_extension
 from bertkit.data.tokenization.tokenizer import count_pieces
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 from bertkit.modeling import Pretrained
-from bertkit.tasks.pretraining.scores import context_free_loss
+from bertkit.tasks.pretraining.scores import context_free_losses
 
 TONES = ["ma", "má", "mà", "mả", "mã", "mạ"]
 SEGMENTED = "Con_chó của tôi ở Hà_Nội .\nSinh_viên học ở thành_phố .\n\n"
@@ -126,7 +126,7 @@ def test_the_baseline_is_the_entropy_that_context_leaves():
     joint = (prior[:, None] * (0.8 * (np.arange(8) == 4) + 0.1 * np.eye(8) + 0.1 / 8))[5:]
     entropy = -(joint * np.log(joint / joint.sum(0))).sum()
     vocabulary = Vocabulary((*SPECIAL_TOKENS, *"abc"), True, True)
-    assert context_free_loss(batch, batch, vocabulary) == pytest.approx(entropy, abs=0.005)
+    assert context_free_losses(batch, vocabulary)(batch).mean() == pytest.approx(entropy, abs=0.005)
 
 
 @pytest.mark.real

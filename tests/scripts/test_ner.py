@@ -68,7 +68,7 @@ def test_files_as_people_save_them(read):
         (["b"], ["O"], [8], 1),
         (["c"], ["O"], [10], 2),
     ]
-    again = read(conll.format_predictions(data, ["O"] * 4), needs_tags=False)
+    again = read("".join(conll.prediction_lines(data, ["O"] * 4)), needs_tags=False)
     assert [(s.words, s.document) for s in again.sentences] == [
         (s.words, s.document) for s in data.sentences
     ]

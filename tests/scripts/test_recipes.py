@@ -103,7 +103,7 @@ def test_both_phases_of_pretraining_share_one_schedule(tmp_path, monkeypatch):
 def test_a_sweeps_table_and_its_best_run():
     scores = {(1e-5, 1): 0.5, (1e-5, 2): 0.7, (2e-5, 1): 0.8, (2e-5, 2): None}
     trials = [
-        sweeps.Trial(*key, f"run{n}", score and {"f1": score, "loss": score})
+        sweeps.Run(*key, f"run{n}", score and {"f1": score, "loss": score})
         for n, (key, score) in enumerate(scores.items())
     ]
     lines = sweeps.table(trials, "f1").splitlines()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...data.features.classification import cutoffs
 from ...data.io import files
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...reporting import log
 from ...training import Plan, Trained, run_info
 from ...training.recipes import Choice
@@ -21,13 +21,15 @@ def require_suited(options: Any, kind: LabelKind) -> None:
     """Refuses the flags that would do nothing for this kind of label."""
     if kind.is_score:
         for name in filter(options.is_given, ("calibrate", "class_weights")):
-            raise UsageError(f"--{name} is for classes, and these labels are scores. Leave it out.")
+            raise UsageError(
+                f"{flag(name)} is for classes, and these labels are scores. Leave it out."
+            )
     if kind.problem_type != label_kinds.SET.problem_type:
         for name in (name for name in ("threshold", "tune_thresholds") if getattr(options, name)):
-            raise UsageError(f"--{name} is for rows with several labels. Leave it out.")
+            raise UsageError(f"{flag(name)} is for rows with several labels. Leave it out.")
     if options.long_texts != "windows":
         for name in options.given & {"max_windows", "window_pooling"}:
-            raise UsageError(f"--{name} needs --long_texts=windows. Add that.")
+            raise UsageError(f"{flag(name)} needs {flag('long_texts', 'windows')}. Add that.")
 
 
 def as_exported(plan: Plan[Any]) -> Plan[Any]:
@@ -82,7 +84,7 @@ def _temperature(dev: Labels) -> float:
     ):
         log.warning(
             "No temperature fits the dev set: the model is right on all of it, or no better than "
-            "chance. The probabilities stay as they are. Give a larger --eval_file."
+            f"chance. The probabilities stay as they are. Give a larger {flag('eval_file')}."
         )
         return 1.0
     after = how.scores(dev.gold, dev.logits / found)["calibration_error"]

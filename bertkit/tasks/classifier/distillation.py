@@ -13,7 +13,7 @@ from ...data.readers import labelled, unlabelled
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...modeling.activations import ACTIVATIONS
 from ...reporting import log
 from ...training import Setup
@@ -49,7 +49,7 @@ def teach(
     if teacher.settings.get("pairs") not in (None, has_pairs):
         raise UsageError(
             f"The teacher {teacher.name} {'takes no' if has_pairs else 'needs'} pairs of texts. "
-            "Choose another --teacher."
+            f"Choose another {flag('teacher')}."
         )
     columns_of = _columns(teacher, labels, kind)
 
@@ -119,7 +119,7 @@ def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKin
     if own.problem_type != kind.problem_type:
         raise UsageError(
             f"The teacher {teacher.name} is for {own.problem_type}, and the training set for "
-            f"{kind.problem_type}. Choose another --teacher."
+            f"{kind.problem_type}. Choose another {flag('teacher')}."
         )
     ours, folded = (
         [labelled.plain(name).casefold() for name in names] for names in (labels, theirs)
@@ -127,7 +127,7 @@ def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKin
     if kind.is_score and kind is not label_kinds.SCORE and not teacher.model.score_activation:
         raise UsageError(
             f"The student is a reranker, and the teacher {teacher.name} is a regression. Give "
-            "--regression, to make the student one too."
+            f"{flag('regression')}, to make the student one too."
         )
     if kind.is_score or sorted(ours) == sorted(folded):
         return [0] if kind.is_score else [*map(folded.index, ours)]

@@ -8,6 +8,7 @@ import numpy as np
 from ...data import DataError
 from ...data.features import long_texts
 from ...data.readers.labelled import Labelled
+from ...errors import flag
 from ...reporting import log
 from ...training import Arrays, Setup
 from ...training.batches import Groups
@@ -46,11 +47,15 @@ def _survey(setup: Setup[Any], task: Classifier, split: str, data: Labelled) -> 
         log.info(f"  Those are the windows of {len(lost):,} texts, which have up to {most} each.")
     if lost.any():
         share = lost.sum() / np.sum(rows.tokens)
-        fix = "Raise --max_windows" if is_windowed else "--long_texts=windows reads all of each"
+        fix = (
+            f"Raise {flag('max_windows')}"
+            if is_windowed
+            else f"{flag('long_texts', 'windows')} reads all of each"
+        )
         said = f"{np.mean(lost > 0):.2%} of the {split} texts are cut, "
         said += f"which leaves out {share:.2%} of the tokens."
         if share > MUCH_CUT and (is_windowed or not options.is_given("long_texts")):
-            log.warning(f"{said} {fix}; or raise --max_seq_length.")
+            log.warning(f"{said} {fix}; or raise {flag('max_seq_length')}.")
         else:
             log.info(f"  {said}")
     return rows
@@ -97,7 +102,7 @@ def confirm(
     except DataError as error:
         if split.startswith("dev") or (isinstance(error, label_order.WrongOrder) and not trains):
             if setup.options.task_name and NAME_THEM not in str(error):
-                raise DataError(f"{error} Leave out --task_name for that.") from None
+                raise DataError(f"{error} Leave out {flag('task_name')} for that.") from None
             raise DataError(str(error)) from None
         log.warning(f"{error} Until then this file is predicted, but not scored.")
         return False

@@ -13,6 +13,7 @@ import scipy.special
 
 from ...data.readers import repeats
 from ...data.readers.labelled import Labelled
+from ...errors import flag
 from ...modeling.activations import ACTIVATIONS
 from ...modeling.layers import Dropout
 from ...reporting import log
@@ -56,8 +57,8 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     if not in_folds:
         return None
     log.info(
-        f"With so few rows, all are trained on. The dev scores are of that head alone, by "
-        f"{FOLDS}-fold cross-validation. To score the trained model, give --eval_file."
+        "With so few rows, all are trained on. The dev scores are of that head alone, by "
+        f"{FOLDS}-fold cross-validation. To score the trained model, give {flag('eval_file')}."
     )
     logits, folds = np.zeros((len(x), size), np.float32), _folds(data)
     for is_left_out in (folds == fold for fold in np.unique(folds)):

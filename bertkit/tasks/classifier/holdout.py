@@ -8,7 +8,7 @@ from ...data.features import classification
 from ...data.io import files
 from ...data.readers import glue, labelled, repeats, stratifying
 from ...data.readers.labelled import Labelled
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...reporting import log
 from ...training import Arrays, run_info
@@ -30,7 +30,7 @@ def split(
     if options.holdout_seed not in (None, seed):
         raise UsageError(
             f"This model's rows were held out by the seed {seed}, and it was trained on those that "
-            f"--holdout_seed={options.holdout_seed} would choose. Leave the flag out."
+            f"{flag('holdout_seed', options.holdout_seed)} would choose. Leave the flag out."
         )
     are_scores = _kind(trained).is_score if trained else options.regression
     held = method != "random" and stratifying.rows_to_hold(
@@ -38,7 +38,8 @@ def split(
     )
     if method == "by_query" and not held:
         raise UsageError(
-            f"{data.path} has too few queries to hold some out. Add others, or give --eval_file."
+            f"{data.path} has too few queries to hold some out. Add others, or give "
+            f"{flag('eval_file')}."
         )
     if held:
         train, dev = labelled.parted(data, held)
@@ -47,22 +48,27 @@ def split(
     if method == "stratified" and not held:
         log.warning(
             f"Each class of {data.path} has one text, so the held-out rows repeat training rows, "
-            "and their scores say nothing of new text. Add other texts, or give --eval_file."
+            "and their scores say nothing of new text. Add other texts, or give "
+            f"{flag('eval_file')}."
         )
     if stored.get("held_out_checksum", dev.checksum) != dev.checksum:
         raise UsageError(
             f"{data.path} is not the file that this model was trained on, so the rows that were "
-            "held out cannot be found in it. Give that file, or --eval_file."
+            f"held out cannot be found in it. Give that file, or {flag('eval_file')}."
         )
     if trained and "held_out_checksum" not in stored and _was_trained_otherwise(trained, train):
         log.warning(
             f"{data.path} does not give the rows that it gave when this model was trained: it has "
             "changed, or is now read more correctly. So the model may have seen the rows that are "
-            "scored, and its scores may be too high. Give --eval_file for scores to rely on."
+            f"scored, and its scores may be too high. Give {flag('eval_file')} for scores to rely "
+            "on."
         )
     how = ", by class, and with no text that is trained on" if held and not are_scores else ""
     how = ", with no first text of a pair that is trained on" if method == "by_query" else how
-    log.info(f"With no --eval_file, a random tenth of {data.path} is held out as the dev set{how}.")
+    log.info(
+        f"With no {flag('eval_file')}, a random tenth of {data.path} is held out as the dev "
+        f"set{how}."
+    )
     return train, dev
 
 
@@ -73,7 +79,9 @@ def method_of(
     if not options.do_train:
         own = next((method for method, key in KEYS.items() if stored.get(key)), "random")
         if options.holdout_method not in (None, own):
-            raise UsageError(f"This model's held-out rows are {own}. Leave out --holdout_method.")
+            raise UsageError(
+                f"This model's held-out rows are {own}. Leave out {flag('holdout_method')}."
+            )
         return own
     if options.holdout_method:
         return str(options.holdout_method)

@@ -6,11 +6,11 @@ import numpy as np
 
 from ...data import DataError
 from ...data.readers.labelled import INTEGER, Labelled, plain
+from ...errors import flag
 from ...reporting import listed, log
 
 SHOWN = 2  # standard deviations over chance, at which the order is taken to be right
 FAR_BETTER = 3  # and those by which another order must lead
-NAME_THEM = "Give the model's name for each number, one a line and 0 first, as --label_names_file."
 
 
 class WrongOrder(DataError):
@@ -48,19 +48,23 @@ def is_own(data: Labelled, gold: np.ndarray, answers: np.ndarray, names: Sequenc
 
 
 def require_fit(
-    path: str,
+    path: object,
     gold: np.ndarray,
     answers: np.ndarray,
     ours: Sequence[str],
     theirs: Sequence[str],
     *,
     needs_proof: bool = False,
-    fix: str = NAME_THEM,
+    fix: str = "",
 ) -> None:
     """The file's label `ours[i]` is being taken for the model's `theirs[i]`.
 
     `gold` is [rows] of ids or [rows, labels] of 0 and 1, and `answers` are the model's best ids.
     """
+    fix = fix or (
+        "Give the model's name for each number, one a line and 0 first, as "
+        f"{flag('label_names_file')}."
+    )
     rows, ids = np.nonzero(gold) if gold.ndim == 2 else (np.arange(len(gold)), gold)
     counts = np.zeros((len(theirs), len(theirs)))  # [the file's label, the model's answer]
     np.add.at(counts, (ids, answers[rows]), 1)

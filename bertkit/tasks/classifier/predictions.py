@@ -86,7 +86,7 @@ class Labels(Predictions):
     def values(self) -> np.ndarray:
         return self._values(slice(None))
 
-    @property
+    @functools.cached_property
     def answers(self) -> list[Any]:
         """Each row's label, list of labels, or score."""
         return [self.kind.cells(values, self.labels)[0] for values in self.values]

@@ -11,7 +11,7 @@ from ...data.io import files
 from ...data.readers import glue, label_doubts, label_names, labelled, splits, tables
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...modeling.checkpoints import weights
 from ...modeling.config import MEAN_LAYER
@@ -114,8 +114,8 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     dev = found.splits.get("dev")
     if train and dev and not kind.is_score and label_order.is_by_place(dev, labels):
         raise UsageError(
-            f"{dev.path} numbers its labels, and {train.path} names them. Give the "
-            "name of each number, one a line and 0 first, as --label_names_file."
+            f"{dev.path} numbers its labels, and {train.path} names them. Give the name of each "
+            f"number, one a line and 0 first, as {flag('label_names_file')}."
         )
     own = plan.checkpoint and plan.checkpoint.labels(Classifier.head.architecture)
     keeps = not task and own == labels and plan.options.keep_head != "same_labels"
@@ -175,7 +175,7 @@ def _read(
     if len(kinds) > 1:
         raise UsageError(
             "Some of the data, or the model's own, is pairs of texts, and some single texts. Check "
-            "the headers, and --text_pair_column."
+            f"the headers, and {flag('text_pair_column')}."
         )
     if kinds:
         settings["pairs"] = kinds.pop()
@@ -189,7 +189,8 @@ def _hints(options: Any) -> Hints:
 def _read_glue(options: Any, task: glue.Task) -> dict[str, Labelled]:
     if given := options.given & OWN_DATA_FLAGS:
         raise UsageError(
-            f"--{min(given)} is for data of your own. Leave it out, or leave out --task_name."
+            f"{flag(min(given))} is for data of your own. Leave it out, or leave out "
+            f"{flag('task_name')}."
         )
     named, language, found = options.splits(), options.xnli_language, {}
     for split in task.files:
@@ -222,8 +223,8 @@ def _read_own(
     if holds_out:
         if not options.do_train and not settings.keys() & {*holdout.KEYS.values()}:
             raise UsageError(
-                "This model was trained with no rows held out, so a part of --train_file cannot "
-                "score it. Give --eval_file."
+                f"This model was trained with no rows held out, so a part of {flag('train_file')} "
+                f"cannot score it. Give {flag('eval_file')}."
             )
         del paths["dev"]
         paths = {"train": train_file} | paths
@@ -240,8 +241,8 @@ def _read_own(
     for split, path in paths.items():
         if not path:
             raise UsageError(
-                f"There is no {split} set. Give --{splits.FLAGS[split]}, or a GLUE task as "
-                "--task_name."
+                f"There is no {split} set. Give {flag(splits.FLAGS[split])}, or a GLUE task as "
+                f"{flag('task_name')}."
             )
         if split == "test":  # a column such as "rating" is its label only if it was in training
             columns = columns._replace(label=columns.label or settings.get("label_name"))
@@ -255,7 +256,8 @@ def _read_own(
             settings |= {"text_columns": found[split].text_names} if found[split].text_names else {}
         if found[split].sets and not columns.are_sets:
             raise UsageError(
-                f"{path} has several labels a row, and the model gives one. Check --label_column."
+                f"{path} has several labels a row, and the model gives one. Check "
+                f"{flag('label_column')}."
             )
         if mark := options.decimal_mark:
             found[split] = label_doubts.with_decimal_mark(found[split], mark)
@@ -285,14 +287,14 @@ def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
     are_sets = True if options.label_separator else options.multi_label
     if options.regression and are_sets:
         raise UsageError(
-            "--regression takes one score a row, and not several labels. Leave it out."
+            f"{flag('regression')} takes one score a row, and not several labels. Leave it out."
         )
     if trained:
         own = trained.problem_type() == label_kinds.SET.problem_type
         if are_sets not in (None, own):
             raise UsageError(
                 f"{trained} gives a row {'several labels' if own else 'one label'}. Leave out "
-                "--multi_label and --label_separator, or train another model."
+                f"{flag('multi_label')} and {flag('label_separator')}, or train another model."
             )
         are_sets = own
     header = [name.strip() for name in options.columns.split(",")] if options.columns else []
@@ -301,7 +303,7 @@ def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
 
 def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> Labelled:
     if options.regression:
-        raise UsageError("--label_names_file is for classes, and these labels are scores.")
+        raise UsageError(f"{flag('label_names_file')} is for classes, and these labels are scores.")
     if split == "dev":
         data = label_doubts.without_unlabelled(data, [*map(str, range(len(names)))])
     try:
@@ -318,8 +320,9 @@ def _settle_labels(train: Labelled, options: Any) -> tuple[Labelled, Any]:
     if train.sets:
         if options.regression or options.multi_label is False:
             raise UsageError(
-                f"{train.path} has several labels a row. Name one column as --label_column, or "
-                "leave out --regression and --multi_label."
+                f"{train.path} has several labels a row. Name one column as "
+                f"{flag('label_column')}, or leave out {flag('regression')} and "
+                f"{flag('multi_label')}."
             )
         if not is_literal and not train.names:
             label_doubts.require_single_labels(train)
@@ -383,7 +386,8 @@ def choose_labels(plan: Any, task: glue.Task | None, train: Labelled | None) -> 
     ):
         raise UsageError(
             f"{train.path} numbers its labels, and {checkpoint} was given names for such numbers. "
-            "To keep what it has learned, give that --label_names_file; else --keep_head=never."
+            f"To keep what it has learned, give that {flag('label_names_file')}; else "
+            f"{flag('keep_head', 'never')}."
         )
     may_grow = train and not task and not are_scores and how != "same_labels"
     if may_grow and (added := kept_head.extend(plan, labels, stored, "labels")) is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from ...data.features import long_texts
 from ...data.readers import repeats
 from ...data.readers.labelled import Labelled
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...training import Plan, Setup, recipes
 from ...training.recipes import Choice
 from ..common import starting_models
@@ -55,7 +55,7 @@ def require_unseen_rows(plan: Plan[Any]) -> None:
     if not plan.checkpoint.settings.keys() & {*holdout.KEYS.values()}:
         raise UsageError(
             f"{plan.options.resume_from} held no rows out, so a part of its training set cannot "
-            "score it. Give --eval_file, or --do_train alone."
+            f"score it. Give {flag('eval_file')}, or {flag('do_train')} alone."
         )
 
 

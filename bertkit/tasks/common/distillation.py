@@ -13,7 +13,7 @@ import numpy as np
 
 from ... import migrations
 from ...data.io import files
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...export import loading, saved_model
 from ...interface import Task
 from ...reporting import listed, log, progress
@@ -42,10 +42,11 @@ class Teacher:
         )
         return UsageError(
             f"The teacher {self.name} has the {what} {listed(theirs)}, and the "
-            f"{'student' if is_kept else 'training set'} has "
-            f"{listed(ours)}. They are matched by name: rename them, or choose another --teacher."
+            f"{'student' if is_kept else 'training set'} has {listed(ours)}. They are matched by "
+            f"name: rename them, or choose another {flag('teacher')}."
             + (
-                " Those that only --init_checkpoint has go with --keep_head=never."
+                f" Those that only {flag('init_checkpoint')} has go with "
+                f"{flag('keep_head', 'never')}."
                 if is_kept
                 else ""
             )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...data.readers.labelled import INTEGER
+from ...errors import flag
 from ...modeling.checkpoints import weights
 from ...reporting import listed, log
 
@@ -37,7 +38,7 @@ def extend(step: Any, names: Sequence[str], stored: Sequence[str], what: str) ->
             f"The head of {step.checkpoint} is kept, with its {len(stored):,} {what}."
             + (f" No training row has {listed(absent)}." if absent else "")
             + (f" It gains {listed(added)}." if added else "")
-            + " For a new head, give --keep_head=never."
+            + f" For a new head, give {flag('keep_head', 'never')}."
         )
     return added
 

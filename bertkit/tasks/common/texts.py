@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...data.readers import labelled, unlabelled
-from ...errors import UsageError
+from ...errors import UsageError, flag
 
 
 def read(
@@ -24,5 +24,7 @@ def read(
     columns = labelled.Columns(text, pair, label, header, are_sets, separator)
     data = unlabelled.read_texts(path, columns, options.encoding, pairs=pairs)
     if options.label_column and not data.label_name:
-        raise UsageError(f"{path} has no column {options.label_column!r}. Check --label_column.")
+        raise UsageError(
+            f"{path} has no column {options.label_column!r}. Check {flag('label_column')}."
+        )
     return data

@@ -9,7 +9,7 @@ import numpy as np
 from ... import staging
 from ...data.features import classification
 from ...data.io import files
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...reporting import log, progress
 from ...training import Arrays, steps
 from ...training.start import fit_length, open_start
@@ -28,7 +28,8 @@ def write(options: Any, devices: Devices) -> None:
     path = options.output_file
     if options.is_given("layers"):
         raise UsageError(
-            "A .npy file holds one vector a line, and no --layers. Leave that out, or write .npz."
+            f"A .npy file holds one vector a line, and no {flag('layers')}. Leave that out, or "
+            "write .npz."
         )
     count = filled = pairs = 0
     for line in files.read_lines(options.input_file, options.encoding):
@@ -95,5 +96,6 @@ def _vectors(options: Any, devices: Devices, count: int) -> Iterator[np.ndarray]
         raise UsageError(f"{options.input_file} changed while it was read. Run the command again.")
     if cut:
         log.warning(
-            f"{cut:,} lines are cut to {length} tokens. Split them, or raise --max_seq_length."
+            f"{cut:,} lines are cut to {length} tokens. Split them, or raise "
+            f"{flag('max_seq_length')}."
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...data import Vocabulary
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...modeling import Pretrained, SentenceModules
 from ...modeling.checkpoints import sentence_modules
 from ...reporting import log
@@ -40,7 +40,8 @@ def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
     similarity = "cosine" if options.do_train else modules.similarity_fn_name
     if options.freeze_encoder and not modules.dense_size:
         raise UsageError(
-            "--freeze_encoder would leave nothing to train: pooling has no weights. Leave it out."
+            f"{flag('freeze_encoder')} would leave nothing to train: pooling has no weights. Leave "
+            "it out."
         )
     steps = [
         f"{modules.pooling} pooling",

@@ -1,6 +1,7 @@
 """How well vectors find each query's passages, or order pairs of texts as their scores do."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ class Vectors(Predictions):
     def __init__(self, *vectors: np.ndarray) -> None:
         self.vectors = vectors
 
-    @property
+    @functools.cached_property
     def answers(self) -> np.ndarray:
         return np.concatenate(self.vectors)
 

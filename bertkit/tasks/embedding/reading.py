@@ -5,7 +5,7 @@ from typing import Any
 from ...data.readers import splits, text_pairs
 from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...reporting import log
 from ...training import Plan
 
@@ -47,11 +47,11 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         if not options.do_train and plan.settings.get("held_out_checksum") != found["dev"].checksum:
             raise UsageError(
                 f"This model had no rows of {found['dev'].path} held out, so a part of it cannot "
-                "score it. Give --eval_file."
+                f"score it. Give {flag('eval_file')}."
             )
         log.info(
-            f"With no --eval_file, {len(found['dev'].rows):,} rows of {found['dev'].path} are "
-            "held out as the dev set"
+            f"With no {flag('eval_file')}, {len(found['dev'].rows):,} rows of {found['dev'].path} "
+            "are held out as the dev set"
             + (", with no query that is trained on" if method == "by_query" else "")
             + "."
         )
@@ -68,18 +68,18 @@ def _require_trainable(train: Pairs, options: Any) -> None:
     if options.negative_column and not has_negatives:
         raise UsageError(
             f"{train.path} has no text in a column {options.negative_column!r}. Check "
-            "--negative_column."
+            f"{flag('negative_column')}."
         )
     if options.score_column and not train.has_scores:
         raise UsageError(
-            f"{train.path} has no column {options.score_column!r}. Check --score_column."
+            f"{train.path} has no column {options.score_column!r}. Check {flag('score_column')}."
         )
     if train.has_scores or has_negatives:
         return
     if options.train_batch_size < 2:
         raise UsageError(
-            "A batch's other passages are each query's negatives, and --train_batch_size=1 leaves "
-            "none. Raise it."
+            "A batch's other passages are each query's negatives, and "
+            f"{flag('train_batch_size', 1)} leaves none. Raise it."
         )
     if len({row.passage for row in train.rows}) < 2 or len({row.query for row in train.rows}) < 2:
         raise UsageError(

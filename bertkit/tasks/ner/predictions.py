@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -32,7 +33,7 @@ class Comparison(Predictions):
         ]
         self.counts = np.array([[kinds.count(kind) for kind in self.types] for kinds in found])
 
-    @property
+    @functools.cached_property
     def answers(self) -> list[Sequence[str]]:
         bounds = itertools.pairwise([0, *itertools.accumulate(self.lengths)])
         return [self.tags[start:end] for start, end in bounds if start < end]

@@ -6,6 +6,7 @@ from typing import Any
 from ...data.features import entities, entity_spans
 from ...data.features.entity_words import Rules
 from ...data.io import files
+from ...data.io.inputs import InMemory, Input
 from ...data.readers import conll, label_names, span_exports, tables, unlabelled
 from ...data.readers.conll import Tagged
 from ...errors import UsageError
@@ -36,11 +37,11 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Tagged], Rules]:
     return splits, rules
 
 
-def read_any(path: str, options: Any, rules: Rules) -> Tagged:
+def read_any(path: Input, options: Any, rules: Rules) -> Tagged:
     """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
     encoding, names_file = options.encoding, options.label_names_file
     names = label_names.read(names_file, encoding) if names_file else ()
-    if tables.is_json(path):
+    if isinstance(path, InMemory) or tables.is_json(path):
         table = tables.read_table(path, (), encoding)
         if conll.has_words(table):
             return conll.from_json(table, needs_tags=False, names=names)

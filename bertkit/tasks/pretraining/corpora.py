@@ -4,13 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...data.io import files
+from ...data.io.inputs import InMemory, Input
 from ...data.pretraining.holding_out import Seen
 from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus, corpus_checks
 from ...data.readers.corpus import Document, Source
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...reporting import log
 from ...vocabulary_checks import warn_of_unsuited
+
+
+def names_in(option: Input | None) -> Sequence[Input]:
+    return [option] if isinstance(option, InMemory) else files.split_names(option) if option else []
 
 
 def find(options: Any) -> list[Source]:
@@ -22,16 +27,19 @@ def find(options: Any) -> list[Source]:
 
 
 def sources_of(
-    names: Sequence[str],
+    names: Sequence[Input],
     forms: Sequence[Mapping[str, Any]],
     encoding: str,
     skip: Callable[[str], bool] = lambda _: False,
 ) -> list[Source]:
     """A name whose files were all named before it gives none."""
-    found = zip(names, files.find_each(names, text_only=True, skip=skip), forms, strict=True)
+    if names and isinstance(names[0], InMemory):  # which is never one of several
+        return [Source(str(names[0]), names, corpus.Form(**forms[0])).recognized()]
+    named = [*map(str, names)]
+    found = zip(named, files.find_each(named, text_only=True, skip=skip), forms, strict=True)
     sources = [Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in found if paths]
     if not sources:
-        raise UsageError(f"{','.join(names)!r} names no file. Name the text.")
+        raise UsageError(f"{','.join(named)!r} names no file. Name the text.")
     return [source.recognized() for source in sources]
 
 
@@ -40,7 +48,7 @@ def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
     if len(set(names)) < len(names) or {*names} - {*found}:
         raise UsageError(
             "One of the sources has only files that another has too, or none with text, so it "
-            "cannot have a share of --input_weights. Name each file once."
+            f"cannot have a share of {flag('input_weights')}. Name each file once."
         )
 
 
@@ -50,7 +58,7 @@ def require_no_markup(first: list[Document], source: Source) -> None:
         if source.is_guessed and source.input_format in ("sentences", "raw"):
             raise UsageError(
                 f"{source.name}: {doubt} To learn it as it is, give "
-                f"--input_format={source.input_format}."
+                f"{flag('input_format', source.input_format)}."
             )
         log.warning(doubt)
 
@@ -83,7 +91,7 @@ def warn_of_few_predictions(options: Any) -> None:
     if options.objective == "masked_lm" and needed > options.max_predictions_per_seq:
         log.warning(
             f"Long examples will have under {options.masked_lm_prob:.0%} of their tokens masked. "
-            f"That share needs --max_predictions_per_seq={needed}."
+            f"That share needs {flag('max_predictions_per_seq', needed)}."
         )
 
 
@@ -102,7 +110,7 @@ def summary(name: str, n: Mapping[str, int], left_to_right: bool = False) -> str
     if n.get("dealt") == n.get("tokens") and n.get("unused", 0) > 0.01 * n.get("tokens", 0):
         lines.append(
             f"{n['unused'] / n['tokens']:.1%} of the text was cut off to fit. A higher "
-            "--dupe_factor uses more of it, and --trim_pairs=false all."
+            f"{flag('dupe_factor')} uses more of it, and {flag('trim_pairs', False)} all."
         )
     return "\n  ".join(lines)
 

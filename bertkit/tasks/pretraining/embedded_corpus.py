@@ -8,7 +8,7 @@ from ...data.pretraining import record_making
 from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus
 from ...data.tokenization.vocabulary_learning import learn_vocabulary
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...options import RunOptions
 from ...reporting import log
@@ -38,8 +38,9 @@ def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str,
     options = options.filled(DEFAULTS | (SHORT_RECORDS if is_short else {}))
     options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
-        f"No --input_file, so this is a short {'check of the TPU' if options.tpu else 'run'} on "
-        "the embedded corpus: the topics of Python's help()."
+        f"No {flag('input_file')}, so this is a short "
+        f"{'check of the TPU' if options.tpu else 'run'} on the embedded corpus: the topics of "
+        "Python's help()."
     )
     if checkpoint:
         causal = checkpoint.field("left_to_right")
@@ -54,7 +55,7 @@ def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str,
         vocabulary = learn_vocabulary((s for document in documents for s in document), VOCAB_SIZE)
     if vocabulary is None:
         raise UsageError(
-            f"{checkpoint} has no vocab.txt or tokenizer.json. Name one with --vocab_file."
+            f"{checkpoint} has no vocab.txt or tokenizer.json. Name one with {flag('vocab_file')}."
         )
     name = f"{staging.scratch()}/embedded.tfrecord"
     recipe = Recipe(

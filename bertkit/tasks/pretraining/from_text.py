@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from ... import staging
 from ...data import Vocabulary
 from ...data.io import files
+from ...data.io.inputs import InMemory, Input
 from ...data.pretraining import holding_out, manifest, record_making, record_opening
 from ...data.pretraining.record_making import Mapper
 from ...data.pretraining.record_opening import PretrainingRecords
@@ -24,7 +25,7 @@ from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus, repeats
 from ...data.readers.corpus import Document, Source
 from ...data.tokenization.vocabulary_learning import learn_vocabulary
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...modeling import BertConfig
 from ...options.corpus import MASKING
 from ...reporting import log, report_fit, set_level
@@ -59,13 +60,15 @@ class Named(NamedTuple):
     records: str
 
 
-def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list[Part]]:
+def find_parts(plan: Plan[Any], train: Input | None, dev: Input | None) -> list[list[Part]]:
     """Those of --input_file, and those of --eval_file."""
     options = plan.options
     written = _written_in([options.output_dir, options.resume_from, options.init_checkpoint])
-    splits = [files.split_names(names) if names else [] for names in (train, dev)]
+    splits = [corpora.names_in(train), corpora.names_in(dev)]
 
-    def is_text(name: str) -> bool:
+    def is_text(name: Input) -> bool:
+        if isinstance(name, InMemory):
+            return True
         return not written(name) and not record_opening.are_records(
             name, lambda: files.find_each([name], skip=written)[0]
         )
@@ -74,13 +77,13 @@ def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list
     for_text = {"dupe_factor"} if any(texts) else FOR_TEXT  # what is scored has one pass
     if (train or not any(texts)) and not texts[0] and (unused := options.given & for_text):
         raise UsageError(
-            f"--{min(unused)} is for text, and records are made already. Give it to "
+            f"{flag(min(unused))} is for text, and records are made already. Give it to "
             "create_pretraining_data.py, and leave it out here."
         )
     if not any(texts):
-        return [[Part(name) for name in names] for names in splits]
+        return [[Part(str(name)) for name in names] for names in splits]
 
-    listed = len(files.split_names(options.input_file or ""))  # even if this run does not read it
+    listed = len(corpora.names_in(options.input_file))  # even if this run does not read it
     forms = options.forms(listed, len(splits[1]))
     parts, found = [], []
     for names, own, of_each in zip(splits, texts, (forms[:listed], forms[listed:]), strict=True):
@@ -91,17 +94,19 @@ def find_parts(plan: Plan[Any], train: str | None, dev: str | None) -> list[list
             else []
         )
         by_name = {source.name: source for source in sources}
-        parts.append(
-            [Part(n, by_name.get(n)) for n in dict.fromkeys(names) if n in by_name or n not in own]
-        )
+        kept = (n for n in dict.fromkeys(names) if str(n) in by_name or n not in own)
+        parts.append([Part(name, by_name.get(name)) for name in map(str, kept)])
         found.append({files.resolved(path) for source in sources for path in source.paths})
     corpus.require_usable([part.text for own in parts for part in own if part.text])
     if found[0] != found[1] and (shared := found[0] & found[1]):
         raise UsageError(
-            f"--input_file takes in the held-out {min(shared)}. Name the training text alone."
+            f"{flag('input_file')} takes in the held-out {min(shared)}. Name the training text "
+            "alone."
         )
     if options.holdout_fraction and (dev or not texts[0]):
-        raise UsageError("--holdout_fraction is for text with no --eval_file. Leave one out.")
+        raise UsageError(
+            f"{flag('holdout_fraction')} is for text with no {flag('eval_file')}. Leave one out."
+        )
     return parts
 
 
@@ -132,12 +137,14 @@ def write(
     if vocabulary or plan.checkpoint or plan.options.vocab_file:
         if unused := plan.options.given & FOR_A_NEW_VOCABULARY:
             raise UsageError(
-                f"--{min(unused)} is for a new vocabulary, and this run has one. Leave it out."
+                f"{flag(min(unused))} is for a new vocabulary, and this run has one. Leave it out."
             )
     elif not texts or records:
-        raise UsageError("The records do not say which vocabulary made them. Give --vocab_file.")
+        raise UsageError(
+            f"The records do not say which vocabulary made them. Give {flag('vocab_file')}."
+        )
     elif plan.options.add_tokens:
-        raise UsageError("--add_tokens is for a checkpoint's vocabulary. Leave it out.")
+        raise UsageError(f"{flag('add_tokens')} is for a checkpoint's vocabulary. Leave it out.")
     else:
         vocabulary = _learn(plan, texts)
     setup = plan.open(plan.options.model_size or "tiny", vocabulary)
@@ -166,7 +173,7 @@ def write(
     for_dev = recipe(peeked[1], is_masked and options.dynamic_masking is not False)
     if options.holdout_fraction and not holds_out:
         raise UsageError(
-            "Only text can be held out, and some sources are records. Give --eval_file."
+            f"Only text can be held out, and some sources are records. Give {flag('eval_file')}."
         )
     named, held_out = [], []
     paths = _records(setup, "train", texts, for_train, holds_out, mapper)
@@ -219,7 +226,9 @@ def _keeping_the_best(folder: OutputFolder, options: Any) -> Any:
 
 def require_next_sentence(options: Any, config: BertConfig) -> None:
     if options.next_sentence and not config.traits.has_next_sentence:
-        raise UsageError(f"A {config.family} has no next-sentence task. Leave out --next_sentence.")
+        raise UsageError(
+            f"A {config.family} has no next-sentence task. Leave out {flag('next_sentence')}."
+        )
 
 
 def predictions_for(options: Any) -> int:
@@ -237,7 +246,9 @@ def _resolve(
     """What is left out follows the records beside the text, or else the model."""
     options, checkpoint = plan.options, plan.checkpoint
     if "," in options.output_dir:
-        raise UsageError("Records cannot be written to a folder with a comma. Rename --output_dir.")
+        raise UsageError(
+            f"Records cannot be written to a folder with a comma. Rename {flag('output_dir')}."
+        )
     given = options.bert_config_file and BertConfig.from_json_file(
         staging.local_file(options.bert_config_file)
     )
@@ -309,7 +320,9 @@ def _learn(plan: Plan[Any], sources: Sequence[Source]) -> Vocabulary:
     path = _place(plan, "vocab-{}.json", sources, how)
     _reserve(plan, [path])
     if not files.is_file(path):
-        log.info("There is no checkpoint or --vocab_file, so a vocabulary is learned first.")
+        log.info(
+            f"There is no checkpoint or {flag('vocab_file')}, so a vocabulary is learned first."
+        )
         documents = (d for s in sources for d in _Reading(s, options.dry_run))
         files.write_json(path, learn_vocabulary((s for d in documents for s in d), *how).to_json())
     vocabulary = Vocabulary.from_json(files.read_json(path))
@@ -343,7 +356,7 @@ class _Reading:
         )
 
 
-def _spread(sizes: dict[str, int], wanted: int) -> list[str]:
+def _spread(sizes: dict[Input, int], wanted: int) -> list[Input]:
     """Files of about `wanted` bytes in all: those at evenly spaced bytes of the whole."""
     paths, ends = [*sizes], [*itertools.accumulate(sizes.values())]
     if ends[-1] <= 2 * wanted:

@@ -4,6 +4,7 @@ import dataclasses
 import statistics
 from collections.abc import Iterator, Mapping
 
+from ...errors import flag
 from ...reporting import log
 from ...training.folder import OutputFolder
 from ...training.optimizer import Schedule
@@ -11,7 +12,6 @@ from ...training.optimizer import Schedule
 Curve = Mapping[int, float]  # by step
 NOISE = 0.05  # by which a loss may waver while the learning rate is high
 LEARNED = 0.1  # how far under the loss without context shows that context is used
-TOO_FAST = "The learning rate is probably too high: lower --learning_rate, or warm up for longer."
 MEMORIZING = (
     "The model is probably learning its examples by heart: add text, or train for fewer steps."
 )
@@ -40,7 +40,11 @@ class Watch:
             ):
                 if not {kind, kind + of} & self.said:
                     self.said.add(kind + of)
-                    note = "The run exports the" if self.keeps_best else "--keep_best exports the"
+                    note = (
+                        "The run exports the"
+                        if self.keeps_best
+                        else f"{flag('keep_best')} exports the"
+                    )
                     note = f" {note} weights that scored best." if MEMORIZING in sign else ""
                     log.warning(f"At step {step:,}, the held-out loss{of} {sign}{note}")
 
@@ -49,6 +53,10 @@ def signs(
     held_out: Curve, training: Curve, schedule: Schedule, context_free: float | None
 ) -> Iterator[tuple[str, str]]:
     """What is wrong at the last step of `held_out`: its kind, and the end of a sentence."""
+    too_fast = (
+        f"The learning rate is probably too high: lower {flag('learning_rate')}, or warm up for "
+        "longer."
+    )
     steps = list(held_out)
     step, loss, first = steps[-1], held_out[steps[-1]], held_out[steps[0]]
     is_last, best = step >= schedule.steps, min(steps, key=held_out.__getitem__)
@@ -63,7 +71,7 @@ def signs(
 
     if loss > first + margin:
         cause = (
-            f"{MEMORIZING} Or this text is unlike the training text." if is_falling else TOO_FAST
+            f"{MEMORIZING} Or this text is unlike the training text." if is_falling else too_fast
         )
         yield "above", f"is {loss:.2f}, above the {first:.2f} at which it began. {cause}"
     elif loss > held_out[best] + NOISE and is_falling:
@@ -79,11 +87,11 @@ def signs(
     recent = [loss] if is_last else late[-2:] if len(late) > 1 else []
     if context_free and recent and min(recent) > context_free - LEARNED:
         if loss > held_out[best] + NOISE and not is_falling or schedule.peak > 5e-3:
-            cause = TOO_FAST
+            cause = too_fast
         else:
             cause = (
                 "It probably needs more steps, a larger batch or more text. If it has had those, "
-                "try another --learning_rate, with --adam_bias_correction."
+                f"try another {flag('learning_rate')}, with {flag('adam_bias_correction')}."
             )
         yield (
             "stuck",

@@ -12,7 +12,7 @@ from ...data.io.tfrecords import BLOCK
 from ...data.pretraining.dynamic_masking import Masking, draw_masks, unmasked
 from ...data.pretraining.record_making import Mapper
 from ...data.pretraining.record_opening import PretrainingRecords, open_sources
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...options.corpus import MASKING
 from ...reporting import log
 from ...training import Plan, Schedule, Setup, recipes, run_info
@@ -146,16 +146,18 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     options = _with_recipe(options, any(part.text for part in parts[0]))
     plan = dataclasses.replace(plan, options=options)
     if train_name and options.input_weights:
-        options.weights(len(names := files.split_names(train_name)))
+        options.weights(len(names := [*map(str, corpora.names_in(train_name))]))
         corpora.require_own_files(names, (part.name for part in parts[0]))
     if options.keep_best and not dev_name and not _holds_out(options, parts[0]):
         if options.given & {*run_info.BY_DEV_SET}:
             raise UsageError(
-                "--keep_best needs held-out records to go by. Name them with --eval_file."
+                f"{flag('keep_best')} needs held-out records to go by. Name them with "
+                f"{flag('eval_file')}."
             )
         options = options.but(keep_best=False, best_by=None, patience=None)
         log.info(
-            f"{options.resume_from} kept its best weights. With no --eval_file this run cannot."
+            f"{options.resume_from} kept its best weights. With no {flag('eval_file')} this run "
+            "cannot."
         )
         plan = dataclasses.replace(plan, options=options)
 
@@ -166,8 +168,8 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     else:
         named = [[from_text.Named(part.name, part.name) for part in own] for own in parts]
     is_held_out = bool(named[1])
-    train = open_sources(named[0], train_name or "") if named[0] else None
-    dev = open_sources(named[1], dev_name or "the held-out text") if named[1] else None
+    train = open_sources(named[0], str(train_name)) if named[0] else None
+    dev = open_sources(named[1], str(dev_name or "the held-out text")) if named[1] else None
     if train and dev:
         train.require_apart(dev)
     if train and options.input_weights:
@@ -226,7 +228,7 @@ def _with_lengths(options: Any, opened: Sequence[PretrainingRecords]) -> Any:
         for name, length in lengths.items():
             if name in options.given and getattr(options, name) != length:
                 raise UsageError(
-                    f"--{name} is {getattr(options, name)}, but {records.name} was made with "
+                    f"{flag(name)} is {getattr(options, name)}, but {records.name} was made with "
                     f"{length}. Leave the flag out."
                 )
         options = options.but(**lengths)
@@ -247,11 +249,13 @@ def _with_masks(
     elif records.has_masks and not options.dynamic_masking:
         if not is_made and (unused := options.given & {*MASKING}):
             raise UsageError(
-                f"{records.name} has its masks already. For --{min(unused)} to count, add "
-                "--dynamic_masking, which draws new ones."
+                f"{records.name} has its masks already. For {flag(min(unused))} to count, add "
+                f"{flag('dynamic_masking')}, which draws new ones."
             )
     elif options.dynamic_masking is False:
-        raise UsageError(f"{records.name} has no masks. Leave out --dynamic_masking=false.")
+        raise UsageError(
+            f"{records.name} has no masks. Leave out {flag('dynamic_masking', False)}."
+        )
     elif not has_text:
         options = options.but(dynamic_masking=True)
         options = options.filled({"max_predictions_per_seq": from_text.predictions_for(options)})
@@ -292,20 +296,21 @@ def choose_objective(
     for records in opened:
         if records.objective != options.objective:
             raise UsageError(
-                f"{records.name} was made for --objective={records.objective}, and this run is "
-                f"{options.objective}. Create the records with --objective={options.objective}."
+                f"{records.name} was made for {flag('objective', records.objective)}, and this run "
+                f"is {options.objective}. Create the records with "
+                f"{flag('objective', options.objective)}."
             )
         if options.next_sentence and not records.next_sentence:
             raise UsageError(
-                f"{records.name} has no next-sentence labels. Give --next_sentence=false, or "
-                "create the records with --next_sentence."
+                f"{records.name} has no next-sentence labels. Give {flag('next_sentence', False)}, "
+                f"or create the records with {flag('next_sentence')}."
             )
     converts = options.do_train and "objective" in options.given and not options.resume_from
     if (checkpoint or config.left_to_right) and models != options.objective and not converts:
         raise UsageError(
-            f"{checkpoint or options.bert_config_file} is a model for --objective={models}, and "
-            f"this run is {options.objective}. Use records made for {models}; or, to convert the "
-            f"model, start a new run from it with --objective={options.objective}."
+            f"{checkpoint or options.bert_config_file} is a model for {flag('objective', models)}, "
+            f"and this run is {options.objective}. Use records made for {models}; or, to convert "
+            f"the model, start a new run from it with {flag('objective', options.objective)}."
         )
     left_to_right = options.objective == "left_to_right"
     if not options.next_sentence:

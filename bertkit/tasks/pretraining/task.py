@@ -67,13 +67,9 @@ class MaskFiller(Embedder):
 
 @dataclasses.dataclass
 class Fillings(Predictions):
-    tokens: list[list[bytes]]  # the best for each mask of each text
+    answers: list[list[bytes]]  # the best token for each mask of each text
 
     unit, agreement = "texts", "the same token for a mask"
-
-    @property
-    def answers(self) -> list[list[bytes]]:
-        return self.tokens
 
 
 class Pretraining(VectorTask):

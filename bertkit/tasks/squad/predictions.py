@@ -1,5 +1,6 @@
 """A SQuAD model's answers beside its questions: their scores, and Google's three files."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -41,7 +42,7 @@ class Answers(Predictions):
             zip(self.predictions, best["null_odds"].numpy().tolist(), strict=True)
         )
 
-    @property
+    @functools.cached_property
     def answers(self) -> list[str]:
         return [*self.predictions.values()]
 

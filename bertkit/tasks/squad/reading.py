@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...data.readers import splits, squad
-from ...errors import UsageError
+from ...errors import UsageError, flag
 from ...training import Plan
 
 
@@ -19,7 +19,8 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
     for split in sorted(named, key=lambda split: not named[split]):
         if not named[split] and options.train_file and not options.data_dir:
             raise UsageError(
-                "There are no questions to score. Give --eval_file, or --do_train alone."
+                f"There are no questions to score. Give {flag('eval_file')}, or {flag('do_train')} "
+                "alone."
             )
         public = split.replace("test", "dev")
         path = named[split] or splits.require(squad.places(version_2), public, options.data_dir)
@@ -32,7 +33,7 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
             if "version_2_with_negative" in options.given:
                 raise UsageError(
                     f"{path} is SQuAD 2.0, with questions that have no answer. Leave out "
-                    "--version_2_with_negative=false."
+                    f"{flag('version_2_with_negative', False)}."
                 )
             version_2 = True
     return found, bool(version_2)

@@ -13,6 +13,7 @@ from ...data.io import tfrecords
 from ...data.readers import squad
 from ...data.readers.squad import Question, Questions
 from ...data.tokenization.tokenizer import as_tensor
+from ...errors import flag
 from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
 from ...interface.predictor import Row
 from ...modeling import BertSpanLabeler, Pretrained
@@ -61,7 +62,7 @@ class Squad(Task):
         if data.is_version_2 and not self.version_2:
             log.warning(
                 f"{data.path} is of SQuAD 2.0, and this export always answers. If the model need "
-                "not, give --version_2_with_negative."
+                f"not, give {flag('version_2_with_negative')}."
             )
         return data
 

@@ -21,7 +21,7 @@ from bertkit.data.features import entities, entity_words
 from bertkit.data.readers import conll, labelled, squad, tables, workbooks
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
-from bertkit.tasks.classifier import reading as classifier_data
+from bertkit.tasks.classifier import reading
 from bertkit.tasks.squad import scores as squad_scores
 
 TABLES = CASES / "tables"
@@ -32,7 +32,7 @@ def read(path, *words, split="train"):
     how = ["--do_train", f"--train_file={path}"]
     how = how if split == "train" else ["--do_predict", f"--predict_file={path}"]
     options = flags.parse(script("run_classifier").Options, [*how, *words])
-    found = classifier_data.read_splits(options, None, {})
+    found = reading.read_splits(options, None, {})
     data = found.splits[split]
     data.is_regression = found.options.regression
     return data

@@ -12,7 +12,7 @@ from bertkit.__main__ import script
 from bertkit.data import DataError
 from bertkit.data.features import entities
 from bertkit.data.readers import conll, labelled, span_exports, tables, text_pairs
-from bertkit.tasks.ner import reading as ner_data
+from bertkit.tasks.ner import reading
 
 ROWS = CASES / "rows"
 
@@ -131,7 +131,7 @@ def test_two_columns_of_tags_need_a_flag(tmp_path):
     with pytest.raises(DataError, match="columns 3 and 4 .* --tag_column=3"):
         conll.read(path, needs_tags=True)
     options = flags.parse(script("run_ner").Options, ["--tag_column=3"])
-    assert len(entities.in_file(ner_data.read_any(path, options, None))) == 12
+    assert len(entities.in_file(reading.read_any(path, options, None))) == 12
     assert len(entities.in_file(conll.read(path, needs_tags=True, column=4))) == 1
     with pytest.raises(DataError, match="--tag_column=5 names no tags"):
         conll.read(path, needs_tags=True, column=5)

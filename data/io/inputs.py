@@ -1,0 +1,37 @@
+"""What a reader is given: the path of a file, or rows that are in memory."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class InMemory:
+    """Each row is read as a line of JSON Lines is, and so has only JSON's types."""
+
+    name: str  # of the argument, which is what messages call it
+    rows: Sequence[Mapping[str, Any]] = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @functools.cached_property
+    def version(self) -> tuple[int, int]:
+        """The size that it would have as a file, and a digest of its content."""
+        size, digest = 0, hashlib.sha256()
+        for row in self.rows:
+            line = json.dumps(row, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
+            size += len(line)
+            digest.update(line)
+        return size, int.from_bytes(digest.digest()[:16])
+
+
+Input = str | InMemory
+
+
+def line_of(source: Input, line: int) -> str:
+    """A place in a message. Lines count from 1, and Python's rows from 0."""
+    return f"{source}, row {line - 1}" if isinstance(source, InMemory) else f"{source}, line {line}"
