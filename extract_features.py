@@ -73,10 +73,8 @@ def run(options: Options) -> None:
     options = fit_length(options, start.config)
     layers = choose_layers(options, start.config.num_hidden_layers)
 
-    texts, pairs = (
-        [a if bar else b for a, bar, b in lines],
-        [b if bar else "" for _, bar, b in lines],
-    )
+    texts = [a if bar else b for a, bar, b in lines]
+    pairs = [b if bar else "" for _, bar, b in lines]
     features, cut = classification.encode(
         start.tokenizer, texts, pairs, options.max_seq_length, pad=True
     )

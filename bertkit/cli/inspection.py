@@ -80,10 +80,8 @@ def show_records(options: Options) -> None:
     chosen = [*itertools.islice(stream, options.skip, options.skip + options.num_records)]
     batch = tfrecords.parse(tf.constant(chosen), records.shapes)
     if not records.has_masks:
-        masking, key = (
-            dynamic_masking.Masking(records.max_seq_length),
-            tf.constant([0, options.skip]),
-        )
+        masking = dynamic_masking.Masking(records.max_seq_length)
+        key = tf.constant([0, options.skip])
         batch = dynamic_masking.draw_masks(batch, key, masking, vocabulary)
     title = f"{count:,} records of length {records.max_seq_length}."
     if not records.has_masks:

@@ -162,10 +162,8 @@ class Exporter:
             self._features(PROBES, ["", *PROBES[:2]]),
             self._features([" ".join(PROBES * self.length)], None),
         ):
-            found, is_real = (
-                run({self.inputs[n]: v for n, v in features.items()}),
-                features["input_mask"] == 1,
-            )
+            found = run({self.inputs[n]: v for n, v in features.items()})
+            is_real = features["input_mask"] == 1
             for name, expected in tensors.compute(self.model, features).items():
                 ours, theirs = (
                     np.asarray(x)[is_real if np.ndim(x) == 3 else ...]
@@ -185,10 +183,8 @@ class Exporter:
         log.info(f"In float32 its outputs are those of the model, to {worst:.1e}.")
 
     def _read(self) -> Any:
-        data, most = (
-            self.task.read(self.options.eval_file, self.options),
-            self.options.max_eval_rows,
-        )
+        data = self.task.read(self.options.eval_file, self.options)
+        most = self.options.max_eval_rows
         if (count := len(data)) <= most:
             return data
         log.info(f"A random {most:,} of its {count:,} rows are used. --max_eval_rows changes that.")

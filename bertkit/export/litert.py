@@ -58,10 +58,8 @@ def _with_int8(content: bytes, matrices: list[np.ndarray]) -> bytes:
     def signs(matrix: np.ndarray) -> tuple[Any, ...]:
         return matrix.shape, np.packbits(matrix > 0).tobytes()
 
-    model, wanted = (
-        flatbuffer_utils.convert_bytearray_to_object(bytearray(content)),
-        {*map(signs, matrices)},
-    )
+    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
+    wanted = {*map(signs, matrices)}
     graph, codes = model.subgraphs[0], model.operatorCodes
     new_codes: dict[int, int] = {}
     for operator in graph.operators:
@@ -80,21 +78,17 @@ def _with_int8(content: bytes, matrices: list[np.ndarray]) -> bytes:
         model.buffers[-1].data = values.ravel().view(np.uint8)
         tensor.buffer, tensor.type = len(model.buffers) - 1, schema.TensorType.INT8
         tensor.quantization = schema.QuantizationParametersT()
-        tensor.quantization.scale, tensor.quantization.zeroPoint = (
-            scales.ravel(),
-            np.zeros(len(scales), np.int64),
-        )
+        tensor.quantization.scale = scales.ravel()
+        tensor.quantization.zeroPoint = np.zeros(len(scales), np.int64)
         if kind not in new_codes:
             new_codes[kind] = len(codes)
             codes.append(code := schema.OperatorCodeT())
             code.builtinCode, code.deprecatedBuiltinCode, code.version = new_kind, new_kind, version
         operator.opcodeIndex = new_codes[kind]
         if kind == OPS.GATHER:
-            operator.inputs, operator.builtinOptions, operator.builtinOptionsType = (
-                operator.inputs[::-1].copy(),
-                None,
-                0,
-            )
+            operator.inputs = operator.inputs[::-1].copy()
+            operator.builtinOptions = None
+            operator.builtinOptionsType = 0
         else:
             operator.builtinOptions.asymmetricQuantizeInputs = True
     used = {t.buffer for g in model.subgraphs for t in g.tensors} | {

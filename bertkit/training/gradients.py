@@ -86,10 +86,8 @@ class Gradients:
     def _slopes(self, outputs: Features, batch: Features) -> tuple[Features, Features]:
         """This replica's share of the whole update's loss, and the gradients of its outputs."""
         replica = tf.distribute.get_replica_context()
-        count, facts = (
-            replica.num_replicas_in_sync,
-            {n: v for n, v in batch.items() if n not in INPUTS},
-        )
+        count = replica.num_replicas_in_sync
+        facts = {n: v for n, v in batch.items() if n not in INPUTS}
         everyones, facts = _of_all_replicas((outputs, facts)) if count > 1 else (outputs, facts)
         with tf.GradientTape() as tape:
             tape.watch(everyones)
@@ -124,10 +122,8 @@ class Gradients:
         return forward
 
     def _outputs(self, part: Features, index: Any) -> Features:
-        outputs, rows = (
-            call(self._forward(index), self.unpack(part), self.options),
-            part["input_ids"].shape[0],
-        )
+        outputs = call(self._forward(index), self.unpack(part), self.options)
+        rows = part["input_ids"].shape[0]
         return {name: tf.ensure_shape(v, [rows, *v.shape[1:]]) for name, v in outputs.items()}
 
     def _differentiate(self, part: Features, index: Any, total_of: Callable[..., Any]) -> Any:

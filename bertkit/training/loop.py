@@ -207,10 +207,8 @@ class Trainer:
             count = min(done + per_call, next_save, next_score, total) - done
             called = time.monotonic()
             values = self._advance(iterator, count)
-            tokens, seconds = (
-                tokens + count * values.pop("tokens"),
-                seconds + time.monotonic() - called,
-            )
+            tokens = tokens + count * values.pop("tokens")
+            seconds = seconds + time.monotonic() - called
             speed = f"{tokens / max(seconds, 1e-9):,.0f} tokens a second"
             if done == first and done + count < total:  # that call was traced and compiled too
                 tokens, seconds = 0.0, 0.0
@@ -324,10 +322,8 @@ class Trainer:
 
     def _next_save(self, done: int) -> int:
         """The last step before a level schedule decays is one to go on from."""
-        regular, level = (
-            _next_multiple(done, self.options.save_checkpoints_steps),
-            self.checkpoints.pinned,
-        )
+        regular = _next_multiple(done, self.options.save_checkpoints_steps)
+        level = self.checkpoints.pinned
         return level if done < level < regular else regular
 
     def _next_score(self, done: int) -> int:

@@ -88,10 +88,8 @@ def make_plan(
     name = options.output_dir or os.path.join("output", task_name.lower())
     if devices.is_chief and not options.dry_run:
         transaction.recover(name, writes=True)
-    folder, options = (
-        OutputFolder(name, devices, options.is_temporary),
-        options.but(output_dir=name),
-    )
+    folder = OutputFolder(name, devices, options.is_temporary)
+    options = options.but(output_dir=name)
     if options.resume_from:
         options = run_info.inherit(options, head.__name__, run_info.read(name))
     if options.do_train and not options.overwrite and folder.has_begun:

@@ -42,10 +42,8 @@ def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str])
         | tf.pad(closes, [[1, 0]])
         | (tf.pad(kind, [[0, 1]]) != tf.pad(kind, [[1, 0]]))
     )
-    start, last = (
-        ragged.where(boundary[:-1] & (kind >= 0)),
-        ragged.where(boundary[1:] & (kind >= 0)),
-    )
+    start = ragged.where(boundary[:-1] & (kind >= 0))
+    last = ragged.where(boundary[1:] & (kind >= 0))
     return Entities(start, last + 1, tf.gather(types, tf.gather(kind, start)))
 
 

@@ -26,10 +26,8 @@ def rank_spans(
     """As Google's code does, pairs the `n_best_size` best starts and ends of each window."""
     start_logits, end_logits = outputs["start_logits"], outputs["end_logits"]
     k = tf.minimum(n_best_size, tf.shape(start_logits)[1])
-    (start_scores, firsts), (end_scores, lasts) = (
-        tf.math.top_k(start_logits, k),
-        tf.math.top_k(end_logits, k),
-    )
+    (start_scores, firsts) = tf.math.top_k(start_logits, k)
+    (end_scores, lasts) = tf.math.top_k(end_logits, k)
     may_start = tf.gather(windows.may_start, firsts, batch_dims=1)[:, :, None]
     firsts, lasts = (
         tf.gather(windows.token, positions, batch_dims=1) for positions in (firsts, lasts)

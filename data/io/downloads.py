@@ -176,10 +176,8 @@ def _assemble_mrpc(path: str, parts: list[str]) -> None:
     """GLUE does not ship MRPC. Its dev set is those of Microsoft's training pairs that it lists."""
     header, *rows = (line.split("\t") for line in files.read_lines(parts[0]) if line)
     if path.endswith("test.tsv"):
-        header, rows = (
-            ["index", *header[1:]],
-            [[str(index), *row[1:]] for index, row in enumerate(rows)],
-        )
+        header = ["index", *header[1:]]
+        rows = [[str(index), *row[1:]] for index, row in enumerate(rows)]
     else:
         dev = {tuple(line.split()) for line in files.read_lines(parts[1])}
         rows = [row for row in rows if (tuple(row[1:3]) in dev) == path.endswith("dev.tsv")]

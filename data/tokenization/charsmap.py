@@ -61,10 +61,8 @@ class Normalizer:
             elif len(key) <= 3:
                 longer[sum(ord(c) << POINT_BITS * i for i, c in enumerate(key))] = row
         self.entry_of = code_points.Table(entries, CONTROL)
-        self.keys, self.rows = (
-            tf.constant(sorted(longer), tf.int64),
-            tf.constant([longer[k] for k in sorted(longer)]),
-        )
+        self.keys = tf.constant(sorted(longer), tf.int64)
+        self.rows = tf.constant([longer[k] for k in sorted(longer)])
         texts = ["\0", "", *self.replacements.values()]
         self.points = tf.constant([*map(ord, "".join(texts))])
         self.splits = ragged.splits(tf.constant([*map(len, texts)]))

@@ -55,10 +55,8 @@ def added(vocabulary: "Vocabulary") -> dict[int, dict[str, Any]]:
 
 
 def whole(vocabulary: "Vocabulary", scheme: Scheme) -> dict[str, Any]:
-    pieces, ends = (
-        vocabulary.tokens[: scheme.size],
-        (vocabulary.roles.first, vocabulary.roles.separator),
-    )
+    pieces = vocabulary.tokens[: scheme.size]
+    ends = (vocabulary.roles.first, vocabulary.roles.separator)
     special = {name: {"id": name, "ids": [vocabulary.ids[name]], "tokens": [name]} for name in ends}
     template = framing(*ends, vocabulary.template) | {"special_tokens": special}
     listed = [{"id": index, **entry} for index, entry in added(vocabulary).items()]

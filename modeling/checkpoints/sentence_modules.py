@@ -15,16 +15,12 @@ from .weight_files import Stored, open_safetensors
 
 KEY = "bertkit_sentence_modules"  # in config.json, for training checkpoints, which have no modules
 DENSE = "sentence_dense"  # the name of that layer's weights, inside bertkit
-LIST, LENGTH, PROMPTS = (
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-)
-POOLING_FILE, DENSE_FILE, DENSE_WEIGHTS = (
-    "1_Pooling/config.json",
-    "2_Dense/config.json",
-    "2_Dense/model.safetensors",
-)
+LIST = "modules.json"
+LENGTH = "sentence_bert_config.json"
+PROMPTS = "config_sentence_transformers.json"
+POOLING_FILE = "1_Pooling/config.json"
+DENSE_FILE = "2_Dense/config.json"
+DENSE_WEIGHTS = "2_Dense/model.safetensors"
 FILES = (LIST, LENGTH, PROMPTS, POOLING_FILE, DENSE_FILE, DENSE_WEIGHTS)
 ORDER = ("Transformer", "Pooling", "Dense", "Normalize")  # the last two may be left out
 # Ours: the older of the two ways to name it.

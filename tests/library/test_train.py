@@ -297,7 +297,8 @@ import json, sys, bertkit
 
 rows = json.loads(sys.argv[2])
 for _ in range(10):
-    result = bertkit.train("classifier", rows, init_checkpoint=sys.argv[1], verbose=False)
+    how = {"init_checkpoint": sys.argv[1], "num_train_epochs": 1, "verbose": False}
+    result = bertkit.train("classifier", rows, **how)
     result.model("The river")
     print(int(open("/proc/self/statm").read().split()[1]) * 4096)
 """

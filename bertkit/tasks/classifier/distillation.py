@@ -74,10 +74,8 @@ def teach(
         with setup.devices.here():
             chunks = (some[at : at + ROWS_AT_ONCE] for at in range(0, len(some), ROWS_AT_ONCE))
             found = [x[0] for chunk in chunks for x in compute([rows[row] for row in chunk])]
-        gold, theirs = (
-            kind.supervision.targets(train, labels),
-            [teacher.labels[c] for c in columns_of],
-        )
+        gold = kind.supervision.targets(train, labels)
+        theirs = [teacher.labels[c] for c in columns_of]
         answers, by_place = np.array(found)[:, columns_of].argmax(1), not _has_numbers(teacher)
         label_order.require_fit(
             train.path, gold[some], answers, labels, theirs, needs_proof=by_place

@@ -101,10 +101,8 @@ class Teacher:
         self, rows: Sequence[Any], compute: Callable[[Sequence[Any]], list[np.ndarray]], bar: Any
     ) -> np.ndarray:
         """Rows of like length go together. A dry run computes a few batches, for their time."""
-        order, dry_run = (
-            sorted(range(len(rows)), key=lambda row: len(str(rows[row]))),
-            self.setup.folder.dry_run,
-        )
+        order = sorted(range(len(rows)), key=lambda row: len(str(rows[row])))
+        dry_run = self.setup.folder.dry_run
         batches = [order[at : at + ROWS_AT_ONCE] for at in range(0, len(order), ROWS_AT_ONCE)]
         found = [
             np.zeros((len(row) if isinstance(row, list) else 1, len(self.labels)), np.float32)

@@ -65,10 +65,8 @@ def _tags(teacher: Teacher, labels: Sequence[str]) -> np.ndarray:
 
     if {*map(str.casefold, types(labels))} != {*map(str.casefold, types(teacher.labels))}:
         raise teacher.mismatch("types", types(labels), types(teacher.labels))
-    places, merged = (
-        {tag.casefold(): i for i, tag in enumerate(labels)},
-        np.zeros((len(teacher.labels), len(labels)), np.float32),
-    )
+    places = {tag.casefold(): i for i, tag in enumerate(labels)}
+    merged = np.zeros((len(teacher.labels), len(labels)), np.float32)
     for index, tag in enumerate(teacher.labels):
         wishes = [tag, *(prefix + tag[1:] for prefix in (PREFIXES.get(tag[0], "I"), "I", "B"))]
         merged[index, next(places[w.casefold()] for w in wishes if w.casefold() in places)] = 1

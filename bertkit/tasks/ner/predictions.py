@@ -89,11 +89,9 @@ class Comparison(Predictions):
         rows = []
         for entity in sorted(self.gold ^ self.predicted):
             index = bisect.bisect(firsts, entity[0]) - 1
-            sentence, start, end = (
-                self.data.sentences[index],
-                entity[0] - firsts[index],
-                entity[1] - firsts[index],
-            )
+            sentence = self.data.sentences[index]
+            start = entity[0] - firsts[index]
+            end = entity[1] - firsts[index]
             around = " ".join(sentence.words[max(start - 30, 0) : end + 30])
             error = "missed" if entity in self.gold else "spurious"
             rows.append(

@@ -64,10 +64,8 @@ class Data(NamedTuple):
         is_redrawn = options.dynamic_masking and records is (self.train or self.dev)
         if records.has_masks and not is_redrawn:
             return examples
-        masking, vocabulary = (
-            Masking(**options.values(Masking._fields)),
-            self.setup.tokenizer.vocabulary,
-        )
+        masking = Masking(**options.values(Masking._fields))
+        vocabulary = self.setup.tokenizer.vocabulary
         records.require_fit(len(vocabulary), records.max_seq_length)
         return Redrawn(
             examples, functools.partial(draw_masks, masking=masking, vocabulary=vocabulary)
