@@ -20,7 +20,8 @@ class Forward:
             return compute(dict(zip(INPUTS, (input_ids, input_mask, segment_ids), strict=True)))
 
         specs = (tf.TensorSpec([None] * rank, tf.int32, name) for name in INPUTS)
-        self.function, self.traced = ids, ids.get_concrete_function(*specs)
+        self.traced = ids.get_concrete_function(*specs)
+        self._function = ids  # which keeps alive the Python that an export's trace calls
 
     def __call__(self, features: Features) -> Features:
         return self.traced(*(features[name] for name in INPUTS))

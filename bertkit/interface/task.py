@@ -57,18 +57,23 @@ class Task:
     papers_sizes: ClassVar[Sequence[int]] = ()  # of its training sets, which get its recipe
 
     def __init_subclass__(cls) -> None:
-        if "head" in vars(cls):
-            other = _by_head.get(cls.head.__name__, cls)
-            if other.__qualname__ != cls.__qualname__:
-                raise TypeError(
-                    f"{cls.__name__} and {other.__name__} both have a head named "
-                    f"{cls.head.__name__}. Give the new task a subclass of its own."
-                )
-            _by_head[cls.head.__name__] = cls
+        if "head" not in vars(cls):
+            return
+        other = _by_head.get(cls.head.__name__, cls)  # a notebook may define the same task again
+        is_taken = cls.head.is_stock() and not cls.__module__.startswith("bertkit.tasks.")
+        if is_taken or (other.__module__, other.__name__) != (cls.__module__, cls.__name__):
+            raise TypeError(
+                f"Another task than {cls.__name__} has a head named {cls.head.__name__}. Give this "
+                "one a subclass of its own."
+            )
+        _by_head[cls.head.__name__] = cls
 
     @property
     def length(self) -> int:
         return int(self.settings["max_seq_length"])
+
+    # A script's own steps, such as `read_splits`, `examples` and `results`, differ by task, and
+    # nothing else calls them.
 
     # Scoring. Training, a teacher and an exported file differ only in the `run` that they give.
 
@@ -88,10 +93,12 @@ class Task:
     predictor: ClassVar[type[Predictor[Any]]] = Predictor
 
     def signatures(self) -> dict[str, Signature]:
+        ranks = PAIR if self.settings.get("pairs") else TEXT
+        return {"serving_default": Signature(self.serve, ranks)}
+
+    def pair_if_in_doubt(self) -> dict[str, Signature]:
         """Someone else's checkpoint does not say whether it takes pairs, so it is offered both."""
-        pairs = self.settings.get("pairs")
-        found = {"serving_default": Signature(self.serve, PAIR if pairs else TEXT)}
-        return found | ({"pair": Signature(self.serve, PAIR)} if pairs is None else {})
+        return {"pair": Signature(self.serve, PAIR)} if self.settings.get("pairs") is None else {}
 
     def serve(self, forward: Forward, text: tf.Tensor, text_pair: tf.Tensor = None) -> Features:
         features, cut = classification.encode(self.tokenizer, text, text_pair, self.length)

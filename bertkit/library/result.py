@@ -31,7 +31,8 @@ class Result:
     """
 
     def __init__(self, outcome: Outcome) -> None:
-        self.options, self._outcome, self.estimate = outcome.options, outcome, outcome.estimate
+        self.options = outcome.options.but(**run_info.without_rows(outcome.options))
+        self._trained, self.estimate = outcome.bundle, outcome.estimate
         self.files = {name: _read(path) for name, path in outcome.results.items()}
         self.metrics, self.test_metrics = (
             json.loads(self.files[name]) if name in self.files else None
@@ -45,7 +46,7 @@ class Result:
     def _bundle(self) -> ModelBundle:
         if self.estimate:
             raise UsageError("A dry run trains no model. Leave out dry_run.")
-        return self._outcome.bundle
+        return self._trained
 
     def __repr__(self) -> str:
         if self.estimate:
@@ -77,10 +78,16 @@ class Result:
         actions = {"do_train": False, "do_export": True, "overwrite": True, "resume_from": None}
         # No command has this start, so none takes the folder for a run of its own to continue.
         options = self.options.but(**actions, output_dir=name, init_checkpoint="(in memory)")
-        with scope.opened(), spelling(lambda option, _: option.replace("output_dir", "folder")):
+        with scope.opened(), spelling(_as_argument):
             output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
             filling = output.replacing_run(options, type(bundle.model).__name__, [*self.files])
             export(bundle, output, filling, self.files)
+
+
+def _as_argument(option: str, value: object) -> str:
+    """Of `save`."""
+    name = option.replace("output_dir", "folder")
+    return name if value is None else f"{name}={value!r}"
 
 
 def _read(path: str) -> str | bytes:

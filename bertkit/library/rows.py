@@ -11,6 +11,7 @@ from typing import Any
 from ..data.io.inputs import InMemory, Input
 from ..errors import UsageError
 
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 DATA_FILE = re.compile(
     r"(?i)(?!.*https?:)(\S+|[^/\n]{0,40}/.*)"
     r"\.(txt|md|raw|[ct]sv|jsonl?|ndjson|parquet|xlsx|conll|tfrecords?|gz|zst)"
@@ -32,7 +33,7 @@ def as_input(name: str, split: Any, takes_several: bool = False) -> Input:
     for index, row in enumerate(_rows(name, split)):
         try:
             rows.append(_plain(row))
-        except (UnicodeError, RecursionError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(
                 f"{name}, row {index}: it holds a value that cannot be read ({error}). Give text "
                 "as str, and leave out the columns that are not needed."
@@ -101,11 +102,13 @@ def _named(value: Any, names: list[str] | None) -> Any:
 def _plain(value: Any) -> Any:
     """In JSON's types, from NumPy's values, sets, pandas's marks of a gap, dates and the like."""
     if isinstance(value, enum.Enum):
-        return _plain(value.value)
+        return _plain(value.value) if isinstance(value, str | int | float) else str(value)
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if isinstance(value, str) and LONE_SURROGATE.search(value):
+        return value.encode("utf-8", "replace").decode()
     if isinstance(value, str | int | None):
         return value
     if isinstance(value, bytes):

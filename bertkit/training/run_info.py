@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .. import __version__, migrations
 from ..data.io import files
-from ..data.io.inputs import InMemory
+from ..data.io.inputs import IN_MEMORY, InMemory
 from ..errors import UsageError, flag
 from ..modeling.checkpoints import sentence_modules
 from ..options import RunOptions
@@ -70,11 +70,14 @@ RunInfo = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
 
+def without_rows(options: RunOptions) -> dict[str, Any]:
+    """Their values, with only a name for any rows that are in memory."""
+    values = options.values().items()
+    return {n: files.resolved(v) if isinstance(v, InMemory) else v for n, v in values}
+
+
 def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> RunInfo:
-    values = {
-        name: files.resolved(value) if isinstance(value, InMemory) else value
-        for name, value in options.values().items()
-    }
+    values = without_rows(options)
     for name in (*PATH_OPTIONS, "teacher"):  # the same from any folder, unless it is a hub's name
         path = values.get(name)
         if path and (os.path.exists(path) or os.path.exists(f"{path}.index")):
@@ -222,7 +225,7 @@ def inherit(options: Given, kind: str, own: RunInfo) -> Given:
         "label_names_file",
         "unlabelled_file",
     ):  # which may be relative to another working folder
-        if (paths := source.get(name)) and not files.is_remote(paths):
+        if (paths := source.get(name)) and not files.is_remote(paths) and IN_MEMORY not in paths:
             base = (own if is_rerun else earlier).get("working_folder", "")
             source[name] = ",".join(os.path.join(base, path) for path in paths.split(","))
     names = [
@@ -240,6 +243,10 @@ def inherit(options: Given, kind: str, own: RunInfo) -> Given:
                 "again."
             )
     taken = [*names, *(() if has_data else sorted(DATA_GROUP))]
+    for name in (n for n in taken if IN_MEMORY in str(source.get(n)) and not options.is_given(n)):
+        raise UsageError(
+            f"{flag(name)} of {options.resume_from} was rows in memory. Give it again."
+        )
     outdated = {name for name, causes in FOLLOWS.items() if options.given & causes}
     outdated |= set() if options.needs_dev else {*BY_DEV_SET}
     options = options.filled({n: source[n] for n in taken if n in source and n not in outdated})

@@ -232,7 +232,7 @@ def _vocabulary(
     vocabulary = chosen or own
     if vocabulary and options.do_lower_case not in (None, vocabulary.do_lower_case):
         raise UsageError(
-            f"{flag('do_lower_case', str(options.do_lower_case).lower())} contradicts "
+            f"{flag('do_lower_case', options.do_lower_case)} contradicts "
             f"{checkpoint if own else source}, which is {vocabulary.casing}. Leave the flag out."
         )
     if vocabulary and options.do_lower_case and not of_records:

@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..errors import DataError
+from ..io.inputs import line_of
 from ..readers.conll import Sentence, Tagged
 from ..readers.span_exports import Span, Spanned, Text
 from ..tokenization.tokenizer import as_tensor, batches
@@ -57,7 +58,7 @@ def tagged(data: Spanned, rules: Rules) -> Tagged:
         tags = ["O"] * len(starts)
         for span in sorted(text.spans, key=lambda span: (span.start - span.end, span.start)):
             first, end, is_cut = _locate(span, (starts, ends))
-            where = f"{text.text[span.start : span.end][:40]!r} on line {text.line}"
+            where = f"{text.text[span.start : span.end][:40]!r} ({line_of(data.path, text.line)})"
             if first >= end:
                 faults["hold no word, and are left out"].append(where)
             elif {*tags[first:end]} != {"O"}:

@@ -17,7 +17,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..errors import DataError, flag
-from .inputs import InMemory, Input
+from .inputs import IN_MEMORY, InMemory, Input
 
 log = logging.getLogger("bertkit")
 gfile = tf.io.gfile
@@ -61,7 +61,7 @@ def is_empty(path: str) -> bool:
 def resolved(path: Input) -> str:
     """The same for every name of one file."""
     if isinstance(path, InMemory):
-        return f"(in memory)/{path}"
+        return f"{IN_MEMORY}/{path}"
     return path.rstrip("/") if is_remote(path) else os.path.realpath(path)
 
 

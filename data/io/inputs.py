@@ -7,6 +7,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+IN_MEMORY = "(in memory)"  # where a stored run says that such rows were
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InMemory:

@@ -91,16 +91,17 @@ class Classifier(Task):
         return Labels(data, gold, logits, self.labels, self.kind, separator)
 
     def results(
-        self, splits: Mapping[str, Labelled], task: glue.Task | None = None
+        self, splits: Mapping[str, Labelled], of_glue: glue.Task | None = None
     ) -> dict[str, list[str]]:
         tests = (split for split in splits if split.startswith("test"))
         own = {"dev": ["errors.tsv"]} | {
-            s: [*file_names(splits[s], s, task).values()] for s in tests
+            s: [*file_names(splits[s], s, of_glue).values()] for s in tests
         }
         return {split: [*names, *classes.RESULTS.get(split, ())] for split, names in own.items()}
 
     def signatures(self) -> dict[str, Signature]:
-        found, takes_pairs = super().signatures(), self.settings.get("pairs") is not False
+        found = super().signatures() | self.pair_if_in_doubt()
+        takes_pairs = self.settings.get("pairs") is not False
         if takes_pairs and self.model.score_activation:
             found["relevance"] = Signature(self.relevance, {"query": 1, "passage": 1})
         if not takes_pairs and self.settings.get("text_columns"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.io import files
+from ...data.io.inputs import InMemory
 from ...data.io.tfrecords import BLOCK
 from ...data.pretraining.dynamic_masking import Masking, draw_masks, unmasked
 from ...data.pretraining.record_making import Mapper
@@ -166,8 +167,8 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     else:
         named = [[from_text.Named(part.name, part.name) for part in own] for own in parts]
     is_held_out = bool(named[1])
-    train = open_sources(named[0], str(train_name)) if named[0] else None
-    dev = open_sources(named[1], str(dev_name or "the held-out text")) if named[1] else None
+    train = open_sources(named[0], _name_of(train_name)) if named[0] else None
+    dev = open_sources(named[1], _name_of(dev_name or "the held-out text")) if named[1] else None
     if train and dev:
         train.require_apart(dev)
     if train and options.input_weights:
@@ -189,6 +190,10 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
     if (options.do_train or options.do_eval) and not is_made:
         _describe(setup, opened[0])
     return Data(setup, train, dev, is_held_out, is_embedded, shared)
+
+
+def _name_of(option: Any) -> str:
+    return files.resolved(option) if isinstance(option, InMemory) else str(option)
 
 
 def _with_recipe(options: Any, has_text: bool) -> Any:

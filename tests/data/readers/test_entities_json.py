@@ -1,6 +1,7 @@
 """Entities from JSON: tokens with tags, and the spans of labelling tools."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_spans_that_cut_a_word_or_overlap_are_counted(spanned, caplog):
     assert sentence.tags == ["B-ORG", "I-ORG", "B-LOC"]
     for fault in ("overlap a longer", "cut a word", "hold no word"):
         assert f"1 of 4 spans {fault}" in caplog.text
-    assert "'Rom' on line 2" in caplog.text
+    assert re.search(r"'Rom' \(.*, line 2\)", caplog.text)
 
 
 def test_marks_that_are_no_gold_spans_are_counted(spanned, caplog):
