@@ -22,7 +22,7 @@ SCALE = 20.0  # of the cosines, which alone are too close together for a softmax
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.TableOptions):
+class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.LabelNamesOptions):
     query_column: str | None = option(
         None, "The column of the query or first text, if its name is unusual.", remembered=True
     )

@@ -4,7 +4,7 @@
     python run_ner.py --train_file=train.conll --eval_file=dev.conll --predict_file=test.conll
 
 The files have a word and its tag on each line, in IOB1, IOB2 or BIOES, and a blank line after each
-sentence. Or they are JSON, with tokens and tags, or texts and spans from doccano, Label Studio or
+sentence. Or they are tables, with tokens and tags, or texts and spans from doccano, Label Studio or
 Prodigy. The one new layer classifies each word's first piece; there is no CRF. With
 --feature_layers the encoder is frozen instead, and those of its layers feed a BiLSTM.
 """
@@ -22,6 +22,7 @@ from bertkit.flags import Tensors, UsageError, flag, option
 @dataclasses.dataclass
 class Options(
     flags.FineTuningOptions,
+    flags.ColumnsOptions,
     flags.LabelOptions,
     flags.TagFileOptions,
     flags.TeacherOptions,

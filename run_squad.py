@@ -16,7 +16,7 @@ from bertkit.flags import Tensors, UsageError, flag, log, option
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.BiLSTMOptions):
+class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.BiLSTMOptions):
     version_2_with_negative: bool | None = option(
         None, "Some questions have no answer. Default: as the files show.", remembered=True
     )

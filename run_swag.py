@@ -16,7 +16,7 @@ from bertkit.flags import Tensors
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.TableOptions):
+class Options(flags.FineTuningOptions, flags.ColumnsOptions):
     learning_rate: float = 2e-5
     train_batch_size: int = 16
     eval_batch_size: int = 8

@@ -10,6 +10,7 @@ from .errors import UsageError, flag
 from .options import (
     BiLSTMOptions,
     ClassifierOptions,
+    ColumnsOptions,
     CorpusOptions,
     DeviceOptions,
     ExampleOptions,
@@ -33,6 +34,7 @@ Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of
 __all__ = [
     "BiLSTMOptions",
     "ClassifierOptions",
+    "ColumnsOptions",
     "CorpusOptions",
     "DeviceOptions",
     "ExampleOptions",

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..options import LabelNamesOptions, TagFileOptions, TextOptions, option
+from ..options.shared import TextColumnsOptions
 from . import command
 
 FOR_A_FILE = {
@@ -20,6 +21,8 @@ FOR_A_FILE = {
     "text_pair_column",
     "label_column",
     "columns",
+    "header_line",
+    "quotes",
     "label_names_file",
     "tag_column",
     "offset_units",
@@ -30,7 +33,7 @@ FOR_A_FILE = {
 
 
 @dataclasses.dataclass
-class Options(TextOptions, LabelNamesOptions, TagFileOptions):
+class Options(TextOptions, TextColumnsOptions, LabelNamesOptions, TagFileOptions):
     arguments: Sequence[str] = ()
     format: str = option(
         None, "The runtime to write for.", choices=("onnx", "litert"), required=True
@@ -56,14 +59,7 @@ class Options(TextOptions, LabelNamesOptions, TagFileOptions):
     )
     max_eval_rows: int = option(10_000, "Of a larger --eval_file, so many are drawn.", least=1)
     batch_size: int = option(32, "Rows of --eval_file computed at a time.", least=1)
-    text_column: str | None = option(None, "The text's column, if its name is unusual.")
-    text_pair_column: str | None = option(
-        None, "The column of a pair's second text, if its name is unusual."
-    )
     label_column: str | None = option(None, "The label's column, if its name is unusual.")
-    columns: str | None = option(
-        None, "The names of the columns of a file that has no header, such as text,label."
-    )
     version_2_with_negative: bool | None = option(
         None, "Let a SQuAD model give no answer. Default: as it was saved."
     )

@@ -7,31 +7,35 @@
 
 Inputs are the arguments after the model, else the lines of --input_file, else those of standard
 input. Each is text, with ||| between its parts, or a JSON object with the model's input names.
+A table has the columns that the model's script reads.
 """
 
 import dataclasses
 import functools
 import itertools
 import json
+import logging
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import bertkit
 
 from ..errors import UsageError
 from ..options import TextOptions, option
+from ..options.shared import TextColumnsOptions
+from ..reporting import set_level
 from . import command
 
 LINES_AT_ONCE = 512
 
 
 @dataclasses.dataclass
-class Options(TextOptions):
+class Options(TextOptions, TextColumnsOptions):
     arguments: Sequence[str] = ()
-    input_file: str | None = option(None, "A file with one input a line.")
+    input_file: str | None = option(None, "A file with one input a line, or a table.")
     batch_size: int = option(32, "Inputs computed at a time.", least=1)
     embed: bool = option(False, "Give a pre-trained model's vectors, and do not fill [MASK].")
     version_2_with_negative: bool | None = option(
@@ -70,10 +74,11 @@ def run(options: Options) -> None:
 
     source, *texts = options.arguments
     lines: Iterable[str] = texts
-    if options.input_file:
+    is_table = _is_table(options)
+    if options.input_file and not is_table:
         files.require_file(options.input_file)
         lines = files.read_lines(options.input_file, options.encoding)
-    elif not texts:
+    elif not texts and not is_table:
         lines = files.decode_lines(sys.stdin.buffer, "standard input", options.encoding)
     origin = "the arguments" if texts else options.input_file or "standard input"
     settings = options.values(options.given & {"version_2_with_negative"})
@@ -89,26 +94,42 @@ def run(options: Options) -> None:
     if options.next_sentence:
         predict, inputs_named = functools.partial(_follow, predictor), ("text", "text_pair")
 
-    numbered = enumerate(lines, 1)
+    rows: Iterator[tuple[str, dict[str, Any]]] = (
+        (f"{origin}, line {number}", _parse(line, predictor, inputs_named, origin, number))
+        for number, line in enumerate(lines, 1)
+    )
+    if is_table:
+        set_level(logging.WARNING)  # standard output is for the answers
+        rows = predictor.read(origin, options)
     typed = not texts and not options.input_file and sys.stdin.isatty()
-    while chunk := list(itertools.islice(numbered, 1 if typed else LINES_AT_ONCE)):
-        rows = [
-            (number, _parse(line, predictor, inputs_named, origin, number))
-            for number, line in chunk
-        ]
-        for names, group in itertools.groupby(rows, lambda row: list(row[1])):
-            numbers, inputs = zip(*group, strict=True)
+    while chunk := list(itertools.islice(rows, 1 if typed else LINES_AT_ONCE)):
+        for names, group in itertools.groupby(chunk, lambda row: list(row[1])):
+            places, inputs = zip(*group, strict=True)
             try:
                 results = predict(**{name: [row[name] for row in inputs] for name in names})
             except BadInput as error:
-                place = f"{origin}, line {numbers[error.row or 0]}, {error.name}"
-                raise UsageError(f"{place}: {error.cause}") from None
+                raise UsageError(f"{places[error.row or 0]}, {error.name}: {error.cause}") from None
             except UsageError as error:
-                hint = (
-                    "" if options.next_sentence or options.encode else _hint(predictor, len(names))
-                )
-                raise UsageError(f"{origin}, from line {numbers[0]}: {error}{hint}") from None
+                has_bars = not (is_table or options.next_sentence or options.encode)
+                hint = _hint(predictor, len(names)) if has_bars else ""
+                raise UsageError(f"{places[0]}: {error}{hint}") from None
             _print(results)
+
+
+def _is_table(options: Options) -> bool:
+    """JSON Lines are not read as one, so that they are streamed."""
+    from ..data.io import files
+    from ..data.readers import tables
+
+    path, given = options.input_file, options.given & TextColumnsOptions.about().keys()
+    if given and not path:
+        raise UsageError(f"--{min(given)} is for a table. Name one as --input_file.")
+    if not path or given or files.gfile.isdir(path):
+        return bool(path)
+    if not tables.is_json(path):
+        return tables.is_table(path)
+    first = next(filter(str.strip, files.read_lines(path, options.encoding)), "{}").strip()
+    return first[0] + first[-1] != "{}" or '"paragraphs"' in first
 
 
 def _encode(predictor: Any, prompt_name: str | None, **inputs: list[str]) -> list[Any]:

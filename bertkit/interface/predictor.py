@@ -6,15 +6,17 @@ say.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 import tensorflow as tf
 
+from ..data.io.inputs import line_of
+from ..data.readers import labelled, tables
 from ..data.tokenization.tokenizer import looks_unsegmented
 from ..errors import UsageError
-from ..reporting import UNSEGMENTED, log
+from ..reporting import UNSEGMENTED, log, progress
 
 Result = TypeVar("Result")
 Row = dict[str, Any]
@@ -37,6 +39,7 @@ class Predictor(Generic[Result]):
 
     inputs: Sequence[str] = ("text", "text_pair")  # the names of its arguments
     needed = 1  # how many of them must be given
+    shows_progress = False
 
     def __init__(
         self,
@@ -94,6 +97,24 @@ class Predictor(Generic[Result]):
 
         others = {name: value for name, value in named.items() if name not in self.text_columns}
         return others | {"text": join(*(named[name] for name in self.text_columns))}
+
+    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        """Each row of a table, as its place and its inputs, by the options of `bertkit predict`."""
+        hints = tables.Hints(**options.hints())
+        if self.inputs[0] != "text":
+            table = tables.read_table(path, self.inputs, options.encoding, hints=hints)
+            columns = {name: table.cells(table.column([name])) for name in self.inputs}
+        else:
+            named = labelled.Columns(
+                options.text_column or ",".join(self.text_columns), options.text_pair_column
+            )
+            data = labelled.read_labelled(
+                path, named, options.encoding, needs_labels=False, hints=hints
+            )
+            table, columns = data.table, {"text": data.texts}
+            columns |= {"text_pair": data.pairs} if data.pairs else {}
+        for row, line in enumerate(table.lines):
+            yield line_of(table.path, line), {name: cells[row] for name, cells in columns.items()}
 
     def _columns_of(self, table: Any) -> Row:
         """A DataFrame's inputs are its columns of those names."""
@@ -153,26 +174,33 @@ class Predictor(Generic[Result]):
 
         results: list[Any] = [None] * count
         unsaid = 0  # texts that were cut, and whose results have no place to say so
-        for first in range(0, count, ROWS_AT_ONCE):
-            sizes = {row: size(row) for row in range(first, min(first + ROWS_AT_ONCE, count))}
-            ordered = sorted(sizes, key=sizes.__getitem__)
-            for batch in self._batches(signature, ordered, lambda row: size(row)[0]):
-                step = max(BYTES_AT_ONCE // max(sizes[batch[-1]][1], 1), 1)
-                for rows in (batch[at : at + step] for at in range(0, len(batch), step)):
-                    outputs = _call(function, {n: [c[r] for r in rows] for n, c in columns.items()})
-                    for index, row in enumerate(rows):
-                        values = {name: _decoded(array[index]) for name, array in outputs.items()}
-                        is_cut, results[row] = values.pop("truncated", None), result(values)
-                        if hasattr(results[row], "truncated"):
-                            results[row] = dataclasses.replace(results[row], truncated=is_cut)
-                        else:
-                            unsaid += bool(is_cut)
+        with progress("Predicting", count, "text", disable=not self.shows_progress, delay=0) as bar:
+            for rows in self._in_order_of_size(signature, count, size):
+                outputs = _call(function, {n: [c[r] for r in rows] for n, c in columns.items()})
+                for index, row in enumerate(rows):
+                    values = {name: _decoded(array[index]) for name, array in outputs.items()}
+                    is_cut, results[row] = values.pop("truncated", None), result(values)
+                    if hasattr(results[row], "truncated"):
+                        results[row] = dataclasses.replace(results[row], truncated=is_cut)
+                    else:
+                        unsaid += bool(is_cut)
+                bar.update(len(rows))
         if unsaid:
             log.warning(
                 f"{unsaid:,} of {count:,} texts did not fit the model's max_seq_length, and only a "
                 "part of each was read. Split them, or load the model with a larger one."
             )
         return results[0] if all(single.values()) else results
+
+    def _in_order_of_size(
+        self, signature: str, count: int, size: Callable[[int], tuple[int, int]]
+    ) -> Iterator[list[int]]:
+        """The rows of each call. `size` gives a row's texts in lists, and its bytes."""
+        for first in range(0, count, ROWS_AT_ONCE):
+            sizes = {row: size(row) for row in range(first, min(first + ROWS_AT_ONCE, count))}
+            ordered = sorted(sizes, key=sizes.__getitem__)
+            for batch in self._batches(signature, ordered, lambda row: size(row)[0]):
+                yield from in_batches(batch, max(BYTES_AT_ONCE // max(sizes[batch[-1]][1], 1), 1))
 
     def _batches(
         self, signature: str, rows: list[int], width: Callable[[int], int]

@@ -1,17 +1,15 @@
 """A split as `bertkit.train` is given it: paths, or rows of Python's values."""
 
-import enum
 import itertools
-import math
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from ..data.io.inputs import InMemory, Input
+from ..data.readers import values
 from ..errors import UsageError
 
-LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 DATA_FILE = re.compile(
     r"(?i)(?!.*https?:)(\S+|[^/\n]{0,40}/.*)"
     r"\.(txt|md|raw|[ct]sv|jsonl?|ndjson|parquet|xlsx|conll|tfrecords?|gz|zst)"
@@ -32,7 +30,7 @@ def as_input(name: str, split: Any, takes_several: bool = False) -> Input:
     rows = []
     for index, row in enumerate(_rows(name, split)):
         try:
-            rows.append(_plain(row))
+            rows.append(values.plain(row))
         except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(
                 f"{name}, row {index}: it holds a value that cannot be read ({error}). Give text "
@@ -82,39 +80,9 @@ def _rows(name: str, split: Any) -> Iterator[Mapping[str, Any]]:
                 f"{name}, row {index}: it must be a dict, such as {{'text': …, 'label': …}}, not "
                 f"{row!r:.40}."
             )
-        yield {str(key): _named(value, names.get(key)) for key, value in row.items()}
+        yield {str(key): values.with_names(value, names.get(key)) for key, value in row.items()}
 
 
 def _label_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    """A Dataset numbers its labels and tags, and keeps their names apart."""
     inner = {key: getattr(feature, "feature", feature) for key, feature in features.items()}
     return {key: feature.names for key, feature in inner.items() if hasattr(feature, "names")}
-
-
-def _named(value: Any, names: list[str] | None) -> Any:
-    if names is None or value is None:
-        return value
-    if isinstance(value, Iterable):
-        return [_named(item, names) for item in value]
-    return names[value] if value >= 0 else "-"  # which marks a row with no gold label
-
-
-def _plain(value: Any) -> Any:
-    """In JSON's types, from NumPy's values, sets, pandas's marks of a gap, dates and the like."""
-    if isinstance(value, enum.Enum):
-        return _plain(value.value) if isinstance(value, str | int | float) else str(value)
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, str) and LONE_SURROGATE.search(value):
-        return value.encode("utf-8", "replace").decode()
-    if isinstance(value, str | int | None):
-        return value
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Iterable):
-        return [*map(_plain, sorted(value, key=str) if isinstance(value, Set) else value)]
-    return None if type(value).__name__ in ("NAType", "NaTType") else str(value)

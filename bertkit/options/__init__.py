@@ -6,6 +6,7 @@ from .fields import Options, option
 from .shared import (
     SPLIT_FLAGS,
     BiLSTMOptions,
+    ColumnsOptions,
     DeviceOptions,
     FineTuningOptions,
     LabelNamesOptions,
@@ -21,6 +22,7 @@ __all__ = [
     "SPLIT_FLAGS",
     "BiLSTMOptions",
     "ClassifierOptions",
+    "ColumnsOptions",
     "CorpusOptions",
     "DeviceOptions",
     "ExampleOptions",

@@ -4,16 +4,11 @@ import dataclasses
 
 from ..errors import UsageError, flag
 from .fields import option
-from .shared import FineTuningOptions, LabelOptions, TableOptions, TeacherOptions
+from .shared import ColumnsOptions, FineTuningOptions, LabelOptions, TeacherOptions
 
 
 @dataclasses.dataclass
-class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOptions):
-    columns: str | None = option(
-        None,
-        "The names of the columns of a file that has no header, such as text,label,id.",
-        free=True,
-    )
+class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, TeacherOptions):
     multi_label: bool | None = option(
         None,
         "A row has any number of labels. Default: if it has lists of them, a --label_separator, or "
@@ -74,10 +69,6 @@ class ClassifierOptions(FineTuningOptions, TableOptions, LabelOptions, TeacherOp
             raise UsageError(
                 f"{flag('label_separator')} contradicts {flag('multi_label', False)}. Leave one "
                 "out."
-            )
-        if self.columns and self.header_line:
-            raise UsageError(
-                f"{flag('columns')} is for a file with no header. Leave out {flag('header_line')}."
             )
         if self.class_weights and not self.do_train:
             raise UsageError(f"{flag('class_weights')} is for training. Leave it out.")

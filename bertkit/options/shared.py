@@ -41,6 +41,35 @@ class TableOptions(Options):
 
 
 @dataclasses.dataclass
+class ColumnsOptions(TableOptions):
+    columns: str | None = option(
+        None,
+        "The names of the columns of a file that has no header, such as text,label,id.",
+        free=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.columns and self.header_line:
+            raise UsageError(
+                f"{flag('columns')} is for a file with no header. Leave out {flag('header_line')}."
+            )
+
+    def hints(self) -> dict[str, Any]:
+        return super().hints() | {"columns": self.columns}
+
+
+@dataclasses.dataclass
+class TextColumnsOptions(ColumnsOptions):
+    """For a command that gives a table to a trained model."""
+
+    text_column: str | None = option(None, "The text's column, if its name is unusual.")
+    text_pair_column: str | None = option(
+        None, "The column of a pair's second text, if its name is unusual."
+    )
+
+
+@dataclasses.dataclass
 class LabelNamesOptions(Options):
     label_names_file: str | None = option(
         None, "The names of numbered labels, one a line, label 0 first.", free=True
@@ -70,7 +99,7 @@ class TagFileOptions(Options):
     """For a file of entities that could be read in two ways."""
 
     tag_column: int | None = option(
-        None, "The column of a CoNLL file's tags, from 1. Default: the last.", least=2, free=True
+        None, "The column of a CoNLL file's tags, from 1. Default: as it shows.", least=2, free=True
     )
     offset_units: str | None = option(
         None,

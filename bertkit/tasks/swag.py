@@ -1,7 +1,7 @@
 """The most plausible ending of a sentence (§4.4)."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,13 @@ class Chooser(Predictor[Choice]):
         groups = ([row for row in rows if width(row) == n] for n in sorted({*map(width, rows)}))
         return [batch for group in groups for batch in in_batches(group, self.batch_size)]
 
+    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        data = swag.read(
+            path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
+        )
+        for row, (text, endings) in enumerate(zip(data.texts, data.endings, strict=True)):
+            yield data.place(row), {"context": text, "endings": endings}
+
     def _result(self, row: Row) -> Choice:
         return Choice(row["choice"], row["probabilities"].tolist())
 
@@ -67,7 +74,9 @@ class Swag(Task):
         }
 
     def read(self, path: str, options: Any) -> Choices:
-        return swag.read(path, options.encoding, needs_labels=False)
+        return swag.read(
+            path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
+        )
 
     def encode(self, data: Choices, rows: slice) -> tuple[Features, tf.Tensor]:
         endings = tf.reshape(as_tensor([e for row in data.endings[rows] for e in row]), [-1, 4])

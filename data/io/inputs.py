@@ -36,4 +36,11 @@ Input = str | InMemory
 
 def line_of(source: Input, line: int) -> str:
     """A place in a message. Lines count from 1, and Python's rows from 0."""
-    return f"{source}, row {line - 1}" if isinstance(source, InMemory) else f"{source}, line {line}"
+    if isinstance(source, InMemory):
+        return f"{source}, row {line - 1}"
+    unit = "file" if source.endswith("/") else "row" if is_parquet(source) else "line"
+    return f"{source}, {unit} {line}"
+
+
+def is_parquet(source: Input) -> bool:
+    return str(source).lower().endswith(".parquet")

@@ -1,12 +1,16 @@
-"""Which rows of a labelling tool's export are labelled. Every task's reader asks here."""
+"""The exports of labelling tools: which of their rows are labelled, and where the labels are."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ..errors import DataError, flag
 from ..io.inputs import Input, line_of
 from .tables import Table, as_text
 
+log = logging.getLogger("bertkit")
 ANSWERS = {"accept", "reject", "ignore"}  # Prodigy's
 UPLOAD = re.compile(r"/data/(upload|local-files)/\S.*")  # Label Studio's name for a file
 SHORTEST_RUN = 5
@@ -49,6 +53,39 @@ def labelled_rows(table: Table, is_label: Sequence[int] = ()) -> Table:
         raise DataError(f"{table.path} has only {left_out[0]}. Export it once some are labelled.")
     table.left_out.update(left_out.values())
     return table.where([row for row in range(len(table.rows)) if row not in left_out])
+
+
+def annotations_column(table: Table) -> int | None:
+    """Of Label Studio's full JSON, in which each row is a task."""
+    columns = table.find(["annotations", "completions"])
+    return next((column for column in columns if holds(table.parse(column), "result")), None)
+
+
+def holds(cells: Iterable[Any], key: str) -> bool:
+    """Whether some cell is a list of objects that have this key."""
+    items = (item for cell in cells if isinstance(cell, list) for item in cell)
+    return any(isinstance(item, dict) and key in item for item in items)
+
+
+def results_of(annotations: Any, notes: Counter[str], place: str) -> list[dict[str, Any]] | None:
+    """Of a task's ground truth, or else of its last annotation. None if nobody has labelled it."""
+    try:
+        done = [one for one in annotations or [] if not one.get("was_cancelled")]
+        notes["twice"] += len(done) > 1
+        chosen = max(reversed(done), key=lambda one: bool(one.get("ground_truth")), default=None)
+        return chosen and [{**r, "value": {**(r.get("value") or {})}} for r in chosen["result"]]
+    except (AttributeError, KeyError, TypeError):
+        raise DataError(
+            f"{place}: these are not Label Studio's annotations. Export them as JSON."
+        ) from None
+
+
+def warn_of_twice(table: Table, notes: Counter[str]) -> None:
+    if notes["twice"]:
+        log.warning(
+            f"{table.path}: {notes['twice']:,} texts were labelled more than once. Of each, the "
+            "ground truth is read, or else the last."
+        )
 
 
 def require_texts(path: Input, lines: Sequence[int], texts: Sequence[str]) -> None:

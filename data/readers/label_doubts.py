@@ -91,6 +91,13 @@ def require_single_labels(data: Labelled) -> None:
     def bare(label: str) -> str:
         return label.strip(" []{}()'\"").casefold()  # pandas writes a list as ['food', 'price']
 
+    for label in (label for label in labels if re.fullmatch(r"\[[\d.]+([\s,]+[\d.]+)+\]", label)):
+        raise _doubt(
+            data,
+            label,
+            f"looks like a list. For several labels a row, give {flag('multi_label')}; if it is "
+            f"one class, give {flag('literal_labels')}.",
+        )
     classes = set(map(bare, labels))
     for joiner, enough in JOINERS.items():
         orders: dict[frozenset[str], list[str]] = {}

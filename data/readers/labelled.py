@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import DataError, flag
 from ..io.inputs import Input, line_of
-from . import dialects, label_names, label_sets
+from . import class_exports, dialects, label_names, label_sets, printed_lists
 from .label_sets import Labels
 from .tables import NUMBER, Hints, Table, as_text, key, read_table
 
@@ -60,6 +60,7 @@ OTHER_LABEL_NAMES = (
     "quality",
     "is_duplicate",
 )
+ROW = 'A row is such as {"text": "A lovely film.", "label": "good"}.'
 INTEGER = re.compile(r"[-+]?\d{1,18}([.,]0+)?")
 
 
@@ -75,6 +76,8 @@ class Columns(NamedTuple):
     all: Sequence[str] = ()  # of a file that has no header
     are_sets: bool | None = False  # a row has any number of labels. None: if the file shows it.
     separator: str | None = None  # between those
+    is_literal: bool = False  # a label that looks like a list is one class
+    skips: bool = False  # the rows with no label
 
 
 @dataclasses.dataclass
@@ -140,6 +143,7 @@ def read_labelled(
         needs_labels=needs_labels,
         hints=hints,
     )
+    table, names = class_exports.with_labels(table, LABEL_NAMES)
     usual = set(map(key, [*usual_texts, *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]))
     is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
     if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
@@ -158,16 +162,20 @@ def read_labelled(
         )
     fix = (
         f"Name the text's with {flag('text_column')}, or several to join. With no header, give "
-        f"{flag('columns')}."
+        f"{flag('columns')}. {ROW}"
     )
     text_names = [name for name in TEXT_NAMES if key(name) != key(pair or "")]
+    if not table.find(text_names) and table.find(["data"]):  # as doccano once called it
+        text_names = ["data"]
     first = table.columns(text, fix) if text else [table.column(text_names, fix)]
     second = (
         table.columns(pair, f"Name the second text's with {flag('text_pair_column')}.")
         if pair
         else []
     )
-    label = _label_columns(table, columns.label, needs_labels)
+    label = _label_columns(table, columns.label, names, [*first, *second], needs_labels)
+    if len(label) == 1 and not columns.is_literal:
+        table.parse(label[0], printed_lists.of_texts)
     if len({*first, *second, *label}) < len(first + second + label):
         raise DataError(
             f"{path}: one column is named for two things. Its columns are {table.names()}."
@@ -180,11 +188,14 @@ def read_labelled(
             f"{unlabelled[min(unlabelled)]}, so the file is predicted, but not scored."
         )
         label = []
-    log.info(table.account(len(table.rows), {"text": first, "second text": second, "label": label}))
-
     are_sets = len(label) > 1 or columns.are_sets
     if label and are_sets is None:
         are_sets = label_sets.has_lists(table, label[0])
+    if columns.skips and needs_labels and not are_sets:
+        kept = [row for row, cell in enumerate(table.cells(label[0])) if cell]
+        table.left_out["rows with no label"] = len(table.rows) - len(kept)
+        table = table.where(kept)
+    log.info(table.account(len(table.rows), {"text": first, "second text": second, "label": label}))
     single = label[0] if label and not are_sets else None
     data = from_table(table, first, second or None, single, needs_labels=needs_labels)
     dialects.require_texts(path, table.lines, data.texts)
@@ -201,17 +212,20 @@ def read_labelled(
     return data
 
 
-def _label_columns(table: Table, given: str | None, needs_labels: bool) -> list[int]:
+def _label_columns(
+    table: Table, given: str | None, names: Sequence[str], texts: list[int], needs_labels: bool
+) -> list[int]:
     fix = (
         f"Name the label's with {flag('label_column')}, or a 0/1 column for each, with commas "
-        "between."
+        f"between. {ROW}"
     )
     if given:
         is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
         return table.columns(given, fix) if needs_labels or is_there else []
-    names = [*LABEL_NAMES]
     if needs_labels and not table.find(names):
-        names += OTHER_LABEL_NAMES
+        names = [*names, *OTHER_LABEL_NAMES]
+        if not table.find(names) and (control := class_exports.studios_control(table, texts)):
+            return control
     return [table.column(names, fix)] if needs_labels or len(table.find(names)) == 1 else []
 
 
@@ -287,8 +301,9 @@ def from_table(
     if labels and "" in labels:
         if needs_labels:
             raise DataError(
-                f"{data.place(labels.index(''))}: the row has no label. Give it one, or remove it; "
-                f"or, if a row may have any number, give {flag('multi_label')}."
+                f"{data.place(labels.index(''))}: the row has no label. Give it one, or leave such "
+                f"rows out with {flag('skip_unlabelled')}; or, if a row may have any number, give "
+                f"{flag('multi_label')}."
             )
         if any(labels):
             log.warning(

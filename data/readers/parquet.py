@@ -1,11 +1,14 @@
-"""One column of a Parquet file, streamed a page at a time, however large its row groups are."""
+"""Parquet files, streamed a page at a time, however large their row groups are."""
 
 import contextlib
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from ..errors import DataError, flag
 from ..io import files
+from . import values
 
 ROWS_AT_ONCE = 64  # each may be a book
 
@@ -27,6 +30,39 @@ def _opened(path: str) -> Iterator[Any]:
 def column_names(path: str) -> list[str]:
     with _opened(path) as file:
         return list(file.schema_arrow.names)
+
+
+def read_rows(pattern: str) -> Iterator[dict[str, Any]]:
+    """Of one file, or of all the shards that a pattern matches. Numbered labels get their names."""
+    paths = [pattern] if files.is_file(pattern) else files.glob(pattern) or [pattern]
+    stated = re.search(r"-of-(\d+)[^/]*$", pattern) if "*" in pattern else None
+    if stated and int(stated[1]) != len(paths):
+        raise DataError(f"{pattern} has {len(paths)} of {int(stated[1])} shards. Add the others.")
+    for path in paths:
+        with _opened(path) as file:
+            names = _label_names(file.schema_arrow.metadata or {})
+            batches = file.iter_batches(ROWS_AT_ONCE, use_threads=False)
+            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
+                try:
+                    yield values.plain(
+                        {k: values.with_names(v, names.get(k)) for k, v in row.items()}
+                    )
+                except (ValueError, LookupError, TypeError) as error:
+                    raise DataError(
+                        f"{path}, row {number}: it holds a value that is no text, number or known "
+                        f"label ({error}). Save only the columns that are needed."
+                    ) from None
+
+
+def _label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """As Hugging Face's datasets stores them, for a label or for a list of labels."""
+    found = {}
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    for column, feature in features.items():
+        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+            found[column] = inner["names"]
+    return found
 
 
 def read_texts(path: str, column: str) -> Iterator[str]:

@@ -20,7 +20,6 @@ from .tables import Table, as_text
 
 log = logging.getLogger("bertkit")
 TEXT_KEYS, SPAN_KEYS = ("text", "data"), ("spans", "entities", "label", "labels")
-TASK_KEYS = ("annotations", "completions")  # of Label Studio
 REFUSED = ("reject", "ignore")  # as an answer in Prodigy
 EMOJI, CRLF = "[\U00010000-\U0010ffff]", "\r\n"
 # By the name of --offset_units: what a tool may count otherwise than Python, and how to say it.
@@ -31,6 +30,10 @@ UNITS = {
     "utf16_crlf": (f"{EMOJI}|{CRLF}", "an emoji as two characters and a line's end as one"),
 }
 ADDRESS = re.compile(r"(\w+://|/)\S+\.\w{2,5}(\?\S*)?")
+ROWS = (
+    'A row is such as {"tokens": ["Ann", "left"], "ner_tags": ["B-PER", "O"]}, or '
+    '{"text": "Ann left", "spans": [[0, 3, "PER"]]}.'
+)
 FORM = 'Each must be such as [0, 3, "PER"] or {"start": 0, "end": 3, "label": "PER"}.'
 
 
@@ -58,15 +61,13 @@ def read(
 ) -> Spanned:
     """`skips` and `units` are --skip_unlabelled and --offset_units."""
     text_column = _text_column(table)
-    tasks = [
-        c for c in table.find(TASK_KEYS) if any(_holds(row[c], "result") for row in table.rows)
-    ]
-    column = tasks[0] if tasks else _span_column(table)
+    for other in {*range(len(table.header))} - {*table.find(TEXT_KEYS[:1])}:
+        if table.separator:
+            table.parse(other)
+    of_tasks = dialects.annotations_column(table)
+    column, tasks = _span_column(table) if of_tasks is None else of_tasks, of_tasks is not None
     if column is None and needs_spans:
-        raise DataError(
-            f"{table.path} has no entities. Give each line tokens and ner_tags, or a text and its "
-            f"spans. {FORM}"
-        )
+        raise DataError(f"{table.path} has no entities. Its columns are {table.names()}. {ROWS}")
     table = dialects.labelled_rows(table) if needs_spans else table
     texts, notes = list[Text](), collections.Counter(open=len(dialects.without_labels(table)))
     firsts, hashes = dict[Any, Text](), table.find(["_input_hash"]) * needs_spans
@@ -74,7 +75,7 @@ def read(
         place, items = line_of(table.path, line), None if column is None else row[column]
         if tasks:
             items = _of_task(items, notes, place)
-        is_open = bool(tasks) and items is None
+        is_open = tasks and items is None
         if needs_spans and is_open:
             table.left_out["texts that were skipped or not labelled"] += 1
             continue
@@ -107,11 +108,7 @@ def read(
         else:
             raise dialects.doubt_of_end(table.path, texts[-run].line, run, "spans")
     log.info(table.account(len(texts), {"text": text_column, "spans": column}))
-    if notes["twice"]:
-        log.warning(
-            f"{table.path}: {notes['twice']:,} texts were labelled more than once. Of each, the "
-            "ground truth is read, or else the last."
-        )
+    dialects.warn_of_twice(table, notes)
     if notes["other"]:
         log.warning(
             f"{table.path}: {notes['other']:,} spans are not from a Labels control, and are "
@@ -123,13 +120,8 @@ def read(
     return Spanned(table.path, _in_characters(table.path, texts, units), is_labelled)
 
 
-def _holds(cell: Any, key: str) -> bool:
-    return isinstance(cell, list) and any(isinstance(item, dict) and key in item for item in cell)
-
-
 def _text_column(table: Table) -> int:
-    fix = "Give each line tokens and ner_tags, or a text and its spans."
-    return table.column(TEXT_KEYS[:1] if table.find(TEXT_KEYS[:1]) else TEXT_KEYS, fix)
+    return table.column(TEXT_KEYS[:1] if table.find(TEXT_KEYS[:1]) else TEXT_KEYS, ROWS)
 
 
 def _span_column(table: Table) -> int | None:
@@ -137,7 +129,7 @@ def _span_column(table: Table) -> int | None:
     shaped = [
         column
         for column in range(len(table.header))
-        if any(_holds(row[column], "start") and _holds(row[column], "labels") for row in table.rows)
+        if all(dialects.holds((r[column] for r in table.rows), key) for key in ("start", "labels"))
     ]
     found = [
         c
@@ -163,23 +155,14 @@ def _text(cell: Any, place: str) -> str:
 
 def _of_task(annotations: Any, notes: collections.Counter[str], place: str) -> list[Any] | None:
     """Its spans, or None if nobody has labelled it. Relations and choices are no spans."""
-    try:
-        done = [one for one in annotations or [] if not one.get("was_cancelled")]
-        notes["twice"] += len(done) > 1
-        chosen = max(reversed(done), key=lambda one: bool(one.get("ground_truth")), default=None)
-        if not chosen:
-            return None
-        marked = [r for r in chosen["result"] if "start" in (r.get("value") or ())]
-        spans = [r["value"] for r in marked if r.get("type", "labels") == "labels"]
-        places = {(span["start"], span.get("end")) for span in spans}
-        notes["other"] += sum(
-            (r["value"]["start"], r["value"].get("end")) not in places for r in marked
-        )
-        return spans
-    except (AttributeError, KeyError, TypeError):
-        raise DataError(
-            f"{place}: these are not Label Studio's annotations. Export them as JSON."
-        ) from None
+    if (results := dialects.results_of(annotations, notes, place)) is None:
+        return None
+    marked = [result for result in results if "start" in result["value"]]
+    spans = [result["value"] for result in marked if result.get("type", "labels") == "labels"]
+    places = [(span["start"], span.get("end")) for span in spans]
+    others = (result["value"] for result in marked if result.get("type", "labels") != "labels")
+    notes["other"] += sum((value["start"], value.get("end")) not in places for value in others)
+    return spans
 
 
 def _spans(item: Any, place: str) -> list[Span]:

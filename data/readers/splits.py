@@ -24,15 +24,13 @@ class Places(NamedTuple):
     download: str | None = None  # their folder under $BERTKIT_DATA
     advice: str = ""  # for a user who has no data
     has_forms: bool = False  # train.conll and train.json are one split, and either will do
+    has_classes: bool = False  # with no splits in it, the folder's own folders are classes
 
 
-TABLES = Places(
-    {
-        "train": [r"train.csv|train\.\w+(\.gz|\.zst)?"],
-        "dev": [r"dev.csv|(dev|val|valid|validation)\.\w+(\.gz|\.zst)?"],
-        "test": [r"test.csv|test\.\w+(\.gz|\.zst)?"],
-    }
-)
+NAMES = {"train": "train", "dev": "(dev|val|valid|validation)", "test": "test"}
+TABLES = Places({s: [rf"{s}.csv|{name}\.\w+(\.gz|\.zst)?"] for s, name in NAMES.items()})
+CLASSES = TABLES._replace(has_classes=True)
+SEARCH = Places({s: [*own, f"qrels/{own[0]}"] for s, own in TABLES.patterns.items()})  # or BEIR's
 
 
 def _usual_name(places: Places, split: str) -> str:
@@ -45,6 +43,8 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
         return downloads.fetch(f"{places.download}/{name}") if places.download else None
     if not files.gfile.isdir(data_dir):
         raise DataError(f"{data_dir} is not a folder. Check {flag('data_dir')}.")
+    if split in NAMES and (shards := _shards(split, data_dir)):
+        return shards
     for pattern in places.patterns[split]:
         *inner, last = pattern.split("/")
         folder = os.path.join(data_dir, *inner)
@@ -70,7 +70,39 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
             )
         if found:
             return os.path.join(folder, found[0])
-    return None
+    return _classes(split, data_dir) if places.has_classes else None
+
+
+def _shards(split: str, data_dir: str) -> str | None:
+    """A pattern for the split's Parquet files, as Hugging Face's hub lays them out."""
+    found = set()
+    for folder in [data_dir, *(os.path.join(data_dir, name) for name in _folders(data_dir))]:
+        is_splits_own = folder != data_dir and re.fullmatch(NAMES[split], os.path.basename(folder))
+        for name in files.list_names(folder):
+            if shard := re.fullmatch(rf"({NAMES[split]})-\d+(?P<of>-of-\d+).*\.parquet", name):
+                found.add(os.path.join(folder, f"{shard[1]}-*{shard['of']}*.parquet"))
+            elif is_splits_own and name.endswith(".parquet"):
+                found.add(os.path.join(folder, "*.parquet"))
+    if len(found) > 1:
+        raise DataError(
+            f"{' and '.join(sorted(found)[:10])} could each be the {split} set. Name the folder of "
+            f"one as {flag('data_dir')}, or the files as {flag(FLAGS[split])}."
+        )
+    return found.pop() if found else None
+
+
+def _classes(split: str, data_dir: str) -> str | None:
+    """The split's folder, which has one for each class."""
+    folders = _folders(data_dir)
+    for name in (name for name in folders if re.fullmatch(NAMES[split], name.lower())):
+        return os.path.join(data_dir, name)
+    has_splits = any(re.fullmatch("|".join(NAMES.values()), name.lower()) for name in folders)
+    return data_dir if split == "train" and len(folders) > 1 and not has_splits else None
+
+
+def _folders(folder: str) -> list[str]:
+    names = (name for name in files.list_names(folder) if not name.startswith("."))
+    return [name for name in names if files.gfile.isdir(os.path.join(folder, name))]
 
 
 def require(places: Places, split: str, data_dir: str | None) -> str:

@@ -1,12 +1,13 @@
 """Reading SQuAD 1.1 and 2.0 (§4.2, §4.3), and files of the same form.
 
-JSON Lines have a question on each line, as Hugging Face's copies do:
+A table has a question in each row, as Hugging Face's copies do:
 {"question": …, "context": …, "answers": {"text": […], "answer_start": […]}}
 """
 
 import dataclasses
 import itertools
 import logging
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,20 @@ from typing import Any, NamedTuple
 from ..errors import DataError
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
-from .splits import Places
+from . import printed_lists, tables
+from .splits import TABLES, Places
+from .tables import as_text
 
 log = logging.getLogger("bertkit")
+COLUMNS = {
+    **{name: [name] for name in ("id", "question", "context", "is_impossible", "paragraphs")},
+    "answers": ["answers", "answer", "answer_text"],
+    "answer_start": ["answer_start"],
+}
+ROW = (
+    'A row is such as {"question": "Who?", "context": "It was Ann.", '
+    '"answers": {"text": ["Ann"], "answer_start": [7]}}.'
+)
 MOST_MISPLACED = 0.1  # the share of training answers that may be skipped
 
 
@@ -60,21 +72,41 @@ def places(version_2: bool | None) -> Places:
     """1.1's files, unless 2.0 is asked for or is all that a folder has."""
     versions = ["2.0"] if version_2 else ["1.1"] if version_2 is False else ["1.1", "2.0"]
     patterns = {
-        split: [*(f"{split}-v{version}.json" for version in versions), f"{split}.json"]
+        split: [
+            *(f"{split}-v{version}.json" for version in versions),
+            f"{split}.json",
+            *TABLES.patterns[split],
+        ]
         for split in ("train", "dev")
     }
     return Places(patterns, "squad")
 
 
+def is_nested(path: Input, encoding: str) -> bool:
+    """Whether it is one JSON object, as SQuAD's own files are, and no table."""
+    if isinstance(path, InMemory) or (
+        tables.is_table(path) and not files.plain_name(path).endswith(".json")
+    ):
+        return False
+    first = next(filter(str.strip, files.read_lines(path, encoding)), "{")
+    keys = re.search(r'"(data|paragraphs|context)"\s*:', first)
+    return first.lstrip().startswith("{") and (not keys or keys[1] == "data")
+
+
 def read(
-    path: Input, encoding: str = "utf-8", *, needs_answers: bool, version_2: bool = False
+    path: Input,
+    encoding: str = "utf-8",
+    *,
+    needs_answers: bool,
+    version_2: bool = False,
+    hints: tables.Hints | None = None,
 ) -> Questions:
     content: Any = {}
-    has_lines = files.plain_name(path).endswith(".jsonl")
-    if isinstance(path, InMemory) or has_lines:
-        entries = _entries_of_lines(path, encoding)
+    if has_lines := not is_nested(path, encoding):
+        table = tables.read_table(path, ["question"], encoding, labels=["context"], hints=hints)
+        entries = _entries_of_rows(table)
     else:
-        entries = list(_entries(content := files.read_json(path, encoding), path))
+        entries = list(_entries(content := files.read_json(str(path), encoding), str(path)))
     if not entries:
         raise DataError(f"{path} has no questions. Check the file.")
     # Some tools write "is_impossible": false on every question of a 1.1 file.
@@ -128,29 +160,32 @@ def _entries_of_article(article: Any, at: str) -> Iterator[Entry]:
             yield context, entry, f"{place}.qas[{q}]"
 
 
-def _entries_of_lines(path: Input, encoding: str) -> list[Entry]:
+def _entries_of_rows(table: tables.Table) -> list[Entry]:
+    for name in () if table.find(["paragraphs"]) else ("question", "context"):
+        table.column([name], ROW)
+    # Of a column's names, the first that the table has.
+    columns = {
+        name: table.find([n])[0]
+        for name, own in COLUMNS.items()
+        for n in own[::-1]
+        if table.find([n])
+    }
     entries: list[Entry] = []
-    for number, entry in files.read_json_lines(path, encoding):
-        place = line_of(path, number)
-        if isinstance(entry, dict) and "paragraphs" in entry:
+    for line, row in zip(table.lines, table.rows, strict=True):
+        place, gaps = line_of(table.path, line), (None, "") if table.separator else (None,)
+        entry = {name: row[column] for name, column in columns.items() if row[column] not in gaps}
+        if "paragraphs" in entry:
             entries += _entries_of_article(entry, place)
             continue
-        if missing := [
-            n
-            for n in ("question", "context")
-            if not isinstance(entry, dict) or not isinstance(entry.get(n), str)
-        ]:
-            raise DataError(f"{place}: it has no {missing[0]}. Give it one, as text.")
-        entry = dict(entry)
-        if isinstance(answers := entry.pop("answers", None), dict):
-            columns = (
-                [v] if not isinstance(v, list | None) else v or []
-                for v in (answers.get("text"), answers.get("answer_start"))
-            )
-            answers = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(*columns)]
-        entries.append(
-            (entry["context"], entry | ({} if answers is None else {"answers": answers}), place)
-        )
+        for name in ("question", "context"):
+            if name not in entry:
+                raise DataError(f"{place}: it has no {name}. Give it one, as text.")
+            entry[name] = table.text(line, row, columns[name])
+        if "is_impossible" in entry:
+            entry["is_impossible"] = as_text(entry["is_impossible"]).lower() in ("true", "1")
+        if "answers" in entry:
+            entry["answers"] = _answers(entry["answers"], entry.get("answer_start"))
+        entries.append((entry["context"], entry, place))
     # Where others have answers, a question with an empty list of them is one of SQuAD 2.0's.
     if any(entry.get("answers") for _, entry, _ in entries):
         return [
@@ -158,6 +193,19 @@ def _entries_of_lines(path: Input, encoding: str) -> list[Entry]:
             for context, entry, place in entries
         ]
     return entries
+
+
+def _answers(cell: Any, start: Any) -> Any:
+    """As SQuAD lists them: from that, from lists of their texts and starts, or from one text."""
+    found = printed_lists.parse(cell) if start is None else cell
+    if isinstance(found, list):
+        return found
+    found = found if isinstance(found, dict) else {"text": as_text(cell), "answer_start": start}
+    columns = (
+        [value] if not isinstance(value, list | None) else value or []
+        for value in (found.get("text"), found.get("answer_start"))
+    )
+    return [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(*columns)]
 
 
 def _field(parent: Any, name: str, kind: Any, place: str) -> Any:

@@ -18,6 +18,11 @@ FILES = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
 PLACES = Places({n: [name, name.replace(".", "_full.")] for n, name in FILES.items()}, "swag")
 ENDINGS = [f"ending{index}" for index in range(4)]
 LABELS = ("0", "1", "2", "3")
+NO_LABEL = {"", "-", "-1"}  # the last two in Hugging Face's copy
+ROW = (
+    'A row is such as {"sent1": "She sat.", "sent2": "She", "ending0": "ate.", …, '
+    '"ending3": "flew.", "label": 0}.'
+)
 FULL_ENDINGS = ["gold-ending", "distractor-0", "distractor-1", "distractor-2"]
 
 
@@ -44,8 +49,10 @@ def read(
 ) -> Choices:
     table = read_table(path, ["sent1"], encoding, labels=["label"], hints=hints)
     is_full = bool(table.find(FULL_ENDINGS[:1]))
-    contexts, starts = (table.cells(table.column([name])) for name in ("sent1", "sent2"))
-    columns = [table.cells(table.column([name])) for name in (FULL_ENDINGS if is_full else ENDINGS)]
+    contexts, starts, *columns = (
+        table.cells(table.column([name], ROW))
+        for name in ("sent1", "sent2", *(FULL_ENDINGS if is_full else ENDINGS))
+    )
     if any(table.left_out.values()):
         names = ["sent1", "sent2", *(FULL_ENDINGS if is_full else ENDINGS), "label"]
         log.info(table.account(len(table.rows), {n: i for n in names for i in table.find([n])}))
@@ -65,10 +72,8 @@ def read(
         table.rows = [
             [a, b, *row, n] for a, b, row, n in zip(contexts, starts, endings, labels, strict=True)
         ]
-    elif needs_labels or any(
-        cell for column in table.find(["label"]) for cell in table.cells(column)
-    ):
-        labels = [cell.removesuffix(".0") for cell in table.cells(table.column(["label"]))]
+    elif needs_labels or {c for i in table.find(["label"]) for c in table.cells(i)} - NO_LABEL:
+        labels = [cell.removesuffix(".0") for cell in table.cells(table.column(["label"], ROW))]
         for line, label in zip(table.lines, labels, strict=True):
             if label not in LABELS:
                 raise DataError(

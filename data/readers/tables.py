@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV, JSON or .xlsx, with the columns found by name.
+"""Tables as people save them: CSV, TSV, JSON, .xlsx or Parquet, with the columns found by name.
 
 Every row of a file is either read or counted in `Table.left_out`.
 """
@@ -10,6 +10,7 @@ import functools
 import io
 import itertools
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,8 +18,8 @@ from typing import Any, NamedTuple
 
 from ..errors import DataError, flag
 from ..io import files
-from ..io.inputs import InMemory, Input, line_of
-from . import delimited, headers, printed_lists, workbooks
+from ..io.inputs import InMemory, Input, is_parquet, line_of
+from . import delimited, headers, loose_texts, parquet, printed_lists, workbooks
 from .delimited import NUMBER, SEPARATORS, Row
 from .headers import Rows as Rows
 from .headers import as_text, key
@@ -33,6 +34,7 @@ class Hints(NamedTuple):
 
     header_line: int | None = None
     quotes: bool | None = None
+    columns: str | None = None
 
 
 @dataclasses.dataclass
@@ -44,6 +46,7 @@ class Table:
     separator: str | None  # None for JSON Lines
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     has_header: bool = True  # or else its names were given
+    form: str = ""  # what it was recognized as, if it is more than a table
 
     @property
     def is_workbook(self) -> bool:
@@ -87,6 +90,12 @@ class Table:
         rows = zip(self.lines, self.rows, strict=True)
         return [self.text(line, row, column).strip() for line, row in rows]
 
+    def parse(self, column: int, how: Callable[[Any], Any] = printed_lists.parse) -> list[Any]:
+        """Makes the lists and objects that are printed in a column what they show."""
+        for row in self.rows:
+            row[column] = how(row[column])
+        return [row[column] for row in self.rows]
+
     def text(self, line: int, row: list[Any], column: int) -> str:
         """Labelling tools write one label as a list of one, and none as an empty list."""
         cell = printed_lists.of_choices(row[column])
@@ -117,7 +126,7 @@ class Table:
         unread = sorted({*range(len(self.header))}.difference(*filter(None, used.values())))
         skipped = ", ".join(f"{n:,} {what}" for what, n in self.left_out.items() if n)
         return (
-            f"{self.path}: {count:,} rows, with {read}."
+            f"{self.path}: {count:,} rows{self.form and f' of {self.form}'}, with {read}."
             + (f" Not read: {self.names(unread)}." if unread else "")
             + (f" Left out: {skipped}." if skipped else "")
         )
@@ -161,7 +170,9 @@ def open_table(
     `raw_tabs`, quotes between tabs are text, as in GLUE. `headless` names the columns of a file
     that has no header. So do the user's `columns`, unless its first row names the text.
     """
-    hints, headless = hints or Hints(), columns or headless
+    hints = hints or Hints()
+    columns = columns or [name.strip() for name in (hints.columns or "").split(",") if name]
+    headless = columns or headless
     label_keys = set(map(key, labels))
     wanted = [set(map(key, expected)), *([label_keys] if needs_labels else [])]
 
@@ -177,6 +188,12 @@ def open_table(
     if isinstance(path, InMemory):
         table = Table(path, [], [], [], None)
         return table, _json_rows(table, files.read_json_lines(path))
+    if is_parquet(path):
+        table = Table(path, [], [], [], None)
+        return table, _json_rows(table, enumerate(parquet.read_rows(path), 1))
+    if files.gfile.isdir(path):
+        table = Table(os.path.join(path, ""), [], [], [], None, form="a folder of texts")
+        return table, _json_rows(table, loose_texts.of_folder(path, encoding, table.left_out))
     if _is_workbook(path):
         return _open_workbook(path, wanted, headless, hints, find)
 
@@ -188,6 +205,10 @@ def open_table(
     if is_json(path) or re.match(r'\s*(\[\s*)?\{\s*"', top[0][1]):
         table = Table(path, [], [], [], None)
         return table, _json_rows(table, _json_values(path, encoding))
+
+    if not columns and loose_texts.are_fasttexts([line for _, line in top]):
+        table = Table(path, [], [], [], None, form="fastText's form")
+        return table, _json_rows(table, loose_texts.of_fasttext(path, encoding))
 
     # The separator is the one that gives the best header. One column counts as comma-separated.
     tops = {s: [(n, delimited.split(line, s)) for n, line in top] for s in ",\t;|"}
@@ -219,6 +240,12 @@ def open_table(
 
 def is_json(path: Input) -> bool:
     return files.plain_name(path).endswith((".json", ".jsonl", ".ndjson"))
+
+
+def is_table(path: Input) -> bool:
+    """Whether its name says that it holds rows."""
+    endings = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
+    return is_json(path) or files.plain_name(path).endswith(endings)
 
 
 def _checked(
@@ -340,6 +367,8 @@ def _json_rows(table: Table, values: Iterable[tuple[int, Any]]) -> Iterator[Row]
                 f"{table.path} has over {MAX_KEYS:,} different keys. Give every line the same ones."
             )
         yield line, [*map(value.get, table.header)]
+    if not known:
+        raise DataError(f"{table.path} has no rows. Check the file.")
 
 
 def format_table(

@@ -15,13 +15,14 @@ import numpy as np
 from ..errors import DataError, flag
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
-from . import dialects, labelled, printed_lists, repeats, squad, unlabelled
+from . import dialects, labelled, printed_lists, repeats, search_forms, squad, unlabelled
 from .tables import Hints, Table, is_json, key, read_table
 
 log = logging.getLogger("bertkit")
 
+POSITIVES = ("positives", "pos", "positive_passages", "positive_ctxs")
 QUERY_NAMES = ("query", "question", "anchor")
-PASSAGE_NAMES = ("passage", "positive", "context", "document", "text", "answer")
+PASSAGE_NAMES = ("passage", "positive", *POSITIVES, "context", "document", "text", "answer")
 # The first of these that a table has are its two texts.
 PAIR_NAMES = [*itertools.product(QUERY_NAMES, PASSAGE_NAMES), *labelled.PAIR_NAMES]
 SCORE_NAMES = (
@@ -33,8 +34,8 @@ SCORE_NAMES = (
     "is_duplicate",
     *labelled.LABEL_NAMES,
 )
-NEGATIVE = re.compile(r"(hard)?neg(atives?)?(passages?)?\d*")  # of a name as `key` gives it
-MOST_NEGATIVES = 64  # of one row
+NEGATIVE = re.compile(r"(hard)?neg(atives?)?(passages?|ctxs)?\d*")  # of a name as `key` gives it
+ROW = 'A row is such as {"query": "Who?", "passage": "It was Ann.", "negatives": ["No."]}.'
 ID = re.compile(r"(?=\D*\d)[\w.:#/-]{1,64}", re.ASCII)
 SURE_ID = re.compile(r"[\d.]+$|(\D*\d){3}")  # 7 or doc-123, where B12 may be a word
 
@@ -61,6 +62,7 @@ class Pairs:
     path: Input
     rows: list[Pair]
     wants_cosines: bool = False  # though it has no scores
+    corpus: Sequence[str] = ()  # all the passages to rank, if there are more than the rows'
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,7 +72,7 @@ class Pairs:
 
     @property
     def checksum(self) -> int:
-        return zlib.crc32(ascii([row[1:] for row in self.rows]).encode())
+        return zlib.crc32(ascii([*(row[1:] for row in self.rows), *self.corpus]).encode())
 
     def inputs(self) -> Iterator[tuple[str, ...]]:
         """A query that was trained on is no new one, whichever passage it has now."""
@@ -86,19 +88,69 @@ class Pairs:
 
 
 def read(
-    path: Input, columns: Columns, encoding: str = "utf-8", hints: Hints | None = None
+    path: Input,
+    columns: Columns,
+    encoding: str = "utf-8",
+    hints: Hints | None = None,
+    label_names: Sequence[str] = (),
 ) -> Pairs:
-    """Reads a table, or the questions and paragraphs of a file in SQuAD's form."""
+    """Reads a table, BEIR's judgements, or the questions and paragraphs of SQuAD's form.
+
+    `label_names` are those of NLI's numbered labels.
+    """
     if _is_squad(path, encoding):
         return _of_squad(squad.read(path, encoding, needs_answers=False))
-    firsts = [columns.query_column] if columns.query_column else [a for a, _ in PAIR_NAMES]
-    seconds = [columns.passage_column] if columns.passage_column else [b for _, b in PAIR_NAMES]
-    table = read_table(path, firsts, encoding, labels=seconds, needs_labels=True, hints=hints)
+    firsts, seconds = zip(*PAIR_NAMES, search_forms.QRELS, strict=True)
+    table = read_table(
+        path,
+        [columns.query_column] if columns.query_column else firsts,
+        encoding,
+        labels=[columns.passage_column] if columns.passage_column else seconds,
+        needs_labels=True,
+        hints=hints,
+    )
+    corpus: Sequence[str] = ()
+    if len(table.find(search_forms.QRELS)) == 2 and not (table.find(QUERY_NAMES) or any(columns)):
+        table, corpus = search_forms.of_qrels(table, encoding)
+    query, passage, negatives, score = _find_columns(table, columns)
+    table = dialects.labelled_rows(table, [query, passage, *score])
+    if score and (triplets := search_forms.of_nli(table, [query, passage, *score], label_names)):
+        table, query, passage, negatives, score = triplets, 0, 1, [2], []
+    roles = ("first text", "second text") if score else ("query", "passage")
+    scores = _scores(table, score[0], columns) if score else [None] * len(table.rows)
+    rows = []
+    for line, row, value in zip(table.lines, table.rows, scores, strict=True):
+        queries, passages = (_texts(table, line, row, [column]) for column in (query, passage))
+        if not passages and printed_lists.parse(row[passage]) == [] and not score:
+            table.left_out["queries with no positive passage"] += 1
+            continue
+        for role, texts, may_be_many in zip(
+            roles, (queries, passages), (False, not score), strict=True
+        ):
+            if not texts or (texts[1:] and not may_be_many):
+                raise DataError(
+                    f"{line_of(path, line)}: the row has {len(texts) or 'no'} "
+                    f"{role}{'s' if texts else ''}. Give it one, or remove the row."
+                )
+        others = _texts(table, line, row, negatives)
+        rows += [Pair(line, queries[0], text, others, value) for text in passages]
+    if not rows:
+        raise DataError(f"{path} has no query with a positive passage. {ROW}")
+    used = {roles[0]: query, roles[1]: passage, "negative": negatives, "score": score}
+    log.info(table.account(len(rows), used))
+    if not corpus:
+        _require_no_ids(path, rows, columns)
+    return Pairs(path, rows, corpus=corpus)
+
+
+def _find_columns(table: Table, columns: Columns) -> tuple[int, int, list[int], list[int]]:
+    """Those of the query, the passage, the negatives and the score."""
+    path = table.path
     usual = next((pair for pair in PAIR_NAMES if all(table.find([n]) for n in pair)), None)
     query, passage = (
         table.column(
             [given] if given else usual[at : at + 1] if usual else names,
-            f"Name it with {flag(option)}.",
+            f"Name it with {flag(option)}. With no header, give {flag('columns')}. {ROW}",
         )
         for at, (option, given, names) in enumerate(
             zip(Columns._fields, columns, (QUERY_NAMES, PASSAGE_NAMES), strict=False)
@@ -119,24 +171,15 @@ def read(
             f"{path} has both negatives ({table.names(negatives)}) and a score "
             f"({table.names(score)}), and training uses one or the other. Remove one of them."
         )
-    table = dialects.labelled_rows(table, [query, passage, *score])
-    roles = ("first text", "second text") if score else ("query", "passage")
-    log.info(
-        table.account(
-            len(table.rows),
-            {roles[0]: query, roles[1]: passage, "negative": negatives, "score": score},
-        )
+    return query, passage, negatives, score
+
+
+def _require_no_ids(path: Input, rows: Sequence[Pair], columns: Columns) -> None:
+    filled = (
+        [r.query for r in rows],
+        [r.passage for r in rows],
+        [t for r in rows for t in r.negatives],
     )
-    texts = [_texts(table, query), _texts(table, passage)]
-    for role, cells in zip(roles, texts, strict=True):
-        if "" in cells:
-            raise DataError(
-                f"{line_of(path, table.lines[cells.index('')])}: the row has no {role}. Give it "
-                "one, or remove the row."
-            )
-    scores = _scores(table, score[0], columns) if score else [None] * len(table.rows)
-    others = _negatives(table, negatives)
-    filled = [*texts, [text for own in others for text in own]]
     for option, given, cells in zip(Columns._fields, columns, filled, strict=False):
         if cells and not given and all(map(ID.fullmatch, cells)) and any(map(SURE_ID.match, cells)):
             raise DataError(
@@ -144,22 +187,21 @@ def read(
                 f"{cells[0]}, and not texts. Put each text in the place of its id; or, if these "
                 f"are the texts, name the column with {flag(option)}."
             )
-    rows = zip(table.lines, *texts, others, scores, strict=True)
-    return Pairs(path, [Pair(*row) for row in rows])
 
 
-def read_if_pairs(path: Input, columns: Columns, encoding: str) -> Pairs | None:
+def read_if_pairs(
+    path: Input, columns: Columns, encoding: str, hints: Hints | None = None
+) -> Pairs | None:
     """None if it has single texts."""
     if not _is_squad(path, encoding):
         if unlabelled.is_plain(path, encoding, columns.query_column):
             return None
-        pairs = [*PAIR_NAMES, *([columns[:2]] if all(columns[:2]) else [])]
-        table = read_table(
-            path, [*labelled.TEXT_NAMES, *(str(first) for first, _ in pairs)], encoding
-        )
+        pairs = [*PAIR_NAMES, search_forms.QRELS, *([columns[:2]] if all(columns[:2]) else [])]
+        firsts = [*labelled.TEXT_NAMES, *(str(first) for first, _ in pairs)]
+        table = read_table(path, firsts, encoding, hints=hints)
         if not any(all(table.find([str(name)]) for name in pair) for pair in pairs):
             return None
-    return read(path, columns, encoding)
+    return read(path, columns, encoding, hints)
 
 
 def _is_squad(path: Input, encoding: str) -> bool:
@@ -170,30 +212,25 @@ def _is_squad(path: Input, encoding: str) -> bool:
 
 
 def _items(cell: Any) -> list[Any]:
-    if isinstance(cell, str) and re.fullmatch(r"\[ *\d+([\s,]+\d+)+ *\]", cell):
-        return re.findall(r"\d+", cell)
-    return cell if isinstance(cell := printed_lists.of_texts(cell), list) else [cell]
+    """A list or a passage's object that was printed into a cell is read as it would be in JSON."""
+    found = printed_lists.parse(cell)
+    items = found if isinstance(found, list) else [found]
+    are_passages = all(
+        isinstance(x, str | None) or isinstance(x, dict) and "text" in x for x in items
+    )
+    are_ids = len(items) > 1 and all(isinstance(item, int) for item in items)
+    return items if are_passages or are_ids or not isinstance(cell, str) else [cell]
 
 
-def _texts(table: Table, column: int) -> list[str]:
-    """A list that was printed into a cell is read as that list would be."""
-    rows = zip(table.lines, table.rows, strict=True)
-    return [table.text(n, [*row[:column], _items(row[column])], column).strip() for n, row in rows]
-
-
-def _negatives(table: Table, columns: Sequence[int]) -> list[tuple[str, ...]]:
+def _texts(table: Table, line: int, row: list[Any], columns: Sequence[int]) -> tuple[str, ...]:
     """A row has any number, in several columns or in a list."""
     found = []
-    for line, row in zip(table.lines, table.rows, strict=True):
-        cells = [(c, x) for c in columns for x in _items(row[c])]
-        texts = (table.text(line, [*row[:c], cell], c).strip() for c, cell in cells)
-        found.append(tuple(filter(None, texts)))
-        if len(found[-1]) > MOST_NEGATIVES:
-            raise DataError(
-                f"{line_of(table.path, line)}: a row may have {MOST_NEGATIVES} negatives. Keep the "
-                "hardest."
-            )
-    return found
+    for column in columns:
+        for item in _items(row[column]):
+            if isinstance(item, dict) and "text" in item:
+                item = search_forms.with_title(item.get("title"), item["text"])
+            found.append(table.text(line, [*row[:column], item], column).strip())
+    return tuple(filter(None, found))
 
 
 def _scores(table: Table, column: int, columns: Columns) -> list[float]:
@@ -210,9 +247,10 @@ def _scores(table: Table, column: int, columns: Columns) -> list[float]:
     if is_label and (scores == scores.round()).all() and count > 2 - is_nli:
         raise DataError(
             f"{table.path}: {table.header[column]} has {count} whole numbers, which may be "
-            "classes. In NLI, 0 is the most alike. If a higher number does mean more alike, give "
-            f"{flag('score_column', table.header[column])}; else keep only the pairs that belong "
-            "together, and remove that column."
+            "classes. If they are NLI's, give their names (entailment, neutral, contradiction), "
+            f"one a line and 0 first, as {flag('label_names_file')}. If a higher number does mean "
+            f"more alike, give {flag('score_column', table.header[column])}; else keep only the "
+            "pairs that belong together, and remove that column."
         )
     return list(scores.tolist())
 
@@ -250,7 +288,7 @@ def hold_out(data: Pairs, seed: int, by_passage: bool = False) -> tuple[Pairs, P
         [row for row, key in zip(data.rows, keys, strict=True) if (key in held) == side]
         for side in (False, True)
     )
-    return Pairs(data.path, train), Pairs(data.path, dev)
+    return Pairs(data.path, train), Pairs(data.path, dev, corpus=data.corpus)
 
 
 def _groups(rows: Sequence[Pair]) -> list[str]:

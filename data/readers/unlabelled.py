@@ -9,7 +9,8 @@ import regex
 from ..errors import DataError
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
-from . import conll, labelled
+from . import labelled, loose_texts
+from .conll_layout import MARKUP, TAG
 from .labelled import Columns, Labelled
 from .tables import HEADER_WITHIN, Hints, Table, is_json, key
 
@@ -27,7 +28,9 @@ def is_plain(path: Input, encoding: str, *own_names: str | None) -> bool:
     if isinstance(path, InMemory) or not files.plain_name(path).endswith(".txt"):
         return False
     names = [*labelled.TEXT_NAMES, *itertools.chain(*labelled.PAIR_NAMES), *filter(None, own_names)]
-    first = [*_top(path, encoding), ""][0]
+    if (top := _top(path, encoding)) and loose_texts.are_fasttexts(top):
+        return False
+    first = [*top, ""][0]
     cells = {key(cell.strip('"')) for cell in re.split("[\t,;]", first)}
     return not cells & {key(part) for name in names for part in name.split(",")}
 
@@ -38,11 +41,11 @@ def is_running_text(path: str, encoding: str) -> bool:
     def is_text(words: list[str]) -> bool:
         if len(words) == 1:
             return bool(NO_SPACES.search(words[0]))
-        return not conll.TAG.fullmatch(words[-1]) and not (
-            len(words) <= 5 and COLUMN.fullmatch(words[-1])
-        )
+        has_tag = any(map(TAG.fullmatch, words[-1:] if len(words) > 10 else words[1:]))
+        return not has_tag and not (len(words) <= 5 and COLUMN.fullmatch(words[-1]))
 
-    lines = [] if is_json(path) else [line.split() for line in _top(path, encoding)]
+    top = [] if is_json(path) else _top(path, encoding)
+    lines = [line.split() for line in top if not line.startswith("# ") and not MARKUP.match(line)]
     return sum(map(is_text, lines)) > len(lines) / 2
 
 

@@ -215,7 +215,7 @@ def _read_own(
     is_reranker: Callable[[], bool],
 ) -> Found:
     paths = {
-        split: path or splits.locate(splits.TABLES, split, options.data_dir)
+        split: path or splits.locate(splits.CLASSES, split, options.data_dir)
         for split, path in options.splits().items()
     }
     train_file = options.train_file or paths.get("train")
@@ -298,7 +298,8 @@ def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
             )
         are_sets = own
     header = [name.strip() for name in options.columns.split(",")] if options.columns else []
-    return named._replace(all=header, are_sets=are_sets, separator=options.label_separator)
+    how = {"is_literal": options.literal_labels, "skips": bool(options.skip_unlabelled)}
+    return named._replace(all=header, are_sets=are_sets, separator=options.label_separator, **how)
 
 
 def _named(data: Labelled, split: str, names: tuple[str, ...], options: Any) -> Labelled:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...data.readers import labelled, unlabelled
+from ...data.readers.tables import Hints
 from ...errors import UsageError, flag
 
 
@@ -19,10 +20,13 @@ def read(
         getattr(options, name) or settings.get(name)
         for name in ("text_column", "text_pair_column", "label_column")
     )
-    header = options.columns.split(",") if options.columns else ()
     label, separator = label or settings.get("label_name"), settings.get("label_separator")
-    columns = labelled.Columns(text, pair, label, header, are_sets, separator)
-    data = unlabelled.read_texts(path, columns, options.encoding, pairs=pairs)
+    header = options.columns.split(",") if options.columns else ()
+    is_literal = bool(settings.get("literal_labels"))
+    columns = labelled.Columns(text, pair, label, header, are_sets, separator, is_literal)
+    data = unlabelled.read_texts(
+        path, columns, options.encoding, pairs=pairs, hints=Hints(**options.hints())
+    )
     if options.label_column and not data.label_name:
         raise UsageError(
             f"{path} has no column {options.label_column!r}. Check {flag('label_column')}."

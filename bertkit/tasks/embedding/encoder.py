@@ -11,6 +11,7 @@ from ...data.features import classification
 from ...data.features.sequences import Features
 from ...data.readers import text_pairs
 from ...data.readers.labelled import Labelled
+from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
 from ...interface import Card, Forward, Predictions, Run, Signature, Task, chunks
 from ...modeling import BertModel, Pretrained
@@ -28,7 +29,7 @@ class VectorTask(Task):
 
     def read(self, path: str, options: Any) -> Pairs | Labelled:
         columns = text_pairs.Columns(*map(self.settings.get, text_pairs.Columns._fields))
-        pairs = text_pairs.read_if_pairs(path, columns, options.encoding)
+        pairs = text_pairs.read_if_pairs(path, columns, options.encoding, Hints(**options.hints()))
         return pairs or texts.read(path, options, self.settings)
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:

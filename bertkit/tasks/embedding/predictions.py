@@ -42,7 +42,7 @@ class Vectors(Predictions):
 
 
 class Ranking(Vectors):
-    """Each distinct query against all distinct passages, the negatives included.
+    """Each distinct query against all distinct passages, the negatives and any corpus included.
 
     A query that stands in several rows has all their passages as its right ones.
     """
@@ -52,7 +52,8 @@ class Ranking(Vectors):
     def __init__(self, data: Pairs, embed: Embed) -> None:
         self.data = data
         queries = _numbered([row.query for row in data.rows])
-        passages = _numbered([text for row in data.rows for text in (row.passage, *row.negatives)])
+        named = (text for row in data.rows for text in (row.passage, *row.negatives))
+        passages = _numbered([*data.corpus, *named])
         self.passages = [*passages]
         self.pairs = np.array([(queries[row.query], passages[row.passage]) for row in data.rows])
         asked, found = embed([*queries], "query"), embed(self.passages, "passage")

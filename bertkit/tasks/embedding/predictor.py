@@ -1,5 +1,6 @@
 """A model that gives vectors, in Python: what `bertkit.load` gives."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +9,6 @@ import numpy as np
 
 from ...errors import UsageError
 from ...interface.predictor import Predictor, Row, in_batches
-
-ENCODED_TOGETHER = 8  # batches. That signature makes chunks by tokens, which suits short texts.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +35,9 @@ class Vector:
 
 class Embedder(Predictor[Any]):
     inputs = ("text",)
+    together = (
+        8  # batches to encode. That signature makes chunks by tokens, which suits short texts.
+    )
 
     def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
         if signature not in self.signatures:
@@ -47,7 +49,7 @@ class Embedder(Predictor[Any]):
     def _batches(
         self, signature: str, rows: list[int], width: Callable[[int], int]
     ) -> list[list[int]]:
-        together = ENCODED_TOGETHER if signature in ("encode", "prompted") else 1
+        together = self.together if signature in ("encode", "prompted") else 1
         return in_batches(rows, together * self.batch_size)
 
     def _result(self, row: Row) -> Any:
@@ -67,21 +69,40 @@ class Embedder(Predictor[Any]):
         )
         return SentenceEmbedding(*own, row["vector"]) if "vector" in row else Embedding(*own)
 
-    def encode(self, texts: str | Sequence[str], prompt_name: str | None = None) -> np.ndarray:
+    def encode(
+        self,
+        texts: str | Sequence[str],
+        prompt_name: str | None = None,
+        *,
+        batch_size: int | None = None,
+        normalize_embeddings: bool = False,
+        show_progress_bar: bool | None = None,
+    ) -> np.ndarray:
         """[texts, size] in float32, or one text's [size].
 
-        A model that is not an embedding model gives the mean of its tokens.
+        A model that is not an embedding model gives the mean of its tokens. The keywords are those
+        of sentence-transformers.
         """
         if prompt_name not in (None, *self.prompts):
             known = f"It has {', '.join(self.prompts)}." if self.prompts else "Leave it out."
             raise UsageError(f"This model has no prompt {prompt_name!r}. {known}")
         signature, name = ("encode", "sentence_embedding") if self.prompts else ("embed", "mean")
         named = {"prompt_name": prompt_name} if prompt_name else {}
-        vectors = self._run(
+        if batch_size is not None and batch_size < 1:
+            raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
+        own = copy.copy(self)  # other threads may be calling this one
+        own.shows_progress = bool(show_progress_bar)
+        if batch_size:
+            own.batch_size, own.together = batch_size, 1
+        vectors = own._run(
             "prompted" if named else signature, lambda row: row[name], {"text": texts} | named
         )
         size = self.signatures[signature].structured_outputs[name].shape[-1]
-        return np.array(vectors, np.float32) if len(vectors) else np.empty((0, size), np.float32)
+        self.wants_segmented_words = own.wants_segmented_words
+        found = np.array(vectors, np.float32) if len(vectors) else np.empty((0, size), np.float32)
+        if normalize_embeddings:
+            found /= np.maximum(np.linalg.norm(found, axis=-1, keepdims=True), 1e-12)
+        return found
 
 
 class SentenceEmbedder(Embedder):

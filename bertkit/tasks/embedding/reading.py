@@ -1,21 +1,24 @@
 """An embedding model's splits."""
 
+import random
 from typing import Any
 
-from ...data.readers import splits, text_pairs
+from ...data.readers import label_names, splits, text_pairs
 from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
 from ...errors import UsageError, flag
 from ...reporting import log
 from ...training import Plan
 
+MOST_NEGATIVES = 64  # of one row, which bounds an update's texts
+
 
 def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
     """Also what the model must remember of them."""
-    options = plan.options
+    options, names_file = plan.options, plan.options.label_names_file
     columns = text_pairs.Columns(**options.values(text_pairs.Columns._fields))
     named = {
-        s: p or splits.locate(splits.TABLES, s, options.data_dir)
+        s: p or splits.locate(splits.SEARCH, s, options.data_dir)
         for s, p in options.splits().items()
     }
     holds_out = (
@@ -25,10 +28,11 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         named = {"train": options.train_file} | {s: p for s, p in named.items() if s != "dev"}
     found = {
         split: text_pairs.read(
-            path or splits.require(splits.TABLES, split, options.data_dir),
+            path or splits.require(splits.SEARCH, split, options.data_dir),
             columns,
             options.encoding,
             Hints(**options.hints()),
+            label_names.read(names_file, options.encoding) if names_file else (),
         )
         for split, path in named.items()
     }
@@ -57,10 +61,22 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         )
     if options.do_train:
         _require_trainable(found["train"], options)
+        found["train"] = _with_fewer_negatives(found["train"])
         settings["has_scores"] = found["train"].has_scores
     if "test" in found:
         found["test"].wants_cosines = bool({**plan.settings, **settings}.get("has_scores"))
     return {split: found[split] for split in options.splits()}, settings
+
+
+def _with_fewer_negatives(train: Pairs) -> Pairs:
+    draw, rows = random.Random(0), train.rows.copy()
+    crowded = [index for index, row in enumerate(rows) if len(row.negatives) > MOST_NEGATIVES]
+    for index in crowded:
+        some = draw.sample(rows[index].negatives, MOST_NEGATIVES)
+        rows[index] = rows[index]._replace(negatives=tuple(some))
+    if crowded:
+        log.info(f"{len(crowded):,} rows train on a random {MOST_NEGATIVES} of their negatives.")
+    return Pairs(train.path, rows)
 
 
 def _require_trainable(train: Pairs, options: Any) -> None:

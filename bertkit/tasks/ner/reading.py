@@ -1,13 +1,12 @@
-"""NER's splits, from CoNLL files, from JSON with tokens, or from texts with spans."""
+"""NER's splits, from CoNLL files, from tables of words, or from texts with spans."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...data.features import entities, entity_spans
 from ...data.features.entity_words import Rules
-from ...data.io import files
-from ...data.io.inputs import InMemory, Input
-from ...data.readers import conll, label_names, span_exports, tables, unlabelled
+from ...data.io.inputs import Input
+from ...data.readers import conll, label_names, span_exports, tables, token_tables, unlabelled
 from ...data.readers.conll import Tagged
 from ...errors import UsageError
 from ...modeling.checkpoints import weights
@@ -17,48 +16,39 @@ from ..common import bilstm, kept_head
 
 def read_splits(plan: Plan[Any]) -> tuple[dict[str, Tagged], Rules]:
     """Also how running text is split into words: as the training set shows, or as it was."""
-    options, splits = plan.options, {}
-    names_file, rules = options.label_names_file, Rules(**plan.settings.get("word_rules", {}))
-    names = label_names.read(names_file, options.encoding) if names_file else ()
+    splits, rules = {}, Rules(**plan.settings.get("word_rules", {}))
     for split, path in plan.paths(conll.PLACES).items():
-        how: dict[str, Any] = {"needs_tags": split != "test", "names": names}
-        table = tables.read_table(path, (), options.encoding) if tables.is_json(path) else None
-        if table and not conll.has_words(table):
-            spanned = _read_spans(table, options, names, needs_spans=split != "test")
-            rules = entity_spans.learn_rules(spanned) if split == "train" else rules
-            splits[split] = entity_spans.tagged(spanned, rules)
+        data = _read(path, plan.options, needs_tags=split != "test")
+        if isinstance(data, Tagged):
+            rules = Rules.learn(data.all("words")) if split == "train" else rules
         else:
-            splits[split] = (
-                conll.from_json(table, **how)
-                if table
-                else conll.read(path, options.encoding, column=options.tag_column, **how)
-            )
-            rules = Rules.learn(splits[split].all("words")) if split == "train" else rules
+            rules = entity_spans.learn_rules(data) if split == "train" else rules
+            data = entity_spans.tagged(data, rules)
+        splits[split] = data
     return splits, rules
 
 
 def read_any(path: Input, options: Any, rules: Rules) -> Tagged:
     """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
+    data = _read(path, options, needs_tags=False, may_be_text=True)
+    return data if isinstance(data, Tagged) else entity_spans.tagged(data, rules)
+
+
+def _read(
+    path: Input, options: Any, *, needs_tags: bool, may_be_text: bool = False
+) -> Tagged | span_exports.Spanned:
     encoding, names_file = options.encoding, options.label_names_file
     names = label_names.read(names_file, encoding) if names_file else ()
-    if isinstance(path, InMemory) or tables.is_json(path):
-        table = tables.read_table(path, (), encoding)
-        if conll.has_words(table):
-            return conll.from_json(table, needs_tags=False, names=names)
-    elif files.plain_name(path).endswith((".csv", ".xlsx")):
-        table = tables.read_table(path, ["text"], encoding)
-    elif unlabelled.is_running_text(path, encoding):
-        table = unlabelled.read_lines(path, encoding).table
-    else:
-        return conll.read(path, encoding, needs_tags=False, names=names, column=options.tag_column)
-    return entity_spans.tagged(_read_spans(table, options, names, needs_spans=False), rules)
-
-
-def _read_spans(
-    table: tables.Table, options: Any, names: Sequence[str], *, needs_spans: bool
-) -> span_exports.Spanned:
+    table = token_tables.open_if_table(path, encoding, tables.Hints(**options.hints()))
+    if not table and may_be_text and unlabelled.is_running_text(str(path), encoding):
+        table = unlabelled.read_lines(str(path), encoding).table
+    if not table:
+        column = options.tag_column
+        return conll.read(str(path), encoding, needs_tags=needs_tags, names=names, column=column)
+    if token_tables.has_words(table):
+        return token_tables.read(table, needs_tags=needs_tags, names=names)
     skips, units = getattr(options, "skip_unlabelled", None), options.offset_units
-    data = span_exports.read(table, needs_spans=needs_spans, skips=skips, units=units)
+    data = span_exports.read(table, needs_spans=needs_tags, skips=skips, units=units)
     name_of = label_names.namer(names)
     for text in data.texts if names else ():
         text.spans[:] = [span._replace(type=name_of(span.type) or span.type) for span in text.spans]

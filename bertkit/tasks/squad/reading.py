@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...data.readers import splits, squad
+from ...data.readers.tables import Hints
 from ...errors import UsageError, flag
 from ...training import Plan
 
@@ -26,7 +27,11 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
         path = named[split] or splits.require(squad.places(version_2), public, options.data_dir)
         if path not in by_path:
             by_path[path] = squad.read(
-                path, options.encoding, needs_answers=split != "test", version_2=bool(version_2)
+                path,
+                options.encoding,
+                needs_answers=split != "test",
+                version_2=bool(version_2),
+                hints=Hints(**options.hints()),
             )
         found[split] = by_path[path]
         if found[split].is_version_2 and not version_2:

@@ -12,6 +12,7 @@ from ...data.features.windows import Sizes
 from ...data.io import tfrecords
 from ...data.readers import squad
 from ...data.readers.squad import Question, Questions
+from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
 from ...errors import flag
 from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
@@ -38,6 +39,13 @@ class Answer:
 class QuestionAnswerer(Predictor[Answer]):
     inputs, needed = ("question", "context"), 2
 
+    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        data = squad.read(
+            path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
+        )
+        for one in data.questions:
+            yield f"{path}, question {one.id}", {"question": one.text, "context": one.context}
+
     def _result(self, row: Row) -> Answer:
         return Answer(row["answer"], row["score"], row["start"], row["end"])
 
@@ -58,7 +66,9 @@ class Squad(Task):
         return bool(self.settings["version_2_with_negative"])
 
     def read(self, path: str, options: Any) -> Questions:
-        data = squad.read(path, options.encoding, needs_answers=False)
+        data = squad.read(
+            path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
+        )
         if data.is_version_2 and not self.version_2:
             log.warning(
                 f"{data.path} is of SQuAD 2.0, and this export always answers. If the model need "

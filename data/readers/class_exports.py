@@ -1,0 +1,87 @@
+"""Texts with classes, as labelling tools export them. Each becomes a column of labels.
+
+spaCy          {"text": …, "cats": {"praise": 1.0, "fault": 0.0}}
+Prodigy        {"text": …, "accept": ["praise"], "answer": "accept"}
+Label Studio   {"data": {"text": …}, "annotations": [{"result": [{"value": {"choices": […]}}]}]}
+
+doccano, and Label Studio's JSON-MIN and CSV, have such a column already.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ..errors import DataError
+from ..io.inputs import line_of
+from . import dialects
+from .tables import Table
+
+STUDIOS_OWN = "id annotator annotation_id created_at updated_at lead_time agreement"
+CONTROLS = ("choices", "rating", "number")  # of Label Studio, that label a whole text
+
+
+def with_labels(table: Table, usual: Sequence[str]) -> tuple[Table, Sequence[str]]:
+    """The table, and the names that its label's column may have."""
+    if (column := dialects.annotations_column(table)) is not None:
+        return _of_studio(table, column)
+    for column in table.find(["cats"]):
+        if any(isinstance(cell, dict | list) for cell in table.parse(column)):
+            _of_cats(table, column)
+            return table, ["cats", *usual]
+    for column in table.find(["accept"]):
+        if any(isinstance(cell, list) for cell in table.parse(column)):
+            table.form = "Prodigy's choices"
+            return table, ["accept", *usual]
+    return table, usual
+
+
+def studios_control(table: Table, texts: Collection[int]) -> list[int]:
+    """JSON-MIN and CSV name the label after the project's own control. It is the column left."""
+    left = {*range(len(table.header))} - {*texts, *table.find(STUDIOS_OWN.split())}
+    return [*left] if len(left) == 1 and table.find(["annotation_id", "annotator"]) else []
+
+
+def _of_cats(table: Table, column: int) -> None:
+    table.form = "spaCy's form"
+    objects = [row[column] for row in table.rows if isinstance(row[column], dict)]
+    is_binary = len({name for cats in objects for name in cats}) == 1
+    for line, row in zip(table.lines, table.rows, strict=True):
+        if not isinstance(cats := row[column], dict):
+            continue
+        for name in (name for name, value in cats.items() if value not in (0, 1, None)):
+            raise DataError(
+                f"{line_of(table.path, line)}: its {name!r} is {cats[name]!r:.30}. Give each of "
+                "the cats 1 or 0."
+            )
+        chosen = [name for name, value in cats.items() if value]
+        row[column] = len(chosen) if is_binary and cats else chosen
+
+
+def _of_studio(table: Table, column: int) -> tuple[Table, list[str]]:
+    """In the form of its JSON-MIN: the task's data, and a column for each control."""
+    notes, controls, rows = collections.Counter[str](), dict[str, None](), []
+    datas = table.parse(table.column(["data"], "Export it as JSON."))
+    for number, (line, row) in enumerate(zip(table.lines, table.rows, strict=True), 1):
+        results = dialects.results_of(row[column], notes, line_of(table.path, line))
+        labels: dict[str, Any] = {
+            str(result.get("from_name", "label")): value[kind]
+            for result in results or ()
+            for kind in CONTROLS
+            if kind in (value := result["value"]) and "start" not in value
+        }
+        controls |= dict.fromkeys(labels)
+        data = datas[number - 1] if isinstance(datas[number - 1], dict) else {}
+        rows.append((data, labels, None if results is None else number))
+    if not controls:
+        raise DataError(
+            f"{table.path} is Label Studio's, but has no choices or ratings of whole texts. If it "
+            "has entities, it is for NER."
+        )
+    dialects.warn_of_twice(table, notes)
+    keys = [*{key: None for data, *_ in rows for key in data if key not in (*controls, "id")}]
+    flat = [[*map(data.get, keys), *map(labels.get, controls), n] for data, labels, n in rows]
+    header = [*keys, *controls, "annotation_id"]
+    return dataclasses.replace(table, header=header, rows=flat, form="Label Studio's JSON"), [
+        *controls
+    ]
