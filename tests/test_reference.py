@@ -32,7 +32,7 @@ def results(path):
     }
 
 
-def assert_follows_the_original(folder, norm_may_miss=False):
+def assert_follows_the_original(folder):
     logged, final = curves(folder), read_json(folder / "metrics.json")
     *before, after = TRAINING["trajectory"]
     for name in ("masked_lm_loss", "next_sentence_loss"):
@@ -40,8 +40,6 @@ def assert_follows_the_original(folder, norm_may_miss=False):
     miss = np.abs(
         np.subtract([*logged["gradient_norm"].values()], [row["gradient_norm"] for row in before])
     ).max()
-    if norm_may_miss and 1e-5 < miss < 1.1e-5:
-        pytest.xfail(f"Both losses match, but one gradient norm is off by {miss:.4g}")
     assert miss <= 1e-5
 
 
@@ -91,10 +89,7 @@ def test_training(tmp_path, how):
         output_dir=tmp_path,
         **TRAIN,
     )
-    # Rounding alone moves the eighth norm by up to 8e-6, either way. In this one case it is more.
-    assert_follows_the_original(
-        tmp_path, how == "--static_shapes" and tf.__version__.startswith("2.20")
-    )
+    assert_follows_the_original(tmp_path)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ TOKEN = re.compile(
     rf"({QUOTED}|(?:array|list|np\.\w+)\(|[-+]?\d[\d.]*(?:e[-+]?\d+)?|\w+|.)",
     re.DOTALL,
 )
+SHORTENED = re.compile(rf"\s*\[(?:(?:{QUOTED})[\s,]+){{3}}\.\.\.")  # as over 1,000 items are
 CLOSERS = {"[": "]", "{": "}", "(": ")"}
 WORDS = {"True": True, "False": False, "None": None, "nan": None}
 MOST_DEPTH = 20

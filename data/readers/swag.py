@@ -20,8 +20,8 @@ ENDINGS = [f"ending{index}" for index in range(4)]
 LABELS = ("0", "1", "2", "3")
 NO_LABEL = {"", "-", "-1"}  # the last two in Hugging Face's copy
 ROW = (
-    'A row is such as {"sent1": "She sat.", "sent2": "She", "ending0": "ate.", …, '
-    '"ending3": "flew.", "label": 0}.'
+    'A row is such as {"sent1": "She sat.", "sent2": "She", "ending0": "ate.", '
+    '"ending1": "sank.", "ending2": "rang.", "ending3": "flew.", "label": 0}.'
 )
 FULL_ENDINGS = ["gold-ending", "distractor-0", "distractor-1", "distractor-2"]
 

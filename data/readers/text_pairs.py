@@ -226,6 +226,11 @@ def _texts(table: Table, line: int, row: list[Any], columns: Sequence[int]) -> t
     """A row has any number, in several columns or in a list."""
     found = []
     for column in columns:
+        if isinstance(row[column], str) and printed_lists.SHORTENED.match(row[column]):
+            raise DataError(
+                f"{line_of(table.path, line)}: NumPy has left out the middle of the list of "
+                f"{table.header[column]}. Save the table as Parquet or JSON Lines."
+            )
         for item in _items(row[column]):
             if isinstance(item, dict) and "text" in item:
                 item = search_forms.with_title(item.get("title"), item["text"])

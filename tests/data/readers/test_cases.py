@@ -284,8 +284,9 @@ def test_tags_and_words_as_other_tools_write_them(write):
     assert found(data) == [("北 京", "LOC")] * 8
     assert found(tagged(write("in O\nNew York B-LOC\n. O\n"))) == [("New York", "LOC")]
     assert conll.read(str(write("Ann S-PER\n")), needs_tags=False).has_tags
+    assert found(tagged(write("Ann B-PER 0.9\nleft O 0.8\n"))) == [("Ann", "PER")]
     with pytest.raises(DataError, match="line 1: '0.9' is not a tag"):
-        tagged(write("Ann B-PER 0.9\nleft O 0.8\n"))
+        tagged(write("Ann 0.9\nleft 0.8\n"))
 
 
 def test_scripts_without_spaces_are_split_as_their_training_data_was():

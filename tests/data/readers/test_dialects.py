@@ -126,10 +126,9 @@ def test_a_header_is_known_in_any_language(tmp_path):
         read(path, "--columns=text,label")
 
 
-def test_two_columns_of_tags_need_a_flag(tmp_path):
+def test_of_two_columns_of_tags_the_outer_entities_are_read(tmp_path):
     path = str(ROWS / "conll_two_tag_columns.tsv")
-    with pytest.raises(DataError, match="columns 3 and 4 .* --tag_column=3"):
-        conll.read(path, needs_tags=True)
+    assert len(entities.in_file(conll.read(path, needs_tags=True))) == 12
     options = flags.parse(script("run_ner").Options, ["--tag_column=3"])
     assert len(entities.in_file(reading.read_any(path, options, None))) == 12
     assert len(entities.in_file(conll.read(path, needs_tags=True, column=4))) == 1

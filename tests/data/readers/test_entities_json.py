@@ -10,7 +10,7 @@ from helpers import PRETRAINED, read_json, read_weights, run
 from bertkit.data import DataError
 from bertkit.data.features import entity_spans
 from bertkit.data.features.entity_words import Rules
-from bertkit.data.readers import conll, span_exports, splits, tables
+from bertkit.data.readers import conll, span_exports, splits, tables, token_tables
 
 TEXT = "😀😀 Ann Lee's café,\nin Huế."
 SPANS = [(3, 10, "PER"), (22, 25, "Big place")]
@@ -134,10 +134,11 @@ def test_tags_by_number(tmp_path):
     (path := tmp_path / "a.jsonl").write_text(
         '{"words": ["Ann", 7], "tags": [1, 0]}\n{"words": [], "tags": []}'
     )
-    (sentence,) = conll.read(str(path), needs_tags=True, names=["O", "B-PER"]).sentences
+    table = tables.read_table(str(path), ())
+    (sentence,) = token_tables.read(table, needs_tags=True, names=["O", "B-PER"]).sentences
     assert (sentence.words, sentence.tags) == (["Ann", "7"], ["B-PER", "O"])
     with pytest.raises(DataError, match="line 1: '1' is not a tag. .* --label_names_file"):
-        conll.read(str(path), needs_tags=True)
+        token_tables.read(table, needs_tags=True)
 
 
 def test_a_split_in_two_forms_is_found(tmp_path):
