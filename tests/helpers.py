@@ -173,6 +173,23 @@ def in_peers(code, *arguments, input=""):
     return printed
 
 
+def in_every_file(rows, folder):
+    """Writes the rows in each container, as pandas does. Returns the paths."""
+    import pandas as pd
+
+    (folder := folder / "containers").mkdir(exist_ok=True)
+    frame = pd.DataFrame(rows)
+    frame.to_parquet(folder / "a.parquet")
+    pd.read_parquet(folder / "a.parquet").to_csv(folder / "numpys_lists.csv", index=False)
+    frame.to_csv(folder / "a.csv", index=False)
+    frame.to_csv(folder / "a.csv.gz", sep=";", encoding="utf-8-sig")
+    frame.to_csv(folder / "a.tsv", sep="\t", index=False)
+    frame.to_excel(folder / "a.xlsx", index=False)
+    frame.to_json(folder / "a.jsonl", orient="records", lines=True)
+    frame.to_json(folder / "a.json", orient="records", indent=2, force_ascii=False)
+    return sorted(folder.iterdir())
+
+
 def read_json(path):
     return json.loads(Path(path).read_text("utf-8"))
 

@@ -89,7 +89,7 @@ def run(options: Options) -> None:
     from ..data.io import files
     from ..export.exporter import Exporter
 
-    if options.eval_file:
+    if options.eval_file and not files.glob(options.eval_file):  # which may be a folder, or shards
         files.require_file(options.eval_file)
     Exporter(options, options.arguments[0]).run()
 

@@ -73,12 +73,15 @@ def run(options: Options) -> None:
     from ..interface.predictor import BadInput
 
     source, *texts = options.arguments
+    given = options.given & TextColumnsOptions.about().keys()
+    if given and not options.input_file:
+        raise UsageError(f"--{min(given)} is for a table. Name one as --input_file.")
     lines: Iterable[str] = texts
-    is_table = _is_table(options)
-    if options.input_file and not is_table:
-        files.require_file(options.input_file)
+    if options.input_file:
+        if not files.glob(options.input_file):  # which may be a folder, or shards
+            files.require_file(options.input_file)
         lines = files.read_lines(options.input_file, options.encoding)
-    elif not texts and not is_table:
+    elif not texts:
         lines = files.decode_lines(sys.stdin.buffer, "standard input", options.encoding)
     origin = "the arguments" if texts else options.input_file or "standard input"
     settings = options.values(options.given & {"version_2_with_negative"})
@@ -98,7 +101,7 @@ def run(options: Options) -> None:
         (f"{origin}, line {number}", _parse(line, predictor, inputs_named, origin, number))
         for number, line in enumerate(lines, 1)
     )
-    if is_table:
+    if is_table := bool(options.input_file and (given or _is_table(options, predictor))):
         set_level(logging.WARNING)  # standard output is for the answers
         rows = predictor.read(origin, options)
     typed = not texts and not options.input_file and sys.stdin.isatty()
@@ -116,20 +119,22 @@ def run(options: Options) -> None:
             _print(results)
 
 
-def _is_table(options: Options) -> bool:
-    """JSON Lines are not read as one, so that they are streamed."""
+def _is_table(options: Any, predictor: Any) -> bool:
+    """JSON Lines with the names of the model's inputs are not read as one, but streamed."""
     from ..data.io import files
-    from ..data.readers import tables
+    from ..data.readers import loose_texts, tables
 
-    path, given = options.input_file, options.given & TextColumnsOptions.about().keys()
-    if given and not path:
-        raise UsageError(f"--{min(given)} is for a table. Name one as --input_file.")
-    if not path or given or files.gfile.isdir(path):
-        return bool(path)
-    if not tables.is_json(path):
-        return tables.is_table(path)
-    first = next(filter(str.strip, files.read_lines(path, options.encoding)), "{}").strip()
-    return first[0] + first[-1] != "{}" or '"paragraphs"' in first
+    path = options.input_file
+    if files.gfile.isdir(path) or (tables.is_table(path) and not tables.is_json(path)):
+        return True
+    top = [*itertools.islice(filter(str.strip, files.read_lines(path, options.encoding)), 30)]
+    if not top or not tables.is_json(path):
+        return bool(top) and loose_texts.are_fasttexts(top)
+    if not re.fullmatch(r"\s*\{.*\}\s*", top[0]):
+        return True
+    return not predictor.joined(files.parse_json(top[0], path)).keys() >= {
+        *predictor.inputs[: predictor.needed]
+    }
 
 
 def _encode(predictor: Any, prompt_name: str | None, **inputs: list[str]) -> list[Any]:

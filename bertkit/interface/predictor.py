@@ -15,7 +15,7 @@ import tensorflow as tf
 from ..data.io.inputs import line_of
 from ..data.readers import labelled, tables
 from ..data.tokenization.tokenizer import looks_unsegmented
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..reporting import UNSEGMENTED, log, progress
 
 Result = TypeVar("Result")
@@ -52,6 +52,7 @@ class Predictor(Generic[Result]):
         self.signatures, self.batch_size = signatures, batch_size
         self._owners = owners  # a traced function does not keep its variables alive
         self.text_columns = about.get("text_columns", ())  # that were joined, to train it
+        self.columns = about.get("text_column"), about.get("text_pair_column")  # if it was told
         self.prompts = about.get("prompts", {})
         self.wants_segmented_words = about.get("segmented_words", False)  # until it has warned
         if "takes" in about:
@@ -105,12 +106,16 @@ class Predictor(Generic[Result]):
             table = tables.read_table(path, self.inputs, options.encoding, hints=hints)
             columns = {name: table.cells(table.column([name])) for name in self.inputs}
         else:
-            named = labelled.Columns(
-                options.text_column or ",".join(self.text_columns), options.text_pair_column
-            )
+            given = options.text_column, options.text_pair_column
+            named = labelled.Columns(*(given if any(given) else self.columns))
             data = labelled.read_labelled(
                 path, named, options.encoding, needs_labels=False, hints=hints
             )
+            if data.pairs and "text_pair" not in self.inputs:
+                raise UsageError(
+                    f"{path} has pairs of texts, and the model takes single ones. Name one column "
+                    f"with {flag('text_column')}."
+                )
             table, columns = data.table, {"text": data.texts}
             columns |= {"text_pair": data.pairs} if data.pairs else {}
         for row, line in enumerate(table.lines):

@@ -222,8 +222,11 @@ class Binary(io.RawIOBase):
         super().close()
 
 
-def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
-    """Streams a file's lines, without their endings or a byte-order mark. It may be .gz or .zst."""
+def read_lines(path: str, encoding: str = "utf-8", newline: str | None = None) -> Iterator[str]:
+    """Streams a file's lines, without their endings or a byte-order mark. It may be .gz or .zst.
+
+    With `newline=""`, a line keeps its carriage return.
+    """
     require_file(path)
     if _is_not_text(path):
         raise DataError(f"{path} is not a text file. Save it as plain text, or a table as CSV.")
@@ -237,7 +240,7 @@ def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
         elif kind:
             file = gzip.GzipFile(fileobj=file)
         try:
-            yield from decode_lines(file, path, encoding)
+            yield from decode_lines(file, path, encoding, newline)
         except (OSError, EOFError, zlib.error) as error:
             if "too much memory" in str(error):
                 raise DataError(
@@ -248,9 +251,9 @@ def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
             ) from None
 
 
-def decode_lines(file: Any, name: str, encoding: str) -> Iterator[str]:
+def decode_lines(file: Any, name: str, encoding: str, newline: str | None = None) -> Iterator[str]:
     """Of a binary file, which is left open."""
-    text, done = io.TextIOWrapper(file, encoding), 0
+    text, done = io.TextIOWrapper(file, encoding, newline=newline), 0
     try:
         while line := text.readline(MAX_LINE + 1):
             if len(line := line.removesuffix("\n")) > MAX_LINE:

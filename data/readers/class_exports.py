@@ -12,22 +12,24 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io.inputs import line_of
-from . import dialects
+from . import dialects, tables
 from .tables import Table
 
 STUDIOS_OWN = "id annotator annotation_id created_at updated_at lead_time agreement"
 CONTROLS = ("choices", "rating", "number")  # of Label Studio, that label a whole text
 
 
-def with_labels(table: Table, usual: Sequence[str]) -> tuple[Table, Sequence[str]]:
-    """The table, and the names that its label's column may have."""
+def with_labels(
+    table: Table, usual: Sequence[str], given: str | None, needs_labels: bool
+) -> tuple[Table, Sequence[str]]:
+    """The table, and the names that its label's column may have if none is `given`."""
     if (column := dialects.annotations_column(table)) is not None:
         return _of_studio(table, column)
-    for column in table.find(["cats"]):
+    for column in table.find(["cats"]) if tables.key(given or "cats") == "cats" else ():
         if any(isinstance(cell, dict | list) for cell in table.parse(column)):
-            _of_cats(table, column)
+            _of_cats(table, column, needs_labels)
             return table, ["cats", *usual]
     for column in table.find(["accept"]):
         if any(isinstance(cell, list) for cell in table.parse(column)):
@@ -42,20 +44,21 @@ def studios_control(table: Table, texts: Collection[int]) -> list[int]:
     return [*left] if len(left) == 1 and table.find(["annotation_id", "annotator"]) else []
 
 
-def _of_cats(table: Table, column: int) -> None:
+def _of_cats(table: Table, column: int, needs_labels: bool) -> None:
     table.form = "spaCy's form"
     objects = [row[column] for row in table.rows if isinstance(row[column], dict)]
     is_binary = len({name for cats in objects for name in cats}) == 1
     for line, row in zip(table.lines, table.rows, strict=True):
         if not isinstance(cats := row[column], dict):
             continue
-        for name in (name for name, value in cats.items() if value not in (0, 1, None)):
+        odd = [name for name, value in cats.items() if value not in (0, 1, None)]
+        if odd and needs_labels:
             raise DataError(
-                f"{line_of(table.path, line)}: its {name!r} is {cats[name]!r:.30}. Give each of "
-                "the cats 1 or 0."
+                f"{line_of(table.path, line)}: its {odd[0]!r} is {cats[odd[0]]!r:.30}. Give each of "
+                f"the cats 1 or 0, or name another column with {flag('label_column')}."
             )
         chosen = [name for name, value in cats.items() if value]
-        row[column] = len(chosen) if is_binary and cats else chosen
+        row[column] = None if odd else len(chosen) if is_binary and cats else chosen
 
 
 def _of_studio(table: Table, column: int) -> tuple[Table, list[str]]:
@@ -79,9 +82,11 @@ def _of_studio(table: Table, column: int) -> tuple[Table, list[str]]:
             "has entities, it is for NER."
         )
     dialects.warn_of_twice(table, notes)
-    keys = [*{key: None for data, *_ in rows for key in data if key not in (*controls, "id")}]
+    keys = [*{key: None for data, *_ in rows for key in data if key not in controls}]
+    keys = [
+        name for name in keys if tables.key(name) != "id"
+    ]  # which would be taken for the task's
     flat = [[*map(data.get, keys), *map(labels.get, controls), n] for data, labels, n in rows]
     header = [*keys, *controls, "annotation_id"]
-    return dataclasses.replace(table, header=header, rows=flat, form="Label Studio's JSON"), [
-        *controls
-    ]
+    table = dataclasses.replace(table, header=header, rows=flat, form="Label Studio's JSON")
+    return table, [*controls]

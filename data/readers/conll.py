@@ -91,6 +91,8 @@ def read(
     blocks = [*conll_layout.blocks(path, encoding, left_out)]
     rows = [(n, cells(line)) for block in blocks for n, line in block if not is_mark(line)]
     usual, is_numbered, _ = layout = conll_layout.find(path, rows)
+    if len(blocks) == 1 and not layout.has_ids:
+        conll_layout.require_no_later_ids(path, [row for _, row in rows])
     if is_numbered:
         what = "the sentences' ids" if layout.has_ids else "numbers"
         log.info(f"{path}: the first column holds {what}, so the words are read from the second.")
@@ -116,6 +118,11 @@ def read(
         sentences.append(sentence := Sentence([], [], [], document))
         for number, text in lines:
             word, *others = _mended(text, usual, is_numbered)
+            if column < usual != 1 + is_numbered + len(others):
+                raise DataError(
+                    f"{line_of(path, number)}: it has {len(cells(text))} columns, where the others "
+                    f"have {usual}. Give it the same."
+                )
             others = others[: max(len(others) - (usual - column), 0)]
             if is_numbered and others[-1:] in (["_"], ["*"]) and not cells(text)[0].isdigit():
                 continue  # CoNLL-U's 1-2 stands for the two words that follow it

@@ -111,14 +111,27 @@ def tag_column(
         if sum(counts[cell] for cell in tags) > 0.9 * len(whole) and not is_chunks:
             types[column] = own
     *earlier, last = types or [layout.width]
-    if not (rivals := [c for c in earlier if types[c] & (types[last] or types[c])]):
-        return last
-    pairs = ((tag_of(row[c - 1]) != "O" for c in (rivals[-1], last)) for row in whole)
-    tagged = collections.Counter(map(tuple, pairs))  # by whether each of the two has an entity
-    if tagged[True, False] > tagged[True, True] >= 9 * tagged[False, True]:
-        return rivals[-1]
-    raise DataError(
-        f"{path}: columns {rivals[-1]} and {last} could each be the tags. If the last has nested "
-        f"or predicted entities, give {flag('tag_column', rivals[-1])}; else give "
-        f"{flag('tag_column', last)}."
-    )
+    for rival in reversed(earlier):
+        if not types[rival] & (types[last] or types[rival]):
+            continue
+        pairs = [(tag_of(row[rival - 1]) != "O", tag_of(row[last - 1]) != "O") for row in whole]
+        tagged = collections.Counter(pairs)  # by whether each of the two has an entity
+        if not tagged[True, False] > tagged[True, True] >= 9 * tagged[False, True]:
+            raise DataError(
+                f"{path}: columns {rival} and {last} could each be the tags. If the last has "
+                f"nested or predicted entities, give {flag('tag_column', rival)}; else give "
+                f"{flag('tag_column', last)}."
+            )
+        last = rival
+    return last
+
+
+def require_no_later_ids(path: str, rows: list[list[str]]) -> None:
+    """Of a file with no blank line, whose sentences a column other than the first may number."""
+    for number, column in enumerate([*zip(*rows, strict=False)][1:], 2):
+        ids = [int(cell) for cell in column if cell.isdecimal() and len(cell) < 20]
+        if len(ids) == len(rows) > 2 * len({*ids}) > 2 and ids == sorted(ids):
+            raise DataError(
+                f"{path}: column {number} seems to number the sentences. Name the columns, as in "
+                f"{flag('columns', 'word,tag,sentence_id')}."
+            )

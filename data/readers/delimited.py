@@ -38,12 +38,16 @@ def read(
     separator: str | None,
     quotes: bool | None,
     labels: Sequence[int] = (),
+    verbatim: bool = False,
 ) -> Iterator[Row]:
-    """The rows from line `start` on, of one cell if there is no `separator`."""
+    """The rows from line `start` on, of one cell if there is no `separator`.
 
-    def lines() -> Iterator[str]:
+    With `verbatim`, cells keep their first spaces and their CRLFs, which offsets may count.
+    """
+
+    def lines(newline: str | None = None) -> Iterator[str]:
         # Files that were joined have a byte-order mark at the start of each.
-        rest = itertools.islice(files.read_lines(path, encoding), start - 1, None)
+        rest = itertools.islice(files.read_lines(path, encoding, newline), start - 1, None)
         return (line.removeprefix("\ufeff") for line in rest)
 
     mark = separator or NO_SEPARATOR
@@ -53,13 +57,15 @@ def read(
             path, _unquoted(path, lines(), start, mark), mark, labels
         )
     if quotes:
-        return _unquoted(path, lines(), start, mark)
+        return _unquoted(path, lines("" if verbatim else None), start, mark, not verbatim)
     return ((number, line.split(mark)) for number, line in enumerate(lines(), start))
 
 
-def _unquoted(path: str, lines: Iterable[str], start: int, separator: str) -> Iterator[Row]:
+def _unquoted(
+    path: str, lines: Iterable[str], start: int, separator: str, trims: bool = True
+) -> Iterator[Row]:
     reader = csv.reader(
-        (line + "\n" for line in lines), delimiter=separator, strict=True, skipinitialspace=True
+        (line + "\n" for line in lines), delimiter=separator, strict=True, skipinitialspace=trims
     )
     line = start
     try:

@@ -8,8 +8,10 @@ from ..errors import DataError
 from ..io import files
 
 
-def read(path: str, encoding: str = "utf-8") -> tuple[str, ...]:
-    """Label 0 is on the first line."""
+def read(path: str | None, encoding: str = "utf-8") -> tuple[str, ...]:
+    """Label 0 is on the first line. With no file there are no names."""
+    if not path:
+        return ()
     names = [
         unicodedata.normalize("NFC", line.strip()) for line in files.read_lines(path, encoding)
     ]

@@ -143,7 +143,9 @@ def read_labelled(
         needs_labels=needs_labels,
         hints=hints,
     )
-    table, names = class_exports.with_labels(table, LABEL_NAMES)
+    # Predictions are written beside the cells as they were, whatever is made of those here.
+    as_read = None if needs_labels else dataclasses.replace(table, rows=[*map(list, table.rows)])
+    table, names = class_exports.with_labels(table, LABEL_NAMES, columns.label, needs_labels)
     usual = set(map(key, [*usual_texts, *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]))
     is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
     if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
@@ -209,7 +211,7 @@ def read_labelled(
         n for n, (texts, own) in enumerate(rows) if needs_labels and not any([*texts, *own])
     ):
         raise DataError(f"{data.place(row)}: the row has neither a text nor a label. Remove it.")
-    return data
+    return dataclasses.replace(data, table=as_read or table)
 
 
 def _label_columns(

@@ -10,13 +10,14 @@ from ..errors import DataError
 from ..io import files
 
 LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+IN_A_CELL = re.compile(r"__label__[^\s,;]+[,;](?!__label__)\S")  # as in a CSV with no header
 NO_CLASS = ("unsup", "unlabeled", "unlabelled")  # folders, as in IMDB
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
 
 def are_fasttexts(lines: Sequence[str]) -> bool:
     """A table may have such labels too, but it has a header above them."""
-    has = [bool(LABEL.search(line)) for line in lines]
+    has = [bool(LABEL.search(line) and not IN_A_CELL.match(line)) for line in lines]
     return 2 * sum(has) > len(has) and (has[0] or not re.search("[\t,;|]", lines[0]))
 
 
@@ -39,6 +40,11 @@ def of_folder(folder: str, encoding: str, left_out: collections.Counter[str]) ->
         if has_classes and (not is_in_a_class or label.lower() in NO_CLASS):
             left_out["files that are in no class's folder"] += 1
             continue
+        if name.count("/") > 1:
+            raise DataError(
+                f"{folder} is read as a folder for each class, but {label} holds further folders. "
+                "Name the folder that the classes' own are in."
+            )
         if files.plain_name(name).endswith((".csv", ".tsv", ".json", ".jsonl", *files.HOLD_TEXT)):
             raise DataError(
                 f"{folder} is read as texts, one in each file, but {name} is a table. Name the "

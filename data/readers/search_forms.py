@@ -14,7 +14,7 @@ from . import label_names, labelled
 from .tables import NUMBER, Table, as_text, open_table
 
 QRELS = ("query-id", "corpus-id")  # BEIR's columns
-NLI = {"entailment", "neutral", "contradiction", "not_entailment", "-", "-1"}
+NLI = {"entailment", "neutral", "contradiction", "not_entailment", "", "-", "-1"}
 
 
 def with_title(title: Any, text: Any) -> str:

@@ -62,7 +62,7 @@ def read(
     """`skips` and `units` are --skip_unlabelled and --offset_units."""
     text_column = _text_column(table)
     for other in {*range(len(table.header))} - {*table.find(TEXT_KEYS[:1])}:
-        if table.separator:
+        if table.separator or other != text_column:
             table.parse(other)
     of_tasks = dialects.annotations_column(table)
     column, tasks = _span_column(table) if of_tasks is None else of_tasks, of_tasks is not None
@@ -121,7 +121,8 @@ def read(
 
 
 def _text_column(table: Table) -> int:
-    return table.column(TEXT_KEYS[:1] if table.find(TEXT_KEYS[:1]) else TEXT_KEYS, ROWS)
+    fix = f"With no header, give {flag('columns')}. {ROWS}"
+    return table.column(TEXT_KEYS[:1] if table.find(TEXT_KEYS[:1]) else TEXT_KEYS, fix)
 
 
 def _span_column(table: Table) -> int | None:
@@ -159,9 +160,11 @@ def _of_task(annotations: Any, notes: collections.Counter[str], place: str) -> l
         return None
     marked = [result for result in results if "start" in result["value"]]
     spans = [result["value"] for result in marked if result.get("type", "labels") == "labels"]
-    places = [(span["start"], span.get("end")) for span in spans]
+    places = {repr([span["start"], span.get("end")]) for span in spans}
     others = (result["value"] for result in marked if result.get("type", "labels") != "labels")
-    notes["other"] += sum((value["start"], value.get("end")) not in places for value in others)
+    notes["other"] += sum(
+        repr([value["start"], value.get("end")]) not in places for value in others
+    )
     return spans
 
 

@@ -43,7 +43,9 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
         return downloads.fetch(f"{places.download}/{name}") if places.download else None
     if not files.gfile.isdir(data_dir):
         raise DataError(f"{data_dir} is not a folder. Check {flag('data_dir')}.")
-    if split in NAMES and (shards := _shards(split, data_dir)):
+    folders = _folders(data_dir)
+    own = [name for name in folders if re.fullmatch(NAMES.get(split, ""), name.lower())]
+    if shards := _shards(split, data_dir, ["", *own], own):
         return shards
     for pattern in places.patterns[split]:
         *inner, last = pattern.split("/")
@@ -70,18 +72,27 @@ def locate(places: Places, split: str, data_dir: str | None) -> str | None:
             )
         if found:
             return os.path.join(folder, found[0])
-    return _classes(split, data_dir) if places.has_classes else None
+    if (shards := _shards(split, data_dir, folders)) or not places.has_classes:
+        return shards
+    if own:  # which has a folder for each class
+        return os.path.join(data_dir, own[0])
+    has_splits = any(re.fullmatch("|".join(NAMES.values()), name.lower()) for name in folders)
+    return data_dir if split == "train" and len(folders) > 1 and not has_splits else None
 
 
-def _shards(split: str, data_dir: str) -> str | None:
-    """A pattern for the split's Parquet files, as Hugging Face's hub lays them out."""
+def _shards(
+    split: str, data_dir: str, folders: Sequence[str], own: Sequence[str] = ()
+) -> str | None:
+    """A pattern for the split's Parquet files, as Hugging Face's hub lays them out.
+
+    In the split's `own` folders, they may have any name.
+    """
     found = set()
-    for folder in [data_dir, *(os.path.join(data_dir, name) for name in _folders(data_dir))]:
-        is_splits_own = folder != data_dir and re.fullmatch(NAMES[split], os.path.basename(folder))
-        for name in files.list_names(folder):
+    for inner in folders if split in NAMES else ():
+        for name in files.list_names(folder := os.path.join(data_dir, inner)):
             if shard := re.fullmatch(rf"({NAMES[split]})-\d+(?P<of>-of-\d+).*\.parquet", name):
                 found.add(os.path.join(folder, f"{shard[1]}-*{shard['of']}*.parquet"))
-            elif is_splits_own and name.endswith(".parquet"):
+            elif inner in own and name.endswith(".parquet"):
                 found.add(os.path.join(folder, "*.parquet"))
     if len(found) > 1:
         raise DataError(
@@ -89,15 +100,6 @@ def _shards(split: str, data_dir: str) -> str | None:
             f"one as {flag('data_dir')}, or the files as {flag(FLAGS[split])}."
         )
     return found.pop() if found else None
-
-
-def _classes(split: str, data_dir: str) -> str | None:
-    """The split's folder, which has one for each class."""
-    folders = _folders(data_dir)
-    for name in (name for name in folders if re.fullmatch(NAMES[split], name.lower())):
-        return os.path.join(data_dir, name)
-    has_splits = any(re.fullmatch("|".join(NAMES.values()), name.lower()) for name in folders)
-    return data_dir if split == "train" and len(folders) > 1 and not has_splits else None
 
 
 def _folders(folder: str) -> list[str]:

@@ -103,7 +103,9 @@ def read(
 ) -> Questions:
     content: Any = {}
     if has_lines := not is_nested(path, encoding):
-        table = tables.read_table(path, ["question"], encoding, labels=["context"], hints=hints)
+        table = tables.read_table(
+            path, ["question"], encoding, labels=["context"], has_offsets=True, hints=hints
+        )
         entries = _entries_of_rows(table)
     else:
         entries = list(_entries(content := files.read_json(str(path), encoding), str(path)))
@@ -135,7 +137,7 @@ def read(
         texts = (
             None if answers is None else [_field(answer, "text", str, place) for answer in answers]
         )
-        offset = str(answers[0].get("answer_start") if answers else None).removesuffix(".0")
+        offset = str(answers[0].get("answer_start") if answers else None).strip().removesuffix(".0")
         start = int(offset) if offset.isdecimal() else None
         questions[name] = Question(
             name, _field(entry, "question", str, place), context, texts, start
@@ -172,20 +174,23 @@ def _entries_of_rows(table: tables.Table) -> list[Entry]:
     }
     entries: list[Entry] = []
     for line, row in zip(table.lines, table.rows, strict=True):
-        place, gaps = line_of(table.path, line), (None, "") if table.separator else (None,)
-        entry = {name: row[column] for name, column in columns.items() if row[column] not in gaps}
+        place = line_of(table.path, line)
+        entry = {name: row[at] for name, at in columns.items() if row[at] not in (None, "")}
         if "paragraphs" in entry:
             entries += _entries_of_article(entry, place)
             continue
         for name in ("question", "context"):
-            if name not in entry:
+            if row[columns[name]] is None or (table.separator and name not in entry):
                 raise DataError(f"{place}: it has no {name}. Give it one, as text.")
             entry[name] = table.text(line, row, columns[name])
         if "is_impossible" in entry:
             entry["is_impossible"] = as_text(entry["is_impossible"]).lower() in ("true", "1")
         if "answers" in entry:
             entry["answers"] = _answers(entry["answers"], entry.get("answer_start"))
+        elif as_text(entry.get("answer_start")).strip().startswith("-1"):
+            entry["answers"] = []
         entries.append((entry["context"], entry, place))
+    log.info(table.account(len(table.rows), columns))
     # Where others have answers, a question with an empty list of them is one of SQuAD 2.0's.
     if any(entry.get("answers") for _, entry, _ in entries):
         return [
@@ -197,9 +202,12 @@ def _entries_of_rows(table: tables.Table) -> list[Entry]:
 
 def _answers(cell: Any, start: Any) -> Any:
     """As SQuAD lists them: from that, from lists of their texts and starts, or from one text."""
-    found = printed_lists.parse(cell) if start is None else cell
+    start = printed_lists.parse(start)
+    found = printed_lists.parse(cell) if isinstance(start, list | None) else cell
     if isinstance(found, list):
-        return found
+        if start is None:
+            return found
+        found = {"text": found, "answer_start": start}
     found = found if isinstance(found, dict) else {"text": as_text(cell), "answer_start": start}
     columns = (
         [value] if not isinstance(value, list | None) else value or []

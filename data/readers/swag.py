@@ -10,12 +10,15 @@ from typing import Any
 from ..errors import DataError
 from ..io.inputs import Input, line_of
 from .labelled import Labelled
-from .splits import Places
+from .splits import TABLES, Places
 from .tables import Hints, read_table
 
 log = logging.getLogger("bertkit")
 FILES = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
-PLACES = Places({n: [name, name.replace(".", "_full.")] for n, name in FILES.items()}, "swag")
+PLACES = Places(
+    {n: [name, name.replace(".", "_full."), *TABLES.patterns[n]] for n, name in FILES.items()},
+    "swag",
+)
 ENDINGS = [f"ending{index}" for index in range(4)]
 LABELS = ("0", "1", "2", "3")
 NO_LABEL = {"", "-", "-1"}  # the last two in Hugging Face's copy

@@ -158,6 +158,7 @@ def open_table(
     encoding: str = "utf-8",
     *,
     raw_tabs: bool = False,
+    has_offsets: bool = False,
     headless: Sequence[str] = (),
     columns: Sequence[str] = (),
     labels: Iterable[str] = (),
@@ -229,7 +230,7 @@ def open_table(
     width = len(names) if has_header else len(headless)
     labelled = [column for column, name in enumerate(names) if key(name) in label_keys]
     mark = separator if width > 1 else None
-    rows = delimited.read(path, encoding, start, mark, quotes, labelled)
+    rows = delimited.read(path, encoding, start, mark, quotes, labelled, verbatim=has_offsets)
     header = [name.strip() for name in next(rows)[1]] if has_header else list(headless)
     table = Table(path, header, [], [], separator, has_header=bool(has_header))
     table.left_out["rows above the header"] = place.row if has_header else 0

@@ -16,13 +16,13 @@ from ..errors import DataError, flag
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
 from . import dialects, labelled, printed_lists, repeats, search_forms, squad, unlabelled
-from .tables import Hints, Table, is_json, key, read_table
+from .tables import NUMBER, Hints, Table, is_json, key, read_table
 
 log = logging.getLogger("bertkit")
 
-POSITIVES = ("positives", "pos", "positive_passages", "positive_ctxs")
+POSITIVES = ("positive", "positives", "positive_passages", "positive_ctxs")
 QUERY_NAMES = ("query", "question", "anchor")
-PASSAGE_NAMES = ("passage", "positive", *POSITIVES, "context", "document", "text", "answer")
+PASSAGE_NAMES = ("passage", *POSITIVES, "context", "document", "text", "answer", "pos")
 # The first of these that a table has are its two texts.
 PAIR_NAMES = [*itertools.product(QUERY_NAMES, PASSAGE_NAMES), *labelled.PAIR_NAMES]
 SCORE_NAMES = (
@@ -190,7 +190,7 @@ def _require_no_ids(path: Input, rows: Sequence[Pair], columns: Columns) -> None
 
 
 def read_if_pairs(
-    path: Input, columns: Columns, encoding: str, hints: Hints | None = None
+    path: Input, columns: Columns, encoding: str, hints: Hints, label_names: Sequence[str] = ()
 ) -> Pairs | None:
     """None if it has single texts."""
     if not _is_squad(path, encoding):
@@ -201,7 +201,7 @@ def read_if_pairs(
         table = read_table(path, firsts, encoding, hints=hints)
         if not any(all(table.find([str(name)]) for name in pair) for pair in pairs):
             return None
-    return read(path, columns, encoding, hints)
+    return read(path, columns, encoding, hints, label_names)
 
 
 def _is_squad(path: Input, encoding: str) -> bool:
@@ -218,7 +218,7 @@ def _items(cell: Any) -> list[Any]:
     are_passages = all(
         isinstance(x, str | None) or isinstance(x, dict) and "text" in x for x in items
     )
-    are_ids = len(items) > 1 and all(isinstance(item, int) for item in items)
+    are_ids = len(items) > 1 and {*map(type, items)} == {int} and "[" in str(cell)
     return items if are_passages or are_ids or not isinstance(cell, str) else [cell]
 
 
@@ -241,6 +241,8 @@ def _texts(table: Table, line: int, row: list[Any], columns: Sequence[int]) -> t
 def _scores(table: Table, column: int, columns: Columns) -> list[float]:
     cells = [{"true": "1", "false": "0"}.get(cell.lower(), cell) for cell in table.cells(column)]
     fix = "Correct it; or, if every passage answers its query, remove that column."
+    if not any(map(NUMBER.fullmatch, cells)):
+        fix = "Write 1 for the pairs that belong together, and 0 for the others."
     scores = labelled.scores(labelled.Labelled(table, [], None, cells), fix)
     if len(scores) > 1 and scores.min() == scores.max():
         raise DataError(
@@ -254,7 +256,7 @@ def _scores(table: Table, column: int, columns: Columns) -> list[float]:
             f"{table.path}: {table.header[column]} has {count} whole numbers, which may be "
             "classes. If they are NLI's, give their names (entailment, neutral, contradiction), "
             f"one a line and 0 first, as {flag('label_names_file')}. If a higher number does mean "
-            f"more alike, give {flag('score_column', table.header[column])}; else keep only the "
+            f"more alike, give {flag('score_column', table.header[column])} or call it score; else keep only the "
             "pairs that belong together, and remove that column."
         )
     return list(scores.tolist())

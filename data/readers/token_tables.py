@@ -30,18 +30,17 @@ def open_if_table(path: Input, encoding: str, hints: Hints) -> Table | None:
     firsts, others = [*WORD_KEYS, "text"], [*TAG_KEYS, *ID_KEYS, *span_exports.SPAN_KEYS]
     is_text = not tables.is_table(path) or files.plain_name(path).endswith((".csv", ".tsv"))
     if is_text and not isinstance(path, InMemory) and not (hints.columns or hints.header_line):
-        lines = filter(str.strip, files.read_lines(path, encoding))
-        top = [
-            {key(cell.strip('"')) for cell in re.split("[\t,;|]", line[:1000])}
-            for line in itertools.islice(lines, tables.HEADER_WITHIN)
-        ]
-        named = [(row & {*map(key, firsts)}, row & {*map(key, others)}) for row in top]
-        is_csv = files.plain_name(path).endswith(".csv") and (
-            any(own for own, _ in named[:1]) or 2 * sum(len(row) > 1 for row in top) > len(top)
-        )
-        if not is_csv and not any(map(all, named)):
+        filled = filter(str.strip, files.read_lines(path, encoding))
+        lines = [line[:1000] for line in itertools.islice(filled, tables.HEADER_WITHIN)] or [""]
+        top = [{key(cell.strip('"')) for cell in re.split("[\t,;|]", line)} for line in lines]
+        has_header = any(row & {*map(key, firsts)} and row & {*map(key, others)} for row in top)
+        if tables.is_table(path):  # it may lack tags, or a header
+            has_header |= bool(top[0] & {*firsts}) and not any(map(TAG.fullmatch, lines[0].split()))
+            has_header |= 2 * sum("," in x and "\t" not in x for x in lines) > len(lines)
+        if not has_header:
             return None
-    return tables.read_table(path, firsts, encoding, labels=others, needs_labels=True, hints=hints)
+    how: dict[str, Any] = {"needs_labels": True, "has_offsets": True, "hints": hints}
+    return tables.read_table(path, firsts, encoding, labels=others, **how)
 
 
 def has_words(table: Table) -> bool:
@@ -54,12 +53,14 @@ def has_words(table: Table) -> bool:
     return bool(table.find(TAG_KEYS[:3]) or not has_spans)
 
 
-def read(table: Table, *, needs_tags: bool, names: Sequence[str] = ()) -> Tagged:
+def read(
+    table: Table, *, needs_tags: bool, names: Sequence[str] = (), reads_tags: bool = True
+) -> Tagged:
     """`names` are those of numbered tags."""
     path, fix = table.path, f"Rename one. {span_exports.ROWS}"
     keys = next((own for own in (TAG_KEYS[:1], TAG_KEYS[:3]) if table.find(own)), TAG_KEYS)
     columns = [table.column(WORD_KEYS[:2] if table.find(WORD_KEYS[:2]) else WORD_KEYS, fix)]
-    columns += [table.column(keys, fix)] if needs_tags or table.find(keys) else []
+    columns += [table.column(keys, fix)] if needs_tags or (reads_tags and table.find(keys)) else []
     some = [printed_lists.parse(row[columns[0]]) for row in table.rows[:100]]
     if 2 * sum(isinstance(cell, list) for cell in some) >= len(some):
         table = dialects.labelled_rows(table) if needs_tags else table
@@ -105,11 +106,8 @@ def _a_sentence_each(table: Table, columns: list[int]) -> Iterator[Row]:
 
 def _a_word_each(table: Table, columns: list[int]) -> list[Row]:
     """A sentence ends at another id, which may be in its first row alone, or at an empty row."""
-    ids = next(filter(None, (table.find([name]) for name in (*ID_KEYS, "id"))), [])
     words, tags = [*map(table.cells, columns), []][:2]
-    own, starts, last = table.cells(ids[0]) if ids else [""] * len(words), [], None
-    if key(table.header[ids[0]] if ids else "") == "id" and len({*own}) == len(own):
-        own = [""] * len(words)  # it numbers the rows
+    (ids, own), starts, last = _sentence_ids(table), list[int](), None
     for row, line in enumerate(table.lines):
         is_after_a_gap = table.separator and not any(own[:1]) and line > table.lines[row - 1] + 1
         if not row or is_after_a_gap or own[row] not in ("", last):
@@ -129,3 +127,18 @@ def _a_word_each(table: Table, columns: list[int]) -> list[Row]:
     tags = [as_text(tag).removesuffix(".0") for tag in tags]
     parts = itertools.starmap(slice, itertools.pairwise([*starts, len(words)]))
     return [(table.lines[part], words[part], tags[part]) for part in parts]
+
+
+def _sentence_ids(table: Table) -> tuple[list[int], list[str]]:
+    """Their columns, and each row's. A plain `id` may number the rows, or a sentence's words."""
+    if ids := next(filter(None, (table.find([name]) for name in ID_KEYS)), []):
+        ids = table.find(["doc_id", "document_id"])[:1] + ids[:1]
+        rows = zip(*map(table.cells, ids), strict=True)
+        return ids, ["/".join(cells) if cells[-1] else "" for cells in rows]
+    own = table.cells(ids[0]) if (ids := table.find(["id"])) else []
+    if len({*own}) == len(own):
+        return ids, [""] * len(table.rows)
+    rises = [a.isdecimal() and b == str(int(a[:18]) + 1) for a, b in itertools.pairwise(own)]
+    if 2 * sum(rises) > len(rises):
+        own = [*map(str, itertools.accumulate((not rise for rise in rises), initial=0))]
+    return ids, own

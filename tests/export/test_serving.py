@@ -20,6 +20,7 @@ from helpers import (
     SCORES,
     TAGGED,
     TOPICS,
+    in_every_file,
     python,
     read_json,
     refusal,
@@ -363,6 +364,38 @@ def test_predict_knows_json_by_any_spacing_and_its_hints_fit_the_model(
     assert "Put ||| between the parts" in refusal("predict", "regression a")
     assert "between the endings" in refusal("predict", "swag a")
     assert "|||" not in refusal("predict", 'ner {"text":1}')
+
+
+@pytest.mark.parametrize(
+    "kind, row, line",
+    [
+        ("classifier", {"id": 1, "sentence": "The river."}, "The river."),
+        ("regression", {"premise": "Bees.", "hypothesis": "Snow."}, "Bees. ||| Snow."),
+        ("ner", {"tokens": ["The", "bakery"], "ner_tags": [0, 1]}, "The bakery"),
+        ("ner", {"id": 1, "text": "The bakery"}, "The bakery"),
+        ("squad", {"id": 1, "question": "Who?", "context": "A ferry."}, "Who? ||| A ferry."),
+        (
+            "swag",
+            {"sent1": "Bees.", "sent2": "It", **{f"ending{n}": x for n, x in enumerate("abcd")}},
+            "Bees. ||| It a ||| It b ||| It c ||| It d",
+        ),
+    ],
+)
+def test_predict_takes_every_container(kind, row, line, predictors, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(bertkit, "load", lambda kind, **_: predictors[kind])
+    predict.main([kind, line])
+    expected = capsys.readouterr().out
+    for path in in_every_file([row], tmp_path):
+        predict.main([kind, f"--input_file={path}"])
+        assert capsys.readouterr().out == expected, path
+
+
+def test_predict_reads_the_column_that_was_trained_on(predictors, tmp_path, monkeypatch):
+    monkeypatch.setattr(bertkit, "load", lambda kind, **_: predictors[kind])
+    monkeypatch.setattr(predictors["classifier"], "columns", ("summary", None))
+    (tmp_path / "a.csv").write_text(f'text,summary\n"{TOPICS[0][0]}","{TOPICS[-1][0]}"\n')
+    printed = run("predict", "classifier", input_file=tmp_path / "a.csv")
+    assert json.loads(printed)["label"] == TOPICS[-1][1]
 
 
 def test_a_predictor_takes_pandas_columns_and_works_in_chunks(predictors, monkeypatch):

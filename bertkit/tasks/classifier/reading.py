@@ -231,8 +231,8 @@ def _read_own(
 
     is_earlier = migrations.took_labels_literally(settings)  # and is scored as it learned
     options = options.filled({"literal_labels": True} if is_earlier else {})
-    columns, names_file = _columns(options, trained), options.label_names_file
-    names = label_names.read(names_file, options.encoding) if names_file else ()
+    columns = _columns(options, trained)
+    names = label_names.read(options.label_names_file, options.encoding)
     if names and options.do_train:
         settings["numbered"] = True
     elif trained and settings.get("numbered") and not names:  # its labels are that file's

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ...data.features import classification
 from ...data.features.sequences import Features
-from ...data.readers import text_pairs
+from ...data.readers import label_names, text_pairs
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
@@ -29,7 +29,11 @@ class VectorTask(Task):
 
     def read(self, path: str, options: Any) -> Pairs | Labelled:
         columns = text_pairs.Columns(*map(self.settings.get, text_pairs.Columns._fields))
-        pairs = text_pairs.read_if_pairs(path, columns, options.encoding, Hints(**options.hints()))
+        hints, names = (
+            Hints(**options.hints()),
+            label_names.read(options.label_names_file, options.encoding),
+        )
+        pairs = text_pairs.read_if_pairs(path, columns, options.encoding, hints, names)
         return pairs or texts.read(path, options, self.settings)
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:

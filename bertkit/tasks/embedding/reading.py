@@ -15,7 +15,7 @@ MOST_NEGATIVES = 64  # of one row, which bounds an update's texts
 
 def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
     """Also what the model must remember of them."""
-    options, names_file = plan.options, plan.options.label_names_file
+    options = plan.options
     columns = text_pairs.Columns(**options.values(text_pairs.Columns._fields))
     named = {
         s: p or splits.locate(splits.SEARCH, s, options.data_dir)
@@ -32,7 +32,7 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
             columns,
             options.encoding,
             Hints(**options.hints()),
-            label_names.read(names_file, options.encoding) if names_file else (),
+            label_names.read(options.label_names_file, options.encoding),
         )
         for split, path in named.items()
     }

@@ -37,8 +37,8 @@ def read_any(path: Input, options: Any, rules: Rules) -> Tagged:
 def _read(
     path: Input, options: Any, *, needs_tags: bool, may_be_text: bool = False
 ) -> Tagged | span_exports.Spanned:
-    encoding, names_file = options.encoding, options.label_names_file
-    names = label_names.read(names_file, encoding) if names_file else ()
+    encoding = options.encoding
+    names = label_names.read(options.label_names_file, encoding)
     table = token_tables.open_if_table(path, encoding, tables.Hints(**options.hints()))
     if not table and may_be_text and unlabelled.is_running_text(str(path), encoding):
         table = unlabelled.read_lines(str(path), encoding).table

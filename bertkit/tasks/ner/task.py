@@ -1,7 +1,7 @@
 """A tag for each word, and the entities that the tags make."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from ...data import Vocabulary
 from ...data.features import entities, entity_words, tagging
 from ...data.features.sequences import Features
 from ...data.io import ragged
+from ...data.io.inputs import line_of
+from ...data.readers import token_tables
 from ...data.readers.conll import Tagged
+from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
 from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
 from ...interface.predictor import Row, checked_texts
@@ -35,6 +38,14 @@ class Entity:
 
 
 class EntityFinder(Predictor[list[Entity]]):
+    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        """A sentence's words are given as one text, with spaces between."""
+        table = token_tables.open_if_table(path, options.encoding, Hints(**options.hints()))
+        if options.text_column or not (table and token_tables.has_words(table)):
+            return super().read(path, options)
+        sentences = token_tables.read(table, needs_tags=False, reads_tags=False).sentences
+        return ((line_of(path, s.lines[0]), {"text": " ".join(s.words)}) for s in sentences)
+
     inputs = ("text",)
 
     def _result(self, row: Row) -> list[Entity]:

@@ -7,12 +7,13 @@ import re
 import datasets
 import pandas as pd
 import pytest
-from helpers import CASES, PRETRAINED, read_json, run
+from helpers import CASES, PRETRAINED, in_every_file, read_json, run
 
 import bertkit
 from bertkit.__main__ import script
 from bertkit.data import DataError
 from bertkit.data.features import entities
+from bertkit.data.readers import labelled, tables
 from bertkit.errors import UsageError
 from bertkit.library.rows import as_input
 from bertkit.tasks import swag
@@ -91,6 +92,7 @@ def random_rows(kind, rng):
             tags = rng.choices(["O", "B-PER", "B-LOC"], k=len(tokens))
             return {"tokens": tokens, "ner_tags": tags}, (tokens, tags)
         if kind == "squad":
+            b = f" {b}".replace("\n", rng.choice(["\n", "\r\n"]))  # which its offset counts
             answer, start = b.split()[-1], len(b) - len(b.split()[-1])
             answers = {"text": [answer], "answer_start": [start]}
             return {"question": a, "context": b, "answers": answers}, (a, b, [answer], start)
@@ -106,25 +108,12 @@ def random_rows(kind, rng):
     return [[*part] for part in zip(*map(one, range(rng.randint(5, 9))), strict=True)]
 
 
-def containers(rows, folder):
-    frame = pd.DataFrame(rows)
-    frame.to_parquet(folder / "a.parquet")
-    arrays = pd.read_parquet(folder / "a.parquet")  # its lists are NumPy's
-    frame.to_csv(folder / "a.csv", index=False)
-    frame.to_csv(folder / "a.csv.gz", sep=";", encoding="utf-8-sig")
-    frame.to_csv(folder / "a.tsv", sep="\t", index=False)
-    arrays.to_csv(folder / "numpy.csv", index=False)
-    frame.to_excel(folder / "a.xlsx", index=False)
-    frame.to_json(folder / "a.jsonl", orient="records", lines=True)
-    frame.to_json(folder / "a.json", orient="records", indent=2, force_ascii=False)
-    return [*sorted(folder.iterdir()), rows, frame, arrays, datasets.Dataset.from_list(rows)]
-
-
 @pytest.mark.parametrize("kind", [*READERS, "classifier of sets", "embedding of scores"])
 def test_every_container_gives_the_same_examples(kind, tmp_path):
     for seed in range(5):
         rows, expected = random_rows(kind, random.Random(seed))
-        for container in containers(rows, tmp_path):
+        in_memory = [rows, pd.DataFrame(rows), datasets.Dataset.from_list(rows)]
+        for container in in_every_file(rows, tmp_path) + in_memory:
             assert examples(kind.split()[0], container) == expected, (seed, container)
 
 
@@ -181,6 +170,8 @@ def test_a_folder_for_each_class(write, tmp_path, caplog):
     assert "Left out: 2 files that are in no class's folder" in caplog.text
     assert examples("classifier", data_dir=str(tmp_path / "set" / "train")) == found
     assert read("classifier", split="dev", data_dir=str(tmp_path / "set")).labels == ["x"]
+    with pytest.raises(DataError, match="holds further folders"):
+        read("classifier", tmp_path / "set")
 
 
 def test_a_data_set_as_the_hub_lays_it_out(tmp_path):
@@ -197,6 +188,9 @@ def test_a_data_set_as_the_hub_lays_it_out(tmp_path):
     assert read("classifier", data_dir=str(tmp_path)).labels == ["bad", "good"] * 2
     assert read("ner", data_dir=str(tmp_path)).all("tags") == ["O", "B-X"] * 2
     assert read("ner", split="dev", data_dir=str(tmp_path)).all("words") == ["a"]
+    (tmp_path / "train.csv").write_text("text,label\na,x\nb,y\n")
+    assert read("classifier", data_dir=str(tmp_path)).labels == ["x", "y"]
+    (tmp_path / "train.csv").unlink()
     (tmp_path / "data/train-00001-of-00002.parquet").unlink()
     with pytest.raises(DataError, match="has 1 of 2 shards"):
         read("classifier", data_dir=str(tmp_path))
@@ -207,7 +201,9 @@ def test_entities_as_other_tools_write_them(write):
     first_ids = words.assign(sentence_id=words.sentence_id.mask(words.sentence_id.duplicated()))
     names = ["ner_word_a_row.csv", "ner_lists_in_csv.csv", "conll_id_comments.conll"]
     headless = write("a.tsv", words.to_csv(sep="\t", header=False, index=False))
-    for train in [*(ROWS / name for name in names), words, first_ids, headless]:
+    numbered = words.assign(id=words.groupby("sentence_id").cumcount()).drop(columns="sentence_id")
+    documents = words.assign(doc_id=words.sentence_id, sentence_id=0)
+    for train in [*(ROWS / n for n in names), words, first_ids, headless, numbered, documents]:
         data = read("ner", train)
         assert (len(data), len(entities.in_file(data))) == (6, 12), train
         assert data.sentences[0].words == ["Mara", "visited", "Lisbon", "."]
@@ -231,6 +227,39 @@ def test_entities_as_other_tools_write_them(write):
 )
 def test_comments_and_markup_are_no_words(content, write):
     assert examples("ner", write("a.txt", content)) == [(["#tag", "Ann"], ["O", "B-PER"])]
+
+
+def test_the_outermost_of_several_columns_of_entities_is_read(write):
+    lines = "Hue\tB-ORG\tB-LOC\tO\nState\tI-ORG\tI-LOC\tB-ORG\n" + "Ann\tB-LOC\tO\tO\n" * 3
+    lines += "Hue\tB-ORG\tO\tO\nCo\tI-ORG\tB-ORG\tO\n"
+    assert read("ner", write("a.txt", lines)).all("tags")[:3] == ["B-ORG", "I-ORG", "B-LOC"]
+    with pytest.raises(DataError, match="line 8: it has 3 columns, where the others have 4"):
+        read("ner", write("a.txt", lines + "Bo\tB-PER\tO\n"))
+
+
+def test_answers_in_columns_of_their_own(tmp_path):
+    rows = [
+        {"answer_text": ["Ann", "Ann Lee"], "answer_start": [7, 7]},
+        {"answer_text": "Ann", "answer_start": 7},
+        {"answer_text": "", "answer_start": -1},
+    ]
+    rows = [{"question": "Who?", "context": "It was Ann Lee."} | row for row in rows]
+    pd.DataFrame(rows).to_csv(tmp_path / "a.csv")
+    for train in (rows, tmp_path / "a.csv"):
+        found = [row[2:] for row in examples("squad", train)]
+        assert found == [(["Ann", "Ann Lee"], 7), (["Ann"], 7), ([], None)]
+
+
+def test_a_file_to_predict_keeps_its_cells(write):
+    rows = [{"text": "a", "cats": {"x": 0.9}}, {"text": "b", "cats": {"x": 0.1}}]
+    for path in (write("a.jsonl", rows), write("a.csv", "text,label\na,\"['x', 'y']\"\n")):
+        data = labelled.read_labelled(str(path), labelled.Columns(), needs_labels=False)
+        assert data.table.rows == tables.read_table(str(path), ["text"]).rows
+
+
+def test_a_text_in_brackets_is_no_list():
+    rows = [{"query": "When?", "text": text, "pos": "NUM"} for text in ("(1939-1945)", "[sic]")]
+    assert [row[1] for row in examples("embedding", rows)] == ["(1939-1945)", "[sic]"]
 
 
 def test_search_data_as_other_tools_write_it():
@@ -307,8 +336,10 @@ ADVICE = [  # a file that is refused; the flags that the message names, with the
     ("classifier", "words,label\na,x\nb,y\n", {"text_column": "words"}, 2),
     ("classifier", "text,kind\na,x\nb,y\n", {"label_column": "kind"}, 2),
     ("classifier", "a,x\nb,y\nc,x\n", {"columns": "text,label"}, 3),
+    ("classifier", "__label__x,a b\n__label__y,c\n" * 2, {"columns": "label,text"}, 4),
     ("ner", TWO_TAGS, {"tag_column": 2}, 2),
     ("ner", TWO_TAGS, {"tag_column": 3}, 2),
+    ("ner", "Ann\tB-PER\t0\n" * 3 + "Bo\tO\t1\n" * 3, {"columns": "word,tag,sentence_id"}, 2),
     ("embedding", "triples_no_header.tsv", {"columns": "query,positive,negative"}, 24),
     ("embedding", "nli_numbered_labels.jsonl", {"score_column": "label"}, 36),
     ("embedding", "asked,passage\na,b\nc,d\n", {"query_column": "asked"}, 2),
