@@ -155,7 +155,10 @@ def report_fit(what: str, counts: Mapping[str, int], is_new: bool = False) -> No
         fix = (
             f"Raise {flag('vocab_size')}"
             if is_new
-            else f"Check that it is the text that you meant. If so, use a model for its language, {MULTILINGUAL}"
+            else (
+                "Check that it is the text that you meant. If so, use a model for its language, "
+                f"{MULTILINGUAL}"
+            )
         )
         log.warning(f"The vocabulary {fault} this text. {fix}.")
     if counts.get("underscores", 0) > 0.05 * counts["words"]:

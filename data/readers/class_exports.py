@@ -54,8 +54,8 @@ def _of_cats(table: Table, column: int, needs_labels: bool) -> None:
         odd = [name for name, value in cats.items() if value not in (0, 1, None)]
         if odd and needs_labels:
             raise DataError(
-                f"{line_of(table.path, line)}: its {odd[0]!r} is {cats[odd[0]]!r:.30}. Give each of "
-                f"the cats 1 or 0, or name another column with {flag('label_column')}."
+                f"{line_of(table.path, line)}: its {odd[0]!r} is {cats[odd[0]]!r:.30}. Give each "
+                f"of the cats 1 or 0, or name another column with {flag('label_column')}."
             )
         chosen = [name for name, value in cats.items() if value]
         row[column] = None if odd else len(chosen) if is_binary and cats else chosen

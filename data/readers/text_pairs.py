@@ -256,8 +256,8 @@ def _scores(table: Table, column: int, columns: Columns) -> list[float]:
             f"{table.path}: {table.header[column]} has {count} whole numbers, which may be "
             "classes. If they are NLI's, give their names (entailment, neutral, contradiction), "
             f"one a line and 0 first, as {flag('label_names_file')}. If a higher number does mean "
-            f"more alike, give {flag('score_column', table.header[column])} or call it score; else keep only the "
-            "pairs that belong together, and remove that column."
+            f"more alike, give {flag('score_column', table.header[column])} or call it score; else "
+            "keep only the pairs that belong together, and remove that column."
         )
     return list(scores.tolist())
 
