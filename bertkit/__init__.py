@@ -67,6 +67,31 @@ def train(
     return training.train(task, {"train": train, "dev": dev, "test": test}, options, verbose)
 
 
+def evaluate(model: Any, rows: Any, *, verbose: bool = False, **options: Any) -> Any:
+    """Scores a model on labelled rows, and gives a report. For a list of models, it gives a list.
+
+    Args:
+        model: a predictor, or whatever `load` opens.
+        rows: as for `train`.
+        options: the flags of `bertkit evaluate`. Without `output_dir`, nothing is written.
+    """
+    _import_keras()
+    from .library import analysis
+
+    return analysis.evaluate(model, rows, options, verbose)
+
+
+def audit(rows: Any, *, verbose: bool = True, **options: Any) -> Any:
+    """Gives the rows whose class is probably wrong, the likeliest first.
+
+    `rows` are as for `train`, and `options` are the flags of `bertkit audit`.
+    """
+    _import_keras()
+    from .library import analysis
+
+    return analysis.audit(rows, options, verbose)
+
+
 def _import_keras() -> None:
     """Keras has one backend in a process, and which one is the user's to choose."""
     backend = os.environ.get("KERAS_BACKEND") or "tensorflow"

@@ -6,7 +6,8 @@ from types import ModuleType
 
 from . import SCRIPTS, __version__
 
-IN_PACKAGE = {"predict": "cli.predict", "export": "cli.export", "inspect": "cli.inspection"}
+IN_PACKAGE = {name: f"cli.{name}" for name in ("predict", "evaluate", "audit", "export")}
+IN_PACKAGE["inspect"] = "cli.inspection"
 TASKS = sorted(path.stem for path in SCRIPTS.glob("run_*.py"))
 COMMANDS = [
     "create_vocab",

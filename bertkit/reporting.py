@@ -117,11 +117,13 @@ def describe(values: Mapping[str, Any]) -> str:
     )
 
 
+def as_cell(value: object) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
 def aligned(rows: Sequence[Sequence[object]]) -> str:
     """A table for the terminal: the first column to the left, the others to the right."""
-    cells = [
-        [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows
-    ]
+    cells = [[*map(as_cell, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])

@@ -37,6 +37,7 @@ RELOADED = (
     "serving.md",
     "vietnamese.md",
     "own-data.md",
+    "evaluating.md",
 )
 FINE_TUNING = "--num_train_epochs=0.1 --max_seq_length=64 --train_batch_size=4"
 SMALL = {
@@ -118,6 +119,7 @@ def users_folder(tmp_path, monkeypatch):
         "tagged.csv": TASK_FILES["topics.csv"].replace(",sea", ",sea|river"),
         **dict.fromkeys(["sentences.txt", "news.txt"], "\n".join(texts[:3])),
         **dict.fromkeys(["reviews.csv", "new_reviews.csv"], TASK_FILES["topics.csv"]),
+        **dict.fromkeys(["tickets.csv", "new_tickets.csv"], TASK_FILES["topics.csv"]),
         **dict.fromkeys(["train.json", "dev.json"], questions),
         **{f"articles/{i}.txt": f"{' '.join(DOCUMENTS[i % 5])}\n" * 10 for i in range(20)},
     }
@@ -188,8 +190,11 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
     if page.name == "search.md":
         stand_ins["sentence-transformers/all-MiniLM-L6-v2"] = lambda: PRETRAINED
         stand_ins["cross-encoder/ms-marco-MiniLM-L6-v2"] = lambda: trained("regression")
+    if page.name == "evaluating.md":
+        stand_ins["bertkit audit"] = lambda: f"bertkit audit --init_checkpoint={PRETRAINED}"
     if page.name == "small-and-fast.md":
         stand_ins["output/sst-2"] = lambda: trained("classifier")
+    names = {"train": small_train}
     for kind, text in blocks(page):
         for name, path in stand_ins.items():
             text = text.replace(name, str(path())) if name in text else text
@@ -198,7 +203,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
                 pytest.skip("`make test-more` sets up .venv-runtime")
             assert re.fullmatch(r"\[\d \d\]\n", python(text, executable=executable))
         elif kind == "python":
-            exec(text.replace("bertkit.train(", "train("), {"train": small_train})
+            exec(text.replace("bertkit.train(", "train("), names)
         elif not text.startswith(OTHER_PROGRAMS):
             command, _, piped = text.partition(" < ")
             program, target, *arguments = shlex.split(command, comments=True)

@@ -27,7 +27,15 @@ ALSO_FIXED = {
     *("input_file", "do_predict", "stop_at_step", "max_eval_steps"),
     *("max_answer_length", "n_best_size", "null_score_diff_threshold"),
     *("header_line", "quotes", "literal_labels", "decimal_mark"),
-    *("patience", "calibrate", "tune_thresholds", "holdout_method", "columns", "label_names_file"),
+    *(
+        "patience",
+        "calibrate",
+        "tune_thresholds",
+        "min_precision",
+        "holdout_method",
+        "columns",
+        "label_names_file",
+    ),
     *("skip_unlabelled", "tag_column", "offset_units"),
 }
 

@@ -8,11 +8,12 @@ from typing import Any, Self, cast
 import numpy as np
 
 from ..data import Tokenizer, Vocabulary
+from ..data.io import files
 from ..interface import Task, task_of
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import copy_weights
 from ..modeling.layers import seeded
-from .saved_model import export
+from .saved_model import ABOUT_FILE, export
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,3 +68,7 @@ class ModelBundle:
 
     def write_saved_model(self, folder: str) -> None:
         export(self.plain().task, folder)
+        # Only `bertkit.evaluate` reads these.
+        extras = os.path.join(folder, os.path.dirname(ABOUT_FILE))
+        files.write_text(os.path.join(extras, "config.json"), self.config_json())
+        self.write_vocabulary(extras)

@@ -79,16 +79,11 @@ class Exporter:
         bundle = ModelBundle(self.model, {}, self.tokenizer, self.task.settings)
         self.inputs = tensors.inputs(bundle.vocabulary or self.tokenizer.vocabulary)
         self.fields = json.loads(bundle.config_json())
-        head = {
-            name: getattr(self.model, name, None)
-            for name in ("labels", "problem_type", "score_activation")
-        }
         self.about: dict[str, Any] = describe(self.task) | {
             "export_version": formats.FORMAT_VERSION,
             "format": self.format.name,
             "inputs": self.inputs,
             "outputs": tensors.outputs(self.model),
-            "head": head,
         }
         self._write_companions(bundle)
         inputs = [options.eval_file] if options.eval_file else []

@@ -14,7 +14,9 @@ from .. import migrations, staging
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..errors import UsageError
-from ..interface import Forward, Predictor, Run, chunks
+from ..interface import Forward, Predictor, Run, Task
+from ..interface.forward import in_order_of_length
+from ..interface.predictor import Origin
 from ..interface.task import known_tasks
 from ..modeling import BertConfig, SentenceModules
 from ..modeling.checkpoints import sentence_modules
@@ -79,37 +81,43 @@ def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predi
         raise
     except Exception:  # each runtime has errors of its own
         raise damaged from None
-    fields = files.read_json(os.path.join(folder, "config.json"))
-    return _predictor(run, about, fields, Tokenizer(vocabulary), batch_size)
+    task = task_of_file(about, folder, vocabulary)
+    predictor = _predictor(run, about, task, batch_size)
+    weights = (name for name in about["files"] if name.startswith(kind.file))
+    size = sum(files.gfile.stat(os.path.join(folder, name)).length for name in weights)
+    predictor.origin = Origin(folder, size, lambda: task)
+    return predictor
 
 
 def as_run(runner: Runner, about: Mapping[str, Any], batch_size: int) -> Run:
-    """Rows of like length go together, without the padding that they all have."""
+    ours = {name: tensors.OUR_OUTPUTS.get(name, name) for name in about["outputs"]}
+    axes = {ours[n]: own.index("length") for n, own in about["outputs"].items() if "length" in own}
 
-    def run(features: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        arrays = {name: np.asarray(features[ours]) for ours, name in about["inputs"].items()}
-        mask, outputs = np.asarray(features["input_mask"]), dict[str, np.ndarray]()
-        lengths = mask.sum(-1).max(tuple(range(1, mask.ndim - 1)))
-        order = np.argsort(lengths, kind="stable")
-        for rows in np.split(order, range(batch_size, len(order), batch_size)):
-            length = lengths[rows].max(initial=1)
-            found = runner({name: array[rows, ..., :length] for name, array in arrays.items()})
-            for name, axes in about["outputs"].items():
-                ends = [(0, mask.shape[-1] - length if axis == "length" else 0) for axis in axes]
-                # After the softmax, -10000 is a weight of exactly 0.
-                whole = np.pad(found[name], ends, constant_values=-10000)
-                ours = tensors.OUR_OUTPUTS.get(name, name)
-                chunks.fill_rows(outputs, {ours: whole}, rows, len(order))
-        return outputs
+    def compute(rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        found = runner({theirs: rows[name] for name, theirs in about["inputs"].items()})
+        return {ours[name]: found[name] for name in ours}
 
-    return run
+    return lambda features: in_order_of_length(compute, features, batch_size, axes)
+
+
+def task_of_file(about: Mapping[str, Any], folder: str, vocabulary: Vocabulary) -> Task:
+    """With a stand-in for its model, from the config in that folder."""
+    if about["model"] not in known_tasks():
+        raise UsageError(f"This export is of a {about['model']}. Import its task first.")
+    fields = files.read_json(os.path.join(folder, "config.json"))
+    modules = fields.get(sentence_modules.KEY)
+    stand_in = types.SimpleNamespace(
+        **about["head"],
+        config=BertConfig.from_dict(fields),
+        modules=modules and SentenceModules(**modules),
+    )
+    return known_tasks()[about["model"]](Tokenizer(vocabulary), about, stand_in)
 
 
 def _predictor(
     runner: Runner,
     about: Mapping[str, Any],
-    fields: Mapping[str, Any],
-    tokenizer: Tokenizer,
+    task: Task,
     batch_size: int,
 ) -> Predictor[Any]:
     """The SavedModel's own steps, around the runtime in place of the model."""
@@ -129,15 +137,6 @@ def _predictor(
             for (name, axes), value in zip(outputs.items(), values, strict=True)
         }
 
-    if about["model"] not in known_tasks():
-        raise UsageError(f"This export is of a {about['model']}. Import its task first.")
-    modules = fields.get(sentence_modules.KEY)
-    stand_in = types.SimpleNamespace(
-        **about["head"],
-        config=BertConfig.from_dict(fields),
-        modules=modules and SentenceModules(**modules),
-    )
-    task = known_tasks()[about["model"]](tokenizer, about, stand_in)
     forward, signatures = Forward(compute, task.head.input_rank), task.signatures()
     if "last_hidden_state" not in outputs:  # the tokens' vectors
         signatures.pop("embed", None)

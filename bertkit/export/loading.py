@@ -14,6 +14,7 @@ from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..errors import UsageError
 from ..interface import Predictor, Task
+from ..interface.predictor import Origin
 from ..interface.task import known_tasks
 from ..modeling import Pretrained
 from ..vocabulary_checks import require_fit
@@ -45,7 +46,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
                     "model/ folder."
                 )
             return _from_saved_model(folder, batch_size)
-    return predictor_of(open_checkpoint(source, settings), batch_size)
+    return predictor_of(open_checkpoint(source, settings), batch_size, source)
 
 
 def open_checkpoint(source: str, given: Mapping[str, Any], may_adapt: bool = False) -> Task:
@@ -94,9 +95,10 @@ def _task_in(checkpoint: Pretrained, source: str) -> type[Task]:
     return known_tasks()[name]
 
 
-def predictor_of(task: Task, batch_size: int) -> Predictor[Any]:
+def predictor_of(task: Task, batch_size: int, name: str | None = None) -> Predictor[Any]:
     earlier = traces.registered()
     predictor = task.predictor(describe(task), make_signatures(task), batch_size, task)
+    predictor.origin = Origin(name, 4 * task.model.count_params(), lambda: task)
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
 
@@ -128,11 +130,26 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
     try:
         loaded = tf.saved_model.load(folder)
         fullest = {n.removesuffix(WITH_TRUNCATED): f for n, f in sorted(loaded.signatures.items())}
-        return known_tasks().get(about["model"], Task).predictor(about, fullest, batch_size, loaded)
+        predictor = (
+            known_tasks().get(about["model"], Task).predictor(about, fullest, batch_size, loaded)
+        )
     except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
         raise
     except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise
         raise UsageError(damaged) from None
+
+    def task() -> Task:
+        extras = os.path.dirname(path)
+        if "head" not in about or not (vocabulary := Vocabulary.find(extras)):
+            raise UsageError(
+                f"{folder} lacks the vocabulary that scoring needs. Name its model/ folder, or "
+                "export it again."
+            )
+        return formats.task_of_file(about, extras, vocabulary)
+
+    size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
+    predictor.origin = Origin(folder, size, task)
+    return predictor
 
 
 def _no_vocabulary(source: str) -> str:

@@ -98,6 +98,10 @@ def describe(task: Task) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "model": task.head.__name__,
         "takes_text": bool(task.tokenizer),
+        "head": {
+            name: getattr(task.model, name, None)
+            for name in ("labels", "problem_type", "score_activation")
+        },
     }
     if task.tokenizer and wants_segmented_words(task.tokenizer.vocabulary):
         about["segmented_words"] = True

@@ -1,11 +1,14 @@
 """A model as a task sees it: a function from rows of features to outputs."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ..data.features.sequences import INPUTS, Features
+from . import chunks
 
 Run = Callable[[Features], Mapping[str, Any]]  # it takes any number of rows
 TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
@@ -51,3 +54,57 @@ class Forward:
             return {name: array.concat() for name, array in zip(names, arrays, strict=True)}
 
         return run
+
+
+class TimedRun:
+    """The `Run` of an `ids` signature. It counts the `seconds` that the model takes."""
+
+    def __init__(self, ids: Any, batch_size: int) -> None:
+        self.ids, self.batch_size, self.seconds = ids, batch_size, 0.0
+        self._is_warm = False
+
+    def __call__(self, features: Features) -> dict[str, np.ndarray]:
+        shapes = {name: spec.shape for name, spec in self.ids.structured_outputs.items()}
+        if "sentence_embedding" in shapes:  # beside which the tokens' vectors are not wanted
+            shapes.pop("sequence_output", None)
+        rank = len(features["input_ids"].shape)
+        of_tokens = {n: 1 for n, shape in shapes.items() if rank == 2 and shape[1:2] == [None]}
+        return in_order_of_length(
+            lambda rows: self._timed(rows, shapes), features, self.batch_size, of_tokens
+        )
+
+    def _timed(self, rows: Mapping[str, np.ndarray], names: Iterable[str]) -> dict[str, np.ndarray]:
+        inputs = {name: tf.constant(rows[name], tf.int32) for name in INPUTS}
+        if not self._is_warm:  # the first call also optimizes the graph
+            self._is_warm = bool(self.ids(**{name: value[:1] for name, value in inputs.items()}))
+        began, outputs = time.perf_counter(), self.ids(**inputs)
+        found = {name: outputs[name].numpy() for name in names}
+        self.seconds += time.perf_counter() - began
+        return found
+
+
+def in_order_of_length(
+    compute: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]],
+    features: Mapping[str, Any],
+    batch_size: int,
+    token_axes: Mapping[str, int],
+) -> dict[str, np.ndarray]:
+    """Computes batches without the padding that all their rows have, and pads the outputs again."""
+    arrays = {name: np.asarray(features[name]) for name in INPUTS if name in features}
+    mask, outputs = arrays["input_mask"], dict[str, np.ndarray]()
+    lengths = mask.sum(-1).max(tuple(range(1, mask.ndim - 1)))
+    order = np.argsort(lengths, kind="stable")
+    for rows in np.split(order, range(batch_size, len(order), batch_size)):
+        length = lengths[rows].max(initial=1)
+        for name, found in compute(
+            {n: array[rows, ..., :length] for n, array in arrays.items()}
+        ).items():
+            ends = [(0, 0)] * found.ndim
+            if name in token_axes:
+                ends[token_axes[name]] = 0, mask.shape[-1] - length
+            # After the softmax, -10000 is a weight of exactly 0. A vector's padding is 0.
+            filler = 0 if name == "sequence_output" else -10000
+            chunks.fill_rows(
+                outputs, {name: np.pad(found, ends, constant_values=filler)}, rows, len(order)
+            )
+    return outputs

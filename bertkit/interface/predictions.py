@@ -1,9 +1,12 @@
 """A model's answers beside their data, and what a task scores without learning anything."""
 
 import operator
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from ..data.readers.tables import table_lines
 from ..reporting import log
 
 MARGIN = 0.05  # of the way from a baseline to a perfect score, which a useful model gains
@@ -26,6 +29,31 @@ class Baseline(NamedTuple):
             log.info(said)
         else:
             log.warning(f"{said} This model's {score:.4f} is no real gain on that. {cause}")
+
+
+Errors = tuple[Sequence[str], Iterable[Sequence[Any]]]  # a header, and rows
+
+
+class Resampler(NamedTuple):
+    """For intervals. Its units are independent of each other, as sentences or queries are."""
+
+    count: int
+    scores: Callable[[Any], Mapping[str, float]]  # of the units of these numbers, which may repeat
+    shares: Mapping[str, float] = {}  # the scores that count right units, and their best values
+
+    @classmethod
+    def of_means(cls, each: Sequence[Mapping[str, float]], shares: Mapping[str, float]) -> Self:
+        """For scores that are means, each over the units that have it."""
+        names = {
+            name: None for own in each for name, value in own.items() if isinstance(value, float)
+        }
+        columns = {name: np.array([own.get(name, np.nan) for own in each]) for name in names}
+
+        def scores(rows: np.ndarray) -> dict[str, float]:
+            drawn = {name: own[rows][~np.isnan(own[rows])] for name, own in columns.items()}
+            return {name: float(own.mean()) for name, own in drawn.items() if len(own)}
+
+        return cls(len(each), scores, shares)
 
 
 class Predictions:
@@ -55,6 +83,24 @@ class Predictions:
     def table(self) -> str:
         """Details of the scores, for the terminal."""
         return ""
+
+    def resampler(self) -> Resampler | None:
+        return None
+
+    def errors(self) -> Errors:
+        """The wrong rows."""
+        return (), ()
+
+    def errors_file(self) -> dict[str, Any]:
+        header, rows = self.errors()
+        return {"errors.tsv": table_lines(header, rows)} if header else {}
+
+    def class_scores(self) -> dict[str, dict[str, float]]:
+        return {}
+
+    def picture(self) -> bytes | None:
+        """A PNG of what each class is mistaken for."""
+        return None
 
     def files(self, split: str) -> dict[str, Any]:
         """The results to write of this split, by name."""

@@ -7,7 +7,7 @@ say.
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 import tensorflow as tf
@@ -34,12 +34,21 @@ class BadInput(UsageError):
         self.name, self.row, self.cause = name, row, cause
 
 
+class Origin(NamedTuple):
+    """What it takes to score a predictor, and to tell it from others."""
+
+    name: str | None  # of its folder, or on the hub
+    size: int  # of its weights, in bytes
+    task: Callable[[], Any]
+
+
 class Predictor(Generic[Result]):
     """As it is, it gives the signature's outputs by name."""
 
     inputs: Sequence[str] = ("text", "text_pair")  # the names of its arguments
     needed = 1  # how many of them must be given
     shows_progress = False
+    origin: Origin
 
     def __init__(
         self,

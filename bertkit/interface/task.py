@@ -77,7 +77,7 @@ class Task:
 
     # Scoring. Training, a teacher and an exported file differ only in the `run` that they give.
 
-    def read(self, path: str, options: Any) -> Any:
+    def read(self, path: Any, options: Any) -> Any:
         """A file for a trained model, in which labels are optional.
 
         The result has a length, and `where(rows)` gives some of it.
@@ -87,6 +87,15 @@ class Task:
     def predict(self, data: Any, run: Run) -> Predictions:
         """Encodes the data at the full length, runs the model, and decodes its outputs."""
         raise NotImplementedError
+
+    def evaluate(self, data: Any, run: Run) -> tuple[Predictions, Mapping[str, int]]:
+        """The same, for scores alone. Also counts the labels that the model lacks, as errors."""
+        return self.predict(data, run), {}
+
+    @classmethod
+    def audit(cls, path: Any, options: Any) -> Any:
+        """The rows of a training set whose label is probably wrong."""
+        raise UsageError("This task has no audit.")
 
     # Serving.
 
@@ -183,6 +192,11 @@ def known_tasks() -> Mapping[str, type[Task]]:
     """By the name of the head, as stored files have it."""
     _import_tasks()
     return _by_head
+
+
+def task_named(name: str) -> type[Task]:
+    """As `bertkit.train` names it."""
+    return next(task for task in known_tasks().values() if task.__name__.lower() == name)
 
 
 def task_of(head: type) -> type[Task]:

@@ -1,15 +1,19 @@
 """Python's arguments as a script's options, and a script's messages in the arguments' names."""
 
+import contextlib
 import difflib
+import functools
+import logging
 import numbers
 import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError, as_flag
+from .. import reporting, scope
+from ..errors import UsageError, as_flag, explain, spelling
 from ..options import Options
 
 SPLIT_OF_FLAG = {
@@ -24,6 +28,20 @@ ACCEPTED: dict[type, tuple[Any, str]] = {
     float: (numbers.Real, "a number"),
     str: (str, "a text or a path"),
 }
+
+
+@contextlib.contextmanager
+def as_a_call(options: type[Options], verbose: bool) -> Iterator[None]:
+    """Within it, a command's code prints as the library does, and names options as arguments."""
+    level = logging.INFO if verbose else logging.WARNING
+    with spelling(functools.partial(as_argument, kinds_of(options))):
+        try:
+            with scope.opened(), reporting.printing(reporting.Printer(), level):
+                yield
+        except Exception as error:
+            if isinstance(error, OSError) or (message := explain(error)) is None:
+                raise
+            raise UsageError(message) from None
 
 
 def kinds_of(options: type[Options]) -> dict[str, type]:

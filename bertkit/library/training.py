@@ -1,6 +1,5 @@
 """Running a script's own code for `bertkit.train`."""
 
-import functools
 import gc
 import importlib
 import logging
@@ -11,8 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import SCRIPTS, reporting, scope, staging
-from ..errors import UsageError, explain, spelling
+from .. import SCRIPTS, scope, staging
+from ..errors import UsageError
 from ..options import SPLIT_FLAGS
 from . import arguments, rows
 from .result import Result
@@ -22,18 +21,12 @@ def train(
     task: str | ModuleType, splits: Mapping[str, Any], given: Mapping[str, Any], verbose: bool
 ) -> Result:
     script = _script(task)
-    level = logging.INFO if verbose else logging.WARNING
-    with spelling(functools.partial(arguments.as_argument, arguments.kinds_of(script.Options))):
-        try:
-            with scope.opened(), reporting.printing(reporting.Printer(), level):
-                _hide_retracing()
-                return Result(script.run(_options(script.Options, _values(script, splits, given))))
-        except Exception as error:
-            if isinstance(error, OSError) or (message := explain(error)) is None:
-                raise
-            raise UsageError(message) from None
-        finally:
-            gc.collect()  # traced functions are in cycles, and hold Adam's state
+    try:
+        with arguments.as_a_call(script.Options, verbose):
+            _hide_retracing()
+            return Result(script.run(_options(script.Options, _values(script, splits, given))))
+    finally:
+        gc.collect()  # traced functions are in cycles, and hold Adam's state
 
 
 def _hide_retracing() -> None:

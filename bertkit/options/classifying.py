@@ -56,12 +56,19 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
     tune_thresholds: bool = option(
         False, "Of several labels a row, give each the threshold of its best dev F1.", free=True
     )
+    min_precision: float | None = option(
+        None,
+        "Mark an answer as sure where, on the dev set, at least this share of such are right.",
+        above=0,
+        below=1,
+        free=True,
+    )
 
     def __post_init__(self) -> None:
         for name in ("holdout_method", "long_texts", "window_pooling", "class_weights"):
             setattr(self, name, (getattr(self, name) or "").lower().replace("-", "_"))
         super().__post_init__()
-        if (self.calibrate or self.tune_thresholds) and not (self.do_train or self.is_temporary):
+        if self.fits_on_dev and not (self.do_train or self.is_temporary):
             # They change the model, so its scores and its export must change together.
             for name in {"do_eval", "do_export"} - self.given:
                 setattr(self, name, True)
@@ -74,5 +81,9 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
             raise UsageError(f"{flag('class_weights')} is for training. Leave it out.")
 
     @property
+    def fits_on_dev(self) -> bool:
+        return bool(self.calibrate or self.tune_thresholds or self.min_precision)
+
+    @property
     def needs_dev(self) -> bool:
-        return super().needs_dev or self.calibrate or self.tune_thresholds
+        return super().needs_dev or self.fits_on_dev

@@ -226,11 +226,7 @@ class OutputFolder:
             self.run_info["fingerprints"][name] = origin.fingerprint
         self.run_info["results"] = [*dict.fromkeys([*self.run_info["results"], name])]
         self.written.append(name)
-        if isinstance(content, str | bytes):
-            content = iter([content])
-        self.own_files.write(
-            name, content if isinstance(content, Iterator) else files.json_parts(content)
-        )
+        self.own_files.write(name, files.parts_of(content))
 
     def remove(self, name: str) -> None:
         """Removes a result that is out of date, unless it is the user's."""

@@ -31,7 +31,7 @@ def trained_rows(train: Any, checkpoint: str | None) -> np.ndarray | None:
     """Of this run's training set; or with none, of the run that made the checkpoint."""
     if train is not None:
         return None if (found := _digests(train)) is None else np.unique(found)
-    path = os.path.join(re.sub(r"/+model/*$", "", checkpoint or ""), TRAINED_ROWS)
+    path = os.path.join(re.sub(r"/+(saved_)?model/*$", "", checkpoint or ""), TRAINED_ROWS)
     if not checkpoint or not files.is_file(path):
         return None
     try:

@@ -65,7 +65,7 @@ NOT_INHERITED = {
     *("model_size", "vocab_size", "strip_accents", "keep_underscores"),
 }
 # These choose or change the exported model by the dev set. A run that has one inherits them.
-BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds")
+BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds", "min_precision")
 RunInfo = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 

@@ -22,7 +22,12 @@ from .loop import require_finite
 from .strategy import Devices
 
 Metrics = Mapping[str, float]
-SHAPING = ("patience", "calibrate", "tune_thresholds")  # the model, though a rerun may change them
+SHAPING = (
+    "patience",
+    "calibrate",
+    "tune_thresholds",
+    "min_precision",
+)  # the model, though a rerun may change them
 
 
 class Outcome(NamedTuple):

@@ -335,6 +335,13 @@ def write_parts(path: str, parts: Iterable[str | bytes]) -> None:
             file.write(part.encode("utf-8", "replace") if isinstance(part, str) else part)
 
 
+def parts_of(content: Any) -> Iterator[str | bytes]:
+    """Text or bytes, and a stream of them, stay as they are. Anything else becomes JSON."""
+    if isinstance(content, str | bytes):
+        return iter([content])
+    return content if isinstance(content, Iterator) else json_parts(content)
+
+
 def write_bytes(path: str, content: bytes) -> None:
     with replacing(path) as draft:
         write_parts(draft, [content])

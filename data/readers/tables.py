@@ -47,6 +47,7 @@ class Table:
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     has_header: bool = True  # or else its names were given
     form: str = ""  # what it was recognized as, if it is more than a table
+    numbers: list[int] | None = None  # of its rows, from 0, if some have been left out
 
     @property
     def is_workbook(self) -> bool:
@@ -131,9 +132,15 @@ class Table:
             + (f" Left out: {skipped}." if skipped else "")
         )
 
+    def number(self, row: int) -> int:
+        return self.numbers[row] if self.numbers else row
+
     def where(self, keep: Sequence[int]) -> "Table":
         return dataclasses.replace(
-            self, rows=[self.rows[i] for i in keep], lines=[self.lines[i] for i in keep]
+            self,
+            rows=[self.rows[i] for i in keep],
+            lines=[self.lines[i] for i in keep],
+            numbers=[*map(self.number, keep)],
         )
 
 

@@ -46,5 +46,16 @@ def thresholds(gold: np.ndarray, logits: np.ndarray) -> list[float]:
     return probabilities(np.array(found))
 
 
+def sure_above(confidence: np.ndarray, is_right: np.ndarray, precision: float) -> float | None:
+    """The lowest threshold over which that share is right, even if one more row were wrong."""
+    order = np.argsort(-confidence, kind="stable")
+    confidence = confidence[order].astype(np.float64)
+    following = np.append(confidence[1:], confidence[-1] - 2e-6)
+    reached = np.cumsum(is_right[order]) >= precision * np.arange(2, len(order) + 2)
+    # No threshold parts rows that only rounding sets apart.
+    rows = np.flatnonzero(reached & (confidence > following + 1e-6))
+    return float(confidence[rows[-1]] + following[rows[-1]]) / 2 if len(rows) else None
+
+
 def probabilities(logits: np.ndarray) -> list[float]:
     return (1 / (1 + np.exp(-logits.astype(np.float64).clip(-MOST_LOGIT, MOST_LOGIT)))).tolist()

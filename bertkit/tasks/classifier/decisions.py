@@ -1,4 +1,4 @@
-"""What a trained classifier learns from its dev set: a temperature, and then its thresholds."""
+"""What a trained classifier learns from its dev set: a temperature, and then thresholds."""
 
 import dataclasses
 from collections.abc import Callable
@@ -27,6 +27,8 @@ def require_suited(options: Any, kind: LabelKind) -> None:
     if kind.problem_type != label_kinds.SET.problem_type:
         for name in (name for name in ("threshold", "tune_thresholds") if getattr(options, name)):
             raise UsageError(f"{flag(name)} is for rows with several labels. Leave it out.")
+    if options.min_precision and kind.problem_type != label_kinds.CLASS.problem_type:
+        raise UsageError(f"{flag('min_precision')} is for rows with one class each. Leave it out.")
     if options.long_texts != "windows":
         for name in options.given & {"max_windows", "window_pooling"}:
             raise UsageError(f"{flag(name)} needs {flag('long_texts', 'windows')}. Add that.")
@@ -41,6 +43,7 @@ def as_exported(plan: Plan[Any]) -> Plan[Any]:
     earlier = files.read_json(plan.folder.path("model", "config.json")).get("bertkit", {})
     is_tuned = len({*earlier.get("thresholds", ())}) > bool(options.threshold)
     again = {"calibrate": "temperature" in earlier, "tune_thresholds": is_tuned}
+    again["min_precision"] = earlier.get("min_precision")
     return dataclasses.replace(plan, options=options.filled(again))
 
 
@@ -56,7 +59,7 @@ def with_threshold(plan: Plan[Any], labels: int) -> Plan[Any]:
 def fit(trained: Trained, predict_dev: Callable[[], Labels]) -> None:
     """Changes the model in memory, whose checkpoints are all saved by now, and its settings."""
     options: Any = trained.options
-    if not (options.calibrate or options.tune_thresholds):
+    if not options.fits_on_dev:
         return
     dev, thresholds = predict_dev(), trained.bundle.settings.get("thresholds")
     temperature = _temperature(dev) if options.calibrate else 1.0
@@ -73,6 +76,26 @@ def fit(trained: Trained, predict_dev: Callable[[], Labels]) -> None:
         thresholds = calibration.probabilities(cutoffs(thresholds) / temperature)
     if thresholds:
         trained.remember(thresholds=thresholds)
+    if precision := options.min_precision or trained.bundle.settings.get("min_precision"):
+        threshold = _sure_above(dev, temperature, precision)
+        trained.remember(min_precision=precision, sure_above=threshold)
+
+
+def _sure_above(dev: Labels, temperature: float, precision: float) -> float:
+    confidence = np.max(dev.kind.values(dev.logits / temperature), 1)
+    threshold = calibration.sure_above(confidence, dev.logits.argmax(1) == dev.gold, precision)
+    if threshold is None:
+        log.warning(
+            f"The dev set's {len(confidence):,} rows show no threshold over which {precision:.1%} "
+            f"of the answers are right, so none is sure. Lower {flag('min_precision')}, or give "
+            "more rows."
+        )
+        return 1.0
+    log.info(
+        f"An answer is sure if its probability is over {threshold:.4f}, as "
+        f"{np.mean(confidence > threshold):.1%} of the dev set's are."
+    )
+    return threshold
 
 
 def _temperature(dev: Labels) -> float:

@@ -60,7 +60,14 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
         "With so few rows, all are trained on. The dev scores are of that head alone, by "
         f"{FOLDS}-fold cross-validation. To score the trained model, give {flag('eval_file')}."
     )
-    logits, folds = np.zeros((len(x), size), np.float32), _folds(data)
+    return out_of_fold(x, gold, size, weights, folds_of(data, FOLDS))
+
+
+def out_of_fold(
+    x: np.ndarray, gold: np.ndarray, size: int, weights: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """Each row's logits, from a head that was fitted to the vectors of the other folds."""
+    logits = np.zeros((len(x), size), np.float32)
     for is_left_out in (folds == fold for fold in np.unique(folds)):
         kernel, bias = _fitted(x[~is_left_out], gold[~is_left_out], size, weights[~is_left_out])
         logits[is_left_out] = x[is_left_out] @ kernel + bias
@@ -142,7 +149,7 @@ def _fitted(x: np.ndarray, gold: np.ndarray, size: int, row_weights: np.ndarray)
     return weights[:-1] / length, weights[-1] - centre @ weights[:-1] / length
 
 
-def _folds(data: Labelled) -> np.ndarray:
+def folds_of(data: Labelled, count: int) -> np.ndarray:
     """Each class is dealt among them in turn. Rows with the same text go together."""
     copies: dict[str, list[int]] = collections.defaultdict(list)
     for row, text in enumerate(data.texts):
@@ -150,5 +157,5 @@ def _folds(data: Labelled) -> np.ndarray:
     labels: Sequence[Any] = data.each()
     folds = np.zeros(len(data), np.int32)
     for turn, rows in enumerate(sorted(copies.values(), key=lambda rows: labels[rows[0]])):
-        folds[rows] = turn % FOLDS
+        folds[rows] = turn % count
     return folds

@@ -25,7 +25,7 @@ from ..common import classes
 from . import calibration
 
 Names = Sequence[str]
-Mistakes = tuple[list[str], list[int], list[list[str]]]  # the columns, the rows, and their cells
+Mistakes = tuple[list[str], list[int], list[list[Any]]]  # the columns, the rows, and their cells
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _wrong_classes(gold: np.ndarray, values: np.ndarray, names: Names) -> Mistak
     """The wrong rows, the surest first."""
     best, sure = values.argmax(1), values.max(1)
     rows = [row for row in np.argsort(-sure, kind="stable").tolist() if best[row] != gold[row]]
-    cells = [[names[gold[row]], names[best[row]], f"{sure[row]:.4f}"] for row in rows]
+    cells = [[names[gold[row]], names[best[row]], round(float(sure[row]), 4)] for row in rows]
     return ["gold", "predicted", "confidence"], rows, cells
 
 
@@ -104,7 +104,9 @@ def _worst_scores(gold: np.ndarray, values: np.ndarray, _: Names) -> Mistakes:
     """The tenth of the rows that are furthest off."""
     miss = np.abs(values[:, 0] - gold)
     rows = np.argsort(-miss, kind="stable")[: -(-len(miss) // 10)].tolist()
-    cells = [[f"{column[row]:.4f}" for column in (gold, values[:, 0], miss)] for row in rows]
+    cells = [
+        [round(float(column[row]), 4) for column in (gold, values[:, 0], miss)] for row in rows
+    ]
     return ["gold", "predicted", "difference"], rows, cells
 
 
@@ -216,6 +218,28 @@ def graded(low: float, high: float) -> LabelKind:
     )
 
 
+def abstaining(kind: LabelKind, threshold: float) -> LabelKind:
+    """A class's answer `is_sure` if its probability is over the threshold."""
+
+    def decode(logits: tf.Tensor, names: Names) -> Features:
+        found = kind.decode(logits, names)
+        return found | {"is_sure": tf.reduce_max(found["probabilities"], 1) > threshold}
+
+    def scores(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        is_sure = np.max(tf.nn.softmax(logits), 1) > threshold
+        found = kind.supervision.scores(gold, logits) | {"answered": float(is_sure.mean())}
+        right = (logits.argmax(1) == gold)[is_sure]
+        return found | ({"sure_accuracy": float(right.mean())} if len(right) else {})
+
+    return dataclasses.replace(
+        kind,
+        decode=decode,
+        columns=(*kind.columns, "is_sure"),
+        cells=lambda values, names: [*kind.cells(values, names), bool(values.max() > threshold)],
+        supervision=dataclasses.replace(kind.supervision, scores=scores),
+    )
+
+
 def of_head(
     size: int, problem_type: str | None = None, thresholds: Sequence[float] | None = None
 ) -> LabelKind:
@@ -227,11 +251,14 @@ def of_head(
 
 def of_model(size: int, problem_type: str | None, settings: Mapping[str, Any]) -> LabelKind:
     """The same, for a head with the settings that were stored with it."""
-    if "classes" in settings:
-        return RELEVANCE
     if "grades" in settings:
         return graded(*settings["grades"])
-    return of_head(size, problem_type, settings.get("thresholds"))
+    kind = (
+        RELEVANCE
+        if "classes" in settings
+        else of_head(size, problem_type, settings.get("thresholds"))
+    )
+    return abstaining(kind, settings["sure_above"]) if "sure_above" in settings else kind
 
 
 def is_reranked(settings: Mapping[str, Any]) -> bool:

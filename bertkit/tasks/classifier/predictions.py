@@ -9,8 +9,8 @@ import numpy as np
 
 from ...data.readers import glue, workbooks
 from ...data.readers.labelled import Labelled
-from ...data.readers.tables import format_table, table_lines
-from ...interface.predictions import MARGIN, Baseline, Predictions
+from ...data.readers.tables import table_lines
+from ...interface.predictions import MARGIN, Baseline, Errors, Resampler
 from ...reporting import log
 from ..common import classes
 from ..common.classes import ByClass
@@ -55,8 +55,10 @@ def file_names(
     return names
 
 
-class Labels(Predictions):
+class Labels(classes.WithClasses):
     """`gold` is class numbers or scores, if the data has labels."""
+
+    has_loss = True  # which would be infinite for a label that the model lacks
 
     def __init__(
         self,
@@ -100,10 +102,21 @@ class Labels(Predictions):
     def scores(self) -> dict[str, float]:
         if not len(self.gold):
             return {}
-        how = self.kind.supervision
-        losses = np.concatenate([how.losses(self.logits[r], self.gold[r]) for r in self._chunks()])
-        loss = float(losses.mean(dtype=np.float64))
-        return how.scores(self.gold, self.logits) | {"loss": loss, "eval_examples": len(losses)}
+        return self._scores_of(slice(None)) | {"eval_examples": len(self.gold)}
+
+    @functools.cached_property
+    def _losses(self) -> np.ndarray:
+        losses = self.kind.supervision.losses
+        return np.concatenate([losses(self.logits[r], self.gold[r]) for r in self._chunks()])
+
+    def _scores_of(self, rows: Any) -> dict[str, float]:
+        scores = self.kind.supervision.scores(self.gold[rows], self.logits[rows])
+        if not self.has_loss:
+            return scores
+        return scores | {"loss": float(self._losses[rows].mean(dtype=np.float64))}
+
+    def resampler(self) -> Resampler:
+        return Resampler(len(self.gold), self._scores_of, {"accuracy": 1, "answered": 1})
 
     def googles_scores(self, scores: Mapping[str, float]) -> dict[str, float]:
         names = [name for name in ("accuracy", "pearson", "spearman", "loss") if name in scores]
@@ -120,7 +133,7 @@ class Labels(Predictions):
     def table(self) -> str:
         return self.by_class.text() if self.by_class else ""
 
-    def errors(self) -> str:
+    def errors(self) -> Errors:
         data = self.data
         columns, rows, cells = self.kind.supervision.mistakes(self.gold, self.values, self.labels)
         texts = {"text": data.texts} | ({"text_pair": data.pairs} if data.pairs else {})
@@ -128,13 +141,13 @@ class Labels(Predictions):
             [data.table.lines[row], *(column[row] for column in texts.values()), *own]
             for row, own in zip(rows, cells, strict=True)
         )
-        return format_table(["line", *texts, *columns], lines)
+        return ["line", *texts, *columns], lines
 
     def files(self, split: str, task: glue.Task | None = None) -> dict[str, Any]:
         """Those of a test set are made as they are written."""
         found: dict[str, Any] = {}
         if split == "dev":
-            found["errors.tsv"] = self.errors()
+            found |= self.errors_file()
         else:
             names = file_names(self.data, split, task)
             found[names["googles"]] = self._googles_file()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...errors import UsageError
 from ...interface.predictor import Predictor, Row, checked_texts
+from .explanation import Explanation, explain
 from .label_kinds import are_no_and_yes
 
 
@@ -16,6 +17,7 @@ class Classification:
     label: str
     probability: float
     probabilities: dict[str, float]
+    is_sure: bool | None = dataclasses.field(default=None, kw_only=True)  # with a min_precision
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
@@ -46,7 +48,16 @@ class TextClassifier(Predictor[Classification | Score]):
         best = row["label"], probabilities[row["label"]], probabilities
         if "chosen" in row:
             return MultiLabel(*best, list(itertools.compress(row["labels"], row["chosen"])))
-        return Classification(*best)
+        return Classification(*best, is_sure=row.get("is_sure"))
+
+    def explain(
+        self, text: str, text_pair: str | None = None, *, label: str | None = None
+    ) -> Explanation:
+        """Each word's weight for the label, which is by default the model's answer.
+
+        A pair's second text stays as it is.
+        """
+        return explain(lambda texts: self(texts, text_pair), text, label)
 
     def rank(self, query: str, passages: Sequence[str]) -> list[Ranked]:
         """Each passage's index and score, the best first. It takes a model of pairs."""

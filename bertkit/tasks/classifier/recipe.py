@@ -40,8 +40,8 @@ def fits_head(plan: Plan[Any], train: Labelled) -> bool:
 def scores_in_folds(plan: Plan[Any], train: Labelled) -> bool:
     """Whether to train on all rows, and score the frozen head by cross-validation."""
     options = plan.options
-    needs_rows = ("keep_best", "eval_steps", "calibrate", "tune_thresholds", "holdout_method")
-    if not fits_head(plan, train) or any(map(options.is_given, needs_rows)):
+    needs_rows = ("keep_best", "eval_steps", "holdout_method")
+    if not fits_head(plan, train) or options.fits_on_dev or any(map(options.is_given, needs_rows)):
         return False
     classes = 0 if options.regression else len({label for own in train.each() for label in own})
     is_few = len(train) < max(FEW_ROWS, FEW_ROWS_A_CLASS * classes)

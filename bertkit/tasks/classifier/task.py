@@ -1,5 +1,6 @@
 """A class, a score or a set of labels for a text, or for a pair of texts."""
 
+import collections
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,13 +11,14 @@ import tensorflow as tf
 from ...data.features import long_texts
 from ...data.features.classification import Texts
 from ...data.features.sequences import Features
-from ...data.readers import glue, label_names, labelled
+from ...data.readers import glue, label_doubts, label_names, labelled
 from ...data.readers.labelled import Labelled
+from ...errors import UsageError, flag
 from ...export.card import code
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertClassifier
 from ...modeling.activations import ACTIVATIONS
-from ...reporting import log
+from ...reporting import listed, log
 from ..common import classes, texts
 from . import label_kinds, label_order
 from .predictions import Labels, file_names
@@ -90,6 +92,30 @@ class Classifier(Task):
         separator = self.settings.get("label_separator")
         return Labels(data, gold, logits, self.labels, self.kind, separator)
 
+    def evaluate(self, data: Labelled, run: Run) -> tuple[Labels, Mapping[str, int]]:
+        if self.kind.problem_type == label_kinds.CLASS.problem_type:
+            data = label_doubts.without_unlabelled(data, self.labels)
+        if mark := self.settings.get("decimal_mark"):
+            data = label_doubts.with_decimal_mark(data, mark)
+        unknown = {} if self.kind.is_score else _unknown(data, self.labels)
+        names, kind = [*self.labels, *unknown], self.kind
+        gold = kind.gold(data, names)
+        logits = np.asarray(kind.widen(self.logits(data, run)))
+        if gold is not None and len(self.labels) > 1 and not unknown:
+            label_order.require_own(data, gold, logits.argmax(1), self.labels)
+        if unknown and (thresholds := self.settings.get("thresholds")):
+            kind = label_kinds.label_set([*thresholds, *[0.5] * len(unknown)])
+        logits = np.pad(logits, [(0, 0), (0, len(unknown))], constant_values=-1e4)
+        found = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
+        found.has_loss = not unknown
+        return found, unknown
+
+    @classmethod
+    def audit(cls, path: Any, options: Any) -> Any:
+        from .audit import audit  # which imports SciPy
+
+        return audit(path, options)
+
     def results(
         self, splits: Mapping[str, Labelled], of_glue: glue.Task | None = None
     ) -> dict[str, list[str]]:
@@ -150,6 +176,24 @@ class Classifier(Task):
         return {"logits": g.dense(encoder.pooled(model, token), model.classifier)}
 
 
+def _unknown(data: Labelled, names: Sequence[str]) -> dict[str, int]:
+    """How often the data has each label that is none of those, the commonest first."""
+    if label_order.is_by_place(data, names):
+        return {}
+    known = {labelled.plain(name).casefold() for name in names}
+    labels = [labelled.plain(label) for own in data.each() for label in own]
+    spellings = {label.casefold(): label for label in reversed(labels)}
+    counts = collections.Counter(
+        spellings[x.casefold()] for x in labels if x.casefold() not in known
+    )
+    if labels and counts.total() == len(labels):
+        raise UsageError(
+            f"{data.path} has none of the model's labels ({listed(names)}), but "
+            f"{listed([*counts])}. Check {flag('label_column')}."
+        )
+    return dict(counts.most_common())
+
+
 def _notes(settings: Mapping[str, Any]) -> list[str]:
     notes = []
     if columns := settings.get("text_columns"):
@@ -163,6 +207,11 @@ def _notes(settings: Mapping[str, Any]) -> list[str]:
     if "temperature" in settings:
         notes += [
             f"A temperature of {settings['temperature']:.3f} from the dev set is in its weights."
+        ]
+    if "sure_above" in settings:
+        notes += [
+            f"An answer is sure if its probability is over {settings['sure_above']:.4f}. "
+            "Transformers does not apply that threshold."
         ]
     if "thresholds" in settings:
         notes += [

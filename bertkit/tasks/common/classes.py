@@ -1,16 +1,18 @@
 """GLUE's measures, for classes and for scores, and the tables that show where a model errs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import pictures
 from ...data.readers.tables import format_table
+from ...interface import Predictions
 from ...reporting import aligned
 
 MOST_IN_A_MATRIX = 20
 NOTHING = "(none)"
+COLUMNS = ("precision", "recall", "f1", "gold", "predicted")
 RESULTS = {
     "dev": ["class_scores.tsv", "confusions.png"],
     "test": ["test_class_scores.tsv", "test_confusions.png"],
@@ -32,15 +34,32 @@ class ByClass(NamedTuple):
             return class_report(self.matrix, self.names)
         return by_class_table(*self[:4])
 
+    def scores(self) -> dict[str, dict[str, float]]:
+        columns = [
+            *precision_recall_f1(self.right, self.predicted, self.gold),
+            self.gold,
+            self.predicted,
+        ]
+        rows = zip(self.names, *(column.tolist() for column in columns), strict=True)
+        return {name: dict(zip(COLUMNS, own, strict=True)) for name, *own in rows}
+
+    def picture(self) -> bytes:
+        return pictures.confusions(self.matrix, [*self.names, NOTHING][: len(self.matrix)])
+
     def files(self, split: str) -> dict[str, str | bytes]:
-        scores = precision_recall_f1(self.right, self.predicted, self.gold).T.round(4).tolist()
-        columns = zip(self.names, scores, self.gold.tolist(), self.predicted.tolist(), strict=True)
-        table = format_table(
-            ["label", "precision", "recall", "f1", "gold", "predicted"],
-            ([name, *own, *counts] for name, own, *counts in columns),
-        )
-        picture = pictures.confusions(self.matrix, [*self.names, NOTHING][: len(self.matrix)])
-        return dict(zip(RESULTS[split], (table, picture), strict=True))
+        rows = ([name, *(round(x, 4) for x in own.values())] for name, own in self.scores().items())
+        table = format_table(["label", *COLUMNS], rows)
+        return dict(zip(RESULTS[split], (table, self.picture()), strict=True))
+
+
+class WithClasses(Predictions):
+    by_class: Any  # a ByClass, or None
+
+    def class_scores(self) -> dict[str, dict[str, float]]:
+        return self.by_class.scores() if self.by_class else {}
+
+    def picture(self) -> bytes | None:
+        return self.by_class.picture() if self.by_class else None
 
 
 def of_classes(matrix: np.ndarray, names: Sequence[str]) -> ByClass:

@@ -40,11 +40,14 @@ def is_english(texts: Iterable[str]) -> bool:
     return is_ascii and sum(word in ENGLISH for word in words) > 0.04 * len(words)
 
 
-def choose(plan: Plan[Any], need: str, texts: Iterable[str]) -> Plan[Any]:
-    """`need` is a key of MODELS."""
-    if not plan.may_choose_start:
-        return plan
+def best(need: str, texts: Iterable[str]) -> tuple[str, str]:
+    """A model's name, and the reason for it. `need` is a key of MODELS."""
     english = is_english(texts)
     name, language = MODELS[need][not english], "English" if english else "any language"
-    reason = f"for {need}, in {language} (a download of {MEGABYTES[name]} MB, the first time)"
-    return plan.but(init_checkpoint=None).chosen({"init_checkpoint": Choice(name, reason)})
+    return name, f"for {need}, in {language} (a download of {MEGABYTES[name]} MB, the first time)"
+
+
+def choose(plan: Plan[Any], need: str, texts: Iterable[str]) -> Plan[Any]:
+    if not plan.may_choose_start:
+        return plan
+    return plan.but(init_checkpoint=None).chosen({"init_checkpoint": Choice(*best(need, texts))})

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from ...data.readers.tables import table_lines
 from ...data.readers.text_pairs import Pairs
 from ...interface import Predictions
+from ...interface.predictions import Errors, Resampler
 from ..common.classes import score_regression
 
 COSINES_AT_ONCE = 2**24
@@ -33,11 +34,14 @@ class Vectors(Predictions):
         return np.asarray(np.sum(self.answers * others, 1) >= LEAST_COSINE)
 
     def files(self, split: str) -> dict[str, Any]:
-        if split == "dev":
-            return {"errors.tsv": self.lines(only_errors=True)}
-        return {"predictions.tsv": self.lines()}
+        return (
+            self.errors_file() if split == "dev" else {"predictions.tsv": table_lines(*self.rows())}
+        )
 
-    def lines(self, only_errors: bool = False) -> Iterator[str]:
+    def errors(self) -> Errors:
+        return self.rows(only_errors=True)
+
+    def rows(self, only_errors: bool = False) -> Errors:
         raise NotImplementedError
 
 
@@ -69,22 +73,31 @@ class Ranking(Vectors):
             self.ranks[first : first + step] = ahead.sum(1) + 1
             self.best[first : first + step] = cosines.argmax(1)
 
-    def scores(self) -> dict[str, float]:
+    def _each(self) -> list[dict[str, float]]:
+        """Each query's scores."""
         ranks = collections.defaultdict(set)
         for query, rank in zip(self.pairs[:, 0].tolist(), self.ranks.tolist(), strict=True):
             ranks[query].add(rank)
-        each = [_scores_of(np.array(sorted(own))) for own in ranks.values()]
+        return [_scores_of(np.array(sorted(own))) for own in ranks.values()]
+
+    def resampler(self) -> Resampler:
+        return Resampler.of_means(self._each(), {})
+
+    def scores(self) -> dict[str, float]:
+        each = self._each()
         means = {name: float(np.mean([own[name] for own in each])) for name in each[0]}
         return means | {"eval_examples": len(each), "passages": len(self.passages)}
 
-    def lines(self, only_errors: bool = False) -> Iterator[str]:
+    def rows(self, only_errors: bool = False) -> Errors:
         """Each row's rank. The errors are the rows that a wrong passage leads, the worst first."""
         right, rows = {*map(tuple, self.pairs.tolist())}, [*range(len(self.pairs))]
         if only_errors:
             rows = [row for row in rows if (self.pairs[row, 0], self.best[row]) not in right]
             rows.sort(key=lambda row: -self.ranks[row])
-        cells = ([*self.data.rows[r][:3], self.ranks[r], self.passages[self.best[r]]] for r in rows)
-        return table_lines(["line", "query", "passage", "rank", "first_passage"], cells)
+        cells = (
+            [*self.data.rows[r][:3], int(self.ranks[r]), self.passages[self.best[r]]] for r in rows
+        )
+        return ["line", "query", "passage", "rank", "first_passage"], cells
 
 
 def _numbered(texts: Sequence[str]) -> dict[str, int]:
@@ -125,7 +138,11 @@ class Similarity(Vectors):
             "eval_examples": len(self.cosines)
         }
 
-    def lines(self, only_errors: bool = False) -> Iterator[str]:
+    def resampler(self) -> Resampler:
+        gold = self.data.scores
+        return Resampler(len(gold), lambda rows: score_regression(gold[rows], self.cosines[rows]))
+
+    def rows(self, only_errors: bool = False) -> Errors:
         """The errors are the tenth of the rows whose cosine is furthest from its score's place."""
         rows = np.arange(len(self.cosines))
         if only_errors:
@@ -141,7 +158,7 @@ class Similarity(Vectors):
             ]
             for r in rows
         )
-        return table_lines(["line", "text", "text_pair", "score", "cosine"], cells)
+        return ["line", "text", "text_pair", "score", "cosine"], cells
 
 
 def measure_for(data: Pairs) -> type[Ranking] | type[Similarity]:

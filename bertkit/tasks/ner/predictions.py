@@ -13,12 +13,12 @@ import numpy as np
 from ...data.features import entities
 from ...data.readers import conll
 from ...data.readers.conll import Tagged
-from ...data.readers.tables import format_table
-from ...interface import Baseline, Predictions
-from ..common.classes import ByClass, by_class_table, precision_recall_f1
+from ...interface import Baseline
+from ...interface.predictions import Errors, Resampler
+from ..common.classes import ByClass, WithClasses, by_class_table, precision_recall_f1
 
 
-class Comparison(Predictions):
+class Comparison(WithClasses):
     best_by, unit, agreement = "f1", "sentences", "all the same tags"
 
     def __init__(self, data: Tagged, predicted_tags: Sequence[str]) -> None:
@@ -49,6 +49,19 @@ class Comparison(Predictions):
             "eval_examples": len(self.lengths),
         }
 
+    def resampler(self) -> Resampler:
+        ends, counts = np.cumsum(self.lengths), np.zeros((3, len(self.lengths)))
+        for own, group in zip(
+            counts, (self.gold & self.predicted, self.predicted, self.gold), strict=True
+        ):
+            np.add.at(own, np.searchsorted(ends, [start for start, *_ in group], "right"), 1)
+
+        def scores(rows: np.ndarray) -> dict[str, float]:
+            values = precision_recall_f1(*counts[:, rows].sum(1)).tolist()
+            return dict(zip(("precision", "recall", "f1"), values, strict=True))
+
+        return Resampler(len(self.lengths), scores)
+
     def baseline(self, train: Tagged | None) -> Baseline:
         if train is None:
             return Baseline("Finding nothing", "f1", 0.0)
@@ -64,14 +77,15 @@ class Comparison(Predictions):
     def files(self, split: str) -> dict[str, Any]:
         lines = conll.prediction_lines(self.data, self.tags)
         if split == "dev":
-            found: dict[str, Any] = {"eval_predictions.conll": lines, "errors.tsv": self.errors()}
+            found: dict[str, Any] = {"eval_predictions.conll": lines} | self.errors_file()
         else:
             found = {"predictions.conll": lines}
             if has_texts(self.data):
                 found["predictions.jsonl"] = _span_lines(self.data, self.tags)
-        return found | (self._by_class().files(split) if self.data.has_tags else {})
+        return found | (self.by_class.files(split) if self.data.has_tags else {})
 
-    def _by_class(self) -> ByClass:
+    @functools.cached_property
+    def by_class(self) -> ByClass:
         """Each type's scores and confusions. Other words than the gold ones are a miss."""
         places = {kind: index for index, kind in enumerate(self.types)}
         gold, found = (
@@ -83,8 +97,8 @@ class Comparison(Predictions):
         right, predicted, wanted = self.counts
         return ByClass(self.types, right, predicted, wanted, matrix)
 
-    def errors(self) -> str:
-        """The missed and the spurious entities, as a table in the order of the file."""
+    def errors(self) -> Errors:
+        """The missed and the spurious entities, in the order of the file."""
         firsts = [0, *itertools.accumulate(self.lengths)]
         rows = []
         for entity in sorted(self.gold ^ self.predicted):
@@ -103,7 +117,7 @@ class Comparison(Predictions):
                     around,
                 ]
             )
-        return format_table(["line", "error", "type", "text", "sentence"], rows)
+        return ["line", "error", "type", "text", "sentence"], rows
 
 
 def has_texts(data: Tagged) -> bool:

@@ -1,5 +1,6 @@
 """A tag for each word, and the entities that the tags make."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -74,9 +75,16 @@ class Ner(Task):
         return entity_words.Rules(**self.settings.get("word_rules", {}))
 
     def read(self, path: str, options: Any) -> Tagged:
-        """Each sentence stands alone, as it does when it is served."""
+        """Without a `document_context`, each sentence stands alone, as when it is served."""
         data = reading.read_any(path, options, self.rules)
-        return dataclasses.replace(data, marks_documents=False)
+        reading.spell_as(self.model.labels, data)
+        has_context = data.marks_documents and getattr(options, "document_context", False)
+        return dataclasses.replace(data, marks_documents=has_context)
+
+    def evaluate(self, data: Tagged, run: Run) -> tuple[Comparison, Mapping[str, int]]:
+        found, known = self.predict(data, run), reading.types_of(self.model.labels)
+        unknown = sorted(kind for *_, kind in found.gold if kind not in known)
+        return found, collections.Counter(unknown)
 
     def has_context(self, data: Tagged) -> bool:
         return bool(self.settings.get("document_context") and data.marks_documents)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -85,6 +85,12 @@ class Pretraining(VectorTask):
                 middle = len(words) // 2
                 data.texts[row] = " ".join([*words[:middle], "[MASK]", *words[middle + 1 :]])
         return data
+
+    def evaluate(self, data: Any, run: Run) -> tuple[Predictions, Mapping[str, int]]:
+        raise UsageError(
+            "This model is pre-trained, and has no task to be scored on. For its masked-LM loss, "
+            "use run_pretraining.py --do_eval."
+        )
 
     def fill(self, text: tf.Tensor, run: Run) -> Features:
         rows, splits = mask_filling.encode(self.tokenizer, text, self.length)

@@ -14,6 +14,7 @@ from ...data.features.spans import Candidates
 from ...data.io import ragged
 from ...data.readers.squad import Question, Questions
 from ...interface import Baseline, Predictions
+from ...interface.predictions import Errors, Resampler
 from . import scores
 
 
@@ -70,6 +71,33 @@ class Answers(Predictions):
             }
             metrics |= scores.best_threshold(questions, spans, self.null_odds)
         return metrics
+
+    @functools.cached_property
+    def _each(self) -> list[dict[str, float]]:
+        """Each question's scores."""
+        return [
+            scores.score([one], self.predictions, self.version_2)
+            | {"character_f1": scores.character_f1([one], self.predictions)}
+            for one in self.data.questions
+        ]
+
+    def resampler(self) -> Resampler:
+        return Resampler.of_means(self._each, {"exact_match": 100})
+
+    def errors(self) -> Errors:
+        """The questions whose answer is not exact, the worst first."""
+        pairs = sorted(zip(self.data.questions, self._each, strict=True), key=lambda x: x[1]["f1"])
+        return ["id", "question", "gold", "predicted", "f1"], (
+            [
+                one.id,
+                one.text,
+                [*(one.answers or ()), ""][0],
+                self.predictions[one.id],
+                round(own["f1"], 1),
+            ]
+            for one, own in pairs
+            if not own["exact_match"]
+        )
 
     def baseline(self, train: Any) -> Baseline:
         questions = self.data.questions

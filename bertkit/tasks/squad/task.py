@@ -71,7 +71,7 @@ class Squad(Task):
         )
         if data.is_version_2 and not self.version_2:
             log.warning(
-                f"{data.path} is of SQuAD 2.0, and this export always answers. If the model need "
+                f"{data.path} is of SQuAD 2.0, and this model always answers. If the model need "
                 f"not, give {flag('version_2_with_negative')}."
             )
         return data

@@ -1,0 +1,121 @@
+"""Scoring whatever `bertkit.load` opens, by its task's own reader and scores."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from .. import staging, transaction
+from ..data.io import files
+from ..data.io.inputs import Input
+from ..errors import UsageError, flag
+from ..export import loading
+from ..interface import Predictor
+from ..interface.forward import TimedRun
+from ..own_files import OwnFiles
+from ..reporting import log
+from ..training import overlap
+from . import intervals
+from .report import Comparison, Difference, Report
+
+ABOUT_FILE = "evaluation.json"
+
+
+def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
+    """Each model is a predictor, or what `bertkit.load` opens."""
+    if not models:
+        raise UsageError("Name at least one model.")
+    if options.output_dir:
+        _own_files(options.output_dir)
+    predictors = [_opened(model, options.batch_size) for model in models]
+    if len({type(predictor) for predictor in predictors}) > 1:
+        raise UsageError("These models are for different tasks. Evaluate each by itself.")
+    tasks = [predictor.origin.task() for predictor in predictors]
+    splits = [task.read(path, options) for task in tasks]
+    reports, first_draws = Comparison(), {}
+    for number, (predictor, task, data) in enumerate(zip(predictors, tasks, splits, strict=True)):
+        run = TimedRun(predictor.signatures["ids"], options.batch_size)
+        found, unknown = task.evaluate(data, run)
+        if not (scores := found.scores()):
+            raise UsageError(
+                f"{path} has no labels that this model can be scored by. Check its columns, or "
+                f"name the label's with {flag('label_column')}."
+            )
+        name, resampler = predictor.origin.name, found.resampler()
+        draws = intervals.draw(resampler) if resampler else {}
+        scores |= overlap.count(data, overlap.trained_rows(None, name))
+        overlap.describe(path, scores)
+        report = Report(
+            name or (f"model {number}" if models[1:] else "The model"),
+            path,
+            found,
+            scores,
+            intervals.of_scores(scores, draws, resampler) if resampler else {},
+            dict(unknown),
+            predictor.origin.size,
+            len(found.answers) / run.seconds,
+        )
+        if reports:
+            report.differences = _differences(reports[0], first_draws, report, draws)
+        reports.append(report)
+        first_draws = first_draws or draws
+    if options.output_dir:
+        _write(reports, options.output_dir)
+    return reports
+
+
+def _opened(model: Any, batch_size: int) -> Predictor[Any]:
+    model = getattr(model, "model", model)  # of what `bertkit.train` gives
+    if isinstance(model, str | os.PathLike):
+        return loading.load(os.path.expanduser(model), batch_size, {})
+    if not isinstance(model, Predictor):
+        raise UsageError(f"A model is a folder, a name or a predictor, not {model!r:.40}.")
+    return model
+
+
+def _differences(
+    first: Report, first_draws: intervals.Draws, other: Report, draws: intervals.Draws
+) -> dict[str, Difference]:
+    kinds = {(own.predictions.best_by, own.metrics.get("eval_examples")) for own in (first, other)}
+    if len(kinds) > 1:
+        raise UsageError(
+            f"{first.model} and {other.model} do not read the same rows and labels from "
+            f"{first.path}. Evaluate each by itself."
+        )
+    gaps = {n: other.metrics[n] - first.metrics[n] for n in other.intervals if n in first.intervals}
+    return {
+        name: Difference(gap, intervals.of_draws(gap, draws[name] - first_draws[name]))
+        for name, gap in gaps.items()
+    }
+
+
+def _own_files(folder: str) -> OwnFiles:
+    """Those of an earlier evaluation there, which are all that may be replaced."""
+    if files.is_file(folder) or files.is_file(os.path.join(folder, "run.json")):
+        raise UsageError(
+            f"{folder} is a file, or a run's folder. Name another {flag('output_dir')}."
+        )
+    transaction.recover(folder, writes=True)
+    about = files.read_json(path) if files.is_file(path := os.path.join(folder, ABOUT_FILE)) else {}
+    is_ours = isinstance(about, dict) and about.keys() == {"models", "files"}
+    own_files = OwnFiles(folder, about["files"] if is_ours else {})
+    own_files.require_free([] if is_ours else [ABOUT_FILE])
+    return own_files
+
+
+def _write(reports: Comparison, folder: str) -> None:
+    draft, models = staging.scratch(), []
+    for number, report in enumerate(reports):
+        prefix = f"{number}_" if reports[1:] else ""
+        results = report.predictions.files("dev") | report.predictions.errors_file()
+        for name, content in results.items():
+            files.write_parts(os.path.join(draft, prefix + name), files.parts_of(content))
+        shown = ("model", "metrics", "intervals", "unknown_labels", "size", "speed")
+        differences = {name: own._asdict() for name, own in report.differences.items()}
+        models.append(
+            {name: getattr(report, name) for name in shown} | {"differences": differences}
+        )
+    files.gfile.makedirs(folder)
+    own_files = _own_files(folder)
+    own_files.require_free(staging.made_in(draft), [str(reports[0].path)])
+    own_files.replace(draft, [*own_files.entries], ABOUT_FILE, {"models": models})
+    log.info(f"Wrote {', '.join([ABOUT_FILE, *own_files.entries])} in {folder}.")

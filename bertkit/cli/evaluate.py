@@ -1,0 +1,38 @@
+"""Scores a model on a labelled file, or compares several models.
+
+    bertkit evaluate output/tickets --eval_file=dev.csv
+    bertkit evaluate output/tickets tickets-onnx --eval_file=dev.csv
+
+A model is whatever `bertkit predict` opens. Each score has a 95% interval. Of several models, each
+is compared with the first.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from ..errors import UsageError
+from ..options import option
+from ..options.analysis import EvaluationOptions
+from . import command
+
+
+@dataclasses.dataclass
+class Options(EvaluationOptions):
+    arguments: Sequence[str] = ()
+    eval_file: str = option(None, "The rows, as for the model's script.", required=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.arguments:
+            raise UsageError("Name the model: bertkit evaluate MODEL [MODEL …] --eval_file=FILE.")
+
+
+def run(options: Options) -> None:
+    from ..analysis import evaluation
+
+    reports = evaluation.evaluate(options.arguments, options.eval_file, options)
+    print(f"\n{reports if reports[1:] else reports[0]}")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command.main(Options, run, argv)

@@ -1,0 +1,28 @@
+"""The options of `bertkit evaluate` and `bertkit audit`, and of their calls in Python."""
+
+import dataclasses
+
+from .fields import option
+from .shared import LabelNamesOptions, TagFileOptions, TextColumnsOptions, TextOptions
+
+
+@dataclasses.dataclass
+class LabelledFileOptions(TextOptions, TextColumnsOptions, LabelNamesOptions):
+    label_column: str | None = option(None, "The label's column, if its name is unusual.")
+    batch_size: int = option(32, "Rows computed at a time.", least=1)
+
+
+@dataclasses.dataclass
+class EvaluationOptions(LabelledFileOptions, TagFileOptions):
+    output_dir: str | None = option(None, "A folder for the scores and the wrong rows.")
+    document_context: bool = option(
+        True, "Read a sentence within its document, if an entity model was trained so."
+    )
+
+
+@dataclasses.dataclass
+class AuditOptions(LabelledFileOptions):
+    init_checkpoint: str | None = option(
+        None, "The model whose vectors are used. Default: by the text's language."
+    )
+    label_separator: str | None = option(None, "What is between a row's labels, if it has several.")

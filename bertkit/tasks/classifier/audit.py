@@ -1,0 +1,148 @@
+"""The rows whose label is probably wrong, by heads that were fitted without them."""
+
+import collections
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from ... import notebook
+from ...data.io.inputs import InMemory, Input
+from ...data.readers import label_doubts, label_names, labelled, repeats
+from ...data.readers.labelled import Labelled
+from ...data.readers.tables import Hints
+from ...errors import UsageError
+from ...export import loading
+from ...reporting import aligned, log
+from ..common import starting_models
+from . import frozen_head
+
+FOLDS = 10
+SHOWN = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Suspect:
+    """`row` counts from 0. `score` is the probability that the head gives to any other label."""
+
+    row: int
+    label: Any
+    suggested: Any
+    score: float
+    _: dataclasses.KW_ONLY
+    text: str = ""
+    line: int | None = None  # of a file
+
+
+class Suspects(list[Suspect]):
+    """The likeliest error first. `conflicts` has the rows of each text that has several labels."""
+
+    conflicts: list[list[Suspect]]
+
+    def table(self) -> list[list[Any]]:
+        """With its header. The conflicts follow the suspects."""
+
+        def cells(one: Suspect, why: str) -> list[Any]:
+            names = ("|".join(x) if isinstance(x, list) else x for x in (one.label, one.suggested))
+            return [one.line or one.row, *names, round(one.score, 4), why, one.text]
+
+        rows = [cells(one, "doubtful") for one in self]
+        rows += [cells(one, "conflict") for group in self.conflicts for one in group]
+        place = "line" if any(one.line for one in itertools.chain(self, *self.conflicts)) else "row"
+        return [[place, "label", "suggested", "score", "why", "text"], *rows]
+
+    def _summary(self) -> str:
+        return (
+            f"{len(self):,} rows have a doubtful label, and {len(self.conflicts):,} texts stand "
+            "under more than one."
+        )
+
+    def __repr__(self) -> str:
+        rows = [[*row[:4], " ".join(row[5].split())[:60]] for row in self.table()[: SHOWN + 1]]
+        return self._summary() + (f"\n\n{aligned(rows)}" if rows[1:] else "")
+
+    def _repr_html_(self) -> str:
+        return notebook.paragraph(self._summary()) + notebook.table(self.table()[: 2 * SHOWN + 1])
+
+
+def audit(path: Input, options: Any) -> Suspects:
+    data = _read(path, options)
+    names = labelled.class_names(data)
+    gold = labelled.indicators(data, names) if data.sets else labelled.class_ids(data, names)
+    start = options.init_checkpoint
+    if not start:
+        start, reason = starting_models.best("a text's class from few rows", data.texts)
+        log.info(f"The vectors are those of {start}, {reason}.")
+    embedder = loading.load(start, options.batch_size, {})
+    if not hasattr(embedder, "encode"):
+        raise UsageError(f"{start} is fine-tuned, and may have learned these labels. Name another.")
+    x, folds = (
+        embedder.encode(data.texts, show_progress_bar=True),
+        frozen_head.folds_of(data, FOLDS),
+    )
+    weights = np.ones(len(data), np.float32)
+    for _ in range(2):  # the second time, without the rows that were most in doubt
+        logits = frozen_head.out_of_fold(x, gold, len(names), weights, folds)
+        doubts, differs, suggested = _judged(logits, gold, names)
+        weights = np.where(differs & (doubts > np.log(19)), 0, 1).astype(np.float32)
+
+    def suspect(row: int) -> Suspect:
+        own, score = (
+            [*data.sets[row]] if data.sets else names[gold[row]],
+            scipy.special.expit(doubts[row]),
+        )
+        line = None if isinstance(path, InMemory) else data.table.lines[row]
+        return Suspect(
+            data.table.number(row),
+            own,
+            suggested[row],
+            float(score),
+            text=data.texts[row],
+            line=line,
+        )
+
+    found = Suspects(
+        suspect(row) for row in np.argsort(-doubts, kind="stable").tolist() if differs[row]
+    )
+    copies = collections.defaultdict(list)
+    for row, text in enumerate(data.texts):
+        copies[repeats.bare(text)].append(row)
+    groups = (rows for rows in copies.values() if (gold[rows] != gold[rows[0]]).any())
+    found.conflicts = [[*map(suspect, rows)] for rows in groups]
+    return found
+
+
+def _read(path: Input, options: Any) -> Labelled:
+    named = options.text_column, options.text_pair_column, options.label_column
+    header, separator = (
+        options.columns.split(",") if options.columns else (),
+        options.label_separator,
+    )
+    columns = labelled.Columns(*named, header, True if separator else None, separator)
+    hints = Hints(**options.hints())
+    data = labelled.read_labelled(path, columns, options.encoding, needs_labels=True, hints=hints)
+    if data.pairs or labelled.has_scores(data):
+        raise UsageError(
+            f"{path} has pairs or scores, and an audit is for the classes of single texts."
+        )
+    data = label_doubts.without_unlabelled(data)
+    if len({*map(repeats.bare, data.texts)}) < 2 * FOLDS:
+        raise UsageError(
+            f"{path} has too few texts to judge each by the others. It needs {2 * FOLDS}."
+        )
+    names = label_names.read(options.label_names_file, options.encoding)
+    return labelled.with_names(data, names, options.label_names_file) if names else data
+
+
+def _judged(
+    logits: np.ndarray, gold: np.ndarray, names: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    """The log-odds against each row's label, whether the head's answer differs, and that answer."""
+    if gold.ndim == 2:
+        doubts = np.where(gold > 0, -logits, logits).max(1)
+        return doubts, doubts > 0, [[*itertools.compress(names, own > 0)] for own in logits]
+    is_own, best = np.arange(len(names)) == gold[:, None], logits.argmax(1)
+    doubts = scipy.special.logsumexp(np.where(is_own, -np.inf, logits), 1) - logits[is_own]
+    return doubts, best != gold, [names[index] for index in best]

@@ -1,0 +1,114 @@
+"""bertkit.evaluate: a run's own scores from every form of its model, intervals and comparisons."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import PRETRAINED, TOPICS, in_every_file, read_json, refusal, run
+
+import bertkit
+from bertkit.analysis import intervals
+from bertkit.interface.predictions import Resampler
+from bertkit.tasks.common import classes
+
+ROWS = [{"text": text, "label": label} for text, label in TOPICS]
+
+
+@pytest.fixture(scope="module")
+def topics(trained):
+    return bertkit.load(trained("classifier"))
+
+
+@pytest.fixture(autouse=True)
+def fewer_draws(monkeypatch):
+    monkeypatch.setattr(intervals, "DRAWS", 400)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["classifier", "regression", "squad", "ner", "swag", "embedding"])
+def test_every_form_of_a_model_gives_its_runs_scores(kind, trained, commands, tmp_path):
+    if kind == "embedding":
+        rows = [{"query": text[:20], "passage": text} for text, _ in TOPICS]
+        folder, path = tmp_path / "run", in_every_file(rows, tmp_path)[0]
+        bertkit.train(kind, path, path, init_checkpoint=PRETRAINED, output_dir=folder)
+    else:
+        folder, path = trained(kind), commands[kind][1]["eval_file"]
+    run("export", str(folder), format="onnx", output_dir=tmp_path / "onnx")
+    alone = shutil.copytree(folder / "saved_model", tmp_path / "alone")
+    expected = read_json(folder / "metrics.json")
+    first, *others = bertkit.evaluate([folder, alone, tmp_path / "onnx"], path)
+    assert first.metrics == pytest.approx(expected, abs=1e-4)
+    del expected["also_in_training"]
+    for report in others:
+        assert report.metrics == pytest.approx(expected, abs=1e-4)
+        assert report.differences[report.predictions.best_by].is_within_noise
+    scores = {n for n, value in expected.items() if isinstance(value, float) and "best" not in n}
+    assert first.intervals.keys() == scores
+    assert all(low <= first.metrics[n] <= high for n, (low, high) in first.intervals.items())
+    assert "95% interval" in repr(first) and "95% interval" in first._repr_html_()
+
+
+def test_a_label_that_the_model_lacks_is_an_error(topics):
+    text = "<script>$1 or $2</script>"
+    report = bertkit.evaluate(topics, [*ROWS, {"text": text, "label": "<b>"}])
+    assert report.metrics["accuracy"] == len(ROWS) / (len(ROWS) + 1)
+    assert report.unknown_labels == {"<b>": 1} and "'<b>' (1)" in repr(report)
+    (error,) = report.errors
+    assert (error["row"], error["text"], error["gold"]) == (len(ROWS), text, "<b>")
+    assert report.classes["<b>"]["recall"] == 0 and report.classes["sea"]["recall"] == 1
+    shown = report._repr_html_()
+    assert "&lt;script&gt;" in shown and "<script>" not in shown and "<b>" not in shown
+    assert "data:image/png" in shown
+    with pytest.raises(ValueError, match="none of the model's labels.* label_column"):
+        bertkit.evaluate(topics, [{"text": "a", "label": "x"}])
+    with pytest.raises(ValueError, match="has no labels"):
+        bertkit.evaluate(topics, ["a"])
+
+
+def test_the_command_writes_only_where_it_is_told_to(topics, task_files, tmp_path, monkeypatch):
+    monkeypatch.setattr("bertkit.export.loading.load", lambda *_: topics)
+    monkeypatch.chdir(tmp_path)
+    flags = {"eval_file": task_files / "topics.csv"}
+    assert "within the noise" in run("evaluate", "a b", **flags) and not any(tmp_path.iterdir())
+    for _ in range(2):
+        run("evaluate", "a", output_dir="out", **flags)
+    assert read_json("out/evaluation.json")["models"][0]["metrics"]["accuracy"] == 1
+    (tmp_path / "out" / "errors.tsv").write_text("mine")
+    assert "has changed since" in refusal("evaluate", "a", output_dir="out", **flags)
+
+
+def test_a_worse_model_is_told_from_the_noise(topics, trained, tmp_path):
+    folder = shutil.copytree(trained("classifier") / "model", tmp_path / "model")
+    config = read_json(folder / "config.json")
+    config["id2label"] |= {"0": config["id2label"]["1"], "1": config["id2label"]["0"]}
+    config["label2id"] = {name: int(number) for number, name in config["id2label"].items()}
+    (folder / "config.json").write_text(json.dumps(config))
+    reports = bertkit.evaluate([topics, folder], ROWS)
+    change = reports[1].differences["accuracy"]
+    assert change.value == pytest.approx(-sum(row["label"] != "sea" for row in ROWS) / len(ROWS))
+    assert not change.is_within_noise and f"{folder} is worse than" in repr(reports)
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_true_score_95_times_in_100():
+    generator, count, covered = np.random.default_rng(0), 300, []
+    # [gold, one model's answer, another's], with a rare class
+    one = np.array([[0.9, 0.08, 0.02], [0.2, 0.75, 0.05], [0.2, 0.2, 0.6]])
+    other = 0.8 * np.eye(3) + 0.2 / 3
+    chances = np.array([0.6, 0.3, 0.1])[:, None, None] * one[:, :, None] * other[None]
+
+    def scores(cube):
+        first, second = (classes.score_classes(cube.sum(axis)) for axis in (2, 1))
+        gap = second["accuracy"] - first["accuracy"]
+        return {name: first[name] for name in ("accuracy", "macro_f1", "mcc")} | {"gap": gap}
+
+    def cube(cells):
+        return np.bincount(cells, minlength=27).reshape(3, 3, 3)
+
+    truth = scores(chances)
+    for cells in generator.choice(27, (600, count), p=chances.ravel()):
+        resampler = Resampler(count, lambda rows, c=cells: scores(cube(c[rows])), {"accuracy": 1})
+        found = intervals.of_scores(scores(cube(cells)), intervals.draw(resampler), resampler)
+        covered.append([low <= truth[name] <= high for name, (low, high) in found.items()])
+    assert all(0.93 <= share <= 0.97 for share in np.mean(covered, 0)), np.mean(covered, 0)
