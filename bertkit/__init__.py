@@ -82,7 +82,7 @@ def evaluate(model: Any, rows: Any, *, verbose: bool = False, **options: Any) ->
 
 
 def audit(rows: Any, *, verbose: bool = True, **options: Any) -> Any:
-    """Gives the rows whose class is probably wrong, the likeliest first.
+    """Gives the rows whose class or entity is probably wrong, the likeliest first.
 
     `rows` are as for `train`, and `options` are the flags of `bertkit audit`.
     """

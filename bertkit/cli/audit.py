@@ -1,8 +1,8 @@
-"""Ranks the rows of a classifier's data whose label is probably wrong.
+"""Ranks the classes or entities of a training set that are probably wrong.
 
     bertkit audit --train_file=tickets.csv --output_file=suspects.csv
 
-Each row is judged by a head that was fitted without it. The table also has the texts that stand
+Each row is judged by a model that never saw it. The table also has the texts that stand
 under two labels.
 """
 
@@ -18,7 +18,9 @@ from . import command
 
 @dataclasses.dataclass
 class Options(AuditOptions):
-    train_file: str = option(None, "The rows, as for run_classifier.py.", required=True)
+    train_file: str = option(
+        None, "The rows, as for run_classifier.py or run_ner.py.", required=True
+    )
     output_file: str = option("suspects.csv", "The table to write: .csv, .tsv or .xlsx.")
 
     def __post_init__(self) -> None:
@@ -28,15 +30,15 @@ class Options(AuditOptions):
 
 
 def run(options: Options) -> None:
+    from ..analysis.suspects import audit
     from ..data.io import files
     from ..data.readers import tables, workbooks
-    from ..interface.task import task_named
 
     path = options.output_file
     if files.gfile.exists(path):  # and may hold the user's corrections by now
         raise UsageError(f"{path} exists. Remove it, or name another --output_file.")
     files.require_writable(path, [options.train_file])
-    suspects = task_named("classifier").audit(options.train_file, options)
+    suspects = audit(options.train_file, options)
     header, *rows = suspects.table()
     if path.lower().endswith(".xlsx"):
         content = workbooks.format_workbook([header, *rows])

@@ -92,10 +92,7 @@ class Task:
         """The same, for scores alone. Also counts the labels that the model lacks, as errors."""
         return self.predict(data, run), {}
 
-    @classmethod
-    def audit(cls, path: Any, options: Any) -> Any:
-        """The rows of a training set whose label is probably wrong."""
-        raise UsageError("This task has no audit.")
+    audit: ClassVar[Any] = None  # a module that can `read` a training set, and `judge` its labels
 
     # Serving.
 
@@ -192,11 +189,6 @@ def known_tasks() -> Mapping[str, type[Task]]:
     """By the name of the head, as stored files have it."""
     _import_tasks()
     return _by_head
-
-
-def task_named(name: str) -> type[Task]:
-    """As `bertkit.train` names it."""
-    return next(task for task in known_tasks().values() if task.__name__.lower() == name)
 
 
 def task_of(head: type) -> type[Task]:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..analysis import evaluation
-from ..interface.task import task_named
+from ..analysis import evaluation, suspects
 from ..options.analysis import AuditOptions, EvaluationOptions
 from . import arguments, rows
 
@@ -20,7 +19,7 @@ def evaluate(models: Any, split: Any, given: Mapping[str, Any], verbose: bool) -
 def audit(split: Any, given: Mapping[str, Any], verbose: bool) -> Any:
     with arguments.as_a_call(AuditOptions, verbose):
         options = _options(AuditOptions, given)
-        return task_named("classifier").audit(rows.as_input("rows", split), options)
+        return suspects.audit(rows.as_input("rows", split), options)
 
 
 def _options(kind: Any, given: Mapping[str, Any]) -> Any:

@@ -21,8 +21,8 @@ class EvaluationOptions(LabelledFileOptions, TagFileOptions):
 
 
 @dataclasses.dataclass
-class AuditOptions(LabelledFileOptions):
+class AuditOptions(LabelledFileOptions, TagFileOptions):
     init_checkpoint: str | None = option(
-        None, "The model whose vectors are used. Default: by the text's language."
+        None, "The model to start from. Default: by the text's language."
     )
     label_separator: str | None = option(None, "What is between a row's labels, if it has several.")

@@ -50,10 +50,27 @@ def test_the_audits_table_opens_in_a_spreadsheet(tickets, tmp_path):
         "text,label\n" + "".join("{text},{label}\n".format(**row) for row in tickets)
     )
     flags = {"train_file": path, "output_file": tmp_path / "suspects.csv"}
-    assert "2 rows have a doubtful label" in run("audit", **flags)
+    assert "2 labels are doubtful" in run("audit", **flags)
     rows = csv.DictReader(flags["output_file"].read_text("utf-8-sig").splitlines())
     assert {row["line"]: row["text"] for row in rows} == {"9": "'=Ticket 7", "32": "'=Ticket 30"}
     assert "exists" in refusal("audit", **flags)
+
+
+@pytest.mark.slow
+def test_an_audit_finds_a_wrong_entity_and_a_missing_one():
+    ends = [word for text, _ in TOPICS for word in text.split() if word.isalpha()][:90]
+    rows = [
+        {"tokens": ["river", "and", "bread", end], "ner_tags": ["B-LOC", "O", "B-FOOD", "O"]}
+        for end in ends
+        if end not in ("river", "bread")
+    ]
+    rows[5]["ner_tags"], rows[9]["ner_tags"] = (
+        ["B-FOOD", "O", "B-FOOD", "O"],
+        ["B-LOC", "O", "O", "O"],
+    )
+    found = bertkit.audit(rows, init_checkpoint=PRETRAINED)
+    assert {(s.row, s.label, s.suggested) for s in found} == {(5, "FOOD", "LOC"), (9, "O", "FOOD")}
+    assert any(s.text.startswith("river and [bread]") for s in found)
 
 
 def test_the_threshold_is_the_lowest_that_reaches_the_precision():

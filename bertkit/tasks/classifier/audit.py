@@ -1,74 +1,27 @@
 """The rows whose label is probably wrong, by heads that were fitted without them."""
 
 import collections
-import dataclasses
 import itertools
 from typing import Any
 
 import numpy as np
 import scipy.special
 
-from ... import notebook
+from ...analysis.suspects import Suspect, Suspects
 from ...data.io.inputs import InMemory, Input
 from ...data.readers import label_doubts, label_names, labelled, repeats
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...errors import UsageError
 from ...export import loading
-from ...reporting import aligned, log
+from ...reporting import log
 from ..common import starting_models
 from . import frozen_head
 
 FOLDS = 10
-SHOWN = 10
 
 
-@dataclasses.dataclass(frozen=True)
-class Suspect:
-    """`row` counts from 0. `score` is the probability that the head gives to any other label."""
-
-    row: int
-    label: Any
-    suggested: Any
-    score: float
-    _: dataclasses.KW_ONLY
-    text: str = ""
-    line: int | None = None  # of a file
-
-
-class Suspects(list[Suspect]):
-    """The likeliest error first. `conflicts` has the rows of each text that has several labels."""
-
-    conflicts: list[list[Suspect]]
-
-    def table(self) -> list[list[Any]]:
-        """With its header. The conflicts follow the suspects."""
-
-        def cells(one: Suspect, why: str) -> list[Any]:
-            names = ("|".join(x) if isinstance(x, list) else x for x in (one.label, one.suggested))
-            return [one.line or one.row, *names, round(one.score, 4), why, one.text]
-
-        rows = [cells(one, "doubtful") for one in self]
-        rows += [cells(one, "conflict") for group in self.conflicts for one in group]
-        place = "line" if any(one.line for one in itertools.chain(self, *self.conflicts)) else "row"
-        return [[place, "label", "suggested", "score", "why", "text"], *rows]
-
-    def _summary(self) -> str:
-        return (
-            f"{len(self):,} rows have a doubtful label, and {len(self.conflicts):,} texts stand "
-            "under more than one."
-        )
-
-    def __repr__(self) -> str:
-        rows = [[*row[:4], " ".join(row[5].split())[:60]] for row in self.table()[: SHOWN + 1]]
-        return self._summary() + (f"\n\n{aligned(rows)}" if rows[1:] else "")
-
-    def _repr_html_(self) -> str:
-        return notebook.paragraph(self._summary()) + notebook.table(self.table()[: 2 * SHOWN + 1])
-
-
-def audit(path: Input, options: Any) -> Suspects:
-    data = _read(path, options)
+def judge(data: Labelled, options: Any) -> Suspects:
     names = labelled.class_names(data)
     gold = labelled.indicators(data, names) if data.sets else labelled.class_ids(data, names)
     start = options.init_checkpoint
@@ -93,7 +46,7 @@ def audit(path: Input, options: Any) -> Suspects:
             [*data.sets[row]] if data.sets else names[gold[row]],
             scipy.special.expit(doubts[row]),
         )
-        line = None if isinstance(path, InMemory) else data.table.lines[row]
+        line = None if isinstance(data.path, InMemory) else data.table.lines[row]
         return Suspect(
             data.table.number(row),
             own,
@@ -114,7 +67,7 @@ def audit(path: Input, options: Any) -> Suspects:
     return found
 
 
-def _read(path: Input, options: Any) -> Labelled:
+def read(path: Input, options: Any) -> Labelled:
     named = options.text_column, options.text_pair_column, options.label_column
     header, separator = (
         options.columns.split(",") if options.columns else (),

@@ -20,7 +20,7 @@ from ...modeling import BertClassifier
 from ...modeling.activations import ACTIVATIONS
 from ...reporting import listed, log
 from ..common import classes, texts
-from . import label_kinds, label_order
+from . import audit, label_kinds, label_order
 from .predictions import Labels, file_names
 from .predictor import TextClassifier
 
@@ -30,6 +30,7 @@ Confirm = Callable[[Labelled, np.ndarray, np.ndarray, Sequence[str]], bool]
 
 class Classifier(Task):
     head, predictor = BertClassifier, TextClassifier
+    audit = audit
     precedence = 1  # a checkpoint that does not name its class is most often this
 
     @property
@@ -109,12 +110,6 @@ class Classifier(Task):
         found = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
         found.has_loss = not unknown
         return found, unknown
-
-    @classmethod
-    def audit(cls, path: Any, options: Any) -> Any:
-        from .audit import audit  # which imports SciPy
-
-        return audit(path, options)
 
     def results(
         self, splits: Mapping[str, Labelled], of_glue: glue.Task | None = None

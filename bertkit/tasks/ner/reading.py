@@ -28,6 +28,15 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Tagged], Rules]:
     return splits, rules
 
 
+def read_tagged(path: Input, options: Any) -> Tagged:
+    data = _read(path, options, needs_tags=True)
+    return (
+        data
+        if isinstance(data, Tagged)
+        else entity_spans.tagged(data, entity_spans.learn_rules(data))
+    )
+
+
 def read_any(path: Input, options: Any, rules: Rules) -> Tagged:
     """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
     data = _read(path, options, needs_tags=False, may_be_text=True)

@@ -23,7 +23,7 @@ from ...modeling import BertTokenClassifier
 from ...reporting import log
 from ...training import Arrays, Setup
 from ..common import classes
-from . import distillation, reading
+from . import audit, distillation, reading
 from .predictions import Comparison, has_texts
 
 SENTENCES_AT_ONCE = 2**13
@@ -65,6 +65,7 @@ class EntityFinder(Predictor[list[Entity]]):
 
 class Ner(Task):
     head, predictor = BertTokenClassifier, EntityFinder
+    audit = audit
     papers_sizes = [14_041]  # CoNLL-2003
 
     read_splits = staticmethod(reading.read_splits)
