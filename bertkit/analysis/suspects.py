@@ -16,7 +16,7 @@ SHOWN = 10
 
 @dataclasses.dataclass(frozen=True)
 class Suspect:
-    """`row` counts from 0. `score` is the probability that a model which never saw it gives to any other label."""
+    """`row` counts from 0. `score` is the probability of any other label."""
 
     row: int
     label: Any
