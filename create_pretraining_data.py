@@ -14,7 +14,6 @@ from typing import Any
 
 from bertkit import flags
 from bertkit.flags import UsageError, log, option, report_fit
-from bertkit.options.corpus import MASKING
 
 
 @dataclasses.dataclass
@@ -66,7 +65,7 @@ class Options(flags.ExampleOptions):
             )
         if self.vocab_file:  # or else the checkpoint may have no next-sentence task
             self.require_packable()
-        changed = self.changed((*MASKING, "max_predictions_per_seq"))
+        changed = self.changed((*flags.MASKING, "max_predictions_per_seq"))
         for name in changed if self.dynamic_masking else ():
             raise UsageError(
                 f"With --dynamic_masking the records have no masks. Give --{name} to "
@@ -87,7 +86,7 @@ def run(options: Options) -> None:
     sources, names = corpora.find(options), files.split_names(options.input_file)
     if weights := options.weights(len(names)):
         corpora.require_own_files(names, (source.name for source in sources))
-    inputs = [path for source in sources for path in source.paths]
+    inputs = [str(path) for source in sources for path in source.paths]
     inputs += filter(None, [options.vocab_file, options.add_tokens])
     record_making.require_replaceable(options.output_file, options.holdout_fraction > 0, inputs)
     checkpoint = (

@@ -55,7 +55,9 @@ def run(options: Options) -> None:
     sources = corpora.find(options)
     if options.init_checkpoint:
         options = options.filled({"output_file": "output/vocab/words.txt"})
-    files.require_writable(options.output_file, [p for source in sources for p in source.paths])
+    files.require_writable(
+        options.output_file, [str(p) for source in sources for p in source.paths]
+    )
     if not options.init_checkpoint:
         require_replaceable(options.output_file)
     elif not files.is_empty(options.output_file):  # such a list is for its user to edit

@@ -38,7 +38,7 @@ def entities() -> str:
     rows, changed, types = [], set(), ["LOC", "MISC", "ORG", "PER"]
     for number, block in enumerate(blocks):
         words, *_, old = zip(*map(str.split, block.splitlines()), strict=True)
-        tags, kind = [], ""
+        tags, kind = list[str](), ""
         for before, tag in zip(["O", *old], old, strict=False):
             is_first = tag[0] == "B" or tag[2:] != before[2:]
             if tag != "O" and is_first:
@@ -74,7 +74,8 @@ def abstaining() -> str:
 
 def explaining() -> str:
     rows, dev = _splits(*samples.SST, 200)
-    model, falls = bertkit.train("classifier", rows).model, []
+    model: Any = bertkit.train("classifier", rows).model
+    falls = []
     for text in (row["text"] for row in dev[:200]):
         words = model.explain(text)
         both = (

@@ -27,11 +27,13 @@ from .options import (
     VocabularyOptions,
     option,
 )
+from .options.corpus import MASKING
 from .reporting import log, progress, report_fit
 
 Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of a loss
 
 __all__ = [
+    "MASKING",
     "BiLSTMOptions",
     "ClassifierOptions",
     "ColumnsOptions",

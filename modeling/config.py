@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from .checkpoints.families import FAMILIES, Family
 from .errors import ModelError
+from .families import FAMILIES, Family
 
 # name: (layers, hidden). Every released size has heads 64 wide and a feed-forward of 4 × hidden.
 PRESETS = {
@@ -177,13 +177,6 @@ class BertConfig:
     def from_json_file(cls, path: str | os.PathLike[str]) -> Self:
         """Reads Google's `bert_config.json` or Transformers' `config.json`."""
         return cls.from_dict(read_fields(Path(path)), str(path))
-
-    @classmethod
-    def from_pretrained(cls, source: str | os.PathLike[str]) -> "BertConfig":
-        """The config that comes with a checkpoint, folder or Hugging Face name."""
-        from .checkpoints.sources import Pretrained  # which imports this module
-
-        return Pretrained(source).config()
 
     def to_transformers(self) -> dict[str, Any]:
         """The fields of a `config.json`. Transformers refuses an integer for a float."""

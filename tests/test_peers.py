@@ -149,7 +149,7 @@ def test_transformers_gives_our_logits(trained, tmp_path):
 
 
 def test_transformers_refuses_the_models_that_it_cannot_express(tmp_path):
-    config = modeling.BertConfig.from_pretrained(PRETRAINED)
+    config = modeling.Pretrained(PRETRAINED).config()
     causal = modeling.BertModel(dataclasses.replace(config, left_to_right=True))
     causal.save_pretrained(tmp_path / "a")
     features = modeling.FeatureBased([1], lstm_size=config.hidden_size // 2)

@@ -31,7 +31,7 @@ def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
         raise UsageError("These models are for different tasks. Evaluate each by itself.")
     tasks = [predictor.origin.task() for predictor in predictors]
     splits = [task.read(path, options) for task in tasks]
-    reports, first_draws = Comparison(), {}
+    reports, first_draws = Comparison(), intervals.Draws()
     for number, (predictor, task, data) in enumerate(zip(predictors, tasks, splits, strict=True)):
         run = TimedRun(predictor.signatures["ids"], options.batch_size)
         found, unknown = task.evaluate(data, run)

@@ -15,7 +15,7 @@ Draws = dict[str, np.ndarray]
 
 def draw(resampler: Resampler) -> Draws:
     """The scores of bootstrap samples. Any model gets the same samples of the same data."""
-    generator, count = np.random.default_rng(0), resampler.count
+    generator, count = np.random.default_rng(0), resampler.size
     each = [resampler.scores(generator.integers(count, size=count)) for _ in range(DRAWS)]
     names = resampler.scores(np.arange(count))
     # A sample may lack the rows that a score is of.
@@ -26,7 +26,7 @@ def of_scores(
     scores: Mapping[str, float], draws: Draws, resampler: Resampler
 ) -> dict[str, Interval]:
     return {
-        name: of_share(score, resampler.count, resampler.shares[name])
+        name: of_share(score, resampler.size, resampler.shares[name])
         if name in resampler.shares
         else of_draws(score, draws[name])
         for name, score in scores.items()

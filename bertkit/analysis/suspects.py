@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import notebook
+from ..data import DataError
 from ..data.io.inputs import Input
-from ..errors import DataError
 from ..interface.task import known_tasks
 from ..reporting import aligned
 

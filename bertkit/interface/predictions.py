@@ -37,7 +37,7 @@ Errors = tuple[Sequence[str], Iterable[Sequence[Any]]]  # a header, and rows
 class Resampler(NamedTuple):
     """For intervals. Its units are independent of each other, as sentences or queries are."""
 
-    count: int
+    size: int
     scores: Callable[[Any], Mapping[str, float]]  # of the units of these numbers, which may repeat
     shares: Mapping[str, float] = {}  # the scores that count right units, and their best values
 

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import DataError, flag
 from ..io import files
@@ -137,7 +137,8 @@ def _read(named: Sequence[tuple[Input, Form]], encoding: str) -> Iterator[Docume
     readers = {"jsonl": _lines_of_json, "table": _lines_of_rows, "parquet": _lines_of_parquet}
     for path, form in named:
         own, found = form.of(path), False
-        for lines in readers.get(own.input_format, _lines_of_documents)(path, encoding, own):
+        reader: Any = readers.get(own.input_format, _lines_of_documents)
+        for lines in reader(path, encoding, own):
             found = True
             if document := lines if own.input_format == "sentences" else _split(lines, own, counts):
                 yield document

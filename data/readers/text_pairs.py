@@ -136,7 +136,12 @@ def read(
         rows += [Pair(line, queries[0], text, others, value) for text in passages]
     if not rows:
         raise DataError(f"{path} has no query with a positive passage. {ROW}")
-    used = {roles[0]: query, roles[1]: passage, "negative": negatives, "score": score}
+    used: dict[str, Any] = {
+        roles[0]: query,
+        roles[1]: passage,
+        "negative": negatives,
+        "score": score,
+    }
     log.info(table.account(len(rows), used))
     if not corpus:
         _require_no_ids(path, rows, columns)

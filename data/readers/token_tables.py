@@ -7,7 +7,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..errors import DataError, flag
@@ -64,7 +64,7 @@ def read(
     some = [printed_lists.parse(row[columns[0]]) for row in table.rows[:100]]
     if 2 * sum(isinstance(cell, list) for cell in some) >= len(some):
         table = dialects.labelled_rows(table) if needs_tags else table
-        rows = _a_sentence_each(table, columns)
+        rows: Iterable[Row] = _a_sentence_each(table, columns)
     else:
         rows = _a_word_each(table, columns)
     sentences, name_of = [], label_names.namer(names)
@@ -95,7 +95,7 @@ def _a_sentence_each(table: Table, columns: list[int]) -> Iterator[Row]:
                     f"{line_of(table.path, line)}: {table.header[column]} must be a list of texts, "
                     "one for each word."
                 )
-        words, tags = [*lists, []][:2]
+        words, tags = lists[0], lists[1] if lists[1:] else []
         if columns[1:] and len(tags) != len(words):
             raise DataError(
                 f"{line_of(table.path, line)}: it has {len(words)} words and {len(tags)} tags. "

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..config import MEAN_LAYER, BertConfig, family_of, read_fields, require_bert
 from ..errors import ModelError, flag
+from ..families import FAMILIES, Family
 from . import hub
-from .families import FAMILIES, Family
 from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
 
 FORMAT_VERSION = 6  # of the folders that `save_pretrained` writes

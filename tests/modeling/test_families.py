@@ -97,7 +97,7 @@ def test_a_stand_in_computes_what_transformers_does_and_is_saved_as_it_came(name
     )
     ours, theirs = read_json(tmp_path / "config.json"), read_json(FAMILIES / name / "config.json")
     assert {n: v for n, v in ours.items() if n in theirs}.items() <= theirs.items()
-    assert modeling.BertConfig.from_pretrained(tmp_path) == model.config
+    assert modeling.Pretrained(tmp_path).config() == model.config
 
 
 class RobertaForRating(modeling.Head):

@@ -18,7 +18,7 @@ from bertkit.modeling import FeatureBased, Pretrained, find_real_tokens
 from bertkit.modeling.layers import Dropout
 
 BRIEF = "--num_train_steps=3 --num_warmup_steps=1 --train_batch_size=4 --learning_rate=1e-3"
-CONFIG = dataclasses.replace(modeling.BertConfig.from_pretrained(PRETRAINED), initializer_range=0.3)
+CONFIG = dataclasses.replace(modeling.Pretrained(PRETRAINED).config(), initializer_range=0.3)
 CORPUS = {"input_file": ORIGINAL / "corpus.txt", "init_checkpoint": PRETRAINED}
 
 

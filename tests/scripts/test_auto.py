@@ -92,7 +92,7 @@ def test_the_frozen_head_is_scikit_learns():
 
 def test_a_text_and_its_copies_are_in_one_fold():
     data = Labelled(None, [*TEXTS, *map(str.upper, TEXTS)], None, LABELS * 2)
-    first, second = frozen_head._folds(data).reshape(2, -1)
+    first, second = frozen_head.folds_of(data, 5).reshape(2, -1)
     assert first.tolist() == second.tolist()
     assert all(len({*first[np.array(LABELS) == name]}) == 5 for name in {*LABELS})
 

@@ -111,7 +111,7 @@ def test_balanced_weights_give_each_class_the_same_sum():
 
 def test_users_text_stays_text_in_the_table_the_picture_and_the_card():
     names = ["=SUM(A1)", "$\\frac{$", "東京"]
-    table, picture = classes.of_classes(np.eye(3, dtype=int), names).files().values()
+    table, picture = classes.of_classes(np.eye(3, dtype=int), names).files("dev").values()
     assert table.splitlines()[1] == "'=SUM(A1)\t1.0\t1.0\t1.0\t1\t1" and pictures.is_ours(picture)
     assert card.code("a`b\n# <img>") == "`` a`b # <img> ``"
 

@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -30,7 +30,7 @@ Confirm = Callable[[Labelled, np.ndarray, np.ndarray, Sequence[str]], bool]
 
 class Classifier(Task):
     head, predictor = BertClassifier, TextClassifier
-    audit = audit
+    audit: ClassVar[Any] = audit
     precedence = 1  # a checkpoint that does not name its class is most often this
 
     @property

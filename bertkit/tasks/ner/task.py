@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -65,7 +65,7 @@ class EntityFinder(Predictor[list[Entity]]):
 
 class Ner(Task):
     head, predictor = BertTokenClassifier, EntityFinder
-    audit = audit
+    audit: ClassVar[Any] = audit
     papers_sizes = [14_041]  # CoNLL-2003
 
     read_splits = staticmethod(reading.read_splits)
