@@ -14,7 +14,7 @@ def as_flag(name: str, value: object) -> str:
     if value is None:
         return f"--{name}"
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return f"--{name}={shlex.quote(text)}"
+    return f"--{name}={text and shlex.quote(text)}"
 
 
 _speller = contextvars.ContextVar[Speller]("speller", default=as_flag)

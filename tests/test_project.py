@@ -37,6 +37,14 @@ def imports(nodes, package):
             )
 
 
+def at_run_time(node):
+    """Its nodes, but for those that only a type checker reads."""
+    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from at_run_time(child)
+
+
 def sources():
     """Each file of the tree, with its package and its syntax."""
     folders = ("bertkit", "data", "modeling", "tests", "benchmarks", "recipes")
@@ -77,7 +85,7 @@ def test_imports_go_one_way():
 def test_no_imports_make_a_circle():
     """Among files; and among the folders of bertkit/, and of those, each taken as a whole."""
     modules = {
-        f"{package}.{path.stem}".removesuffix(".__init__"): [*imports(ast.walk(tree), package)]
+        f"{package}.{path.stem}".removesuffix(".__init__"): [*imports(at_run_time(tree), package)]
         for path, package, tree in sources()
         if package.startswith("bertkit")
     }

@@ -72,7 +72,7 @@ def test_swag_scores_and_lists_its_errors_over_chunks(tokenizer, task_files, mon
     assert found.scores().keys() == {"accuracy", "loss", "eval_examples"}
     assert found.scores()["accuracy"] == 0.8
     (errors,) = found.files("dev").values()
-    assert errors.splitlines()[1].split("\t")[:4] == ["6", CHOICES[4][0], "3", "0"]
+    assert [*errors][1].split("\t")[:4] == ["6", CHOICES[4][0], "3", "0"]
     assert data.where([4]).endings == data.endings[4:]
 
 

@@ -78,11 +78,11 @@ class Ner(Task):
     def read(self, path: str, options: Any) -> Tagged:
         """Without a `document_context`, each sentence stands alone, as when it is served."""
         data = reading.read_any(path, options, self.rules)
-        reading.spell_as(self.model.labels, data)
         has_context = data.marks_documents and getattr(options, "document_context", False)
         return dataclasses.replace(data, marks_documents=has_context)
 
     def evaluate(self, data: Tagged, run: Run) -> tuple[Comparison, Mapping[str, int]]:
+        reading.spell_as(self.model.labels, data)
         found, known = self.predict(data, run), reading.types_of(self.model.labels)
         unknown = sorted(kind for *_, kind in found.gold if kind not in known)
         return found, collections.Counter(unknown)

@@ -133,9 +133,10 @@ def test_joined_labels(labels):
     ):
         read(TABLES / "joined_labels.csv")
     assert len(labelled.class_names(read(TABLES / "joined_labels.csv", "--literal_labels"))) == 4
-    for cells, joiner in {"a a|b": r"\|", "a;b b;a": ";", "['a'] ['b'] ['a','b']": ","}.items():
+    for cells, joiner in {"a a|b": r"\|", "a;b b;a": ";", "[a] [b] [a,b]": ","}.items():
         with pytest.raises(DataError, match=f"joined by '{joiner}'"):
             labels(cells)
+    assert labels("['a'] ['b'] ['a','b']") == ("a", "b")
     assert labels("C C# C++ F#") == ("C", "C#", "C++", "F#")
     assert len(labels("FOOD#PRICE FOOD#TASTE sci/tech tech")) == 4
 

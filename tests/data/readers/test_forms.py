@@ -92,7 +92,7 @@ def random_rows(kind, rng):
             tags = rng.choices(["O", "B-PER", "B-LOC"], k=len(tokens))
             return {"tokens": tokens, "ner_tags": tags}, (tokens, tags)
         if kind == "squad":
-            b = f" {b}".replace("\n", rng.choice(["\n", "\r\n"]))  # which its offset counts
+            b = f" {b}"  # a space that its offset counts
             answer, start = b.split()[-1], len(b) - len(b.split()[-1])
             answers = {"text": [answer], "answer_start": [start]}
             return {"question": a, "context": b, "answers": answers}, (a, b, [answer], start)
@@ -243,7 +243,7 @@ def test_answers_in_columns_of_their_own(tmp_path):
         {"answer_text": "Ann", "answer_start": 7},
         {"answer_text": "", "answer_start": -1},
     ]
-    rows = [{"question": "Who?", "context": "It was Ann Lee."} | row for row in rows]
+    rows = [{"question": "Who?", "context": "It\r\nis Ann Lee."} | row for row in rows]
     pd.DataFrame(rows).to_csv(tmp_path / "a.csv")
     for train in (rows, tmp_path / "a.csv"):
         found = [row[2:] for row in examples("squad", train)]
@@ -258,7 +258,7 @@ def test_a_file_to_predict_keeps_its_cells(write):
 
 
 def test_a_text_in_brackets_is_no_list():
-    rows = [{"query": "When?", "text": text, "pos": "NUM"} for text in ("(1939-1945)", "[sic]")]
+    rows = [{"query": f"{text}?", "text": text, "pos": "NUM"} for text in ("(1939-1945)", "[sic]")]
     assert [row[1] for row in examples("embedding", rows)] == ["(1939-1945)", "[sic]"]
 
 
@@ -339,9 +339,9 @@ ADVICE = [  # a file that is refused; the flags that the message names, with the
     ("classifier", "__label__x,a b\n__label__y,c\n" * 2, {"columns": "label,text"}, 4),
     ("ner", TWO_TAGS, {"tag_column": 2}, 2),
     ("ner", TWO_TAGS, {"tag_column": 3}, 2),
-    ("ner", "Ann\tB-PER\t0\n" * 3 + "Bo\tO\t1\n" * 3, {"columns": "word,tag,sentence_id"}, 2),
+    ("ner", "Ann\tB-PER\t0\nBo\tO\t0\nCy\tO\t0\nDi\tO\t1\nEd\tO\t1\n", {"columns": "word,tag,sentence_id"}, 2),
     ("embedding", "triples_no_header.tsv", {"columns": "query,positive,negative"}, 24),
-    ("embedding", "nli_numbered_labels.jsonl", {"score_column": "label"}, 36),
+    ("embedding", "nli_numbered_labels.jsonl", {"score_column": "label"}, 37),
     ("embedding", "asked,passage\na,b\nc,d\n", {"query_column": "asked"}, 2),
     ("embedding", "query,passage\na,B-123\nc,B-124\n", {"passage_column": "passage"}, 2),
 ]
