@@ -152,7 +152,7 @@ class Exporter:
 
     def _check(self) -> None:
         """On short rows with padding and pairs, and on one of the greatest length."""
-        run, worst = self.module.runner(self.path), 0.0
+        run, worst = self.module.runner(self.path, self.about["outputs"]), 0.0
         for features in (
             self._features(PROBES, ["", *PROBES[:2]]),
             self._features([" ".join(PROBES * self.length)], None),
@@ -186,7 +186,11 @@ class Exporter:
         return data.where(sorted(random.Random(0).sample(range(count), most)))
 
     def _file(self) -> Run:
-        return formats.as_run(self.module.runner(self.path), self.about, self.options.batch_size)
+        return formats.as_run(
+            self.module.runner(self.path, self.about["outputs"]),
+            self.about,
+            self.options.batch_size,
+        )
 
     def _measure(self, data: Any) -> Measured:
         run, began = self._file(), time.perf_counter()

@@ -76,7 +76,9 @@ def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predi
         for name in [name for name in about["files"] if name.startswith(kind.file)]:
             files.gfile.copy(os.path.join(folder, name), os.path.join(local, name))
     try:
-        run = module.runner(migrations.exported_file(os.path.join(local, kind.file), about))
+        run = module.runner(
+            migrations.exported_file(os.path.join(local, kind.file), about), about["outputs"]
+        )
     except MemoryError:
         raise
     except Exception:  # each runtime has errors of its own

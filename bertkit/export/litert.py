@@ -100,15 +100,13 @@ def _with_int8(content: bytes, matrices: list[np.ndarray]) -> bytes:
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
-def runner(path: str) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
-    """It takes any number of rows, of up to the file's length."""
+def runner(
+    path: str, outputs: Mapping[str, Any]
+) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
+    """It takes any number of rows, of up to the file's length. `outputs` have their axes."""
     run = Interpreter(path, num_threads=min(os.cpu_count() or 1, 8)).get_signature_runner()
     shape = tuple(run.get_input_details()["input_ids"]["shape"])
-    by_token = {
-        n
-        for n, d in run.get_output_details().items()
-        if len(d["shape"]) == 3 or n.endswith("_logits")
-    }
+    by_token = {name for name, axes in outputs.items() if "length" in axes}
 
     def compute(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         *rows, length = inputs["input_ids"].shape
@@ -121,12 +119,12 @@ def runner(path: str) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarr
             run(**{n: v[row : row + 1].sum(0, np.int32).reshape(shape) for n, v in padded.items()})
             for row in range(max(count, 1))
         ]
-        outputs = {
+        found = {
             n: np.concatenate([one[n][:, :length] if n in by_token else one[n] for one in each])[
                 :count
             ]
             for n in each[0]
         }
-        return {name: value.reshape(rows) if rows[1:] else value for name, value in outputs.items()}
+        return {name: value.reshape(rows) if rows[1:] else value for name, value in found.items()}
 
     return compute

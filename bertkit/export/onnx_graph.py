@@ -165,12 +165,14 @@ def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, In
     return write
 
 
-def runner(path: str) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
+def runner(
+    path: str, outputs: Mapping[str, Any]
+) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
     settings = onnxruntime.SessionOptions()
     # A file from another machine may have signed weights where they would overflow.
     settings.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
+    names = [*outputs]
 
     def compute(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         # Attention takes no empty batch, so that gets a row of zeros.

@@ -27,7 +27,7 @@ def outputs(model: Any) -> dict[str, list[int | str]]:
     """The axes of each. One that changes with the size of the input is the input's own."""
     small, large = (
         compute(model, dict.fromkeys(["input_ids", "input_mask"], ones))
-        for ones in (np.ones([size] * model.input_rank, np.int32) for size in (1, 2))
+        for ones in (np.ones([size] * model.input_rank, np.int32) for size in (2, 3))
     )
     return {
         name: [

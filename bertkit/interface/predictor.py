@@ -89,7 +89,7 @@ class Predictor(Generic[Result]):
         }:
             raise UsageError(f"This model takes {' and '.join(self.inputs)}.")
         given = {name: given[name] for name in self.inputs if name in given}
-        return self._run(self._signature(given), self._result, given)
+        return self._run(self._signature(given), self.result_of, given)
 
     predict = __call__
 
@@ -148,7 +148,8 @@ class Predictor(Generic[Result]):
         kind = "single texts" if len(given) == 2 else "pairs: give text and text_pair"
         raise UsageError(f"This model was trained on {kind}.")
 
-    def _result(self, row: Row) -> Result:
+    def result_of(self, row: Row) -> Result:
+        """From one row of the signature's outputs."""
         return cast(Result, row)
 
     def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:

@@ -47,7 +47,7 @@ class Chooser(Predictor[Choice]):
         for row, (text, endings) in enumerate(zip(data.texts, data.endings, strict=True)):
             yield data.place(row), {"context": text, "endings": endings}
 
-    def _result(self, row: Row) -> Choice:
+    def result_of(self, row: Row) -> Choice:
         return Choice(row["choice"], row["probabilities"].tolist())
 
 

@@ -217,13 +217,13 @@ def read_labelled(
 def _label_columns(
     table: Table, given: str | None, names: Sequence[str], texts: list[int], needs_labels: bool
 ) -> list[int]:
+    if given:
+        is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
+        return table.columns(given, "Make the names agree.") if needs_labels or is_there else []
     fix = (
         f"Name the label's with {flag('label_column')}, or a 0/1 column for each, with commas "
         f"between. {ROW}"
     )
-    if given:
-        is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
-        return table.columns(given, fix) if needs_labels or is_there else []
     if needs_labels and not table.find(names):
         names = [*names, *OTHER_LABEL_NAMES]
         if not table.find(names) and (control := class_exports.studios_control(table, texts)):

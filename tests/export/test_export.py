@@ -112,7 +112,7 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
         (int8.chosen(model, int8.survey(build(name), features)), 0.1),
     ]:
         write(str(path := tmp_path / f"{len(in_int8)}"), in_int8)
-        compute = module.runner(str(path))
+        compute = module.runner(str(path), tensors.outputs(model))
         found = compute({names[n]: v for n, v in features.items()})
         assert found.keys() == expected.keys()
         for key, value in expected.items():
@@ -143,7 +143,9 @@ def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch
     for overflows in (False, True):
         monkeypatch.setattr(onnx_nodes, "overflows", lambda answer=overflows: answer)
         write(path, in_int8)
-        np.testing.assert_allclose(module.runner(path)(inputs)["logits"], plain, atol=1e-5)
+        np.testing.assert_allclose(
+            module.runner(path, {"logits": []})(inputs)["logits"], plain, atol=1e-5
+        )
 
 
 WITH_UNSIGNED_WEIGHTS = """

@@ -40,7 +40,7 @@ class Ranked(NamedTuple):
 
 
 class TextClassifier(Predictor[Classification | Score]):
-    def _result(self, row: Row) -> Classification | Score:
+    def result_of(self, row: Row) -> Classification | Score:
         if "score" in row:
             return Score(row["score"])
         names = map(sys.intern, row["labels"])  # one copy, however many results there are

@@ -52,7 +52,7 @@ class Embedder(Predictor[Any]):
         together = self.together if signature in ("encode", "prompted") else 1
         return in_batches(rows, together * self.batch_size)
 
-    def _result(self, row: Row) -> Any:
+    def result_of(self, row: Row) -> Any:
         return self._embedding(row)
 
     def embed(self, text: str | Sequence[str]) -> Any:
@@ -109,5 +109,5 @@ class SentenceEmbedder(Embedder):
     def _signature(self, given: Row) -> str:
         return "embed" if "embed" in self.signatures else "encode"
 
-    def _result(self, row: Row) -> Any:
+    def result_of(self, row: Row) -> Any:
         return self._embedding(row) if "vector" in row else Vector(row["sentence_embedding"])

@@ -49,7 +49,7 @@ class EntityFinder(Predictor[list[Entity]]):
 
     inputs = ("text",)
 
-    def _result(self, row: Row) -> list[Entity]:
+    def result_of(self, row: Row) -> list[Entity]:
         columns = (
             np.asarray(row[f.name], object)[: row["count"]].tolist()
             for f in dataclasses.fields(Entity)

@@ -59,7 +59,7 @@ class MaskFiller(Embedder):
         inputs = {"text": text, "text_pair": text_pair}
         return self._run("next_sentence", lambda row: row["probability"], inputs)
 
-    def _result(self, row: Row) -> list[Filling]:
+    def result_of(self, row: Row) -> list[Filling]:
         return [
             Filling(row["tokens"][i], row["probabilities"][i].tolist()) for i in range(row["count"])
         ]

@@ -46,7 +46,7 @@ class QuestionAnswerer(Predictor[Answer]):
         for one in data.questions:
             yield f"{path}, question {one.id}", {"question": one.text, "context": one.context}
 
-    def _result(self, row: Row) -> Answer:
+    def result_of(self, row: Row) -> Answer:
         return Answer(row["answer"], row["score"], row["start"], row["end"])
 
 

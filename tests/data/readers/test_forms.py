@@ -339,7 +339,12 @@ ADVICE = [  # a file that is refused; the flags that the message names, with the
     ("classifier", "__label__x,a b\n__label__y,c\n" * 2, {"columns": "label,text"}, 4),
     ("ner", TWO_TAGS, {"tag_column": 2}, 2),
     ("ner", TWO_TAGS, {"tag_column": 3}, 2),
-    ("ner", "Ann\tB-PER\t0\nBo\tO\t0\nCy\tO\t0\nDi\tO\t1\nEd\tO\t1\n", {"columns": "word,tag,sentence_id"}, 2),
+    (
+        "ner",
+        "Ann\tB-PER\t0\nBo\tO\t0\nCy\tO\t0\nDi\tO\t1\nEd\tO\t1\n",
+        {"columns": "word,tag,sentence_id"},
+        2,
+    ),
     ("embedding", "triples_no_header.tsv", {"columns": "query,positive,negative"}, 24),
     ("embedding", "nli_numbered_labels.jsonl", {"score_column": "label"}, 37),
     ("embedding", "asked,passage\na,b\nc,d\n", {"query_column": "asked"}, 2),
