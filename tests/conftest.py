@@ -12,7 +12,7 @@ os.environ.pop("TF_CONFIG", None)
 process.import_tensorflow(to_train=True)
 
 import tensorflow as tf  # noqa: E402
-from helpers import ORIGINAL, TASK_FILES, TRAINED, run  # noqa: E402
+from helpers import ORIGINAL, TASK_FILES, TRAINED, run, saved_models  # noqa: E402
 
 from bertkit.data import Tokenizer  # noqa: E402
 from bertkit.data.io import downloads  # noqa: E402
@@ -35,6 +35,13 @@ def no_outside_world(monkeypatch, closed_port):
     }
     monkeypatch.setattr(downloads, "SOURCES", nowhere)
     monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", None)
+
+
+@pytest.fixture(autouse=True)
+def saved_models_if_opened(request):
+    marker = request.node.get_closest_marker("saved_models")
+    with saved_models(not marker or marker.args[0]):
+        yield
 
 
 def pytest_runtest_setup(item):
@@ -124,7 +131,8 @@ def trained(tmp_path_factory, commands):
         records = {"input_file": ORIGINAL / "examples.tfrecord"}
         script, files = commands.get(kind) or ("run_pretraining", records)
         if not (root / kind).exists():
-            run(script, output_dir=root / kind, **files, **TRAINED[kind])
+            with saved_models(True):
+                run(script, output_dir=root / kind, **files, **TRAINED[kind])
         return root / kind
 
     def folder(kind):

@@ -109,6 +109,22 @@ def killed_at(step):
         yield
 
 
+@contextlib.contextmanager
+def saved_models(are_written):
+    """Tracing one is a third of a small run, so a test that opens none may do with empty files."""
+    from bertkit.export import bundle, saved_model
+    from bertkit.training.run_info import SAVED_MODEL_FILES
+
+    def write_empty_files(_, folder):
+        for path in (Path(folder, name) for name in SAVED_MODEL_FILES):
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bundle, "export", saved_model.export if are_written else write_empty_files)
+        yield
+
+
 def start(script, *words, env=None, **flags):
     """Starts a script in a process of its own."""
     return subprocess.Popen(

@@ -26,7 +26,7 @@ from bertkit.data.features import classification
 from bertkit.data.readers import conll
 from bertkit.data.tokenization import tokenizer_settings
 
-pytestmark = pytest.mark.peers
+pytestmark = [pytest.mark.peers, pytest.mark.saved_models(False)]
 TEXTS = ["The River leaves the CAFÉ.", "Má"]
 PAIRS = ["It carries sand, toward the plain.", "Bees"]
 HEADS = {
@@ -249,6 +249,7 @@ def test_attention_probabilities_are_those_of_transformers(name, trained):
         np.testing.assert_allclose(ours, theirs * mask[:, None, :, None], atol=1e-5, rtol=0)
 
 
+@pytest.mark.saved_models(True)
 def test_a_calibrated_multi_label_model_gives_the_same_probabilities_in_transformers(tmp_path):
     rows = [
         {"text": text, "labels": [name, "any"][: 1 + i % 2]}

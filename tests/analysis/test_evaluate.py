@@ -99,8 +99,8 @@ def test_intervals_cover_the_true_score_95_times_in_100():
     chances = np.array([0.6, 0.3, 0.1])[:, None, None] * one[:, :, None] * other[None]
 
     def scores(cube):
-        first, second = (classes.score_classes(cube.sum(axis)) for axis in (2, 1))
-        gap = second["accuracy"] - first["accuracy"]
+        first = classes.score_classes(cube.sum(2))
+        gap = np.trace(cube.sum(1)) / cube.sum() - first["accuracy"]
         return {name: first[name] for name in ("accuracy", "macro_f1", "mcc")} | {"gap": gap}
 
     def cube(cells):

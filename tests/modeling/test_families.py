@@ -18,6 +18,7 @@ from helpers import (
     refusal,
     released,
     run,
+    saved_models,
 )
 
 import bertkit
@@ -198,7 +199,8 @@ def test_every_script_trains_it_and_transformers_opens_the_result(name, commands
     for kind, (script, flags) in scripts.items():
         exports = kind == [*HEADS][NAMES.index(name)] or kind == "MaskedLM"
         flags |= {"init_checkpoint": FAMILIES / name, "learning_rate": 1e-2}
-        printed = run(script, output_dir=tmp_path / kind, **flags)
+        with saved_models(exports):
+            printed = run(script, output_dir=tmp_path / kind, **flags)
         assert ("RDRSegmenter" in printed) == (name == "phobert") or kind == "TokenClassification"
         if exports:
             inputs = {

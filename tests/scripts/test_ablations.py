@@ -17,6 +17,8 @@ from bertkit.data.pretraining.record_opening import open_records
 from bertkit.modeling import FeatureBased, Pretrained, find_real_tokens
 from bertkit.modeling.layers import Dropout
 
+pytestmark = pytest.mark.saved_models(False)
+
 BRIEF = "--num_train_steps=3 --num_warmup_steps=1 --train_batch_size=4 --learning_rate=1e-3"
 CONFIG = dataclasses.replace(modeling.Pretrained(PRETRAINED).config(), initializer_range=0.3)
 CORPUS = {"input_file": ORIGINAL / "corpus.txt", "init_checkpoint": PRETRAINED}
@@ -88,6 +90,7 @@ def test_left_to_right_the_last_token_is_pooled():
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_it_stays_causal_through_fine_tuning_and_export(left_to_right, commands, tmp_path):
     script, files = commands["ner"]
     google_style = PRETRAINED / "bert_config.json"  # which cannot say left_to_right
@@ -221,6 +224,7 @@ def test_a_frozen_encoder_has_no_dropout_and_a_new_pooler_is_trained(
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):
     script, files = commands["ner"]
     how = "--feature_layers=all --feature_mix=weighted --lstm_size=32 --learning_rate=2e-2"
@@ -239,6 +243,7 @@ def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ner", "squad"])
+@pytest.mark.saved_models(True)
 def test_a_bilstm_is_trained_with_a_left_to_right_encoder(kind, left_to_right, commands, tmp_path):
     script, files = commands[kind]
     flags = files | {"output_dir": tmp_path}

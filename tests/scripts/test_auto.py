@@ -28,6 +28,8 @@ from bertkit.tasks.classifier.predictions import baseline_of
 from bertkit.tasks.common import starting_models
 from bertkit.training import make_plan, recipes
 
+pytestmark = pytest.mark.saved_models(False)
+
 TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 AUTO = {"recipe": "auto", "init_checkpoint": PRETRAINED}

@@ -19,6 +19,8 @@ from helpers import (
 
 from bertkit.modeling import BertClassifier
 
+pytestmark = pytest.mark.saved_models(False)
+
 
 def table(path, separator="\t"):
     return list(csv.DictReader(path.read_text("utf-8").splitlines(), delimiter=separator))

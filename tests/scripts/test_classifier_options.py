@@ -29,6 +29,8 @@ from bertkit.export import card
 from bertkit.tasks.classifier import calibration, label_kinds
 from bertkit.tasks.common import classes
 
+pytestmark = pytest.mark.saved_models(False)
+
 FITS = {"init_checkpoint": PRETRAINED, "learning_rate": 3e-3, "adam_bias_correction": True}
 
 
@@ -133,6 +135,7 @@ def test_flags_that_would_do_nothing_are_refused(words, cause, task_files, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_several_labels_from_joined_columns_to_the_saved_model(tmp_path, monkeypatch):
     rows = [
         {"subject": text[:3], "body": text[4:], "tags": [[name], [name, "=odd"], []][i % 3]}
@@ -184,6 +187,7 @@ def test_several_labels_from_joined_columns_to_the_saved_model(tmp_path, monkeyp
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_only_windows_see_a_label_in_the_middle(tmp_path):
     rng, filler = random.Random(0), ["the", "a", "of", "and", "in", "on", "to"]
 

@@ -19,6 +19,8 @@ from bertkit.data.readers import unlabelled
 from bertkit.tasks.classifier import label_kinds
 from bertkit.tasks.common import distillation
 
+pytestmark = pytest.mark.saved_models(False)
+
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 FEW = [*{row["label"]: row for row in ROWS}.values()]
 FIT = {

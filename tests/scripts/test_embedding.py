@@ -29,6 +29,8 @@ from bertkit.modeling import BertConfig, BertEmbedder
 from bertkit.modeling.checkpoints.weights import named_weights
 from bertkit.tasks.embedding.predictions import Ranking
 
+pytestmark = pytest.mark.saved_models(False)
+
 ROWS = [
     {"query": " ".join(text.split()[:4]), "passage": " ".join(document[-2:])}
     | ({"negative": DOCUMENTS[n - 1][0]} if at % 2 else {})
@@ -124,6 +126,7 @@ def test_the_scores_of_a_ranking():
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_it_learns_to_retrieve_and_every_form_gives_the_same_vectors(tmp_path, capsys):
     how = SMALL | {
         "verbose": True,

@@ -18,6 +18,8 @@ from bertkit.data.readers.text_pairs import Pair, Pairs
 from bertkit.tasks.classifier import reading
 from bertkit.tasks.pretraining import corpora
 
+pytestmark = pytest.mark.saved_models(False)
+
 SENTENCES = [sentence for document in DOCUMENTS for sentence in document]
 BRIEFLY = {"init_checkpoint": PRETRAINED, "do_export": False, "num_workers": 1}
 

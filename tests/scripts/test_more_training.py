@@ -11,6 +11,8 @@ from bertkit.data import DataError
 from bertkit.tasks.classifier import label_kinds, label_order
 from bertkit.tasks.common import kept_head
 
+pytestmark = pytest.mark.saved_models(False)
+
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))
 BRIEFLY = {"num_train_epochs": 1, "do_eval": False, "verbose": False}

@@ -13,6 +13,8 @@ from bertkit.data.readers import conll
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
+pytestmark = pytest.mark.saved_models(False)
+
 SCHEMES = {
     "IOB1": "I-PER I-PER B-PER O I-LOC I-LOC I-LOC",
     "IOB2": "B-PER I-PER B-PER O B-LOC I-LOC I-LOC",

@@ -31,6 +31,8 @@ from bertkit.training import Schedule
 from bertkit.training.folder import OutputFolder
 from bertkit.training.strategy import Devices
 
+pytestmark = pytest.mark.saved_models(False)
+
 CORPUS, RECORDS = ORIGINAL / "corpus.txt", ORIGINAL / "examples.tfrecord"
 QUICK = {
     "init_checkpoint": PRETRAINED,
@@ -332,6 +334,7 @@ def test_inspect_shows_records_and_draws_attention(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_a_predictor_tells_what_follows_and_that_a_mask_is_missing(trained, caplog):
     folder, pair = trained("pretraining"), ([DOCUMENTS[0][0]] * 2, [DOCUMENTS[0][1], "Bees"])
     features, _ = classification.encode(Tokenizer(folder / "model/vocab.txt"), *pair, 64)

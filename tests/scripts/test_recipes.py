@@ -27,6 +27,8 @@ from bertkit.cli import sweeps
 from bertkit.data.readers import glue
 from bertkit.training.folder import read_curves
 
+pytestmark = pytest.mark.saved_models(False)
+
 RECIPES = ROOT / "recipes"
 
 

@@ -16,6 +16,8 @@ from bertkit.data.readers import squad
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
 
+pytestmark = pytest.mark.saved_models(False)
+
 QUESTIONS = read_json(ORIGINAL / "questions.json")
 SIZES = {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 16}
 
@@ -96,6 +98,7 @@ def test_a_trained_model_finds_its_answers(trained):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_version_2_is_told_by_the_file(tmp_path):
     path = changed(tmp_path, lambda qs: [q.update(is_impossible=True, answers=[]) for q in qs[::2]])
     flags = {

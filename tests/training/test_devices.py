@@ -33,6 +33,8 @@ from bertkit.cli import console
 from bertkit.data.io import files
 from bertkit.training import batches, gradients, loop, steps, strategy
 
+pytestmark = pytest.mark.saved_models(False)
+
 HEADS = ["classifier", "squad", "ner", "swag"]
 
 
@@ -78,6 +80,7 @@ def choose(arguments):
 
 @pytest.mark.parametrize("name", ["local", "pod"])
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = run("run_pretraining", f"--tpu={name} --num_train_steps=4")
@@ -416,6 +419,7 @@ def test_a_broken_tf_config(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 0.1), ("float16", 0.02)])
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_lower_precision_stays_near_float32_and_exports_float32(precision, tolerance, tmp_path):
     run("run_pretraining", precision=precision, output_dir=tmp_path, **TRAIN)
     expected = [row["masked_lm_loss"] for row in TRAINING["trajectory"][:20]]
@@ -435,6 +439,7 @@ def test_running_out_of_memory_suggests_accumulation(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_every_path_may_be_remote(task_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in [*PRETRAINED.iterdir(), ORIGINAL / "corpus.txt", task_files / "topics.csv"]:
@@ -513,6 +518,7 @@ run_pretraining.main(["--tpu=pod", *sys.argv[2:]])
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_with_the_devices_on_another_host_the_results_are_written_here(tmp_path):
     """The host is a TensorFlow server with another working folder, so it has no `out`."""
     with socket.create_server(("127.0.0.1", 0)) as reserved:

@@ -16,6 +16,8 @@ from bertkit.training.dry_run import DryRun, size_of
 from bertkit.training.optimizer import Adam, Constants
 from bertkit.training.strategy import Devices
 
+pytestmark = pytest.mark.saved_models(False)
+
 START = {"init_checkpoint": PRETRAINED, "input_file": ORIGINAL / "examples.tfrecord"}
 SMALL = "--do_train --train_batch_size=4 --num_warmup_steps=2 --learning_rate=1e-3"
 

@@ -16,6 +16,8 @@ from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.training import checkpoints
 from bertkit.training.optimizer import Adam, Schedule
 
+pytestmark = pytest.mark.saved_models(False)
+
 RECORDS = ORIGINAL / "examples.tfrecord"
 PRETRAIN = {
     "init_checkpoint": PRETRAINED,
@@ -58,6 +60,7 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "copy")
 
 
+@pytest.mark.saved_models(True)
 def test_the_output_folder(finished):
     names = {path.name for path in finished.iterdir() if path.name[0] != "."}
     assert names == {
@@ -87,6 +90,7 @@ def test_the_output_folder(finished):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(True)
 def test_a_damaged_checkpoint_is_passed_over_and_the_run_ends_the_same(finished, copy):
     data = copy / "checkpoints" / "model.ckpt-12.data-00000-of-00001"
     data.write_bytes(data.read_bytes()[:-100])
@@ -380,6 +384,7 @@ def test_a_random_head_is_never_evaluated(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.saved_models(True)
 def test_googles_command_with_no_vocabulary_exports_ids_only(tmp_path):
     printed = run(
         "run_pretraining",

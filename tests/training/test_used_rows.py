@@ -15,6 +15,8 @@ from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.modeling.checkpoints.weights import named_weights
 from bertkit.training import built, used_rows
 
+pytestmark = pytest.mark.saved_models(False)
+
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 DEV = [{"text": f"word{n} river", "label": "river"} for n in range(1500, 1504)]  # of unused rows
 HOW = {"learning_rate": 1e-2, "weight_decay": 0.5, "train_batch_size": 8, "num_train_epochs": 2}

@@ -12,6 +12,8 @@ from bertkit.data.features import entity_spans
 from bertkit.data.features.entity_words import Rules
 from bertkit.data.readers import conll, span_exports, splits, tables, token_tables
 
+pytestmark = pytest.mark.saved_models(False)
+
 TEXT = "😀😀 Ann Lee's café,\nin Huế."
 SPANS = [(3, 10, "PER"), (22, 25, "Big place")]
 UNITS = [(start + 2, end + 2, kind) for start, end, kind in SPANS]  # as a browser counts
