@@ -41,7 +41,12 @@ EXPORT_FILES = [
     *(f"saved_model/{name}" for name in SAVED_MODEL_FILES),
 ]
 # An export replaces all of these, whichever it has itself.
-MAY_BE_EXPORTED = [*EXPORT_FILES, *(f"model/{name}" for name in OPTIONAL_FILES), TRAINED_ROWS]
+MAY_BE_EXPORTED = [
+    *EXPORT_FILES,
+    *(f"model/{name}" for name in OPTIONAL_FILES),
+    *(f"saved_model/assets.extra/{name}" for name in (*COMPANIONS, *TOKENIZER_FILES)),
+    TRAINED_ROWS,
+]
 CHECKPOINT_FOLDERS = ["checkpoints", "checkpoints/best"]
 CHECKPOINT_FILE = re.compile(r"(model\.ckpt-\d+\.(?:index|data-00000-of-00001))(\.tempstate\d*)?")
 # --resume_from takes these from its run only together, and only if no training data is named.
