@@ -181,7 +181,7 @@ def _mended(line: str, usual: int, is_numbered: bool) -> list[str]:
             row[usual - 1 :] = [tag]
         elif usual == first + 2 and not any(map(TAG.fullmatch, row[first + 1 : -1])):
             row[first:-1] = [" ".join(row[first:-1])]
-    return row[first:]
+    return row[first:] or row
 
 
 def prediction_lines(data: Tagged, predicted: Sequence[str]) -> Iterator[str]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import DataError, flag
 from ..io.inputs import Input, line_of
-from . import class_exports, dialects, label_names, label_sets, printed_lists
+from . import class_exports, dialects, label_names, label_sets, loose_texts, printed_lists
 from .label_sets import Labels
 from .tables import NUMBER, Hints, Table, as_text, key, read_table
 
@@ -193,7 +193,8 @@ def read_labelled(
     are_sets = len(label) > 1 or columns.are_sets
     if label and are_sets is None:
         are_sets = label_sets.has_lists(table, label[0])
-    if columns.skips and needs_labels and not are_sets:
+    is_fasttexts = table.form == loose_texts.FASTTEXT  # which itself trains on no such line
+    if (columns.skips or is_fasttexts) and needs_labels and not are_sets:
         kept = [row for row, cell in enumerate(table.cells(label[0])) if cell]
         table.left_out["rows with no label"] = len(table.rows) - len(kept)
         table = table.where(kept)

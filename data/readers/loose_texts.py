@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import DataError
 from ..io import files
 
+FASTTEXT = "fastText's form"
 LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 IN_A_CELL = re.compile(r"__label__[^\s,;]+[,;](?!__label__)\S")  # as in a CSV with no header
 NO_CLASS = ("unsup", "unlabeled", "unlabelled")  # folders, as in IMDB

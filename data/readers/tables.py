@@ -215,7 +215,7 @@ def open_table(
         return table, _json_rows(table, _json_values(path, encoding))
 
     if not columns and loose_texts.are_fasttexts([line for _, line in top]):
-        table = Table(path, [], [], [], None, form="fastText's form")
+        table = Table(path, [], [], [], None, form=loose_texts.FASTTEXT)
         return table, _json_rows(table, loose_texts.of_fasttext(path, encoding))
 
     # The separator is the one that gives the best header. One column counts as comma-separated.

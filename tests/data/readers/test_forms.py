@@ -162,6 +162,11 @@ def test_several_labels_as_other_tools_write_them(name, content, write):
     assert found == [(("a",), ("x", "y")), (("b",), ("y",))]
 
 
+def test_a_line_that_fasttext_passes_over_is_counted(write, caplog):
+    assert len(read("classifier", write("a.txt", "__label__x a\nb\n__label__y c\n"))) == 2
+    assert "Left out: 1 rows with no label" in caplog.text
+
+
 def test_a_folder_for_each_class(write, tmp_path, caplog):
     for name in ("train/x/1.txt", "train/y/2.txt", "train/unsup/3.txt", "train/README", "val/x/4"):
         write(f"set/{name}", f"Of {name}\nand more.")
@@ -235,6 +240,11 @@ def test_the_outermost_of_several_columns_of_entities_is_read(write):
     assert read("ner", write("a.txt", lines)).all("tags")[:3] == ["B-ORG", "I-ORG", "B-LOC"]
     with pytest.raises(DataError, match="line 8: it has 3 columns, where the others have 4"):
         read("ner", write("a.txt", lines + "Bo\tB-PER\tO\n"))
+
+
+def test_a_column_of_tags_alone_is_refused(write):
+    with pytest.raises(DataError, match="line 1: 'ner_tags' has no tag"):
+        read("ner", write("a.txt", "ner_tags\n" + "['B-PER' 'O' 'O']\n" * 5))
 
 
 def test_answers_in_columns_of_their_own(tmp_path):
