@@ -16,7 +16,6 @@ import samples
 import bertkit
 
 ROOT = Path(os.environ.get("BERTKIT_DATA", "."))
-TINY = "google/bert_uncased_L-2_H-128_A-2"
 draw = random.Random(1)
 
 
@@ -34,7 +33,7 @@ def classes() -> str:
 
 
 def entities() -> str:
-    blocks, _ = _splits(*samples.CONLL, 3000)
+    blocks, _ = _splits(*samples.CONLL, 1000)
     rows, changed, types = [], set(), ["LOC", "MISC", "ORG", "PER"]
     for number, block in enumerate(blocks):
         words, *_, old = zip(*map(str.split, block.splitlines()), strict=True)
@@ -48,7 +47,7 @@ def entities() -> str:
                     changed.add((number, kind, words[len(tags)]))
             tags.append(tag if tag == "O" else f"{'B' if is_first else 'I'}-{kind}")
         rows.append({"tokens": words, "ner_tags": tags})
-    first = bertkit.audit(rows, init_checkpoint=TINY)[: len(changed)]
+    first = bertkit.audit(rows)[: len(changed)]
     found = [
         c for c in changed if any((s.row, s.label) == c[:2] and f"[{c[2]}" in s.text for s in first)
     ]

@@ -33,7 +33,7 @@ def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
     splits = [task.read(path, options) for task in tasks]
     reports, first_draws = Comparison(), intervals.Draws()
     for number, (predictor, task, data) in enumerate(zip(predictors, tasks, splits, strict=True)):
-        run = TimedRun(predictor.signatures["ids"], options.batch_size)
+        run = TimedRun(predictor.signatures[task.scored_by], options.batch_size)
         found, unknown = task.evaluate(data, run)
         if not (scores := found.scores()):
             raise UsageError(

@@ -179,6 +179,8 @@ class Exporter:
 
     def _read(self) -> Any:
         data = self.task.read(self.options.eval_file, self.options)
+        if not hasattr(data, "where"):
+            raise UsageError(f"{data.path} holds records. Try the export on text.")
         most = self.options.max_eval_rows
         if (count := len(data)) <= most:
             return data

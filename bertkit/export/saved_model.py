@@ -38,15 +38,18 @@ def make_signatures(task: Task) -> dict[str, Any]:
 
 def trace_all(forward: Forward, signatures: Mapping[str, Signature]) -> dict[str, Any]:
     """A signature that has two names is traced once."""
-    trace = functools.cache(lambda f, ranks: _trace(forward, Signature(f, dict(ranks))))
-    traced = {name: trace(f, (*ranks.items(),)) for name, (f, ranks) in signatures.items()}
+    trace = functools.cache(lambda f, ranks, ids: _trace(forward, Signature(f, dict(ranks), ids)))
+    traced = {n: trace(f, (*ranks.items(),), ids) for n, (f, ranks, ids) in signatures.items()}
     return {"ids": forward.traced} | traced
 
 
 def _trace(forward: Forward, signature: Signature) -> Any:
-    function, ranks = signature
+    function, ranks, takes_ids = signature
+    kind = tf.int32 if takes_ids else tf.string
 
     def checked(**texts: tf.Tensor) -> Features:
+        if takes_ids:
+            return function(forward, **texts)
         rows = tf.stack([tf.shape(value)[0] for value in texts.values()])
         longest = tf.reduce_max(
             [tf.reduce_max(tf.strings.length(value)) for value in texts.values()]
@@ -63,7 +66,7 @@ def _trace(forward: Forward, signature: Signature) -> Any:
         return function(forward, **texts)
 
     checked.__name__ = function.__name__
-    specs = {name: tf.TensorSpec([None] * rank, tf.string, name) for name, rank in ranks.items()}
+    specs = {name: tf.TensorSpec([None] * rank, kind, name) for name, rank in ranks.items()}
     return tf.function(checked, autograph=False).get_concrete_function(**specs)
 
 

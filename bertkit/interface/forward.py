@@ -57,14 +57,16 @@ class Forward:
 
 
 class TimedRun:
-    """The `Run` of an `ids` signature. It counts the `seconds` that the model takes."""
+    """The `Run` of a signature that takes ids. It counts the `seconds` that the model takes."""
 
     def __init__(self, ids: Any, batch_size: int) -> None:
         self.ids, self.batch_size, self.seconds = ids, batch_size, 0.0
-        self._is_warm = False
+        self._inputs, self._is_warm = [*ids.structured_input_signature[1]] or [*INPUTS], False
 
     def __call__(self, features: Features) -> dict[str, np.ndarray]:
         shapes = {name: spec.shape for name, spec in self.ids.structured_outputs.items()}
+        if len(self._inputs) > len(INPUTS):  # the others may refer to the padded rows
+            return self._timed(features, shapes)
         if "sentence_embedding" in shapes:  # beside which the tokens' vectors are not wanted
             shapes.pop("sequence_output", None)
         rank = len(features["input_ids"].shape)
@@ -74,7 +76,7 @@ class TimedRun:
         )
 
     def _timed(self, rows: Mapping[str, np.ndarray], names: Iterable[str]) -> dict[str, np.ndarray]:
-        inputs = {name: tf.constant(rows[name], tf.int32) for name in INPUTS}
+        inputs = {name: tf.constant(rows[name], tf.int32) for name in self._inputs}
         if not self._is_warm:  # the first call also optimizes the graph
             self._is_warm = bool(self.ids(**{name: value[:1] for name, value in inputs.items()}))
         began, outputs = time.perf_counter(), self.ids(**inputs)

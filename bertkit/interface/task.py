@@ -27,8 +27,9 @@ _by_head: dict[str, type["Task"]] = {}
 class Signature(NamedTuple):
     """Its outputs are dense, with a row for each row of input, as TensorFlow Serving requires."""
 
-    function: Callable[..., Features]  # of a `Forward` and the inputs, which are strings
+    function: Callable[..., Features]  # of a `Forward` and the inputs, by their names
     ranks: Mapping[str, int]  # of each input
+    takes_ids: bool = False  # or else strings
 
 
 class Card(NamedTuple):
@@ -87,6 +88,8 @@ class Task:
     def predict(self, data: Any, run: Run) -> Predictions:
         """Encodes the data at the full length, runs the model, and decodes its outputs."""
         raise NotImplementedError
+
+    scored_by: ClassVar[str] = "ids"  # the signature that `evaluate` is given
 
     def evaluate(self, data: Any, run: Run) -> tuple[Predictions, Mapping[str, int]]:
         """The same, for scores alone. Also counts the labels that the model lacks, as errors."""

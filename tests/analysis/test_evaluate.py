@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import PRETRAINED, TOPICS, in_every_file, read_json, refusal, run
+from helpers import ORIGINAL, PRETRAINED, TOPICS, in_every_file, read_json, refusal, run
 
 import bertkit
 from bertkit.analysis import intervals
@@ -47,6 +47,21 @@ def test_every_form_of_a_model_gives_its_runs_scores(kind, trained, commands, tm
     assert first.intervals.keys() == scores
     assert all(low <= first.metrics[n] <= high for n, (low, high) in first.intervals.items())
     assert "95% interval" in repr(first) and "95% interval" in first._repr_html_()
+
+
+@pytest.mark.slow
+def test_every_form_of_a_pretrained_model_is_scored_on_records(trained, tmp_path):
+    folder, records = trained("pretraining"), ORIGINAL / "examples.tfrecord"
+    run("export", str(folder), format="onnx", output_dir=tmp_path)
+    *whole, exported = bertkit.evaluate([folder, folder / "saved_model", tmp_path], records)
+    expected = read_json(folder / "metrics.json")
+    for report in whole:
+        assert report.metrics == pytest.approx(expected, abs=1e-4)
+    for name in ("masked_lm_loss", "masked_lm_accuracy"):
+        assert exported.metrics[name] == pytest.approx(expected[name], abs=1e-4)
+    assert "loss" not in exported.differences  # since it lacks the next sentence's
+    with pytest.raises(ValueError, match="create_pretraining_data.py"):
+        bertkit.evaluate(tmp_path, ["A text."])
 
 
 def test_a_label_that_the_model_lacks_is_an_error(topics):

@@ -183,7 +183,7 @@ def test_odd_rows_get_an_answer_and_spoil_no_other(kind, predictors):
     odd = [b"", b"\xff\xfe caf\xc3", b" \n", b"The [MASK] river. " * 6000]
     for name, function in predictors[kind].signatures.items():
         specs = function.structured_input_signature[1]
-        if name == "ids":
+        if "input_ids" in specs:
             continue
 
         def call(texts, name=name, specs=specs, function=function):

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from ...data import Vocabulary
 from ...data.features.sequences import Features
+from ...interface.predictions import Predictions, Resampler
 from ...training import cross_entropy
 
 Batch = Mapping[str, np.ndarray]
@@ -42,6 +43,26 @@ def score(tallies: Mapping[str, np.ndarray], word_task: str = "masked_lm") -> di
             metrics[f"{task}_accuracy"] = right / (count or 1)
     total = metrics[f"{word_task}_loss"] + metrics.get("next_sentence_loss", 0)
     return metrics | {"loss": total, "eval_examples": len(tallies["masked_lm"])}
+
+
+class Tallies(Predictions):
+    unit = "records"
+
+    def __init__(self, tallies: Mapping[str, np.ndarray], word_task: str, is_whole: bool) -> None:
+        self.tallies, self.word_task, self.is_whole = tallies, word_task, is_whole
+        self.answers, self.best_by = tallies["masked_lm"], f"{word_task}_accuracy"
+
+    def scores(self) -> dict[str, float]:
+        """A file that has no next-sentence head has no total either."""
+        found = score(self.tallies, self.word_task)
+        return {name: own for name, own in found.items() if name != "loss" or self.is_whole}
+
+    def resampler(self) -> Resampler:
+        def scores(rows: np.ndarray) -> dict[str, float]:
+            found = score({name: own[rows] for name, own in self.tallies.items()}, self.word_task)
+            return {name: value for name, value in found.items() if name != "eval_examples"}
+
+        return Resampler(len(self.answers), scores, {"next_sentence_accuracy": 1})
 
 
 def score_sources(

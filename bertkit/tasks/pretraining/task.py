@@ -5,10 +5,13 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ...data.features import classification, mask_filling
-from ...data.features.sequences import Features
+from ...data.features.sequences import INPUTS, Features
+from ...data.io import files
+from ...data.pretraining.record_opening import PretrainingRecords, are_records, open_records
 from ...data.readers.labelled import Labelled
 from ...data.tokenization.tokenizer import as_tensor
 from ...errors import UsageError
@@ -17,10 +20,13 @@ from ...interface.predictor import Row
 from ...modeling import BertPretrainer, Pretrained
 from ...modeling.base import Bert
 from ...reporting import log
+from ...training.batches import Records
 from ..common import texts
 from ..embedding.encoder import VectorTask, keep_what_is_trained
 from ..embedding.predictor import Embedder
+from . import scores
 
+POSITIONS = "masked_lm_positions"
 TEXTS_AT_ONCE = 8  # an exported file gives all the vocabulary's logits for each of their tokens
 
 
@@ -73,12 +79,15 @@ class Fillings(Predictions):
 
 
 class Pretraining(VectorTask):
-    """Its examples are records, which reading.py opens and scores.py scores on the device."""
+    """Its examples are records, which reading.py opens and scores.py scores."""
 
     head, predictor, precedence = BertPretrainer, MaskFiller, -1
+    scored_by = "masked_lm"
 
-    def read(self, path: str, options: Any) -> Labelled:
+    def read(self, path: Any, options: Any) -> Labelled | PretrainingRecords:
         """A text with no [MASK] gets one in place of its middle word."""
+        if isinstance(path, str) and are_records(path, lambda: files.find_files(path)):
+            return open_records(path)
         data = texts.read(path, options, self.settings)
         for row, words in enumerate(text.split() for text in data.texts):
             if "[MASK]" not in data.texts[row]:
@@ -87,10 +96,29 @@ class Pretraining(VectorTask):
         return data
 
     def evaluate(self, data: Any, run: Run) -> tuple[Predictions, Mapping[str, int]]:
-        raise UsageError(
-            "This model is pre-trained, and has no task to be scored on. For its masked-LM loss, "
-            "use run_pretraining.py --do_eval."
-        )
+        if not isinstance(data, PretrainingRecords) or not data.has_masks:
+            raise UsageError(
+                f"A pre-trained model is scored on records that have their masks, and {data.path} "
+                "is none. Make them with create_pretraining_data.py, or use run_pretraining.py "
+                "--do_eval."
+            )
+        config, vocabulary = self.model.config, self.tokenizer.vocabulary
+        is_ours = not data.vocabulary or data.vocabulary.tokens == vocabulary.tokens
+        if not is_ours or config.left_to_right != (data.objective == "left_to_right"):
+            raise UsageError(
+                f"{data.path} was made for another vocabulary or objective. Make it for this model."
+            )
+        data.require_fit(config.vocab_size, config.max_position_embeddings)
+        tallies = []
+        for batch in Records(data.files, data.shapes).in_order(TEXTS_AT_ONCE):
+            outputs = dict(run(batch))
+            if not data.next_sentence:
+                outputs.pop("next_sentence_logits", None)
+            tallies.append(scores.tally(outputs, batch))
+        joined = {name: np.concatenate([own[name] for own in tallies]) for name in tallies[0]}
+        word_task = "next_token" if config.left_to_right else "masked_lm"
+        is_whole = "next_sentence" in joined or not data.next_sentence
+        return scores.Tallies(joined, word_task, is_whole), {}
 
     def fill(self, text: tf.Tensor, run: Run) -> Features:
         rows, splits = mask_filling.encode(self.tokenizer, text, self.length)
@@ -119,6 +147,7 @@ class Pretraining(VectorTask):
         found = {
             "serving_default": Signature(self.fill_masks, {"text": 1}),
             "embed": Signature(self.embed, {"text": 1}),
+            "masked_lm": Signature(self.logits, dict.fromkeys([*INPUTS, POSITIONS], 2), True),
         }
         has_head = getattr(self.model, "next_sentence", None) is not None
         if has_head and self.settings.get("pairs") is not False:
@@ -127,6 +156,19 @@ class Pretraining(VectorTask):
 
     def compute(self, inputs: Features, **how: Any) -> Features:
         return dict(self.model.encoder(inputs, **how))
+
+    def logits(self, forward: Forward, **record: tf.Tensor) -> Features:
+        """As in training. An exported file has applied the head, and has only that one."""
+        outputs, positions = forward(record), record[POSITIONS]
+        if "logits" in outputs:
+            return {"masked_lm_logits": tf.gather(outputs["logits"], positions, batch_dims=1)}
+        chosen = tf.gather(outputs["sequence_output"], positions, batch_dims=1)
+        words = self.model.word_logits(tf.reshape(chosen, [-1, chosen.shape[-1]]))
+        shape = [*tf.unstack(tf.shape(positions)), words.shape[-1]]
+        found = {"masked_lm_logits": tf.reshape(words, shape)}
+        if self.model.next_sentence is not None:
+            found["next_sentence_logits"] = self.model.next_sentence(outputs["pooled_output"])
+        return found
 
     def fill_masks(self, forward: Forward, text: tf.Tensor) -> Features:
         return self.fill(text, forward.in_chunks("sequence_output", "logits"))
