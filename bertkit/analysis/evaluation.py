@@ -27,8 +27,6 @@ def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
     if options.output_dir:
         _own_files(options.output_dir)
     predictors = [_opened(model, options.batch_size) for model in models]
-    if len({type(predictor) for predictor in predictors}) > 1:
-        raise UsageError("These models are for different tasks. Evaluate each by itself.")
     tasks = [predictor.origin.task() for predictor in predictors]
     splits = [task.read(path, options) for task in tasks]
     reports, first_draws = Comparison(), intervals.Draws()
@@ -81,9 +79,16 @@ def _differences(
             f"{first.model} and {other.model} do not read the same rows and labels from "
             f"{first.path}. Evaluate each by itself."
         )
+    resampler = other.predictions.resampler()
+    unit, shares = (1 / resampler.size, resampler.shares) if resampler else (0, {})
     gaps = {n: other.metrics[n] - first.metrics[n] for n in other.intervals if n in first.intervals}
     return {
-        name: Difference(gap, intervals.of_draws(gap, draws[name] - first_draws[name]))
+        name: Difference(
+            gap,
+            intervals.of_difference(
+                gap, draws[name] - first_draws[name], unit * shares.get(name, 1)
+            ),
+        )
         for name, gap in gaps.items()
     }
 

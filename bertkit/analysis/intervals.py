@@ -26,8 +26,8 @@ def of_scores(
     scores: Mapping[str, float], draws: Draws, resampler: Resampler
 ) -> dict[str, Interval]:
     return {
-        name: of_share(score, resampler.size, resampler.shares[name])
-        if name in resampler.shares
+        name: of_share(score, resampler.size, resampler.shares.get(name, 1))
+        if name in resampler.shares or score == 1
         else of_draws(score, draws[name])
         for name, score in scores.items()
         if name in draws
@@ -42,6 +42,12 @@ def of_share(score: float, count: int, whole: float = 1.0) -> Interval:
     return min(float(whole * max(middle - half, 0)), score), max(
         float(whole * min(middle + half, 1)), score
     )
+
+
+def of_difference(gap: float, draws: np.ndarray, one_unit: float) -> Interval:
+    """With the doubt of one more unit that differs (Agresti and Min 2005), for when few do."""
+    half = Z * float(np.hypot(np.nanstd(draws), one_unit))
+    return gap - half, gap + half
 
 
 def of_draws(score: float, draws: np.ndarray) -> Interval:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..interface.task import known_tasks
 from ..reporting import aligned
 
 SHOWN = 10
+MOST_TEXT = 2000  # characters in the table, which must fit a workbook's cell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Suspects(list[Suspect]):
 
         def cells(one: Suspect, why: str) -> list[Any]:
             names = ("|".join(x) if isinstance(x, list) else x for x in (one.label, one.suggested))
-            return [one.line or one.row, *names, round(one.score, 4), why, one.text]
+            return [one.line or one.row, *names, round(one.score, 4), why, one.text[:MOST_TEXT]]
 
         rows = [cells(one, "doubtful") for one in self]
         rows += [cells(one, "conflict") for group in self.conflicts for one in group]
@@ -61,11 +63,13 @@ class Suspects(list[Suspect]):
 def audit(path: Input, options: Any) -> Suspects:
     """By the first task that can read the rows."""
     refusals = []
-    for task in (task for task in known_tasks().values() if task.audit):
+    # Tags would also pass for a row's several labels, so the classifier comes last.
+    for task in sorted((t for t in known_tasks().values() if t.audit), key=lambda t: t.precedence):
         try:
             data = task.audit.read(path, options)
         except DataError as error:
             refusals.append(error)
         else:
             return task.audit.judge(data, options)
-    raise refusals[0]
+    # The task whose reader got as far as a row is the one that was meant.
+    raise max(refusals[::-1], key=lambda error: bool(re.search(r", (line|row) \d", str(error))))

@@ -48,6 +48,12 @@ def count(split: Any, trained: np.ndarray | None) -> dict[str, int]:
     return as_score(int(np.isin(own, trained).sum()))
 
 
+def are_unseen(split: Any, *trained: np.ndarray | None) -> np.ndarray:
+    """Whether each row is in none of those."""
+    known = np.concatenate([np.empty(0, np.uint64), *(own for own in trained if own is not None)])
+    return ~np.isin(_digests(split), known)  # type: ignore[arg-type]
+
+
 def as_score(shared: int | None) -> dict[str, int]:
     return {} if shared is None else {SCORE: shared}
 

@@ -201,7 +201,8 @@ def read_if_pairs(
     if not _is_squad(path, encoding):
         if unlabelled.is_plain(path, encoding, columns.query_column):
             return None
-        pairs = [*PAIR_NAMES, search_forms.QRELS, *([columns[:2]] if all(columns[:2]) else [])]
+        named = [(columns[0] or first, columns[1] or second) for first, second in PAIR_NAMES]
+        pairs = [*(pair for pair in named if pair[0] != pair[1]), search_forms.QRELS]
         firsts = [*labelled.TEXT_NAMES, *(str(first) for first, _ in pairs)]
         table = read_table(path, firsts, encoding, hints=hints)
         if not any(all(table.find([str(name)]) for name in pair) for pair in pairs):

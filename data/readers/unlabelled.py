@@ -70,15 +70,21 @@ def read_lines(path: str, encoding: str, *, pairs: bool = False) -> Labelled:
 
 
 def read_texts(
-    path: Input, columns: Columns, encoding: str, *, pairs: bool | None, hints: Hints | None = None
+    path: Input,
+    columns: Columns,
+    encoding: str,
+    *,
+    pairs: bool | None,
+    hints: Hints | None = None,
+    needs_labels: bool = False,
 ) -> Labelled:
     """`pairs` says what the model takes, if that is known."""
-    if isinstance(path, str) and is_plain(path, encoding, columns.text):
+    if not needs_labels and isinstance(path, str) and is_plain(path, encoding, columns.text):
         top = _top(path, encoding)
         if not (columns.all and top and "\t" in top[0]):
             has_bars = all("|||" in line for line in top)
             return read_lines(path, encoding, pairs=has_bars if pairs is None else pairs)
-    data = labelled.read_labelled(path, columns, encoding, needs_labels=False, hints=hints)
+    data = labelled.read_labelled(path, columns, encoding, needs_labels=needs_labels, hints=hints)
     if pairs not in (None, data.pairs is not None):
         kinds = "pairs of texts", "single texts"
         raise DataError(

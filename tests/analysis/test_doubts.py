@@ -84,7 +84,7 @@ def test_the_threshold_is_the_lowest_that_reaches_the_precision():
 
 @pytest.mark.slow
 def test_every_format_says_whether_it_is_sure(trained, tmp_path):
-    rows = [{"text": text, "label": label} for text, label in TOPICS]
+    rows = [{"text": f"{text}.", "label": label} for text, label in TOPICS]  # not as in training
     answers = bertkit.load(trained("classifier"))([row["text"] for row in rows])
     assert answers[0].is_sure is None
     order = np.argsort([answer.probability for answer in answers]).tolist()
@@ -111,6 +111,12 @@ def test_abstaining_holds_rows_out_and_says_when_no_threshold_reaches_it(task_fi
     )
     assert "show no threshold" in printed and "held out" in printed
     assert read_json(tmp_path / "metrics.json")["answered"] == 0
+
+
+def test_no_threshold_is_chosen_on_rows_that_were_trained_on(trained, task_files):
+    how = {"init_checkpoint": trained("classifier"), "do_train": False, "min_precision": 0.5}
+    metrics = bertkit.train("classifier", dev=task_files / "topics.csv", **how).metrics
+    assert (metrics["accuracy"], metrics["answered"]) == (1, 0)
 
 
 def test_a_words_weight_is_the_log_odds_that_go_with_it():

@@ -77,8 +77,42 @@ def test_a_label_that_the_model_lacks_is_an_error(topics):
     assert "data:image/png" in shown
     with pytest.raises(ValueError, match="none of the model's labels.* label_column"):
         bertkit.evaluate(topics, [{"text": "a", "label": "x"}])
-    with pytest.raises(ValueError, match="has no labels"):
+    with pytest.raises(ValueError, match="has no label column"):
         bertkit.evaluate(topics, ["a"])
+
+
+def test_every_container_is_scored(topics, tmp_path, monkeypatch):
+    monkeypatch.setattr(intervals, "DRAWS", 10)
+    for path in in_every_file(ROWS, tmp_path):
+        assert bertkit.evaluate(topics, path).metrics["accuracy"] == 1, path
+
+
+def test_rows_are_left_out_as_in_a_dev_set(topics):
+    odd = [{"text": "a", "label": "-"}, {"text": "b", "label": "sea", "answer": "reject"}]
+    rows = [row | {"answer": "accept"} for row in ROWS] + odd + [{"text": "c", "label": ""}]
+    report = bertkit.evaluate(topics, rows, skip_unlabelled=True)
+    assert (report.metrics["eval_examples"], report.metrics["accuracy"]) == (len(ROWS), 1)
+    assert all(low < 1 for low, _ in report.intervals.values())
+
+
+def test_four_rows_that_differ_are_within_the_noise():
+    differs = np.arange(500) < 4
+    draws = intervals.draw(Resampler(500, lambda rows: {"gap": differs[rows].mean()}))
+    assert intervals.of_difference(4 / 500, draws["gap"], 1 / 500)[0] < 0
+
+
+@pytest.mark.slow
+def test_a_model_of_glue_reads_its_own_files(tmp_path):
+    for name in ("train.tsv", "dev.tsv"):
+        lines = (f"x\t{n % 2}\t\t{text}\n" for n, (text, _) in enumerate(TOPICS))
+        (tmp_path / name).write_text("".join(lines))
+    how = {"task_name": "CoLA", "data_dir": tmp_path, "init_checkpoint": PRETRAINED}
+    result = bertkit.train("classifier", learning_rate=3e-3, num_train_epochs=30, **how)
+    report = bertkit.evaluate(result, tmp_path / "dev.tsv")
+    assert report.metrics["mcc"] == result.metrics["mcc"] and report.predictions.best_by == "mcc"
+    rows = [{"text": text, "label": n % 2} for n, (text, _) in enumerate(TOPICS)]
+    odd = bertkit.evaluate(result, [*rows, {"text": "a", "label": "other"}])
+    assert odd.metrics["recall"] == result.metrics["recall"] == odd.classes["1"]["recall"]
 
 
 def test_the_command_writes_only_where_it_is_told_to(topics, task_files, tmp_path, monkeypatch):
@@ -124,6 +158,8 @@ def test_intervals_cover_the_true_score_95_times_in_100():
     truth = scores(chances)
     for cells in generator.choice(27, (600, count), p=chances.ravel()):
         resampler = Resampler(count, lambda rows, c=cells: scores(cube(c[rows])), {"accuracy": 1})
-        found = intervals.of_scores(scores(cube(cells)), intervals.draw(resampler), resampler)
+        own, draws = scores(cube(cells)), intervals.draw(resampler)
+        found = intervals.of_scores(own, draws, resampler)
+        found["gap"] = intervals.of_difference(own["gap"], draws["gap"], 1 / count)
         covered.append([low <= truth[name] <= high for name, (low, high) in found.items()])
     assert all(0.93 <= share <= 0.97 for share in np.mean(covered, 0)), np.mean(covered, 0)

@@ -73,14 +73,17 @@ def read(path: Input, options: Any) -> Labelled:
         options.columns.split(",") if options.columns else (),
         options.label_separator,
     )
-    columns = labelled.Columns(*named, header, True if separator else None, separator)
+    are_sets, skips = True if separator else options.multi_label, options.skip_unlabelled
+    columns = labelled.Columns(
+        *named, header, are_sets, separator, options.literal_labels, bool(skips)
+    )
     hints = Hints(**options.hints())
     data = labelled.read_labelled(path, columns, options.encoding, needs_labels=True, hints=hints)
     if data.pairs or labelled.has_scores(data):
         raise UsageError(
             f"{path} has pairs or scores, and an audit is for the classes of single texts."
         )
-    data = label_doubts.without_unlabelled(data)
+    data = label_doubts.without_unlabelled(data, skips=False if options.literal_labels else skips)
     if len({*map(repeats.bare, data.texts)}) < 2 * FOLDS:
         raise UsageError(
             f"{path} has too few texts to judge each by the others. It needs {2 * FOLDS}."

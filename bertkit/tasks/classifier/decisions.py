@@ -10,7 +10,7 @@ from ...data.features.classification import cutoffs
 from ...data.io import files
 from ...errors import UsageError, flag
 from ...reporting import log
-from ...training import Plan, Trained, run_info
+from ...training import Plan, Trained, overlap, run_info
 from ...training.recipes import Choice
 from . import calibration, label_kinds
 from .label_kinds import LabelKind
@@ -77,18 +77,21 @@ def fit(trained: Trained, predict_dev: Callable[[], Labels]) -> None:
     if thresholds:
         trained.remember(thresholds=thresholds)
     if precision := options.min_precision or trained.bundle.settings.get("min_precision"):
-        threshold = _sure_above(dev, temperature, precision)
+        earlier = overlap.trained_rows(None, options.init_checkpoint)
+        unseen = overlap.are_unseen(dev.data, trained.bundle.trained_rows, earlier)
+        threshold = _sure_above(dev, unseen, temperature, precision)
         trained.remember(min_precision=precision, sure_above=threshold)
 
 
-def _sure_above(dev: Labels, temperature: float, precision: float) -> float:
-    confidence = np.max(dev.kind.values(dev.logits / temperature), 1)
-    threshold = calibration.sure_above(confidence, dev.logits.argmax(1) == dev.gold, precision)
+def _sure_above(dev: Labels, unseen: np.ndarray, temperature: float, precision: float) -> float:
+    confidence = np.max(dev.kind.values(dev.logits / temperature), 1)[unseen]
+    is_right = (dev.logits.argmax(1) == dev.gold)[unseen]
+    threshold = calibration.sure_above(confidence, is_right, precision) if unseen.any() else None
     if threshold is None:
         log.warning(
-            f"The dev set's {len(confidence):,} rows show no threshold over which {precision:.1%} "
-            f"of the answers are right, so none is sure. Lower {flag('min_precision')}, or give "
-            "more rows."
+            f"The {len(confidence):,} dev rows that were not trained on show no threshold over "
+            f"which {precision:.1%} of the answers are right, so none is sure. Lower "
+            f"{flag('min_precision')}, or give more rows."
         )
         return 1.0
     log.info(

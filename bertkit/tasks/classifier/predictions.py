@@ -58,7 +58,7 @@ def file_names(
 class Labels(classes.WithClasses):
     """`gold` is class numbers or scores, if the data has labels."""
 
-    has_loss = True  # which would be infinite for a label that the model lacks
+    unknown = 0  # how many of the `labels`, at their end, the model lacks
 
     def __init__(
         self,
@@ -111,9 +111,17 @@ class Labels(classes.WithClasses):
 
     def _scores_of(self, rows: Any) -> dict[str, float]:
         scores = self.kind.supervision.scores(self.gold[rows], self.logits[rows])
-        if not self.has_loss:
-            return scores
+        if self.unknown:  # so the loss is infinite
+            return scores | self._of_second_class(rows)
         return scores | {"loss": float(self._losses[rows].mean(dtype=np.float64))}
+
+    def _of_second_class(self, rows: Any) -> dict[str, float]:
+        """The scores of a model of two classes stay that one's."""
+        if len(self.labels) - self.unknown != 2 or self.gold.ndim != 1:
+            return {}
+        gold, given = self.gold[rows] == 1, self.logits[rows].argmax(1) == 1
+        values = classes.precision_recall_f1((gold & given).sum(), given.sum(), gold.sum())
+        return dict(zip(("precision", "recall", "f1"), values.tolist(), strict=True))
 
     def resampler(self) -> Resampler:
         return Resampler(len(self.gold), self._scores_of, {"accuracy": 1, "answered": 1})

@@ -167,6 +167,9 @@ def _read(
 ) -> Found:
     settings = dict(stored)
     if task:
+        if options.do_train:
+            settings["glue_task"] = task.name
+            settings |= options.values(["xnli_language"] if task.name == "XNLI" else [])
         found = Found(_read_glue(options, task), options, settings)
     else:
         found = _read_own(options, settings, trained, is_reranker)

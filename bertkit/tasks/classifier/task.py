@@ -1,13 +1,16 @@
 """A class, a score or a set of labels for a text, or for a pair of texts."""
 
 import collections
+import contextlib
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from ...data import DataError
 from ...data.features import long_texts
 from ...data.features.classification import Texts
 from ...data.features.sequences import Features
@@ -53,7 +56,20 @@ class Classifier(Task):
 
     def read(self, path: str, options: Any) -> Labelled:
         are_sets = self.kind.problem_type == label_kinds.SET.problem_type
-        data = texts.read(path, options, self.settings, self.settings.get("pairs"), are_sets)
+        is_dev, of_glue = getattr(options, "needs_labels", False), self._of_glue(path)
+        if is_dev and of_glue and not options.columns:
+            with contextlib.suppress(DataError):  # if a file of the user's own has that name
+                language = self.settings.get("xnli_language", "zh")
+                return glue.read(of_glue, path, options.encoding, language, needs_labels=True)
+        data = texts.read(
+            path, options, self.settings, self.settings.get("pairs"), are_sets, is_dev
+        )
+        if is_dev:
+            data = label_doubts.without_unlabelled_end(data, options.skip_unlabelled, True)
+        if is_dev and not self.kind.is_score:
+            by_number = [*map(str, range(len(self.labels)))]
+            is_by_place = label_order.is_by_place(data, self.labels)
+            data = label_doubts.without_unlabelled(data, by_number if is_by_place else self.labels)
         if not data.label_name and len(others := data.table.find(labelled.OTHER_LABEL_NAMES)) == 1:
             log.info(f"{data.table.names(others)} is taken for the label.")
             cells = data.table.cells(others[0])
@@ -64,6 +80,12 @@ class Classifier(Task):
         if self.settings.get("numbered") and label_order.is_numbered(data):
             return labelled.with_names(data, tuple(self.labels), "The model")
         return data
+
+    def _of_glue(self, path: object) -> glue.Task | None:
+        """The task that the model was trained on, if the file has the name of one of its own."""
+        task = glue.find_task(name) if (name := self.settings.get("glue_task")) else None
+        names = map(os.path.basename, task.files.values()) if task else ()
+        return task if os.path.basename(str(path)) in names else None
 
     def encode(self, text: Texts, pair: Texts | None, *, pad: bool) -> long_texts.Rows:
         return long_texts.encode(self.tokenizer, text, pair, self.reading, pad=pad)
@@ -94,8 +116,6 @@ class Classifier(Task):
         return Labels(data, gold, logits, self.labels, self.kind, separator)
 
     def evaluate(self, data: Labelled, run: Run) -> tuple[Labels, Mapping[str, int]]:
-        if self.kind.problem_type == label_kinds.CLASS.problem_type:
-            data = label_doubts.without_unlabelled(data, self.labels)
         if mark := self.settings.get("decimal_mark"):
             data = label_doubts.with_decimal_mark(data, mark)
         unknown = {} if self.kind.is_score else _unknown(data, self.labels)
@@ -108,7 +128,9 @@ class Classifier(Task):
             kind = label_kinds.label_set([*thresholds, *[0.5] * len(unknown)])
         logits = np.pad(logits, [(0, 0), (0, len(unknown))], constant_values=-1e4)
         found = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
-        found.has_loss = not unknown
+        found.unknown = len(unknown)
+        if of_glue := self._of_glue(data.path):
+            found.best_by = of_glue.best_by
         return found, unknown
 
     def results(

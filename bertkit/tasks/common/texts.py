@@ -14,18 +14,23 @@ def read(
     settings: Mapping[str, Any],
     pairs: bool | None = None,
     are_sets: bool = False,
+    needs_labels: bool = False,
 ) -> labelled.Labelled:
     """A column that the options do not name is the one that the model was trained on."""
     text, pair, label = (
         getattr(options, name) or settings.get(name)
         for name in ("text_column", "text_pair_column", "label_column")
     )
-    label, separator = label or settings.get("label_name"), settings.get("label_separator")
+    label = label or (None if needs_labels else settings.get("label_name"))
+    separator = settings.get("label_separator")
     header = options.columns.split(",") if options.columns else ()
     is_literal = bool(settings.get("literal_labels"))
     columns = labelled.Columns(text, pair, label, header, are_sets, separator, is_literal)
+    hints = Hints(**options.hints())
+    if needs_labels:
+        columns = columns._replace(skips=bool(options.skip_unlabelled))
     data = unlabelled.read_texts(
-        path, columns, options.encoding, pairs=pairs, hints=Hints(**options.hints())
+        path, columns, options.encoding, pairs=pairs, hints=hints, needs_labels=needs_labels
     )
     if options.label_column and not data.label_name:
         raise UsageError(

@@ -29,6 +29,8 @@ class VectorTask(Task):
 
     def read(self, path: str, options: Any) -> Pairs | Labelled:
         columns = text_pairs.Columns(*map(self.settings.get, text_pairs.Columns._fields))
+        given = options.text_column, options.text_pair_column, None, options.label_column
+        columns = text_pairs.Columns(*(own or old for own, old in zip(given, columns, strict=True)))
         hints, names = (
             Hints(**options.hints()),
             label_names.read(options.label_names_file, options.encoding),

@@ -1,6 +1,7 @@
 """The entities that are probably wrong or missing, by taggers that were trained without them."""
 
 import bisect
+import collections
 import itertools
 from typing import Any
 
@@ -53,7 +54,19 @@ def judge(data: Tagged, options: Any) -> Suspects:
         score = 1 - float(mean[types.index(label)])
         found.append(Suspect(row, label, suggested, score, text=" ".join(shown), line=line))
     found.sort(key=lambda suspect: -suspect.score)
+    found.conflicts = _conflicts(data)
     return found
+
+
+def _conflicts(data: Tagged) -> list[list[Suspect]]:
+    """The copies of each sentence that is tagged in more than one way."""
+    copies = collections.defaultdict(list)
+    for row, one in ((row, one) for row, one in enumerate(data.sentences) if one.words):
+        line = None if isinstance(data.path, InMemory) else one.lines[0]
+        row, tags = row if line else one.lines[0] - 1, " ".join(one.tags)
+        suspect = Suspect(row, tags, "", 0.0, text=" ".join(one.words), line=line)
+        copies[repeats.digest(one.words)].append(suspect)
+    return [own for own in copies.values() if len({suspect.label for suspect in own}) > 1]
 
 
 def _out_of_fold(data: Tagged, types: list[str], options: Any) -> np.ndarray:

@@ -39,7 +39,8 @@ def read_tagged(path: Input, options: Any) -> Tagged:
 
 def read_any(path: Input, options: Any, rules: Rules) -> Tagged:
     """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
-    data = _read(path, options, needs_tags=False, may_be_text=True)
+    needs_tags = getattr(options, "needs_labels", False)
+    data = _read(path, options, needs_tags=needs_tags, may_be_text=not needs_tags)
     return data if isinstance(data, Tagged) else entity_spans.tagged(data, rules)
 
 

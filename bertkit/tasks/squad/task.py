@@ -69,12 +69,17 @@ class Squad(Task):
         data = squad.read(
             path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
         )
-        if data.is_version_2 and not self.version_2:
+        if data.is_version_2 and not self.version_2 and not getattr(options, "needs_labels", False):
             log.warning(
                 f"{data.path} is of SQuAD 2.0, and this model always answers. If the model need "
                 f"not, give {flag('version_2_with_negative')}."
             )
         return data
+
+    def evaluate(self, data: Questions, run: Run) -> tuple[Answers, Mapping[str, int]]:
+        """As in the script, questions that have no answer let the model give none."""
+        own = {"version_2_with_negative": self.version_2 or data.is_version_2}
+        return dataclasses.replace(self, settings={**self.settings, **own}).predict(data, run), {}
 
     def encode(self, questions: Sequence[Question]) -> tuple[windows.Windows, tf.Tensor]:
         """The windows, and the contexts that they are of."""
