@@ -27,7 +27,8 @@ TEXTS_AT_ONCE = 64  # whose tokens' vectors are all in memory
 class VectorTask(Task):
     """A text's role is "query", "passage" or, in a pair with a score, "text"."""
 
-    def read(self, path: str, options: Any) -> Pairs | Labelled:
+    def read(self, path: str, options: Any) -> Any:
+        """Pairs, or else single texts."""
         columns = text_pairs.Columns(*map(self.settings.get, text_pairs.Columns._fields))
         given = options.text_column, options.text_pair_column, None, options.label_column
         columns = text_pairs.Columns(*(own or old for own, old in zip(given, columns, strict=True)))
