@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import scope, transaction
@@ -14,13 +14,14 @@ from .data.io import files
 from .data.io.files import gfile
 from .errors import UsageError
 from .modeling import Pretrained
-from .modeling.checkpoints.sources import only_pickle, step_order
+from .modeling.checkpoints.sources import step_order
 
 COMPANIONS = re.compile(
-    r"(bert_)?config\.json|vocab\.txt|bpe\.codes|merges\.txt|model.*\.safetensors(\.index\.json)?"
+    r"(bert_)?config\.json|vocab\.txt|bpe\.codes|spm\.model|merges\.txt|model.*\.safetensors(\.index\.json)?"
     r"|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
     r"|(modules|sentence_bert_config|config_sentence_transformers)\.json"
 )
+TORCH_FILES = re.compile(r"pytorch_model.*\.bin(\.index\.json)?")
 
 
 def scratch() -> str:
@@ -53,27 +54,28 @@ def open_pretrained(source: str) -> Pretrained:
         names = files.list_names(folder)
         indexes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
         prefix = prefix or max(indexes, key=step_order, default="")
-        wanted = [
-            n for n in names if COMPANIONS.fullmatch(n) or (prefix and n.startswith(f"{prefix}."))
-        ]
-        if not prefix and not any(name.endswith(".safetensors") for name in wanted):
-            if "pytorch_model.bin" in names:
-                raise UsageError(only_pickle(source))
+        wanted = _needed(names, prefix)
+        if not prefix and not any(name.endswith((".safetensors", ".bin")) for name in wanted):
             raise UsageError(f"There is no checkpoint at {source}. Check the path.")
         local = scratch()
         modules = [name for name in names if re.fullmatch(r"\d+_\w+", name)]
         for module in modules if "modules.json" in names else ():
             os.mkdir(os.path.join(local, module))
-            wanted += [
-                f"{module}/{n}"
-                for n in files.list_names(os.path.join(folder, module))
-                if COMPANIONS.fullmatch(n)
-            ]
+            own = _needed(files.list_names(os.path.join(folder, module)))
+            wanted += [f"{module}/{name}" for name in own]
         for name in wanted:
             gfile.copy(os.path.join(folder, name), os.path.join(local, name))
     checkpoint = Pretrained(local)
     checkpoint.name = source
     return checkpoint
+
+
+def _needed(names: Sequence[str], tf1_prefix: str = "") -> list[str]:
+    found = [*filter(COMPANIONS.fullmatch, names)]
+    if tf1_prefix:
+        return found + [name for name in names if name.startswith(f"{tf1_prefix}.")]
+    has_weights = any(name.endswith(".safetensors") for name in found)
+    return found if has_weights else found + [*filter(TORCH_FILES.fullmatch, names)]
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from .config import BertConfig
 from .embedder import BertEmbedder
 from .encoder import BertModel
 from .errors import ModelError
+from .families import FAMILIES
 from .feature_based import FeatureBased
 from .heads import (
     BertClassifier,
@@ -22,6 +23,7 @@ from .heads import (
 from .padding import find_real_tokens
 
 __all__ = [
+    "FAMILIES",
     "BertClassifier",
     "BertConfig",
     "BertEmbedder",

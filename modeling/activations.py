@@ -10,6 +10,7 @@ from collections.abc import Callable
 from keras import ops
 
 from .derivatives import written_out
+from .fusing import fusable
 from .padding import Tensor
 
 A, B = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
@@ -32,8 +33,8 @@ def _gelu_erf(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": written_out(_gelu, ops.gelu),
-    "gelu_erf": written_out(_gelu_erf, lambda x: ops.gelu(x, approximate=False)),
+    "gelu": fusable(written_out(_gelu, ops.gelu)),
+    "gelu_erf": fusable(written_out(_gelu_erf, lambda x: ops.gelu(x, approximate=False))),
     "relu": ops.relu,
     "tanh": ops.tanh,
     "sigmoid": ops.sigmoid,

@@ -1,96 +1,101 @@
 """Multi-head attention, as in "Attention Is All You Need" (§3.2 there)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 from .config import BertConfig
+from .derivatives import is_predicting
+from .fusing import fusable
 from .layers import Block, Dropout
-from .padding import Layout, LinesLayout, SharedLines, Tensor
+from .padding import Tensor
+from .visibility import Visibility
 
 FUSING_BACKENDS = ("jax", "torch")  # TensorFlow has no fused kernel for attention
-
-
-class Visibility:
-    """Which tokens attend (`queries`), and what they may attend to (`keys`, less the padding).
-
-    For a left-to-right model, `up_to` [batch, queries] is the last position that each may see.
-    """
-
-    def __init__(
-        self, queries: Layout, keys: Layout, input_mask: Tensor, up_to: Tensor | None = None
-    ) -> None:
-        self.queries = queries
-        self.keys = keys
-        unseen = (input_mask == 0)[:, None, :]
-        if up_to is not None:
-            later = ops.arange(keys.length, dtype="int32") > ops.cast(up_to, "int32")[:, :, None]
-            unseen = ops.logical_or(unseen, later)
-        # [batch, 1, 1 or queries, length]. After the softmax, -10000 is a weight of exactly 0.
-        self.bias = ops.cast(unseen, "float32")[:, None] * -10000.0
-
-    @classmethod
-    def among(cls, layout: Layout, input_mask: Tensor, causal: bool) -> "Visibility":
-        """Every token attends. Where rows share a line, each sees only its own part of it."""
-        shared = layout.real_tokens
-        if isinstance(shared, SharedLines):
-            input_mask = ops.take(layout.pack(input_mask), shared.lines.rows, axis=0)
-            layout = LinesLayout(input_mask, shared.lines)
-        sees = cls(layout, layout, input_mask, ops.arange(layout.length)[None] if causal else None)
-        if isinstance(shared, SharedLines):
-            is_other = shared.owners[:, None, :, None] != shared.owners[:, None, None, :]
-            sees.bias = ops.where(is_other, -20000.0, sees.bias)
-        return sees
+LONG = 1024  # keys. At 8,192, the scores of twelve heads would take 3 GB for each row.
+Drop = Callable[[Tensor], Tensor]
 
 
 class Attention(Block):
     is_in_every_checkpoint = True
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, has_biases: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        hidden = config.hidden_size
-        self.query = self.make_dense("query", hidden, hidden)
-        self.key = self.make_dense("key", hidden, hidden)
-        self.value = self.make_dense("value", hidden, hidden)
-        self.merge = self.make_dense("merge", hidden, hidden)
+        hidden, self.heads = config.hidden_size, config.num_attention_heads
+        self.scale = (hidden // self.heads) ** -0.5
+        self.query = self.make_dense("query", hidden, hidden, has_biases)
+        self.key = self.make_dense("key", hidden, hidden, has_biases)
+        self.value = self.make_dense("value", hidden, hidden, has_biases)
+        self.merge = self.make_dense("merge", hidden, hidden, has_biases)
 
     def call(
         self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
     ) -> Tensor:
         """Lets each row of `queries` attend to the `tokens` of its own sequence."""
-        heads, rate = self.config.num_attention_heads, self.config.attention_probs_dropout_prob
-        q, k = self._queries_and_keys(queries, tokens, sees)
-        v = sees.keys.spread_heads(self.value(tokens), heads)
+        rate = self.config.attention_probs_dropout_prob
+        drop = (lambda weights: dropout(weights, rate)) if dropout.drops(rate) else None
+        q, k, sees = self.queries_and_keys(queries, tokens, sees, dropout)
+        return self.merge(attend(q, k, self.value(tokens), sees, self.heads, self.scale, drop))
 
-        if keras.backend.backend() in FUSING_BACKENDS and not dropout.drops(rate):
-            context = _fused_attention(q, k, v, sees.bias)
-        else:
-            weights = ops.cast(_probabilities(q, k, sees.bias), v.dtype)
-            context = ops.matmul(dropout(weights, rate), v)
-        return self.merge(sees.queries.pack_heads(context, heads, self.config.hidden_size // heads))
+    def queries_and_keys(
+        self, queries: Tensor, tokens: Tensor, sees: Visibility, dropout: Dropout
+    ) -> tuple[Tensor, Tensor, Visibility]:
+        """Each is [tokens, hidden]."""
+        return self.query(queries), self.key(tokens), sees
 
-    def probabilities(self, queries: Tensor, tokens: Tensor, sees: Visibility) -> Tensor:
-        """How much each query attends to each token, before dropout."""
-        return _probabilities(*self._queries_and_keys(queries, tokens, sees), sees.bias)
+    def probabilities(self, tokens: Tensor, sees: Visibility) -> Tensor:
+        """How much each token attends to each other, before dropout."""
+        q, k, sees = self.queries_and_keys(tokens, tokens, sees, Dropout(None))
+        q = sees.queries.layout.spread_heads(q * self.scale, self.heads)
+        return _probabilities(q, sees.keys.layout.spread_heads(k, self.heads), sees.bias)
 
-    def _queries_and_keys(
-        self, queries: Tensor, tokens: Tensor, sees: Visibility
-    ) -> tuple[Tensor, Tensor]:
-        """Each is [batch, heads, length, width], as the values are."""
-        heads = self.config.num_attention_heads
-        width = self.config.hidden_size // heads
-        q = sees.queries.spread_heads(self.query(queries) * width**-0.5, heads)
-        return q, sees.keys.spread_heads(self.key(tokens), heads)
+
+@fusable
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, sees: Visibility, heads: int, scale: float, drop: Drop | None
+) -> Tensor:
+    """softmax(Q·Kᵀ / √width)·V. It takes and gives [tokens, hidden]."""
+    queries, keys, width = sees.queries.layout, sees.keys.layout, q.shape[-1] // heads
+    q = queries.spread_heads(q * scale, heads)  # [batch, heads, length, width]
+    k, v = keys.spread_heads(k, heads), keys.spread_heads(v, heads)
+
+    def at_once() -> Tensor:
+        weights = ops.cast(_probabilities(q, k, sees.bias), v.dtype)
+        return ops.matmul(drop(weights) if drop else weights, v)
+
+    if keras.backend.backend() in FUSING_BACKENDS and not drop:
+        context = _in_one_kernel(q, k, v, sees.bias)
+    elif is_predicting() and keys.at_most > LONG:
+        context = ops.cond(keys.length > LONG, lambda: _head_by_head(q, k, v, sees.bias), at_once)
+    else:
+        context = at_once()
+    return queries.pack_heads(context, heads, width)
 
 
 def _probabilities(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
-    """softmax(Q·Kᵀ / √width), [batch, heads, length, length], in float32."""
-    return ops.softmax(ops.cast(ops.matmul(q, ops.swapaxes(k, 2, 3)), "float32") + bias)
+    """[…, queries, keys], in float32."""
+    return ops.softmax(ops.cast(ops.matmul(q, ops.swapaxes(k, -2, -1)), "float32") + bias)
 
 
-def _fused_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """The same in one kernel, which on a GPU can be flash attention. It has no dropout."""
+def _in_one_kernel(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """On a GPU that can be flash attention. It has no dropout."""
     bias = ops.cast(bias, q.dtype) + ops.zeros_like(q[:, :1, :, :1])  # a row for each query
     q, k, v = (ops.swapaxes(x, 1, 2) for x in (q, k, v))
     return ops.swapaxes(ops.dot_product_attention(q, k, v, bias, scale=1.0), 1, 2)
+
+
+def _head_by_head(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """Only the scores of one head of one row are in memory."""
+    batch, heads = ops.shape(q)[:2]
+
+    def of_head(_: Tensor, number: Tensor) -> tuple[Tensor, Tensor]:
+        row, head = number // heads, number % heads
+        own_bias = bias[row, head % ops.shape(bias)[1]]
+        weights = _probabilities(q[row, head], k[row, head], own_bias)
+        context = ops.matmul(ops.cast(weights, v.dtype), v[row, head])
+        return context, context
+
+    each = ops.scan(of_head, q[0, 0], ops.arange(batch * heads, dtype="int32"))[1]
+    return ops.reshape(each, ops.shape(q))

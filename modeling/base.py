@@ -13,7 +13,7 @@ import keras
 from .checkpoints import sentence_modules, weights
 from .checkpoints.sources import FORMAT_VERSION, Pretrained
 from .checkpoints.weight_files import OWN
-from .config import OWN_MODEL_TYPE, WEIGHT_FILES, BertConfig
+from .config import OWN_MODEL_TYPE, OWN_WEIGHT_FILE, WEIGHT_FILE, BertConfig, weight_file
 from .errors import ModelError
 from .layers import Block, Dropout, loading, next_seed
 
@@ -114,13 +114,12 @@ class Bert(Block, keras.Model):
             for name in made:
                 (path / name).parent.mkdir(exist_ok=True)
                 Path(draft, name).replace(path / name)
-        for other in {*map(Path, WEIGHT_FILES.values())} - {*made}:
+        for other in {Path(WEIGHT_FILE), Path(OWN_WEIGHT_FILE)} - {*made}:
             (path / other).unlink(missing_ok=True)
 
     def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
         (folder / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
-        own = WEIGHT_FILES[self.transformers_config()["model_type"]]
-        weights.save(self, folder / own, self.stored_apart)
+        weights.save(self, folder / weight_file(self.transformers_config()), self.stored_apart)
 
     def config_json(self, **settings: Any) -> str:
         fields = self.transformers_config()

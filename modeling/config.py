@@ -3,12 +3,12 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from .errors import ModelError
-from .families import FAMILIES, Family
+from .family import FAMILIES, HARMLESS, HONOURED, Family, Rules
 
 # name: (layers, hidden). Every released size has heads 64 wide and a feed-forward of 4 × hidden.
 PRESETS = {
@@ -31,17 +31,14 @@ ACTIVATION_NAMES = {
 FROM_TRANSFORMERS = {"gelu_new": "gelu"} | {v: k for k, v in ACTIVATION_NAMES.items()}
 
 OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would compute wrongly
-# By model_type. Transformers' classes only warn of another type, so the weights are hidden too.
-WEIGHT_FILES = dict.fromkeys(FAMILIES, "model.safetensors")
-WEIGHT_FILES[OWN_MODEL_TYPE] = "model-bertkit.safetensors"
+# Transformers' classes only warn of another type, so the weights of those models are hidden too.
+WEIGHT_FILE, OWN_WEIGHT_FILE = "model.safetensors", "model-bertkit.safetensors"
 FAMILY_KEY = "bertkit_family"  # in config.json, where the model_type may be our own
 MEAN_LAYER = "bertkit_mean_layer"  # there too: the last layer only takes the tokens' mean
 PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
-# Every key that Transformers' BERT reads from config.json. A tuple has the values that we compute,
-# and any other is refused. A harmless key changes no output.
-HONOURED, HARMLESS = "honoured", "harmless"
-SETTINGS: dict[str, str | tuple[Any, ...]] = {
+# Every key that Transformers' BERT reads from config.json. A family has rules for its own.
+SETTINGS: Rules = {
     "vocab_size": HONOURED,
     "hidden_size": HONOURED,
     "num_hidden_layers": HONOURED,
@@ -58,7 +55,7 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "architectures": HONOURED,
     "id2label": HONOURED,
     "tokenizer_class": HONOURED,  # along with the vocabulary
-    "model_type": (*FAMILIES, OWN_MODEL_TYPE),
+    "model_type": HONOURED,
     "problem_type": (None, *PROBLEM_TYPES),
     "position_embedding_type": ("absolute", None),
     "is_decoder": (False, None),
@@ -70,6 +67,7 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "per_layer_config": (None, {}),
     "quantization_config": (None,),
     "auto_map": (None, {}),  # the model is code of its own
+    "embedding_size": HARMLESS,  # it turns a check off
     "label2id": HARMLESS,
     "num_labels": HARMLESS,  # the weights show it
     "pad_token_id": HONOURED,  # where it moves the positions. Padding itself is masked.
@@ -86,7 +84,21 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "return_dict": HARMLESS,
     "transformers_version": HARMLESS,
 }
-FIXED: dict[str, Any] = {n: rule[0] for n, rule in SETTINGS.items() if isinstance(rule, tuple)}
+# Models to use in place of one that is refused, by how the name of its class ends.
+EMBEDDERS = (
+    "an embedding model such as sentence-transformers/all-mpnet-base-v2 or, for other languages, "
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+)
+RERANKERS = "a reranker such as cross-encoder/ms-marco-MiniLM-L6-v2"
+ENCODERS = (
+    "an encoder such as answerdotai/ModernBERT-base, google-bert/bert-base-uncased or, for other "
+    "languages, FacebookAI/xlm-roberta-base"
+)
+SUBSTITUTES = {
+    "ForTokenClassification": f"a tagger such as dslim/bert-base-NER, or train one from {ENCODERS}",
+    "ForQuestionAnswering": "a model such as distilbert/distilbert-base-cased-distilled-squad",
+    "ForSequenceClassification": f"a classifier of your own, trained from {ENCODERS}",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +107,7 @@ class BertConfig:
 
     With `left_to_right` (§5.1), no position attends to a later one, and C is the last token's.
     `max_position_embeddings` is the longest row. Its table has `position_offset` more, unused.
+    `own` has the settings of its family that BERT lacks, by Transformers' names.
     """
 
     vocab_size: int = 30522
@@ -113,6 +126,7 @@ class BertConfig:
     classifier_dropout: float | None = None  # before a head's last layer; None for the hidden one
     family: str = "bert"
     position_offset: int = 0
+    own: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.family not in list(FAMILIES):
@@ -133,6 +147,9 @@ class BertConfig:
                 raise ModelError(f"{field.name} must be at least 0 and under 1, not {value!r}.")
             if field.type is bool and type(value) is not bool:
                 raise ModelError(f"{field.name} must be true or false, not {value!r}.")
+        object.__setattr__(self, "own", {**self.traits.own, **self.own})
+        for name, value in self.own.items():
+            _require_own(self.family, name, value)
         if self.hidden_act not in list(ACTIVATION_NAMES):
             known = ", ".join(ACTIVATION_NAMES)
             raise ModelError(f"hidden_act must be one of {known}, not {self.hidden_act!r}.")
@@ -165,6 +182,9 @@ class BertConfig:
             if name not in fields:
                 raise ModelError(f"{source} is not a BERT config: it has no {name}.")
         known = {f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields}
+        known["own"] = {
+            name: fields[name] for name in FAMILIES[fields["family"]].own if name in fields
+        }
         if "model_type" in fields:
             activation = str(known.get("hidden_act", "gelu"))
             known["hidden_act"] = FROM_TRANSFORMERS.get(activation, activation)
@@ -184,10 +204,11 @@ class BertConfig:
         fields |= {
             f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float
         }
-        del fields["family"], fields["position_offset"]
+        del fields["family"], fields["position_offset"], fields["own"]
         if not self.left_to_right:
             del fields["left_to_right"]
-        if "classifier_dropout" in self.traits.keys:
+        keys, fixed, defaults = self.traits.keys, self.traits.fixed, self.traits.defaults
+        if keys.get("classifier_dropout", "classifier_dropout") in defaults:
             fields["classifier_dropout"] = float(self.head_dropout)
         elif self.classifier_dropout is None:
             del fields["classifier_dropout"]
@@ -197,13 +218,23 @@ class BertConfig:
         if self.family != "bert":
             fields[FAMILY_KEY] = self.family
         fields["hidden_act"] = ACTIVATION_NAMES[self.hidden_act]
-        keys, fixed = self.traits.keys, self.traits.fixed
         theirs = {keys.get(name, name): v for name, v in fields.items() if name not in fixed}
+        theirs |= {n: rule[0] for n, rule in self.traits.settings.items() if n in defaults}
+        theirs |= self.own
         return {"model_type": OWN_MODEL_TYPE if self.left_to_right else self.family, **theirs}
 
     @property
     def traits(self) -> Family:
         return FAMILIES[self.family]
+
+    @property
+    def embedding_size(self) -> int:
+        return int(self.own.get("embedding_size", self.hidden_size))
+
+    @property
+    def pools_mean(self) -> bool:
+        """Whether its family's classifier reads the mean of the tokens, in place of [CLS]."""
+        return self.own.get("classifier_pooling") == "mean"
 
     @property
     def takes_pairs(self) -> bool:
@@ -220,7 +251,29 @@ class BertConfig:
             hidden_dropout_prob=rate,
             attention_probs_dropout_prob=rate,
             classifier_dropout=None,
+            own={n: rate if n.endswith("_dropout") else value for n, value in self.own.items()},
         )
+
+
+def _require_own(family: str, name: str, value: Any) -> None:
+    traits = FAMILIES[family]
+    if name not in traits.own:
+        raise ModelError(f"A {family} has no setting {name}.")
+    default = traits.own[name]
+    if isinstance(default, str):
+        is_valid, needed = value in traits.settings[name], " or ".join(traits.settings[name])
+    elif name.endswith("_dropout"):
+        is_valid = isinstance(value, int | float) and 0 <= value < 1
+        needed = "at least 0 and under 1"
+    elif default is not None:  # whose -1 means none
+        is_valid = type(value) in (int, type(default)) and (value > 0 or default < 0)
+        needed = "a whole number above 0" if isinstance(default, int) else "above 0"
+    if default is not None and not is_valid:
+        raise ModelError(f"{name} must be {needed}, not {value!r}.")
+
+
+def weight_file(fields: Mapping[str, Any]) -> str:
+    return OWN_WEIGHT_FILE if fields.get("model_type") == OWN_MODEL_TYPE else WEIGHT_FILE
 
 
 def family_of(fields: Mapping[str, Any]) -> str:
@@ -233,6 +286,7 @@ def _in_berts_words(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
     family = FAMILIES[name := family_of(fields)]
     found = {**family.defaults, **fields, **family.fixed, "family": name, "position_offset": 0}
     found |= {ours: found[theirs] for ours, theirs in family.keys.items() if theirs in found}
+    found |= family.read(found)
     if found.get(MEAN_LAYER) and type(found.get("num_hidden_layers")) is int:
         found["num_hidden_layers"] -= 1
     if family.counts_from_padding:
@@ -243,20 +297,36 @@ def _in_berts_words(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
     return found
 
 
-def require_bert(fields: Mapping[str, Any], source: str) -> None:
+def require_bert(
+    fields: Mapping[str, Any], source: str, has_file: Callable[[str], bool] = lambda name: False
+) -> None:
+    """Refuses what we would compute wrongly, and points to a model of the same kind."""
+    if not (cause := _why_unsupported(fields)):
+        return
+    classes = str(fields.get("architectures"))
+    advice = next((own for ending, own in SUBSTITUTES.items() if ending in classes), ENCODERS)
+    if "ForSequenceClassification" in classes and len(fields.get("id2label") or ()) == 1:
+        advice = RERANKERS
+    elif has_file("modules.json"):  # sentence-transformers' list
+        advice = EMBEDDERS
+    raise ModelError(f"{source} is not a BERT: {cause}. Use {advice}.")
+
+
+def _why_unsupported(fields: Mapping[str, Any]) -> str | None:
     if (kind := family_of(fields)) not in FAMILIES:
-        raise ModelError(
-            f"{source} is not a BERT: its model_type is {kind!r:.60}. Those that work are "
-            f"{', '.join(FAMILIES)}. Use such a model: google-bert/bert-base-uncased or, for other "
-            "languages, google-bert/bert-base-multilingual-cased or FacebookAI/xlm-roberta-base."
-        )
-    for name, rule in SETTINGS.items():
+        return f"its model_type is {kind!r:.60}, and those that work are {', '.join(FAMILIES)}"
+    family = FAMILIES[kind]
+    fields = {**family.defaults, **fields}
+    for name, rule in {**SETTINGS, **family.settings}.items():
         if isinstance(rule, tuple) and fields.get(name, rule[0]) not in rule:
-            raise ModelError(
-                f"{source} is not a BERT: its {name} is {fields[name]!r:.60}, not {rule[0]!r}. Use "
-                "a BERT, such as google-bert/bert-base-uncased or, for other languages, "
-                "multilingual BERT: google-bert/bert-base-multilingual-cased."
-            )
+            return f"its {name} is {fields[name]!r:.60}, not {rule[0]!r}"
+    try:
+        family.read(fields)
+    except ModelError as error:
+        return str(error)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        return "its sizes are missing, or one of its settings is damaged"
+    return None
 
 
 def read_fields(path: Path) -> dict[str, Any]:

@@ -21,6 +21,10 @@ def predicting() -> Iterator[None]:
         _predicts.reset(token)
 
 
+def is_predicting() -> bool:
+    return _predicts.get()
+
+
 def written_out(
     function: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]],
     plain: Callable[..., Tensor] | None = None,

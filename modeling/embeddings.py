@@ -8,27 +8,28 @@ from keras import ops
 from .config import BertConfig
 from .layers import Block, Dropout
 from .padding import Layout, Tensor
+from .visibility import Visibility
 
 LookUp = Callable[[Tensor], Tensor]  # [tokens] ids → [tokens, hidden]
 
 
 class Embeddings(Block):
     is_in_every_checkpoint = True
+    has_positions = has_biases = True
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
+        size, segments = config.embedding_size, config.type_vocab_size
+        positions = config.position_offset + config.max_position_embeddings
+        self.words = self.make_table("words", config.vocab_size, size)
+        self.segments = self.make_table("segments", segments, size) if segments else None
+        if self.has_positions:
+            self.positions = self.make_table("positions", positions, size)
+        self.norm = self.make_norm("norm", size, self.has_biases)
 
-        def table(name: str, rows: int) -> Tensor:
-            # In float32 at any precision: a cast would be of the whole table, for a few rows.
-            shape = (rows, config.hidden_size)
-            return self.add_weight(shape, self.initializer(), autocast=False, name=name)
-
-        self.words = table("words", config.vocab_size)
-        self.segments = (
-            table("segments", config.type_vocab_size) if config.type_vocab_size else None
-        )
-        self.positions = table("positions", config.position_offset + config.max_position_embeddings)
-        self.norm = self.make_norm("norm")
+    def make_table(self, name: str, rows: int, size: int) -> Tensor:
+        """In float32 at any precision: a cast would be of the whole table, for a few rows."""
+        return self.add_weight((rows, size), self.initializer(), autocast=False, name=name)
 
     def call(
         self,
@@ -40,12 +41,20 @@ class Embeddings(Block):
         look_up: LookUp | None = None,
     ) -> Tensor:
         """Two [batch, length] grids of ids → [tokens, hidden]."""
-        places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
-        ids = layout.pack(input_ids)
-        summed = look_up(ids) if look_up else ops.take(self.words, ids, axis=0)
+        summed = self.look_up(layout.pack(input_ids), look_up)
         if self.config.type_vocab_size > 1:
             summed += ops.take(self.segments, layout.pack(segment_ids), axis=0)
         elif self.segments is not None:  # every token is in the one segment
             summed += self.segments
-        summed += ops.take(self.positions, layout.pack(ops.zeros_like(input_ids) + places), axis=0)
+        if self.has_positions:
+            places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
+            places = layout.pack(ops.zeros_like(input_ids) + places)
+            summed += ops.take(self.positions, places, axis=0)
         return dropout(self.norm(summed), self.config.hidden_dropout_prob)
+
+    def look_up(self, ids: Tensor, other_way: LookUp | None) -> Tensor:
+        return other_way(ids) if other_way else ops.take(self.words, ids, axis=0)
+
+    def relate(self, sees: Visibility) -> Visibility:
+        """Tells attention of the positions. BERT's needs nothing: they are in its input."""
+        return sees

@@ -7,23 +7,25 @@ import keras
 from keras import ops
 
 from .activations import ACTIVATIONS
-from .attention import Attention, Visibility
+from .attention import Attention
 from .base import Bert
 from .config import BertConfig
-from .embeddings import Embeddings, LookUp
+from .embeddings import LookUp
 from .errors import ModelError
 from .layers import Block, Dropout
 from .padding import Layout, RealTokens, SharedLines, Tensor
+from .visibility import Places, Visibility
 
 
 class EncoderLayer(Block):
     """Attention, then a feed-forward network. Each is followed by a residual and LayerNorm."""
 
     is_in_every_checkpoint = True
+    attention_class = Attention
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, index: int = 0, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.attention = Attention(config, name="attention", **self.inherited())
+        self.attention = self.attention_class(config, name="attention", **self.inherited())
         self.attention_norm = self.make_norm("attention_norm")
         self.expand = self.make_dense("expand", config.hidden_size, config.intermediate_size)
         self.contract = self.make_dense("contract", config.intermediate_size, config.hidden_size)
@@ -38,6 +40,9 @@ class EncoderLayer(Block):
         x = self.attention_norm(queries + dropout(attended, rate))
         transformed = self.contract(ACTIVATIONS[self.config.hidden_act](self.expand(x)))
         return self.output_norm(x + dropout(transformed, rate))
+
+    def probabilities(self, tokens: Tensor, sees: Visibility) -> Tensor:
+        return self.attention.probabilities(tokens, sees)
 
 
 @keras.saving.register_keras_serializable("bertkit")
@@ -58,13 +63,13 @@ class BertModel(Bert):
 
     def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        hidden = config.hidden_size
-        self.embeddings = Embeddings(config, name="embeddings", **self.inherited())
+        hidden, family = config.hidden_size, config.traits
+        self.embeddings = family.embeddings(config, name="embeddings", **self.inherited())
         self.stack = [
-            EncoderLayer(config, name=f"layer_{index}", **self.inherited())
+            family.layer(config, index, name=f"layer_{index}", **self.inherited())
             for index in range(config.num_hidden_layers)
         ]
-        pooler = pooler and config.traits.has_pooler
+        pooler = pooler and family.has_pooler
         self.pooler = self.make_dense("pooler", hidden, hidden) if pooler else None
 
     def call(
@@ -91,7 +96,7 @@ class BertModel(Bert):
         """
         dropout = dropout or self.make_dropout(training)
         ids, mask, segments = self._unpack(inputs)
-        layout = Layout(ids, real_tokens)
+        layout = Layout(ids, real_tokens, ids.shape[1] or self.config.max_position_embeddings)
         visible = layout.crop(mask)
 
         def to_grid(tokens: Tensor) -> Tensor:
@@ -110,15 +115,21 @@ class BertModel(Bert):
             )
         ]
         causal = self.config.left_to_right
-        sees = Visibility.among(layout, visible, causal)
+        sees = self.embeddings.relate(Visibility.among(layout, visible, causal))
+
+        def seen_from(queries: Places) -> Visibility:
+            return self.embeddings.relate(
+                Visibility(queries, Places.whole(layout, visible), causal)
+            )
+
         for layer in self.stack:
             queries = states[-1]
             if positions is not None and layer is self.stack[-1]:
                 queries = layout.select(queries, positions)
-                sees = Visibility(Layout(positions), layout, visible, positions if causal else None)
+                sees = seen_from(Places.chosen(positions))
             states.append(layer(queries, states[-1], sees=sees, dropout=dropout))
 
-        last = to_grid(states[-1]) if positions is None else sees.queries.spread(states[-1])
+        last = to_grid(states[-1]) if positions is None else sees.queries.layout.spread(states[-1])
         outputs: dict[str, Any] = {"sequence_output": last}
         if self.pooler is not None:
             summary = last[:, 0]
@@ -129,12 +140,10 @@ class BertModel(Bert):
             outputs["hidden_states"] = [*map(to_grid, states[:-1]), last]
         if attentions:  # computed again, so that no other call pays for keeping them
             real, cropped = ops.cast(visible != 0, "float32"), ops.shape(ids)[1] - layout.length
-            sees_all = Visibility(
-                layout, layout, visible, ops.arange(layout.length)[None] if causal else None
-            )
+            sees_all = seen_from(Places.whole(layout, visible))
             outputs["attentions"] = [
                 ops.pad(
-                    layer.attention.probabilities(x, x, sees_all) * real[:, None, :, None],
+                    layer.probabilities(x, sees_all) * real[:, None, :, None],
                     ((0, 0), (0, 0), (0, cropped), (0, cropped)),
                 )
                 for layer, x in zip(self.stack, states, strict=False)

@@ -18,6 +18,7 @@ from .config import MEAN_LAYER, OWN_MODEL_TYPE, BertConfig
 from .embeddings import LookUp
 from .encoder import BertModel
 from .errors import ModelError
+from .family import Readout
 from .feature_based import FeatureBased, FeatureReader
 from .layers import Dropout
 from .padding import Layout, RealTokens, Tensor
@@ -36,12 +37,17 @@ class Head(Bert):
         self, config: BertConfig, *, pooler: bool = True, frozen: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(config, **kwargs)
-        pooler = pooler and self.reads_pooler
-        self.has_readout = pooler and bool(config.traits.readout(self.architecture))
+        pooler, family, hidden = pooler and self.reads_pooler, config.traits, config.hidden_size
+        self.has_readout = self.architecture in family.readouts or (
+            pooler and not family.has_pooler
+        )
         pooler = pooler and not self.has_readout
         self.encoder = BertModel(config, pooler, name="bert", **self.inherited())
-        if self.has_readout:
-            self.family_readout = self.make_dense("family_readout", *[config.hidden_size] * 2)
+        if readout := self._readout():
+            has_bias = not readout.is_normalized
+            self.family_readout = self.make_dense("family_readout", hidden, hidden, has_bias)
+            if readout.is_normalized:
+                self.family_readout_norm = self.make_norm("family_readout_norm", has_bias=False)
         if frozen:
             self.freeze_encoder()
 
@@ -73,14 +79,40 @@ class Head(Bert):
 
     def pooled(self, inputs: Features, **how: Any) -> Tensor:
         """C, after dropout. Nothing else of the last layer is computed."""
-        position = self.encoder.pooled_position(inputs)
-        encoded = self.encode(inputs, positions=position, **how)
-        dropout, rate = how["dropout"], self.config.head_dropout
-        readout = self.config.traits.readout(self.architecture)
-        if not (readout and self.has_readout):
-            return dropout(encoded["pooled_output"], rate)
-        first = dropout(encoded["sequence_output"][:, 0], rate * readout.drops_input)
-        return dropout(ACTIVATIONS[readout.activation](self.family_readout(first)), rate)
+        dropout, config, readout = how["dropout"], self.config, self._readout()
+        if config.pools_mean:
+            summary = self.mean(inputs, **how)
+        else:
+            encoded = self.encode(inputs, positions=self.encoder.pooled_position(inputs), **how)
+            if not readout:
+                return dropout(encoded["pooled_output"], config.head_dropout)
+            summary = encoded["sequence_output"][:, 0]
+        assert readout
+        summary = dropout(summary, readout.dropout_before(config))
+        return dropout(self.read_out(summary), readout.dropout_after(config))
+
+    def mean(self, inputs: Features, **how: Any) -> Tensor:
+        """Of each row's tokens, [batch, hidden].
+
+        Where the family has no such pooling, it is normalized, as the layer that stands for it in
+        Transformers' files makes it.
+        """
+        total = ops.sum(ops.cast(self.encode(inputs, **how)["sequence_output"], "float32"), 1)
+        if self.config.pools_mean:
+            is_real = inputs.get("input_mask", ops.ones_like(inputs["input_ids"])) != 0
+            return total / ops.maximum(ops.sum(ops.cast(is_real, "float32"), 1, keepdims=True), 1)
+        total = total - ops.mean(total, -1, keepdims=True)
+        return total * ops.rsqrt(ops.mean(ops.square(total), -1, keepdims=True) + 1e-12)
+
+    def read_out(self, x: Tensor) -> Tensor:
+        """Through the hidden layer that the family gives this head, if it gives one."""
+        if not (readout := self._readout()):
+            return x
+        x = ACTIVATIONS[readout.activation](self.family_readout(x))
+        return self.family_readout_norm(x) if readout.is_normalized else x
+
+    def _readout(self) -> Readout | None:
+        return self.config.traits.readout(self.architecture) if self.has_readout else None
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
         # Transformers calls the last layer of three different heads "classifier".
@@ -106,8 +138,9 @@ class BertPretrainer(Head):
             next_sentence and config.traits.has_next_sentence and not config.left_to_right
         )
         super().__init__(config, pooler=next_sentence, **kwargs)
-        self.transform = self.make_dense("transform", config.hidden_size, config.hidden_size)
-        self.transform_norm = self.make_norm("transform_norm")
+        if not self.has_readout:
+            self.transform = self.make_dense("transform", config.hidden_size, config.embedding_size)
+            self.transform_norm = self.make_norm("transform_norm", config.embedding_size)
         self.word_bias = self.add_weight((config.vocab_size,), "zeros", name="word_bias")
         self.next_sentence = (
             self.make_dense("next_sentence", config.hidden_size, 2) if next_sentence else None
@@ -132,7 +165,10 @@ class BertPretrainer(Head):
     def word_logits(self, tokens: Tensor) -> Tensor:
         """[tokens, hidden] → [tokens, vocabulary], through the input embeddings: they are tied."""
         activation = ACTIVATIONS[self.config.traits.transform_activation or self.config.hidden_act]
-        x = self.transform_norm(activation(self.transform(tokens)))
+        if self.has_readout:
+            x = self.read_out(tokens)
+        else:
+            x = self.transform_norm(activation(self.transform(tokens)))
         words = ops.cast(self.encoder.embeddings.words, x.dtype)
         return ops.matmul(x, ops.transpose(words)) + ops.cast(self.word_bias, x.dtype)
 
@@ -212,6 +248,9 @@ class BertClassifier(LabelHead):
         mean_pooling: bool = False,
         **kwargs: Any,
     ) -> None:
+        if mean_pooling and "classifier_pooling" in config.own:  # its family has a way
+            own = {**config.own, "classifier_pooling": "mean"}
+            config, mean_pooling = dataclasses.replace(config, own=own), False
         super().__init__(config, *args, **kwargs)
         self.multi_label, self.score_activation = multi_label, score_activation
         self.mean_pooling = mean_pooling
@@ -223,15 +262,9 @@ class BertClassifier(LabelHead):
         pooled = ACTIVATIONS[activation](layer(self.mean(inputs, **how)))
         return {"logits": self.classifier(how["dropout"](pooled, self.config.head_dropout))}
 
-    def mean(self, inputs: Features, **how: Any) -> Tensor:
-        """[batch, hidden], with a mean of 0 and a variance of 1. So the sum does as well."""
-        total = ops.sum(ops.cast(self.encode(inputs, **how)["sequence_output"], "float32"), 1)
-        total = total - ops.mean(total, -1, keepdims=True)
-        return total * ops.rsqrt(ops.mean(ops.square(total), -1, keepdims=True) + 1e-12)
-
     def pooling_layer(self) -> tuple[Any, str]:
         """The dense layer before the classifier, and its activation."""
-        readout = self.config.traits.readout(self.architecture)
+        readout = self._readout()
         return (
             (self.family_readout, readout.activation) if readout else (self.encoder.pooler, "tanh")
         )
@@ -292,13 +325,16 @@ class TokenHead(Head):
     def make_reader(self, features: FeatureBased | None) -> None:
         self.features, self.reader = features, None
         if features:
+            if self.has_readout:  # whose place the BiLSTM takes
+                self.has_readout = False
+                del self.family_readout, self.family_readout_norm
             self.reader = FeatureReader(self.config, features, name="features", **self.inherited())
             if not features.trains_encoder:
                 self.freeze_encoder()
 
     def tokens(self, inputs: Features, **how: Any) -> Tensor:
         if self.reader is None:
-            return self.encode(inputs, **how)["sequence_output"]
+            return self.read_out(self.encode(inputs, **how)["sequence_output"])
         states = self.encode(inputs, all_layers=True, **how)["hidden_states"]
         mask = inputs.get("input_mask", ops.ones_like(inputs["input_ids"]))
         layout = Layout(mask, how["real_tokens"])

@@ -13,6 +13,7 @@ from keras import ops
 from .activations import ACTIVATIONS as ACTIVATIONS  # also public under this name
 from .config import BertConfig
 from .derivatives import written_out
+from .fusing import fusable
 from .padding import Tensor
 
 _seeds = contextvars.ContextVar[random.Random | None]("seeds", default=None)
@@ -48,23 +49,29 @@ class LayerNormalization(keras.layers.LayerNormalization):
     """Keras's, with its gradient written out: fewer passes over the tokens, and less kept."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        @written_out
-        def normalize(x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Any]:
-            x = x - _mean(x)
-            scale = ops.rsqrt(_mean(ops.square(x)) + self.epsilon)
-            unit = x * scale
+        given = (inputs, self.gamma, self.beta) if self.center else (inputs, self.gamma)
+        floats = (ops.cast(ops.convert_to_tensor(x), "float32") for x in given)
+        return ops.cast(normalize(self.epsilon, *floats), self.compute_dtype)
 
-            def back(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-                slope = upstream * gamma
-                slope = (slope - _mean(slope) - unit * _mean(slope * unit)) * scale
-                return slope, _sum_of_rows(upstream * unit), _sum_of_rows(upstream)
 
-            return ops.add(unit * gamma, beta), back
+@fusable
+def normalize(epsilon: float, *tensors: Tensor) -> Tensor:
+    """Takes x, gamma and, if there is one, beta."""
 
-        floats = (
-            ops.cast(ops.convert_to_tensor(x), "float32") for x in (inputs, self.gamma, self.beta)
-        )
-        return ops.cast(normalize(*floats), self.compute_dtype)
+    @written_out
+    def function(x: Tensor, gamma: Tensor, *beta: Tensor) -> tuple[Tensor, Any]:
+        x = x - _mean(x)
+        scale = ops.rsqrt(_mean(ops.square(x)) + epsilon)
+        unit = x * scale
+
+        def back(upstream: Tensor) -> tuple[Tensor, ...]:
+            slope = upstream * gamma
+            slope = (slope - _mean(slope) - unit * _mean(slope * unit)) * scale
+            return slope, _sum_of_rows(upstream * unit), *(_sum_of_rows(upstream) for _ in beta)
+
+        return ops.add(unit * gamma, *beta) if beta else unit * gamma, back
+
+    return function(*tensors)
 
 
 class WideDense(keras.layers.Dense):
@@ -110,18 +117,26 @@ class Block(keras.layers.Layer):
         is_loaded = self.is_in_every_checkpoint and _is_loading.get()
         return keras.initializers.Zeros() if is_loaded else drawn
 
-    def make_dense(self, name: str, inputs: int, outputs: int) -> keras.layers.Dense:
-        layer = (WideDense if 3072 in (inputs, outputs) else keras.layers.Dense)(
-            outputs, kernel_initializer=self.initializer(), name=name, **self.inherited()
+    def make_dense(
+        self, name: str, inputs: int, outputs: int, has_bias: bool = True
+    ) -> keras.layers.Dense:
+        layer = (WideDense if has_bias and 3072 in (inputs, outputs) else keras.layers.Dense)(
+            outputs,
+            use_bias=has_bias,
+            kernel_initializer=self.initializer(),
+            name=name,
+            **self.inherited(),
         )
         layer.build((None, inputs))
         return layer
 
-    def make_norm(self, name: str) -> LayerNormalization:
+    def make_norm(
+        self, name: str, size: int | None = None, has_bias: bool = True
+    ) -> LayerNormalization:
         layer = LayerNormalization(
-            epsilon=self.config.layer_norm_eps, name=name, **self.inherited()
+            epsilon=self.config.layer_norm_eps, center=has_bias, name=name, **self.inherited()
         )
-        layer.build((None, self.config.hidden_size))
+        layer.build((None, size or self.config.hidden_size))
         return layer
 
 

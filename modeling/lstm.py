@@ -10,9 +10,11 @@ import keras
 from keras import ops
 
 from .derivatives import written_out
+from .fusing import fusable
 from .padding import Layout, Tensor
 
 
+@fusable
 def read_both_ways(
     both: keras.layers.Bidirectional, tokens: Tensor, input_mask: Tensor, layout: Layout
 ) -> Tensor:

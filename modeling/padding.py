@@ -104,12 +104,25 @@ def _round_up(size: Tensor, limit: Tensor, steps: int) -> Tensor:
 class Layout:
     """Moves values between a [batch, length, ...] grid and a [tokens, ...] matrix.
 
-    Without `real_tokens` every position is a token, and both moves are reshapes.
+    Without `real_tokens` every position is a token, and both moves are reshapes. The length may
+    be known only as the graph runs, and is never more than `at_most`.
     """
 
-    def __init__(self, grid: Tensor, real_tokens: RealTokens | SharedLines | None = None) -> None:
-        self.real_tokens = real_tokens
+    def __init__(
+        self,
+        grid: Tensor,
+        real_tokens: RealTokens | SharedLines | None = None,
+        at_most: int = 2**31,
+    ) -> None:
+        self.real_tokens, self.at_most = real_tokens, at_most
         self.batch, self.length = ops.shape(grid if real_tokens is None else real_tokens.rows)[:2]
+
+    def gathers(self) -> RealTokens:
+        """Those that make its two moves."""
+        if self.real_tokens is not None:
+            return RealTokens(*self.real_tokens[:2])
+        indices = ops.arange(self.batch * self.length, dtype="int32")
+        return RealTokens(indices, ops.reshape(indices, (self.batch, self.length)))
 
     def crop(self, grid: Tensor) -> Tensor:
         """Drops the columns that are padding in every row."""

@@ -14,7 +14,7 @@ import venv
 import zipfile
 
 import pytest
-from helpers import ROOT, python, read_json, run
+from helpers import ROOT, python, read_json, run, start
 
 from bertkit.__main__ import COMMANDS, script
 from bertkit.cli import demo, flag_groups
@@ -160,6 +160,18 @@ def test_help_opens_with_the_most_used_flags_and_lists_each_once():
     assert set(" ".join([flag_groups.BY_USE, *flag_groups.GROUPS.values()]).split()) <= known
     first = listed(run("run_classifier", "--help").partition("\nFlags:\n")[2].partition("\n\n")[0])
     assert len(first) == 12 and {"train_file", "init_checkpoint"} < set(first)
+
+
+@pytest.mark.slow
+def test_a_command_runs_with_tensorflows_log_turned_on(tmp_path):
+    command = start(
+        "run_swag",
+        train_file=tmp_path / "a.csv",
+        output_dir=tmp_path,
+        env={"TF_CPP_MIN_LOG_LEVEL": "0"},
+    )
+    printed = command.communicate()[0]
+    assert "Traceback" not in printed and "a.csv" in printed.splitlines()[-1]
 
 
 def test_a_checkout_needs_no_links(tmp_path):

@@ -29,6 +29,7 @@ def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None
     if tpu:
         _prepare_tpu(tpu)
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        importlib.import_module("tensorflow")
         return
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

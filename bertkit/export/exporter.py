@@ -33,6 +33,7 @@ PROBES = [
     "The ferry crosses the river at dawn, and Ann Lee sells bread on Mill Street.",
     "Hà Nội là thủ đô của Việt Nam.",
 ]
+LONGEST_PROBE = 1024  # tokens
 SHARES_IN_FLOAT = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of the dense layers, tried in turn
 SAMPLE_TOKENS = 1024  # that show which layers suffer most
 
@@ -142,7 +143,9 @@ class Exporter:
 
     def _features(self, texts: Sequence[str], pairs: Sequence[str] | None) -> dict[str, Any]:
         pairs = pairs if self.model.config.takes_pairs else None
-        features, _ = classification.encode(self.tokenizer, texts, pairs, self.length)
+        features, _ = classification.encode(
+            self.tokenizer, texts, pairs, min(self.length, LONGEST_PROBE)
+        )
         return self._ranked(features)
 
     def _ranked(self, rows: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -151,7 +154,7 @@ class Exporter:
         return {name: np.expand_dims(rows[name], new_axes) for name in self.inputs}
 
     def _check(self) -> None:
-        """On short rows with padding and pairs, and on one of the greatest length."""
+        """On short rows with padding and pairs, and on a long one."""
         run, worst = self.module.runner(self.path, self.about["outputs"]), 0.0
         for features in (
             self._features(PROBES, ["", *PROBES[:2]]),

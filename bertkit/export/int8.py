@@ -38,12 +38,14 @@ def smoothing(spread: np.ndarray, kernel: np.ndarray) -> np.ndarray:
 
 def _dense_layers(model: Any) -> dict[str, tuple[Any, str]]:
     """By name: the layer that has each, and its attribute there."""
-    return {
+    encoder = getattr(model, "encoder", model)
+    paths = [path.rpartition(".") for path in (LAYER | encoder.config.traits.in_layer).values()]
+    places = {
         f"layer {number}'s {name}": (layer.attention if inner else layer, name)
-        for number, layer in enumerate(getattr(model, "encoder", model).stack, 1)
-        for inner, _, name in (path.rpartition(".") for path in LAYER.values())
-        if not name.endswith("_norm")
+        for number, layer in enumerate(encoder.stack, 1)
+        for inner, _, name in paths
     }
+    return {n: place for n, place in places.items() if hasattr(getattr(*place, None), "kernel")}
 
 
 def weights(model: Any) -> dict[str, Any]:
@@ -53,14 +55,19 @@ def weights(model: Any) -> dict[str, Any]:
 
 
 class _Probe:
-    """A dense layer that keeps its input and its output."""
+    """A dense layer that keeps its first input and output, which are the tokens'."""
+
+    x: Any
+    y: Any
 
     def __init__(self, dense: Any) -> None:
-        self.dense = dense
+        self.dense, self.x, self.y = dense, None, None
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        self.x, self.y = x, self.dense(x)
-        return self.y
+        y = self.dense(x)
+        if self.x is None:
+            self.x, self.y = x, y
+        return y
 
 
 def survey(spare: Any, features: Mapping[str, Any]) -> dict[str, Surveyed]:

@@ -1,168 +1,159 @@
-"""`modeling` once more, in ONNX Runtime's fused ops. Every export checks that the two agree.
+"""A model as an ONNX file: its Keras layers are traced, and each op of that graph is translated.
 
-A converter would give neither fused ops nor the skipping of padding. As in modeling/padding.py,
-all but attention works on one [tokens, hidden] matrix of real tokens.
+Attention, LayerNorm, GELU and the BiLSTM are `fusable`, and each becomes one of ONNX Runtime's
+ops. The skipping of padding is traced with the rest.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnxruntime
+import tensorflow as tf
 
-from ..interface import task_of
-from . import tensors
+from ..errors import UsageError
+from ..modeling import find_real_tokens, layers, lstm
+from ..modeling.activations import ACTIVATIONS
+from ..modeling.attention import attend
+from ..modeling.derivatives import predicting
+from ..modeling.fusing import Function, fusing
+from ..modeling.padding import Layout
+from ..modeling.visibility import Visibility
+from . import onnx_ops, tensors
 from .int8 import InInt8
-from .onnx_nodes import FLOAT, INT32, INT64, Graph, Value
+from .onnx_nodes import INT32, Graph, Value
+
+Write = Callable[..., Any]  # of a graph and the values of the inputs
 
 
-class Encoder:
-    """Each task adds its head to these, in its `to_onnx`."""
+class Fused:
+    """The other forms of the fusable functions. Each leaves a stand-in in the trace."""
 
-    def __init__(self, graph: Graph, model: Any, inputs: dict[str, Value]) -> None:
-        self.graph, self.model, self.inputs = graph, getattr(model, "encoder", model), inputs
-        g, mask = graph, inputs["input_mask"]
-        self.length = g("Gather", g("Shape", mask), 1)
-        positions = g("Range", 0, self.length, 1)
-        self.is_real = g("Not", g("Equal", mask, 0))  # [batch, length]
-        counted = g("Cast", g("Or", self.is_real, g("Equal", positions, 0)), to=INT64)
-        flat = g("Reshape", counted, [-1])
-        self.indices = g("Reshape", g("NonZero", flat), [-1])  # [tokens]
-        self.rows = g("Reshape", g("Sub", g("CumSum", flat, 0), 1), g("Shape", mask))
-        self.positions = g("Mod", self.indices, self.length)
+    def __init__(self) -> None:
+        self.nodes: dict[tf.Operation, tuple[Write, Sequence[tf.Tensor]]] = {}
 
-        # Attention's grid ends with the longest row.
-        longest = g("Add", g("ReduceMax", self.positions), 1)
-        self.grid, visible = (g("Slice", x, [0], longest, [1]) for x in (self.rows, self.is_real))
-        self.visible = g("Cast", visible, to=INT32)
-        self.places = g(
-            "Add", g("Mul", g("Div", self.indices, self.length), longest), self.positions
-        )
-
-    def spread(self, tokens: Value) -> Value:
-        """[tokens, size] → [batch, length, size]. Padding repeats a real token."""
-        return self.graph("Gather", tokens, self.rows)
-
-    def where_real(self, grid: Value, otherwise: float) -> Value:
-        return self.graph("Where", self.graph("Unsqueeze", self.is_real, [2]), grid, otherwise)
-
-    def states(self, chosen: Value | None = None, depth: int | None = None) -> list[Value]:
-        """The embeddings, then each layer's output. The last has only a row's `chosen` token."""
-        states = [self._embeddings()]
-        for layer in self.model.stack[:depth]:
-            states.append(
-                self._layer(layer, states[-1], chosen if layer is self.model.stack[-1] else None)
-            )
-        return states
-
-    def summary_token(self) -> Value:
-        """[batch]: the first or, left to right, the last."""
-        return self.graph("Gather", self.rows, -int(self.model.config.left_to_right), axis=1)
-
-    def summary(self) -> Value:
-        """[batch, hidden]: the last layer, which computes only that token."""
-        return self.states(self.summary_token())[-1]
-
-    def last_layer(self, padding: float) -> Value:
-        """[batch, length, hidden]"""
-        return self.where_real(self.spread(self.states()[-1]), padding)
-
-    def counts(self) -> Value:
-        """[batch, 1]: each row's real tokens."""
-        return self.graph("ReduceSum", self.graph("Cast", self.is_real, to=FLOAT), [1])
-
-    def pooled(self, model: Any, token: Value) -> Value:
-        """C, from a token's vector."""
-        if not model.has_readout:
-            return self.graph.dense(token, self.model.pooler, "tanh")
-        activation = model.config.traits.readout(model.architecture).activation
-        return self.graph.dense(token, model.family_readout, activation)
-
-    def each_token(self, model: Any, last_layer: Any) -> Value:
-        """[batch, length, outputs], through the model's BiLSTM if it has one."""
-        g = self.graph
-        if not model.reader:
-            return self.spread(g.dense(self.states()[-1], last_layer))
-        layers = [index % (model.config.num_hidden_layers + 1) for index in model.features.layers]
-        states = self.states(depth=max(layers))
-        if model.reader.mix is None:
-            x = g("Concat", *(states[index] for index in layers), axis=1)
-        else:
-            shares = np.exp(model.reader.mix.numpy()) / np.exp(model.reader.mix.numpy()).sum()
-            x = g(
-                "Sum",
-                *(g("Mul", states[i], share) for i, share in zip(layers, shares, strict=True)),
-            )
-        x = g("Transpose", self.spread(x), perm=[1, 0, 2])  # [length, batch, size]
-        lengths = g("ReduceSum", g("Cast", self.is_real, to=INT32), [1], keepdims=0)
-        for both in model.reader.lstms:
-            ways = [lstm.get_weights() for lstm in (both.forward_layer, both.backward_layer)]
-            # Keras's gates are input, forget, cell, output; ONNX's input, output, forget, cell.
-            order = np.arange(4 * model.features.lstm_size).reshape(4, -1)[[0, 3, 1, 2]].ravel()
-            inputs, recurrent, bias = (
-                np.stack([way[i].T[order] for way in ways]) for i in range(3)
-            )
-            how = {"direction": "bidirectional", "hidden_size": model.features.lstm_size}
-            x = g("LSTM", x, inputs, recurrent, np.hstack([bias, 0 * bias]), lengths, **how)
-            x = g("Reshape", g("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
-        return g.dense(g("Transpose", x, perm=[1, 0, 2]), last_layer)
-
-    def _embeddings(self) -> Value:
-        g, tables, config = self.graph, self.model.embeddings, self.model.config
-
-        def packed(name: str) -> Value:
-            return g("Gather", g("Reshape", self.inputs[name], [-1]), self.indices)
-
-        x = g.look_up(tables.words, packed("input_ids"))
-        if config.type_vocab_size:
-            x = g(
-                "Add",
-                x,
-                g(
-                    "Gather",
-                    tables.segments,
-                    packed("segment_ids") if "segment_ids" in self.inputs else 0,
-                ),
-            )
-        places = g("Add", self.positions, config.position_offset)
-        return g.norm(g("Add", x, g("Gather", tables.positions, places)), tables.norm)
-
-    def _layer(self, layer: Any, tokens: Value, chosen: Value | None) -> Value:
-        g, config, own = self.graph, self.model.config, layer.attention
-        x = g("Gather", tokens, chosen) if chosen else tokens
-        q = g.product(x, own.query)
-        q = g("Unsqueeze", q, [1]) if chosen else g("Gather", q, self.grid)
-        k, v = (g("Gather", g.product(tokens, dense), self.grid) for dense in (own.key, own.value))
-        biases = np.concatenate([dense.bias.numpy() for dense in (own.query, own.key, own.value)])
-        how = {
-            "num_heads": config.num_attention_heads,
-            "unidirectional": int(config.left_to_right and not chosen),
+    def forms(self) -> dict[Function, Function]:
+        return {
+            attend: self.attend,
+            layers.normalize: self.normalize,
+            lstm.read_both_ways: self.read_both_ways,
+            ACTIVATIONS["gelu"]: lambda x: self.node(lambda g, x: g("FastGelu", x), [x], x),
+            ACTIVATIONS["gelu_erf"]: lambda x: self.node(lambda g, x: g("Gelu", x), [x], x),
         }
-        context = g(
-            "Reshape",
-            g("MultiHeadAttention", q, k, v, biases, self.visible, **how),
-            [-1, config.hidden_size],
+
+    def node(self, write: Write, inputs: Sequence[tf.Tensor], like: tf.Tensor) -> tf.Tensor:
+        """Its output has the shape of `like`."""
+        output = tf.identity(like)
+        self.nodes[output.op] = write, inputs
+        return output
+
+    def normalize(self, epsilon: float, *given: tf.Tensor) -> tf.Tensor:
+        """On a CPU, an addition and this are faster than SkipLayerNormalization."""
+        return self.node(
+            lambda g, *own: g("LayerNormalization", *own, epsilon=float(epsilon)), given, given[0]
         )
-        context = context if chosen else g("Gather", context, self.places)
-        x = g.dense_add_norm(context, own.merge, x, layer.attention_norm)
-        return g.dense_add_norm(
-            g.dense(x, layer.expand, config.hidden_act), layer.contract, x, layer.output_norm
-        )
+
+    def attend(
+        self,
+        q: tf.Tensor,
+        k: tf.Tensor,
+        v: tf.Tensor,
+        sees: Visibility,
+        heads: int,
+        scale: float,
+        _: None,
+    ) -> tf.Tensor:
+        def write(g: Graph, q: Value, k: Value, v: Value, hidden: Value) -> Value:
+            # It may also take q's, k's and v's biases, a mask of the keys, and the scores' bias.
+            more = [g("Cast", hidden, to=INT32)] if sees.hides_only_padding else ["", hidden]
+            return g("MultiHeadAttention", q, k, v, "", *more, num_heads=heads, scale=scale)
+
+        queries, keys = sees.queries.layout, sees.keys.layout
+        grids = queries.spread(q), keys.spread(k), keys.spread(v)
+        if sees.hides_only_padding:
+            hidden = tf.not_equal(sees.keys.input_mask, 0)
+        else:
+            hidden = sees.bias + tf.zeros([queries.length, 1])  # a row for each query
+        return queries.pack(self.node(write, [*grids, hidden], grids[0]))
+
+    def read_both_ways(
+        self, both: Any, tokens: tf.Tensor, input_mask: tf.Tensor, layout: Layout
+    ) -> tf.Tensor:
+        size = both.forward_layer.units
+
+        def write(g: Graph, x: Value, lengths: Value) -> Value:
+            ways = [way.get_weights() for way in (both.forward_layer, both.backward_layer)]
+            # Keras's gates are input, forget, cell, output; ONNX's input, output, forget, cell.
+            order = np.arange(4 * size).reshape(4, -1)[[0, 3, 1, 2]].ravel()
+            kernel, recurrent, bias = (np.stack([w[i].T[order] for w in ways]) for i in range(3))
+            inputs = (
+                g("Transpose", x, perm=[1, 0, 2]),
+                kernel,
+                recurrent,
+                np.hstack([bias, 0 * bias]),
+            )
+            how = {"direction": "bidirectional", "hidden_size": size}
+            x = g("LSTM", *inputs, g("Cast", lengths, to=INT32), **how)  # [length, 2, batch, size]
+            return g("Reshape", g("Transpose", x, perm=[2, 0, 1, 3]), [0, 0, -1])
+
+        lengths = tf.reduce_sum(tf.cast(input_mask != 0, tf.int32), 1)
+        like = tf.zeros([layout.batch, layout.length, 2 * size])
+        return self.node(write, [layout.spread(tokens), lengths], like)
 
 
 def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, InInt8], None]:
     """It takes any length. `inputs` has the file's name for each of ours."""
 
+    def forward(*given: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = dict(zip(inputs, given, strict=True))
+        return tensors.compute(
+            model, features, real_tokens=find_real_tokens(features["input_mask"])
+        )
+
+    fused, spec = Fused(), tf.TensorSpec([None] * model.input_rank, tf.int32)
+    with predicting(), fusing(fused.forms()):
+        traced = tf.function(forward, autograph=False).get_concrete_function(*[spec] * len(inputs))
+    outputs, axes = traced.structured_outputs, tensors.outputs(model)
+    steps = _needed(traced.graph, [*outputs.values()], fused)
+
+    weights = {id(weight.value.handle): weight for weight in model.weights}
+    given: dict[str, Any] = {
+        t.name: name for t, name in zip(traced.inputs, inputs.values(), strict=False)
+    }
+    for outside, inside in traced.graph.captures:
+        given[inside.name] = weights[id(outside)] if id(outside) in weights else _constant(outside)
+
     def write(path: str, in_int8: InInt8) -> None:
-        g, rows = Graph(in_int8), dict(inputs)
-        if model.input_rank == 3:
-            shape = g("Concat", [-1], g("Shape", "input_ids", start=2), axis=0)
-            rows = {ours: g("Reshape", name, shape) for ours, name in rows.items()}
-        outputs = task_of(type(model)).to_onnx(model, Encoder(g, model, rows))
+        g, values = Graph(in_int8), dict(given)
+        for op, (write_op, sources) in steps.items():
+            made = write_op(g, *(values[tensor.name] for tensor in sources))
+            each = made if isinstance(made, tuple) else (made,)
+            values |= zip((tensor.name for tensor in op.outputs), each, strict=True)
         input_axes = dict.fromkeys(inputs.values(), tensors.input_axes(model))
-        g.save(path, input_axes, outputs, tensors.outputs(model))
+        g.save(path, input_axes, {name: values[t.name] for name, t in outputs.items()}, axes)
 
     return write
+
+
+def _constant(captured: tf.Tensor) -> np.ndarray:
+    if captured.dtype == tf.resource:
+        raise UsageError(
+            "This model's head reads a table or a variable that is not among its weights, so it "
+            "cannot be written as ONNX. Serve its SavedModel."
+        )
+    return onnx_ops.widened(captured.numpy())
+
+
+def _needed(
+    graph: tf.Graph, outputs: Sequence[tf.Tensor], fused: Fused
+) -> dict[tf.Operation, tuple[Write, Sequence[tf.Tensor]]]:
+    """The ops that the outputs depend on, in order: how to write each, and its inputs."""
+    found, waiting = {}, [tensor.op for tensor in outputs]
+    while waiting:
+        if (op := waiting.pop()) not in found and op.type != "Placeholder":
+            found[op] = fused.nodes.get(op) or onnx_ops.translation(op)
+            waiting += [tensor.op for tensor in found[op][1]]
+    return {op: found[op] for op in graph.get_operations() if op in found}
 
 
 def runner(

@@ -1,8 +1,9 @@
-"""Writing an ONNX graph as if it were being computed, with Keras's layers as its weights."""
+"""Writing an ONNX graph as if it were being computed, with some of its weights in int8."""
 
 import functools
+import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,7 @@ from .int8 import InInt8, rounded, smoothing
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
 # ONNX Runtime's own ops.
-FUSED = {
-    "BiasGelu",
-    "FastGelu",
-    "MatMulIntegerToFloat",
-    "MultiHeadAttention",
-}
-PLAIN_ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "linear": "Identity"}
+FUSED = {"FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes
 FLOAT, INT32, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64
 Value = str  # the name of a node's output
@@ -40,29 +35,38 @@ class Graph:
             producer_name="bertkit",
             producer_version=__version__,
         )
-        self.in_int8, self.size, self._names = in_int8, 0, dict[int, Value]()
-        self._rounded: dict[Value, tuple[Value, Value, np.ndarray]] = {}
+        self.in_int8, self.size = in_int8, 0
+        self._made: dict[Any, Any] = {}  # so that what is asked for twice is there once
+        self._restorers: dict[int, Callable[[], Value]] = {}  # of int8 kernels to float
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Value:
-        """An input is a value, a weight or a constant."""
+        """An input is a value, a weight or a constant. "" leaves an optional one out."""
         nodes, names = self.proto.graph.node, [*map(self._value, inputs)]
-        name = f"{op}_{len(nodes)}"
-        domain = "com.microsoft" if op in FUSED else ""
-        nodes.append(helper.make_node(op, names, [name], name, domain=domain, **attributes))
-        return name
+
+        def add() -> Value:
+            name, domain = f"{op}_{len(nodes)}", "com.microsoft" if op in FUSED else ""
+            nodes.append(helper.make_node(op, names, [name], name, domain=domain, **attributes))
+            return name
+
+        return str(self._once(repr((op, names, attributes)), add))
 
     def _value(self, given: Any) -> Value:
         if isinstance(given, str):
             return given
-        is_weight = hasattr(given, "trainable")  # which is stored once
-        if is_weight and id(given) in self._names:
-            return self._names[id(given)]
-        array, stored = np.asarray(given), self.proto.graph.initializer
+        array = np.asarray(given)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
+        key = array.dtype, array.shape, hashlib.sha1(array.tobytes()).digest()
+        return str(self._once(key, lambda: self._store(array)))
+
+    def _store(self, array: np.ndarray) -> Value:
+        stored = self.proto.graph.initializer
         stored.append(numpy_helper.from_array(array, name := f"constant_{len(stored)}"))
         self.size += array.nbytes
-        if is_weight:
-            self._names[id(given)] = name
         return name
 
     def look_up(self, table: Any, ids: Value) -> Value:
@@ -73,24 +77,32 @@ class Graph:
             "Mul", self("Cast", self("Gather", values, ids), to=FLOAT), self("Gather", scales, ids)
         )
 
-    def product(self, x: Value, layer: Any) -> Value:
-        """A dense layer less its bias, which the fused op after it adds."""
-        if id(layer.kernel) not in self.in_int8:
-            return self("MatMul", x, layer.kernel)
-        kernel = layer.kernel.numpy()
-        if x not in self._rounded:  # the queries, keys and values share it
-            self._rounded[x] = self._round(x, smoothing(self.in_int8[id(layer.kernel)], kernel))
-        integers, token_scales, channel_scales = self._rounded[x]
-        values, scales = rounded(kernel.T * channel_scales)
+    def product(self, x: Any, kernel: Any) -> Value:
+        if id(kernel) not in self.in_int8:
+            return self("MatMul", x, kernel)
+        x, matrix = self._value(x), kernel.numpy()
+        if id(kernel) in self._restorers:  # no two products may share their integers
+            return self("MatMul", x, self._restorers[id(kernel)]())
+        # The queries, keys and values share their input, and so its rounding.
+        channel_scales = self._once((x,), lambda: smoothing(self.in_int8[id(kernel)], matrix))
+        integers, token_scales = self._round(x, channel_scales)
+        values, scales = rounded(matrix.T * channel_scales)
         middle = np.uint8(128)
         # The zero is optional, but some runtimes abort without it when they make weights unsigned.
-        weights, zero = (
+        values, zero = (
             (values.view(np.uint8) ^ middle, middle) if overflows() else (values, np.int8(0))
         )
-        product = self("MatMulIntegerToFloat", integers, weights.T, 1.0, scales[:, 0], middle, zero)
-        return self("Mul", product, token_scales)
+        weights = self._store(values.T)
 
-    def _round(self, x: Value, channel_scales: np.ndarray) -> tuple[Value, Value, np.ndarray]:
+        def restore() -> Value:
+            signed = self("Sub", self("Cast", weights, to=FLOAT), float(zero))
+            return self("Div", self("Mul", signed, scales[:, 0]), channel_scales[:, None])
+
+        self._restorers[id(kernel)] = restore
+        inputs = integers, weights, 1.0, scales[:, 0], middle, self._store(np.asarray(zero))
+        return self("Mul", self("MatMulIntegerToFloat", *inputs), token_scales)
+
+    def _round(self, x: Value, channel_scales: np.ndarray) -> tuple[Value, Value]:
         """Each token has its own scale, so that no row's answer depends on the rest of its batch.
 
         With the runtime's one scale for a batch, BERT's outliers make the error ten times as large.
@@ -99,32 +111,15 @@ class Graph:
         largest = self("ReduceMax", self("Abs", x), axes=[1], keepdims=0)
         scales = self("Add", self("Mul", largest, 1 / 127), 1e-12)
         zeros = self("Expand", np.uint8(128), self("Shape", scales))
-        return (
-            self("QuantizeLinear", x, scales, zeros, axis=0),
-            self("Unsqueeze", scales, [1]),
-            channel_scales,
-        )
-
-    def dense(self, x: Value, layer: Any, activation: str = "linear") -> Value:
-        x = self.product(x, layer)
-        if activation in PLAIN_ACTIVATIONS:
-            return self(PLAIN_ACTIVATIONS[activation], self("Add", x, layer.bias))
-        return self("BiasGelu" if activation == "gelu_erf" else "FastGelu", x, layer.bias)
-
-    def norm(self, x: Value, layer: Any) -> Value:
-        return self("LayerNormalization", x, layer.gamma, layer.beta, epsilon=float(layer.epsilon))
-
-    def dense_add_norm(self, x: Value, dense: Any, residual: Value, norm: Any) -> Value:
-        """On a CPU these are faster than SkipLayerNormalization, which does all three."""
-        return self.norm(
-            self("Add", self("Add", self.product(x, dense), dense.bias), residual), norm
-        )
+        return (self("QuantizeLinear", x, scales, zeros, axis=0), self("Unsqueeze", scales, [1]))
 
     def save(self, path: str, inputs: Axes, outputs: Mapping[str, Value], axes: Axes) -> None:
         graph = self.proto.graph
         graph.input.extend(helper.make_tensor_value_info(n, INT64, a) for n, a in inputs.items())
         for name, value in outputs.items():
-            graph.node.append(helper.make_node("Identity", [value], [name], name))
+            graph.node.append(
+                helper.make_node("Cast", [self._value(value)], [name], name, to=FLOAT)
+            )
             graph.output.append(helper.make_tensor_value_info(name, FLOAT, axes[name]))
         # Asked to do this itself, onnx.save refuses if the working folder has a file of that name.
         for tensor in graph.initializer if self.size > MOST_IN_ONE_FILE else ():

@@ -129,11 +129,6 @@ class Task:
         """As Transformers must use it."""
         return vocabulary
 
-    @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        """The head's outputs, in the nodes of export/onnx_graph.py."""
-        raise UsageError("This model's head cannot be written as ONNX. Use --format=litert.")
-
     # Opening a checkpoint.
 
     precedence: ClassVar[int] = 0  # among the tasks whose heads a checkpoint seems to have

@@ -108,9 +108,3 @@ class Swag(Task):
 
     def card(self) -> Card:
         return Card("chooses among endings", '("She sat down and", ["ate.", "flew."])')
-
-    @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        g, pooled = encoder.graph, encoder.pooled(model, encoder.summary())
-        logits = g.dense(pooled, model.classifier)
-        return {"logits": g("Reshape", logits, g("Shape", "input_ids", end=2))}

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ..io import ragged
 from . import code_points
 from .code_points import after, before, keep, marked
-from .schemes import BYTE_LETTERS, BYTES, GOES_ON, WORD_END
+from .schemes import BYTE_LETTERS, BYTE_TOKENS, BYTES, GOES_ON, LETTERS, WORD_END, WORDS
 from .vocabulary import Vocabulary
 
 NONE = 2**31 - 1  # the rank of a pair that is never merged
@@ -20,42 +20,43 @@ Pieces = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # each one's id, and its first 
 
 
 class BytePairs(tf.Module):
-    """Its units are bytes; or for PhoBERT characters, of which a word's last is marked."""
+    """Its units are bytes, or else characters. PhoBERT marks a word's last character, and Gemma
+    spells one that it lacks in bytes."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         assert vocabulary.scheme
-        self.on_bytes = vocabulary.scheme.kind == BYTES
-        pieces = vocabulary.pieces()
+        self.kind, pieces = vocabulary.scheme.kind, vocabulary.pieces()
         # Symbol 0 is any unit that has no number. Those of the bytes come next.
         numbers = collections.defaultdict[str, int](itertools.count().__next__)
-        for symbol in ["", *(BYTE_LETTERS if self.on_bytes else _characters(pieces))]:
+        for symbol in ["", *_units(self.kind, pieces)]:
             numbers[symbol]  # noqa: B018
         ranks, merged = {-(2**62): NONE}, []  # a table cannot be empty
         for rank, (a, b) in enumerate(merge.split(" ") for merge in vocabulary.scheme.merges):
             ranks[numbers[a] << 32 | numbers[b]] = rank
             merged.append(numbers[a + b])
             # Under its negative, a pair of units that some merge can bring together.
-            head = b if not self.on_bytes and b[1:] == WORD_END else b[0]
+            head = b if self.kind == WORDS and b[1:] == WORD_END else b[0]
             ranks[-(numbers[a[-1]] << 32 | numbers[head]) - 1] = 0
         self.table = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer([*ranks], [*ranks.values()], tf.int64, tf.int32),
             NONE,
         )
         self.merged = tf.constant(merged, tf.int32)
-        tokens = numbers if self.on_bytes else map(_as_phoberts_token, numbers)
+        tokens = map(_as_phoberts_token, numbers) if self.kind == WORDS else numbers
         self.ids = tf.constant([pieces.get(token, vocabulary.special.unknown) for token in tokens])
-        if not self.on_bytes:
+        if self.kind != BYTES:
             units = {-1: 0} | {
                 2 * ord(s[0]) + len(s[1:2]): n
                 for s, n in numbers.items()
-                if s and s[1:] in ("", WORD_END)
+                if s and s[1:] in ("", WORD_END) and (self.kind == WORDS or s in pieces)
             }
             self.units = tf.constant(sorted(units.items()))
 
     def __call__(self, words: tf.Tensor) -> Pieces:
         """Characters are counted over all the words, end to end."""
-        symbols, bounds, character = (self._bytes if self.on_bytes else self._letters)(words)
+        spell = {BYTES: self._bytes, WORDS: self._letters, LETTERS: self._letters_or_bytes}
+        symbols, bounds, character = spell[self.kind](words)
         size = tf.size(symbols)
         # No token spans two units that no merge joins. So a long run is mostly many short ones.
         is_apart = self.table.lookup(-_pairs(symbols) - 1) == NONE
@@ -81,6 +82,8 @@ class BytePairs(tf.Module):
         slots = tf.tensor_scatter_nd_update(slots, done[:, None], finished)
 
         chosen = ragged.where((ranks == best) & (best != NONE))
+        if self.kind == LETTERS:  # where a merge may make an earlier one possible, which goes next
+            (chosen,) = keep((own := tf.gather(run, chosen)) != before(own, -1), chosen)
         is_first = chosen != before(chosen, -2) + 1  # in a a a, only the first pair is merged
         firsts = tf.gather(keep(is_first, chosen)[0], tf.cumsum(tf.cast(is_first, tf.int32)) - 1)
         (chosen,) = keep((chosen - firsts) % 2 == 0, chosen)
@@ -98,8 +101,18 @@ class BytePairs(tf.Module):
     def _letters(self, words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         bounds, points = code_points.decode(words)
         keys = 2 * points + tf.cast(marked(bounds[1:] - 1, tf.size(points)), tf.int32)
+        return self._symbols(keys), bounds, tf.range(tf.size(points))
+
+    def _letters_or_bytes(self, words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        as_bytes, bounds, character = self._bytes(words)
+        letters = tf.gather(self._symbols(2 * code_points.decode(words)[1]), character)
+        is_kept = (letters == 0) | (character != before(character, -1))
+        symbols, character = keep(is_kept, tf.where(letters == 0, as_bytes, letters), character)
+        return symbols, ragged.count_before(is_kept, bounds), character
+
+    def _symbols(self, keys: tf.Tensor) -> tf.Tensor:
         found = tf.gather(self.units, tf.searchsorted(self.units[:, 0], keys, side="right") - 1)
-        return tf.where(found[:, 0] == keys, found[:, 1], 0), bounds, tf.range(tf.size(points))
+        return tf.where(found[:, 0] == keys, found[:, 1], 0)
 
 
 def _pairs(symbols: tf.Tensor) -> tf.Tensor:
@@ -107,7 +120,11 @@ def _pairs(symbols: tf.Tensor) -> tf.Tensor:
     return tf.cast(symbols, tf.int64) * 2**32 + tf.cast(after(symbols, 0), tf.int64)
 
 
-def _characters(pieces: dict[str, int]) -> list[str]:
+def _units(kind: str, pieces: dict[str, int]) -> list[str]:
+    if kind == BYTES:
+        return BYTE_LETTERS
+    if kind == LETTERS:
+        return [*BYTE_TOKENS, *(piece for piece in pieces if len(piece) == 1)]
     letters = dict.fromkeys("".join(pieces))
     return [letter + ending for letter in letters for ending in ("", WORD_END)]
 

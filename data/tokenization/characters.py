@@ -105,6 +105,23 @@ def without_accents(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
 
 
+@functools.cache
+def decomposition_tables() -> tuple[np.ndarray, np.ndarray]:
+    """Each code point's entry, and the rows of up to four points that NFD makes of them.
+
+    An entry is its row × 512 + 256 if NFC never keeps it + its canonical combining class.
+    """
+    entries, rows = np.zeros(0x110000, np.int32), [""]
+    for point in itertools.chain(*(range(*span) for span in VARIED)):
+        entries[point] = unicodedata.combining(character := chr(point))
+        if unicodedata.decomposition(character)[:1] not in ("", "<"):
+            entries[point] += 512 * len(rows) + 256 * (
+                not unicodedata.is_normalized("NFC", character)
+            )
+            rows.append(unicodedata.normalize("NFD", character))
+    return entries, np.array(rows).view(np.int32).reshape(len(rows), -1)
+
+
 class Compositions(NamedTuple):
     """What NFC joins, in every script. A mark is whatever can follow the letter that it changes."""
 

@@ -114,6 +114,27 @@ def compose(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
     return points, starts
 
 
+def to_nfc(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """All of NFC: it also replaces the likes of the Ohm sign, and puts marks in order."""
+    entries, rows = table.decomposition_tables()
+    entry_of = Table(entries, 0)
+
+    def decomposed() -> tuple[tf.Tensor, tf.Tensor]:
+        row = entry_of(points) // 512
+        whole = tf.pad(tf.where(row == 0, points + 1, 0)[:, None], [[0, 0], [0, rows.shape[1] - 1]])
+        grid = tf.reshape(tf.gather(np.where(rows > 0, rows + 1, 0), row) + whole, [-1])
+        used = ragged.where(grid > 0)
+        parts = tf.gather(grid, used) - 1
+        classes = entry_of(parts) & 255
+        keys = tf.cumsum(tf.cast(classes == 0, tf.int64)) * 256 + tf.cast(classes, tf.int64)
+        return tf.gather(parts, tf.argsort(keys, stable=True)), tf.gather(
+            starts, used // rows.shape[1]
+        )
+
+    is_plain = tf.reduce_all(entry_of(points) & 511 == 0)
+    return compose(*tf.cond(is_plain, lambda: (points, starts), decomposed))
+
+
 def keep(condition: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:
     kept = ragged.where(condition)
     return [tf.gather(array, kept) for array in arrays]

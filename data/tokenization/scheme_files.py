@@ -1,4 +1,4 @@
-"""Reading the files of a BPE or a Unigram: tokenizer.json, or PhoBERT's two."""
+"""Reading the files of a BPE or a Unigram: tokenizer.json, DeBERTa's own, or PhoBERT's two."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,13 +6,23 @@ from typing import Any, NamedTuple
 
 from ..errors import DataError
 from ..io import files
-from . import charsmap, tokenizer_settings
-from .schemes import BYTES, ROBERTAS_TEMPLATE, UNIGRAM, WORD_MARK, WORDS, Scheme, Template
+from . import charsmap, sentencepiece_file, tokenizer_settings
+from .schemes import (
+    BYTE_TOKENS,
+    BYTES,
+    LETTERS,
+    NFC,
+    ROBERTAS_TEMPLATE,
+    UNIGRAM,
+    WORD_MARK,
+    WORDS,
+    Scheme,
+    Template,
+)
 from .tokenizer_settings import (
-    GENERIC_CLASSES,
-    HARMLESS,
     HONOURED,
     ROLE_KEYS,
+    SPECIAL_TOKENS,
     AddedToken,
     Roles,
     refusal,
@@ -21,10 +31,21 @@ from .tokenizer_settings import (
 WHOLE, CODES = "tokenizer.json", "bpe.codes"
 USUAL_ROLES = Roles("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 CLASSES = {BYTES: "RobertaTokenizer", UNIGRAM: "XLMRobertaTokenizer", WORDS: "PhobertTokenizer"}
+# The classes that make their own parts in Transformers, and the kind that each is for.
+KINDS = {name: kind for kind, name in CLASSES.items() if kind != WORDS} | {
+    "CamembertTokenizer": UNIGRAM,
+    "DebertaV2Tokenizer": UNIGRAM,
+}
+# The file says what a tokenizer is, so any of these may be named. Others split words elsewhere.
+ANY_CLASS = (
+    *(name + ending for name in [*KINDS, "GemmaTokenizer"] for ending in ("", "Fast")),
+    *tokenizer_settings.CLASSES,
+)
 # Where the keys of tokenizer_config.json mean something else than for WordPiece.
 SETTINGS: dict[str, dict[str, Any]] = {
     BYTES: {"add_prefix_space": HONOURED},
-    UNIGRAM: {"add_prefix_space": (True, None)},
+    UNIGRAM: {"add_prefix_space": (True, None), "split_by_punct": (False, None)},
+    LETTERS: {},
     WORDS: {"do_lower_case": (False, None), "tokenizer_class": (CLASSES[WORDS], None)},
 }
 # Of tokenizer.json's parts: the values that we implement. One that is left out has the first.
@@ -39,25 +60,30 @@ MODELS: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     UNIGRAM: {"type": ("Unigram",), "byte_fallback": (False,)},
 }
+MODELS[LETTERS] = MODELS[BYTES] | {"byte_fallback": (True,)}
+METASPACE = {
+    "replacement": (WORD_MARK,),
+    "prepend_scheme": ("always",),
+    "add_prefix_space": (True,),
+    "split": (True,),
+}
 PRE_TOKENIZERS: dict[str, dict[str, dict[str, tuple[Any, ...]]]] = {
     BYTES: {"ByteLevel": {"use_regex": (True,)}},
-    UNIGRAM: {
-        "WhitespaceSplit": {},
-        "Metaspace": {
-            "replacement": (WORD_MARK,),
-            "prepend_scheme": ("always",),
-            "add_prefix_space": (True,),
-            "split": (True,),
-        },
-    },
+    UNIGRAM: {"WhitespaceSplit": {}, "Metaspace": METASPACE},
+    LETTERS: {"Metaspace": METASPACE},
 }
 NORMALIZERS: dict[str, dict[str, dict[str, tuple[Any, ...]]]] = {
-    BYTES: {},
+    BYTES: {NFC: {}},
+    LETTERS: {"Replace": {"pattern": ({"String": " "},), "content": (WORD_MARK,)}},
     # The last two change only whitespace, at which words are split anyway.
     UNIGRAM: {
         "Precompiled": {},
+        NFC: {},
         "Strip": {},
-        "Replace": {"pattern": ({"Regex": " {2,}"},), "content": (" ", WORD_MARK)},
+        "Replace": {
+            "pattern": ({"Regex": " {2,}"}, {"Regex": r"\s{2,}|[\n\r\t]"}),
+            "content": (" ", WORD_MARK),
+        },
     },
 }
 
@@ -78,9 +104,11 @@ def read(path: str) -> Stored | None:
         if name == "vocab.txt" and files.is_file(os.path.join(folder, CODES)):
             return _read_phoberts(path)
         whole = tokenizer_settings.read_object(path) if name.endswith(".json") else {}
+        whole = sentencepiece_file.as_whole(path) if name == sentencepiece_file.NAME else whole
         model = whole["model"] if isinstance(whole.get("model"), dict) else {}
         if "merges" in model or isinstance(model.get("vocab"), list):
-            return _read_whole(path, whole, BYTES if "merges" in model else UNIGRAM)
+            pairs = LETTERS if model.get("byte_fallback") else BYTES
+            return _read_whole(path, whole, pairs if "merges" in model else UNIGRAM)
     except DataError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError):
@@ -89,13 +117,12 @@ def read(path: str) -> Stored | None:
 
 
 def _settings(path: str, kind: str) -> dict[str, Any]:
-    classes = (CLASSES[kind], f"{CLASSES[kind]}Fast", *GENERIC_CLASSES, None)
-    rules = dict.fromkeys(ROLE_KEYS, HONOURED) | {
-        "do_lower_case": HARMLESS
-    }  # Transformers ignores it
-    return tokenizer_settings.read_settings(
-        path, rules | {"tokenizer_class": classes} | SETTINGS[kind]
-    )
+    rules = dict.fromkeys(ROLE_KEYS, HONOURED) | {"tokenizer_class": ANY_CLASS}
+    settings = tokenizer_settings.read_settings(path, rules | SETTINGS[kind])
+    # The other classes ignore it.
+    if settings.get("do_lower_case") and "Deberta" in (settings.get("tokenizer_class") or ""):
+        raise refusal(path, "do_lower_case", True, False)
+    return settings
 
 
 def _stored(
@@ -156,24 +183,28 @@ def _read_phoberts(path: str) -> Stored:
 
 def _read_whole(path: str, whole: Mapping[str, Any], kind: str) -> Stored:
     settings, model = _settings(path, kind), whole["model"]
-    is_generic = (
-        settings.get("tokenizer_class") in GENERIC_CLASSES
-    )  # the others make their own parts
+    named = settings.get("tokenizer_class")
+    is_generic = bool(named) and KINDS.get(str(named).removesuffix("Fast")) != kind
     _require(path, "model", model, MODELS[kind])
     normalizers = _steps(path, whole, "normalizer", NORMALIZERS[kind])
     splitters = _steps(path, whole, "pre_tokenizer", PRE_TOKENIZERS[kind])
     needed = [*PRE_TOKENIZERS[kind]]
-    if [*splitters] != needed and (is_generic or [*splitters] != needed[-1:]):
+    has_single_spaces = "Replace" in normalizers or path.endswith(sentencepiece_file.NAME)
+    if [*splitters] not in (needed, needed[-1:] if has_single_spaces or not is_generic else needed):
         raise refusal(path, "pre_tokenizer", [*splitters], needed)
     first, separator, template = _template(path, whole.get("post_processor"), is_generic)
-    usual = USUAL_ROLES._replace(first=first, separator=separator)
+    usual = SPECIAL_TOKENS if first == SPECIAL_TOKENS.first else USUAL_ROLES
+    usual, form = (
+        usual._replace(first=first, separator=separator),
+        NFC if NFC in normalizers else "",
+    )
 
     if kind == UNIGRAM:
         pieces, scores = zip(*model["vocab"], strict=True)
         table = normalizers.get("Precompiled", {}).get("precompiled_charsmap") or ""
         if table:
             charsmap.read(table)
-        scheme = Scheme(kind, len(pieces), scores=tuple(map(float, scores)), charsmap=table)
+        scheme = Scheme(kind, len(pieces), scores=tuple(map(float, scores)), charsmap=table or form)
         return _stored(
             path,
             pieces,
@@ -190,14 +221,15 @@ def _read_whole(path: str, whole: Mapping[str, Any], kind: str) -> Stored:
     pieces = tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
     merges = tuple(m if isinstance(m, str) else " ".join(m) for m in model["merges"])
     if not all(
-        m.count(" ") == 1 and m.strip() == m and m.replace(" ", "") in model["vocab"]
+        m.count(" ") == 1 and m.strip(" ") == m and m.replace(" ", "") in model["vocab"]
         for m in merges
     ):
         raise ValueError
-    has_prefix = is_generic and splitters["ByteLevel"].get("add_prefix_space")
-    scheme = Scheme(
-        kind, len(pieces), merges, prefix_space=bool(settings.get("add_prefix_space", has_prefix))
-    )
+    if kind == LETTERS and not {*BYTE_TOKENS} <= model["vocab"].keys():
+        raise refusal(path, "model.vocab", "short of some bytes", "all 256 to fall back on")
+    has_prefix = is_generic and splitters.get("ByteLevel", {}).get("add_prefix_space")
+    has_prefix = kind == BYTES and bool(settings.get("add_prefix_space", has_prefix))
+    scheme = Scheme(kind, len(pieces), merges, charsmap=form, prefix_space=has_prefix)
     stored = _stored(path, pieces, scheme, usual, template, settings, whole)
     for token in [
         *whole.get("added_tokens", []),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ..io import files
 from . import tokenizer_settings
 from .scheme_files import CLASSES, CODES, WHOLE, framing
-from .schemes import BYTES, ROBERTAS_TEMPLATE, UNIGRAM, WORD_MARK, WORDS, Scheme
+from .schemes import BYTES, LETTERS, NFC, ROBERTAS_TEMPLATE, UNIGRAM, WORD_MARK, WORDS, Scheme
 from .tokenizer_settings import GENERIC_CLASSES, ROLE_KEYS, AddedToken
 
 if TYPE_CHECKING:
@@ -23,12 +23,14 @@ def write(folder: str, vocabulary: "Vocabulary", max_length: int | None) -> None
     is_usual = template == ROBERTAS_TEMPLATE and (
         scheme.kind != UNIGRAM or vocabulary.special.unknown == 3
     )
+    is_usual = is_usual and scheme.kind in CLASSES and scheme.charsmap != NFC
+    inputs = [n for n in tokenizer_settings.INPUT_NAMES if template.has_segments or "type" not in n]
     settings = {
         "tokenizer_class": CLASSES[scheme.kind] if is_usual else GENERIC_CLASSES[0],
         **dict(zip(ROLE_KEYS, roles, strict=True)),
         **{"bos_token": roles.first, "eos_token": roles.separator},
         **({"add_prefix_space": scheme.prefix_space} if scheme.kind == BYTES else {}),
-        **({"model_input_names": tokenizer_settings.INPUT_NAMES} if template.has_segments else {}),
+        **({} if is_usual else {"model_input_names": inputs}),
         **({"model_max_length": max_length} if max_length else {}),
         "added_tokens_decoder": added(vocabulary),
     }
@@ -60,24 +62,30 @@ def whole(vocabulary: "Vocabulary", scheme: Scheme) -> dict[str, Any]:
     special = {name: {"id": name, "ids": [vocabulary.ids[name]], "tokens": [name]} for name in ends}
     template = framing(*ends, vocabulary.template) | {"special_tokens": special}
     listed = [{"id": index, **entry} for index, entry in added(vocabulary).items()]
+    table = {"type": "Precompiled", "precompiled_charsmap": scheme.charsmap}
+    normalizer = {"": None, NFC: {"type": NFC}}.get(scheme.charsmap, table)
+    both = {"version": "1.0", "added_tokens": listed, "normalizer": normalizer}
+    ids = {token: index for index, token in enumerate(pieces) if token}
+    pairs = {"type": "BPE", "vocab": ids, "merges": scheme.merges}
     if scheme.kind == BYTES:
         step = {"type": "ByteLevel", "add_prefix_space": scheme.prefix_space, "trim_offsets": True}
-        ids = {token: index for index, token in enumerate(pieces) if token}
-        return {
-            "version": "1.0",
-            "added_tokens": listed,
+        return both | {
             "pre_tokenizer": step,
-            "model": {"type": "BPE", "vocab": ids, "merges": scheme.merges},
+            "model": pairs,
             "post_processor": {"type": "Sequence", "processors": [step, template]},
             "decoder": step,
         }
     step = {"type": "Metaspace", "replacement": WORD_MARK, "prepend_scheme": "always"}
-    table = {"type": "Precompiled", "precompiled_charsmap": scheme.charsmap}
+    if scheme.kind == LETTERS:
+        return both | {
+            "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": WORD_MARK},
+            "pre_tokenizer": step,
+            "model": pairs | {"byte_fallback": True, "unk_token": vocabulary.roles.unknown},
+            "post_processor": template,
+            "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, step]},
+        }
     scored = [*zip(pieces, scheme.scores, strict=True)]
-    return {
-        "version": "1.0",
-        "added_tokens": listed,
-        "normalizer": table if scheme.charsmap else None,
+    return both | {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, step]},
         "model": {"type": "Unigram", "unk_id": vocabulary.special.unknown, "vocab": scored},
         "post_processor": template,

@@ -5,17 +5,20 @@ from typing import NamedTuple
 import regex
 
 # The kinds of scheme.
-BYTES = "byte-level BPE"  # RoBERTa's
-UNIGRAM = "Unigram"  # SentencePiece's, as XLM-R has it
+BYTES = "byte-level BPE"  # RoBERTa's and ModernBERT's
+LETTERS = "BPE with bytes to fall back on"  # Gemma's, as mmBERT has it
+UNIGRAM = "Unigram"  # SentencePiece's, as XLM-R and DeBERTa have it
 WORDS = "BPE on segmented words"  # PhoBERT's
 
-WORD_MARK = "▁"  # in Unigram, it begins a word
+WORD_MARK = "▁"  # in Unigram and in Gemma's BPE, it begins a word
+NFC = "NFC"  # Unicode's normal form, in place of a table
 WORD_END, GOES_ON = "</w>", "@@"  # in PhoBERT's merges, and in its vocabulary
 
 # Byte-level BPE spells a printable byte as Latin-1 does, and the others from U+0100 on.
 _HIDDEN = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
 BYTE_LETTERS = [chr(256 + _HIDDEN.index(b) if b in _HIDDEN else b) for b in range(256)]
 SPACE_LETTER = BYTE_LETTERS[32]  # Ġ
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]  # Gemma's
 _TO_LATIN_1 = {ord(letter): byte for byte, letter in enumerate(BYTE_LETTERS)}
 # A token that begins with one of these is inside a word, unless its script has no spaces.
 _INSIDE = regex.compile(r"(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}])[\pL\pM\pN]")
@@ -26,7 +29,7 @@ class Scheme(NamedTuple):
     size: int  # of the vocabulary, without the tokens that were added to it
     merges: tuple[str, ...] = ()  # each is two symbols with a space between, the first first
     scores: tuple[float, ...] = ()  # Unigram's log-probability of each token
-    charsmap: str = ""  # SentencePiece's normalization table, in base64
+    charsmap: str = ""  # SentencePiece's normalization table in base64, or NFC
     prefix_space: bool = False  # byte-level BPE puts a space before each text
 
     def continues(self, token: str) -> bool:

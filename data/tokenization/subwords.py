@@ -6,7 +6,7 @@ from ..io import ragged
 from . import added_token_matching, charsmap, code_points, word_splitting
 from .bpe import BytePairs
 from .code_points import BREAK, Characters, after, before
-from .schemes import BYTES, SPACE_LETTER, UNIGRAM
+from .schemes import BYTES, LETTERS, NFC, SPACE_LETTER, UNIGRAM, WORD_MARK
 from .unigram import Unigram
 from .vocabulary import Vocabulary
 
@@ -19,16 +19,15 @@ class Subwords(tf.Module):
         scheme = vocabulary.scheme
         assert scheme
         self.vocabulary, self.composes = vocabulary, normalize
-        self.normalizer = charsmap.Normalizer(scheme.charsmap) if scheme.charsmap else None
+        self.normalizer = (
+            charsmap.Normalizer(scheme.charsmap) if scheme.charsmap not in ("", NFC) else None
+        )
         self.kind_of = word_splitting.kinds_for(scheme)
         self.model = Unigram(vocabulary) if scheme.kind == UNIGRAM else BytePairs(vocabulary)
         self.spaces = None  # at the start and at the end of each token, which its offsets leave out
-        if scheme.kind == BYTES:
+        if space := {BYTES: SPACE_LETTER, LETTERS: WORD_MARK}.get(scheme.kind):
             strips = (str.lstrip, str.rstrip)
-            sizes = [
-                [len(t) - len(strip(t, SPACE_LETTER)) for t in vocabulary.tokens]
-                for strip in strips
-            ]
+            sizes = [[len(t) - len(strip(t, space)) for t in vocabulary.tokens] for strip in strips]
             self.spaces = tf.constant(sizes)
 
     def __call__(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -52,7 +51,9 @@ class Subwords(tf.Module):
         scheme = self.vocabulary.scheme
         assert scheme
         starts = tf.range(tf.size(points))
-        if self.composes:
+        if scheme.charsmap == NFC:
+            points, starts = code_points.to_nfc(points, starts)
+        elif self.composes:
             points, starts = code_points.compose(points, starts)
         breaks = tf.searchsorted(starts, bounds[1:] - 1)
         points = tf.tensor_scatter_nd_update(points, breaks[:, None], tf.zeros_like(breaks) + BREAK)
@@ -62,7 +63,8 @@ class Subwords(tf.Module):
         text = self._with_added(self.normalizer(text) if self.normalizer else text, normalized=True)
         text, opens = word_splitting.SPLITTERS[scheme.kind](text, self.kind_of, scheme)
 
-        begins = tf.where(text.points == ord(" "), text.ends, text.starts)  # after a leading space
+        space = ord(WORD_MARK if scheme.kind == LETTERS else " ")
+        begins = tf.where(text.points == space, text.ends, text.starts)  # after a leading space
         word = tf.cumsum(tf.cast(opens, tf.int32)) - 1
         part = (
             tf.maximum(text.starts - tf.gather(code_points.keep(opens, begins)[0], word), 0)

@@ -22,6 +22,7 @@ class Roles(NamedTuple, Generic[Token]):
 
 
 SPECIAL_TOKENS = Roles("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+MPNETS_TOKENS = Roles("<pad>", "[UNK]", "<s>", "</s>", "<mask>")  # around BERT's WordPiece
 ROLE_KEYS = Roles("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 CONTINUATION = "##"  # begins a piece that continues a word
 # These classes are BERT's tokenizer under other names. The generic ones are what tokenizer.json
@@ -34,6 +35,7 @@ BERTS_CLASSES = (
     "MobileBert",
     "SqueezeBert",
     "DistilBert",
+    "MPNet",
 )
 GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 CLASSES = (
@@ -41,6 +43,7 @@ CLASSES = (
     *GENERIC_CLASSES,
     None,
 )
+ASSUMED_CLASSES = {"distilbert": "DistilBertTokenizer", "mpnet": "MPNetTokenizer"}  # by model_type
 INPUT_NAMES = ["input_ids", "token_type_ids", "attention_mask"]
 ADDED_OPTIONS = ("content", "normalized", "single_word", "special")
 
@@ -60,11 +63,7 @@ SETTINGS: dict[str, str | tuple[Any, ...]] = {
     "model_max_length": HONOURED,
     "max_len": HONOURED,
     "tokenizer_class": CLASSES,
-    "pad_token": (SPECIAL_TOKENS.padding, None),
-    "unk_token": (SPECIAL_TOKENS.unknown, None),
-    "cls_token": (SPECIAL_TOKENS.first, None),
-    "sep_token": (SPECIAL_TOKENS.separator, None),
-    "mask_token": (SPECIAL_TOKENS.mask, None),
+    **dict.fromkeys(ROLE_KEYS, HONOURED),  # by each kind of tokenizer's own rules
     "do_basic_tokenize": (True, None),
     "never_split": (None, []),
     "truncation_side": ("right",),
@@ -121,6 +120,7 @@ class Stored(NamedTuple):
     settings: dict[str, Any]
     added: dict[AddedToken, int | None]  # with its id, if a file gives one
     pieces: dict[str, int]  # those of tokenizer.json
+    roles: Roles[str]
 
 
 def read_object(path: str) -> dict[str, Any]:
@@ -134,7 +134,7 @@ def belong_to(vocab_file: str) -> bool:
     """Whether the settings in its folder are this vocabulary's. A folder may hold several."""
     folder, name = os.path.split(vocab_file)
     owner = read_object(os.path.join(folder, SETTINGS_FILE)).get("bertkit_vocab_file", "vocab.txt")
-    owners = [owner, "tokenizer.json"]
+    owners = [owner, "tokenizer.json", "spm.model"]
     return name in owners or not any(files.is_file(os.path.join(folder, n)) for n in owners)
 
 
@@ -169,11 +169,17 @@ def gives_segments(settings: Mapping[str, Any]) -> bool:
 def read(vocab_file: str) -> Stored:
     """All that the files beside a WordPiece vocabulary say of it."""
     folder, name = os.path.split(vocab_file)
-    is_own, settings = belong_to(vocab_file), read_settings(vocab_file, {})
-    if _beside(vocab_file, "config.json").get("model_type") == "distilbert":
-        settings = {"tokenizer_class": "DistilBertTokenizer"} | settings  # as Transformers assumes
     path = vocab_file if name.endswith(".json") else os.path.join(folder, "tokenizer.json")
-    whole = read_object(path) if is_own or path == vocab_file else {}
+    whole = read_object(path) if belong_to(vocab_file) or path == vocab_file else {}
+    kind = str(_beside(vocab_file, "config.json").get("model_type"))
+    settings = {"tokenizer_class": ASSUMED_CLASSES[kind]} if kind in ASSUMED_CLASSES else {}
+    settings |= read_settings(vocab_file, {})
+    if processor := whole.get("post_processor"):
+        is_mpnet = repr(MPNETS_TOKENS.first) in repr(processor)
+    else:
+        is_mpnet = str(settings.get("tokenizer_class")).startswith("MPNet")
+    roles = MPNETS_TOKENS if is_mpnet else SPECIAL_TOKENS
+    read_settings(vocab_file, {key: (own, None) for key, own in zip(ROLE_KEYS, roles, strict=True)})
     try:
         is_generic = settings.get("tokenizer_class") in GENERIC_CLASSES
         for (part, key), needed in PARTS.items():
@@ -183,7 +189,7 @@ def read(vocab_file: str) -> Stored:
         if is_generic:
             settings |= {key: whole["normalizer"][n] for n, key in FROM_NORMALIZER.items()}
         added = added_tokens(vocab_file, settings, whole)
-        return Stored(settings, added, dict(whole.get("model", {}).get("vocab", {})))
+        return Stored(settings, added, dict(whole.get("model", {}).get("vocab", {})), roles)
     except DataError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -197,7 +203,7 @@ def refusal(path: str, key: str, value: Any, needed: Any) -> DataError:
     return DataError(
         f"{path}: its {key} is {value!r:.60}, and bertkit implements only {needed!r}. Text would "
         "be split in another way than the model was trained on. Use a model with the tokenizer "
-        "of BERT, RoBERTa, XLM-R or PhoBERT, such as google-bert/bert-base-multilingual-cased."
+        "of its own family, such as google-bert/bert-base-multilingual-cased."
     )
 
 

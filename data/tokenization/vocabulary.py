@@ -12,9 +12,15 @@ import numpy as np
 
 from ..errors import DataError, flag
 from ..io import files
-from . import added_token_matching, scheme_files, scheme_writing, tokenizer_settings
+from . import (
+    added_token_matching,
+    scheme_files,
+    scheme_writing,
+    sentencepiece_file,
+    tokenizer_settings,
+)
 from .characters import without_accents
-from .schemes import BYTES, Scheme, Template
+from .schemes import BYTES, ROBERTAS_TEMPLATE, Scheme, Template
 from .tokenizer_settings import CONTINUATION, SETTINGS_FILE, SPECIAL_TOKENS, AddedToken, Roles
 
 log = logging.getLogger("bertkit")
@@ -46,8 +52,9 @@ class Vocabulary:
 
     @functools.cached_property
     def special(self) -> Roles[int]:
-        """Padding is masked, so a vocabulary need not have a token for it. WordPiece's is 0."""
-        padding = self.ids.get(self.roles.padding, 0) if self.scheme else 0
+        """Padding is masked, so a vocabulary need not have a token for it. BERT's is 0."""
+        is_berts = not self.scheme and self.roles == SPECIAL_TOKENS
+        padding = 0 if is_berts else self.ids.get(self.roles.padding, 0)
         return Roles(padding, *(self.ids[token] for token in self.roles[1:]))
 
     def pieces(self) -> dict[str, int]:
@@ -143,7 +150,7 @@ class Vocabulary:
             return cls._of_scheme(path, other)
         beside = tokenizer_settings.read(path)
         pieces, stored = _read_pieces(path, beside.pieces), beside.settings
-        tokens, added = _with_added(path, pieces, beside.added)
+        tokens, added = _with_added(path, pieces, beside.added, beside.roles)
         if stored.get("split_special_tokens"):
             added = [token for token in added if not token.special]
         if do_lower_case is None:
@@ -153,6 +160,7 @@ class Vocabulary:
         if strip_accents is None:
             strip_accents = do_lower_case  # Google's one switch does both
         shown = cls.from_tokens(pieces) if do_lower_case is None else None
+        template = Template(has_segments=tokenizer_settings.gives_segments(stored))
         return cls(
             tokens,
             shown.do_lower_case if shown else bool(do_lower_case),
@@ -161,7 +169,8 @@ class Vocabulary:
             bool(stored.get("tokenize_chinese_chars", True)),
             tuple(added),
             _max_length(stored),
-            template=Template(has_segments=tokenizer_settings.gives_segments(stored)),
+            roles=beside.roles,
+            template=template if beside.roles == SPECIAL_TOKENS else ROBERTAS_TEMPLATE,
         )
 
     @classmethod
@@ -197,7 +206,7 @@ class Vocabulary:
     @classmethod
     def find(cls, folder: files.PathLike, do_lower_case: bool | None = None) -> Self | None:
         """The vocabulary in a model's folder, if there is one."""
-        for name in ("vocab.txt", "tokenizer.json"):
+        for name in ("vocab.txt", "tokenizer.json", sentencepiece_file.NAME):
             if files.is_file(path := os.path.join(folder, name)):
                 return cls.read(path, do_lower_case)
         for name in ("merges.txt", "sentencepiece.bpe.model"):
@@ -214,10 +223,9 @@ class Vocabulary:
         if self.scheme:  # whose files have names of their own
             scheme_writing.write(folder, self, max_length)
             return
+        kind = "Bert" if self.template.has_segments else "DistilBert"
         settings: dict[str, Any] = {
-            "tokenizer_class": "BertTokenizer"
-            if self.template.has_segments
-            else "DistilBertTokenizer",
+            "tokenizer_class": f"{kind if self.roles == SPECIAL_TOKENS else 'MPNet'}Tokenizer",
             "do_lower_case": self.do_lower_case,
             "strip_accents": self.strip_accents,
         }
@@ -304,7 +312,7 @@ def _with_added(
     path: str,
     pieces: Sequence[str],
     added: Mapping[AddedToken, int | None],
-    roles: Roles[str] = SPECIAL_TOKENS,
+    roles: Roles[str],
 ) -> tuple[tuple[str, ...], list[AddedToken]]:
     """All tokens by id, and those to find before splitting. A typed [SEP] is never one of them."""
     by_id, ids = dict(enumerate(pieces)), {token: index for index, token in enumerate(pieces)}

@@ -3,6 +3,7 @@
     text      It's  ok!
     BYTES     It | 's | · | ·ok | !         (· is a space)
     UNIGRAM   ▁It's | ▁ok!
+    LETTERS   ▁It's | ▁ | ▁ok!
     WORDS     It's | ok!
 
 Each gives the characters that it keeps, and which of them open a word.
@@ -16,7 +17,7 @@ import tensorflow as tf
 from ..io import ragged
 from . import code_points
 from .code_points import BREAK, Characters, after, before, marked
-from .schemes import BYTES, UNIGRAM, WORD_MARK, WORDS, Scheme
+from .schemes import BYTES, LETTERS, UNIGRAM, WORD_MARK, WORDS, Scheme
 
 OTHER, LETTER, NUMBER, SPACE, EDGE = range(5)  # an EDGE is a BREAK or an added token
 CONTRACTIONS = ("s", "t", "m", "d", "re", "ve", "ll")
@@ -66,6 +67,16 @@ def _as_sentencepiece(text: Characters, kind_of: code_points.Table, scheme: Sche
     return text, (text.points == ord(WORD_MARK)) | (text.points > BREAK)
 
 
+def _as_gemma(text: Characters, kind_of: code_points.Table, scheme: Scheme) -> Split:
+    """Every space is kept, as a mark. Other whitespace is part of a word."""
+    points = tf.where(text.points == ord(" "), ord(WORD_MARK), text.points)
+    begins = (before(points, BREAK) >= BREAK) & (points < BREAK) & (points != ord(WORD_MARK))
+    text, is_new = text._replace(points=points).with_before(begins, ord(WORD_MARK))
+    text = text._replace(ends=tf.where(is_new, text.starts, text.ends))
+    opens = (text.points == ord(WORD_MARK)) | (text.points > BREAK)
+    return _without(text.points == BREAK, text, opens)
+
+
 def _as_phobert(text: Characters, kind_of: code_points.Table, scheme: Scheme) -> Split:
     """As in Transformers, a word keeps a line feed that follows it."""
     kinds = kind_of(text.points)
@@ -79,4 +90,4 @@ def _without(dropped: tf.Tensor, text: Characters, opens: tf.Tensor) -> Split:
     return text.take(kept), tf.gather(opens, kept)
 
 
-SPLITTERS = {BYTES: _as_gpt2, UNIGRAM: _as_sentencepiece, WORDS: _as_phobert}
+SPLITTERS = {BYTES: _as_gpt2, UNIGRAM: _as_sentencepiece, LETTERS: _as_gemma, WORDS: _as_phobert}

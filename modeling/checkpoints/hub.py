@@ -10,15 +10,17 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from ..config import WEIGHT_FILES, BertConfig, read_fields
+from ..config import BertConfig, read_fields, require_bert, weight_file
 from ..errors import ModelError
 
 log = logging.getLogger("bertkit")
 NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
-SHARD_INDEX = "model.safetensors.index.json"
+TORCH_FILE = "pytorch_model.bin"
+SHARD_INDEX = ".index.json"  # follows the name that the whole file would have
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 VOCABULARIES = ("tokenizer.json", "vocab.txt")
-OLD_VOCABULARIES = ("merges.txt", "sentencepiece.bpe.model")  # only to say how to convert them
+# The first is DeBERTa's. The others only show that a message should say how to convert them.
+OLD_VOCABULARIES = ("spm.model", "merges.txt", "sentencepiece.bpe.model")
 
 
 def download(name: str) -> Path:
@@ -31,20 +33,18 @@ def download(name: str) -> Path:
     except Exception as error:  # the library passes on whatever its HTTP client raises
         raise _explain(name, "config.json", error) from None
     # The config comes first, so that no weights are fetched for a model that is not a BERT.
-    fields = read_fields(Path(config))
+    fields, folder = read_fields(Path(config)), Path(config).parent
+    require_bert(fields, name, _Commit(name, folder).may_have)
     is_bert = BertConfig.from_dict(fields, name).family == "bert"
 
-    commit = _Commit(name, Path(config).parent)
+    commit = _Commit(name, folder)
     for file in (*TOKENIZER_SETTINGS, *VOCABULARIES, *([] if is_bert else ["bpe.codes"])):
         commit.fetch(file)
     if not is_bert and not any((commit.folder / file).exists() for file in VOCABULARIES):
         for file in OLD_VOCABULARIES:
             commit.fetch(file)
-    has_weights = commit.fetch(WEIGHT_FILES[fields.get("model_type", "bert")])
-    if not has_weights and commit.fetch(SHARD_INDEX):
-        for shard in shard_names(commit.folder / SHARD_INDEX):
-            if not commit.fetch(shard):
-                raise ModelError(f"{name} lacks {shard}, a part of its weights. Tell its owner.")
+    if not commit.fetch_weights(weight_file(fields)):
+        commit.fetch_weights(TORCH_FILE)
     commit.warn_of_unchecked()
     return commit.folder
 
@@ -78,7 +78,7 @@ class _Commit:
         # The library notes an absent file only if the hub names the commit, and a mirror may not.
         self.absent = Path(constants.HF_ASSETS_CACHE, "bertkit", "absent", folder.name)
         # Another program may have cached a usable model, and noted nothing.
-        self.was_usable = any(folder.glob("*.safetensors")) and any(
+        self.was_usable = any([*folder.glob("*.safetensors"), *folder.glob("*.bin")]) and any(
             (folder / file).exists() for file in VOCABULARIES
         )
         self.unchecked: list[str] = []
@@ -109,6 +109,25 @@ class _Commit:
                 self.unchecked.append(file)
             else:
                 raise _explain(self.name, file, error) from None
+        return False
+
+    def fetch_weights(self, file: str) -> bool:
+        """Whole, or in shards."""
+        if self.fetch(file):
+            return True
+        if not self.fetch(file + SHARD_INDEX):
+            return False
+        for shard in shard_names(self.folder / (file + SHARD_INDEX)):
+            if not self.fetch(shard):
+                raise ModelError(
+                    f"{self.name} lacks {shard}, a part of its weights. Tell its owner."
+                )
+        return True
+
+    def may_have(self, file: str) -> bool:
+        """For wording a refusal, which no failure of the network should replace."""
+        with contextlib.suppress(ModelError):
+            return self.fetch(file)
         return False
 
     def warn_of_unchecked(self) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..config import read_fields
 from ..errors import ModelError
-from .sources import Pretrained, only_pickle
-from .weight_files import Stored, open_safetensors
+from .hub import TORCH_FILE
+from .sources import Pretrained
+from .weight_files import Stored, open_files
 
 KEY = "bertkit_sentence_modules"  # in config.json, for training checkpoints, which have no modules
 DENSE = "sentence_dense"  # the name of that layer's weights, inside bertkit
@@ -186,12 +187,10 @@ def dense_weights(checkpoint: Pretrained) -> dict[str, Stored]:
     """Those of its Dense module, if it has one. One without a bias gets a bias of zero."""
     if not (folder := _folders(checkpoint).get("Dense")):
         return {}
-    if not (path := checkpoint.file(f"{folder}/model.safetensors")):
-        fix = "In sentence-transformers, open the model and save it. Then name that folder."
-        raise ModelError(only_pickle(f"{checkpoint}/{folder}", fix))
-    found = {
-        name.replace("linear.", f"{DENSE}."): w for name, w in open_safetensors([path]).items()
-    }
+    name = f"{folder}/model.safetensors"
+    if not (path := checkpoint.file(name) or checkpoint.file(f"{folder}/{TORCH_FILE}")):
+        raise ModelError(f"{checkpoint} lacks {name}. Copy or download it again, with its folders.")
+    found = {name.replace("linear.", f"{DENSE}."): w for name, w in open_files([path]).items()}
     if not (weight := found.get(f"{DENSE}.weight")):
         raise ModelError(f"{path} lacks linear.weight. Copy or download it again.")
     shape = weight.shape[:1]

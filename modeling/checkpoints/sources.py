@@ -6,17 +6,18 @@ import os
 import re
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config import MEAN_LAYER, BertConfig, family_of, read_fields, require_bert
+from ..config import MEAN_LAYER, WEIGHT_FILE, BertConfig, family_of, read_fields, require_bert
 from ..errors import ModelError, flag
-from ..families import FAMILIES, Family
+from ..family import FAMILIES, Family
 from . import hub
-from .weight_files import OWN, Stored, open_safetensors, open_tf1, standard_name
+from .weight_files import OWN, Stored, open_files, open_tf1, standard_name
 
 FORMAT_VERSION = 6  # of the folders that `save_pretrained` writes
+NO_MODEL = "holds no model: no model.safetensors, pytorch_model.bin or TF1 checkpoint."
 # Tied weights are stored once, under either of their names.
 TIED = {
     "bert.embeddings.word_embeddings.weight": (
@@ -43,12 +44,12 @@ class Pretrained:
         path = self._locate()
         self.folder = path if path.is_dir() else path.parent
         if (theirs := self.folder / "config.json").exists():  # a GPT-2, say, is refused at once
-            require_bert(read_fields(theirs), str(theirs))
+            require_bert(read_fields(theirs), str(theirs), lambda n: (self.folder / n).exists())
         self.weights: dict[str, Stored]
         self.tf1_prefix: str | None = None
         config_names = ["config.json", "bert_config.json"]
-        if shards := _safetensors(path):
-            self.weights = open_safetensors(shards)
+        if shards := _weight_files(path):
+            self.weights = open_files(shards)
         else:
             self.tf1_prefix = str(_tf1_prefix(path))
             self.weights = open_tf1(self.tf1_prefix)
@@ -56,10 +57,9 @@ class Pretrained:
         configs = [self.folder / name for name in config_names]
         self._config_file = next(filter(Path.exists, configs), configs[0])
         if not self.tf1_prefix:
-            self.weights = {
-                name if name.startswith(OWN) else standard_name(self.family.our_weight(name)): value
-                for name, value in self.weights.items()
-            }
+            self.weights = dict(
+                _in_berts_names(self.weights, self.family, self.field("architectures") or ())
+            )
         if self.field(MEAN_LAYER):
             last = f"bert.encoder.layer.{self.config().num_hidden_layers}."
             self.weights = {n: v for n, v in self.weights.items() if not n.startswith(last)}
@@ -88,8 +88,8 @@ class Pretrained:
             return path
         if hub.NAME.fullmatch(self.name) and ".ckpt" not in self.name and path.suffix != ".zip":
             folder = hub.download(self.name)
-            if not _safetensors(folder):
-                raise ModelError(only_pickle(self.name))
+            if not _weight_files(folder):
+                raise ModelError(f"{self} {NO_MODEL}")
             self.revision, self._fetch = folder.name, hub.fetcher(self.name, folder)
             return folder
         raise ModelError(f"There is no checkpoint at {self}. Check the path.")
@@ -184,17 +184,39 @@ class Pretrained:
         self._fields["id2label"] = {str(index): label for index, label in enumerate(labels)}
 
 
-def _safetensors(path: Path) -> list[Path]:
-    if path.suffix == ".safetensors" and path.is_file():
+def _in_berts_names(
+    weights: Mapping[str, Stored], family: Family, architectures: Sequence[str]
+) -> Iterator[tuple[str, Stored]]:
+    def part_of(whole: Stored, index: int, count: int) -> Stored:
+        rows = whole.shape[0] // count
+        return Stored((rows, *whole.shape[1:]), lambda: whole.read()[index * rows :][:rows])
+
+    for name, stored in weights.items():
+        if not name.startswith(OWN):
+            name = standard_name(family.our_weight(name, architectures))
+        if whole := next((own for own in family.joined if f".{own}." in name), None):
+            for index, part in enumerate(parts := family.joined[whole]):
+                yield name.replace(whole, part), part_of(stored, index, len(parts))
+        else:
+            yield name, stored
+
+
+def _weight_files(path: Path) -> list[Path]:
+    """Safetensors if it has them. Else PyTorch's, unless it has a TF1 checkpoint."""
+    if path.suffix in (".safetensors", ".bin") and path.is_file():
         return [path]
-    if (whole := path / "model.safetensors").exists():
-        return [whole]
-    if (index := path / hub.SHARD_INDEX).exists():
-        shards = [path / name for name in hub.shard_names(index)]
-        if missing := [shard for shard in shards if not shard.exists()]:
-            raise ModelError(f"{missing[0]} is missing. Copy or download it again.")
-        return shards
-    return sorted(path.glob("model-*.safetensors"))
+    found = _whole_or_shards(path, WEIGHT_FILE) or sorted(path.glob("model-*.safetensors"))
+    return found if found or any(path.glob("*.index")) else _whole_or_shards(path, hub.TORCH_FILE)
+
+
+def _whole_or_shards(folder: Path, name: str) -> list[Path]:
+    if (folder / name).exists():
+        return [folder / name]
+    index = folder / (name + hub.SHARD_INDEX)
+    shards = [folder / shard for shard in hub.shard_names(index)] if index.exists() else []
+    if missing := [shard for shard in shards if not shard.exists()]:
+        raise ModelError(f"{missing[0]} is missing. Copy or download it again.")
+    return shards
 
 
 def _tf1_prefix(path: Path) -> Path:
@@ -203,26 +225,12 @@ def _tf1_prefix(path: Path) -> Path:
         return Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))
     if indexes := list(path.glob("*.index")):
         return max(indexes, key=lambda index: step_order(index.name)).with_suffix("")
-    if (path / "pytorch_model.bin").exists():
-        raise ModelError(only_pickle(str(path)))
-    raise ModelError(f"{path} holds no model: neither model.safetensors nor a TF1 checkpoint.")
+    raise ModelError(f"{path} {NO_MODEL}")
 
 
 def step_order(name: str) -> list[int]:
     """Sorts model.ckpt-9 before model.ckpt-10."""
     return [int(number) for number in re.findall(r"\d+", name)]
-
-
-def only_pickle(name: str, fix: str = "") -> str:
-    return (
-        f"{name} has no model.safetensors. If it has only pytorch_model.bin, convert that: it is a "
-        "pickle, which can run code, so bertkit never opens it. "
-    ) + (
-        fix
-        or "In Transformers, call from_pretrained and then save_pretrained, on the model "
-        "(AutoModelForMaskedLM, or the class of its task) and on its AutoTokenizer. Then name that "
-        "folder."
-    )
 
 
 def _unzip(path: Path, folder: Path) -> Path:
@@ -231,7 +239,7 @@ def _unzip(path: Path, folder: Path) -> Path:
             archive.extractall(folder)
     except zipfile.BadZipFile as error:
         raise ModelError(f"{path} is damaged ({error}). Download it again.") from None
-    for pattern in ("[!.]*.index", "model*.safetensors"):
+    for pattern in ("[!.]*.index", "model*.safetensors", "pytorch_model*.bin"):
         for file in sorted(folder.rglob(pattern)):
             return file.parent
-    raise ModelError(f"{path} holds no model: neither model.safetensors nor a TF1 checkpoint.")
+    raise ModelError(f"{path} {NO_MODEL}")

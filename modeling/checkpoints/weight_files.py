@@ -1,9 +1,10 @@
-"""Reading TF1 checkpoints and safetensors into one form: Transformers' names and layout."""
+"""Reading TF1 checkpoints, safetensors and PyTorch's files into Transformers' names and layout."""
 
 import glob
 import re
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ import numpy as np
 import safetensors
 
 from ..errors import ModelError
+from . import torch_files
 
 OWN = "own."  # begins the names of a user's own weights, which are never renamed or transposed
+FLOATS = ("F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16")
 # Applied in order, these turn a name of Google's, or an old one of Transformers', into today's.
 RENAMES = [
     (r"/", "."),
@@ -41,30 +44,42 @@ def standard_name(name: str) -> str:
     return name
 
 
-def open_safetensors(paths: Sequence[Path]) -> dict[str, Stored]:
-    def stored(path: Path, name: str, shape: list[int]) -> Stored:
-        def read() -> np.ndarray:
-            with safetensors.safe_open(path, "numpy") as file:
-                return np.asarray(file.get_tensor(name), np.float32)
-
-        return Stored(tuple(shape), read)
-
+def open_files(paths: Sequence[Path]) -> dict[str, Stored]:
+    """The weights in safetensors or PyTorch's files, by the names that they have there."""
     found: dict[str, Stored] = {}
     for path in paths:
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                slices = {name: file.get_slice(name) for name in list(file.keys())}
-                shapes = {name: value.get_shape() for name, value in slices.items()}
-                types = {value.get_dtype() for n, value in slices.items() if n.endswith(".weight")}
-        except safetensors.SafetensorError as error:
-            raise ModelError(f"{path} is damaged ({error}). Copy or download it again.") from None
-        if quantized := types - {"F64", "F32", "F16", "BF16"}:
-            raise ModelError(
-                f"{path} has quantized weights ({min(quantized)}). Use the model that they were "
-                "made from."
-            )
-        found |= {standard_name(name): stored(path, name, shape) for name, shape in shapes.items()}
+        weights, types = (_open_safetensors if path.suffix == ".safetensors" else _open_torch)(path)
+        for name, kind in types.items():
+            if name.endswith(".weight") and kind not in FLOATS:
+                raise ModelError(
+                    f"{path} has quantized weights ({kind}). Use the model that they came from."
+                )
+        found |= weights
     return found
+
+
+def _open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
+    def read(name: str) -> np.ndarray:
+        with safetensors.safe_open(path, "numpy") as file:
+            return np.asarray(file.get_tensor(name), np.float32)
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            slices = {name: file.get_slice(name) for name in list(file.keys())}
+            return (
+                {n: Stored((*own.get_shape(),), partial(read, n)) for n, own in slices.items()},
+                {name: own.get_dtype() for name, own in slices.items()},
+            )
+    except safetensors.SafetensorError as error:
+        raise ModelError(f"{path} is damaged ({error}). Copy or download it again.") from None
+
+
+def _open_torch(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
+    index = torch_files.read_index(path)
+    return (
+        {name: Stored(tensor.shape, read) for name, (tensor, read) in index.items()},
+        {name: tensor.dtype.name for name, (tensor, _) in index.items()},
+    )
 
 
 def tf1_name(name: str, flipped: bool) -> str:

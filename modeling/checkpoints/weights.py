@@ -40,7 +40,10 @@ HEADS = {
         "cls.predictions.bias": "word_bias",
     },
     "next-sentence head": {"cls.seq_relationship": "next_sentence"},
-    "classifier's hidden layer": {"pre_classifier": "family_readout"},
+    "classifier's hidden layer": {
+        "pre_classifier": "family_readout",
+        "pre_classifier_norm": "family_readout_norm",
+    },
     "classification head": {"classifier": "classifier"},
     "answer-span head": {"qa_outputs": "span"},
     "dense layer": {"sentence_dense": "sentence_dense"},
@@ -64,22 +67,31 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
 
     def entries(owner: Any, prefix: str, table: dict[str, str], part: str) -> Iterator[Any]:
         for name, attribute in table.items():
-            found = functools.reduce(
-                lambda at, step: getattr(at, step, None), attribute.split("."), owner
-            )
-            if isinstance(found, keras.layers.Dense) and found.built and found.use_bias:
+            found = functools.reduce(_step, attribute.split("."), owner)
+            is_ours = part == "encoder" or attribute == "family_readout"  # and so may have no bias
+            if (
+                isinstance(found, keras.layers.Dense)
+                and found.built
+                and (found.use_bias or is_ours)
+            ):
                 yield f"{prefix}{name}.weight", Weight(found.kernel, part, flipped=True)
-                yield f"{prefix}{name}.bias", Weight(found.bias, part)
+                if found.use_bias:
+                    yield f"{prefix}{name}.bias", Weight(found.bias, part)
             elif isinstance(found, keras.layers.LayerNormalization):
                 yield f"{prefix}{name}.weight", Weight(found.gamma, part)
-                yield f"{prefix}{name}.bias", Weight(found.beta, part)
+                if found.center:
+                    yield f"{prefix}{name}.bias", Weight(found.beta, part)
             elif isinstance(found, keras.Variable):
                 yield prefix + name, Weight(found, part)
 
     encoder = getattr(model, "encoder", model)
     named = dict(entries(encoder.embeddings, "bert.embeddings.", EMBEDDINGS, "encoder"))
+    family = encoder.config.traits
     for index, layer in enumerate(encoder.stack):
-        named.update(entries(layer, f"bert.encoder.layer.{index}.", LAYER, "encoder"))
+        named.update(
+            entries(layer, f"bert.encoder.layer.{index}.", LAYER | family.in_layer, "encoder")
+        )
+    named.update(entries(encoder, "bert.", family.in_encoder, "encoder"))
     for part, table in HEADS.items():
         named.update(entries(encoder if part == "pooler" else model, "", table, part))
     reader: Any = getattr(model, "reader", None)
@@ -94,6 +106,10 @@ def named_weights(model: keras.Model) -> dict[str, Weight]:
     for index, variable in enumerate(left.values()):  # made by add_weight, and kept by no attribute
         named[f"{OWN}{index}"] = Weight(variable, f"weight {variable.name}")
     return named
+
+
+def _step(owner: Any, name: str) -> Any:
+    return owner[int(name)] if isinstance(owner, list) else getattr(owner, name, None)
 
 
 def _by_attribute(owner: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[Any]:
@@ -203,23 +219,33 @@ def drop_head(checkpoint: Pretrained) -> None:
 def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
     """Under the names of the model's family, but for the layers in `leave_out`."""
     tensors, family = {}, model.config.traits
-    readout = family.readout(model.architecture) if getattr(model, "has_readout", False) else None
     for name, (variable, _, flipped) in named_weights(model).items():
         if name.partition(".")[0] not in leave_out:
-            name = name if name.startswith(OWN) else family.their_weight(name, readout)
             value = keras.ops.convert_to_numpy(variable)
             tensors[name] = np.asarray(value.T if flipped else value, order="C")
     if getattr(model, "mean_pooling", False):
-        tensors |= {
-            family.their_weight(n, readout): v for n, v in _mean_layer(model.config).items()
-        }
-    write(tensors, path)
+        tensors |= _mean_layer(model.config)
+    for index in range(model.config.num_hidden_layers):
+        for whole, parts in family.joined.items():
+            name = f"bert.encoder.layer.{index}.{{}}.weight".format
+            tensors[name(whole)] = np.concatenate([tensors.pop(name(part)) for part in parts])
+    readout = family.readout(model.architecture) if getattr(model, "has_readout", False) else None
+    write(
+        {
+            name
+            if name.startswith(OWN)
+            else family.their_weight(name, model.architecture, readout): value
+            for name, value in tensors.items()
+        },
+        path,
+    )
 
 
 def _mean_layer(config: Any) -> dict[str, np.ndarray]:
     """One more layer, whose [CLS] is the LayerNorm of the tokens' mean, for Transformers to pool.
 
-    With no queries or keys, attention takes the mean. It is scaled to drown the residual.
+    With no queries or keys, attention takes the mean. It is scaled to drown the residual. A
+    family's position bias is drowned in the same way, by scores that are all equal and huge.
     """
     hidden, inner = config.hidden_size, config.intermediate_size
     shapes = {"intermediate.dense": (inner, hidden), "output.dense": (hidden, inner)}
@@ -229,6 +255,10 @@ def _mean_layer(config: Any) -> dict[str, np.ndarray]:
         shape = shapes.get(name, (hidden, hidden))
         weight = np.ones(hidden) if "Norm" in name else scales.get(name, 0.0) * np.eye(*shape)
         layer |= {f"{name}.weight": weight, f"{name}.bias": np.zeros(shape[0])}
+    if config.traits.has_position_bias:
+        layer |= {
+            f"attention.self.{name}.bias": np.full(hidden, 2.0**17) for name in ("query", "key")
+        }
     return {f"bert.encoder.layer.{config.num_hidden_layers}.{n}": v for n, v in layer.items()}
 
 

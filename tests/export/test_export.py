@@ -5,6 +5,7 @@ import importlib.util
 import json
 import shutil
 
+import keras
 import numpy as np
 import onnx
 import onnxruntime
@@ -34,7 +35,7 @@ import bertkit
 from bertkit import modeling
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
-from bertkit.export import formats, int8, onnx_nodes, tensors
+from bertkit.export import formats, int8, onnx_nodes, onnx_ops, tensors
 from bertkit.modeling import FeatureBased, SentenceModules
 from bertkit.modeling.layers import seeded
 
@@ -47,6 +48,33 @@ ROBERTA = {
     "hidden_act": "gelu_erf",
 }
 DISTILBERT = {"family": "distilbert", "type_vocab_size": 0, "hidden_act": "gelu_erf"}
+MPNET = ROBERTA | {"family": "mpnet", "type_vocab_size": 0}
+ELECTRA = {"family": "electra", "own": {"embedding_size": 24}}
+DEBERTA = DISTILBERT | {"family": "deberta-v2", "own": {"position_buckets": 6}}
+MODERN = DISTILBERT | {
+    "family": "modernbert",
+    "num_hidden_layers": 3,
+    "own": {"local_attention": 4},
+}
+
+
+class OwnHead(modeling.Head):
+    """Of Keras's stock layers."""
+
+    def __init__(self, config, **kwargs):
+        super().__init__(config, **kwargs)
+        drawn = keras.initializers.GlorotUniform(seed=1)
+        self.mix = keras.layers.MultiHeadAttention(2, 4, kernel_initializer=drawn, seed=0)
+        self.norm = keras.layers.LayerNormalization()
+        self.last = keras.layers.Dense(3, "silu", kernel_initializer=drawn)
+
+    def logits(self, inputs, **how):
+        x, is_real = self.encode(inputs, **how)["sequence_output"], inputs["input_mask"] != 0
+        x = self.norm(self.mix(x[:, :1], x, attention_mask=is_real[:, None]))[:, 0]
+        left, right = keras.ops.split(self.last(x)[..., :2], 2, -1)
+        return {"logits": keras.ops.concatenate([keras.ops.gelu(left), keras.ops.exp(right)], -1)}
+
+
 CAUSAL = {"left_to_right": True, "hidden_act": "relu"}
 MODELS = {  # the head, its arguments, and what differs from BERT
     "classes": (modeling.BertClassifier, {"num_labels": 3}, {}),
@@ -78,6 +106,13 @@ MODELS = {  # the head, its arguments, and what differs from BERT
         ROBERTA,
     ),
     "first": (modeling.BertEmbedder, {"modules": SentenceModules("cls", 6, "gelu_erf")}, {}),
+    "mean, MPNet": (modeling.BertEmbedder, {}, MPNET),
+    "masks, ELECTRA": (modeling.BertPretrainer, {}, ELECTRA),
+    "classes, DeBERTa": (modeling.BertClassifier, {}, DEBERTA),
+    "spans, ModernBERT": (modeling.BertSpanLabeler, {}, MODERN),
+    "choices, ModernBERT": (modeling.BertMultipleChoice, {}, MODERN),
+    "classes by the mean": (modeling.BertClassifier, {"mean_pooling": True}, {}),
+    "a head of one's own": (OwnHead, {}, {}),
     "max": (modeling.BertEmbedder, {"modules": SentenceModules("max", 6)}, {}),
 }
 FORMATS = ["onnx", pytest.param("litert", marks=pytest.mark.slow)]
@@ -91,6 +126,7 @@ def build(name):
     head, arguments, changes = MODELS[name]
     with seeded(0):
         model = head(dataclasses.replace(CONFIG, **changes), **arguments)
+        model.make_weights()
     for number, weight in enumerate(w for w in model.weights if len(w.shape) == 1):
         weight.assign(weight + np.random.default_rng(number).normal(0, 0.2, weight.shape))
     return model
@@ -127,6 +163,16 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
             codes = flatbuffer_utils.read_model(str(path)).operatorCodes
             assert schema.BuiltinOperator.CUSTOM not in [code.builtinCode for code in codes]
     assert sizes[1] < sizes[0] - 20_000
+
+
+def test_an_op_that_onnx_is_not_given_is_named():
+    class Sorting(modeling.Head):
+        def logits(self, inputs, **how):
+            return {"logits": keras.ops.sort(self.pooled(inputs, **how))}
+
+    names = {name: tensors.INPUTS[name] for name in ("input_ids", "input_mask")}
+    with pytest.raises(ValueError, match="TensorFlow's TopKV2.*--format=litert"):
+        formats.FORMATS["onnx"].load().writer(Sorting(CONFIG), names, 16)
 
 
 def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch):
@@ -184,9 +230,10 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
 
 
 def test_the_check_is_not_made_in_tensorfloat_32(trained, tmp_path, monkeypatch):
-    def on_a_new_gpu(*arguments, compute=tensors.compute):
+    def on_a_new_gpu(*arguments, compute=tensors.compute, **how):
         error = 2e-3 * tf.config.experimental.tensor_float_32_execution_enabled()
-        return {name: value * (1 + error) for name, value in compute(*arguments).items()}
+        error *= tf.executing_eagerly()  # a trace is not yet computed
+        return {name: value * (1 + error) for name, value in compute(*arguments, **how).items()}
 
     monkeypatch.setattr(tensors, "compute", on_a_new_gpu)
     export(trained("classifier"), tmp_path)
@@ -267,7 +314,7 @@ def test_an_export_that_differs_or_would_replace_a_file_is_not_written(
 ):
     source, flags = str(trained("classifier")), {"format": "onnx", "output_dir": tmp_path / "a"}
     with monkeypatch.context() as patch:
-        patch.setitem(onnx_nodes.PLAIN_ACTIVATIONS, "tanh", "Sigmoid")
+        patch.setitem(onnx_ops.RENAMED, "Tanh", "Sigmoid")
         assert "differs from the model's" in refusal("export", source, **flags)
         patch.setattr(importlib.util, "find_spec", lambda name: None)
         assert "pip install onnx onnxruntime" in refusal("export", source, **flags)
@@ -369,7 +416,7 @@ def test_tokenizer_json_gives_our_ids(tmp_path):
     sources = [
         PRETRAINED,
         cased,
-        *(FAMILIES / name for name in ("distilbert", "roberta", "xlm-roberta")),
+        *(FAMILIES / name for name in ("distilbert", "mpnet", "roberta", "xlm-roberta", "mmbert")),
     ]
     pairs = [
         ["The cafe\u0301 of Y_tế, [E1] covid.", "Bees"],

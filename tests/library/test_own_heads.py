@@ -115,5 +115,6 @@ def test_the_manuals_new_task(tmp_path, monkeypatch):
         run("export", "output/stars --format=litert --eval_file=stars.csv --output_dir=phone")
         assert read_json("phone/bertkit.json")["trial"]["float32"]["accuracy"] == 1
         assert bertkit.load("phone")(texts) == expected
-        assert "--format=litert" in refusal("export", "output/stars --format=onnx --output_dir=a")
+        run("export", "output/stars --format=onnx --output_dir=served")
+        assert bertkit.load("served")(texts) == expected
     assert bertkit.load("output/stars")(texts) == expected  # where the task is not known

@@ -1,12 +1,15 @@
-"""DistilBERT, RoBERTa, XLM-R and PhoBERT: the same encoder, held to Transformers."""
+"""BERT's relatives, held to Transformers."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
 from helpers import (
+    DOCUMENTS,
     FAMILIES,
     ORIGINAL,
     PRETRAINED,
@@ -18,15 +21,16 @@ from helpers import (
     refusal,
     released,
     run,
-    saved_models,
 )
 
 import bertkit
 from bertkit import modeling
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
+from bertkit.modeling.derivatives import predicting
+from bertkit.modeling.padding import share_lines
 
-NAMES = ["distilbert", "roberta", "xlm-roberta", "phobert"]
+NAMES = sorted(path.stem for path in FAMILIES.glob("*.json"))
 PAIRS = [["The river leaves.", "Bees"], ["It carries sand, toward the plain.", "Hà_Nội"]]
 HEADS = {
     "SequenceClassification": modeling.BertClassifier,
@@ -75,16 +79,171 @@ def require_agreement(cases):
     return [family for family, *_ in results]
 
 
+def stand_in(name):
+    expected = read_json(FAMILIES / f"{name}.json")
+    inputs = {name: np.array(expected[name]) for name in ("input_ids", "segment_ids")}
+    ids = inputs["input_ids"]
+    inputs["input_mask"] = np.sign(np.cumsum(ids[:, ::-1] != ids[1, -1], 1)[:, ::-1])
+    return modeling.BertPretrainer.from_pretrained(FAMILIES / name), inputs, expected
+
+
+def waves(shape):
+    return np.cos(np.arange(np.prod(shape))).reshape(shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_gradients_are_those_of_transformers_with_padding_skipped(name, tmp_path):
+    model, inputs, expected = stand_in(name)
+    with tf.GradientTape() as tape:
+        outputs = model(inputs, real_tokens=share_lines(inputs["input_mask"], 16))
+        logits = outputs["masked_lm_logits"][inputs["input_mask"] == 1]
+        total = tf.reduce_sum(logits * waves(logits.shape))
+    model.set_weights([*map(tf.convert_to_tensor, tape.gradient(total, model.weights))])
+    model.save_pretrained(tmp_path)  # which gives them Transformers' names
+    ours = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    table = {"lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight"}  # it is tied
+    gradients = {table.get(key, key): own for key, own in expected["gradients"].items()}
+    assert ours.keys() == gradients.keys()
+    for key, theirs in gradients.items():
+        own = np.linalg.norm(ours[key]), np.sum(ours[key] * waves(ours[key].shape))
+        np.testing.assert_allclose(own, theirs, atol=1e-5 + 1e-4 * theirs[0], err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["mpnet", "deberta", "modernbert", "mmbert"])
+def test_positions_are_the_same_however_a_batch_is_laid_out(name):
+    model, rng = modeling.BertModel.from_pretrained(FAMILIES / name), np.random.default_rng(0)
+    lengths = np.array([41, 2, 9, 20, 7, 3])
+    mask = (np.arange(50) < lengths[:, None]).astype(np.int32)
+    inputs = {"input_ids": rng.integers(5, 99, mask.shape), "input_mask": mask}
+    chosen = rng.integers(0, lengths[:, None], (6, 3))
+    alone = model({n: v[2:3, :9] for n, v in inputs.items()}, attentions=True)
+    whole = model(inputs, attentions=True)
+    np.testing.assert_allclose(
+        np.array(whole["attentions"])[:, 2:3, :, :9, :9], alone["attentions"], atol=1e-5
+    )
+    whole = whole["sequence_output"].numpy()
+    np.testing.assert_allclose(whole[2:3, :9], alone["sequence_output"], atol=1e-5)
+    for layout in (
+        modeling.find_real_tokens(mask),
+        modeling.find_real_tokens(mask, 8),
+        share_lines(mask),
+    ):
+        np.testing.assert_allclose(
+            model(inputs, real_tokens=layout)["sequence_output"], whole, atol=1e-5
+        )
+        some = model(inputs, real_tokens=layout, positions=chosen)["sequence_output"]
+        np.testing.assert_allclose(
+            some, np.take_along_axis(whole, chosen[:, :, None], 1), atol=1e-5
+        )
+
+
+def test_no_scores_of_a_long_row_are_larger_than_they_need_be():
+    """A local layer's grow with the length, and a global one has one head's at a time."""
+    config = modeling.BertConfig(
+        20,
+        8,
+        2,
+        2,
+        16,
+        max_position_embeddings=2048,
+        type_vocab_size=0,
+        initializer_range=0.3,
+        family="modernbert",
+    )
+    model, ids = modeling.BertModel(config), np.random.default_rng(0).integers(0, 20, (2, 2000))
+    inputs = {"input_ids": ids, "input_mask": np.arange(2000) < np.array([[2000], [1500]])}
+
+    forward = tf.function(lambda: model(inputs)["sequence_output"], autograph=False)
+    graph = forward.get_concrete_function().graph
+    shapes = [op.outputs[0].shape for op in graph.get_operations() if op.type == "Softmax"]
+    assert shapes == [[2, 2, 2000, 2000], [2 * 32, 2, 64, 192]]
+
+    softmax, seen = tf.nn.softmax, []
+    with pytest.MonkeyPatch.context() as patch, predicting():
+        patch.setattr(tf.nn, "softmax", lambda x, **how: seen.append(x.shape) or softmax(x, **how))
+        found = model(inputs)["sequence_output"]
+    assert seen == [*[[2000, 2000]] * 4, shapes[1]]
+    np.testing.assert_allclose(found, forward(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name, changes",
+    [
+        ("modernbert", {"attention_bias": True}),
+        ("modernbert", {"classifier_pooling": "max"}),
+        ("modernbert", {"layer_types": ["sliding_attention"] * 3}),
+        ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}),
+        ("modernbert", {"rope_parameters": {"rope_theta": 5}}),
+        ("modernbert", {"local_attention": "wide"}),
+        ("modernbert", {"head_dim": 2}),
+        ("mpnet", {"relative_attention_num_buckets": 64}),
+        ("electra", {"summary_type": "mean"}),
+        ("deberta", {"conv_kernel_size": 3}),
+        ("deberta", {"pos_att_type": ["c2p"]}),
+        ("deberta", {"embedding_size": 4}),
+        ("deberta", {"type_vocab_size": 2}),
+    ],
+)
+def test_a_setting_that_we_do_not_compute_is_refused_by_name(name, changes):
+    fields = read_json(FAMILIES / name / "config.json")
+    with pytest.raises(modeling.ModelError, match=[*changes][0]):
+        modeling.BertConfig.from_dict(fields | changes)
+
+
+@pytest.mark.parametrize(
+    "fields, beside, advice",
+    [
+        ({"architectures": ["NomicBertModel"]}, "modules.json", "all-mpnet-base-v2"),
+        ({"architectures": ["AlbertForMaskedLM"]}, "a", "ModernBERT-base"),
+        ({"architectures": ["AlbertForTokenClassification"]}, "a", "bert-base-NER"),
+        ({"architectures": ["AlbertForQuestionAnswering"]}, "a", "distilled-squad"),
+        ({"architectures": ["XForSequenceClassification"], "id2label": {0: "a"}}, "a", "ms-marco"),
+    ],
+)
+def test_a_refused_model_is_pointed_to_one_of_its_kind(fields, beside, advice, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(fields | {"model_type": "other"}))
+    (tmp_path / beside).touch()
+    with pytest.raises(modeling.ModelError, match=f"Use an? [^:]*{advice}"):
+        bertkit.load(tmp_path)
+
+
+KEYS_IN_TRANSFORMERS = r"""
+import inspect, json, re, sys, transformers
+
+found = {}
+for kind in sys.argv[1:]:
+    config = transformers.AutoConfig.for_model(kind)
+    source = inspect.getsource(sys.modules[transformers.MODEL_MAPPING[type(config)].__module__])
+    optional = re.findall(r'(?:has|get)attr\((?:self\.)?config, "(\w+)"', source)
+    found[kind] = [*config.to_dict(), *optional]
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.peers
+def test_every_key_that_transformers_reads_has_a_rule():
+    for kind, keys in json.loads(in_peers(KEYS_IN_TRANSFORMERS, *modeling.FAMILIES)).items():
+        family = modeling.FAMILIES[kind]
+        known = {*modeling.config.SETTINGS, *family.settings, *family.own, *family.keys.values()}
+        assert {key for key in keys if not key.startswith("_")} - known == set(), kind
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", NAMES)
+def test_transformers_opens_every_head_as_its_family(name, tmp_path):
+    cases, vocabulary = [], Vocabulary.find(FAMILIES / name)
+    for kind, how in [*((kind, {}) for kind in HEADS), ([*HEADS][0], {"mean_pooling": True})]:
+        model, rng = HEADS[kind].from_pretrained(FAMILIES / name, **how), np.random.default_rng(0)
+        model.set_weights([own + rng.normal(0, 0.1, own.shape) for own in model.get_weights()])
+        model.save_pretrained(folder := tmp_path / str(len(cases)))
+        vocabulary.write(str(folder / "vocab.txt"))
+        cases.append((folder, kind))
+    assert {*require_agreement(cases)} == {read_json(FAMILIES / name / "config.json")["model_type"]}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_stand_in_computes_what_transformers_does_and_is_saved_as_it_came(name, tmp_path):
-    import safetensors.numpy
-
-    expected, model = (
-        read_json(FAMILIES / f"{name}.json"),
-        modeling.BertPretrainer.from_pretrained(FAMILIES / name),
-    )
-    ids = np.array(expected["input_ids"])
-    inputs = {"input_ids": ids, "input_mask": np.cumsum(ids[:, ::-1] != ids[1, -1], 1)[:, ::-1] > 0}
+    model, inputs, expected = stand_in(name)
     hidden = model.encoder(inputs)["sequence_output"]
     np.testing.assert_allclose(hidden[:, :5], expected["hidden"], atol=1e-5)
     np.testing.assert_allclose(
@@ -111,7 +270,7 @@ class RobertaForRating(modeling.Head):
         return {"logits": self.classifier(self.pre_classifier(self.pooled(inputs, **how)))}
 
 
-@pytest.mark.parametrize("name", NAMES[:2])
+@pytest.mark.parametrize("name", ["distilbert", "roberta", "modernbert"])
 def test_a_head_of_ones_own_may_use_transformers_names(name, tmp_path):
     model, inputs = (
         RobertaForRating.from_pretrained(FAMILIES / name),
@@ -165,9 +324,7 @@ def test_what_cannot_work_is_refused(tmp_path, task_files):
         "run_pretraining", "--next_sentence", input_file=ORIGINAL / "corpus.txt", **start
     )
 
-    folder = shutil.copytree(FAMILIES / "phobert", tmp_path / "pickled")
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    assert "save_pretrained" in refusal("run_classifier", **given | {"init_checkpoint": folder})
+    folder = shutil.copytree(FAMILIES / "phobert", tmp_path / "other")
     (folder / "config.json").write_text(json.dumps({"model_type": "deberta"}))
     message = refusal("run_classifier", **given | {"init_checkpoint": folder})
     assert "'deberta'" in message and "bert, distilbert, roberta, xlm-roberta" in message
@@ -175,46 +332,55 @@ def test_what_cannot_work_is_refused(tmp_path, task_files):
 
 
 @pytest.mark.peers
+@pytest.mark.saved_models(False)
 def test_transformers_opens_a_classifier_of_the_mean(task_files, tmp_path):
-    for start in (PRETRAINED, FAMILIES / "distilbert", FAMILIES / "roberta"):
+    for start in (PRETRAINED, *(FAMILIES / n for n in ("distilbert", "roberta", "modernbert"))):
         flags = {"train_file": task_files / "topics.csv", "output_dir": tmp_path / start.name}
         words = "--recipe=auto --num_train_epochs=1 --do_train"
         assert "mean vectors" in run("run_classifier", words, init_checkpoint=start, **flags)
     require_agreement([(own / "model", "SequenceClassification") for own in tmp_path.iterdir()])
 
 
+# Each kind of tokenizer and of layer, and each script twice or more.
+TRAININGS = {
+    "distilbert": ["SequenceClassification", "MultipleChoice"],
+    "roberta": ["TokenClassification", "MaskedLM"],
+    "xlm-roberta": ["QuestionAnswering"],
+    "phobert": ["MultipleChoice", "MaskedLM"],
+    "mpnet": ["QuestionAnswering"],
+    "electra": ["MaskedLM"],
+    "deberta": ["SequenceClassification"],
+    "modernbert": ["TokenClassification"],
+    "mmbert": ["MaskedLM"],
+}
+
+
 @pytest.mark.peers
-@pytest.mark.parametrize("name", NAMES)
-def test_every_script_trains_it_and_transformers_opens_the_result(name, commands, tmp_path):
-    scripts = dict(
-        zip(HEADS, map(commands.get, ["classifier", "ner", "squad", "swag"]), strict=False)
+@pytest.mark.parametrize("name, kind", [(n, k) for n, own in TRAININGS.items() for k in own])
+def test_a_script_trains_it_and_transformers_opens_the_result(name, kind, commands, tmp_path):
+    script, flags = "run_pretraining", {"input_file": ORIGINAL / "corpus.txt"}
+    flags |= {"num_train_steps": 2, "do_whole_word_mask": True}
+    if kind != "MaskedLM":
+        script, flags = commands[["classifier", "ner", "squad", "swag"][[*HEADS].index(kind)]]
+        flags = flags | {"num_train_epochs": 2}
+    printed = run(
+        script,
+        "--learning_rate=1e-2",
+        init_checkpoint=FAMILIES / name,
+        output_dir=tmp_path,
+        **flags,
     )
-    scripts = {
-        kind: (script, own | {"num_train_epochs": 2}) for kind, (script, own) in scripts.items()
-    }
-    scripts["MaskedLM"] = (
-        "run_pretraining",
-        {"input_file": ORIGINAL / "corpus.txt", "num_train_steps": 2, "do_whole_word_mask": True},
-    )
-    for kind, (script, flags) in scripts.items():
-        exports = kind == [*HEADS][NAMES.index(name)] or kind == "MaskedLM"
-        flags |= {"init_checkpoint": FAMILIES / name, "learning_rate": 1e-2}
-        with saved_models(exports):
-            printed = run(script, output_dir=tmp_path / kind, **flags)
-        assert ("RDRSegmenter" in printed) == (name == "phobert") or kind == "TokenClassification"
-        if exports:
-            inputs = {
-                "QuestionAnswering": ["Who?", "The river."],
-                "MultipleChoice": ["The", ["a", "b"]],
-            }
-            given = inputs.get(kind, ["The [MASK] leaves Hà_Nội."])
-            assert bertkit.load(tmp_path / kind / "saved_model")(*given) is not None
-    families = require_agreement([(tmp_path / kind / "model", kind) for kind in HEADS])
-    assert {*families} == {name.replace("phobert", "roberta")}
+    assert ("RDRSegmenter" in printed) == (name == "phobert") or kind == "TokenClassification"
+    inputs = {"QuestionAnswering": ["Who?", "The river."], "MultipleChoice": ["The", ["a", "b"]]}
+    given = inputs.get(kind, ["The [MASK] leaves Hà_Nội."])
+    assert bertkit.load(tmp_path / "saved_model")(*given) is not None
+    (family,) = require_agreement([(tmp_path / "model", kind)])
+    assert family == read_json(FAMILIES / name / "config.json")["model_type"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["distilbert", "xlm-roberta"])
+@pytest.mark.saved_models(False)
+@pytest.mark.parametrize("name", ["distilbert", "xlm-roberta", "modernbert"])
 def test_records_resuming_and_features(name, tmp_path):
     start, records = {"init_checkpoint": FAMILIES / name}, tmp_path / "r"
     words = "--max_seq_length=32 --do_whole_word_mask --dupe_factor=1"
@@ -259,7 +425,7 @@ def test_records_resuming_and_features(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES[1:])
+@pytest.mark.parametrize("name", ["roberta", "xlm-roberta", "phobert"])
 def test_a_saved_model_needs_only_tensorflow(name, tmp_path, caplog):
     run("run_pretraining", "--do_export", init_checkpoint=FAMILIES / name, output_dir=tmp_path)
     code = """import json, sys, tensorflow as tf
@@ -312,3 +478,55 @@ def test_tied_weights_open_under_either_name(family, table, tied, tmp_path):
         for at in (FAMILIES / family, tmp_path)
     )
     np.testing.assert_equal(ours, theirs)
+
+
+VECTORS_AND_FILLINGS = """
+import json, sys, sentence_transformers, torch, transformers
+
+embedder, filler, texts = json.load(sys.stdin)
+vectors = sentence_transformers.SentenceTransformer(embedder).encode(texts, batch_size=4)
+tokenizer = transformers.AutoTokenizer.from_pretrained(filler)
+model, each = transformers.AutoModelForMaskedLM.from_pretrained(filler), []
+for inputs in (tokenizer(text, return_tensors="pt") for text in texts[-4:]):
+    with torch.no_grad():
+        outputs = model(**inputs, output_hidden_states=True)
+    hidden = torch.cat(outputs.hidden_states)[::11].tolist()
+    each.append([inputs["input_ids"].tolist(), hidden, outputs.logits[0, :, ::500].tolist()])
+filled = transformers.pipeline("fill-mask", model, tokenizer=tokenizer)(sys.argv[1])
+print(json.dumps([vectors.tolist(), each, [[x["token_str"].strip(), x["score"]] for x in filled]]))
+"""
+
+
+@pytest.mark.peers
+@pytest.mark.real
+def test_released_mpnet_and_modernbert_agree_with_their_libraries():
+    embedder, filler = "sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"
+    source, _ = released(filler), released(embedder)
+    # Our WordPiece is Google's, and a typed [SEP] stays text.
+    texts = [t for t in read_json(FAMILIES / "mpnet.json")["texts"] if is_alike(t)]
+    texts.append(" ".join(DOCUMENTS[0] + DOCUMENTS[1] + DOCUMENTS[2] + DOCUMENTS[3]))
+    masked = "The capital of France is [MASK]."
+    request = json.dumps([embedder, filler, texts])
+    vectors, each, fillings = json.loads(in_peers(VECTORS_AND_FILLINGS, masked, input=request))
+
+    def require_close(ours, theirs):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max(), rtol=0)
+
+    require_close(bertkit.load(embedder).encode(texts), vectors)
+    predictor = bertkit.load(source.folder)
+    task = predictor.origin.task()
+    for text, (ids, hidden, logits) in zip(texts[-4:], each, strict=True):
+        inputs, _ = classification.encode(task.tokenizer, [text], None, 8192)
+        assert inputs["input_ids"].numpy().tolist() == ids
+        states = task.model.encoder(inputs, all_layers=True)["hidden_states"]
+        for ours, theirs in zip(states[::11], hidden, strict=True):
+            require_close(ours[0], theirs)
+        require_close(task.model.word_logits(states[-1][0])[:, ::500], logits)
+    assert len(ids[0]) > 3 * 64  # and so in blocks
+    (filled,) = predictor(masked)
+    assert filled.tokens == [token for token, _ in fillings]
+    require_close(filled.probabilities, [score for _, score in fillings])
+
+
+def is_alike(text):
+    return not re.search(r"Σ|\[(CLS|SEP|MASK|PAD|UNK)]|\S{101}|[\ue000-\uf8ff]", text)

@@ -240,7 +240,7 @@ def test_checkpoints_that_cannot_be_used(folder, tmp_path_factory):
     with pytest.raises(ModelError, match="model.safetensors is damaged"):
         BertModel.from_pretrained(folder)
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(ModelError, match="save_pretrained"):
+    with pytest.raises(ModelError, match="pytorch_model.bin is damaged"):
         BertModel.from_pretrained(folder)
     with pytest.raises(ModelError, match="no bert_config.json beside it"):
         BertModel.from_pretrained(ORIGINAL / "squad")

@@ -43,14 +43,7 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
     given = built.examples.features.get("example_weights")  # type: ignore[union-attr]
     weights = np.ones(count, np.float32) if given is None else np.asarray(given)[rows]
 
-    # The layer that would pool [CLS] only centres and scales. ReLU passes only what is above 0.
-    layer, activation = model.pooling_layer()
-    scale = SPREAD / max(float(np.sqrt(means.var(0).mean())), 1e-6)
-    shift = 3 * SPREAD * (activation == "relu") - scale * means.mean(0)
-    layer.set_weights([scale * np.eye(len(shift), dtype=np.float32), shift])
-    x = np.asarray(ACTIVATIONS[activation](scale * means + shift))
-
-    size = len(model.labels)
+    x, size = _through_pooler(model, means), len(model.labels)
     factor = SOFTENING if _are_classes(gold) else 1
     model.classifier.set_weights([factor * own for own in _fitted(x, gold, size, weights)])
     log.info(f"The head is fitted to the frozen model's mean vectors of {count:,} rows.")
@@ -61,6 +54,18 @@ def fit(built: Built, data: Labelled, gold: Any, *, in_folds: bool) -> Any:
         f"{FOLDS}-fold cross-validation. To score the trained model, give {flag('eval_file')}."
     )
     return out_of_fold(x, gold, size, weights, folds_of(data, FOLDS))
+
+
+def _through_pooler(model: Any, means: np.ndarray) -> np.ndarray:
+    """Makes the layer that would pool [CLS] only centre and scale, if it has a bias to do it."""
+    layer, activation = model.pooling_layer()
+    if not layer.use_bias:
+        return np.asarray(model.read_out(means), np.float32)
+    scale = SPREAD / max(float(np.sqrt(means.var(0).mean())), 1e-6)
+    # ReLU and GELU pass only what is above 0.
+    shift = (0 if activation == "tanh" else 3 * SPREAD) - scale * means.mean(0)
+    layer.set_weights([scale * np.eye(len(shift), dtype=np.float32), shift])
+    return np.asarray(ACTIVATIONS[activation](scale * means + shift))
 
 
 def out_of_fold(

@@ -181,17 +181,6 @@ class Classifier(Task):
             does = "gives a text any number of labels"
         return Card(does, super().card().call, "text-classification", notes, thresholds)
 
-    @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        g = encoder.graph
-        if model.mean_pooling:
-            total = g("ReduceSum", encoder.last_layer(padding=0.0), [1], keepdims=0)
-            ones = np.ones(model.config.hidden_size)
-            token = g("LayerNormalization", total, ones, 0 * ones, epsilon=1e-12)
-        else:
-            token = encoder.summary()
-        return {"logits": g.dense(encoder.pooled(model, token), model.classifier)}
-
 
 def _unknown(data: Labelled, names: Sequence[str]) -> dict[str, int]:
     """How often the data has each label that is none of those, the commonest first."""

@@ -83,15 +83,6 @@ class Encoder(VectorTask):
         return Card("encodes texts", '("Some text.")', "feature-extraction")
 
     @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        g, tokens = encoder.graph, encoder.states()[-1]
-        found = {"last_hidden_state": encoder.where_real(encoder.spread(tokens), 0.0)}
-        if model.pooler is not None:
-            first = g("Gather", tokens, encoder.summary_token())
-            found["pooler_output"] = g.dense(first, model.pooler, "tanh")
-        return found
-
-    @classmethod
     def is_in(cls, checkpoint: Pretrained) -> bool:
         return True
 
@@ -104,7 +95,8 @@ class Encoder(VectorTask):
 
 def keep_what_is_trained(encoder: Any, checkpoint: Pretrained) -> None:
     """For a checkpoint that is used as an encoder. It may lack a pooler, or have another head."""
-    if own := [name for name in checkpoint.weights if not name.startswith(("bert.", "cls."))]:
+    known = ("bert.", "cls.", "pre_classifier")
+    if own := [name for name in checkpoint.weights if not name.startswith(known)]:
         log.warning(
             f"{checkpoint} has a head that bertkit does not know ({own[0]}), of the "
             f"architectures {checkpoint.field('architectures')}. Only its encoder is used."

@@ -127,26 +127,6 @@ class Embedding(VectorTask):
         return Card("gives each text one vector", '.encode(["Some text."])', "sentence-similarity")
 
     @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        g, modules = encoder.graph, model.modules
-        if modules.pooling == "cls" and not model.config.left_to_right:
-            x = encoder.summary()
-        elif modules.pooling == "cls":
-            x = g("Gather", encoder.spread(encoder.states()[-1]), 0, axis=1)
-        elif modules.pooling == "max":
-            x = g("ReduceMax", encoder.last_layer(padding=-10000.0), axes=[1], keepdims=0)
-        else:
-            total = g("ReduceSum", encoder.last_layer(padding=0.0), [1], keepdims=0)
-            x = g("Div", total, g("Max", encoder.counts(), 1.0))
-        if modules.dense_size:
-            x = g.dense(x, model.sentence_dense, modules.dense_activation)
-        if modules.normalize:
-            x = g("Div", x, g("Max", g("ReduceL2", x, axes=[1]), 1e-12))
-        if modules.truncate_dim:
-            x = g("Slice", x, [0], [modules.truncate_dim], [1])
-        return {"sentence_embedding": x}
-
-    @classmethod
     def is_in(cls, checkpoint: Pretrained) -> bool:
         return bool(sentence_modules.read(checkpoint))
 

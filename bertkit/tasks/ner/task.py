@@ -193,10 +193,6 @@ class Ner(Task):
     def stored_vocabulary(self, vocabulary: Vocabulary) -> Vocabulary:
         return vocabulary.for_words()
 
-    @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        return {"logits": encoder.each_token(model, model.classifier)}
-
 
 def _scatter(places: tf.Tensor, values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(tf.zeros(tf.shape(like), values.dtype), places, values)

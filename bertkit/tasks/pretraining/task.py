@@ -182,13 +182,6 @@ class Pretraining(VectorTask):
         return Card("is pre-trained, and fills masks", '("Some [MASK] text.")', "fill-mask")
 
     @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        g, activation = encoder.graph, model.config.traits.transform_activation
-        x = g.dense(encoder.states()[-1], model.transform, activation or model.config.hidden_act)
-        x, words = g.norm(x, model.transform_norm), model.encoder.embeddings.words
-        return {"logits": encoder.spread(g("Gemm", x, words, model.word_bias, transB=1))}
-
-    @classmethod
     def is_in(cls, checkpoint: Pretrained) -> bool:
         return "cls.predictions.bias" in checkpoint.weights
 

@@ -151,15 +151,6 @@ class Squad(Task):
         return Card("answers questions", '("Who?", "It was Ann.")', "question-answering")
 
     @classmethod
-    def to_onnx(cls, model: Any, encoder: Any) -> dict[str, str]:
-        g, logits = encoder.graph, encoder.each_token(model, model.span)
-        logits = encoder.where_real(logits, -10000.0)
-        return {
-            "start_logits": g("Gather", logits, 0, axis=2),
-            "end_logits": g("Gather", logits, 1, axis=2),
-        }
-
-    @classmethod
     def is_in(cls, checkpoint: Pretrained) -> bool:
         return "qa_outputs.weight" in checkpoint.weights
 

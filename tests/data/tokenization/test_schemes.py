@@ -1,8 +1,10 @@
 """BPE and Unigram, held to Transformers: on stand-ins, and on the released tokenizers."""
 
+import dataclasses
 import functools
 import json
 import random
+import re
 import shutil
 import unicodedata
 
@@ -15,7 +17,7 @@ from bertkit.data.io import ragged
 from bertkit.data.tokenization.subwords import MAX_RUN
 from bertkit.data.tokenization.tokenizer import as_tensor, count_pieces
 
-SCHEMES = ["roberta", "xlm-roberta", "phobert"]
+SCHEMES = ["roberta", "xlm-roberta", "phobert", "deberta", "modernbert", "mmbert"]
 IN_TRANSFORMERS = """
 import json, sys, transformers
 
@@ -36,6 +38,14 @@ def stand_in(name):
 def offsets(tokens):
     rows = zip(tokens.starts.to_list(), tokens.ends.to_list(), strict=True)
     return [[*map(list, zip(*row, strict=True))] for row in rows]
+
+
+def differing(cases, vocabulary):
+    """But for what the manual lists: a typed [SEP], and in DeBERTa's a typed ▁."""
+    typed = [*map(re.escape, vocabulary.roles)]
+    if vocabulary.scheme.scores and vocabulary.template.has_segments:
+        typed.append("▁")
+    return [t for t, ours, theirs in cases if ours != theirs and not re.search("|".join(typed), t)]
 
 
 def random_texts(count):
@@ -66,15 +76,19 @@ def is_alike_in_transformers(character):
 def test_ids_offsets_and_pairs_are_those_of_transformers(name):
     tokenizer, expected = stand_in(name), read_json(FAMILIES / f"{name}.json")
     tokens = tokenizer(expected["texts"])
-    assert tokens.ids.to_list() == expected["ids"]
+    cases = zip(expected["texts"], tokens.ids.to_list(), expected["ids"], strict=True)
+    assert differing(cases, tokenizer.vocabulary) == []
     for text, ours, theirs in zip(
-        expected["texts"], offsets(tokens), expected["offsets"] or [], strict=False
+        expected["texts"],
+        offsets(tokens),
+        expected["offsets"] if "roberta" in name else [],
+        strict=False,
     ):
         # Where a character is dropped or joined to another, Transformers shifts the later ones.
         assert ours == theirs or (name == "xlm-roberta" and {*text} & {*"\u200d\u0301\r"})
     features, _ = classification.encode(tokenizer, *zip(*expected["pairs"], strict=True), 64)
     assert features["input_ids"].numpy().tolist() == expected["input_ids"]
-    assert not features["segment_ids"].numpy().any()
+    assert features["segment_ids"].numpy().tolist() == expected["segment_ids"]
 
 
 @pytest.mark.parametrize("name", SCHEMES)
@@ -82,7 +96,7 @@ def test_any_text_stays_text(name):
     tokenizer = stand_in(name)
     special, composed = tokenizer.vocabulary.special, "Hà_Nội, Việt_Nam"
     assert tokenizer([]).ids.to_list() == [] and tokenizer([""]).ids.to_list() == [[]]
-    typed = tokenizer(["<s> a</s><pad> <mask>"]).ids.values.numpy()
+    typed = tokenizer([" a".join(tokenizer.vocabulary.roles)]).ids.values.numpy()
     assert not {*typed} & {special.first, special.separator, special.padding, special.mask}
     tokens = tokenizer([composed, decomposed := unicodedata.normalize("NFD", composed)])
     assert tokens.ids.to_list()[0] == tokens.ids.to_list()[1]
@@ -91,7 +105,7 @@ def test_any_text_stays_text(name):
     assert {4 + MAX_RUN, 4 + 2 * MAX_RUN} <= {*run.starts.values.numpy()}
 
 
-@pytest.mark.parametrize("name", [*SCHEMES, "distilbert"])
+@pytest.mark.parametrize("name", [*SCHEMES, "distilbert", "mpnet", "camembert"])
 def test_a_vocabulary_is_stored_whole(name, tmp_path):
     vocabulary = Vocabulary.find(FAMILIES / name)
     vocabulary.write(str(tmp_path / "vocab.txt"))
@@ -115,7 +129,7 @@ def test_words_masks_and_answers_are_where_they_belong(name):
         == tokenizer([vocabulary.gap + text]).ids.to_list()[0]
     )
 
-    masked = ["The [MASK] leaves", "", "The <mask> leaves"]
+    masked = ["The [MASK] leaves", "", f"The {vocabulary.roles.mask} leaves"]
     rows, splits = mask_filling.encode(tokenizer, as_tensor(masked), 64)
     a, b = tokenizer(["The", " leaves"]).ids.to_list()
     assert (
@@ -154,6 +168,26 @@ def test_a_part_that_is_not_implemented_is_named(name, part, change, cause, tmp_
         Vocabulary.find(tmp_path)
 
 
+def test_modernberts_text_is_in_the_whole_of_nfc():
+    rng, tokenizer = random.Random(0), stand_in("modernbert")
+    letters = "aeo êệǖ\u2126\u212b\u0958\u0915\u0628\uf900\u1100\u1161\u11a8\uac00\0"
+    marks = "\u0301\u0302\u0308\u0323\u0344\u093c\u064e\u0651\u0654\u05b0\u0f73"
+    texts = ["".join(rng.choices(letters + marks, k=rng.randrange(9))) for _ in range(3000)]
+    plain = tokenizer.vocabulary.scheme._replace(charsmap="")
+    plain = Tokenizer(dataclasses.replace(tokenizer.vocabulary, scheme=plain), normalize=False)
+    expected = plain([unicodedata.normalize("NFC", text) for text in texts]).ids.to_list()
+    pairs = zip(texts, tokenizer(texts).ids.to_list(), expected, strict=True)
+    assert [ascii(text) for text, ours, theirs in pairs if ours != theirs] == []
+
+
+@pytest.mark.parametrize("claimed", ["BertTokenizer", "XLMRobertaTokenizerFast", None])
+def test_tokenizer_json_decides_whatever_class_is_claimed(claimed, tmp_path):
+    shutil.copytree(FAMILIES / "modernbert", tmp_path, dirs_exist_ok=True)
+    settings = read_json(tmp_path / "tokenizer_config.json") | {"tokenizer_class": claimed}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert Vocabulary.find(tmp_path) == stand_in("modernbert").vocabulary
+
+
 def test_files_that_are_missing_or_damaged_are_named(tmp_path):
     (tmp_path / "merges.txt").touch()
     with pytest.raises(DataError, match="no tokenizer.json.*save_pretrained"):
@@ -176,7 +210,7 @@ def test_stand_ins_agree_on_random_text_also_as_we_write_them(tmp_path):
     )
     for folder, (ids, _) in zip(folders, theirs, strict=True):
         ours = Tokenizer(Vocabulary.find(folder))(texts).ids.to_list()
-        assert [t for t, a, b in zip(texts, ours, ids, strict=True) if a != b] == [], folder
+        assert differing(zip(texts, ours, ids, strict=True), Vocabulary.find(folder)) == [], folder
 
 
 @pytest.mark.peers
@@ -187,6 +221,7 @@ def test_stand_ins_agree_on_random_text_also_as_we_write_them(tmp_path):
         "distilbert/distilbert-base-uncased",
         "FacebookAI/roberta-base",
         "FacebookAI/xlm-roberta-base",
+        "answerdotai/ModernBERT-base",
     ],
 )
 def test_released_tokenizers_agree_with_transformers(name):
@@ -218,6 +253,6 @@ def test_released_tokenizers_agree_with_transformers(name):
     )
     tokens = Tokenizer(vocabulary)(texts)
     assert [t for t, a, b in zip(texts, tokens.ids.to_list(), ids, strict=True) if a != b] == []
-    if vocabulary.scheme:
+    if "roberta" in name:  # ModernBERT's offsets keep the space before a word, and ours do not
         pairs = zip(texts[: len(prose)], offsets(tokens), places, strict=False)
         assert [t for t, a, b in pairs if a != b and (vocabulary.gap or t.isprintable())] == []

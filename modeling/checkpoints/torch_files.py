@@ -1,0 +1,154 @@
+"""Reading `pytorch_model.bin` without PyTorch, and without running any of its code.
+
+It is a pickle, which may name any function for the reader to call. Ours knows the few names that
+describe tensors, gives stand-ins of its own for them, and imports nothing.
+"""
+
+import collections
+import functools
+import pickle
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from ..errors import ModelError
+
+MAGIC = 0x1950A86A20F9469CFC6C  # begins a file from before PyTorch 1.6, which is no zip
+TYPES = {
+    "DoubleStorage": "<f8",
+    "FloatStorage": "<f4",
+    "HalfStorage": "<f2",
+    "BFloat16Storage": ml_dtypes.bfloat16,
+    "LongStorage": "<i8",
+    "IntStorage": "<i4",
+    "ShortStorage": "<i2",
+    "CharStorage": "i1",
+    "ByteStorage": "u1",
+    "BoolStorage": "?",
+}
+
+
+class Storage(NamedTuple):
+    kind: str  # a key of TYPES
+    key: str
+    size: int  # in numbers
+
+
+class Tensor(NamedTuple):
+    """A view of a storage, which others may share. All is counted in numbers, not bytes."""
+
+    storage: Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(TYPES[self.storage.kind])
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        super().__init__(file)
+        self.path, self.storages = path, dict[str, Storage]()
+
+    def find_class(self, module: str, name: str) -> Any:
+        """A pickle can also set attributes of what it gets, so each function is a new one."""
+        if (module, name) == ("collections", "OrderedDict"):
+            return collections.OrderedDict
+        if module == "torch" and name in TYPES:
+            return name
+        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+            return lambda storage, offset, shape, strides, *_: Tensor(
+                storage, int(offset), (*map(int, shape),), (*map(int, strides),)
+            )
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_: tensor
+        raise ModelError(
+            f"{self.path} holds more than weights: it names {f'{module}.{name}'!r:.100}, which "
+            "could run any code. Nothing was run. Use a copy of the model that has "
+            "model.safetensors."
+        )
+
+    def persistent_load(self, saved: Any) -> Storage:
+        _, kind, key, _, size, *view = saved
+        if kind not in TYPES or any(view):
+            raise ValueError
+        return self.storages.setdefault(str(key), Storage(kind, str(key), int(size)))
+
+
+def read_index(path: Path) -> dict[str, tuple[Tensor, Callable[[], np.ndarray]]]:
+    """Each tensor by its name, and a function that reads it."""
+    damaged = ModelError(f"{path} is damaged, or is not PyTorch's. Copy or download it again.")
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
+        try:
+            tensors, read_bytes = (_open_zip if is_zip else _open_stream)(file, path)
+        except (ModelError, MemoryError):
+            raise
+        except Exception:  # a pickle fails in many ways
+            raise damaged from None
+    if not isinstance(tensors, dict) or not all(
+        isinstance(name, str) and isinstance(own, Tensor) and isinstance(own.storage, Storage)
+        for name, own in tensors.items()
+    ):
+        raise ModelError(
+            f"{path} is not a table of weights by name. Use the file that save_pretrained writes."
+        )
+
+    def read(tensor: Tensor) -> np.ndarray:
+        size = tensor.dtype.itemsize
+        try:  # NumPy checks that the view lies within the bytes
+            content, strides = read_bytes(tensor.storage), [size * step for step in tensor.strides]
+            view = np.ndarray(tensor.shape, tensor.dtype, content, size * tensor.offset, strides)
+        except (KeyError, OverflowError, TypeError, ValueError, zipfile.BadZipFile):
+            raise damaged from None
+        return view.astype(np.float32, order="C")
+
+    return {name: (tensor, functools.partial(read, tensor)) for name, tensor in tensors.items()}
+
+
+def _open_zip(file: IO[bytes], path: Path) -> tuple[Any, Callable[[Storage], bytes]]:
+    """One folder, with data.pkl and a file for each storage."""
+    with zipfile.ZipFile(file) as archive:
+        folder = archive.namelist()[0].partition("/")[0]
+        if (order := f"{folder}/byteorder") in archive.namelist() and archive.read(
+            order
+        ) != b"little":
+            raise ModelError(f"{path} is big-endian. Use a copy that has model.safetensors.")
+        with archive.open(f"{folder}/data.pkl") as index:
+            tensors = _Unpickler(index, path).load()
+
+    def read_bytes(storage: Storage) -> bytes:
+        with zipfile.ZipFile(path) as archive:
+            return archive.read(f"{folder}/data/{storage.key}")
+
+    return tensors, read_bytes
+
+
+def _open_stream(file: IO[bytes], path: Path) -> tuple[Any, Callable[[Storage], bytes]]:
+    """Five pickles, of which the last lists the storages. Each then follows 8 bytes of its size."""
+    if _Unpickler(file, path).load() != MAGIC:
+        raise ValueError
+    readers = [_Unpickler(file, path) for _ in range(4)]
+    _, _, tensors, keys = (reader.load() for reader in readers)
+    spans, end = {}, file.tell()
+    for storage in (readers[2].storages[key] for key in keys):
+        start = end + 8
+        end = start + storage.size * np.dtype(TYPES[storage.kind]).itemsize
+        spans[storage.key] = start, end
+    if any(not 0 < start <= end <= path.stat().st_size for start, end in spans.values()):
+        raise ValueError
+
+    def read_bytes(storage: Storage) -> bytes:
+        start, end = spans[storage.key]
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    return tensors, read_bytes

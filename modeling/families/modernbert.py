@@ -1,0 +1,251 @@
+"""ModernBERT (Warner et al. 2024): rotary positions, LayerNorm first, GeGLU, and no biases.
+
+In two layers of three, a token sees only its neighbours. A long row's queries are then cut into
+blocks, and each block is given only the keys around it, so the work is linear in the length:
+
+    row       a b c d e f g h i j                  (each sees 2 to either side)
+    queries   a b           c d           e f           g h           i j
+    keys      a b c d e f   a b c d e f   c d e f g h   e f g h i j   e f g h i j
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from ..activations import ACTIVATIONS
+from ..attention import Attention
+from ..config import BertConfig
+from ..embeddings import Embeddings, LookUp
+from ..errors import ModelError
+from ..family import CHOICES, CLASSES, HARMLESS, HONOURED, MASKS, SPANS, TAGS, Family, Readout
+from ..layers import Block, Dropout
+from ..padding import Layout, RealTokens, Tensor
+from ..visibility import Places, Visibility
+
+GLOBAL, LOCAL = "full_attention", "sliding_attention"
+THETAS = {GLOBAL: "global_rope_theta", LOCAL: "local_rope_theta"}
+PERIOD = "global_attn_every_n_layers"
+
+
+class Rotation(NamedTuple):
+    """Number i of a head and number i + width / 2 are a point, which turns with the position."""
+
+    cos: Tensor  # [tokens, hidden]
+    sin: Tensor  # negative for the first of a point's two
+    half: int
+
+    @classmethod
+    def of(cls, places: Places, config: BertConfig, theta: float) -> "Rotation":
+        heads, layout = config.num_attention_heads, places.layout
+        half = config.hidden_size // heads // 2
+        speeds = 1 / np.float32(theta) ** (np.arange(half, dtype=np.float32) / np.float32(half))
+        positions = layout.pack(places.positions + ops.zeros((layout.batch, 1), "int32"))
+        angles = ops.cast(positions, "float32")[:, None] * np.concatenate([-speeds, speeds])
+        return cls(*(ops.tile(f(angles), (1, heads)) for f in (ops.cos, ops.sin)), half)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        own = ops.cast(x, "float32")
+        other = ops.reshape(ops.flip(ops.reshape(own, (-1, 2, self.half)), 1), (-1, x.shape[-1]))
+        return ops.cast(own * self.cos + other * self.sin, x.dtype)
+
+
+def nearby(sees: Visibility, radius: int) -> Visibility:
+    if sees.queries is sees.keys and sees.keys.layout.at_most > 3 * radius:
+        sees = _in_blocks(sees, max(radius, 1))
+    return sees.plus(ops.cast(ops.abs(sees.distances()) > radius, "float32")[:, None] * -20000.0)
+
+
+def _in_blocks(sees: Visibility, radius: int) -> Visibility:
+    """Each block becomes a row of attention's grid. A batch of short rows has one for each."""
+    places, length = sees.keys, sees.keys.layout.length
+    indices, rows = places.layout.gathers()
+
+    def unless_short(size: int) -> Tensor:
+        is_short = length <= 3 * radius
+        if isinstance(length, int):  # a shape must then be an int too
+            return length if is_short else size
+        return ops.where(is_short, length, size)
+
+    size, span = unless_short(radius), unless_short(3 * radius)
+    count = (length + size - 1) // size
+    firsts = ops.arange(count, dtype="int32")[:, None] * size
+    queries = ops.minimum(firsts + ops.arange(size, dtype="int32"), length - 1)  # [blocks, size]
+    keys = ops.minimum(ops.maximum(firsts - radius, 0), length - span)
+    keys = keys + ops.arange(span, dtype="int32")  # [blocks, span]
+    indices = indices // length * (count * size) + indices % length
+
+    def at(columns: Tensor, width: Tensor) -> Places:
+        grids = rows, places.positions + ops.zeros_like(rows), places.input_mask, places.owners
+        own_rows, *others = (
+            grid if grid is None else ops.reshape(ops.take(grid, columns, axis=1), (-1, width))
+            for grid in grids
+        )
+        return Places(Layout(own_rows, RealTokens(indices, own_rows), 3 * radius), *others)
+
+    return Visibility(at(queries, size), at(keys, span), sees.causal)
+
+
+class RotaryEmbeddings(Embeddings):
+    has_positions = has_biases = False
+
+    def call(
+        self,
+        input_ids: Tensor,
+        segment_ids: Tensor,
+        *,
+        layout: Layout,
+        dropout: Dropout,
+        look_up: LookUp | None = None,
+    ) -> Tensor:
+        words = self.look_up(layout.pack(input_ids), look_up)
+        return dropout(self.norm(words), self.config.own["embedding_dropout"])
+
+    def relate(self, sees: Visibility) -> Visibility:
+        """Gives a Visibility for each kind of layer, with the rotations of its queries and keys."""
+        config, kinds = self.config, {}
+        for kind, own in {
+            GLOBAL: sees,
+            LOCAL: nearby(sees, config.own["local_attention"] // 2),
+        }.items():
+            theta = config.own[THETAS[kind]]
+            keys = Rotation.of(sees.keys, config, theta)
+            queries = (
+                keys if sees.queries is sees.keys else Rotation.of(sees.queries, config, theta)
+            )
+            kinds[kind] = own.knowing((queries, keys))
+        return sees.knowing(kinds)
+
+
+class RotaryAttention(Attention):
+    def queries_and_keys(
+        self, queries: Tensor, tokens: Tensor, sees: Visibility, dropout: Dropout
+    ) -> tuple[Tensor, Tensor, Visibility]:
+        turn_queries, turn_keys = sees.relative
+        return turn_queries(self.query(queries)), turn_keys(self.key(tokens)), sees
+
+
+class ModernLayer(Block):
+    """The first layer's input is normalized already. The last one normalizes its output."""
+
+    is_in_every_checkpoint = True
+
+    def __init__(self, config: BertConfig, index: int = 0, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        hidden, inner = config.hidden_size, config.intermediate_size
+        if hidden // config.num_attention_heads % 2:
+            raise ModelError("Rotary positions need heads of an even width. Change hidden_size.")
+        is_last = index == config.num_hidden_layers - 1
+        self.kind = LOCAL if index % config.own[PERIOD] else GLOBAL
+        self.input_norm = self.make_norm("input_norm", has_bias=False) if index else None
+        self.attention = RotaryAttention(config, False, name="attention", **self.inherited())
+        self.middle_norm = self.make_norm("middle_norm", has_bias=False)
+        self.expand = self.make_dense("expand", hidden, inner, has_bias=False)
+        self.gate = self.make_dense("gate", hidden, inner, has_bias=False)
+        self.contract = self.make_dense("contract", inner, hidden, has_bias=False)
+        self.final_norm = self.make_norm("final_norm", has_bias=False) if is_last else None
+
+    def call(
+        self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
+    ) -> Tensor:
+        config, keys = self.config, self._normalized(tokens)
+        own = keys if sees.queries is sees.keys else self._normalized(queries)
+        attended = self.attention(own, keys, sees=sees.relative[self.kind], dropout=dropout)
+        x = queries + dropout(attended, config.attention_probs_dropout_prob)
+
+        normalized = self.middle_norm(x)
+        inner = ACTIVATIONS[config.hidden_act](self.expand(normalized)) * self.gate(normalized)
+        x = x + self.contract(dropout(inner, config.hidden_dropout_prob))
+        return x if self.final_norm is None else self.final_norm(x)
+
+    def probabilities(self, tokens: Tensor, sees: Visibility) -> Tensor:
+        return self.attention.probabilities(self._normalized(tokens), sees.relative[self.kind])
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        return x if self.input_norm is None else self.input_norm(x)
+
+
+def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Transformers 5 has new keys for the period and the rotations. Every release reads the old."""
+    found, width = {}, fields["hidden_size"] // fields["num_attention_heads"]
+    if fields.get("head_dim") not in (None, width):
+        raise ModelError(f"its head_dim is {fields['head_dim']!r:.60}, not {width}")
+    if kinds := fields.get("layer_types"):
+        found[PERIOD] = period = [*kinds, GLOBAL].index(GLOBAL, 1)
+        if kinds != [LOCAL if i % period else GLOBAL for i in range(fields["num_hidden_layers"])]:
+            raise ModelError(f"its layer_types are not {GLOBAL} in one layer of every few")
+    for kind, rope in (fields.get("rope_parameters") or {}).items():
+        others = dict(rope or {}) if kind in THETAS else {kind: rope}
+        if kind in THETAS and "rope_theta" in others:
+            found[THETAS[kind]] = others.pop("rope_theta")
+        if others not in ({}, {"rope_type": "default"}):
+            raise ModelError(f"its rope_parameters have {others!r:.80}")
+    return found
+
+
+QUERY_KEY_VALUE = [f"attention.self.{name}" for name in ("query", "key", "value")]
+
+MODERNBERT = Family(
+    "ModernBert",
+    RotaryEmbeddings,
+    ModernLayer,
+    weights={
+        "bert": "model",
+        "word_embeddings": "tok_embeddings",
+        "embeddings.LayerNorm": "embeddings.norm",
+        "encoder.layer": "layers",
+        "attention.output.dense": "attn.Wo",
+        "output.dense": "mlp.Wo",
+        "encoder.final_norm": "final_norm",
+        "pre_classifier": "head.dense",
+        "pre_classifier_norm": "head.norm",
+        "cls.predictions": "decoder",
+    },
+    weights_by_head={SPANS: {"qa_outputs": "classifier"}},
+    joined={"attn.Wqkv": QUERY_KEY_VALUE, "mlp.Wi": ["intermediate.dense", "intermediate.gate"]},
+    in_encoder={"encoder.final_norm": "stack.-1.final_norm"},
+    in_layer={"attn_norm": "input_norm", "mlp_norm": "middle_norm", "intermediate.gate": "gate"},
+    keys={
+        "hidden_act": "hidden_activation",
+        "layer_norm_eps": "norm_eps",
+        "hidden_dropout_prob": "mlp_dropout",
+        "attention_probs_dropout_prob": "attention_dropout",
+    },
+    defaults={
+        "intermediate_size": 1152,
+        "max_position_embeddings": 8192,
+        "hidden_activation": "gelu",
+        "norm_eps": 1e-5,
+        **dict.fromkeys(["mlp_dropout", "attention_dropout", "classifier_dropout"], 0.0),
+    },
+    fixed={"type_vocab_size": 0},
+    own={
+        "local_attention": 128,
+        PERIOD: 3,
+        THETAS[GLOBAL]: 160_000.0,
+        THETAS[LOCAL]: 10_000.0,
+        "embedding_dropout": 0.0,
+        "classifier_pooling": "cls",
+        # Only written back. Transformers' defaults for them may lie outside the vocabulary.
+        **{f"{role}_token_id": None for role in ("pad", "bos", "eos", "cls", "sep")},
+    },
+    settings={
+        "classifier_pooling": ("cls", "mean"),
+        "classifier_activation": ("gelu",),
+        "decoder_bias": (True,),
+        **dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], (False,)),
+        "rope_scaling": (None,),
+        **dict.fromkeys(["layer_types", "rope_parameters", "head_dim"], HONOURED),
+        "position_embedding_type": HARMLESS,  # Transformers does not read it
+        "initializer_cutoff_factor": HARMLESS,
+        "deterministic_flash_attn": HARMLESS,
+        "sparse_prediction": HARMLESS,
+        "sparse_pred_ignore_index": HARMLESS,
+    },
+    read=_read,
+    readouts=dict.fromkeys(
+        [CLASSES, CHOICES, TAGS, SPANS, MASKS], Readout("gelu_erf", is_normalized=True)
+    ),
+    has_pooler=False,
+)
