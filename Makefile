@@ -24,7 +24,7 @@ test-slow: environments
 test-oldest: environments
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/data/pretraining/test_beam.py
 
-# Measures bertkit beside its peers, and rewrites the tables of docs/performance.md and docs/auto.md.
+# Measures bertkit beside its peers, and rewrites the tables of the manual.
 benchmark: .venv/installed .venv-benchmark/installed
 	$(BIN)/python benchmarks/run.py
 

@@ -19,6 +19,7 @@ TOKENIZERS = {
 }
 MULTILINGUAL, XLM_R = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MPNET, MODERNBERT = "sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"
 BATCH = 32
 SETFIT_STEPS = 200
 ANSWER = "answer: "  # begins each line that is for run.py
@@ -62,10 +63,14 @@ def requests(work: str, respond: Callable[[list[str]], np.ndarray], label: str) 
     }
 
 
-def squads_texts(path: str) -> dict[str, list[str]]:
+def squads_texts(path: str, count: int) -> dict[str, list[str]]:
+    """So many paragraphs, and eight times as many questions."""
     paragraphs = [p for a in json.loads(Path(path).read_bytes())["data"] for p in a["paragraphs"]]
     questions = [question["question"] for p in paragraphs for question in p["qas"]]
-    return {"paragraphs": [p["context"] for p in paragraphs[:256]], "questions": questions[:2048]}
+    return {
+        "paragraphs": [p["context"] for p in paragraphs[:count]],
+        "questions": questions[: 8 * count],
+    }
 
 
 def matmul_rate(

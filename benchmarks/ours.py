@@ -13,7 +13,7 @@ import numpy as np
 from common import (
     BASE,
     BATCH,
-    MINILM,
+    MODERNBERT,
     answer,
     matmul_rate,
     read_sentences,
@@ -80,9 +80,10 @@ def epoch(work: str, *flags: str) -> dict[str, Any]:
     return {"accuracy": json.loads(Path(work, "epoch", "metrics.json").read_text())["accuracy"]}
 
 
-def no_options(work: str, script: str, train: str, dev: str) -> dict[str, Any]:
+def no_options(work: str, script: str, train: str, dev: str, *flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=work) as folder:
-        run_script(script, f"--train_file={train}", f"--eval_file={dev}", f"--output_dir={folder}")
+        paths = f"--train_file={train}", f"--eval_file={dev}", f"--output_dir={folder}"
+        run_script(script, *paths, *flags)
         scores, run = (
             json.loads(Path(folder, f"{n}.json").read_text()) for n in ("metrics", "run")
         )
@@ -224,13 +225,25 @@ def classify(work: str) -> None:
     )
 
 
-def encode(work: str, squad: str) -> None:
+def encode(work: str, squad: str, name: str, count: str) -> None:
     import bertkit
 
-    model: Any = bertkit.load(MINILM)
+    model: Any = bertkit.load(name)
     take_turns(
-        {n: lambda _, t=texts: model.encode(t)[-1] for n, texts in squads_texts(squad).items()}
+        {
+            n: lambda _, t=texts: model.encode(t)[-1]
+            for n, texts in squads_texts(squad, int(count)).items()
+        }
     )
+
+
+def encode_longest(work: str, corpus: str) -> dict[str, Any]:
+    import bertkit
+
+    model: Any = bertkit.load(MODERNBERT)
+    started = time.perf_counter()
+    tokens = model.embed(" ".join(read_sentences(corpus)[:600])).tokens
+    return {"seconds": time.perf_counter() - started, "tokens": len(tokens)}
 
 
 def machine(work: str) -> dict[str, Any]:

@@ -134,12 +134,15 @@ def embedding_steps(work: str) -> dict[str, Any]:
     )
 
 
-def encode(work: str, squad: str) -> None:
+def encode(work: str, squad: str, name: str, count: str) -> None:
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(MINILM)
+    model = SentenceTransformer(name)
     take_turns(
-        {n: lambda _, t=texts: model.encode(t)[-1] for n, texts in squads_texts(squad).items()}
+        {
+            n: lambda _, t=texts: model.encode(t)[-1]
+            for n, texts in squads_texts(squad, int(count)).items()
+        }
     )
 
 

@@ -124,23 +124,37 @@ def epoch(results: Results) -> list[str]:
     return [table("One SST-2 epoch of Tiny, bertkit, Transformers, Grouped by length", rows)]
 
 
-def search(results: Results) -> list[str]:
-    rows = [
-        [
-            "A training step: 32 pairs of length 128",
-            *versus(results["training"], "ours step", "peer step"),
-        ]
-    ]
-    for texts, count in {"paragraphs": 256, "questions": 2048}.items():
+def encoding(results: Results, model: str = "") -> list[list[str]]:
+    rows = []
+    for texts, count in {"paragraphs": results["count"], "questions": 8 * results["count"]}.items():
         ours, theirs = (results[f"{side} {texts}"][0]["value"] for side in ("ours", "peer"))
         np.testing.assert_allclose(ours, theirs, atol=1e-4)  # or the time does not count
-        rows.append(
-            [
-                f"Encoding {count:,} of SQuAD's {texts}",
-                *versus(results, f"ours {texts}", f"peer {texts}"),
-            ]
-        )
-    return [table("all-MiniLM-L6-v2, bertkit, sentence-transformers", rows)]
+        label = f"Encoding {count:,} of SQuAD's {texts}{model}"
+        rows.append([label, *versus(results, f"ours {texts}", f"peer {texts}")])
+    return rows
+
+
+def search(results: Results) -> list[str]:
+    step = [
+        "A training step: 32 pairs of length 128",
+        *versus(results["training"], "ours step", "peer step"),
+    ]
+    return [table("all-MiniLM-L6-v2, bertkit, sentence-transformers", [step, *encoding(results)])]
+
+
+def families(results: Results) -> list[str]:
+    ours, plain, grouped = versus(results["training"], "ours step", "peer step", "peer grouped")
+    rows = [
+        ["A step of ModernBERT-base on 32 of MRPC's pairs", ours, plain],
+        ["the same, with the peer's rows grouped by length", ours, grouped],
+        *encoding(results, " with MPNet"),
+    ]
+    longest = results["longest"]
+    return [
+        table("The work, bertkit, Transformers or sentence-transformers", rows),
+        f"ModernBERT-base encodes one text of {longest['tokens']:,} tokens in "
+        f"{longest['seconds']:.0f} s, and the process peaks at {gigabytes(longest['memory'])} GB.",
+    ]
 
 
 def serving(results: Results) -> list[str]:
@@ -255,7 +269,10 @@ def machine(results: Results) -> list[str]:
 
 
 WRITERS: dict[str, Any] = {
-    **{f.__name__: f for f in (machine, steps, epoch, search, serving, records, tokenizers)},
+    **{
+        f.__name__: f
+        for f in (machine, steps, epoch, search, families, serving, records, tokenizers)
+    },
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }
 

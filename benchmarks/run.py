@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import report
-from common import BASE, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
+from common import BASE, MINILM, MODERNBERT, MPNET, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
 from samples import SAMPLES
 
@@ -93,17 +93,34 @@ def epoch(work: str, given: Any) -> Results:
     return whole_runs(work, jobs, given.rounds)
 
 
-def search(work: str, given: Any) -> Results:
-    ours = ["run_embedding", f"--train_file={given.squad}", "--max_seq_length=128"]
-    results: Results = {"training": duel(work, ours, ["embedding_steps"], 2 * given.rounds)}
-    jobs = {
-        "ours": ["ours", "encode", given.squad_dev],
-        "peer": ["peers", "encode", given.squad_dev],
-    }
+def encoding(work: str, given: Any, model: str, count: int) -> Results:
+    results: Results = {"count": count}
+    arguments = ["encode", given.squad_dev, model, count]
+    jobs = {"ours": ["ours", *arguments], "peer": ["peers", *arguments]}
     with waiting(work, jobs, results) as processes:
         tasks = [(side, texts) for texts in ("paragraphs", "questions") for side in jobs]
         results |= in_turns(processes, tasks, given.rounds)
     return results
+
+
+def search(work: str, given: Any) -> Results:
+    ours = ["run_embedding", f"--train_file={given.squad}", "--max_seq_length=128"]
+    training = duel(work, ours, ["embedding_steps"], 2 * given.rounds)
+    return {"training": training, **encoding(work, given, MINILM, 256)}
+
+
+def families(work: str, given: Any) -> Results:
+    ours = [
+        "run_classifier",
+        "--task_name=MRPC",
+        f"--data_dir={given.mrpc}",
+        f"--init_checkpoint={MODERNBERT}",
+    ]
+    return {
+        "training": duel(work, ours, ["steps", MODERNBERT, 1, 2], given.rounds),
+        "longest": Process(work, "ours", "encode_longest", given.corpus).finish(),
+        **encoding(work, given, MPNET, 64),
+    }
 
 
 def serving(work: str, given: Any) -> Results:
@@ -167,9 +184,10 @@ def quality(section: str, work: str, given: Any) -> Results:
 
 
 SECTIONS: dict[str, Any] = {
-    **{f.__name__: f for f in (steps, epoch, search, serving, records, tokenizers)},
+    **{f.__name__: f for f in (steps, epoch, search, families, serving, records, tokenizers)},
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }
+PAGES = {"families": "families.md", **dict.fromkeys(SAMPLES, "auto.md")}
 
 
 def main() -> None:
@@ -197,7 +215,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as work:
             results = SECTIONS[name](work, given) | {"machine": machine}
         (HERE.parent / "output" / f"benchmark-{name}.json").write_text(json.dumps(results), "utf-8")
-        page = HERE.parent / "docs" / ("auto.md" if name in SAMPLES else "performance.md")
+        page = HERE.parent / "docs" / PAGES.get(name, "performance.md")
         print(report.write(name, results, page), flush=True)
 
 

@@ -12,6 +12,7 @@ import sysconfig
 import tomllib
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, python, read_json, run, start
@@ -214,8 +215,7 @@ def test_pretraining_with_no_corpus_says_so(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_package(source, tmp_path):
+def test_the_installed_package(tmp_path):
     """The new environment borrows the dependencies of this one, but not bertkit."""
 
     def call(*command, cwd=tmp_path):
@@ -229,14 +229,13 @@ def test_the_installed_package(source, tmp_path):
     packages = sysconfig.get_path("purelib", vars={"base": environment})
     with open(os.path.join(packages, "borrowed.pth"), "w") as file:
         file.write(sysconfig.get_path("purelib"))
-    pip, target = [environment / "bin" / "python", "-m", "pip"], f"git+file://{clone}"
-    if source == "wheel":
-        call(*pip, "wheel", "--no-deps", clone)
-        (target,) = tmp_path.glob("*.whl")
-        assert {
-            name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(target).namelist()
-        } == {"bertkit"}
-    call(*pip, "install", target)
+    pip = [environment / "bin" / "python", "-m", "pip"]
+    call(*pip, "install", f"git+file://{clone}")
+    call(*pip, "wheel", "--no-deps", clone)
+    wheel = zipfile.ZipFile(*tmp_path.glob("*.whl"))
+    assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"bertkit"}
+    for name in (name for name in wheel.namelist() if not name.endswith("/RECORD")):
+        assert wheel.read(name) == Path(packages, name).read_bytes(), name
 
     elsewhere.mkdir()
     (elsewhere / "data.py").write_text("raise SystemExit('the wrong data')")

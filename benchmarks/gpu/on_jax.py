@@ -52,7 +52,12 @@ def family(path: Path) -> None:
         np.array(expected["input_ids"]),
     )
     mask = np.cumsum(ids[:, ::-1] != ids[1, -1], 1)[:, ::-1] > 0
-    logits = jax.jit(model)({"input_ids": ids, "input_mask": mask})["masked_lm_logits"]
+    inputs = {
+        "input_ids": ids,
+        "input_mask": mask,
+        "segment_ids": np.array(expected["segment_ids"]),
+    }
+    logits = jax.jit(model)(inputs)["masked_lm_logits"]
     print(f"{path.stem}: {np.abs(logits[:, 1, :9] - np.array(expected['logits'])).max():.1e}")
 
 

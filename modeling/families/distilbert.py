@@ -2,7 +2,7 @@
 
 from ..embeddings import Embeddings
 from ..encoder import EncoderLayer
-from ..family import CHOICES, CLASSES, Family, Readout
+from ..family import CHOICES, CLASSES, HARMLESS, Family, Readout
 
 DISTILBERT = Family(
     "DistilBert",
@@ -35,6 +35,8 @@ DISTILBERT = Family(
     },
     defaults={"seq_classif_dropout": 0.2},
     fixed={"type_vocab_size": 0, "layer_norm_eps": 1e-12},
+    # Fixed positions are stored like learned ones, and the span head has no dropout.
+    settings=dict.fromkeys(["sinusoidal_pos_embds", "qa_dropout"], HARMLESS),
     readouts=dict.fromkeys([CLASSES, CHOICES], Readout("relu")),
     has_pooler=False,
 )
