@@ -34,19 +34,25 @@ class Head(Bert):
     frozen = False
 
     def __init__(
-        self, config: BertConfig, *, pooler: bool = True, frozen: bool = False, **kwargs: Any
+        self,
+        config: BertConfig,
+        *,
+        pooler: bool = True,
+        readout: bool = True,
+        frozen: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(config, **kwargs)
         pooler, family, hidden = pooler and self.reads_pooler, config.traits, config.hidden_size
-        self.has_readout = self.architecture in family.readouts or (
+        self.has_readout = (readout and self.architecture in family.readouts) or (
             pooler and not family.has_pooler
         )
         pooler = pooler and not self.has_readout
         self.encoder = BertModel(config, pooler, name="bert", **self.inherited())
-        if readout := self._readout():
-            has_bias = not readout.is_normalized
+        if own := self._readout():
+            has_bias = not own.is_normalized
             self.family_readout = self.make_dense("family_readout", hidden, hidden, has_bias)
-            if readout.is_normalized:
+            if own.is_normalized:
                 self.family_readout_norm = self.make_norm("family_readout_norm", has_bias=False)
         if frozen:
             self.freeze_encoder()
@@ -325,9 +331,6 @@ class TokenHead(Head):
     def make_reader(self, features: FeatureBased | None) -> None:
         self.features, self.reader = features, None
         if features:
-            if self.has_readout:  # whose place the BiLSTM takes
-                self.has_readout = False
-                del self.family_readout, self.family_readout_norm
             self.reader = FeatureReader(self.config, features, name="features", **self.inherited())
             if not features.trains_encoder:
                 self.freeze_encoder()
@@ -384,7 +387,7 @@ class BertTokenClassifier(TokenHead, LabelHead):
         self, config: BertConfig, *args: Any, features: FeatureBased | None = None, **kwargs: Any
     ) -> None:
         width = 2 * features.lstm_size if features else None
-        super().__init__(config, *args, width=width, **kwargs)
+        super().__init__(config, *args, width=width, readout=not features, **kwargs)
         self.make_reader(features)
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
@@ -405,7 +408,7 @@ class BertSpanLabeler(TokenHead):
     def __init__(
         self, config: BertConfig, *, features: FeatureBased | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(config, **kwargs)
+        super().__init__(config, readout=not features, **kwargs)
         width = 2 * features.lstm_size if features else config.hidden_size
         self.span = self.make_dense("span", width, 2)  # its columns are S and E
         self.make_reader(features)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -279,6 +280,17 @@ def test_a_head_of_ones_own_may_use_transformers_names(name, tmp_path):
     model.save_pretrained(tmp_path)
     np.testing.assert_array_equal(
         RobertaForRating.from_pretrained(tmp_path)(inputs)["logits"], model(inputs)["logits"]
+    )
+
+
+@pytest.mark.parametrize("name", ["modernbert", "deberta"])
+def test_a_bilstm_takes_the_place_of_its_heads_layer_and_keras_saves_it(name, tmp_path):
+    features, inputs = modeling.FeatureBased([-1], lstm_size=2), {"input_ids": np.eye(3, dtype=int)}
+    model = modeling.BertTokenClassifier.from_pretrained(FAMILIES / name, features=features)
+    assert "own_head" not in model.transformers_config()
+    model.save(path := tmp_path / "model.keras")
+    np.testing.assert_array_equal(
+        keras.saving.load_model(path)(inputs)["logits"], model(inputs)["logits"]
     )
 
 
