@@ -37,8 +37,8 @@ class Fused:
             attend: self.attend,
             layers.normalize: self.normalize,
             lstm.read_both_ways: self.read_both_ways,
-            ACTIVATIONS["gelu"]: lambda x: self.node(lambda g, x: g("FastGelu", x), [x], x),
-            ACTIVATIONS["gelu_erf"]: lambda x: self.node(lambda g, x: g("Gelu", x), [x], x),
+            ACTIVATIONS["gelu"]: lambda x: self.gelu(x, "FastGelu", "FastGelu"),
+            ACTIVATIONS["gelu_erf"]: lambda x: self.gelu(x, "Gelu", "BiasGelu"),
         }
 
     def node(self, write: Write, inputs: Sequence[tf.Tensor], like: tf.Tensor) -> tf.Tensor:
@@ -46,6 +46,10 @@ class Fused:
         output = tf.identity(like)
         self.nodes[output.op] = write, inputs
         return output
+
+    def gelu(self, x: tf.Tensor, plain: str, with_bias: str) -> tf.Tensor:
+        given = _product_and_bias(x) or [x]
+        return self.node(lambda g, *own: g(with_bias if own[1:] else plain, *own), given, x)
 
     def normalize(self, epsilon: float, *given: tf.Tensor) -> tf.Tensor:
         """On a CPU, an addition and this are faster than SkipLayerNormalization."""
@@ -63,18 +67,21 @@ class Fused:
         scale: float,
         _: None,
     ) -> tf.Tensor:
-        def write(g: Graph, q: Value, k: Value, v: Value, hidden: Value) -> Value:
-            # It may also take q's, k's and v's biases, a mask of the keys, and the scores' bias.
+        def write(g: Graph, q: Value, k: Value, v: Value, hidden: Value, bias: Value = "") -> Value:
+            # It takes a mask of the keys, or after that a bias of the scores.
             more = [g("Cast", hidden, to=INT32)] if sees.hides_only_padding else ["", hidden]
-            return g("MultiHeadAttention", q, k, v, "", *more, num_heads=heads, scale=scale)
+            return g("MultiHeadAttention", q, k, v, bias, *more, num_heads=heads, scale=scale)
 
+        biases = []
+        if all(parts := [*map(_product_and_bias, (q, k, v))]):
+            (q, k, v), biases = (own[0] for own in parts), [tf.concat([own[1] for own in parts], 0)]
         queries, keys = sees.queries.layout, sees.keys.layout
         grids = queries.spread(q), keys.spread(k), keys.spread(v)
         if sees.hides_only_padding:
             hidden = tf.not_equal(sees.keys.input_mask, 0)
         else:
             hidden = sees.bias + tf.zeros([queries.length, 1])  # a row for each query
-        return queries.pack(self.node(write, [*grids, hidden], grids[0]))
+        return queries.pack(self.node(write, [*grids, hidden, *biases], grids[0]))
 
     def read_both_ways(
         self, both: Any, tokens: tf.Tensor, input_mask: tf.Tensor, layout: Layout
@@ -99,6 +106,14 @@ class Fused:
         lengths = tf.reduce_sum(tf.cast(input_mask != 0, tf.int32), 1)
         like = tf.zeros([layout.batch, layout.length, 2 * size])
         return self.node(write, [layout.spread(tokens), lengths], like)
+
+
+def _product_and_bias(x: tf.Tensor) -> list[tf.Tensor]:
+    """Of a dense layer's output, for a fused op to add them in passing. Else it is empty."""
+    if x.op.type not in ("BiasAdd", "AddV2", "Sub") or x.op.inputs[1].shape != x.shape[-1:]:
+        return []
+    product, row = x.op.inputs
+    return [product, -row if x.op.type == "Sub" else row]
 
 
 def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, InInt8], None]:

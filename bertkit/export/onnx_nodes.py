@@ -17,7 +17,7 @@ from .int8 import InInt8, rounded, smoothing
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
 # ONNX Runtime's own ops.
-FUSED = {"FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
+FUSED = {"BiasGelu", "FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes
 FLOAT, INT32, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64
 Value = str  # the name of a node's output
