@@ -29,5 +29,7 @@ def require_fit(vocabulary: Vocabulary, config: BertConfig) -> None:
         if len(vocabulary) > config.vocab_size:
             raise UsageError(f"{sizes} Use the vocabulary and config that belong together.")
         # Tables are often a little larger than a tokenizer.json, which cannot have lost its end.
-        if not vocabulary.scheme or config.vocab_size - len(vocabulary) > 128:
+        if not vocabulary.scheme or config.vocab_size - len(vocabulary) > max(
+            128, config.vocab_size / 100
+        ):
             log.warning(f"{sizes} Check that they belong together.")

@@ -35,6 +35,7 @@ OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would comput
 WEIGHT_FILE, OWN_WEIGHT_FILE = "model.safetensors", "model-bertkit.safetensors"
 FAMILY_KEY = "bertkit_family"  # in config.json, where the model_type may be our own
 MEAN_LAYER = "bertkit_mean_layer"  # there too: the last layer only takes the tokens' mean
+MEAN_POOLING = "bertkit_mean_pooling"  # the same head, in a family that needs no such layer
 PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
 # Every key that Transformers' BERT reads from config.json. A family has rules for its own.

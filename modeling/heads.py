@@ -14,7 +14,7 @@ from .activations import ACTIVATIONS
 from .base import Bert
 from .checkpoints import sentence_modules
 from .checkpoints.sources import Pretrained
-from .config import MEAN_LAYER, OWN_MODEL_TYPE, BertConfig
+from .config import MEAN_LAYER, MEAN_POOLING, OWN_MODEL_TYPE, BertConfig
 from .embeddings import LookUp
 from .encoder import BertModel
 from .errors import ModelError
@@ -256,13 +256,13 @@ class BertClassifier(LabelHead):
     ) -> None:
         if mean_pooling and "classifier_pooling" in config.own:  # its family has a way
             own = {**config.own, "classifier_pooling": "mean"}
-            config, mean_pooling = dataclasses.replace(config, own=own), False
+            config = dataclasses.replace(config, own=own)
         super().__init__(config, *args, **kwargs)
         self.multi_label, self.score_activation = multi_label, score_activation
         self.mean_pooling = mean_pooling
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
-        if not self.mean_pooling:
+        if self.config.pools_mean or not self.mean_pooling:
             return {"logits": self.classifier(self.pooled(inputs, **how))}
         layer, activation = self.pooling_layer()
         pooled = ACTIVATIONS[activation](layer(self.mean(inputs, **how)))
@@ -284,7 +284,7 @@ class BertClassifier(LabelHead):
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
         arguments = super().arguments_for(checkpoint, given)
-        arguments = ({"mean_pooling": True} if checkpoint.field(MEAN_LAYER) else {}) | arguments
+        arguments = ({"mean_pooling": True} if checkpoint.has_mean_pooling else {}) | arguments
         keeps_head = arguments.get("num_labels") == checkpoint.head_size(cls.architecture)
         keeps_head |= tuple(given.get("labels") or ()) == checkpoint.labels(cls.architecture)
         if keeps_head and checkpoint.problem_type() == "multi_label_classification":
@@ -305,7 +305,9 @@ class BertClassifier(LabelHead):
 
     def transformers_config(self) -> dict[str, Any]:
         fields = super().transformers_config()
-        if self.mean_pooling:
+        if self.mean_pooling and self.config.pools_mean:
+            fields[MEAN_POOLING] = True
+        elif self.mean_pooling:
             depth = self.config.traits.keys.get("num_hidden_layers", "num_hidden_layers")
             fields |= {MEAN_LAYER: True, depth: fields[depth] + 1}
         if not self.score_activation:

@@ -110,9 +110,11 @@ class Fused:
 
 def _product_and_bias(x: tf.Tensor) -> list[tf.Tensor]:
     """Of a dense layer's output, for a fused op to add them in passing. Else it is empty."""
-    if x.op.type not in ("BiasAdd", "AddV2", "Sub") or x.op.inputs[1].shape != x.shape[-1:]:
+    if x.op.type not in ("BiasAdd", "AddV2", "Sub"):
         return []
     product, row = x.op.inputs
+    if not row.shape == product.shape[-1:] == x.shape[-1:]:
+        return []
     return [product, -row if x.op.type == "Sub" else row]
 
 
@@ -131,12 +133,21 @@ def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, In
     outputs, axes = traced.structured_outputs, tensors.outputs(model)
     steps = _needed(traced.graph, [*outputs.values()], fused)
 
-    weights = {id(weight.value.handle): weight for weight in model.weights}
+    weights = {
+        id(weight.value.handle): weight for weight in model.weights if weight.dtype == "float32"
+    }
+    others = {
+        id(w.value.handle): tf.constant(w.numpy()) for w in model.weights if w.dtype != "float32"
+    }
     given: dict[str, Any] = {
         t.name: name for t, name in zip(traced.inputs, inputs.values(), strict=False)
     }
     for outside, inside in traced.graph.captures:
-        given[inside.name] = weights[id(outside)] if id(outside) in weights else _constant(outside)
+        given[inside.name] = (
+            weights[id(outside)]
+            if id(outside) in weights
+            else _constant(others.get(id(outside), outside))
+        )
 
     def write(path: str, in_int8: InInt8) -> None:
         g, values = Graph(in_int8), dict(given)

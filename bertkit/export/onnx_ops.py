@@ -1,4 +1,5 @@
-"""TensorFlow's ops in ONNX's. All whole numbers are int64 there, as its shapes must be."""
+"""TensorFlow's ops in ONNX's. All whole numbers are int64 there, as its shapes must be,
+and all others float32."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -31,13 +32,21 @@ RENAMED = {
     "Maximum": "Max",
     "Minimum": "Min",
     "RealDiv": "Div",
-    "SelectV2": "Where",
+}
+FOLDED: dict[str, Callable[..., Any]] = {
+    "AddV2": np.add,
+    "Sub": np.subtract,
+    "Range": np.arange,
+    "Pack": lambda *parts: np.stack(parts),
+    "ConcatV2": lambda *parts: np.concatenate(parts[:-1], parts[-1]),
 }
 
 
 def widened(value: Any) -> np.ndarray:
     array = np.asarray(value)
-    return array.astype(np.int64) if array.dtype.kind in "iu" else array
+    return array.astype(
+        {"i": np.int64, "u": np.int64, "f": np.float32}.get(array.dtype.kind, array.dtype)
+    )
 
 
 def _filled(op: Op, value: float) -> np.ndarray:
@@ -47,9 +56,19 @@ def _filled(op: Op, value: float) -> np.ndarray:
 
 def _static(op: Op, index: int) -> Any:
     """An input that ONNX takes as an attribute."""
-    if (value := tf.get_static_value(op.inputs[index])) is None:
+    if (value := _folded(op.inputs[index])) is None:
         raise _refusal(f"{op.type} along axes that the data decides")
     return value.tolist()
+
+
+def _folded(tensor: tf.Tensor) -> Any:
+    """Also through the ops with which TensorFlow moves a softmax's axis to the end."""
+    if (value := tf.get_static_value(tensor)) is not None or tensor.op.type not in FOLDED:
+        return value
+    inputs = [*map(_folded, tensor.op.inputs)]
+    return (
+        None if any(own is None for own in inputs) else np.asarray(FOLDED[tensor.op.type](*inputs))
+    )
 
 
 def _refusal(what: str) -> UsageError:
@@ -139,6 +158,12 @@ def _floor_divide(g: Graph, op: Op, a: Any, b: Any) -> Value:
     return g("Div", g("Sub", a, g("Mod", a, b)), b)  # Div alone rounds toward zero
 
 
+def _select(g: Graph, op: Op, test: Any, a: Any, b: Any) -> Value:
+    if op.outputs[0].dtype == tf.bool:  # which ONNX Runtime's Where does not take
+        return g("Or", g("And", test, a), g("And", g("Not", test), b))
+    return g("Where", test, a, b)
+
+
 def _cast(g: Graph, op: Op, x: Any) -> Value:
     return g("Cast", x, to=helper.np_dtype_to_tensor_dtype(_filled(op, 0).dtype))
 
@@ -178,6 +203,7 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     "ResourceGather": _gather,
     "ReverseV2": _reverse,
     "Rsqrt": lambda g, op, x: g("Reciprocal", g("Sqrt", x)),
+    "SelectV2": _select,
     "Split": _split,
     "Square": lambda g, op, x: g("Mul", x, x),
     "SquaredDifference": lambda g, op, a, b: g("Mul", *[g("Sub", a, b)] * 2),

@@ -31,7 +31,9 @@ def outputs(model: Any) -> dict[str, list[int | str]]:
     )
     return {
         name: [
-            size if size == large[name].shape[axis] else input_axes(model)[axis]
+            size
+            if size == large[name].shape[axis]
+            else input_axes(model)[min(axis, model.input_rank - 1)]
             for axis, size in enumerate(value.shape)
         ]
         for name, value in small.items()

@@ -120,7 +120,7 @@ def _settings(path: str, kind: str) -> dict[str, Any]:
     rules = dict.fromkeys(ROLE_KEYS, HONOURED) | {"tokenizer_class": ANY_CLASS}
     settings = tokenizer_settings.read_settings(path, rules | SETTINGS[kind])
     # The other classes ignore it.
-    if settings.get("do_lower_case") and "Deberta" in (settings.get("tokenizer_class") or ""):
+    if settings.get("do_lower_case") and str(settings.get("tokenizer_class")).startswith("Deberta"):
         raise refusal(path, "do_lower_case", True, False)
     return settings
 
@@ -225,8 +225,11 @@ def _read_whole(path: str, whole: Mapping[str, Any], kind: str) -> Stored:
         for m in merges
     ):
         raise ValueError
-    if kind == LETTERS and not {*BYTE_TOKENS} <= model["vocab"].keys():
-        raise refusal(path, "model.vocab", "short of some bytes", "all 256 to fall back on")
+    needed = [
+        own for byte, own in enumerate(BYTE_TOKENS) if byte > 127 or chr(byte) not in model["vocab"]
+    ]
+    if kind == LETTERS and not {*needed} <= model["vocab"].keys():
+        raise refusal(path, "model.vocab", "short of some bytes", "a token for each")
     has_prefix = is_generic and splitters.get("ByteLevel", {}).get("add_prefix_space")
     has_prefix = kind == BYTES and bool(settings.get("add_prefix_space", has_prefix))
     scheme = Scheme(kind, len(pieces), merges, charsmap=form, prefix_space=has_prefix)

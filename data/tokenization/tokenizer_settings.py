@@ -43,7 +43,13 @@ CLASSES = (
     *GENERIC_CLASSES,
     None,
 )
-ASSUMED_CLASSES = {"distilbert": "DistilBertTokenizer", "mpnet": "MPNetTokenizer"}  # by model_type
+ASSUMED_CLASSES = {  # by the model_type, where no file names one
+    "distilbert": "DistilBertTokenizer",
+    "mpnet": "MPNetTokenizer",
+    "deberta-v2": "DebertaV2Tokenizer",
+}
+# Transformers adds these to CamemBERT's tokenizer, even past the end of the model's table.
+NOT_USED = ("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED")
 INPUT_NAMES = ["input_ids", "token_type_ids", "attention_mask"]
 ADDED_OPTIONS = ("content", "normalized", "single_word", "special")
 
@@ -145,7 +151,8 @@ def _beside(vocab_file: str, name: str) -> dict[str, Any]:
 
 def read_settings(vocab_file: str, other_rules: Mapping[str, Any]) -> dict[str, Any]:
     config = _beside(vocab_file, "config.json")
-    settings: dict[str, Any] = {}
+    assumed = ASSUMED_CLASSES.get(str(config.get("model_type")))
+    settings: dict[str, Any] = {"tokenizer_class": assumed} if assumed else {}
     for source, values in [
         ("config.json", {n: v for n, v in config.items() if n == "tokenizer_class"}),
         *((name, _beside(vocab_file, name)) for name in ("special_tokens_map.json", SETTINGS_FILE)),
@@ -171,9 +178,7 @@ def read(vocab_file: str) -> Stored:
     folder, name = os.path.split(vocab_file)
     path = vocab_file if name.endswith(".json") else os.path.join(folder, "tokenizer.json")
     whole = read_object(path) if belong_to(vocab_file) or path == vocab_file else {}
-    kind = str(_beside(vocab_file, "config.json").get("model_type"))
-    settings = {"tokenizer_class": ASSUMED_CLASSES[kind]} if kind in ASSUMED_CLASSES else {}
-    settings |= read_settings(vocab_file, {})
+    settings = read_settings(vocab_file, {})
     if processor := whole.get("post_processor"):
         is_mpnet = repr(MPNETS_TOKENS.first) in repr(processor)
     else:
@@ -230,6 +235,8 @@ def added_tokens(
     ]
     added: dict[AddedToken, int | None] = {}
     for text, entry in {entry["content"]: entry for entry in entries}.items():
+        if text in NOT_USED:
+            continue
         is_special = bool(entry.get("special"))
         normalized = bool(entry.get("normalized", not is_special))
         token = AddedToken(str(text), normalized, bool(entry.get("single_word")), is_special)

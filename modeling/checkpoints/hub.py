@@ -79,7 +79,7 @@ class _Commit:
         self.absent = Path(constants.HF_ASSETS_CACHE, "bertkit", "absent", folder.name)
         # Another program may have cached a usable model, and noted nothing.
         self.was_usable = any([*folder.glob("*.safetensors"), *folder.glob("*.bin")]) and any(
-            (folder / file).exists() for file in VOCABULARIES
+            (folder / file).exists() for file in (*VOCABULARIES, OLD_VOCABULARIES[0])
         )
         self.unchecked: list[str] = []
 

@@ -10,7 +10,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config import MEAN_LAYER, WEIGHT_FILE, BertConfig, family_of, read_fields, require_bert
+from ..config import (
+    MEAN_LAYER,
+    MEAN_POOLING,
+    WEIGHT_FILE,
+    BertConfig,
+    family_of,
+    read_fields,
+    require_bert,
+)
 from ..errors import ModelError, flag
 from ..family import FAMILIES, Family
 from . import hub
@@ -147,6 +155,10 @@ class Pretrained:
     def field(self, name: str, default: Any = None) -> Any:
         """An entry of its config that describes the head."""
         return self._fields.get(name, default)
+
+    @property
+    def has_mean_pooling(self) -> bool:
+        return bool(self.field(MEAN_LAYER) or self.field(MEAN_POOLING))
 
     def problem_type(self) -> str | None:
         """What its classifier's outputs mean, if it has a classifier of texts and says so."""

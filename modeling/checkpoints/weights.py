@@ -223,7 +223,7 @@ def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
         if name.partition(".")[0] not in leave_out:
             value = keras.ops.convert_to_numpy(variable)
             tensors[name] = np.asarray(value.T if flipped else value, order="C")
-    if getattr(model, "mean_pooling", False):
+    if getattr(model, "mean_pooling", False) and not model.config.pools_mean:
         tensors |= _mean_layer(model.config)
     for index in range(model.config.num_hidden_layers):
         for whole, parts in family.joined.items():

@@ -27,6 +27,7 @@ from ..visibility import Places, Visibility
 GLOBAL, LOCAL = "full_attention", "sliding_attention"
 THETAS = {GLOBAL: "global_rope_theta", LOCAL: "local_rope_theta"}
 PERIOD = "global_attn_every_n_layers"
+USUAL_HEAD = {"classifier_activation": "gelu", "classifier_bias": False, "decoder_bias": True}
 
 
 class Rotation(NamedTuple):
@@ -168,13 +169,21 @@ class ModernLayer(Block):
 
 def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Transformers 5 has new keys for the period and the rotations. Every release reads the old."""
-    found, width = {}, fields["hidden_size"] // fields["num_attention_heads"]
+    found, width = dict[str, Any](), fields["hidden_size"] // fields["num_attention_heads"]
     if fields.get("head_dim") not in (None, width):
         raise ModelError(f"its head_dim is {fields['head_dim']!r:.60}, not {width}")
     if kinds := fields.get("layer_types"):
         found[PERIOD] = period = [*kinds, GLOBAL].index(GLOBAL, 1)
         if kinds != [LOCAL if i % period else GLOBAL for i in range(fields["num_hidden_layers"])]:
             raise ModelError(f"its layer_types are not {GLOBAL} in one layer of every few")
+    if fields.get(THETAS[LOCAL], 0) is None:
+        found[THETAS[LOCAL]] = fields.get(THETAS[GLOBAL], MODERNBERT.own[THETAS[GLOBAL]])
+    # A bare encoder's config may describe a head that it lacks. One that is added is the usual one.
+    for name, value in (
+        USUAL_HEAD.items() if fields.get("architectures") != ["ModernBertModel"] else ()
+    ):
+        if fields.get(name, value) != value:
+            raise ModelError(f"its {name} is {fields[name]!r:.60}, not {value!r}")
     for kind, rope in (fields.get("rope_parameters") or {}).items():
         others = dict(rope or {}) if kind in THETAS else {kind: rope}
         if kind in THETAS and "rope_theta" in others:
@@ -232,11 +241,9 @@ MODERNBERT = Family(
     },
     settings={
         "classifier_pooling": ("cls", "mean"),
-        "classifier_activation": ("gelu",),
-        "decoder_bias": (True,),
-        **dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], (False,)),
+        **dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias"], (False,)),
         "rope_scaling": (None,),
-        **dict.fromkeys(["layer_types", "rope_parameters", "head_dim"], HONOURED),
+        **dict.fromkeys(["layer_types", "rope_parameters", "head_dim", *USUAL_HEAD], HONOURED),
         "position_embedding_type": HARMLESS,  # Transformers does not read it
         "initializer_cutoff_factor": HARMLESS,
         "deterministic_flash_attn": HARMLESS,

@@ -70,7 +70,10 @@ class OwnHead(modeling.Head):
 
     def logits(self, inputs, **how):
         x, is_real = self.encode(inputs, **how)["sequence_output"], inputs["input_mask"] != 0
-        x = self.norm(self.mix(x[:, :1], x, attention_mask=is_real[:, None]))[:, 0]
+        is_seen = keras.ops.where(is_real, is_real, False)
+        shares = keras.ops.softmax(keras.ops.where(is_seen[:, :, None], x[:, :, :1], -1e4), axis=1)
+        query = keras.ops.sum(x * shares, 1, keepdims=True)
+        x = self.norm(self.mix(query, x, attention_mask=is_real[:, None]))[:, 0]
         left, right = keras.ops.split(self.last(x)[..., :2], 2, -1)
         return {"logits": keras.ops.concatenate([keras.ops.gelu(left), keras.ops.exp(right)], -1)}
 

@@ -71,7 +71,7 @@ def require_agreement(cases):
         inputs, _ = classification.encode(Tokenizer(Vocabulary.find(folder)), *PAIRS, 64)
         real = inputs["input_mask"].numpy() == 1
         ours = np.array(model.encoder(inputs, all_layers=True)["hidden_states"])
-        hidden = np.array(hidden[:-1] if getattr(model, "mean_pooling", False) else hidden)
+        hidden = np.array(hidden[: len(ours)])
         np.testing.assert_allclose(ours[:, real], hidden[:, real], atol=1e-4, rtol=0)
         outputs = model({n: v[None] if kind == "MultipleChoice" else v for n, v in inputs.items()})
         ours = outputs.get("start_logits", [*outputs.values()][0]).numpy()[..., :500]
@@ -177,6 +177,7 @@ def test_no_scores_of_a_long_row_are_larger_than_they_need_be():
         ("modernbert", {"rope_parameters": {"rope_theta": 5}}),
         ("modernbert", {"local_attention": "wide"}),
         ("modernbert", {"head_dim": 2}),
+        ("modernbert", {"classifier_activation": "silu"}),
         ("mpnet", {"relative_attention_num_buckets": 64}),
         ("electra", {"summary_type": "mean"}),
         ("deberta", {"conv_kernel_size": 3}),
@@ -206,6 +207,13 @@ def test_a_refused_model_is_pointed_to_one_of_its_kind(fields, beside, advice, t
     (tmp_path / beside).touch()
     with pytest.raises(modeling.ModelError, match=f"Use an? [^:]*{advice}"):
         bertkit.load(tmp_path)
+
+
+def test_a_bare_modernbert_may_describe_any_head_and_have_one_theta():
+    fields = read_json(FAMILIES / "modernbert" / "config.json") | {"rope_parameters": None}
+    fields |= {"architectures": ["ModernBertModel"], "classifier_activation": "silu"}
+    config = modeling.BertConfig.from_dict(fields | {"local_rope_theta": None})
+    assert config.own["local_rope_theta"] == 160_000
 
 
 KEYS_IN_TRANSFORMERS = r"""
@@ -350,6 +358,7 @@ def test_transformers_opens_a_classifier_of_the_mean(task_files, tmp_path):
         flags = {"train_file": task_files / "topics.csv", "output_dir": tmp_path / start.name}
         words = "--recipe=auto --num_train_epochs=1 --do_train"
         assert "mean vectors" in run("run_classifier", words, init_checkpoint=start, **flags)
+        assert modeling.BertClassifier.from_pretrained(flags["output_dir"]).mean_pooling
     require_agreement([(own / "model", "SequenceClassification") for own in tmp_path.iterdir()])
 
 

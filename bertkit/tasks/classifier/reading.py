@@ -14,7 +14,6 @@ from ...data.readers.tables import Hints
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...modeling.checkpoints import weights
-from ...modeling.config import MEAN_LAYER
 from ...reporting import listed, log
 from ...training import Plan
 from ..common import kept_head
@@ -62,7 +61,7 @@ class Data(NamedTuple):
             activation = Classifier.head.score_activation_of(self.plan.checkpoint)
             found |= {"score_activation": activation} if activation else {}
         checkpoint = self.plan.checkpoint
-        if self.fits_head or (checkpoint and checkpoint.field(MEAN_LAYER)):
+        if self.fits_head or (checkpoint and checkpoint.has_mean_pooling):
             found["mean_pooling"] = True
         return found | {"multi_label": self.kind.problem_type == label_kinds.SET.problem_type}
 

@@ -188,6 +188,21 @@ def test_tokenizer_json_decides_whatever_class_is_claimed(claimed, tmp_path):
     assert Vocabulary.find(tmp_path) == stand_in("modernbert").vocabulary
 
 
+def test_tokenizers_as_they_are_published(tmp_path):
+    """Gemma's has a tab in place of its byte, CamemBERT's spare tokens, and DeBERTa's no class."""
+    for name in ("mmbert", "camembert", "deberta"):
+        shutil.copytree(FAMILIES / name, tmp_path / name)
+    path = tmp_path / "mmbert" / "tokenizer.json"
+    path.write_text(path.read_text().replace("<0x09>", "\\t"))
+    assert Tokenizer(path).tokenize("\t") == ["▁", "\t"]
+    size = len(Vocabulary.find(tmp_path / "camembert"))
+    (tmp_path / "camembert" / "added_tokens.json").write_text(json.dumps({"<unk>NOTUSED": size}))
+    assert len(Vocabulary.find(tmp_path / "camembert")) == size
+    (tmp_path / "deberta" / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    with pytest.raises(DataError, match="do_lower_case"):
+        Vocabulary.find(tmp_path / "deberta")
+
+
 def test_files_that_are_missing_or_damaged_are_named(tmp_path):
     (tmp_path / "merges.txt").touch()
     with pytest.raises(DataError, match="no tokenizer.json.*save_pretrained"):
