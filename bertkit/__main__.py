@@ -6,7 +6,7 @@ from types import ModuleType
 
 from . import SCRIPTS, __version__
 
-IN_PACKAGE = {name: f"cli.{name}" for name in ("predict", "evaluate", "audit", "export")}
+IN_PACKAGE = {name: f"cli.{name}" for name in ("predict", "evaluate", "audit", "export", "shrink")}
 IN_PACKAGE["inspect"] = "cli.inspection"
 TASKS = sorted(path.stem for path in SCRIPTS.glob("run_*.py"))
 COMMANDS = [

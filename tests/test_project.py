@@ -138,7 +138,10 @@ def test_the_wheel_lists_every_package():
 
 
 def test_help_lists_the_flags_without_importing_tensorflow():
-    assert sorted(set(COMMANDS) - {"predict", "evaluate", "audit", "export", "inspect"}) == SCRIPTS
+    assert (
+        sorted(set(COMMANDS) - {"predict", "evaluate", "audit", "export", "shrink", "inspect"})
+        == SCRIPTS
+    )
     code = (
         "import sys; from bertkit.__main__ import *\nfor name in COMMANDS: sys.argv[1:] = "
         "[name, '--help']; main()\nassert not {'tensorflow', 'keras', 'numpy'} & set(sys.modules)"

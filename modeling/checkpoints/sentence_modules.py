@@ -197,6 +197,16 @@ def dense_weights(checkpoint: Pretrained) -> dict[str, Stored]:
     return {f"{DENSE}.bias": Stored(shape, lambda: np.zeros(shape, np.float32))} | found
 
 
+def files_of(checkpoint: Pretrained) -> dict[str, Path]:
+    """All of sentence-transformers' that it has, by their paths in its folder."""
+    folders = _folders(checkpoint)
+    names = [LIST, LENGTH, PROMPTS, *(f"{own}/config.json" for own in folders.values() if own)]
+    if dense := folders.get("Dense"):
+        weights = f"{dense}/model.safetensors"
+        names.append(weights if checkpoint.file(weights) else f"{dense}/{TORCH_FILE}")
+    return {name: path for name in names if (path := checkpoint.file(name))}
+
+
 def score_activation(checkpoint: Pretrained) -> str:
     """What sentence-transformers applies to the one logit of a cross-encoder."""
     general = _settings(checkpoint, PROMPTS)

@@ -43,6 +43,7 @@ class Pretrained:
         folder: where the config and the vocabulary are, if it has them.
         revision: the commit, of a model from Hugging Face. `name@revision` asks for one.
         weights: by the names that Transformers has for them in a BERT.
+        as_stored: all that its files hold, by the names that they have there.
         settings: what the script that trained it wanted remembered, such as the length.
     """
 
@@ -64,6 +65,7 @@ class Pretrained:
             config_names.reverse()
         configs = [self.folder / name for name in config_names]
         self._config_file = next(filter(Path.exists, configs), configs[0])
+        self.as_stored = dict(self.weights)
         if not self.tf1_prefix:
             self.weights = dict(
                 _in_berts_names(self.weights, self.family, self.field("architectures") or ())

@@ -1,0 +1,73 @@
+"""Leaving out the tokens that a corpus does not use. It is then split exactly as it was."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable
+
+import numpy as np
+
+from .schemes import BYTE_TOKENS, GOES_ON, WORD_END, WORDS, Scheme
+from .tokenizer import Tokenizer, batches
+from .tokenizer_settings import CONTINUATION
+from .vocabulary import Vocabulary
+
+FIXED_IDS = 4  # RoBERTa counts its positions from the id of its padding, which is among them
+
+
+def count_uses(tokenizer: Tokenizer, texts: Iterable[str]) -> np.ndarray:
+    """Of each token. Where a space changes a text's first word, both forms are counted."""
+    vocabulary = tokenizer.vocabulary
+    uses = np.zeros(len(vocabulary), np.int64)
+    for batch in batches(gap + text for text in texts for gap in {"", vocabulary.gap}):
+        uses += np.bincount(tokenizer(batch).ids.values.numpy(), minlength=len(uses))
+    return uses
+
+
+def shrunk(vocabulary: Vocabulary, is_used: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
+    """Also gives the old id of each token that is left.
+
+    The single characters stay, so that any text that could be spelled still can.
+    """
+    tokens, scheme = vocabulary.tokens, vocabulary.scheme
+    always = {*vocabulary.roles, *(token.content for token in vocabulary.added), *BYTE_TOKENS}
+    is_kept = is_used | [token in always or len(_bare(token, scheme)) == 1 for token in tokens]
+    is_kept[:FIXED_IDS] = True
+    if scheme and scheme.merges:
+        symbols = [_symbol(token, scheme) for token in tokens]
+        needed = _with_parts({symbols[index] for index in np.flatnonzero(is_kept)}, scheme)
+        is_kept |= [symbol in needed for symbol in symbols]
+        scheme = scheme._replace(
+            merges=(*(m for m in scheme.merges if m.replace(" ", "") in needed),)
+        )
+    ids = np.flatnonzero(is_kept)
+    if scheme:
+        own = ids[ids < scheme.size]
+        scores = (*(scheme.scores[index] for index in own),) if scheme.scores else ()
+        scheme = scheme._replace(size=len(own), scores=scores)
+    return dataclasses.replace(vocabulary, tokens=(*(tokens[i] for i in ids),), scheme=scheme), ids
+
+
+def _bare(token: str, scheme: Scheme | None) -> str:
+    """Without the mark of where it stands in a word, if that is no token by itself."""
+    if not scheme:
+        return token.removeprefix(CONTINUATION)
+    return token.removesuffix(GOES_ON) if scheme.kind == WORDS else token
+
+
+def _symbol(token: str, scheme: Scheme) -> str:
+    """As the merges spell it."""
+    if scheme.kind != WORDS:
+        return token
+    return token.removesuffix(GOES_ON) if token.endswith(GOES_ON) else token + WORD_END
+
+
+def _with_parts(symbols: set[str], scheme: Scheme) -> set[str]:
+    """These, and all that BPE may pass through on its way to them."""
+    parts = collections.defaultdict[str, list[str]](list)
+    for merge in scheme.merges:
+        parts[merge.replace(" ", "")] += merge.split(" ")
+    found, new = set[str](), symbols
+    while new:
+        found |= new
+        new = {part for symbol in new for part in parts.get(symbol, ())} - found
+    return found
