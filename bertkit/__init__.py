@@ -8,12 +8,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import scope
+from . import runtime, scope
 from .errors import UsageError
 
 if TYPE_CHECKING:
-    from .interface.predictor import Predictor
     from .library.result import Result
+    from .runtime.predictor import Predictor
 
 __version__ = "0.1.0"
 
@@ -31,11 +31,24 @@ def load(
     `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the
     flags of run_squad.py that shape an answer, such as `version_2_with_negative`.
     """
+    source = os.path.expanduser(source)
+    if not settings and _runs_without_tensorflow(source):
+        return runtime.load(source, batch_size=batch_size)
     _import_keras()
     with scope.opened():
         from .export import loading
 
-        return loading.load(os.path.expanduser(source), batch_size, settings)
+        return loading.load(source, batch_size, settings)
+
+
+def _runs_without_tensorflow(source: str) -> bool:
+    """A local export does, unless its task is the user's own, or its files are being replaced."""
+    from .runtime.export import read_about
+    from .runtime.heads import HEADS
+
+    return (
+        read_about(source).get("model") in HEADS and not Path(source, ".bertkit-journal").exists()
+    )
 
 
 def train(

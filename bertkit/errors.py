@@ -7,6 +7,8 @@ import shlex
 import signal
 from collections.abc import Callable, Iterator
 
+from .runtime.errors import UsageError as UsageError
+
 Speller = Callable[[str, object], str]  # of an option's name, and its value or None
 
 
@@ -33,10 +35,6 @@ def spelling(speller: Speller) -> Iterator[None]:
         yield
     finally:
         _speller.reset(token)
-
-
-class UsageError(ValueError):
-    """A command cannot be carried out as given. The message says why and what to do."""
 
 
 class Stopped(KeyboardInterrupt):

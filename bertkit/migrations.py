@@ -5,9 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from . import staging
 from .data.features.entity_words import is_abbreviation
 from .data.io import files
 from .errors import flag
@@ -105,21 +102,3 @@ def for_publishing(settings: Mapping[str, Any]) -> dict[str, Any]:
     if not (rules := settings.get("word_rules", {})).get("whole"):
         return dict(settings)
     return {**settings, "word_rules": rules | {"whole": [*filter(is_abbreviation, rules["whole"])]}}
-
-
-def exported_file(path: str, about: Mapping[str, Any]) -> str:
-    """Version 1's int8 may lack zero points, which aborts ONNX Runtime 1.23 to 1.29."""
-    if about["export_version"] > 1 or about["format"] != "onnx" or "left_in_float" not in about:
-        return path
-    import onnx
-
-    model = onnx.load(path)
-    products = [node for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"]
-    if not (lacking := [node for node in products if len(node.input) < 6]):
-        return path
-    for node in lacking:
-        zero = onnx.numpy_helper.from_array(np.array(0, np.int8), f"{node.name}_zero")
-        model.graph.initializer.append(zero)
-        node.input.append(zero.name)
-    onnx.save(model, copy := os.path.join(staging.scratch(), os.path.basename(path)))
-    return copy

@@ -1,17 +1,12 @@
-"""HTML for a notebook. Whatever it is given is shown as text, and never as markup."""
+"""Tables and pictures for a notebook. What it is given is shown as text, never as markup."""
 
 import base64
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from .reporting import as_cell
-
-PLAIN = 'class="tex2jax_ignore mathjax_ignore"'  # or a notebook reads $5 or $6 as a formula
-FOR, AGAINST = "0, 114, 178", "213, 94, 0"  # which the colour-blind can tell apart too
-
-
-def paragraph(text: str) -> str:
-    return f"<p {PLAIN}>{html.escape(text)}</p>"
+from .runtime.notebook import PLAIN
+from .runtime.notebook import paragraph as paragraph
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -28,13 +23,3 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 def picture(png: bytes, shows: str) -> str:
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     return f'<img src="{source}" alt="{html.escape(shows)}" style="max-width: 100%">'
-
-
-def shaded(parts: Iterable[tuple[str, float]]) -> str:
-    """Each part of a text has a strength from -1 to 1."""
-    spans = (
-        f'<span style="background: rgba({FOR if share > 0 else AGAINST}, {0.6 * abs(share):.2f})">'
-        f"{html.escape(text)}</span>"
-        for text, share in parts
-    )
-    return f'<p {PLAIN} style="white-space: pre-wrap; line-height: 1.8">{"".join(spans)}</p>'

@@ -13,11 +13,6 @@ from tqdm import tqdm
 from .errors import flag
 
 log = logging.getLogger("bertkit")
-UNSEGMENTED = (
-    "This model was trained on text whose words are joined by underscores (Hà_Nội là thủ_đô), and "
-    "this text has next to none. Segment it first, with VnCoreNLP's RDRSegmenter, or use a model "
-    "that takes plain text, such as FacebookAI/xlm-roberta-base."
-)
 MULTILINGUAL = "such as multilingual BERT: google-bert/bert-base-multilingual-cased"
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from .data import Vocabulary
 from .data.tokenization.tokenizer import (
-    looks_unsegmented,
     share_losing_accents,
     wants_segmented_words,
 )
 from .errors import UsageError
 from .modeling import BertConfig
-from .reporting import UNSEGMENTED, log, report_accents
+from .reporting import log, report_accents
+from .runtime.predictor import UNSEGMENTED, looks_unsegmented
 
 
 def warn_of_unsuited(vocabulary: Vocabulary, texts: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """Running scripts, and finding the data and models that some tests need."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import json
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bertkit.__main__ import script as find_script
@@ -255,3 +257,16 @@ def released(name):
         except requests.RequestException as error:
             pytest.skip(f"{name} is out of reach: {error}")
         raise
+
+
+def plain(value):
+    """All the values in a result, as one list."""
+    if dataclasses.is_dataclass(value):
+        value = [*vars(value).values()]
+    if isinstance(value, dict | list | tuple | np.ndarray):
+        return [
+            x
+            for item in (value.values() if isinstance(value, dict) else value)
+            for x in plain(item)
+        ]
+    return [value]

@@ -229,7 +229,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
         ("`config.json`", "modeling.checkpoints.sources"),
         ("`assets.extra/bertkit.json`", "export.saved_model"),
         ("`sweep.json`", "cli.sweep_folder"),
-        ("`bertkit.json`", "export.formats"),
+        ("`bertkit.json`", "runtime.export"),
     ],
 )
 def test_the_formats_page_has_the_newest_versions(place, module):

@@ -68,8 +68,11 @@ def test_imports_go_one_way():
             if top in ("modeling", "data"):
                 checked.add(package)
                 is_ours = parts[0] in ("bertkit", "modeling", "data", *SCRIPTS)
-                assert not is_ours or parts[1] in (top, "errors"), path
+                assert not is_ours or parts[1] in (top, "errors", "runtime"), path
                 assert top == "data" or name != "tensorflow" or path.name == "weight_files.py", path
+            if top == "runtime":
+                assert parts[0] not in ("tensorflow", "keras"), path
+                assert parts[0] != "bertkit" or parts[1] == "runtime", path
             if folder in order and parts[:2] == ["bertkit", "data"] and parts[2] in order:
                 assert order.index(parts[2]) <= order.index(folder), (path, name)
             if parts[:2] == ["bertkit", "cli"]:  # a script reaches the command through flags

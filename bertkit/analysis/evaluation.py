@@ -10,7 +10,6 @@ from ..data.io.inputs import Input
 from ..errors import UsageError, flag
 from ..export import loading
 from ..interface import Predictor
-from ..interface.forward import TimedRun
 from ..own_files import OwnFiles
 from ..reporting import log
 from ..training import overlap
@@ -27,18 +26,19 @@ def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
     if options.output_dir:
         _own_files(options.output_dir)
     predictors = [_opened(model, options.batch_size) for model in models]
-    tasks = [predictor.origin.task() for predictor in predictors]
+    origins = [*map(loading.origin_of, predictors)]
+    tasks = [origin.task() for origin in origins]
     splits = [task.read(path, options) for task in tasks]
     reports, first_draws = Comparison(), intervals.Draws()
-    for number, (predictor, task, data) in enumerate(zip(predictors, tasks, splits, strict=True)):
-        run = TimedRun(predictor.signatures[task.scored_by], options.batch_size)
+    for number, (origin, task, data) in enumerate(zip(origins, tasks, splits, strict=True)):
+        run = origin.timed(task.scored_by, options.batch_size)
         found, unknown = task.evaluate(data, run)
         if not (scores := found.scores()):
             raise UsageError(
                 f"{path} has no labels that this model can be scored by. Check its columns, or "
                 f"name the label's with {flag('label_column')}."
             )
-        name, resampler = predictor.origin.name, found.resampler()
+        name, resampler = origin.name, found.resampler()
         draws = intervals.draw(resampler) if resampler else {}
         scores |= overlap.count(data, overlap.trained_rows(None, name))
         overlap.describe(path, scores)
@@ -49,7 +49,7 @@ def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
             scores,
             intervals.of_scores(scores, draws, resampler) if resampler else {},
             dict(unknown),
-            predictor.origin.size,
+            origin.size,
             len(found.answers) / run.seconds,
         )
         if reports:

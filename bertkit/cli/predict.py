@@ -13,7 +13,6 @@ A table has the columns that the model's script reads.
 import dataclasses
 import functools
 import itertools
-import json
 import logging
 import os
 import re
@@ -28,8 +27,6 @@ from ..options import TextOptions, option
 from ..options.shared import TextColumnsOptions
 from ..reporting import set_level
 from . import command
-
-LINES_AT_ONCE = 512
 
 
 @dataclasses.dataclass
@@ -70,19 +67,20 @@ class Options(TextOptions, TextColumnsOptions):
 
 def run(options: Options) -> None:
     from ..data.io import files
-    from ..interface.predictor import BadInput
+    from ..interface.task import Task, known_tasks
+    from ..runtime import lines
 
     source, *texts = options.arguments
     given = options.given & TextColumnsOptions.about().keys()
     if given and not options.input_file:
         raise UsageError(f"--{min(given)} is for a table. Name one as --input_file.")
-    lines: Iterable[str] = texts
+    given_lines: Iterable[str] = texts
     if options.input_file:
         if not files.glob(options.input_file):  # which may be a folder, or shards
             files.require_file(options.input_file)
-        lines = files.read_lines(options.input_file, options.encoding)
+        given_lines = files.read_lines(options.input_file, options.encoding)
     elif not texts:
-        lines = files.decode_lines(sys.stdin.buffer, "standard input", options.encoding)
+        given_lines = files.decode_lines(sys.stdin.buffer, "standard input", options.encoding)
     origin = "the arguments" if texts else options.input_file or "standard input"
     settings = options.values(options.given & {"version_2_with_negative"})
     predictor = bertkit.load(source, batch_size=options.batch_size, **settings)
@@ -97,26 +95,30 @@ def run(options: Options) -> None:
     if options.next_sentence:
         predict, inputs_named = functools.partial(_follow, predictor), ("text", "text_pair")
 
-    rows: Iterator[tuple[str, dict[str, Any]]] = (
-        (f"{origin}, line {number}", _parse(line, predictor, inputs_named, origin, number))
-        for number, line in enumerate(lines, 1)
+    def parsed(number: int, line: str) -> tuple[str, dict[str, Any]]:
+        place, parse_json = (
+            f"{origin}, line {number}",
+            functools.partial(files.parse_json, path=origin, first_line=number),
+        )
+        return place, lines.parse(line, predictor, inputs_named, place, parse_json)
+
+    def hint(parts: int) -> str:
+        has_bars = not (is_table or options.next_sentence or options.encode)
+        return lines.hint_of_bars(predictor, parts) if has_bars else ""
+
+    rows: Iterator[tuple[str, dict[str, Any]]] = itertools.starmap(
+        parsed, enumerate(given_lines, 1)
     )
     if is_table := bool(options.input_file and (given or _is_table(options, predictor))):
         set_level(logging.WARNING)  # standard output is for the answers
-        rows = predictor.read(origin, options)
+        task = known_tasks().get(predictor.about["model"], Task)
+        rows = task.read_inputs(predictor, origin, options)
     typed = not texts and not options.input_file and sys.stdin.isatty()
-    while chunk := list(itertools.islice(rows, 1 if typed else LINES_AT_ONCE)):
-        for names, group in itertools.groupby(chunk, lambda row: list(row[1])):
-            places, inputs = zip(*group, strict=True)
-            try:
-                results = predict(**{name: [row[name] for row in inputs] for name in names})
-            except BadInput as error:
-                raise UsageError(f"{places[error.row or 0]}, {error.name}: {error.cause}") from None
-            except UsageError as error:
-                has_bars = not (is_table or options.next_sentence or options.encode)
-                hint = _hint(predictor, len(names)) if has_bars else ""
-                raise UsageError(f"{places[0]}: {error}{hint}") from None
-            _print(results)
+    try:
+        for answer in lines.answers(predict, rows, 1 if typed else lines.LINES_AT_ONCE, hint):
+            print(answer, flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os._exit(0)
 
 
 def _is_table(options: Any, predictor: Any) -> bool:
@@ -149,51 +151,6 @@ def _follow(predictor: Any, text: list[str], text_pair: list[str] | None = None)
     if text_pair is None:
         raise UsageError("--next_sentence takes two texts. Put ||| between them.")
     return [{"probability": value} for value in predictor.follows(text, text_pair)]
-
-
-def _hint(predictor: Any, parts: int) -> str:
-    """About |||, if the number of parts is what is wrong."""
-    served = [f for name, f in predictor.signatures.items() if name in ("serving_default", "pair")]
-    counts = {len(function.structured_input_signature[1]) for function in served}
-    if "endings" in predictor.inputs:
-        return " Put ||| after the context, and between the endings."
-    if parts < min(counts):
-        return " Put ||| between the parts."
-    if parts > max(counts):
-        return ' Leave out |||, or give a text that holds it as {"text": …}.'
-    return ""
-
-
-def _parse(
-    line: str, predictor: Any, names: Sequence[str], origin: str, number: int
-) -> dict[str, Any]:
-    from ..data.io import files
-
-    if re.match(r'\s*\{\s*"', line):
-        fields = predictor.joined(files.parse_json(line, origin, number))
-        if names[0] not in fields:
-            raise UsageError(
-                f"{origin}, line {number}: it has no {names[0]!r}. This model takes "
-                f"{' and '.join(names)}."
-            )
-        return {name: fields[name] for name in names if name in fields}
-    if names[-1] == "endings":
-        context, *endings = map(str.strip, line.split("|||"))
-        return {"context": context, "endings": endings}
-    parts = line.split("|||", len(names) - 1)
-    return dict(zip(names, map(str.strip, parts) if parts[1:] else parts, strict=False))
-
-
-def _print(results: list[Any]) -> None:
-    def plain(value: Any) -> Any:
-        return vars(value) if dataclasses.is_dataclass(value) else value.tolist()
-
-    try:
-        for result in results:
-            print(json.dumps(result, default=plain, ensure_ascii=False))
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os._exit(0)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

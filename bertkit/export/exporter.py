@@ -8,6 +8,7 @@ import math
 import os
 import random
 import time
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ from ..errors import UsageError
 from ..interface import Predictions, Run
 from ..own_files import OwnFiles
 from ..reporting import aligned, amount, log, set_level
+from ..runtime import heads
+from ..runtime.engines import ENGINES
+from ..runtime.export import FORMAT_VERSION, Export
 from . import formats, int8, loading, tensors
 from .bundle import ModelBundle
 from .saved_model import describe
@@ -53,6 +57,18 @@ def _enough(count: int, goal: float) -> float:
     return goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
 
 
+def _are_alike(a: Any, b: Any) -> bool:
+    if dataclasses.is_dataclass(a):
+        return _are_alike(vars(a), vars(b))
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_are_alike(a[name], b[name]) for name in a)
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(_are_alike, a, b))
+    return bool(
+        np.allclose(a, b, TOLERANCE, TOLERANCE) if isinstance(a, float | np.ndarray) else a == b
+    )
+
+
 @contextlib.contextmanager
 def _in_full_precision() -> Iterator[None]:
     """Newer GPUs round the inputs of a float32 matmul to 10 bits, which is beyond the tolerance."""
@@ -81,7 +97,7 @@ class Exporter:
         self.inputs = tensors.inputs(bundle.vocabulary or self.tokenizer.vocabulary)
         self.fields = json.loads(bundle.config_json())
         self.about: dict[str, Any] = describe(self.task) | {
-            "export_version": formats.FORMAT_VERSION,
+            "export_version": FORMAT_VERSION,
             "format": self.format.name,
             "inputs": self.inputs,
             "outputs": tensors.outputs(self.model),
@@ -155,12 +171,14 @@ class Exporter:
 
     def _check(self) -> None:
         """On short rows with padding and pairs, and on a long one."""
-        run, worst = self.module.runner(self.path, self.about["outputs"]), 0.0
+        export, worst = Export(self.draft, json.loads(json.dumps(self.about))), 0.0
         for features in (
             self._features(PROBES, ["", *PROBES[:2]]),
             self._features([" ".join(PROBES * self.length)], None),
         ):
-            found = run({self.inputs[n]: v for n, v in features.items()})
+            found = export.engine(
+                {self.inputs[n]: v for n, v in features.items()}, [*self.about["outputs"]]
+            )
             is_real = features["input_mask"] == 1
             for name, expected in tensors.compute(self.model, features).items():
                 ours, theirs = (
@@ -178,7 +196,27 @@ class Exporter:
                         "requirements-dev.txt names, or serve the SavedModel."
                     )
                 worst = max(worst, float(np.abs(ours - theirs).max()))
+        if self.about["model"] in heads.HEADS and self.model.is_stock():
+            self._check_from_text(export)
         log.info(f"In float32 its outputs are those of the model, to {worst:.1e}.")
+
+    def _check_from_text(self, export: Export) -> None:
+        """The runtime's steps against the task's own, which a SavedModel has."""
+        ours, theirs = formats.with_steps_of(self.task, export, 8), heads.predictor_of(export, 8)
+        texts = [*PROBES, f"{PROBES[1]} [MASK] {unicodedata.normalize('NFD', PROBES[2])} " * 40]
+        given = {
+            name: texts if rank == 1 else [PROBES] * len(texts)
+            for name, rank in theirs.served["serving_default"].ranks.items()
+        }
+        pairs = zip(
+            *(own.served["serving_default"].call(**given) for own in (ours, theirs)), strict=True
+        )
+        for expected, found in pairs:
+            if not _are_alike(ours.result_of(expected), theirs.result_of(found)):
+                raise UsageError(
+                    "From text, the export's results differ from the model's, so nothing was "
+                    "written. Serve the SavedModel."
+                )
 
     def _read(self) -> Any:
         data = self.task.read(self.options.eval_file, self.options)
@@ -192,7 +230,7 @@ class Exporter:
 
     def _file(self) -> Run:
         return formats.as_run(
-            self.module.runner(self.path, self.about["outputs"]),
+            ENGINES[self.format.name][1](self.path, self.about["outputs"]),
             self.about,
             self.options.batch_size,
         )

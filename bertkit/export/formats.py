@@ -1,34 +1,35 @@
 """The formats, and opening a folder that holds one of them."""
 
+import functools
 import importlib
 import importlib.util
 import os
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from .. import migrations, staging
+from .. import staging
 from ..data import Tokenizer, Vocabulary
+from ..data.features.sequences import Features
 from ..data.io import files
 from ..errors import UsageError
-from ..interface import Forward, Predictor, Run, Task
-from ..interface.forward import in_order_of_length
-from ..interface.predictor import Origin
+from ..interface import Predictor, Run, Task
+from ..interface.forward import TimedRun, in_order_of_length
 from ..interface.task import known_tasks
 from ..modeling import BertConfig, SentenceModules
 from ..modeling.checkpoints import sentence_modules
-from . import tensors
-from .saved_model import trace_all
-
-ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 2
-Runner = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
+from ..runtime import heads
+from ..runtime.engines import Engine
+from ..runtime.export import ABOUT_FILE, Export, checked_about
+from ..runtime.predictor import Served
+from . import serving, tensors
 
 
 class Format(NamedTuple):
-    """Its module has a `writer` and a `runner`."""
+    """Its module has a `writer`. bertkit/runtime/ runs what that writes."""
 
     name: str  # and that of its extra
     file: str
@@ -53,50 +54,73 @@ FORMATS = {
 
 
 def read_about(folder: str) -> dict[str, Any]:
-    """Empty if the folder holds no export."""
+    """Empty if the folder, which may be remote, holds no export."""
     path = os.path.join(folder, ABOUT_FILE)
     about = files.read_json(path) if files.is_file(path) and not files.is_link(path) else None
-    if not isinstance(about, dict) or not isinstance(about.get("export_version"), int):
-        return {}
-    if about["export_version"] > FORMAT_VERSION:
-        raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to open it.")
-    return about
+    return checked_about(about, folder)
 
 
 def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predictor[Any]:
-    damaged = UsageError(
-        f"The export {folder} is damaged or unfinished. Copy it again, or export it again."
-    )
-    if not about.get("is_whole") or not (vocabulary := Vocabulary.find(folder)):
-        raise damaged
-    kind = FORMATS[about["format"]]
-    module, local = kind.load(), folder
-    if files.is_remote(folder):
-        local = staging.scratch()
-        for name in [name for name in about["files"] if name.startswith(kind.file)]:
-            files.gfile.copy(os.path.join(folder, name), os.path.join(local, name))
-    try:
-        run = module.runner(
-            migrations.exported_file(os.path.join(local, kind.file), about), about["outputs"]
+    local = staging.scratch() if files.is_remote(folder) else folder
+    for name in [ABOUT_FILE, *about.get("files", ())] if local != folder else ():
+        if files.is_file(path := os.path.join(folder, name)) and "/" not in name:
+            files.gfile.copy(path, os.path.join(local, name))
+    export = Export.open(local, folder)
+    if about["model"] in heads.HEADS:
+        return heads.predictor_of(export, batch_size)
+    return with_steps_of(origin_of(export).task(), export, batch_size)
+
+
+class FileForward:
+    """An export's file in the place of a model, for a task's own steps to call outside a graph."""
+
+    def __init__(self, export: Export, batch_size: int) -> None:
+        self.run = as_run(export.engine, export.about, batch_size)
+
+    def __call__(self, features: Features) -> Features:
+        return {name: tf.constant(value) for name, value in self.run(features).items()}
+
+    def in_chunks(self, *wanted: str) -> Run:
+        return self
+
+
+def with_steps_of(task: Task, export: Export, batch_size: int) -> Predictor[Any]:
+    """For a task that the runtime does not know, and to check those that it does."""
+    forward = FileForward(export, batch_size)
+    served = {
+        name: Served(own.ranks, serving.by_rows(functools.partial(own.function, forward)))
+        for name, own in task.signatures().items()
+    }
+    return task.predictor(export.about, served, batch_size, export)
+
+
+def origin_of(export: Export) -> serving.Origin:
+    @functools.cache
+    def task() -> Task:
+        vocabulary = Vocabulary.find(export.name)
+        assert vocabulary
+        return task_of_file(export.about, export.name, vocabulary)
+
+    def timed(name: str, batch_size: int) -> TimedRun:
+        forward, own = FileForward(export, batch_size), task().signatures().get(name)
+        return TimedRun(
+            forward.run
+            if own is None
+            else lambda rows: own.function(forward, **{n: rows[n] for n in own.ranks})
         )
-    except MemoryError:
-        raise
-    except Exception:  # each runtime has errors of its own
-        raise damaged from None
-    task = task_of_file(about, folder, vocabulary)
-    predictor = _predictor(run, about, task, batch_size)
-    weights = (name for name in about["files"] if name.startswith(kind.file))
-    size = sum(files.gfile.stat(os.path.join(folder, name)).length for name in weights)
-    predictor.origin = Origin(folder, size, lambda: task)
-    return predictor
+
+    return serving.Origin(export.name, export.size, task, timed)
 
 
-def as_run(runner: Runner, about: Mapping[str, Any], batch_size: int) -> Run:
-    ours = {name: tensors.OUR_OUTPUTS.get(name, name) for name in about["outputs"]}
-    axes = {ours[n]: own.index("length") for n, own in about["outputs"].items() if "length" in own}
+def as_run(engine: Engine, about: Mapping[str, Any], batch_size: int) -> Run:
+    outputs = dict(about["outputs"])
+    if "sentence_embedding" in outputs:  # beside which the tokens' vectors are not wanted
+        outputs.pop("last_hidden_state", None)
+    ours = {name: tensors.OUR_OUTPUTS.get(name, name) for name in outputs}
+    axes = {ours[name]: own.index("length") for name, own in outputs.items() if "length" in own}
 
     def compute(rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        found = runner({theirs: rows[name] for name, theirs in about["inputs"].items()})
+        found = engine({theirs: rows[name] for name, theirs in about["inputs"].items()}, [*ours])
         return {ours[name]: found[name] for name in ours}
 
     return lambda features: in_order_of_length(compute, features, batch_size, axes)
@@ -114,32 +138,3 @@ def task_of_file(about: Mapping[str, Any], folder: str, vocabulary: Vocabulary) 
         modules=modules and SentenceModules(**modules),
     )
     return known_tasks()[about["model"]](Tokenizer(vocabulary), about, stand_in)
-
-
-def _predictor(
-    runner: Runner,
-    about: Mapping[str, Any],
-    task: Task,
-    batch_size: int,
-) -> Predictor[Any]:
-    """The SavedModel's own steps, around the runtime in place of the model."""
-    names, outputs = about["inputs"], about["outputs"]
-
-    def with_arrays(*arrays: np.ndarray) -> list[np.ndarray]:
-        found = runner(dict(zip(names.values(), arrays, strict=True)))
-        return [found[name] for name in outputs]
-
-    def compute(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        given = [inputs[ours] for ours in names]
-        values = tf.nest.flatten(tf.numpy_function(with_arrays, given, [tf.float32] * len(outputs)))
-        return {
-            tensors.OUR_OUTPUTS.get(name, name): tf.ensure_shape(
-                value, [size if isinstance(size, int) else None for size in axes]
-            )
-            for (name, axes), value in zip(outputs.items(), values, strict=True)
-        }
-
-    forward, signatures = Forward(compute, task.head.input_rank), task.signatures()
-    if "last_hidden_state" not in outputs:  # the tokens' vectors
-        signatures.pop("embed", None)
-    return task.predictor(about, trace_all(forward, signatures), batch_size, task, forward)

@@ -1,14 +1,12 @@
 """The model as a LiteRT file of built-in ops, for one row of a fixed length."""
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 
 from ..errors import UsageError
@@ -98,33 +96,3 @@ def _with_int8(content: bytes, matrices: list[np.ndarray]) -> bytes:
         buffer if index in used else schema.BufferT() for index, buffer in enumerate(model.buffers)
     ]
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
-
-
-def runner(
-    path: str, outputs: Mapping[str, Any]
-) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
-    """It takes any number of rows, of up to the file's length. `outputs` have their axes."""
-    run = Interpreter(path, num_threads=min(os.cpu_count() or 1, 8)).get_signature_runner()
-    shape = tuple(run.get_input_details()["input_ids"]["shape"])
-    by_token = {name for name, axes in outputs.items() if "length" in axes}
-
-    def compute(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        *rows, length = inputs["input_ids"].shape
-        padded = {
-            n: np.pad(v.reshape(-1, length), [(0, 0), (0, shape[-1] - length)]).astype(np.int32)
-            for n, v in inputs.items()
-        }
-        count = len(padded["input_ids"])  # with no rows, one of zeros shows the outputs' shapes
-        each = [
-            run(**{n: v[row : row + 1].sum(0, np.int32).reshape(shape) for n, v in padded.items()})
-            for row in range(max(count, 1))
-        ]
-        found = {
-            n: np.concatenate([one[n][:, :length] if n in by_token else one[n] for one in each])[
-                :count
-            ]
-            for n in each[0]
-        }
-        return {name: value.reshape(rows) if rows[1:] else value for name, value in found.items()}
-
-    return compute

@@ -4,7 +4,7 @@ import math
 import numbers
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -14,11 +14,12 @@ from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..errors import UsageError
 from ..interface import Predictor, Task
-from ..interface.predictor import Origin
+from ..interface.forward import TimedRun
 from ..interface.task import known_tasks
 from ..modeling import Pretrained
+from ..runtime.export import Export
 from ..vocabulary_checks import require_fit
-from . import formats
+from . import formats, serving
 from .saved_model import ABOUT_FILE, FORMAT_VERSION, WITH_TRUNCATED, describe, make_signatures
 
 
@@ -97,10 +98,20 @@ def _task_in(checkpoint: Pretrained, source: str) -> type[Task]:
 
 def predictor_of(task: Task, batch_size: int, name: str | None = None) -> Predictor[Any]:
     earlier = traces.registered()
-    predictor = task.predictor(describe(task), make_signatures(task), batch_size, task)
-    predictor.origin = Origin(name, 4 * task.model.count_params(), lambda: task)
+    signatures = make_signatures(task)
+    origin = serving.Origin(name, 4 * task.model.count_params(), lambda: task, _timing(signatures))
+    predictor = task.predictor(describe(task), serving.of_traced(signatures), batch_size, origin)
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
+
+
+def origin_of(predictor: Predictor[Any]) -> serving.Origin:
+    origin = predictor.origin
+    return formats.origin_of(origin) if isinstance(origin, Export) else origin
+
+
+def _timing(signatures: Mapping[str, Any]) -> Callable[[str, int], TimedRun]:
+    return lambda name, batch_size: TimedRun.of_traced(signatures[name], batch_size)
 
 
 def _require_valid(name: str, value: Any, default: Any) -> None:
@@ -130,9 +141,7 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
     try:
         loaded = tf.saved_model.load(folder)
         fullest = {n.removesuffix(WITH_TRUNCATED): f for n, f in sorted(loaded.signatures.items())}
-        predictor = (
-            known_tasks().get(about["model"], Task).predictor(about, fullest, batch_size, loaded)
-        )
+        kind = known_tasks().get(about["model"], Task).predictor
     except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
         raise
     except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise
@@ -148,8 +157,8 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
         return formats.task_of_file(about, extras, vocabulary)
 
     size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
-    predictor.origin = Origin(folder, size, task)
-    return predictor
+    origin = serving.Origin(folder, size, task, _timing(fullest), loaded)
+    return kind(about, serving.of_traced(fullest), batch_size, origin)
 
 
 def _no_vocabulary(source: str) -> str:

@@ -4,11 +4,10 @@ Attention, LayerNorm, GELU and the BiLSTM are `fusable`, and each becomes one of
 ops. The skipping of padding is traced with the rest.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import tensorflow as tf
 
 from ..errors import UsageError
@@ -180,25 +179,3 @@ def _needed(
             found[op] = fused.nodes.get(op) or onnx_ops.translation(op)
             waiting += [tensor.op for tensor in found[op][1]]
     return {op: found[op] for op in graph.get_operations() if op in found}
-
-
-def runner(
-    path: str, outputs: Mapping[str, Any]
-) -> Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]:
-    settings = onnxruntime.SessionOptions()
-    # A file from another machine may have signed weights where they would overflow.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    names = [*outputs]
-
-    def compute(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        # Attention takes no empty batch, so that gets a row of zeros.
-        count = len(inputs["input_ids"])
-        rows = {
-            n: (v if count else v.sum(0, keepdims=True)).astype(np.int64) for n, v in inputs.items()
-        }
-        return {
-            name: value[:count] for name, value in zip(names, session.run(None, rows), strict=True)
-        }
-
-    return compute

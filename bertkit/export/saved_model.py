@@ -11,9 +11,9 @@ from ..data.features.sequences import Features
 from ..data.io import files
 from ..data.tokenization.tokenizer import wants_segmented_words
 from ..interface import Forward, Signature, Task
-from ..interface.predictor import MAX_TEXT_BYTES, TOO_LONG
 from ..modeling import find_real_tokens
 from ..modeling.derivatives import predicting
+from ..runtime.predictor import MAX_TEXT_BYTES, TOO_LONG
 
 FORMAT_VERSION = 3
 ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..data import Vocabulary
+from ..interface import task_of
 
 INPUTS = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
 OUR_OUTPUTS = {"last_hidden_state": "sequence_output", "pooler_output": "pooled_output"}
-THEIR_OUTPUTS = {ours: name for name, ours in OUR_OUTPUTS.items()} | {"masked_lm_logits": "logits"}
+THEIR_OUTPUTS = {ours: name for name, ours in OUR_OUTPUTS.items()}
 
 
 def inputs(vocabulary: Vocabulary) -> dict[str, str]:
@@ -41,6 +42,6 @@ def outputs(model: Any) -> dict[str, list[int | str]]:
 
 
 def compute(model: Any, features: Mapping[str, Any], **how: Any) -> dict[str, Any]:
-    """Those outputs, from the model itself. A pre-trained model's file only fills masks."""
-    found = model(features, **how).items()
-    return {THEIR_OUTPUTS.get(n, n): value for n, value in found if n != "next_sentence_logits"}
+    """Those outputs, from the model itself."""
+    found = task_of(type(model)).exported(model, dict(features), **how)
+    return {THEIR_OUTPUTS.get(name, name): value for name, value in found.items()}

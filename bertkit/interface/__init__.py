@@ -1,8 +1,8 @@
 """What a task provides, which is all that training and exporting know of one."""
 
+from ..runtime.predictor import Predictor
 from .forward import Forward, Run
 from .predictions import Baseline, Predictions
-from .predictor import Predictor
 from .task import Card, Signature, Task, task_of
 
 __all__ = [

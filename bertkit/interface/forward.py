@@ -1,7 +1,7 @@
 """A model as a task sees it: a function from rows of features to outputs."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,32 +57,39 @@ class Forward:
 
 
 class TimedRun:
-    """The `Run` of a signature that takes ids. It counts the `seconds` that the model takes."""
+    """A `Run` that counts the `seconds` that the model takes."""
 
-    def __init__(self, ids: Any, batch_size: int) -> None:
-        self.ids, self.batch_size, self.seconds = ids, batch_size, 0.0
-        self._inputs, self._is_warm = [*ids.structured_input_signature[1]] or [*INPUTS], False
+    def __init__(self, run: Run) -> None:
+        self.run, self.seconds, self._is_warm = run, 0.0, False
 
     def __call__(self, features: Features) -> dict[str, np.ndarray]:
-        shapes = {name: spec.shape for name, spec in self.ids.structured_outputs.items()}
-        if len(self._inputs) > len(INPUTS):  # the others may refer to the padded rows
-            return self._timed(features, shapes)
-        if "sentence_embedding" in shapes:  # beside which the tokens' vectors are not wanted
-            shapes.pop("sequence_output", None)
-        rank = len(features["input_ids"].shape)
-        of_tokens = {n: 1 for n, shape in shapes.items() if rank == 2 and shape[1:2] == [None]}
-        return in_order_of_length(
-            lambda rows: self._timed(rows, shapes), features, self.batch_size, of_tokens
-        )
-
-    def _timed(self, rows: Mapping[str, np.ndarray], names: Iterable[str]) -> dict[str, np.ndarray]:
-        inputs = {name: tf.constant(rows[name], tf.int32) for name in self._inputs}
         if not self._is_warm:  # the first call also optimizes the graph
-            self._is_warm = bool(self.ids(**{name: value[:1] for name, value in inputs.items()}))
-        began, outputs = time.perf_counter(), self.ids(**inputs)
-        found = {name: outputs[name].numpy() for name in names}
+            self._is_warm = bool(self.run({name: value[:1] for name, value in features.items()}))
+        began = time.perf_counter()
+        found = {name: np.asarray(value) for name, value in self.run(features).items()}
         self.seconds += time.perf_counter() - began
         return found
+
+    @classmethod
+    def of_traced(cls, ids: Any, batch_size: int) -> "TimedRun":
+        """Of a signature that takes ids."""
+        inputs = [*ids.structured_input_signature[1]] or [*INPUTS]
+        shapes = {name: spec.shape for name, spec in ids.structured_outputs.items()}
+        if "sentence_embedding" in shapes:  # beside which the tokens' vectors are not wanted
+            shapes.pop("sequence_output", None)
+
+        def compute(rows: Mapping[str, Any]) -> dict[str, np.ndarray]:
+            outputs = ids(**{name: tf.constant(rows[name], tf.int32) for name in inputs})
+            return {name: outputs[name].numpy() for name in shapes}
+
+        def in_batches(features: Features) -> dict[str, np.ndarray]:
+            rank = len(features["input_ids"].shape)
+            of_tokens = {n: 1 for n, shape in shapes.items() if rank == 2 and shape[1:2] == [None]}
+            return in_order_of_length(compute, features, batch_size, of_tokens)
+
+        return cls(
+            compute if len(inputs) > len(INPUTS) else in_batches
+        )  # the others refer to padding
 
 
 def in_order_of_length(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,13 +12,15 @@ import tensorflow as tf
 from ..data import Tokenizer, Vocabulary
 from ..data.features import classification
 from ..data.features.sequences import Features
+from ..data.io.inputs import line_of
+from ..data.readers import labelled, tables
 from ..errors import UsageError, flag
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.layers import loading, seeded
+from ..runtime.predictor import Predictor, Row
 from .forward import Forward, Run
 from .predictions import Predictions
-from .predictor import Predictor
 
 TEXT, PAIR = {"text": 1}, {"text": 1, "text_pair": 1}
 _by_head: dict[str, type["Task"]] = {}
@@ -101,6 +103,29 @@ class Task:
 
     predictor: ClassVar[type[Predictor[Any]]] = Predictor
 
+    @classmethod
+    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        """Each row of a table, as its place and its inputs, by the options of `bertkit predict`."""
+        hints = tables.Hints(**options.hints())
+        if predictor.inputs[0] != "text":
+            table = tables.read_table(path, predictor.inputs, options.encoding, hints=hints)
+            columns = {name: table.cells(table.column([name])) for name in predictor.inputs}
+        else:
+            given = options.text_column, options.text_pair_column
+            named = labelled.Columns(*(given if any(given) else predictor.columns))
+            data = labelled.read_labelled(
+                path, named, options.encoding, needs_labels=False, hints=hints
+            )
+            if data.pairs and "text_pair" not in predictor.inputs:
+                raise UsageError(
+                    f"{path} has pairs of texts, and the model takes single ones. Name one column "
+                    f"with {flag('text_column')}."
+                )
+            table, columns = data.table, {"text": data.texts}
+            columns |= {"text_pair": data.pairs} if data.pairs else {}
+        for row, line in enumerate(table.lines):
+            yield line_of(table.path, line), {name: cells[row] for name, cells in columns.items()}
+
     def signatures(self) -> dict[str, Signature]:
         ranks = PAIR if self.settings.get("pairs") else TEXT
         return {"serving_default": Signature(self.serve, ranks)}
@@ -116,6 +141,11 @@ class Task:
     def compute(self, inputs: Features, **how: Any) -> Features:
         """The outputs of the `ids` signature, which the others call."""
         return dict(self.model(inputs, **how))
+
+    @classmethod
+    def exported(cls, model: Any, inputs: Features, **how: Any) -> Features:
+        """The outputs of an ONNX or LiteRT file."""
+        return dict(model(inputs, **how))
 
     def about(self) -> dict[str, Any]:
         """What its predictor must know beside the settings."""

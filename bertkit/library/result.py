@@ -12,8 +12,8 @@ from ..data.io import files
 from ..errors import UsageError, spelling
 from ..export.bundle import ModelBundle
 from ..export.loading import predictor_of
-from ..interface.predictor import Predictor
 from ..own_files import OwnFiles
+from ..runtime.predictor import Predictor
 from ..training import Outcome, checkpoints, run_info
 from ..training.folder import OutputFolder
 from ..training.strategy import Devices

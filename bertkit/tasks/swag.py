@@ -1,7 +1,6 @@
 """The most plausible ending of a sentence (§4.4)."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,42 +12,12 @@ from ..data.features.sequences import Features
 from ..data.readers import swag, tables
 from ..data.readers.swag import Choices
 from ..data.tokenization.tokenizer import as_tensor
-from ..errors import UsageError
-from ..interface import Card, Forward, Predictor, Run, Signature, Task, chunks
-from ..interface.predictor import Row, in_batches
+from ..interface import Card, Forward, Run, Signature, Task, chunks
 from ..modeling import BertMultipleChoice
+from ..runtime.choosing import Chooser
+from ..runtime.predictor import Row
 from ..training import Arrays, Plan, Setup
 from .classifier.predictions import Labels, file_names
-
-
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    choice: int
-    probabilities: list[float]
-    truncated: bool | None = dataclasses.field(default=False, kw_only=True)
-
-
-class Chooser(Predictor[Choice]):
-    inputs, needed = ("context", "endings"), 2
-
-    def _batches(
-        self, signature: str, rows: list[int], width: Callable[[int], int]
-    ) -> list[list[int]]:
-        """The rows of a batch must have the same number of endings."""
-        if rows and not width(rows[0]):
-            raise UsageError("Each context needs endings to choose from.")
-        groups = ([row for row in rows if width(row) == n] for n in sorted({*map(width, rows)}))
-        return [batch for group in groups for batch in in_batches(group, self.batch_size)]
-
-    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        data = swag.read(
-            path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
-        )
-        for row, (text, endings) in enumerate(zip(data.texts, data.endings, strict=True)):
-            yield data.place(row), {"context": text, "endings": endings}
-
-    def result_of(self, row: Row) -> Choice:
-        return Choice(row["choice"], row["probabilities"].tolist())
 
 
 class Endings(Labels):
@@ -77,6 +46,14 @@ class Swag(Task):
         return swag.read(
             path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
         )
+
+    @classmethod
+    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        data = swag.read(
+            path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
+        )
+        for row, (text, endings) in enumerate(zip(data.texts, data.endings, strict=True)):
+            yield data.place(row), {"context": text, "endings": endings}
 
     def encode(self, data: Choices, rows: slice) -> tuple[Features, tf.Tensor]:
         endings = tf.reshape(as_tensor([e for row in data.endings[rows] for e in row]), [-1, 4])

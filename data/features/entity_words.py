@@ -11,9 +11,10 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
+from ...runtime import word_rules
+from ...runtime.word_rules import CUT, JOINERS, POSSESSIVE, SCRIPTS, SPACES
 from ..io import ragged
 
-JOINERS = "-_/.'’&@+"
 # A model is published with its rules, and so must not hold its user's words. Of those that end in a
 # mark, it keeps only initials and these.
 ABBREVIATIONS = frozenset(
@@ -26,31 +27,9 @@ ABBREVIATIONS = frozenset(
         tskh tt tx univ usw va vol vs vt wash wis
     """.split()  # noqa: SIM905
 )
-CUT = "\x01"
-# Scripts that some data sets tag a character at a time, as all tag Chinese. Ranges for a pattern.
-SCRIPTS = {
-    "kana": "\u3041-\u30ff\u31f0-\u31ff\uff66-\uff9f",
-    "thai": "\u0e01-\u0e5b",
-    "lao": "\u0e81-\u0edf",
-    "tibetan": "\u0f00-\u0fda",
-    "myanmar": "\u1000-\u109f",
-    "khmer": "\u1780-\u17f9",
-    "hangul": "\uac00-\ud7a3",
-    "latin": "A-Za-z\uff21-\uff3a\uff41-\uff5a",
-    "digits": "0-9\uff10-\uff19",
-}
 
 
-class Rules(NamedTuple):
-    """The defaults are CoNLL-2003's."""
-
-    joiners: str = JOINERS  # marks that stay inside a word
-    prefixes: str = ""  # marks that stay at its front, as in tweets
-    whole: tuple[str, ...] = ("Mr.", "Mrs.", "Ms.", "Dr.", "St.", "Inc.", "Corp.", "Co.", "Ltd.")
-    splits_possessives: bool = True
-    by_character: tuple[str, ...] = ()  # the SCRIPTS in which each character is a word
-    marks_apart: bool = False  # and so is each of their vowel signs and tone marks
-
+class Rules(word_rules.Rules):
     @classmethod
     def learn(cls, words: Iterable[str]) -> Self:
         counts = collections.Counter(unicodedata.normalize("NFC", word) for word in words)
@@ -73,37 +52,6 @@ class Rules(NamedTuple):
             total("^['’]s$") >= total(r"\w['’]s$"),
             by_character,
             bool(by_character) and any(len(word) == 1 and not _letters(word) for word in counts),
-        )
-
-    def pattern(self) -> str:
-        """Matches one word, or any other one character. In RE2's syntax."""
-
-        def literal(text: str) -> str:
-            return "".join(rf"\x{{{ord(character):x}}}" for character in text)
-
-        # Chinese is tagged a character at a time.
-        apart = "".join(SCRIPTS[name] for name in self.by_character)
-        digit, mark = rf"[^\PN{apart}]", rf"[^\PM{apart}]"
-        letters = (
-            rf"(?:{digit}+(?:[.,:/]{digit}+)+|[^\PL\p{{Han}}{apart}]|{digit}|{mark}|\p{{Cf}})+"
-        )
-        # Kana's two marks are always a part of their letter.
-        own_marks = r"[\x{3099}\x{309a}]*" if self.marks_apart else r"\pM*"
-        word = letters + (f"(?:[{literal(self.joiners)}]+{letters})*" if self.joiners else "")
-        forms = {*self.whole, *(unicodedata.normalize("NFD", known) for known in self.whole)}
-        abbreviations = [
-            r"(?:\pL\pM*\.){2,}",
-            *map(literal, sorted(forms, key=lambda form: (-len(form), form))),
-        ]
-        return "|".join(
-            [
-                *([f"[{apart}]{own_marks}"] if apart else []),
-                r"https?://[^ \x01]*[\pL\pN\pM/]",
-                f"(?:{'|'.join(abbreviations)})(?:-?{word})?",
-                f"[{literal(self.prefixes)}]?{word}" if self.prefixes else word,
-                r"['’]s\b",
-                r"[^\x01]",
-            ]
         )
 
 
@@ -138,9 +86,9 @@ class RawWords(NamedTuple):
 def split(texts: tf.Tensor, rules: Rules) -> RawWords:
     # These two steps turn one character into one, so offsets still hold.
     text = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
-    text = tf.strings.regex_replace(text, r"[\pZ\p{Cc}]", " ")
+    text = tf.strings.regex_replace(text, SPACES, " ")
     if rules.splits_possessives:
-        text = tf.strings.regex_replace(text, r"([\pL\pM\pN.])(['’]s)\b", rf"\1{CUT}\2")
+        text = tf.strings.regex_replace(text, POSSESSIVE, rf"\1{CUT}\2")
     parts = tf.strings.split(tf.strings.regex_replace(text, rules.pattern(), rf"\0{CUT}"), CUT)
     values, bounds = parts.values, tf.cast(parts.row_splits, tf.int32)
 

@@ -127,12 +127,12 @@ def to_nfc(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         parts = tf.gather(grid, used) - 1
         classes = entry_of(parts) & 255
         keys = tf.cumsum(tf.cast(classes == 0, tf.int64)) * 256 + tf.cast(classes, tf.int64)
-        return tf.gather(parts, tf.argsort(keys, stable=True)), tf.gather(
-            starts, used // rows.shape[1]
-        )
+        order = tf.argsort(keys, stable=True)
+        return tf.gather(parts, order), tf.gather(starts, tf.gather(used, order) // rows.shape[1])
 
     is_plain = tf.reduce_all(entry_of(points) & 511 == 0)
-    return compose(*tf.cond(is_plain, lambda: (points, starts), decomposed))
+    joined, places = compose(*tf.cond(is_plain, lambda: (points, starts), decomposed))
+    return joined, tf.sort(places)  # so that the spans still follow one another
 
 
 def keep(condition: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:

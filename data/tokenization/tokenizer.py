@@ -161,9 +161,3 @@ def share_losing_accents(vocabulary: Vocabulary, texts: Iterable[str]) -> float:
 
 def wants_segmented_words(vocabulary: Vocabulary) -> bool:
     return bool(vocabulary.scheme and vocabulary.scheme.kind == WORDS)
-
-
-def looks_unsegmented(texts: Iterable[str]) -> bool:
-    """By their first words. In segmented Vietnamese, many have an underscore."""
-    words = _first_words(texts)
-    return len(words) >= 8 and sum("_" in word.strip("_") for word in words) < len(words) / 100

@@ -9,8 +9,9 @@ import pytest
 from helpers import PRETRAINED, TOPICS, read_json, refusal, run
 
 import bertkit
-from bertkit.tasks.classifier import calibration, explanation
-from bertkit.tasks.classifier.predictor import Classification
+from bertkit.runtime import explanation
+from bertkit.runtime.classifying import Classification
+from bertkit.tasks.classifier import calibration
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """`bertkit export`: every head and family in both formats, int8, and the folder's safety."""
 
 import dataclasses
+import functools
 import importlib.util
 import json
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -23,6 +25,7 @@ from helpers import (
     TINY,
     TOPICS,
     in_peers,
+    plain,
     python,
     read_json,
     real_data,
@@ -38,6 +41,7 @@ from bertkit.data.features import classification
 from bertkit.export import formats, int8, onnx_nodes, onnx_ops, tensors
 from bertkit.modeling import FeatureBased, SentenceModules
 from bertkit.modeling.layers import seeded
+from bertkit.runtime.engines import ENGINES
 
 TEXTS = [DOCUMENTS[0][0], "Bees", "The bakery on Mill Street opens.", ""]
 CONFIG = modeling.BertConfig(40, 32, 2, 2, 48, max_position_embeddings=16, initializer_range=0.3)
@@ -125,6 +129,11 @@ def export(source, folder, *words, format="onnx", **flags):
     return run("export", str(source), *words, format=format, output_dir=folder, **flags)
 
 
+def runner(format, path, model):
+    outputs = tensors.outputs(model)
+    return functools.partial(ENGINES[format][1](str(path), outputs), names=[*outputs])
+
+
 def build(name):
     head, arguments, changes = MODELS[name]
     with seeded(0):
@@ -151,7 +160,7 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
         (int8.chosen(model, int8.survey(build(name), features)), 0.1),
     ]:
         write(str(path := tmp_path / f"{len(in_int8)}"), in_int8)
-        compute = module.runner(str(path), tensors.outputs(model))
+        compute = runner(format, path, model)
         found = compute({names[n]: v for n, v in features.items()})
         assert found.keys() == expected.keys()
         for key, value in expected.items():
@@ -186,15 +195,13 @@ def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch
     write, inputs = module.writer(model, names, 16), {names[n]: v for n, v in features.items()}
     in_int8 = int8.chosen(model, int8.survey(build("classes"), features))
     write(path := str(tmp_path / "model.onnx"), in_int8)
-    plain = onnxruntime.InferenceSession(path).run(None, inputs)[0]
+    usual = onnxruntime.InferenceSession(path).run(None, inputs)[0]
     exact = tensors.compute(model, features)["logits"].numpy()
-    assert np.linalg.norm(plain - exact) < 0.1 * np.linalg.norm(exact)
+    assert np.linalg.norm(usual - exact) < 0.1 * np.linalg.norm(exact)
     for overflows in (False, True):
         monkeypatch.setattr(onnx_nodes, "overflows", lambda answer=overflows: answer)
         write(path, in_int8)
-        np.testing.assert_allclose(
-            module.runner(path, {"logits": []})(inputs)["logits"], plain, atol=1e-5
-        )
+        np.testing.assert_allclose(runner("onnx", path, model)(inputs)["logits"], usual, atol=1e-5)
 
 
 WITH_UNSIGNED_WEIGHTS = """
@@ -224,7 +231,8 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
     session, opened = onnxruntime.InferenceSession, []
 
     def noting(path, *arguments, **named):
-        opened.append(shutil.copy(path, tmp_path / f"{len(opened)}.onnx"))
+        opened.append(tmp_path / f"{len(opened)}.onnx")
+        opened[-1].write_bytes(path if isinstance(path, bytes) else Path(path).read_bytes())
         return session(path, *arguments, **named)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", noting)
@@ -241,18 +249,6 @@ def test_the_check_is_not_made_in_tensorfloat_32(trained, tmp_path, monkeypatch)
     monkeypatch.setattr(tensors, "compute", on_a_new_gpu)
     export(trained("classifier"), tmp_path)
     assert tf.config.experimental.tensor_float_32_execution_enabled()
-
-
-def plain(value):
-    if dataclasses.is_dataclass(value):
-        value = [*vars(value).values()]
-    if isinstance(value, dict | list | np.ndarray):
-        return [
-            x
-            for item in (value.values() if isinstance(value, dict) else value)
-            for x in plain(item)
-        ]
-    return [value]
 
 
 CALLS = {

@@ -108,7 +108,7 @@ def test_a_folders_modules_length_and_prompts_are_followed(folder):
     with pytest.raises(ValueError, match="no prompt 'other'. It has query, document, passage"):
         model.encode(TEXTS, "other")
     with pytest.raises(tf.errors.InvalidArgumentError, match="prompt_name must be one of"):
-        model.signatures["prompted"](text=tf.constant(["a"]), prompt_name=tf.constant(["other"]))
+        model.served["prompted"].traced(text=tf.constant(["a"]), prompt_name=tf.constant(["other"]))
 
 
 @pytest.mark.parametrize("mode", ["mean_tokens", "cls_token"])

@@ -34,8 +34,8 @@ from bertkit.cli import predict
 from bertkit.data import Tokenizer
 from bertkit.data.readers import squad
 from bertkit.errors import UsageError
-from bertkit.interface.predictor import MAX_TEXT_BYTES
 from bertkit.modeling import BertModel, BertPretrainer, ModelError
+from bertkit.runtime.predictor import MAX_TEXT_BYTES
 
 QUESTIONS = squad.read(str(ORIGINAL / "questions.json"), needs_answers=True).questions
 SENTENCES = [[word.rpartition("/")[0] for word in sentence.split()] for sentence in TAGGED]
@@ -181,7 +181,7 @@ def test_exports_follow_tensorflow_servings_rules(kind, trained):
 def test_odd_rows_get_an_answer_and_spoil_no_other(kind, predictors):
     first = {name: values[0] for name, values in INPUTS[kind].items()}
     odd = [b"", b"\xff\xfe caf\xc3", b" \n", b"The [MASK] river. " * 6000]
-    for name, function in predictors[kind].signatures.items():
+    for name, (*_, function) in predictors[kind].served.items():
         specs = function.structured_input_signature[1]
         if "input_ids" in specs:
             continue
@@ -218,7 +218,7 @@ def test_odd_rows_get_an_answer_and_spoil_no_other(kind, predictors):
 def test_text_past_the_limit_is_refused(predictors):
     text = "a" * (MAX_TEXT_BYTES + 1)
     with pytest.raises(tf.errors.InvalidArgumentError, match="2,000,000 bytes at most"):
-        predictors["ner"].signatures["serving_default"](text=tf.constant([text]))
+        predictors["ner"].served["serving_default"].traced(text=tf.constant([text]))
     with pytest.raises(UsageError, match="2,000,000 bytes at most"):
         predictors["ner"](text)
 
@@ -401,7 +401,7 @@ def test_predict_reads_the_column_that_was_trained_on(predictors, tmp_path, monk
 def test_a_predictor_takes_pandas_columns_and_works_in_chunks(predictors, monkeypatch):
     texts, labels = map(list, zip(*TOPICS, strict=True))
     frame = pandas.DataFrame({"id": 0, "text": texts}, index=range(len(texts), 0, -1))
-    monkeypatch.setattr("bertkit.interface.predictor.ROWS_AT_ONCE", 4)
+    monkeypatch.setattr("bertkit.runtime.predictor.ROWS_AT_ONCE", 4)
     for given in (frame, frame["text"], np.array(texts)):
         assert [answer.label for answer in predictors["classifier"](given)] == labels
     with pytest.raises(UsageError, match="no column 'text'"):

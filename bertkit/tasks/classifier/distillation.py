@@ -16,6 +16,7 @@ from ...data.tokenization.tokenizer import as_tensor
 from ...errors import UsageError, flag
 from ...modeling.activations import ACTIVATIONS
 from ...reporting import log
+from ...runtime.classifying import are_no_and_yes
 from ...training import Setup
 from ..common.distillation import ROWS_AT_ONCE, Teacher, shares
 from . import label_kinds, label_order
@@ -109,7 +110,7 @@ def _has_numbers(teacher: Teacher) -> bool:
 def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKind) -> list[int]:
     """The teacher's output for each of our labels."""
     if teacher.model.score_activation and not kind.is_score and len(teacher.labels) == 1:
-        teacher.labels = tuple(labels) if label_kinds.are_no_and_yes(labels) else ("0", "1")
+        teacher.labels = tuple(labels) if are_no_and_yes(labels) else ("0", "1")
     theirs = _plain_labels(teacher)
     own = label_kinds.of_head(
         len(theirs), teacher.model.problem_type if teacher.model.multi_label else None

@@ -129,7 +129,6 @@ CLASS = LabelKind(
 # A reranker's one logit, z, for two classes. softmax([0, z]) is [1 - sigmoid(z), sigmoid(z)], so
 # the cross-entropy of those two is the binary cross-entropy of z.
 RELEVANCE = dataclasses.replace(CLASS, widen=lambda logits: tf.pad(logits, [[0, 0], [1, 0]]))
-NO_AND_YES = [("0", "1"), ("false", "true"), ("no", "yes")]
 SCORE = LabelKind(
     problem_type="regression",
     decode=lambda logits, _: classification.decode_score(logits),
@@ -264,7 +263,3 @@ def of_model(size: int, problem_type: str | None, settings: Mapping[str, Any]) -
 def is_reranked(settings: Mapping[str, Any]) -> bool:
     """Whether a reranker's one logit stands for the labels."""
     return "classes" in settings or "grades" in settings
-
-
-def are_no_and_yes(labels: Names) -> bool:
-    return tuple(map(str.casefold, labels)) in NO_AND_YES

@@ -15,6 +15,7 @@ from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...modeling.checkpoints import weights
 from ...reporting import listed, log
+from ...runtime.classifying import are_no_and_yes
 from ...training import Plan
 from ..common import kept_head
 from . import decisions, holdout, label_kinds, label_order, recipe
@@ -93,7 +94,7 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     labels = choose_labels(plan, task, found.splits.get("train"))
     train, several = found.splits.get("train"), label_kinds.SET.problem_type
     problem = trained.problem_type() if trained else several if train and train.sets else None
-    is_binary = not problem and plan.settings.get("pairs") and label_kinds.are_no_and_yes(labels)
+    is_binary = not problem and plan.settings.get("pairs") and are_no_and_yes(labels)
     if is_binary and _is_reranker(plan):
         plan = dataclasses.replace(plan, settings={**plan.settings, "classes": list(labels)})
     plan = decisions.with_threshold(plan, len(labels)) if problem == several else plan
@@ -353,7 +354,7 @@ def _are_grades(train: Labelled, options: Any) -> bool:
     labels = sorted(set(map(labelled.plain, train.labels)))
     is_literal = options.literal_labels
     are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not is_literal
-    return are_numbers and len(labels) > 1 and not label_kinds.are_no_and_yes(labels)
+    return are_numbers and len(labels) > 1 and not are_no_and_yes(labels)
 
 
 def choose_labels(plan: Any, task: glue.Task | None, train: Labelled | None) -> tuple[str, ...]:

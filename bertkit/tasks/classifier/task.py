@@ -22,10 +22,10 @@ from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertClassifier
 from ...modeling.activations import ACTIVATIONS
 from ...reporting import listed, log
+from ...runtime.classifying import TextClassifier
 from ..common import classes, texts
 from . import audit, label_kinds, label_order
 from .predictions import Labels, file_names
-from .predictor import TextClassifier
 
 # (the data, its gold, the model's best labels, their names) → whether to score by that gold
 Confirm = Callable[[Labelled, np.ndarray, np.ndarray, Sequence[str]], bool]

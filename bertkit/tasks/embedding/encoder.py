@@ -17,9 +17,9 @@ from ...interface import Card, Forward, Predictions, Run, Signature, Task, chunk
 from ...modeling import BertModel, Pretrained
 from ...modeling.base import Bert
 from ...reporting import log
+from ...runtime.embedding import Embedder
 from ..common import texts
 from .predictions import Vectors, measure_for
-from .predictor import Embedder
 
 TEXTS_AT_ONCE = 64  # whose tokens' vectors are all in memory
 

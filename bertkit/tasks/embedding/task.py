@@ -15,12 +15,12 @@ from ...modeling import BertEmbedder, Pretrained
 from ...modeling.base import Bert
 from ...modeling.checkpoints import sentence_modules
 from ...reporting import log
+from ...runtime.embedding import SentenceEmbedder
 from ...training import Arrays, Setup
 from ...training.batches import Groups
 from . import reading
 from .encoder import VectorTask
 from .modules import open_modules, prompt_name
-from .predictor import SentenceEmbedder
 
 
 class Embedding(VectorTask):
@@ -98,8 +98,13 @@ class Embedding(VectorTask):
         }
 
     def compute(self, inputs: Features, **how: Any) -> Features:
-        outputs = dict(self.model.encoder(inputs, **how))
-        vectors = self.model.pool(outputs["sequence_output"], inputs["input_mask"])
+        return self.exported(self.model, inputs, **how)
+
+    @classmethod
+    def exported(cls, model: Any, inputs: Features, **how: Any) -> Features:
+        """With the tokens' vectors, which other servers pool for themselves."""
+        outputs = dict(model.encoder(inputs, **how))
+        vectors = model.pool(outputs["sequence_output"], inputs["input_mask"])
         return outputs | {"sentence_embedding": vectors}
 
     def embed(self, forward: Forward, text: tf.Tensor) -> Features:

@@ -17,7 +17,6 @@ from ...data.readers import repeats
 from ...data.readers.conll import Tagged
 from ...errors import UsageError
 from ...interface import chunks
-from ...interface.forward import TimedRun
 from ...reporting import log
 from .reading import read_tagged as read
 
@@ -91,7 +90,7 @@ def _out_of_fold(data: Tagged, types: list[str], options: Any) -> np.ndarray:
 
 
 def _by_type(model: Any, data: Tagged, types: list[str], batch_size: int) -> np.ndarray:
-    task, run = model.origin.task(), TimedRun(model.signatures["ids"], batch_size)
+    task, run = model.origin.task(), model.origin.timed("ids", batch_size)
     is_of_type = np.array(
         [
             [(tag[2:] or tag).casefold() == kind.casefold() for kind in types]

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,50 +17,17 @@ from ...data.readers import token_tables
 from ...data.readers.conll import Tagged
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
-from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
-from ...interface.predictor import Row, checked_texts
+from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertTokenClassifier
 from ...reporting import log
+from ...runtime.predictor import Row
+from ...runtime.tagging import EntityFinder
 from ...training import Arrays, Setup
 from ..common import classes
 from . import audit, distillation, reading
 from .predictions import Comparison, has_texts
 
 SENTENCES_AT_ONCE = 2**13
-
-
-@dataclasses.dataclass(frozen=True)
-class Entity:
-    text: str
-    type: str
-    start: int
-    end: int
-    score: float
-
-
-class EntityFinder(Predictor[list[Entity]]):
-    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        """A sentence's words are given as one text, with spaces between."""
-        table = token_tables.open_if_table(path, options.encoding, Hints(**options.hints()))
-        if options.text_column or not (table and token_tables.has_words(table)):
-            return super().read(path, options)
-        sentences = token_tables.read(table, needs_tags=False, reads_tags=False).sentences
-        return ((line_of(path, s.lines[0]), {"text": " ".join(s.words)}) for s in sentences)
-
-    inputs = ("text",)
-
-    def result_of(self, row: Row) -> list[Entity]:
-        columns = (
-            np.asarray(row[f.name], object)[: row["count"]].tolist()
-            for f in dataclasses.fields(Entity)
-        )
-        return [Entity(*values) for values in zip(*columns, strict=True)]
-
-    def tag(self, words: Sequence[str] | Sequence[Sequence[str]]) -> Any:
-        """The tags of one sentence that is already split into words, or of each of a list."""
-        # To the signature "" is padding. A space gets a tag, as an empty word does in training.
-        spaced = tf.nest.map_structure(lambda word: word or " ", checked_texts(words, "words"))
-        return self._run("words", lambda row: [*filter(None, row["tags"])], {"words": spaced})
 
 
 class Ner(Task):
@@ -80,6 +47,15 @@ class Ner(Task):
         data = reading.read_any(path, options, self.rules)
         has_context = data.marks_documents and getattr(options, "document_context", False)
         return dataclasses.replace(data, marks_documents=has_context)
+
+    @classmethod
+    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        """A sentence's words are given as one text, with spaces between."""
+        table = token_tables.open_if_table(path, options.encoding, Hints(**options.hints()))
+        if options.text_column or not (table and token_tables.has_words(table)):
+            return super().read_inputs(predictor, path, options)
+        sentences = token_tables.read(table, needs_tags=False, reads_tags=False).sentences
+        return ((line_of(path, s.lines[0]), {"text": " ".join(s.words)}) for s in sentences)
 
     def evaluate(self, data: Tagged, run: Run) -> tuple[Comparison, Mapping[str, int]]:
         reading.spell_as(self.model.labels, data)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,59 +16,16 @@ from ...data.readers.labelled import Labelled
 from ...data.tokenization.tokenizer import as_tensor
 from ...errors import UsageError
 from ...interface import Card, Forward, Predictions, Run, Signature, chunks
-from ...interface.predictor import Row
 from ...modeling import BertPretrainer, Pretrained
 from ...modeling.base import Bert
-from ...reporting import log
+from ...runtime.filling import MaskFiller
 from ...training.batches import Records
 from ..common import texts
 from ..embedding.encoder import VectorTask, keep_what_is_trained
-from ..embedding.predictor import Embedder
 from . import scores
 
 POSITIONS = "masked_lm_positions"
 TEXTS_AT_ONCE = 8  # an exported file gives all the vocabulary's logits for each of their tokens
-
-
-@dataclasses.dataclass(frozen=True)
-class Filling:
-    """The likeliest tokens for one [MASK], the best first."""
-
-    tokens: list[str]
-    probabilities: list[float]
-
-
-class MaskFiller(Embedder):
-    def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
-        counts: list[int] = []
-
-        def counted(row: Row) -> Any:
-            counts.append(row.get("count", 1))
-            return result(row)
-
-        results = super()._run(signature, counted, inputs)
-        if bare := counts.count(0):
-            which = f"{bare:,} of the {len(counts):,} texts have" if counts[1:] else "The text has"
-            log.warning(
-                f"{which} no [MASK], so there is nothing to fill. Write [MASK], in capitals, for "
-                "the word to predict. For vectors, use .embed, or --embed."
-            )
-        return results
-
-    def follows(self, text: str | Sequence[str], text_pair: str | Sequence[str]) -> Any:
-        """The probability that the second text follows the first, or that of each pair."""
-        if "next_sentence" not in self.signatures:
-            raise UsageError(
-                "This model has no next-sentence head. If it was trained with one, load its model/ "
-                "folder, or export it again."
-            )
-        inputs = {"text": text, "text_pair": text_pair}
-        return self._run("next_sentence", lambda row: row["probability"], inputs)
-
-    def result_of(self, row: Row) -> list[Filling]:
-        return [
-            Filling(row["tokens"][i], row["probabilities"][i].tolist()) for i in range(row["count"])
-        ]
 
 
 @dataclasses.dataclass
@@ -156,6 +113,11 @@ class Pretraining(VectorTask):
 
     def compute(self, inputs: Features, **how: Any) -> Features:
         return dict(self.model.encoder(inputs, **how))
+
+    @classmethod
+    def exported(cls, model: Any, inputs: Features, **how: Any) -> Features:
+        """Its file only fills masks."""
+        return {"logits": model(inputs, **how)["masked_lm_logits"]}
 
     def logits(self, forward: Forward, **record: tf.Tensor) -> Features:
         """As in training. An exported file has applied the head, and has only that one."""

@@ -15,39 +15,16 @@ from ...data.readers.squad import Question, Questions
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
 from ...errors import flag
-from ...interface import Card, Forward, Predictor, Run, Signature, Task, chunks
-from ...interface.predictor import Row
+from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertSpanLabeler, Pretrained
 from ...reporting import log
+from ...runtime.answering import QuestionAnswerer
+from ...runtime.predictor import Row
 from ...training import Records, Setup
 from . import reading
 from .predictions import Answers
 
 QUESTIONS_AT_ONCE = 1000  # of a training set
-
-
-@dataclasses.dataclass(frozen=True)
-class Answer:
-    """`answer` is context[start:end], or "" for no answer."""
-
-    answer: str
-    score: float
-    start: int
-    end: int
-
-
-class QuestionAnswerer(Predictor[Answer]):
-    inputs, needed = ("question", "context"), 2
-
-    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        data = squad.read(
-            path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
-        )
-        for one in data.questions:
-            yield f"{path}, question {one.id}", {"question": one.text, "context": one.context}
-
-    def result_of(self, row: Row) -> Answer:
-        return Answer(row["answer"], row["score"], row["start"], row["end"])
 
 
 class Squad(Task):
@@ -75,6 +52,14 @@ class Squad(Task):
                 f"not, give {flag('version_2_with_negative')}."
             )
         return data
+
+    @classmethod
+    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+        data = squad.read(
+            path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
+        )
+        for one in data.questions:
+            yield f"{path}, question {one.id}", {"question": one.text, "context": one.context}
 
     def evaluate(self, data: Questions, run: Run) -> tuple[Answers, Mapping[str, int]]:
         """As in the script, questions that have no answer let the model give none."""

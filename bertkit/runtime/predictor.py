@@ -5,41 +5,47 @@ Each predictor takes one input and gives one result, or takes lists and gives a 
 say.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
-import tensorflow as tf
 
-from ..data.io.inputs import line_of
-from ..data.readers import labelled, tables
-from ..data.tokenization.tokenizer import looks_unsegmented
-from ..errors import UsageError, flag
-from ..reporting import UNSEGMENTED, log, progress
+from .errors import BadInput, UsageError
 
+log = logging.getLogger("bertkit")
 Result = TypeVar("Result")
 Row = dict[str, Any]
 ROWS_AT_ONCE = 2**12  # encoded, and sorted by length
 BYTES_AT_ONCE = 2**22  # in a batch, unless it is one text
 MAX_TEXT_BYTES = 2_000_000
 TOO_LONG = f"A text may have {MAX_TEXT_BYTES:,} bytes at most. Split it."
+UNSEGMENTED = (
+    "This model was trained on text whose words are joined by underscores (Hà_Nội là thủ_đô), and "
+    "this text has next to none. Segment it first, with VnCoreNLP's RDRSegmenter, or use a model "
+    "that takes plain text, such as FacebookAI/xlm-roberta-base."
+)
 
 
-class BadInput(UsageError):
-    """It knows its row, so that a command can name the line."""
+class Served(NamedTuple):
+    """One way to call a model: it takes a list for each input, and gives each row's outputs."""
 
-    def __init__(self, name: str, row: int | None, cause: str) -> None:
-        super().__init__(f"{name}{'' if row is None else f', row {row}'}: {cause}")
-        self.name, self.row, self.cause = name, row, cause
+    ranks: Mapping[str, int]  # of each input: 1 if a row is a text, and 2 if it is a list of them
+    call: Callable[..., Iterable[Row]]
+    traced: Any = None  # the signature of TensorFlow's that it calls, if there is one
 
 
-class Origin(NamedTuple):
-    """What it takes to score a predictor, and to tell it from others."""
-
-    name: str | None  # of its folder, or on the hub
-    size: int  # of its weights, in bytes
-    task: Callable[[], Any]
+def for_texts_or_pairs(
+    about: Mapping[str, Any], call: Callable[..., Iterable[Row]]
+) -> dict[str, Served]:
+    """Someone else's checkpoint does not say whether it takes pairs, so it is offered both."""
+    texts, pairs = Served({"text": 1}, call), Served({"text": 1, "text_pair": 1}, call)
+    if about.get("pairs") is None:
+        return {"serving_default": texts, "pair": pairs}
+    return {"serving_default": pairs if about["pairs"] else texts}
 
 
 class Predictor(Generic[Result]):
@@ -48,18 +54,18 @@ class Predictor(Generic[Result]):
     inputs: Sequence[str] = ("text", "text_pair")  # the names of its arguments
     needed = 1  # how many of them must be given
     shows_progress = False
-    origin: Origin
 
     def __init__(
         self,
         about: Mapping[str, Any],
-        signatures: Mapping[str, Any],
+        served: Mapping[str, Served],
         batch_size: int,
-        *owners: object,
+        origin: Any,
     ) -> None:
-        """`about` is what `saved_model.describe` gives."""
-        self.signatures, self.batch_size = signatures, batch_size
-        self._owners = owners  # a traced function does not keep its variables alive
+        """`about` has the model's settings. `origin` is for scoring it."""
+        if batch_size < 1:
+            raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
+        self.about, self.served, self.batch_size, self.origin = about, served, batch_size, origin
         self.text_columns = about.get("text_columns", ())  # that were joined, to train it
         self.columns = about.get("text_column"), about.get("text_pair_column")  # if it was told
         self.prompts = about.get("prompts", {})
@@ -108,28 +114,6 @@ class Predictor(Generic[Result]):
         others = {name: value for name, value in named.items() if name not in self.text_columns}
         return others | {"text": join(*(named[name] for name in self.text_columns))}
 
-    def read(self, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        """Each row of a table, as its place and its inputs, by the options of `bertkit predict`."""
-        hints = tables.Hints(**options.hints())
-        if self.inputs[0] != "text":
-            table = tables.read_table(path, self.inputs, options.encoding, hints=hints)
-            columns = {name: table.cells(table.column([name])) for name in self.inputs}
-        else:
-            given = options.text_column, options.text_pair_column
-            named = labelled.Columns(*(given if any(given) else self.columns))
-            data = labelled.read_labelled(
-                path, named, options.encoding, needs_labels=False, hints=hints
-            )
-            if data.pairs and "text_pair" not in self.inputs:
-                raise UsageError(
-                    f"{path} has pairs of texts, and the model takes single ones. Name one column "
-                    f"with {flag('text_column')}."
-                )
-            table, columns = data.table, {"text": data.texts}
-            columns |= {"text_pair": data.pairs} if data.pairs else {}
-        for row, line in enumerate(table.lines):
-            yield line_of(table.path, line), {name: cells[row] for name, cells in columns.items()}
-
     def _columns_of(self, table: Any) -> Row:
         """A DataFrame's inputs are its columns of those names."""
         if self.text_columns and {*table.columns} >= {*self.text_columns}:
@@ -142,8 +126,7 @@ class Predictor(Generic[Result]):
 
     def _signature(self, given: Row) -> str:
         for name in ("serving_default", "pair"):
-            function = self.signatures.get(name)
-            if function and function.structured_input_signature[1].keys() == given.keys():
+            if name in self.served and self.served[name].ranks.keys() == given.keys():
                 return name
         kind = "single texts" if len(given) == 2 else "pairs: give text and text_pair"
         raise UsageError(f"This model was trained on {kind}.")
@@ -154,11 +137,7 @@ class Predictor(Generic[Result]):
 
     def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
         """Runs inputs of similar length together, and gives the results in the order asked."""
-        function = self.signatures[signature]
-        ranks = {
-            name: spec.shape.rank - 1
-            for name, spec in function.structured_input_signature[1].items()
-        }
+        ranks = {name: rank - 1 for name, rank in self.served[signature].ranks.items()}
         inputs = {name: checked_texts(value, name) for name, value in inputs.items()}
         single = {
             name: _depth(value) <= ranks[name] and value != [] for name, value in inputs.items()
@@ -176,7 +155,7 @@ class Predictor(Generic[Result]):
                 raise BadInput(name, row, f"It must give each of the {count} inputs {needed}.")
 
         if self.wants_segmented_words and looks_unsegmented(
-            tf.nest.flatten([c[:1000] for c in columns.values()])
+            _flattened([c[:1000] for c in columns.values()])
         ):
             self.wants_segmented_words = False
             log.warning(UNSEGMENTED)
@@ -184,22 +163,22 @@ class Predictor(Generic[Result]):
         def size(row: int) -> tuple[int, int]:
             values = [column[row] for column in columns.values()]
             return sum(len(v) for v in values if isinstance(v, list)), sum(
-                map(len, tf.nest.flatten(values))
+                map(len, _flattened(values))
             )
 
         results: list[Any] = [None] * count
         unsaid = 0  # texts that were cut, and whose results have no place to say so
-        with progress("Predicting", count, "text", disable=not self.shows_progress, delay=0) as bar:
+        with _progress(count, self.shows_progress) as advance:
             for rows in self._in_order_of_size(signature, count, size):
-                outputs = _call(function, {n: [c[r] for r in rows] for n, c in columns.items()})
-                for index, row in enumerate(rows):
-                    values = {name: _decoded(array[index]) for name, array in outputs.items()}
+                given = {name: [column[row] for row in rows] for name, column in columns.items()}
+                for row, values in zip(rows, self.served[signature].call(**given), strict=True):
+                    _require_numbers(values)
                     is_cut, results[row] = values.pop("truncated", None), result(values)
                     if hasattr(results[row], "truncated"):
                         results[row] = dataclasses.replace(results[row], truncated=is_cut)
                     else:
                         unsaid += bool(is_cut)
-                bar.update(len(rows))
+                advance(len(rows))
         if unsaid:
             log.warning(
                 f"{unsaid:,} of {count:,} texts did not fit the model's max_seq_length, and only a "
@@ -228,22 +207,36 @@ def in_batches(rows: list[int], size: int) -> list[list[int]]:
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
-def _call(function: Any, columns: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
-    def tensor(values: list[Any]) -> tf.Tensor:
-        if not isinstance(values[0], list):
-            return tf.constant([*map(_encoded, values)], tf.string)
-        width = max(map(len, values))
-        rows = [[*map(_encoded, row), *[b""] * (width - len(row))] for row in values]
-        return tf.constant(rows, tf.string, [len(rows), width])
+@contextlib.contextmanager
+def _progress(count: int, is_shown: bool) -> Iterator[Callable[[int], object]]:
+    if not is_shown:
+        yield lambda done: None
+        return
+    import tqdm
 
-    outputs = function(**{name: tensor(values) for name, values in columns.items()})
-    arrays = {name: value.numpy() for name, value in outputs.items()}
-    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays.values()):
+    with tqdm.tqdm(desc="Predicting", total=count, unit="text", leave=False) as bar:
+        yield bar.update
+
+
+def _require_numbers(row: Row) -> None:
+    numbers = (value for value in row.values() if isinstance(value, float | np.ndarray))
+    if any(np.any(value != value) for value in numbers):
         raise UsageError(
             "The model's outputs are NaN. Its weights have diverged: train it with a lower "
             "learning rate."
         )
-    return arrays
+
+
+def looks_unsegmented(texts: Iterable[str]) -> bool:
+    """By their first words. In segmented Vietnamese, many have an underscore."""
+    words = [*itertools.islice((word for text in texts for word in text.split(None, 1000)), 20_000)]
+    return len(words) >= 8 and sum("_" in word.strip("_") for word in words) < len(words) / 100
+
+
+def _flattened(value: Any) -> list[Any]:
+    return (
+        [own for item in value for own in _flattened(item)] if isinstance(value, list) else [value]
+    )
 
 
 def _is_gap(cell: Any) -> bool:
@@ -251,16 +244,14 @@ def _is_gap(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or cell != cell
 
 
-def _encoded(text: str | bytes) -> bytes:
-    return text.encode("utf-8", "replace") if isinstance(text, str) else text
-
-
 def checked_texts(value: Any, name: str, row: int | None = None) -> Any:
     """A text, or lists of them, from any ordered collection."""
     if isinstance(value, str | bytes):
-        if 4 * len(value) > MAX_TEXT_BYTES and len(_encoded(value)) > MAX_TEXT_BYTES:
+        # Half of a surrogate pair, which JSON can hold and UTF-8 cannot, becomes one "?".
+        encoded = value.encode("utf-8", "replace") if isinstance(value, str) else value
+        if len(encoded) > MAX_TEXT_BYTES:
             raise BadInput(name, row, TOO_LONG)
-        return value
+        return encoded.decode("utf-8", "replace")
     if hasattr(value, "columns"):  # iterating would give its columns' names
         raise UsageError("Give one column of this table, and not all of it.")
     if isinstance(value, Mapping) or not np.iterable(value):
@@ -271,11 +262,3 @@ def checked_texts(value: Any, name: str, row: int | None = None) -> Any:
 
 def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
-
-
-def _decoded(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return [_decoded(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value

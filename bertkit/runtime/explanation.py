@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import regex
 
-from ... import notebook
-from ...errors import UsageError
+from . import notebook
+from .errors import UsageError
 
 MOST_WORDS = 1000  # since the text is read once for each
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"

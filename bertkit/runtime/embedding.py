@@ -1,14 +1,17 @@
-"""A model that gives vectors, in Python: what `bertkit.load` gives."""
+"""A vector for a text, and one for each of its tokens."""
 
 import copy
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...errors import UsageError
-from ...interface.predictor import Predictor, Row, in_batches
+from .errors import UsageError
+from .export import Export
+from .predictor import Predictor, Row, Served, in_batches
+
+OF_SOME = {"pooled": "pooler_output", "vector": "sentence_embedding"}  # the file's name for each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +30,7 @@ class SentenceEmbedding(Embedding):
 
 @dataclasses.dataclass(frozen=True)
 class Vector:
-    """All that an ONNX or LiteRT file gives of an embedding."""
+    """All that an export gives of an embedding, if it lacks the tokens' vectors."""
 
     vector: np.ndarray
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
@@ -35,12 +38,10 @@ class Vector:
 
 class Embedder(Predictor[Any]):
     inputs = ("text",)
-    together = (
-        8  # batches to encode. That signature makes chunks by tokens, which suits short texts.
-    )
+    together = 8  # batches to encode. They are cut again by tokens, which suits short texts.
 
     def _run(self, signature: str, result: Callable[[Row], Any], inputs: Row) -> Any:
-        if signature not in self.signatures:
+        if signature not in self.served:
             raise UsageError(
                 "This export gives no vectors for tokens. Load the model that it was made from."
             )
@@ -94,12 +95,16 @@ class Embedder(Predictor[Any]):
         own.shows_progress = bool(show_progress_bar)
         if batch_size:
             own.batch_size, own.together = batch_size, 1
-        vectors = own._run(
-            "prompted" if named else signature, lambda row: row[name], {"text": texts} | named
-        )
-        size = self.signatures[signature].structured_outputs[name].shape[-1]
+
+        def of(texts: str | Sequence[str]) -> np.ndarray:
+            chosen = "prompted" if named else signature
+            return np.array(
+                own._run(chosen, lambda row: row[name], {"text": texts} | named), np.float32
+            )
+
+        found = of(texts)
+        found = found if len(found) else of([""])[:0]  # which shows a vector's size
         self.wants_segmented_words = own.wants_segmented_words
-        found = np.array(vectors, np.float32) if len(vectors) else np.empty((0, size), np.float32)
         if normalize_embeddings:
             found /= np.maximum(np.linalg.norm(found, axis=-1, keepdims=True), 1e-12)
         return found
@@ -107,7 +112,37 @@ class Embedder(Predictor[Any]):
 
 class SentenceEmbedder(Embedder):
     def _signature(self, given: Row) -> str:
-        return "embed" if "embed" in self.signatures else "encode"
+        return "embed" if "embed" in self.served else "encode"
 
     def result_of(self, row: Row) -> Any:
         return self._embedding(row) if "vector" in row else Vector(row["sentence_embedding"])
+
+
+def served(export: Export) -> dict[str, Served]:
+    modules, outputs = export.config.get("bertkit_sentence_modules") or {}, export.about["outputs"]
+    prompts = modules.get("prompts", {})
+    usual = prompts.get(modules.get("default_prompt_name"), "")
+
+    def encode(text: Sequence[str], prompt_name: Sequence[str] = ()) -> Iterator[Row]:
+        before = [prompts[name] for name in prompt_name] or [usual] * len(text)
+        rows, cuts = zip(*map(export.encode, map(str.__add__, before, text)), strict=True)
+        for found, is_cut in zip(export.run(rows, "sentence_embedding"), cuts, strict=True):
+            yield found | {"truncated": is_cut}
+
+    def embed(text: Sequence[str]) -> Iterator[Row]:
+        rows, cuts = zip(*(export.encode(usual + own) for own in text), strict=True)
+        for row, found, is_cut in zip(rows, export.run(rows, *outputs), cuts, strict=True):
+            yield {
+                "tokens": [export.vocabulary.tokens[index] for index in row.ids],
+                "token_vectors": found["last_hidden_state"],
+                "mean": found["last_hidden_state"].mean(0),
+                "count": len(row.ids),
+                "truncated": is_cut,
+                **{name: found[own] for name, own in OF_SOME.items() if own in found},
+            }
+
+    ways = {"embed": Served({"text": 1}, embed)} if "last_hidden_state" in outputs else {}
+    if "sentence_embedding" not in outputs:
+        return ways | {"serving_default": ways["embed"]}
+    ways |= dict.fromkeys(["serving_default", "encode"], Served({"text": 1}, encode))
+    return ways | {"prompted": Served({"text": 1, "prompt_name": 1}, encode)}

@@ -1,0 +1,57 @@
+"""A task's signatures as a predictor calls them: strings in, and each row's outputs out."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..data.features.sequences import Features
+from ..interface import Task
+from ..interface.forward import TimedRun
+from ..runtime.predictor import Row, Served
+
+
+class Origin(NamedTuple):
+    """What it takes to score a predictor, and to tell it from others."""
+
+    name: str | None  # of its folder, or on the hub
+    size: int  # of its weights, in bytes
+    task: Callable[[], Task]
+    timed: Callable[[str, int], TimedRun]  # of a signature's name, and a batch size
+    owner: object = None  # a traced function does not keep its variables alive
+
+
+def of_traced(signatures: Mapping[str, Any]) -> dict[str, Served]:
+    def served(traced: Any) -> Served:
+        specs = traced.structured_input_signature[1]
+        ranks = {name: spec.shape.rank for name, spec in specs.items()}
+        return Served(ranks, by_rows(traced), traced)
+
+    return {name: served(traced) for name, traced in signatures.items()}
+
+
+def by_rows(function: Callable[..., Features]) -> Callable[..., Iterator[Row]]:
+    def call(**columns: list[Any]) -> Iterator[Row]:
+        outputs = function(**{name: _tensor(values) for name, values in columns.items()})
+        arrays = {name: np.asarray(value) for name, value in outputs.items()}
+        for row in range(len(next(iter(columns.values())))):
+            yield {name: _decoded(array[row]) for name, array in arrays.items()}
+
+    return call
+
+
+def _tensor(values: list[Any]) -> tf.Tensor:
+    if not isinstance(values[0], list):
+        return tf.constant(values, tf.string)
+    width = max(map(len, values))
+    rows = [[*row, *[""] * (width - len(row))] for row in values]
+    return tf.constant(rows, tf.string, [len(rows), width])
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return [_decoded(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value

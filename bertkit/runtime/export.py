@@ -1,0 +1,144 @@
+"""An export's folder, opened: its settings, its tokenizer, and its model as a function of rows."""
+
+import functools
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from . import migrations, vocabulary
+from .engines import ENGINES
+from .errors import UsageError
+from .tokenizer import Tokenizer
+
+ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 2
+TOKENS_AT_ONCE = 4096  # with their padding, which bounds the memory
+
+
+class Framed(NamedTuple):
+    """One row of the model's input."""
+
+    ids: list[int]
+    second: int  # where segment B begins
+
+
+def read_about(folder: str) -> dict[str, Any]:
+    """Empty if the folder holds no export."""
+    try:
+        about = json.loads(Path(folder, ABOUT_FILE).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return checked_about(about, folder)
+
+
+def checked_about(about: Any, folder: str) -> dict[str, Any]:
+    if not isinstance(about, dict) or not isinstance(about.get("export_version"), int):
+        return {}
+    if about["export_version"] > FORMAT_VERSION:
+        raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to open it.")
+    return about
+
+
+class Export:
+    """`about` is its bertkit.json, which has the model's settings too."""
+
+    def __init__(self, folder: str, about: Mapping[str, Any]) -> None:
+        self.name, self.about = folder, about
+        file, engine = ENGINES[about["format"]]
+        self.config = json.loads(Path(folder, "config.json").read_bytes())
+        self.vocabulary = vocabulary.read(Path(folder))
+        self.tokenize = Tokenizer(self.vocabulary)
+        self.length: int = about["max_seq_length"]
+        self.size = sum(path.stat().st_size for path in Path(folder).glob(f"{file}*"))
+        self.engine = engine(
+            migrations.model_file(os.path.join(folder, file), about), about["outputs"]
+        )
+
+    @classmethod
+    def open(cls, folder: str, name: str | None = None) -> Self:
+        """`name` is what messages call it, if the folder is a local copy."""
+        if not (about := read_about(folder)):
+            raise UsageError(
+                f"{name or folder} holds no export: it has no {ABOUT_FILE}. Check the path, or "
+                "make one with `bertkit export`."
+            )
+        damaged = UsageError(
+            f"The export {name or folder} is damaged or unfinished. Copy it again, or export it "
+            "again."
+        )
+        if not about.get("is_whole"):
+            raise damaged
+        try:
+            export = cls(folder, about)
+        except (MemoryError, UsageError):
+            raise
+        except Exception:  # each runtime has errors of its own
+            raise damaged from None
+        export.name = name or folder
+        return export
+
+    def frame(self, first: Sequence[int], second: Sequence[int] = ()) -> Framed:
+        """[CLS] A [SEP] B [SEP]. A row whose B is empty is framed as A alone."""
+        special, between = self.vocabulary.special, self.vocabulary.separators
+        ids = [special["cls"], *first, special["sep"]]
+        if not second:
+            return Framed(ids, len(ids))
+        ids += [special["sep"]] * (between - 1)
+        return Framed([*ids, *second, special["sep"]], len(ids))
+
+    def shares(self, first: int, second: int) -> tuple[int, int]:
+        """The lengths left by cutting a token at a time from the longer side, B on a tie."""
+        room = self.length - 2 - (self.vocabulary.separators if second else 0)
+        first = min(first, max(room - second, (room + 1) // 2))
+        return first, min(second, room - first)
+
+    def encode(self, text: str, pair: str = "") -> tuple[Framed, bool]:
+        """Also tells whether it was cut."""
+        a, b = self.tokenize.ids(text), self.tokenize.ids(pair)
+        first, second = self.shares(len(a), len(b))
+        return self.frame(a[:first], b[:second]), first + second < len(a) + len(b)
+
+    def run(self, rows: Iterable[Framed], *names: str) -> Iterator[dict[str, np.ndarray]]:
+        """Each row's outputs of those names, without its padding."""
+        batch, longest = list[Framed](), 0
+        for row in rows:
+            if batch and (len(batch) + 1) * max(longest, len(row.ids)) > TOKENS_AT_ONCE:
+                yield from self._run_batch(batch, longest, names)
+                batch, longest = [], 0
+            batch.append(row)
+            longest = max(longest, len(row.ids))
+        if batch:
+            yield from self._run_batch(batch, longest, names)
+
+    def _run_batch(
+        self, rows: Sequence[Framed], longest: int, names: Sequence[str]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        lengths, seconds = np.array([(len(row.ids), row.second) for row in rows]).T[:, :, None]
+        mask = np.arange(longest) < lengths
+        ids = np.full(mask.shape, self.vocabulary.special["pad"])
+        ids[mask] = [index for row in rows for index in row.ids]
+        given = {
+            "input_ids": ids,
+            "input_mask": mask,
+            "segment_ids": mask & (np.arange(longest) >= seconds),
+        }
+        shape = (len(rows), 1, longest) if self._takes_choices else mask.shape
+        inputs = {
+            theirs: given[ours].reshape(shape) for ours, theirs in self.about["inputs"].items()
+        }
+        outputs = self.engine(inputs, [*names])
+        for number, row in enumerate(rows):
+            yield {
+                name: value[number, : len(row.ids)]
+                if "length" in self.about["outputs"][name]
+                else value[number]
+                for name, value in outputs.items()
+            }
+
+    @functools.cached_property
+    def _takes_choices(self) -> bool:
+        """Each is scored apart from the others, so here a row is an example of one choice."""
+        return any("choices" in axes for axes in self.about["outputs"].values())
