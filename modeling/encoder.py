@@ -21,7 +21,7 @@ class EncoderLayer(Block):
     """Attention, then a feed-forward network. Each is followed by a residual and LayerNorm."""
 
     is_in_every_checkpoint = True
-    attention_class = Attention
+    attention_class: type[Attention] = Attention
 
     def __init__(self, config: BertConfig, index: int = 0, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)

@@ -27,7 +27,16 @@ from bertkit import flags
 from bertkit.__main__ import script
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-OTHER_PROGRAMS = ("make", "source", "pip", "docker", "curl", "wikiextractor", "python benchmarks/")
+OTHER_PROGRAMS = (
+    "make",
+    "source",
+    "pip",
+    "bertkit-runtime",
+    "docker",
+    "curl",
+    "wikiextractor",
+    "python benchmarks/",
+)
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
 RELOADED = (
     "README.md",

@@ -9,11 +9,22 @@ import numpy as np
 
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
+from ..data.tokenization import tokenizer_file
 from ..interface import Task, task_of
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import copy_weights
 from ..modeling.layers import seeded
 from .saved_model import ABOUT_FILE, export
+
+
+def add_for_other_servers(folder: str, vocabulary: Vocabulary) -> None:
+    """text-embeddings-inference and Transformers.js need these, and Transformers does without."""
+    fields = files.read_json(path := os.path.join(folder, "config.json"))
+    if fields.get("pad_token_id") is None:
+        files.write_json(path, fields | {"pad_token_id": vocabulary.special.padding})
+    if not vocabulary.scheme:  # any other has written its own
+        whole = tokenizer_file.plain(vocabulary)
+        files.write_json(os.path.join(folder, "tokenizer.json"), whole, indent=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +76,8 @@ class ModelBundle:
     def write_weights(self, folder: str) -> None:
         self.model.save_pretrained(folder, **self.settings)
         self.write_vocabulary(folder)
+        if vocabulary := self.vocabulary:
+            add_for_other_servers(folder, vocabulary)
 
     def write_saved_model(self, folder: str) -> None:
         export(self.plain().task, folder)

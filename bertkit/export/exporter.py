@@ -10,6 +10,7 @@ import random
 import time
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,14 @@ from ..data.io import files
 from ..data.tokenization import tokenizer_file
 from ..errors import UsageError
 from ..interface import Predictions, Run
+from ..modeling.checkpoints import sentence_modules
 from ..own_files import OwnFiles
 from ..reporting import aligned, amount, log, set_level
 from ..runtime import heads
 from ..runtime.engines import ENGINES
 from ..runtime.export import FORMAT_VERSION, Export
 from . import formats, int8, loading, tensors
-from .bundle import ModelBundle
+from .bundle import ModelBundle, add_for_other_servers
 from .saved_model import describe
 
 # Of a probability. A raw output may differ by ten times that share of the largest.
@@ -141,6 +143,9 @@ class Exporter:
         vocabulary = bundle.vocabulary
         assert vocabulary
         vocabulary.write(os.path.join(self.draft, "vocab.txt"), self.length)
+        add_for_other_servers(self.draft, vocabulary)
+        if modules := getattr(self.model, "modules", None):
+            sentence_modules.write_pooling(Path(self.draft), modules, self.model.config.hidden_size)
         if whole := tokenizer_file.compose(
             vocabulary, self.length, is_fixed=self.format.has_fixed_length
         ):

@@ -155,7 +155,7 @@ def writer(model: Any, inputs: dict[str, str], length: int) -> Callable[[str, In
             each = made if isinstance(made, tuple) else (made,)
             values |= zip((tensor.name for tensor in op.outputs), each, strict=True)
         input_axes = dict.fromkeys(inputs.values(), tensors.input_axes(model))
-        g.save(path, input_axes, {name: values[t.name] for name, t in outputs.items()}, axes)
+        g.save(path, input_axes, {name: values[outputs[name].name] for name in axes}, axes)
 
     return write
 

@@ -16,6 +16,7 @@ from ..modeling.checkpoints import sentence_modules, shrinking
 from ..reporting import amount, log
 from ..vocabulary_checks import require_fit, warn_of_unsuited
 from . import formats
+from .bundle import add_for_other_servers
 
 HELD_OUT_EVERY, MOST_HELD_OUT = 10, 2**21  # documents, and characters
 MUCH_LONGER = 1.1  # times as many tokens
@@ -41,6 +42,7 @@ def shrink(source: str, documents: Iterable[Sequence[str]], folder: str) -> None
     draft = staging.scratch()
     size = shrinking.write(checkpoint, ids.tolist(), Path(draft))
     vocabulary.write(os.path.join(draft, "vocab.txt"), whole.max_length)
+    add_for_other_servers(draft, vocabulary)
     _put_in_place(draft, folder)
     saved = (config.vocab_size - len(ids)) * config.embedding_size
     log.info(

@@ -79,10 +79,9 @@ class Subwords:
             if self.kind == UNIGRAM and word[0][0] != WORD_MARK:
                 word = [(WORD_MARK, word[0][1], word[0][2]), *word]
             begin = word[0][2] if word[0][0] == space else word[0][1]
-            for _, run in itertools.groupby(
-                word, lambda own, at=begin: max(own[1] - at, 0) // MAX_RUN
-            ):  # type: ignore[misc]
-                yield [*run]
+            parts = [(max(own[1] - begin, 0) // MAX_RUN, own) for own in word]
+            for _, run in itertools.groupby(parts, lambda pair: pair[0]):
+                yield [own for _, own in run]
 
     def _trimmed(self, piece: Piece, word: list[Character]) -> tuple[int, int, int]:
         """Its span leaves out the spaces at its ends."""

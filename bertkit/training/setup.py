@@ -212,6 +212,7 @@ class Setup(Generic[Given]):
             ],
             [
                 *(self.start.vocabulary.file_names if self.start.vocabulary else ()),
+                "tokenizer.json",
                 *self.head.other_files,
             ],
             revision=self.checkpoint and self.checkpoint.revision,

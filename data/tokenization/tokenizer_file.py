@@ -1,4 +1,4 @@
-"""A `tokenizer.json` that the `tokenizers` library can use alone: it also cuts and pads."""
+"""A `tokenizer.json` that the `tokenizers` library can use alone."""
 
 from typing import Any
 
@@ -12,15 +12,19 @@ from .wordpiece import MAX_WORD
 MARKS_BUT_UNDERSCORE = r"[[\p{P}!-/:-@\[-`{-~]&&[^_]]"
 
 
-def compose(vocabulary: Vocabulary, length: int, *, is_fixed: bool) -> dict[str, Any] | None:
+def plain(vocabulary: Vocabulary) -> dict[str, Any] | None:
     """That library cannot express PhoBERT's, whose merges pass through pieces that have no id."""
-    if vocabulary.scheme and vocabulary.scheme.kind == WORDS:
+    if not vocabulary.scheme:
+        return _wordpiece(vocabulary)
+    if vocabulary.scheme.kind == WORDS:
         return None
-    whole = (
-        scheme_writing.whole(vocabulary, vocabulary.scheme)
-        if vocabulary.scheme
-        else _wordpiece(vocabulary)
-    )
+    return scheme_writing.whole(vocabulary, vocabulary.scheme)
+
+
+def compose(vocabulary: Vocabulary, length: int, *, is_fixed: bool) -> dict[str, Any] | None:
+    """The same, but it also cuts and pads."""
+    if not (whole := plain(vocabulary)):
+        return None
     padding = vocabulary.special.padding
     return whole | {
         "truncation": {

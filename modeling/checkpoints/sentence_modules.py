@@ -248,8 +248,6 @@ def write(folder: Path, modules: SentenceModules, hidden: int) -> None:
             for n in ("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim")
             if fields[n]
         },
-        POOLING_FILE: {"word_embedding_dimension": hidden}
-        | {name: mode == modules.pooling for mode, name in POOLINGS.items()},
     }
     if modules.dense_size:
         contents[DENSE_FILE] = {
@@ -258,6 +256,16 @@ def write(folder: Path, modules: SentenceModules, hidden: int) -> None:
             "bias": True,
             "activation_function": ACTIVATIONS[modules.dense_activation],
         }
+    write_pooling(folder, modules, hidden)
+    _write_json(folder, contents)
+
+
+def write_pooling(folder: Path, modules: SentenceModules, hidden: int) -> None:
+    modes = {name: mode == modules.pooling for mode, name in POOLINGS.items()}
+    _write_json(folder, {POOLING_FILE: {"word_embedding_dimension": hidden} | modes})
+
+
+def _write_json(folder: Path, contents: Mapping[str, Any]) -> None:
     for name, content in contents.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(

@@ -227,8 +227,8 @@ def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
         tensors |= _mean_layer(model.config)
     for index in range(model.config.num_hidden_layers):
         for whole, parts in family.joined.items():
-            name = f"bert.encoder.layer.{index}.{{}}.weight".format
-            tensors[name(whole)] = np.concatenate([tensors.pop(name(part)) for part in parts])
+            first, *others = (f"bert.encoder.layer.{index}.{own}.weight" for own in (whole, *parts))
+            tensors[first] = np.concatenate([*map(tensors.pop, others)])
     readout = family.readout(model.architecture) if getattr(model, "has_readout", False) else None
     write(
         {

@@ -44,7 +44,8 @@ class Rotation(NamedTuple):
         speeds = 1 / np.float32(theta) ** (np.arange(half, dtype=np.float32) / np.float32(half))
         positions = layout.pack(places.positions + ops.zeros((layout.batch, 1), "int32"))
         angles = ops.cast(positions, "float32")[:, None] * np.concatenate([-speeds, speeds])
-        return cls(*(ops.tile(f(angles), (1, heads)) for f in (ops.cos, ops.sin)), half)
+        cos, sin = (ops.tile(function(angles), (1, heads)) for function in (ops.cos, ops.sin))
+        return cls(cos, sin, half)
 
     def __call__(self, x: Tensor) -> Tensor:
         own = ops.cast(x, "float32")

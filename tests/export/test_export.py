@@ -240,6 +240,19 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
     assert python(WITH_UNSIGNED_WEIGHTS, *opened, executable=executable) == "2\n"
 
 
+def test_a_models_folder_has_what_other_servers_need(trained):
+    folder = trained("classifier") / "model"
+    assert read_json(folder / "config.json")["pad_token_id"] == 0
+    assert read_json(folder / "tokenizer.json")["model"]["vocab"] == Vocabulary.find(folder).ids
+
+
+def test_an_export_whose_results_differ_from_text_is_not_written(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("bertkit.runtime.export.Export.shares", lambda *_: (1, 0))
+    flags = {"format": "onnx", "output_dir": tmp_path / "a"}
+    assert "From text" in refusal("export", str(trained("classifier")), **flags)
+    assert not (tmp_path / "a").exists()
+
+
 def test_the_check_is_not_made_in_tensorfloat_32(trained, tmp_path, monkeypatch):
     def on_a_new_gpu(*arguments, compute=tensors.compute, **how):
         error = 2e-3 * tf.config.experimental.tensor_float_32_execution_enabled()
@@ -384,6 +397,10 @@ def test_an_embedder_and_a_reranker(tmp_path):
         Vocabulary.find(PRETRAINED).write(str(tmp_path / name / "vocab.txt"))
         printed = export(tmp_path / name, tmp_path / f"{name}-onnx", eval_file=rows)
         assert ("ndcg_at_10" in printed) == (name == "embedder")
+    folder = tmp_path / "embedder-onnx"  # as other servers look for it
+    assert read_json(folder / "1_Pooling" / "config.json")["pooling_mode_mean_tokens"]
+    assert read_json(folder / "config.json")["pad_token_id"] == 0
+    assert "last_hidden_state" in read_json(folder / "bertkit.json")["outputs"]
     ours, exported = (bertkit.load(tmp_path / name) for name in ("embedder", "embedder-onnx"))
     np.testing.assert_allclose(
         exported.encode(TEXTS, "query"), ours.encode(TEXTS, "query"), atol=1e-5

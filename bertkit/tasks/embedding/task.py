@@ -105,7 +105,7 @@ class Embedding(VectorTask):
         """With the tokens' vectors, which other servers pool for themselves."""
         outputs = dict(model.encoder(inputs, **how))
         vectors = model.pool(outputs["sequence_output"], inputs["input_mask"])
-        return outputs | {"sentence_embedding": vectors}
+        return {"sentence_embedding": vectors} | outputs
 
     def embed(self, forward: Forward, text: tf.Tensor) -> Features:
         return super().embed(forward, tf.add(self.model.modules.prompt(), text))
