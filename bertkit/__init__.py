@@ -44,10 +44,11 @@ def load(
 def _runs_without_tensorflow(source: str) -> bool:
     """A local export does, unless its task is the user's own, or its files are being replaced."""
     from .runtime.export import read_about
-    from .runtime.heads import HEADS
+    from .runtime.heads import has_own_steps
 
+    about = read_about(source)
     return (
-        read_about(source).get("model") in HEADS and not Path(source, ".bertkit-journal").exists()
+        bool(about) and not has_own_steps(about) and not Path(source, ".bertkit-journal").exists()
     )
 
 

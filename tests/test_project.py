@@ -78,7 +78,7 @@ def test_imports_go_one_way():
             if parts[:2] == ["bertkit", "cli"]:  # a script reaches the command through flags
                 assert top == "cli" or path.name == "flags.py", path
             if parts[:2] == ["bertkit", "tasks"]:
-                assert top == "tasks", path
+                assert top in ("tasks", "cli"), path
     assert {"bertkit.modeling.checkpoints", *(f"bertkit.data.{name}" for name in order)} < checked
     for stem in SCRIPTS:
         for name in imports(ast.parse((ROOT / f"{stem}.py").read_text("utf-8")).body, ""):

@@ -201,7 +201,7 @@ class Exporter:
                         "requirements-dev.txt names, or serve the SavedModel."
                     )
                 worst = max(worst, float(np.abs(ours - theirs).max()))
-        if self.about["model"] in heads.HEADS and self.model.is_stock():
+        if not heads.has_own_steps(self.about):
             self._check_from_text(export)
         log.info(f"In float32 its outputs are those of the model, to {worst:.1e}.")
 

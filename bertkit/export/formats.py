@@ -66,7 +66,7 @@ def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predi
         if files.is_file(path := os.path.join(folder, name)) and "/" not in name:
             files.gfile.copy(path, os.path.join(local, name))
     export = Export.open(local, folder)
-    if about["model"] in heads.HEADS:
+    if not heads.has_own_steps(about):
         return heads.predictor_of(export, batch_size)
     return with_steps_of(origin_of(export).task(), export, batch_size)
 

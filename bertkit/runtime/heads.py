@@ -1,6 +1,6 @@
 """For each head: its predictor, and what it serves from an export."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import answering, choosing, classifying, embedding, filling, tagging
@@ -22,24 +22,34 @@ def _of_own_head(export: Export) -> dict[str, Served]:
     return for_texts_or_pairs(export.about, outputs)
 
 
-# By the name of the head's class.
-HEADS: dict[str, tuple[type[Predictor[Any]], Callable[[Export], dict[str, Served]]]] = {
-    "BertClassifier": (classifying.TextClassifier, classifying.served),
-    "BertTokenClassifier": (tagging.EntityFinder, tagging.served),
-    "BertSpanLabeler": (answering.QuestionAnswerer, answering.served),
-    "BertMultipleChoice": (choosing.Chooser, choosing.served),
-    "BertPretrainer": (filling.MaskFiller, filling.served),
-    "BertEmbedder": (embedding.SentenceEmbedder, embedding.served),
-    "BertModel": (embedding.Embedder, embedding.served),
-    "Head": (Predictor, _of_own_head),
+Head = tuple[type[Predictor[Any]], Callable[[Export], dict[str, Served]]]
+# By how the name of its class ends in Transformers.
+HEADS: dict[str, Head] = {
+    "ForSequenceClassification": (classifying.TextClassifier, classifying.served),
+    "ForTokenClassification": (tagging.EntityFinder, tagging.served),
+    "ForQuestionAnswering": (answering.QuestionAnswerer, answering.served),
+    "ForMultipleChoice": (choosing.Chooser, choosing.served),
+    "ForPreTraining": (filling.MaskFiller, filling.served),
+    "ForMaskedLM": (filling.MaskFiller, filling.served),
+    "Model": (embedding.Embedder, embedding.served),
 }
 
 
+def has_own_steps(about: Mapping[str, Any]) -> bool:
+    """Whether the export is of a task of the user's own, which lists the inputs that it takes."""
+    return "takes" in about
+
+
 def predictor_of(export: Export, batch_size: int) -> Predictor[Any]:
-    if (head := export.about["model"]) not in HEADS:
+    about, (architecture,) = export.about, export.config["architectures"]
+    if has_own_steps(about):
         raise UsageError(
-            f"{export.name} is of a {head}, whose task has steps of its own. Import that task, and "
-            "open it with bertkit.load."
+            f"{export.name} is of a {about['model']}, whose task has steps of its own. Import that "
+            "task, and open it with bertkit.load."
         )
-    predictor, served = HEADS[head]
-    return predictor(export.about, served(export), batch_size, export)
+    head: Head = Predictor, _of_own_head
+    if "sentence_embedding" in about["outputs"] and about["model"] != "Head":
+        head = embedding.SentenceEmbedder, embedding.served
+    elif about["model"] != "Head":
+        head = next(own for ending, own in HEADS.items() if architecture.endswith(ending))
+    return head[0](about, head[1](export), batch_size, export)

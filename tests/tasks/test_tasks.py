@@ -141,7 +141,7 @@ def test_an_embedder_prompts_each_role_and_ranks_by_cosine(tokenizer, tmp_path):
 def test_an_exported_file_gets_rows_of_like_length_and_gives_them_back_in_order():
     mask, shapes = (np.arange(6) < np.array([4, 1, 5, 2])[:, None]).astype(np.int32), []
 
-    def runner(inputs):
+    def runner(inputs, names):
         shapes.append(inputs["attention_mask"].shape)
         return {"start_logits": inputs["attention_mask"] * 1.0}
 

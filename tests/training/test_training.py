@@ -77,6 +77,7 @@ def test_the_output_folder(finished):
         "config.json",
         "model.safetensors",
         "vocab.txt",
+        "tokenizer.json",
         "tokenizer_config.json",
     }
     record = read_json(finished / "run.json")
