@@ -10,6 +10,7 @@ import numpy as np
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..data.tokenization import tokenizer_file
+from ..data.tokenization.tokenizer_settings import ROLE_KEYS, SETTINGS_FILE
 from ..interface import Task, task_of
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import copy_weights
@@ -23,6 +24,9 @@ def add_for_other_servers(folder: str, vocabulary: Vocabulary) -> None:
     if fields.get("pad_token_id") is None:
         files.write_json(path, fields | {"pad_token_id": vocabulary.special.padding})
     if not vocabulary.scheme:  # any other has written its own
+        settings = files.read_json(path := os.path.join(folder, SETTINGS_FILE))
+        roles = zip(ROLE_KEYS, vocabulary.roles, strict=True)
+        files.write_json(path, settings | {key: own for key, own in roles if own in vocabulary.ids})
         whole = tokenizer_file.plain(vocabulary)
         files.write_json(os.path.join(folder, "tokenizer.json"), whole, indent=None)
 

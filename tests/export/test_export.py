@@ -243,6 +243,7 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
 def test_a_models_folder_has_what_other_servers_need(trained):
     folder = trained("classifier") / "model"
     assert read_json(folder / "config.json")["pad_token_id"] == 0
+    assert read_json(folder / "tokenizer_config.json")["pad_token"] == "[PAD]"
     assert read_json(folder / "tokenizer.json")["model"]["vocab"] == Vocabulary.find(folder).ids
 
 
