@@ -41,7 +41,8 @@ class Embeddings(Block):
         look_up: LookUp | None = None,
     ) -> Tensor:
         """Two [batch, length] grids of ids → [tokens, hidden]."""
-        summed = self.look_up(layout.pack(input_ids), look_up)
+        ids = layout.pack(input_ids)
+        summed = look_up(ids) if look_up else ops.take(self.words, ids, axis=0)
         if self.config.type_vocab_size > 1:
             summed += ops.take(self.segments, layout.pack(segment_ids), axis=0)
         elif self.segments is not None:  # every token is in the one segment
@@ -50,10 +51,11 @@ class Embeddings(Block):
             places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
             places = layout.pack(ops.zeros_like(input_ids) + places)
             summed += ops.take(self.positions, places, axis=0)
-        return dropout(self.norm(summed), self.config.hidden_dropout_prob)
+        return dropout(self.norm(summed), self.dropout_rate)
 
-    def look_up(self, ids: Tensor, other_way: LookUp | None) -> Tensor:
-        return other_way(ids) if other_way else ops.take(self.words, ids, axis=0)
+    @property
+    def dropout_rate(self) -> float:
+        return self.config.hidden_dropout_prob
 
     def relate(self, sees: Visibility) -> Visibility:
         """Tells attention of the positions. BERT's needs nothing: they are in its input."""

@@ -98,6 +98,9 @@ domain() {
 family() {
   $RUN run_classifier.py --flagfile=recipes/mrpc_base.flags --adam_bias_correction \
     --init_checkpoint=FacebookAI/roberta-base --output_dir=output/mrpc_roberta
+  $RUN run_classifier.py --task_name=MRPC --data_dir="$D/glue/MRPC" --adam_bias_correction \
+    --init_checkpoint=answerdotai/ModernBERT-base --learning_rate=5e-5 --train_batch_size=16 \
+    --num_train_epochs=2 --output_dir=output/mrpc_modernbert
   $RUN run_classifier.py --do_eval --eval_file="$D/glue/SST-2/dev.tsv" \
     --init_checkpoint=distilbert/distilbert-base-uncased-finetuned-sst-2-english
   $RUN run_squad.py --do_eval --eval_file="$D/squad/dev-v1.1.200.json" \

@@ -65,6 +65,8 @@ def lasting_imports() -> Iterator[None]:
             del sys.modules[name]
         if is_first:
             gc.freeze()
+            # A large file's rows are many objects and no garbage, so all are searched only rarely.
+            gc.set_threshold(*gc.get_threshold()[:2], 1000)
         gc.enable()
 
 

@@ -17,7 +17,7 @@ from keras import ops
 from ..activations import ACTIVATIONS
 from ..attention import Attention
 from ..config import BertConfig
-from ..embeddings import Embeddings, LookUp
+from ..embeddings import Embeddings
 from ..errors import ModelError
 from ..family import CHOICES, CLASSES, HARMLESS, HONOURED, MASKS, SPANS, TAGS, Family, Readout
 from ..layers import Block, Dropout
@@ -92,17 +92,9 @@ def _in_blocks(sees: Visibility, radius: int) -> Visibility:
 class RotaryEmbeddings(Embeddings):
     has_positions = has_biases = False
 
-    def call(
-        self,
-        input_ids: Tensor,
-        segment_ids: Tensor,
-        *,
-        layout: Layout,
-        dropout: Dropout,
-        look_up: LookUp | None = None,
-    ) -> Tensor:
-        words = self.look_up(layout.pack(input_ids), look_up)
-        return dropout(self.norm(words), self.config.own["embedding_dropout"])
+    @property
+    def dropout_rate(self) -> float:
+        return float(self.config.own["embedding_dropout"])
 
     def relate(self, sees: Visibility) -> Visibility:
         """Gives a Visibility for each kind of layer, with the rotations of its queries and keys."""

@@ -23,7 +23,11 @@ def shrink(tmp_path):
     return lambda source, how=run, **more: how("shrink", str(source), **flags | more)
 
 
-@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "source",
+    [PRETRAINED, *(pytest.param(own, marks=pytest.mark.slow) for own in SOURCES[1:])],
+    ids=lambda path: path.name,
+)
 def test_the_corpus_gets_the_same_tokens_and_logits(source, shrink, tmp_path):
     printed = shrink(source)
     whole, small = (Tokenizer(Vocabulary.find(at)) for at in (source, tmp_path / "small"))
