@@ -41,7 +41,7 @@ PROBES = [
 ]
 LONGEST_PROBE = 1024  # tokens
 SHARES_IN_FLOAT = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of the dense layers, tried in turn
-SAMPLE_TOKENS = 1024  # that show which layers suffer most
+SAMPLE_BATCHES, SAMPLE_TOKENS = 8, 1024  # in each. They show what a layer is given.
 
 
 class Measured(NamedTuple):
@@ -235,7 +235,7 @@ class Exporter:
 
     def _file(self) -> Run:
         return formats.as_run(
-            ENGINES[self.format.name][1](self.path, self.about["outputs"]),
+            ENGINES[self.format.name][1](self.path, self.about),
             self.about,
             self.options.batch_size,
         )
@@ -271,30 +271,37 @@ class Exporter:
             log.info("The file has no labels to score by.")
 
     def _quantize(self, data: Any, exact: Predictions) -> Measured:
-        """Leaves more and more of the layers that suffer most in float, until the answers agree."""
-        surveyed = int8.survey(self.open().model, self._sample(data))
+        """Tries ever slower and more exact files, until the answers agree."""
+        surveyed = int8.survey(self.open().model, *self._sample(data))
         goal, rows = self.options.min_agreement, len(exact.answers)
         by_harm, layers = sorted(surveyed, key=lambda name: -surveyed[name].harm), len(surveyed)
 
-        def write(count: int) -> list[str]:
+        def write(count: int, fixes_scales: bool) -> list[str]:
             for name in staging.made_in(self.draft):
                 if name.startswith(self.format.file):
                     os.remove(os.path.join(self.draft, name))
-            self.write(self.path, int8.chosen(self.model, surveyed, by_harm[:count]))
+            self.write(self.path, int8.chosen(self.model, surveyed, by_harm[:count], fixes_scales))
             return by_harm[:count]
 
-        tried: dict[int, tuple[float, Measured]] = {}
-        for count in sorted({round(share * layers) for share in SHARES_IN_FLOAT}):
-            kept, found = write(count), self._measure(data)
-            tried[count] = _agreement(exact, found.predictions), found
+        plans = [(count, False) for count in sorted({round(s * layers) for s in SHARES_IN_FLOAT})]
+        has_bounds = any(own.bounds is not None for own in surveyed.values())
+        # Fixed scales clip what is beyond them, so they need enough rows to show that it is rare.
+        if self.format.can_fix_scales and has_bounds and _enough(rows, goal) <= 1:
+            plans.insert(0, (0, True))
+        tried: dict[tuple[int, bool], tuple[float, Measured]] = {}
+        for plan in plans:
+            kept, found = write(*plan), self._measure(data)
+            tried[plan] = _agreement(exact, found.predictions), found
+            how = "fixed scales" if plan[1] else "a scale for each token"
             log.info(
-                f"With {count} of {layers} dense layers left in float, {tried[count][0]:.2%} agree."
+                f"With {how}, and {len(kept)} of {layers} dense layers left in float, "
+                f"{tried[plan][0]:.2%} agree."
             )
-            if tried[count][0] >= min(_enough(rows, goal), 1):
+            if tried[plan][0] >= min(_enough(rows, goal), 1):
                 break
         else:
-            kept = write(count := max(tried, key=lambda count: tried[count][0]))
-        if (best := tried[count][0]) < goal:
+            kept = write(*(plan := max(tried, key=lambda plan: tried[plan][0])))
+        if (best := tried[plan][0]) < goal:
             raise UsageError(
                 f"At best int8 agrees with float32 on {best:.2%} of the {exact.unit}, and "
                 f"{goal:.1%} are needed, so nothing was written. Leave out --int8; or, if that "
@@ -310,18 +317,18 @@ class Exporter:
                 f"Left in float: {', '.join(kept)}. They were chosen on this file, so other rows "
                 "may agree less."
             )
-        self.about["left_in_float"] = kept
-        return tried[count][1]
+        self.about |= {"left_in_float": kept, "has_fixed_scales": plan[1]}
+        return tried[plan][1]
 
-    def _sample(self, data: Any) -> dict[str, np.ndarray]:
-        """Some of the rows that the task gives its model, without the padding that they share."""
+    def _sample(self, data: Any) -> list[dict[str, np.ndarray]]:
+        """Batches of rows that the task gives its model, without the padding that all share."""
         run, given = self._file(), []
 
         def noting(features: Any) -> Any:
             given.append(features)
             return run(features)
 
-        some = np.random.default_rng(0).permutation(len(data))[:32].tolist()
+        some = np.random.default_rng(0).permutation(len(data))[:64].tolist()
         level = set_level(logging.ERROR)  # what there is to say of these rows has been said
         try:
             self.task.predict(data.where(some), noting)
@@ -332,10 +339,16 @@ class Exporter:
             parts = [np.reshape(own[name], (-1, own[name].shape[-1])) for own in given]
             return np.vstack([np.pad(x, [(0, 0), (0, self.length - x.shape[1])]) for x in parts])
 
-        lengths = joined("input_mask").sum(1)
-        rows = np.random.default_rng(0).permutation(len(lengths))
-        rows = rows[: max(SAMPLE_TOKENS // lengths.max(), 1)]
-        return self._ranked({name: joined(name)[rows, : lengths.max()] for name in self.inputs})
+        features = {name: joined(name) for name in self.inputs}
+        longest = features["input_mask"].sum(1).max()
+        order = np.random.default_rng(0).permutation(len(features["input_mask"]))
+        size = max(SAMPLE_TOKENS // longest, 1)
+        return [
+            self._ranked(
+                {n: value[order[at : at + size], :longest] for n, value in features.items()}
+            )
+            for at in range(0, len(order), size)[:SAMPLE_BATCHES]
+        ]
 
     def _put_in_place(self) -> None:
         folder, size = self.options.output_dir, self._size()

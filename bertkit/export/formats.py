@@ -36,6 +36,7 @@ class Format(NamedTuple):
     module: str
     packages: tuple[str, ...]
     has_fixed_length: bool = False
+    can_fix_scales: bool = False  # of the inputs of its int8 layers
 
     def load(self) -> Any:
         if not all(map(importlib.util.find_spec, self.packages)):
@@ -48,7 +49,9 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "onnx": Format("onnx", "model.onnx", "onnx_graph", ("onnx", "onnxruntime")),
+    "onnx": Format(
+        "onnx", "model.onnx", "onnx_graph", ("onnx", "onnxruntime"), can_fix_scales=True
+    ),
     "litert": Format("litert", "model.tflite", "litert", ("ai_edge_litert",), True),
 }
 

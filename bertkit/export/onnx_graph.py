@@ -80,7 +80,16 @@ class Fused:
             hidden = tf.not_equal(sees.keys.input_mask, 0)
         else:
             hidden = sees.bias + tf.zeros([queries.length, 1])  # a row for each query
-        return queries.pack(self.node(write, [*grids, hidden, *biases], grids[0]))
+        x, *others = (next(iter(onnx_ops.factors(own)), None) for own in (q, k, v))
+        is_alike = queries is keys and x is not None and all(own is x for own in others)
+        if not (is_alike and sees.hides_only_padding):
+            return queries.pack(self.node(write, [*grids, hidden, *biases], grids[0]))
+
+        def from_input(g: Graph, x: Value, rows: Value, *given: Any) -> Value:
+            return write(g, *g.spread_products(x, rows, given[:3]), *given[3:])
+
+        given = [x, keys.gathers().rows, *(own.op.inputs[1] for own in (q, k, v)), hidden, *biases]
+        return queries.pack(self.node(from_input, given, grids[0]))
 
     def read_both_ways(
         self, both: Any, tokens: tf.Tensor, input_mask: tf.Tensor, layout: Layout

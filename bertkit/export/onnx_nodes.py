@@ -4,15 +4,14 @@ import functools
 import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import external_data_helper, helper, numpy_helper
 
 from .. import __version__
-from .int8 import InInt8, rounded, smoothing
+from .int8 import InInt8, Surveyed, fixed_steps, rounded, smoothing
 
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
@@ -22,6 +21,15 @@ MOST_IN_ONE_FILE = 2_000_000_000  # bytes
 FLOAT, INT32, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64
 Value = str  # the name of a node's output
 Axes = Mapping[str, Sequence[int | str]]
+
+
+class Rounded(NamedTuple):
+    """A dense layer's input, which is (integers - zero) × channel_scales × token_scales."""
+
+    integers: Value
+    zero: np.uint8
+    channel_scales: np.ndarray
+    token_scales: Value | None
 
 
 class Graph:
@@ -77,41 +85,60 @@ class Graph:
             "Mul", self("Cast", self("Gather", values, ids), to=FLOAT), self("Gather", scales, ids)
         )
 
-    def product(self, x: Any, kernel: Any) -> Value:
-        if id(kernel) not in self.in_int8:
-            return self("MatMul", x, kernel)
-        x, matrix = self._value(x), kernel.numpy()
+    def product(self, x: Any, kernel: Any, bias: Any = None) -> Value:
         if id(kernel) in self._restorers:  # no two products may share their integers
-            return self("MatMul", x, self._restorers[id(kernel)]())
-        # The queries, keys and values share their input, and so its rounding.
-        channel_scales = self._once((x,), lambda: smoothing(self.in_int8[id(kernel)], matrix))
-        integers, token_scales = self._round(x, channel_scales)
-        values, scales = rounded(matrix.T * channel_scales)
-        middle = np.uint8(128)
-        # The zero is optional, but some runtimes abort without it when they make weights unsigned.
-        values, zero = (
-            (values.view(np.uint8) ^ middle, middle) if overflows() else (values, np.int8(0))
-        )
-        weights = self._store(values.T)
+            y = self("MatMul", x, self._restorers[id(kernel)]())
+        elif id(kernel) in self.in_int8:
+            return self._in_int8(self._value(x), [kernel], bias)
+        else:
+            y = self("MatMul", x, kernel)
+        return y if bias is None else self("Add", y, bias)
 
-        def restore() -> Value:
-            signed = self("Sub", self("Cast", weights, to=FLOAT), float(zero))
-            return self("Div", self("Mul", signed, scales[:, 0]), channel_scales[:, None])
+    def spread_products(self, x: Value, rows: Value, kernels: Sequence[Any]) -> list[Value]:
+        """Those rows of x's product with each kernel. In int8, one wide product is faster."""
+        if not all(id(k) in self.in_int8 and id(k) not in self._restorers for k in kernels):
+            return [self("Gather", self.product(x, kernel), rows) for kernel in kernels]
+        whole = self("Gather", self._in_int8(x, kernels), rows)
+        parts = [f"{whole}_{number}" for number in range(len(kernels))]
+        self.proto.graph.node.append(helper.make_node("Split", [whole], parts, parts[0], axis=-1))
+        return parts
 
-        self._restorers[id(kernel)] = restore
-        inputs = integers, weights, 1.0, scales[:, 0], middle, self._store(np.asarray(zero))
-        return self("Mul", self("MatMulIntegerToFloat", *inputs), token_scales)
+    def _in_int8(self, x: Value, kernels: Sequence[Any], bias: Any = None) -> Value:
+        """The product with kernels of one shape, side by side."""
+        matrix = np.hstack([kernel.numpy() for kernel in kernels])
+        # Products that share their input also share its rounding.
+        given = self._once((x,), lambda: self._round(x, self.in_int8[id(kernels[0])], matrix))
+        values, scales = rounded(matrix.T * given.channel_scales, in_pairs=True)
+        weights, scales = self._store(values.T), scales[:, 0]
 
-    def _round(self, x: Value, channel_scales: np.ndarray) -> tuple[Value, Value]:
-        """Each token has its own scale, so that no row's answer depends on the rest of its batch.
+        def restore(columns: np.ndarray) -> Value:
+            own = self("Cast", self("Gather", weights, columns, axis=1), to=FLOAT)
+            return self("Div", self("Mul", own, scales[columns]), given.channel_scales[:, None])
 
-        With the runtime's one scale for a batch, BERT's outliers make the error ten times as large.
-        """
+        each = np.split(np.arange(len(scales)), len(kernels))
+        for kernel, columns in zip(kernels, each, strict=True):
+            self._restorers[id(kernel)] = functools.partial(restore, columns)
+        # The last zero is optional, but without it some runtimes abort under `x64quantprecision`.
+        inputs = given.integers, weights, 1.0, scales, given.zero, self._store(np.zeros((), "i1"))
+        if not given.token_scales:
+            return self("MatMulIntegerToFloat", *inputs, *([] if bias is None else [bias]))
+        y = self("Mul", self("MatMulIntegerToFloat", *inputs), given.token_scales)
+        return y if bias is None else self("Add", y, bias)
+
+    def _round(self, x: Value, seen: Surveyed, kernel: np.ndarray) -> Rounded:
+        """The scales are fixed, or else each token has its own. Either way, no row's answer depends
+        on the rest of its batch, as it would with the runtime's one scale for a batch."""
+        if seen.bounds is not None:
+            steps, zero = fixed_steps(seen.bounds, kernel)
+            integers = self("QuantizeLinear", self("Mul", x, 1 / steps), 1.0, zero)
+            return Rounded(integers, zero, steps, None)
+        channel_scales, zero = smoothing(seen.spread, kernel), np.uint8(128)
         x = self("Mul", x, 1 / channel_scales)
         largest = self("ReduceMax", self("Abs", x), axes=[1], keepdims=0)
         scales = self("Add", self("Mul", largest, 1 / 127), 1e-12)
-        zeros = self("Expand", np.uint8(128), self("Shape", scales))
-        return (self("QuantizeLinear", x, scales, zeros, axis=0), self("Unsqueeze", scales, [1]))
+        zeros = self("Expand", zero, self("Shape", scales))
+        integers = self("QuantizeLinear", x, scales, zeros, axis=0)
+        return Rounded(integers, zero, channel_scales, self("Unsqueeze", scales, [1]))
 
     def save(self, path: str, inputs: Axes, outputs: Mapping[str, Value], axes: Axes) -> None:
         graph = self.proto.graph
@@ -126,16 +153,3 @@ class Graph:
             if len(tensor.raw_data) >= 1024:
                 external_data_helper.set_external_data(tensor, f"{os.path.basename(path)}_data")
         onnx.save(self.proto, path)
-
-
-@functools.cache
-def overflows() -> bool:
-    """Whether this CPU needs unsigned weights. Signed ones are faster, but on x86 without VNNI the
-    runtime adds their products in 16 bits."""
-    g, rows, weights = Graph({}), np.full((8, 8), 255, np.uint8), np.full((8, 8), 127, np.int8)
-    product = g("MatMulIntegerToFloat", rows, weights, 1.0, 1.0)
-    g.proto.graph.output.append(helper.make_tensor_value_info(product, FLOAT, None))
-    session = onnxruntime.InferenceSession(
-        g.proto.SerializeToString(), providers=["CPUExecutionProvider"]
-    )
-    return bool((session.run(None, {})[0] != 8 * 255 * 127).any())

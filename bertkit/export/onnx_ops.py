@@ -225,6 +225,8 @@ def translation(op: Op) -> tuple[Callable[..., Any], Sequence[tf.Tensor]]:
         return lambda g, x: x, inputs
     if op.type == "IdentityN":  # which a custom gradient leaves
         return lambda g, *given: given, inputs
+    if op.type in ("AddV2", "BiasAdd") and _is_dense(*inputs):
+        return Graph.product, [*inputs[0].op.inputs, inputs[1]]
     if op.type in RENAMED:
         return lambda g, *given: g(RENAMED[op.type], *given), inputs
     if op.type not in COMPOSED:
@@ -232,6 +234,19 @@ def translation(op: Op) -> tuple[Callable[..., Any], Sequence[tf.Tensor]]:
     if op.type == "GatherV2":
         inputs[1] = _as_given(inputs[1])
     return lambda g, *given: COMPOSED[op.type](g, op, *given), inputs
+
+
+def factors(product: tf.Tensor) -> list[tf.Tensor]:
+    """The two matrices of a plain product. Of anything else, it is empty."""
+    op = product.op
+    is_plain = op.type == "MatMul" and not any(op.get_attr(f"transpose_{n}") for n in "ab")
+    return [*op.inputs] if is_plain else []
+
+
+def _is_dense(product: tf.Tensor, row: tf.Tensor) -> bool:
+    """Whether the product is only there to get this row as its bias."""
+    is_row = row.shape.is_fully_defined() and row.shape == product.shape[1:]
+    return bool(factors(product)) and is_row and len(product.consumers()) == 1
 
 
 def _as_given(indices: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from .errors import UsageError
 
 Arrays = Mapping[str, np.ndarray]
 Engine = Callable[[Arrays, Sequence[str]], dict[str, np.ndarray]]
-Axes = Mapping[str, Sequence[int | str]]  # of each output
+About = Mapping[str, Any]  # an export's bertkit.json
 
 
 def library(module: str) -> Any:
@@ -23,11 +23,11 @@ def library(module: str) -> Any:
         raise UsageError(f"This export needs {package}. Run `pip install {package}`.") from None
 
 
-def onnx(model: str | bytes, outputs: Axes) -> Engine:
+def onnx(model: str | bytes, about: About) -> Engine:
     runtime = library("onnxruntime")
     settings = runtime.SessionOptions()
-    # A file from another machine may have signed weights where they would overflow.
-    settings.add_session_config_entry("session.x64quantprecision", "1")
+    if about["export_version"] < 3:  # whose int8 weights overflow on x86 without VNNI
+        settings.add_session_config_entry("session.x64quantprecision", "1")
     session = runtime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
     def compute(inputs: Arrays, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -41,11 +41,12 @@ def onnx(model: str | bytes, outputs: Axes) -> Engine:
     return compute
 
 
-def litert(model: str | bytes, outputs: Axes) -> Engine:
+def litert(model: str | bytes, about: About) -> Engine:
     """The file takes one row of a fixed length. This takes any number, of up to that length."""
     interpreter = library("ai_edge_litert.interpreter").Interpreter
     run = interpreter(model, num_threads=min(os.cpu_count() or 1, 8)).get_signature_runner()
     shape = tuple(run.get_input_details()["input_ids"]["shape"])
+    outputs = about["outputs"]
     lock = threading.Lock()  # an interpreter has one set of tensors
 
     def compute(inputs: Arrays, names: Sequence[str]) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from .engines import ENGINES
 from .errors import UsageError
 from .tokenizer import Tokenizer
 
-ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 2
+ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 3
 TOKENS_AT_ONCE = 4096  # with their padding, which bounds the memory
 
 
@@ -53,9 +53,7 @@ class Export:
         self.tokenize = Tokenizer(self.vocabulary)
         self.length: int = about["max_seq_length"]
         self.size = sum(path.stat().st_size for path in Path(folder).glob(f"{file}*"))
-        self.engine = engine(
-            migrations.model_file(os.path.join(folder, file), about), about["outputs"]
-        )
+        self.engine = engine(migrations.model_file(os.path.join(folder, file), about), about)
 
     @classmethod
     def open(cls, folder: str, name: str | None = None) -> Self:

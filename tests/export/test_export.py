@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import io
 import json
 import shutil
 from pathlib import Path
@@ -42,6 +43,7 @@ from bertkit.export import formats, int8, onnx_nodes, onnx_ops, tensors
 from bertkit.modeling import FeatureBased, SentenceModules
 from bertkit.modeling.layers import seeded
 from bertkit.runtime.engines import ENGINES
+from bertkit.runtime.export import FORMAT_VERSION
 
 TEXTS = [DOCUMENTS[0][0], "Bees", "The bakery on Mill Street opens.", ""]
 CONFIG = modeling.BertConfig(40, 32, 2, 2, 48, max_position_embeddings=16, initializer_range=0.3)
@@ -131,7 +133,8 @@ def export(source, folder, *words, format="onnx", **flags):
 
 def runner(format, path, model):
     outputs = tensors.outputs(model)
-    return functools.partial(ENGINES[format][1](str(path), outputs), names=[*outputs])
+    about = {"outputs": outputs, "export_version": FORMAT_VERSION}
+    return functools.partial(ENGINES[format][1](str(path), about), names=[*outputs])
 
 
 def build(name):
@@ -146,7 +149,8 @@ def build(name):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("name", MODELS)
-def test_a_file_computes_what_its_model_does(name, format, tmp_path):
+def test_a_file_computes_what_its_model_does(name, format, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "FEWEST_TO_FIX", 20)
     model, rng, module = build(name), np.random.default_rng(0), formats.FORMATS[format].load()
     mask = (np.arange(12) < np.array([9, 1, 4, 11])[:, None]).astype(np.int32)
     features = {"input_ids": rng.integers(0, 40, mask.shape), "input_mask": mask}
@@ -155,11 +159,13 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     features = {n: v.reshape(2, 2, 12) if model.input_rank == 3 else v for n, v in features.items()}
     names, expected = {n: tensors.INPUTS[n] for n in features}, tensors.compute(model, features)
     write, sizes = module.writer(model, names, 16), []
+    surveyed = int8.survey(build(name), features)
+    ways = {False, formats.FORMATS[format].can_fix_scales}
     for in_int8, tolerance in [
         ({}, 1e-5),
-        (int8.chosen(model, int8.survey(build(name), features)), 0.1),
+        *((int8.chosen(model, surveyed, (), w), 0.1) for w in ways),
     ]:
-        write(str(path := tmp_path / f"{len(in_int8)}"), in_int8)
+        write(str(path := tmp_path / f"{len(sizes)}"), in_int8)
         compute = runner(format, path, model)
         found = compute({names[n]: v for n, v in features.items()})
         assert found.keys() == expected.keys()
@@ -174,7 +180,7 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
         if format == "litert":
             codes = flatbuffer_utils.read_model(str(path)).operatorCodes
             assert schema.BuiltinOperator.CUSTOM not in [code.builtinCode for code in codes]
-    assert sizes[1] < sizes[0] - 20_000
+    assert max(sizes[1:]) < sizes[0] - 20_000
 
 
 def test_an_op_that_onnx_is_not_given_is_named():
@@ -187,21 +193,46 @@ def test_an_op_that_onnx_is_not_given_is_named():
         formats.FORMATS["onnx"].load().writer(Sorting(CONFIG), names, 16)
 
 
-def test_int8_does_not_overflow_whichever_machine_wrote_it(tmp_path, monkeypatch):
-    model, module = build("classes"), formats.FORMATS["onnx"].load()
-    ids = np.arange(36).reshape(3, 12)
+def product_of(weights, version, rows=8):
+    """Of the largest inputs that there are, as the runtime computes it."""
+    g = onnx_nodes.Graph({})
+    given = g("Cast", "input_ids", to=onnx.TensorProto.UINT8)
+    y = g("MatMulIntegerToFloat", given, weights, 1.0, 1.0, np.uint8(0), np.int8(0))
+    g.save(file := io.BytesIO(), {"input_ids": ["a", "b"]}, {"y": y}, {"y": ["a", "c"]})
+    compute = ENGINES["onnx"][1](file.getvalue(), {"export_version": version})
+    return compute({"input_ids": np.full((rows, len(weights)), 255)}, ["y"])["y"]
+
+
+@pytest.mark.parametrize("width", [8, 33, 500])
+def test_int8_does_not_overflow_on_any_cpu(width):
+    kernel = np.random.default_rng(0).normal(size=(width, 40)).astype(np.float32)
+    kernel[:, 0], kernel[:, 1], kernel[:2, 2] = 1, -1, (9, -9)
+    values, scales = int8.rounded(kernel.T, in_pairs=True)
+    assert np.abs(values - kernel.T / scales).max() < 0.501
+    pairs = np.pad(values.astype(int), [(0, 0), (0, width % 2)]).reshape(40, -1, 2)
+    assert 255 * np.abs(pairs.sum(2)).max() < 2**15 and values[2, 0] == 127
+    for rows in (1, 8):
+        assert (product_of(values.T, FORMAT_VERSION, rows) == 255 * pairs.sum((1, 2))).all()
+
+
+def test_nor_do_the_weights_of_an_earlier_release():
+    assert (product_of(np.full((8, 8), 127, np.int8), version=1) == 8 * 255 * 127).all()
+
+
+@pytest.mark.parametrize("fixes_scales", [False, True])
+def test_in_int8_a_rows_answer_does_not_depend_on_its_batch(fixes_scales, tmp_path):
+    model, ids = build("classes"), np.random.default_rng(0).integers(0, 40, (30, 12))
     features = {"input_ids": ids, "input_mask": 0 * ids + 1}
-    names = {name: tensors.INPUTS[name] for name in features}
-    write, inputs = module.writer(model, names, 16), {names[n]: v for n, v in features.items()}
-    in_int8 = int8.chosen(model, int8.survey(build("classes"), features))
-    write(path := str(tmp_path / "model.onnx"), in_int8)
-    usual = onnxruntime.InferenceSession(path).run(None, inputs)[0]
-    exact = tensors.compute(model, features)["logits"].numpy()
-    assert np.linalg.norm(usual - exact) < 0.1 * np.linalg.norm(exact)
-    for overflows in (False, True):
-        monkeypatch.setattr(onnx_nodes, "overflows", lambda answer=overflows: answer)
-        write(path, in_int8)
-        np.testing.assert_allclose(runner("onnx", path, model)(inputs)["logits"], usual, atol=1e-5)
+    names, path = {name: tensors.INPUTS[name] for name in features}, tmp_path / "model.onnx"
+    in_int8 = int8.chosen(model, int8.survey(build("classes"), features), (), fixes_scales)
+    formats.FORMATS["onnx"].load().writer(model, names, 16)(str(path), in_int8)
+    roundings = [n for n in onnx.load(path).graph.node if n.op_type == "QuantizeLinear"]
+    assert any(not node.attribute for node in roundings) == fixes_scales  # one scale has no axis
+    compute = runner("onnx", path, model)
+    alone, together = (
+        compute({names[n]: v[:rows] for n, v in features.items()})["logits"][0] for rows in (1, 30)
+    )
+    np.testing.assert_allclose(alone, together, atol=1e-5)
 
 
 WITH_UNSIGNED_WEIGHTS = """
@@ -217,7 +248,6 @@ print(len([onnxruntime.InferenceSession(path, settings) for path in sys.argv[1:]
 def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeypatch):
     if not (executable := ROOT / ".venv-runtime" / "bin" / "python").exists():
         pytest.skip("`make test-more` sets up .venv-runtime")
-    monkeypatch.setattr(onnx_nodes, "overflows", lambda: False)
     flags = {"eval_file": task_files / "topics.csv", "min_agreement": 0}
     export(trained("classifier"), tmp_path / "new", "--int8", **flags)
     old = shutil.copytree(tmp_path / "new", tmp_path / "old")  # as version 1 had it
