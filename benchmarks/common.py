@@ -20,6 +20,7 @@ TOKENIZERS = {
 MULTILINGUAL, XLM_R = "google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MPNET, MODERNBERT = "sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"
+ENCODINGS = ("128 questions one at a time", "512 questions", "64 paragraphs")
 BATCH = 32
 SETFIT_STEPS = 200
 ANSWER = "answer: "  # begins each line that is for run.py
@@ -70,6 +71,16 @@ def squads_texts(path: str, count: int) -> dict[str, list[str]]:
     return {
         "paragraphs": [p["context"] for p in paragraphs[:count]],
         "questions": questions[: 8 * count],
+    }
+
+
+def encodings(squad: str, encode: Callable[[list[str]], np.ndarray], label: str) -> dict[str, Any]:
+    """A task for each of ENCODINGS, from texts to their vectors."""
+    texts = squads_texts(squad, 64)
+    calls = [[q] for q in texts["questions"][:128]], [texts["questions"]], [texts["paragraphs"]]
+    return {
+        f"{label}: {kind}": lambda _, own=own: np.concatenate([*map(encode, own)])
+        for kind, own in zip(ENCODINGS, calls, strict=True)
     }
 
 

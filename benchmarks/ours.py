@@ -13,8 +13,10 @@ import numpy as np
 from common import (
     BASE,
     BATCH,
+    MINILM,
     MODERNBERT,
     answer,
+    encodings,
     matmul_rate,
     read_sentences,
     requests,
@@ -235,6 +237,24 @@ def encode(work: str, squad: str, name: str, count: str) -> None:
             for n, texts in squads_texts(squad, int(count)).items()
         }
     )
+
+
+def export_embedder(work: str, squad: str) -> None:
+    texts, path = squads_texts(squad, 200), Path(work, "texts.txt")
+    lines = [" ".join(text.split()) for text in texts["paragraphs"] + texts["questions"][::2]]
+    path.write_text("\n".join(lines), "utf-8")
+    for name, flags in {"float32": [], "int8": ["--int8", f"--eval_file={path}"]}.items():
+        run_script("cli.export", MINILM, "--format=onnx", f"--output_dir={work}/{name}", *flags)
+
+
+def encode_exported(work: str, squad: str) -> None:
+    import bertkit
+
+    tasks = dict[str, Any]()
+    for name in ("float32", "int8"):
+        model: Any = bertkit.load(f"{work}/{name}")
+        tasks |= encodings(squad, model.encode, name)
+    take_turns(tasks)
 
 
 def encode_longest(work: str, corpus: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from common import (
     MINILM,
     PHOBERT,
     TINY,
+    encodings,
     matmul_rate,
     read_sentences,
     requests,
@@ -144,6 +145,44 @@ def encode(work: str, squad: str, name: str, count: str) -> None:
             for n, texts in squads_texts(squad, int(count)).items()
         }
     )
+
+
+def encode_exported(work: str, squad: str) -> None:
+    """The hub's ONNX files of MiniLM, in batches of like length as sentence-transformers makes."""
+    import onnxruntime
+    import openvino
+    from huggingface_hub import hf_hub_download
+    from sentence_transformers import SentenceTransformer
+    from tokenizers import Tokenizer
+
+    model = SentenceTransformer(MINILM, device="cpu")
+    tokenizer = Tokenizer.from_pretrained(MINILM)
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(model.max_seq_length)
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+
+    def encode(run: Any, texts: list[str]) -> np.ndarray:
+        order, sums = np.argsort([*map(len, texts)]), []
+        for at in range(0, len(texts), BATCH):
+            rows = tokenizer.encode_batch_fast([texts[i] for i in order[at : at + BATCH]])
+            inputs = {n: np.array([getattr(row, own) for row in rows]) for n, own in fields.items()}
+            sums.append(inputs["attention_mask"][:, None].astype(np.float32) @ run(inputs)[0])
+        vectors = np.concatenate(sums)[np.argsort(order), 0]
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+    exact, rounded = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model", "model_quantized")
+    )
+    session = onnxruntime.InferenceSession(rounded, providers=["CPUExecutionProvider"])
+    runs = {
+        "hub": functools.partial(session.run, None),
+        "OpenVINO": openvino.compile_model(exact, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}),
+    }
+    tasks = encodings(squad, model.encode, "PyTorch")
+    for name, run in runs.items():
+        tasks |= encodings(squad, functools.partial(encode, run), name)
+    take_turns(tasks)
 
 
 def epoch(work: str, folder: str, grouped: str = "") -> dict[str, Any]:
@@ -287,6 +326,7 @@ def machine(work: str) -> dict[str, Any]:
         "Transformers": "transformers",
         "sentence-transformers": "sentence-transformers",
         "ONNX Runtime": "onnxruntime",
+        "OpenVINO": "openvino",
         "SetFit": "setfit",
     }
     return {"versions": {name: importlib.metadata.version(own) for name, own in names.items()}}

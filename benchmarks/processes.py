@@ -23,7 +23,10 @@ Results = dict[str, Any]
 class Process:
     def __init__(self, work: str, side: str, function: str, *arguments: Any) -> None:
         command = list(map(str, [PYTHONS[side], HERE / f"{side}.py", function, work, *arguments]))
-        environment = os.environ | {"NVIDIA_TF32_OVERRIDE": "0"}  # float32 against float32
+        environment = os.environ | {
+            "NVIDIA_TF32_OVERRIDE": "0",  # float32 against float32
+            "OPENVINO_TELEMETRY_OPTOUT": "1",
+        }
         self.name, self.started = f"{function} in {side}.py", time.perf_counter()
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         pipes: dict[str, Any] = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import SETFIT_STEPS, TOKENIZERS
+from common import ENCODINGS, SETFIT_STEPS, TOKENIZERS
 from samples import SAMPLES
 
 Results = Mapping[str, Any]
@@ -21,6 +21,13 @@ SERVERS = {
     "int8": "onnx",
     "SavedModel": "ours",
     "PyTorch": "peer",
+}
+EMBEDDERS = {
+    "PyTorch": ("peers", "sentence-transformers on PyTorch"),
+    "OpenVINO": ("peers", "OpenVINO in float32"),
+    "hub": ("peers", "Xenova's `model_quantized.onnx`"),
+    "float32": ("ours", "Our ONNX export"),
+    "int8": ("ours", "Our ONNX export in int8"),
 }
 METHODS = {"ours": "bertkit", "tfidf": "TF-IDF", "frozen": "Frozen model", "setfit": "SetFit"}
 BASELINES = {
@@ -188,6 +195,24 @@ def serving(results: Results) -> list[str]:
     ]
 
 
+def runtime(results: Results) -> list[str]:
+    def rounds(label: str) -> list[Any]:
+        return [results[f"{EMBEDDERS[label][0]} {label}: {kind}"] for kind in ENCODINGS]
+
+    def row(label: str) -> list[str]:
+        vectors = [np.vstack([own[0]["value"] for own in rounds(n)]) for n in (label, "PyTorch")]
+        cells = [
+            spread(values(own), " s")
+            if label == "int8"
+            else f"{np.median(values(own)):.2f} s; {spread(values(own) / values(ours), '×')}"
+            for own, ours in zip(rounds(label), rounds("int8"), strict=True)
+        ]
+        return [EMBEDDERS[label][1], *cells, f"{np.multiply(*vectors).sum(1).min():.3f}"]
+
+    header = f"all-MiniLM-L6-v2 from text, {', '.join(ENCODINGS)}, Worst cosine"
+    return [table(header, [*map(row, EMBEDDERS)])]
+
+
 def records(results: Results) -> list[str]:
     def row(label: str, name: str, key: str) -> list[str]:
         each_second = values(results[name], "records") / values(results[name], key)
@@ -271,7 +296,7 @@ def machine(results: Results) -> list[str]:
 WRITERS: dict[str, Any] = {
     **{
         f.__name__: f
-        for f in (machine, steps, epoch, search, families, serving, records, tokenizers)
+        for f in (machine, steps, epoch, search, families, serving, runtime, records, tokenizers)
     },
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import report
-from common import BASE, MINILM, MODERNBERT, MPNET, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
+from common import BASE, ENCODINGS, MINILM, MODERNBERT, MPNET, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
 from samples import SAMPLES
 
@@ -144,6 +144,18 @@ def serving(work: str, given: Any) -> Results:
     return results
 
 
+def runtime(work: str, given: Any) -> Results:
+    results = Process(work, "ours", "export_embedder", given.squad).finish()
+    jobs = {side: [side, "encode_exported", given.squad_dev] for side in ("ours", "peers")}
+    with waiting(work, jobs, results) as processes:
+        tasks = [
+            (side, f"{label}: {kind}")
+            for kind in ENCODINGS
+            for label, (side, _) in report.EMBEDDERS.items()
+        ]
+        return results | in_turns(processes, tasks, 2 * given.rounds)
+
+
 def records(work: str, given: Any) -> Results:
     jobs = {
         name: ["ours", "records", given.corpus, passes]
@@ -184,10 +196,17 @@ def quality(section: str, work: str, given: Any) -> Results:
 
 
 SECTIONS: dict[str, Any] = {
-    **{f.__name__: f for f in (steps, epoch, search, families, serving, records, tokenizers)},
+    **{
+        f.__name__: f
+        for f in (steps, epoch, search, families, serving, runtime, records, tokenizers)
+    },
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }
-PAGES = {"families": "families.md", **dict.fromkeys(SAMPLES, "auto.md")}
+PAGES = {
+    "families": "families.md",
+    "runtime": "small-and-fast.md",
+    **dict.fromkeys(SAMPLES, "auto.md"),
+}
 
 
 def main() -> None:
