@@ -56,6 +56,9 @@ def fixed_steps(bounds: np.ndarray, kernel: np.ndarray) -> tuple[np.ndarray, np.
 
     One range serves all tokens here, so more of the outliers are left to the weights.
     """
+    # An input that the sample left quiet may not stay so, and gets at least the median range.
+    usual = np.median(bounds, 1)
+    bounds = np.stack([np.minimum(bounds[0], usual[0]), np.maximum(bounds[1], usual[1])])
     sizes = np.abs(bounds).max(0)
     scales = smoothing(sizes / (sizes.max() + 1e-12), kernel, 0.7)
     low, high = (bounds / scales).min(), (bounds / scales).max(initial=1e-12)
