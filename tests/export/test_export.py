@@ -249,6 +249,9 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
     if not (executable := ROOT / ".venv-runtime" / "bin" / "python").exists():
         pytest.skip("`make test-more` sets up .venv-runtime")
     flags = {"eval_file": task_files / "topics.csv", "min_agreement": 0}
+    export(trained("classifier"), tmp_path / "fixed", "--int8", **flags)
+    assert read_json(tmp_path / "fixed" / "bertkit.json")["has_fixed_scales"]
+    monkeypatch.setattr(int8, "FEWEST_TO_FIX", np.inf)
     export(trained("classifier"), tmp_path / "new", "--int8", **flags)
     old = shutil.copytree(tmp_path / "new", tmp_path / "old")  # as version 1 had it
     model = onnx.load(old / "model.onnx")
@@ -267,7 +270,8 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", noting)
     assert bertkit.load(old)(TEXTS) == bertkit.load(tmp_path / "new")(TEXTS)
-    assert python(WITH_UNSIGNED_WEIGHTS, *opened, executable=executable) == "2\n"
+    opened.append(tmp_path / "fixed" / "model.onnx")
+    assert python(WITH_UNSIGNED_WEIGHTS, *opened, executable=executable) == "3\n"
 
 
 def test_a_models_folder_has_what_other_servers_need(trained):

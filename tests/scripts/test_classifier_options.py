@@ -166,7 +166,7 @@ def test_several_labels_from_joined_columns_to_the_saved_model(tmp_path, monkeyp
     for model in (result.model, saved := bertkit.load(tmp_path / "saved_model")):
         assert [answer.labels for answer in model(table)] == expected
     assert saved(subject=rows[1]["subject"], body=rows[1]["body"]).labels == expected[1]
-    served = saved.signatures["columns"](
+    served = tf.saved_model.load(tmp_path / "saved_model").signatures["columns"](
         columns=tf.constant(table[["subject", "body"]].to_numpy(str))
     )
     assert served["chosen"].numpy().sum(1).tolist() == [*map(len, expected)]
