@@ -174,6 +174,7 @@ def test_a_command_runs_with_tensorflows_log_turned_on(tmp_path):
     command = start(
         "run_swag",
         train_file=tmp_path / "a.csv",
+        do_train=True,
         output_dir=tmp_path,
         env={"TF_CPP_MIN_LOG_LEVEL": "0"},
     )
