@@ -33,6 +33,21 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         free=True,
     )
     model_size: str | None = option(None, "The size of a new model.", choices=SIZES)
+    architecture: str | None = option(
+        None, "The layers of a new model. Default: bert.", choices=("bert", "modernbert")
+    )
+    optimizer: str = option(
+        "adam",
+        "muon updates the layers' matrices by Muon, and the other weights by Adam.",
+        choices=("adam", "muon"),
+        required=True,
+    )
+    final_masked_lm_prob: float | None = option(
+        None,
+        "The share to predict at the last step. It moves there in a line from --masked_lm_prob.",
+        above=0,
+        most=1,
+    )
     max_predictions_per_seq: int = option(
         20,
         "The most tokens to predict in an example. Default: that of the records, or enough.",
@@ -78,14 +93,23 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
     )
 
     def __post_init__(self) -> None:
-        self.model_size = self.model_size and self.model_size.lower()
+        for name in ("model_size", "architecture", "optimizer"):
+            setattr(self, name, getattr(self, name) and getattr(self, name).lower())
         super().__post_init__()
+        if self.final_masked_lm_prob:
+            if self.dynamic_masking is False or self.objective != "masked_lm" or not self.do_train:
+                raise UsageError(
+                    f"{flag('final_masked_lm_prob')} is for masks that are drawn in training, and "
+                    "this run draws none. Leave it out."
+                )
+            self.dynamic_masking = True
         model = self.init_checkpoint or self.resume_from or self.bert_config_file
-        if self.model_size and model:
-            raise UsageError(
-                f"{flag('model_size')} is for a new model, but {model} has a size of its own. "
-                "Leave one out."
-            )
+        for name, what in {"model_size": "a size", "architecture": "layers"}.items():
+            if getattr(self, name) and model:
+                raise UsageError(
+                    f"{flag(name)} is for a new model, but {model} has {what} of its own. "
+                    "Leave one out."
+                )
         if self.do_train and self.input_file and not (self.model_size or model):
             raise UsageError(
                 f"Say which model to train: {flag('model_size')} (tiny to large), "
@@ -149,6 +173,7 @@ def run(options: Options) -> Any:
             stop_at=options.stop_at_step,
             score_steps=data.score_steps(schedule),
             watch=watch,
+            uses_muon=options.optimizer == "muon",
         )
     )
     if job:

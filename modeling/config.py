@@ -172,7 +172,8 @@ class BertConfig:
             "num_attention_heads": hidden // 64,
             "intermediate_size": 4 * hidden,
         }
-        return cls(**(sizes | changes))
+        family = FAMILIES.get(changes.get("family", "bert"))  # the config refuses an unknown one
+        return cls(**{**sizes, **(family.preset(hidden) if family else {}), **changes})
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any], source: str = "config") -> Self:

@@ -51,6 +51,7 @@ class Family(NamedTuple):
     own: Mapping[str, Any] = {}  # the settings that BERT lacks, with their defaults
     settings: Rules = {}  # for its other keys
     read: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda fields: {}  # says them anew
+    preset: Callable[[int], Mapping[str, Any]] = lambda hidden: {}  # of a new model of that width
 
     readouts: Mapping[str, Readout] = {}  # by the head
     counts_from_padding: bool = False  # the first position's row is the one after pad_token_id

@@ -20,13 +20,13 @@ GROUPS = {
         wikipedia
     """,
     "The model": """
-        bert_config_file vocab_file do_lower_case max_seq_length add_tokens vocab_size
+        architecture bert_config_file vocab_file do_lower_case max_seq_length add_tokens vocab_size
         strip_accents keep_underscores keep_head freeze_encoder dropout
     """,
     "The optimizer": """
         recipe seed num_warmup_steps warmup_proportion learning_rate_schedule decay_proportion
         final_learning_rate adam_bias_correction adam_beta1 adam_beta2 adam_epsilon weight_decay
-        max_grad_norm
+        max_grad_norm optimizer
     """,
     "Scores and checkpoints": """
         eval_steps max_eval_steps keep_best best_by patience holdout_seed holdout_method

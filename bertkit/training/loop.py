@@ -15,7 +15,7 @@ from ..data.features.sequences import Features
 from ..errors import Stopped, UsageError, flag
 from ..options import RunOptions
 from ..reporting import describe, duration, log, progress
-from . import batches, steps
+from . import batches, muon, steps
 from .checkpoints import Checkpoints, trained_variables
 from .dry_run import STEP_SECONDS, DryRun, size_of
 from .folder import OutputFolder
@@ -44,6 +44,7 @@ class Job:
     unpack: Callable[[Features], Features] = dict  # makes the model's inputs of a micro-batch
     is_joint: bool = False  # the loss is no sum over examples, and needs all of an update's outputs
     scores_start: bool = False  # the dev set is scored before training too
+    uses_muon: bool = False  # for the matrices of the encoder's layers
 
     @property
     def last_step(self) -> int:
@@ -71,6 +72,7 @@ class Trainer:
                 options.adam_bias_correction,
                 options.precision == "float16",
                 Constants(**options.values(Constants._fields)),
+                [job.uses_muon and muon.suits(name, v) for name, v in variables.items()],
             )
         self.update = steps.make_update(
             model,

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from . import muon
+
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
@@ -80,6 +82,9 @@ class Adam:
 
     With `scales_loss`, for float16, it keeps the factor by which the loss is to be multiplied. An
     update that overflows is skipped and halves the factor; a thousand that do not double it.
+
+    The variables that are marked `by_muon` get that update. They keep both of Adam's moments, so
+    either optimizer can go on from the other's checkpoint.
     """
 
     def __init__(
@@ -89,7 +94,9 @@ class Adam:
         bias_correction: bool = False,
         scales_loss: bool = False,
         constants: Constants | None = None,
+        by_muon: Sequence[bool] = (),
     ) -> None:
+        self.by_muon = by_muon or [False] * len(variables)
         self.constants = constants or Constants()
         self.variables, self.schedule = list(variables), schedule
         self.bias_correction, self.scales_loss = bias_correction, scales_loss
@@ -111,7 +118,7 @@ class Adam:
         # Compiling takes seconds for many weights, which have few shapes between them.
         by_shape = compiled and len(self.variables) > MOST_COMPILED_TOGETHER
         return (_compiled_update if compiled and not by_shape else _update)(
-            [*zip(self.variables, self.m, self.v, strict=True)],
+            [*zip(self.variables, self.m, self.v, self.by_muon, strict=True)],
             list(gradients),
             self.step,
             self.log2_loss_scale if self.scales_loss else None,
@@ -123,7 +130,7 @@ class Adam:
 
 
 def _update(
-    state: list[tuple[tf.Variable, tf.Variable, tf.Variable]],
+    state: list[tuple[tf.Variable, tf.Variable, tf.Variable, bool]],
     gradients: list[tf.Tensor],
     step: tf.Variable,
     log2_loss_scale: tf.Variable | None,
@@ -160,6 +167,7 @@ def _update_weight(
     weight: tf.Variable,
     m: tf.Variable,
     v: tf.Variable,
+    by_muon: bool,
     gradient: tf.Tensor,
     clip: tf.Tensor | float,
     learning_rate: tf.Tensor,
@@ -171,7 +179,9 @@ def _update_weight(
     g = gradient * clip
     next_m = beta_1 * m + (1 - beta_1) * g
     next_v = beta_2 * v + (1 - beta_2) * tf.square(g)
-    if t is None:
+    if by_muon:
+        update = muon.update(beta_1 * next_m + (1 - beta_1) * g)  # Nesterov's momentum
+    elif t is None:
         update = next_m / (tf.sqrt(next_v) + epsilon)
     else:
         update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)

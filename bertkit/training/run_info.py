@@ -61,13 +61,13 @@ DATA_GROUP = {
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
 }
 FOLLOWS = {  # an option that is not inherited if one of these is given
-    "max_predictions_per_seq": {"max_seq_length", "masked_lm_prob"},
+    "max_predictions_per_seq": {"max_seq_length", "masked_lm_prob", "final_masked_lm_prob"},
     "holdout_fraction": {"eval_file"},
     **dict.fromkeys(["best_by", "patience"], {"keep_best"}),
 }
 NOT_INHERITED = {
     *PATH_OPTIONS,
-    *("model_size", "vocab_size", "strip_accents", "keep_underscores"),
+    *("model_size", "architecture", "vocab_size", "strip_accents", "keep_underscores"),
 }
 # These choose or change the exported model by the dev set. A run that has one inherits them.
 BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds", "min_precision")

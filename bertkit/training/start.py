@@ -135,7 +135,11 @@ def open_start(
                 "These records do not say which vocabulary made them. Name it with "
                 f"{flag('vocab_file')}."
             )
-        config = BertConfig.from_preset(size or "base", vocab_size=len(vocabulary))
+        family = getattr(options, "architecture", None) or "bert"
+        config = BertConfig.from_preset(size or "base", family=family, vocab_size=len(vocabulary))
+    if vocabulary and not checkpoint and not config.type_vocab_size:  # it has no segments to give
+        template = vocabulary.template._replace(has_segments=False)
+        vocabulary = dataclasses.replace(vocabulary, template=template)
 
     if vocabulary:
         require_fit(vocabulary, config)

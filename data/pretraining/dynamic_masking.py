@@ -66,6 +66,20 @@ def draw_masks(
     }
 
 
+def draw_changing_masks(
+    batch: Features,
+    key: tf.Tensor,
+    masking: Masking,
+    vocabulary: Vocabulary,
+    final: float,
+    steps: int,
+) -> Features:
+    """Their share moves in a line to `final` at the last step. The key ends with the step."""
+    done = tf.minimum(tf.cast(key[1], tf.float64) / max(steps - 1, 1), 1)
+    share = masking.masked_lm_prob + done * (final - masking.masked_lm_prob)
+    return draw_masks(batch, key, masking._replace(masked_lm_prob=share), vocabulary)
+
+
 def _choose(
     is_free: tf.Tensor, starts_word: tf.Tensor, order: tf.Tensor, quota: tf.Tensor
 ) -> tf.Tensor:

@@ -186,6 +186,19 @@ def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
+def _preset(hidden: int) -> dict[str, Any]:
+    """Its three feed-forward matrices have about the weights of BERT's two."""
+    return {
+        "intermediate_size": 64 * round(8 * hidden / 3 / 64),
+        "hidden_act": "gelu_erf",
+        "hidden_dropout_prob": 0.0,
+        "attention_probs_dropout_prob": 0.0,
+        "max_position_embeddings": 8192,
+        "type_vocab_size": 0,
+        "layer_norm_eps": 1e-5,
+    }
+
+
 QUERY_KEY_VALUE = [f"attention.self.{name}" for name in ("query", "key", "value")]
 
 MODERNBERT = Family(
@@ -244,6 +257,7 @@ MODERNBERT = Family(
         "sparse_pred_ignore_index": HARMLESS,
     },
     read=_read,
+    preset=_preset,
     readouts=dict.fromkeys(
         [CLASSES, CHOICES, TAGS, SPANS, MASKS], Readout("gelu_erf", is_normalized=True)
     ),

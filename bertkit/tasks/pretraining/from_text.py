@@ -233,7 +233,8 @@ def require_next_sentence(options: Any, config: BertConfig) -> None:
 
 def predictions_for(options: Any) -> int:
     """Enough for the longest example. Records with masks have Google's 20, if that will do."""
-    needed = max(round(options.max_seq_length * options.masked_lm_prob), 1)
+    most = max(options.masked_lm_prob, options.final_masked_lm_prob or 0)
+    needed = max(round(options.max_seq_length * most), 1)
     return needed if options.dynamic_masking else max(needed, Recipe.max_predictions_per_seq)
 
 
@@ -252,7 +253,9 @@ def _resolve(
     given = options.bert_config_file and BertConfig.from_json_file(
         staging.local_file(options.bert_config_file)
     )
-    preset = BertConfig.from_preset(options.model_size or "tiny")
+    preset = BertConfig.from_preset(
+        options.model_size or "tiny", family=options.architecture or "bert"
+    )
     config = checkpoint.config(given or None) if checkpoint else given or preset
     chosen = recipes.for_pretraining(config, is_new=not checkpoint)
     may_have = checkpoint and checkpoint.field("next_sentence", True) and options.next_sentence

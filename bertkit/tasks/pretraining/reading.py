@@ -10,7 +10,7 @@ import numpy as np
 from ...data.io import files
 from ...data.io.inputs import InMemory
 from ...data.io.tfrecords import BLOCK
-from ...data.pretraining.dynamic_masking import Masking, draw_masks, unmasked
+from ...data.pretraining.dynamic_masking import Masking, draw_changing_masks, draw_masks, unmasked
 from ...data.pretraining.record_making import Mapper
 from ...data.pretraining.record_opening import PretrainingRecords, open_sources
 from ...errors import UsageError, flag
@@ -23,6 +23,7 @@ from . import corpora, embedded_corpus, from_text
 from .scores import context_free_losses
 
 SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
+SCORED_SHARE = 0.15  # is masked, whatever training masks, so that runs can be compared
 SCORED_BATCHES = 100  # of the training records, if none are held out
 
 
@@ -52,11 +53,13 @@ class Data(NamedTuple):
             return {}
         sources = records.sources if self.is_held_out else {records.name: records.files}
         return {
-            name: self._masked(Records(own, records.shapes, self.limit()), records)
+            name: self._masked(Records(own, records.shapes, self.limit()), records, is_scored=True)
             for name, own in sources.items()
         }
 
-    def _masked(self, stored: Records, records: PretrainingRecords) -> Examples:
+    def _masked(
+        self, stored: Records, records: PretrainingRecords, is_scored: bool = False
+    ) -> Examples:
         options = self.setup.options
         examples: Examples = stored
         if self.is_embedded:  # from memory, since a TPU's hosts cannot read our files
@@ -65,12 +68,17 @@ class Data(NamedTuple):
         is_redrawn = options.dynamic_masking and records is (self.train or self.dev)
         if records.has_masks and not is_redrawn:
             return examples
-        masking = Masking(**options.values(Masking._fields))
+        masking, draw = Masking(**options.values(Masking._fields)), draw_masks
+        final = options.final_masked_lm_prob
+        if is_scored and options.do_train and (final or masking.masked_lm_prob != SCORED_SHARE):
+            most = max(round(records.max_seq_length * SCORED_SHARE), 1)
+            masking = masking._replace(masked_lm_prob=SCORED_SHARE, max_predictions_per_seq=most)
+        elif final:
+            steps = options.num_train_steps
+            draw = functools.partial(draw_changing_masks, final=final, steps=steps)
         vocabulary = self.setup.tokenizer.vocabulary
         records.require_fit(len(vocabulary), records.max_seq_length)
-        return Redrawn(
-            examples, functools.partial(draw_masks, masking=masking, vocabulary=vocabulary)
-        )
+        return Redrawn(examples, functools.partial(draw, masking=masking, vocabulary=vocabulary))
 
     def context_free_loss(self) -> float | None:
         """On the rows that are scored, with their masks. It needs a vocabulary."""
