@@ -133,7 +133,10 @@ def survey(spare: Any, features: Features, *more: Features) -> dict[str, Surveye
         error = np.multiply(*rounded(x)) @ np.multiply(*rounded(kernel.T)).T - x @ kernel
         moved = np.sum(error * tf.convert_to_tensor(slopes[name]).numpy(), 1)
         shares = x / np.maximum(np.abs(x).max(1, keepdims=True), 1e-12)
-        bounds = probes[name].bounds if probes[name].tokens >= FEWEST_TO_FIX else None
+        # Behind a gate an input is a product, whose size differs too much between tokens.
+        is_gated = name.endswith("contract") and name.replace("contract", "gate") in probes
+        is_fixed = probes[name].tokens >= FEWEST_TO_FIX and not is_gated
+        bounds = probes[name].bounds if is_fixed else None
         return Surveyed(np.sqrt(np.square(shares).mean(0)), bounds, float(moved @ moved))
 
     return {name: of(name) for name in probes}

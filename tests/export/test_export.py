@@ -149,14 +149,16 @@ def build(name):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("name", MODELS)
-def test_a_file_computes_what_its_model_does(name, format, tmp_path, monkeypatch):
-    monkeypatch.setattr(int8, "FEWEST_TO_FIX", 20)
+def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     model, rng, module = build(name), np.random.default_rng(0), formats.FORMATS[format].load()
-    mask = (np.arange(12) < np.array([9, 1, 4, 11])[:, None]).astype(np.int32)
+    mask = (np.arange(12) < np.array([9, 1, 4, 11] * 11)[:, None]).astype(np.int32)
+    assert mask.sum() >= int8.FEWEST_TO_FIX
     features = {"input_ids": rng.integers(0, 40, mask.shape), "input_mask": mask}
     if model.config.type_vocab_size > 1:
         features["segment_ids"] = rng.integers(0, 2, mask.shape)
-    features = {n: v.reshape(2, 2, 12) if model.input_rank == 3 else v for n, v in features.items()}
+    features = {
+        n: v.reshape(-1, 2, 12) if model.input_rank == 3 else v for n, v in features.items()
+    }
     names, expected = {n: tensors.INPUTS[n] for n in features}, tensors.compute(model, features)
     write, sizes = module.writer(model, names, 16), []
     surveyed = int8.survey(build(name), features)
