@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ..data.features.sequences import Features
 from ..modeling import find_real_tokens
 from ..modeling.checkpoints.weights import LAYER
 from . import tensors
@@ -23,7 +24,6 @@ class Surveyed(NamedTuple):
     harm: float  # how far its rounding moves the model's outputs
 
 
-Features = Mapping[str, Any]
 InInt8 = Mapping[int, Any]  # by the id of each weight to store that way: its layer's `Surveyed`
 
 
@@ -108,8 +108,8 @@ def survey(spare: Any, features: Features, *more: Features) -> dict[str, Surveye
     Give it a `spare` copy of the model, whose dense layers become probes. The bounds are of `more`
     batches too.
     """
-    probes = {}
-    for name, (owner, attribute) in _dense_layers(spare).items():
+    probes, places = {}, _dense_layers(spare)
+    for name, (owner, attribute) in places.items():
         probes[name] = _Probe(getattr(owner, attribute))
         setattr(owner, attribute, probes[name])
 
@@ -134,7 +134,8 @@ def survey(spare: Any, features: Features, *more: Features) -> dict[str, Surveye
         moved = np.sum(error * tf.convert_to_tensor(slopes[name]).numpy(), 1)
         shares = x / np.maximum(np.abs(x).max(1, keepdims=True), 1e-12)
         # Behind a gate an input is a product, whose size differs too much between tokens.
-        is_gated = name.endswith("contract") and name.replace("contract", "gate") in probes
+        owner, attribute = places[name]
+        is_gated = attribute == "contract" and hasattr(owner, "gate")
         is_fixed = probes[name].tokens >= FEWEST_TO_FIX and not is_gated
         bounds = probes[name].bounds if is_fixed else None
         return Surveyed(np.sqrt(np.square(shares).mean(0)), bounds, float(moved @ moved))
