@@ -63,6 +63,11 @@ def read_about(folder: str) -> dict[str, Any]:
     return checked_about(about, folder)
 
 
+def is_export(folder: str) -> bool:
+    """Whether it holds one of these formats or a SavedModel, and so no checkpoint."""
+    return bool(read_about(folder)) or files.is_file(os.path.join(folder, "saved_model.pb"))
+
+
 def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predictor[Any]:
     local = staging.scratch() if files.is_remote(folder) else folder
     for name in [ABOUT_FILE, *about.get("files", ())] if local != folder else ():

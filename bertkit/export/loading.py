@@ -52,7 +52,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
 
 def open_checkpoint(source: str, given: Mapping[str, Any], may_adapt: bool = False) -> Task:
     """Its task, with its model and tokenizer, and with these settings in place of its own."""
-    if formats.read_about(source) or files.is_file(os.path.join(source, "saved_model.pb")):
+    if formats.is_export(source):
         raise UsageError(f"{source} is an export. Name the model that it was made from.")
     checkpoint = staging.open_pretrained(source)
     task = _task_in(checkpoint, source)

@@ -24,7 +24,7 @@ MUCH_LONGER = 1.1  # times as many tokens
 
 def shrink(source: str, documents: Iterable[Sequence[str]], folder: str) -> None:
     _require_empty(folder)
-    if formats.read_about(source) or files.is_file(os.path.join(source, "saved_model.pb")):
+    if formats.is_export(source):
         raise UsageError(f"{source} is an export. Shrink the model that it was made from.")
     checkpoint = staging.open_pretrained(source)
     shrinking.require_copyable(checkpoint)
