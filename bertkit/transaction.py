@@ -12,7 +12,7 @@ A failure is undone at once. After a kill, whoever opens the folder next finds t
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import filelock
 import tensorflow as tf
@@ -86,6 +86,16 @@ def recover(source: str, *, writes: bool = False) -> None:
             )
         if lock := take_lock(folder):
             lock.release()
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[None]:
+    lock = take_lock(folder)
+    try:
+        yield
+    finally:
+        if lock:
+            lock.release(force=True)
 
 
 def take_lock(folder: str) -> filelock.BaseFileLock | None:

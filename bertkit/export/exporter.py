@@ -353,14 +353,10 @@ class Exporter:
     def _put_in_place(self) -> None:
         folder, size = self.options.output_dir, self._size()
         files.gfile.makedirs(folder)
-        lock = transaction.take_lock(folder)
-        try:
+        with transaction.locked(folder):
             own_files = self._open_own_files()
             about = self.about | {"is_whole": True}
             own_files.replace(self.draft, [*own_files.entries], formats.ABOUT_FILE, about)
-        finally:
-            if lock:
-                lock.release(force=True)
         log.info(
             f"Wrote {own_files.path(self.format.file)} ({amount(size)}), for rows of up to "
             f"{self.length} tokens."

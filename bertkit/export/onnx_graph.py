@@ -47,8 +47,11 @@ class Fused:
         return output
 
     def gelu(self, x: tf.Tensor, plain: str, with_bias: str) -> tf.Tensor:
-        given = _product_and_bias(x) or [x]
-        return self.node(lambda g, *own: g(with_bias if own[1:] else plain, *own), given, x)
+        def write(g: Graph, *given: Value) -> Value:
+            # The two GELUs differ by far less than int8's rounding, and the first is the faster.
+            return g("FastGelu" if g.in_int8 else with_bias if given[1:] else plain, *given)
+
+        return self.node(write, _product_and_bias(x) or [x], x)
 
     def normalize(self, epsilon: float, *given: tf.Tensor) -> tf.Tensor:
         """On a CPU, an addition and this are faster than SkipLayerNormalization."""
@@ -82,11 +85,16 @@ class Fused:
             hidden = sees.bias + tf.zeros([queries.length, 1])  # a row for each query
         x, *others = (next(iter(onnx_ops.factors(own)), None) for own in (q, k, v))
         is_alike = queries is keys and x is not None and all(own is x for own in others)
-        if not (is_alike and sees.hides_only_padding):
+        if not (is_alike and biases and sees.hides_only_padding):
             return queries.pack(self.node(write, [*grids, hidden, *biases], grids[0]))
 
         def from_input(g: Graph, x: Value, rows: Value, *given: Any) -> Value:
-            return write(g, *g.spread_products(x, rows, given[:3]), *given[3:])
+            *kernels, hidden, bias = given
+            if not g.has_fixed_scales(kernels):
+                grids = (g("Gather", g.product(x, kernel), rows) for kernel in kernels)
+                return write(g, *grids, hidden, bias)  # type: ignore[call-arg]
+            mask = g("Cast", hidden, to=INT32)
+            return g.attention_in_int8(x, rows, kernels, bias, mask, num_heads=heads, scale=scale)
 
         given = [x, keys.gathers().rows, *(own.op.inputs[1] for own in (q, k, v)), hidden, *biases]
         return queries.pack(self.node(from_input, given, grids[0]))

@@ -16,7 +16,7 @@ from .int8 import InInt8, Surveyed, fixed_steps, rounded, smoothing
 OPSETS = {"": 17, "com.microsoft": 1}
 IR_VERSION = 8
 # ONNX Runtime's own ops.
-FUSED = {"BiasGelu", "FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
+FUSED = {"BiasGelu", "FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention", "QAttention"}
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes
 FLOAT, INT32, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64
 Value = str  # the name of a node's output
@@ -89,22 +89,34 @@ class Graph:
         if id(kernel) in self._restorers:  # no two products may share their integers
             y = self("MatMul", x, self._restorers[id(kernel)]())
         elif id(kernel) in self.in_int8:
-            return self._in_int8(self._value(x), [kernel], bias)
+            return self._product_in_int8(self._value(x), kernel, bias)
         else:
             y = self("MatMul", x, kernel)
         return y if bias is None else self("Add", y, bias)
 
-    def spread_products(self, x: Value, rows: Value, kernels: Sequence[Any]) -> list[Value]:
-        """Those rows of x's product with each kernel. In int8, one wide product is faster."""
-        if not all(id(k) in self.in_int8 and id(k) not in self._restorers for k in kernels):
-            return [self("Gather", self.product(x, kernel), rows) for kernel in kernels]
-        whole = self("Gather", self._in_int8(x, kernels), rows)
-        parts = [f"{whole}_{number}" for number in range(len(kernels))]
-        self.proto.graph.node.append(helper.make_node("Split", [whole], parts, parts[0], axis=-1))
-        return parts
+    def has_fixed_scales(self, kernels: Sequence[Any]) -> bool:
+        """Whether all are still to be written in int8, and their input with fixed scales."""
+        seen = (id(k) not in self._restorers and self.in_int8.get(id(k)) for k in kernels)
+        return all(own and own.bounds is not None for own in seen)
 
-    def _in_int8(self, x: Value, kernels: Sequence[Any], bias: Any = None) -> Value:
-        """The product with kernels of one shape, side by side."""
+    def attention_in_int8(
+        self, x: Value, rows: Value, kernels: Sequence[Any], bias: Any, mask: Value, **how: Any
+    ) -> Value:
+        """One op for the three products with those rows of x, and the attention."""
+        given, (weights, scales, zero) = self._factors(x, kernels)
+        grid = self("Gather", given.integers, rows)
+        return self("QAttention", grid, weights, bias, 1.0, scales, mask, given.zero, zero, **how)
+
+    def _product_in_int8(self, x: Value, kernel: Any, bias: Any) -> Value:
+        given, (weights, scales, zero) = self._factors(x, [kernel])
+        inputs = given.integers, weights, 1.0, scales, given.zero, zero
+        if not given.token_scales:
+            return self("MatMulIntegerToFloat", *inputs, *([] if bias is None else [bias]))
+        y = self("Mul", self("MatMulIntegerToFloat", *inputs), given.token_scales)
+        return y if bias is None else self("Add", y, bias)
+
+    def _factors(self, x: Value, kernels: Sequence[Any]) -> tuple[Rounded, tuple[Any, ...]]:
+        """x, and kernels of one shape side by side: their integers, their scales and their zero."""
         matrix = np.hstack([kernel.numpy() for kernel in kernels])
         # Products that share their input also share its rounding.
         given = self._once((x,), lambda: self._round(x, self.in_int8[id(kernels[0])], matrix))
@@ -118,12 +130,8 @@ class Graph:
         each = np.split(np.arange(len(scales)), len(kernels))
         for kernel, columns in zip(kernels, each, strict=True):
             self._restorers[id(kernel)] = functools.partial(restore, columns)
-        # The last zero is optional, but without it some runtimes abort under `x64quantprecision`.
-        inputs = given.integers, weights, 1.0, scales, given.zero, self._store(np.zeros((), "i1"))
-        if not given.token_scales:
-            return self("MatMulIntegerToFloat", *inputs, *([] if bias is None else [bias]))
-        y = self("Mul", self("MatMulIntegerToFloat", *inputs), given.token_scales)
-        return y if bias is None else self("Add", y, bias)
+        # The zero is optional, but without it some runtimes abort under `x64quantprecision`.
+        return given, (weights, scales, self._store(np.zeros((), "i1")))
 
     def _round(self, x: Value, seen: Surveyed, kernel: np.ndarray) -> Rounded:
         """The scales are fixed, or else each token has its own. Either way, no row's answer depends

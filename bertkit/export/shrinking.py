@@ -92,9 +92,5 @@ def _require_empty(folder: str) -> None:
 def _put_in_place(draft: str, folder: str) -> None:
     _require_empty(folder)
     files.gfile.makedirs(folder)
-    lock = transaction.take_lock(folder)
-    try:
+    with transaction.locked(folder):
         transaction.commit(folder, {n: os.path.join(draft, n) for n in staging.made_in(draft)}, [])
-    finally:
-        if lock:
-            lock.release(force=True)

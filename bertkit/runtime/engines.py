@@ -34,7 +34,8 @@ def onnx(model: str | bytes, about: About) -> Engine:
         # Attention takes no empty batch, so that gets a row of zeros.
         count = len(inputs["input_ids"])
         rows = {
-            n: (v if count else v.sum(0, keepdims=True)).astype(np.int64) for n, v in inputs.items()
+            n: np.asarray(v if count else v.sum(0, keepdims=True), np.int64)
+            for n, v in inputs.items()
         }
         return {n: value[:count] for n, value in zip(names, session.run(names, rows), strict=True)}
 

@@ -3,9 +3,9 @@
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from .errors import UsageError
 from .tokenizer import Tokenizer
 
 ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 3
-TOKENS_AT_ONCE = 4096  # with their padding, which bounds the memory
+TOKENS_AT_ONCE = 4096  # are sorted by length, and their outputs are in memory together
+TOKENS_IN_A_BATCH = 1024  # with their padding. Larger ones fall out of the CPU's cache.
+INPUTS = ("input_ids", "input_mask", "segment_ids")
+T = TypeVar("T")
 
 
 class Framed(NamedTuple):
@@ -95,38 +98,30 @@ class Export:
 
     def encode(self, text: str, pair: str = "") -> tuple[Framed, bool]:
         """Also tells whether it was cut."""
-        a, b = self.tokenize.ids(text), self.tokenize.ids(pair)
+        a, b = self.tokenize.ids(text), self.tokenize.ids(pair) if pair else []
         first, second = self.shares(len(a), len(b))
         return self.frame(a[:first], b[:second]), first + second < len(a) + len(b)
 
     def run(self, rows: Iterable[Framed], *names: str) -> Iterator[dict[str, np.ndarray]]:
         """Each row's outputs of those names, without its padding."""
-        batch, longest = list[Framed](), 0
-        for row in rows:
-            if batch and (len(batch) + 1) * max(longest, len(row.ids)) > TOKENS_AT_ONCE:
-                yield from self._run_batch(batch, longest, names)
-                batch, longest = [], 0
-            batch.append(row)
-            longest = max(longest, len(row.ids))
-        if batch:
-            yield from self._run_batch(batch, longest, names)
+        for some in _cut(rows, TOKENS_AT_ONCE, lambda row: len(row.ids)):
+            lengths, found = [len(row.ids) for row in some], {}
+            order = sorted(range(len(some)), key=lengths.__getitem__)
+            for batch in _cut(order, TOKENS_IN_A_BATCH, lengths.__getitem__):
+                outputs = self._run_batch([some[i] for i in batch], lengths[batch[-1]], names)
+                found.update(zip(batch, outputs, strict=True))
+            yield from map(found.pop, range(len(some)))
 
     def _run_batch(
         self, rows: Sequence[Framed], longest: int, names: Sequence[str]
     ) -> Iterator[dict[str, np.ndarray]]:
-        lengths, seconds = np.array([(len(row.ids), row.second) for row in rows]).T[:, :, None]
-        mask = np.arange(longest) < lengths
-        ids = np.full(mask.shape, self.vocabulary.special["pad"])
-        ids[mask] = [index for row in rows for index in row.ids]
-        given = {
-            "input_ids": ids,
-            "input_mask": mask,
-            "segment_ids": mask & (np.arange(longest) >= seconds),
-        }
-        shape = (len(rows), 1, longest) if self._takes_choices else mask.shape
-        inputs = {
-            theirs: given[ours].reshape(shape) for ours, theirs in self.about["inputs"].items()
-        }
+        given = np.zeros((len(INPUTS), len(rows), longest), np.int64)
+        given[0] = self.vocabulary.special["pad"]
+        for number, (ids, second) in enumerate(rows):
+            given[0, number, : len(ids)] = ids
+            given[1, number, : len(ids)] = given[2, number, second : len(ids)] = 1
+        given = given[:, :, None] if self._takes_choices else given
+        inputs = {theirs: given[INPUTS.index(n)] for n, theirs in self.about["inputs"].items()}
         outputs = self.engine(inputs, [*names])
         for number, row in enumerate(rows):
             yield {
@@ -140,3 +135,16 @@ class Export:
     def _takes_choices(self) -> bool:
         """Each is scored apart from the others, so here a row is an example of one choice."""
         return any("choices" in axes for axes in self.about["outputs"].values())
+
+
+def _cut(rows: Iterable[T], tokens: int, length: Callable[[T], int]) -> Iterator[list[T]]:
+    """Into lists of at most so many tokens with their padding, or else of one row."""
+    batch, longest = list[T](), 0
+    for row in rows:
+        if batch and (len(batch) + 1) * max(longest, length(row)) > tokens:
+            yield batch
+            batch, longest = [], 0
+        batch.append(row)
+        longest = max(longest, length(row))
+    if batch:
+        yield batch

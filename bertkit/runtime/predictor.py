@@ -190,6 +190,9 @@ class Predictor(Generic[Result]):
         self, signature: str, count: int, size: Callable[[int], tuple[int, int]]
     ) -> Iterator[list[int]]:
         """The rows of each call. `size` gives a row's texts in lists, and its bytes."""
+        if count == 1:
+            yield [0]
+            return
         for first in range(0, count, ROWS_AT_ONCE):
             sizes = {row: size(row) for row in range(first, min(first + ROWS_AT_ONCE, count))}
             ordered = sorted(sizes, key=sizes.__getitem__)
@@ -220,7 +223,7 @@ def _progress(count: int, is_shown: bool) -> Iterator[Callable[[int], object]]:
 
 def _require_numbers(row: Row) -> None:
     numbers = (value for value in row.values() if isinstance(value, float | np.ndarray))
-    if any(np.any(value != value) for value in numbers):
+    if any(np.isnan(value).any() for value in numbers):
         raise UsageError(
             "The model's outputs are NaN. Its weights have diverged: train it with a lower "
             "learning rate."

@@ -228,11 +228,15 @@ def test_in_int8_a_rows_answer_does_not_depend_on_its_batch(fixes_scales, tmp_pa
     names, path = {name: tensors.INPUTS[name] for name in features}, tmp_path / "model.onnx"
     in_int8 = int8.chosen(model, int8.survey(build("classes"), features), (), fixes_scales)
     formats.FORMATS["onnx"].load().writer(model, names, 16)(str(path), in_int8)
-    roundings = [n for n in onnx.load(path).graph.node if n.op_type == "QuantizeLinear"]
+    nodes = onnx.load(path).graph.node
+    roundings = [node for node in nodes if node.op_type == "QuantizeLinear"]
     assert any(not node.attribute for node in roundings) == fixes_scales  # one scale has no axis
+    assert any(node.op_type == "QAttention" for node in nodes) == fixes_scales
+    features["input_mask"][0, 7:] = 0
     compute = runner("onnx", path, model)
     alone, together = (
-        compute({names[n]: v[:rows] for n, v in features.items()})["logits"][0] for rows in (1, 30)
+        compute({names[n]: v[:rows, :length] for n, v in features.items()})["logits"][0]
+        for rows, length in [(1, 7), (30, 12)]
     )
     np.testing.assert_allclose(alone, together, atol=1e-5)
 
