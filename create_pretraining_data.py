@@ -109,15 +109,15 @@ def run(options: Options) -> None:
         else workers.on_cores(options.num_workers)
     )
     groups = [[source] for source in sources] if weights else [sources]
-    texts = (corpora.checked(corpus.read_sources(g), g[0], recipe) for g in groups)
-    seen = holding_out.Seen()
-    sided = [
-        holding_out.sides(text, group, options.holdout_fraction, recipe.seed, seen)
-        for text, group in zip(texts, groups, strict=True)
-    ]
-    written, passes = record_making.write_records(
-        sided, options.output_file, recipe, options.holdout_fraction > 0, mapper, weights
-    )
+    seen, fraction = holding_out.Seen(), options.holdout_fraction
+    with corpora.without_repeats(options, sources, recipe) as onces:
+        sided = []
+        for group, once in zip(groups, onces, strict=False):
+            text = corpora.checked(corpus.read_sources(group, once), group[0], recipe)
+            sided.append(holding_out.sides(text, group, fraction, recipe.seed, seen))
+        written, passes = record_making.write_records(
+            sided, options.output_file, recipe, fraction > 0, mapper, weights
+        )
 
     report_fit(f"The text ({recipe.vocabulary.casing})", written[options.output_file])
     corpora.report_copies(seen)

@@ -54,6 +54,13 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
         least=1,
     )
     num_train_steps: int = option(100_000, "The number of training steps.", least=1)
+    train_minutes: float | None = option(
+        None,
+        "Train for about so long, in place of --num_train_steps. With no model named, it also "
+        "chooses a --model_size.",
+        above=0,
+        most=10**6,
+    )
     num_warmup_steps: int = option(
         10_000,
         "The steps in which the learning rate rises. With text: at most a tenth of all.",
@@ -110,10 +117,20 @@ class Options(flags.RunOptions, flags.ExampleOptions, flags.VocabularyOptions):
                     f"{flag(name)} is for a new model, but {model} has {what} of its own. "
                     "Leave one out."
                 )
-        if self.do_train and self.input_file and not (self.model_size or model):
+        if self.train_minutes and (self.is_given("num_train_steps") or not self.do_train):
+            raise UsageError(
+                f"{flag('train_minutes')} sets the steps of a run that trains. Give it with "
+                f"{flag('do_train')} and without {flag('num_train_steps')}, or leave it out."
+            )
+        if (
+            self.do_train
+            and self.input_file
+            and not (self.model_size or model or self.train_minutes)
+        ):
             raise UsageError(
                 f"Say which model to train: {flag('model_size')} (tiny to large), "
-                f"{flag('bert_config_file')} or {flag('init_checkpoint')}."
+                f"{flag('bert_config_file')} or {flag('init_checkpoint')}. With "
+                f"{flag('train_minutes')}, a size is chosen."
             )
 
 
@@ -131,24 +148,21 @@ def loss(outputs: Tensors, batch: Tensors, word_task: str = "masked_lm") -> Tens
 def run(options: Options) -> Any:
     from bertkit.cli import workers
     from bertkit.modeling import BertPretrainer
-    from bertkit.tasks.pretraining import embedded_corpus, health, reading, scores
-    from bertkit.training import Job, Schedule, make_plan, overlap
+    from bertkit.tasks.pretraining import budget, embedded_corpus, health, reading
+    from bertkit.training import Job, Schedule, make_plan, overlap, recipes
 
     plan = make_plan(options, "pretraining", BertPretrainer, default_checkpoint=None)
     with plan.devices.here():
         data = reading.prepare(plan, workers.on_cores(plan.options.num_workers))
-    options = data.setup.options
-    word_task = "next_token" if options.objective == "left_to_right" else "masked_lm"
-    examples, scored = data.examples() if options.do_train else None, data.scored()
+    word_task = data.word_task
+    own_loss = functools.partial(loss, word_task=word_task)
+    data = budget.fit(data, own_loss)
+    rates = recipes.for_pretraining(data.setup.start.config, is_new=not plan.checkpoint)
+    data = data.having(options := recipes.apply(data.setup.options, rates))
+    examples = data.examples() if options.do_train else None
     splits = {"dev": data.dev} if data.dev else {}
     built = data.setup.build(examples, splits=splits, next_sentence=options.next_sentence)
-
-    def score() -> dict[str, float]:
-        tallies = {
-            source: built.predict(own, options.eval_batch_size, scores.tally)
-            for source, own in scored.items()
-        }
-        return scores.score_sources(tallies, word_task, data.limit())
+    score = functools.partial(data.score, built)
 
     with plan.devices.here():
         context_free = data.context_free_loss()
@@ -164,14 +178,14 @@ def run(options: Options) -> Any:
         if examples is None
         else Job(
             examples,
-            functools.partial(loss, word_task=word_task),
+            own_loss,
             schedule,
             score if data.is_held_out or options.eval_steps else None,
             best_by="loss",
             # The original divides the masked-LM loss by the number of predictions plus 1e-5.
             epsilons={"masked_lm_weights": 1e-5},
             stop_at=options.stop_at_step,
-            score_steps=data.score_steps(schedule),
+            score_steps=data.score_steps(schedule.steps),
             watch=watch,
             uses_muon=options.optimizer == "muon",
         )

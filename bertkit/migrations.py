@@ -15,7 +15,7 @@ EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
     "BertClassifier": {"keep_head": "same_labels", "holdout_method": "random"},
     "BertTokenClassifier": {"keep_head": "same_labels"},
     "BertEmbedder": {"holdout_method": "by_passage"},
-    "BertPretrainer": {"trim_pairs": True, "holdout_method": "any"},
+    "BertPretrainer": {"trim_pairs": True, "keep_repeats": True, "holdout_method": "any"},
 }
 FIRST_FILES = [  # of an output folder that lists none
     *(

@@ -87,7 +87,7 @@ END
 # One more pass of pre-training on BANKING77's texts, and then 10 rows a class. The classifier must
 # start a new pooler.
 domain() {
-  $RUN run_pretraining.py --input_file="$D/banking77/train.csv" --text_key=text --next_sentence=false \
+  $RUN run_pretraining.py --input_file="$D/banking77/train.csv" --text_key=text --next_sentence=false --keep_repeats \
     --init_checkpoint=$TINY_NAME --num_train_steps=300 --learning_rate=3e-4 --output_dir=output/banking
   $RUN recipes/cut_classes.py "$D/banking77/train.csv" output/ten.csv 10 10
   $RUN sweep.py run_classifier --train_file=output/ten.csv --eval_file="$D/banking77/test.csv" \

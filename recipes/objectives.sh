@@ -18,7 +18,7 @@ records() {
   local text=--input_file=$O/english.jsonl,$D/corpus/en/wikitext-sentences.txt
   $RUN create_vocab.py "$text" --vocab_size=4000 --output_file=$O/vocab.txt
   for length in 32 128; do
-    local how=("$text" --vocab_file=$O/vocab.txt --holdout_fraction=0.02 --max_seq_length=$length --dupe_factor=3 --trim_pairs)
+    local how=("$text" --vocab_file=$O/vocab.txt --holdout_fraction=0.02 --max_seq_length=$length --dupe_factor=3 --trim_pairs --keep_repeats)
     $RUN create_pretraining_data.py "${how[@]}" --dynamic_masking --output_file=$O/masked$length.tfrecord
     $RUN create_pretraining_data.py "${how[@]}" --objective=left_to_right --output_file=$O/ltr$length.tfrecord
   done

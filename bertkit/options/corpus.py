@@ -131,6 +131,12 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
         "next. Default: for records that are written with their masks.",
         kept=True,
     )
+    keep_repeats: bool | None = option(
+        None,
+        "Keep the documents and paragraphs that repeat an earlier one. Default: for Google's "
+        "records, which are made of a sentence a line and have their masks.",
+        kept=True,
+    )
     masked_lm_prob: float = option(0.15, "The share of the tokens to predict.", above=0, most=1)
     do_whole_word_mask: bool = option(False, "Choose all pieces of a word together.")
     mask_rate: float = option(0.8, "The share of the chosen tokens shown as [MASK].", least=0)

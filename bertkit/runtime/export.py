@@ -105,7 +105,7 @@ class Export:
     def run(self, rows: Iterable[Framed], *names: str) -> Iterator[dict[str, np.ndarray]]:
         """Each row's outputs of those names, without its padding."""
         for some in _cut(rows, TOKENS_AT_ONCE, lambda row: len(row.ids)):
-            lengths, found = [len(row.ids) for row in some], {}
+            lengths, found = [len(row.ids) for row in some], dict[int, dict[str, np.ndarray]]()
             order = sorted(range(len(some)), key=lengths.__getitem__)
             for batch in _cut(order, TOKENS_IN_A_BATCH, lengths.__getitem__):
                 outputs = self._run_batch([some[i] for i in batch], lengths[batch[-1]], names)

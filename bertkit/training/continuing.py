@@ -29,7 +29,7 @@ def checkpoint_of(options: RunOptions) -> str:
     assert options.resume_from
     saved = checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
     earlier = run_info.near(options.resume_from)
-    is_longer = any(
+    is_longer = getattr(options, "train_minutes", None) or any(
         getattr(options, name, 0) > earlier.get("options", {}).get(name, 0) for name in LENGTHS
     )
     if is_longer and options.learning_rate_schedule == "level":

@@ -21,6 +21,11 @@ def apply(options: Any, choices: Mapping[str, Choice]) -> Any:
     """Fills in those that the user left out, and says so."""
     if options.recipe != "auto" or not options.do_train or options.resume_from:
         return options
+    return choose(options, choices)
+
+
+def choose(options: Any, choices: Mapping[str, Choice]) -> Any:
+    """The same whatever the recipe. They are stored, and a rerun takes them as given."""
     taken = {name: choice for name, choice in choices.items() if not options.is_given(name)}
     for name, (value, reason) in taken.items():
         log.info(f"Chose {flag(name, value)}, {reason}.")

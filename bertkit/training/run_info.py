@@ -63,14 +63,23 @@ DATA_GROUP = {
 FOLLOWS = {  # an option that is not inherited if one of these is given
     "max_predictions_per_seq": {"max_seq_length", "masked_lm_prob", "final_masked_lm_prob"},
     "holdout_fraction": {"eval_file"},
+    "num_train_steps": {"train_minutes"},
     **dict.fromkeys(["best_by", "patience"], {"keep_best"}),
 }
 NOT_INHERITED = {
     *PATH_OPTIONS,
-    *("model_size", "architecture", "vocab_size", "strip_accents", "keep_underscores"),
+    *(
+        "train_minutes",
+        "model_size",
+        "architecture",
+        "vocab_size",
+        "strip_accents",
+        "keep_underscores",
+    ),
 }
 # These choose or change the exported model by the dev set. A run that has one inherits them.
 BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds", "min_precision")
+LENGTHS = ("num_train_steps", "num_train_epochs", "train_minutes")
 RunInfo = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
@@ -143,7 +152,7 @@ def require_same_run(folder: str, stored: RunInfo, wanted: RunInfo, options: Run
         source = ", ".join(flag(name, before[name]) for name in DATA_OPTIONS if before.get(name))
         differences = [f"its training data ({source or 'the default'}) differed from these"]
         fix = migrations.why_examples_differ(folder, stored)
-    lengths = tuple(f"{flag(name)} " for name in ("num_train_steps", "num_train_epochs"))
+    lengths = tuple(f"{flag(name)} " for name in LENGTHS)
     if any(difference.startswith(lengths) for difference in differences):
         fix = f"To train it for longer, give {flag('resume_from', folder)} in place of its start. "
     if differences:

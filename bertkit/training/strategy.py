@@ -38,10 +38,14 @@ class Devices:
 
     def agree(self, is_set: bool = False) -> bool:
         """Waits for all workers, and tells whether it `is_set` for any of them."""
+        return self.mean(float(is_set)) > 0
+
+    def mean(self, value: float) -> float:
+        """Of all workers' values. It waits for them."""
         if self.workers == 1:
-            return is_set
-        votes = self.strategy.run(lambda: tf.constant(float(is_set)))
-        return bool(self.strategy.reduce("SUM", votes, axis=None) > 0)
+            return value
+        votes = self.strategy.run(lambda: tf.constant(value))
+        return float(self.strategy.reduce("MEAN", votes, axis=None))
 
     def here(self) -> contextlib.AbstractContextManager[object]:
         """For ops that touch this machine's files. Otherwise they would run on a TPU's host."""

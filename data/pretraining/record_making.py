@@ -256,7 +256,8 @@ def _plan(
             "between documents. Leave out a source that only repeats another: "
             f"{flag('input_weights')} gives that one more weight."
             if side
-            else f"No text is left to train on. Check the files, and {flag('holdout_fraction')}."
+            else f"No text is left to train on. Check the files, and {flag('holdout_fraction')}. "
+            f"Leave out a source that only repeats another, or give {flag('input_weights')}."
         )
 
     rng = random.Random(recipe.seed + side)

@@ -5,13 +5,14 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import DataError, flag
 from ..io import files
 from ..io.inputs import Input, line_of
 from . import labelled, parquet, prose, tables
+from .repeats import Once
 
 log = logging.getLogger("bertkit")
 Document = list[str]
@@ -88,8 +89,8 @@ class Source(NamedTuple):
     def input_format(self) -> str:
         return self.form.of(self.paths[0]).input_format
 
-    def documents(self) -> Iterator[Document]:
-        return _read([(path, self.form) for path in self.paths], self.encoding)
+    def documents(self, once: Once | None = None) -> Iterator[Document]:
+        return read_sources([self], once)
 
 
 def _start(path: str, encoding: str, size: int) -> Iterator[str]:
@@ -99,10 +100,10 @@ def _start(path: str, encoding: str, size: int) -> Iterator[str]:
             return
 
 
-def read_sources(sources: Sequence[Source]) -> Iterator[Document]:
+def read_sources(sources: Sequence[Source], once: Once | None = None) -> Iterator[Document]:
     """One after another. An empty one is passed over, as an empty file is."""
     named = [(path, source.form) for source in sources for path in source.paths]
-    return _read(named, sources[0].encoding)
+    return _read(named, sources[0].encoding, once or list)
 
 
 def require_usable(sources: Sequence[Source]) -> None:
@@ -131,7 +132,9 @@ def read_documents(
     yield from source.documents()
 
 
-def _read(named: Sequence[tuple[Input, Form]], encoding: str) -> Iterator[Document]:
+def _read(
+    named: Sequence[tuple[Input, Form]], encoding: str, keep: Callable[[list[str]], list[str]]
+) -> Iterator[Document]:
     counts, empty = collections.Counter[str](), []
     readers: dict[str, Callable[..., Iterator[list[str]]]]
     readers = {"jsonl": _lines_of_json, "table": _lines_of_rows, "parquet": _lines_of_parquet}
@@ -140,10 +143,11 @@ def _read(named: Sequence[tuple[Input, Form]], encoding: str) -> Iterator[Docume
         reader: Any = readers.get(own.input_format, _lines_of_documents)
         for lines in reader(path, encoding, own):
             found = True
-            if document := lines if own.input_format == "sentences" else _split(lines, own, counts):
-                yield document
-            else:
+            is_prose = own.input_format != "sentences"  # or else each line counts as a paragraph
+            if not (paragraphs := _paragraphs(lines, own, counts) if is_prose else lines):
                 counts["empty"] += 1
+            elif kept := keep(paragraphs):
+                yield _sentences(kept, own.language) if is_prose else kept
         if not found:
             empty.append(path)
     if empty and len(empty) == len(named):
@@ -248,14 +252,18 @@ def _text_column(table: tables.Table, names: Sequence[str]) -> int:
     return table.column(names[:1] if table.find(names[:1]) else names, fix)
 
 
-def _split(lines: list[str], form: Form, counts: collections.Counter[str]) -> Document:
-    paragraphs: Iterable[str] = prose.paragraphs(lines)
-    if form.wikipedia:  # where a line is always a whole paragraph
-        paragraphs = kept = list(filter(prose.is_article_prose, lines))
-        size = sum(map(len, lines))
-        counts.update({"characters": size, "dropped": size - sum(map(len, kept))})
-        counts["dropped lines"] += sum(map(bool, lines)) - len(kept)
-    return [sentence for text in paragraphs for sentence in prose.sentences(text, form.language)]
+def _paragraphs(lines: list[str], form: Form, counts: collections.Counter[str]) -> list[str]:
+    if not form.wikipedia:
+        return list(prose.paragraphs(lines))
+    kept = list(filter(prose.is_article_prose, lines))  # there a line is a whole paragraph
+    size = sum(map(len, lines))
+    counts.update({"characters": size, "dropped": size - sum(map(len, kept))})
+    counts["dropped lines"] += sum(map(bool, lines)) - len(kept)
+    return kept
+
+
+def _sentences(paragraphs: list[str], language: str) -> Document:
+    return [sentence for text in paragraphs for sentence in prose.sentences(text, language)]
 
 
 def embedded_documents() -> dict[str, Document]:

@@ -160,10 +160,12 @@ def test_a_run_from_text_that_an_earlier_release_began_goes_on(tmp_path):
     how = BRIEFLY | {"input_file": prose, "num_train_steps": 4, "save_checkpoints_steps": 1}
     how |= {"output_dir": tmp_path / "run", "max_seq_length": 24, "holdout_fraction": 0.2}
     earlier = "--trim_pairs --holdout_method=any --input_format=sentences --keep_best=false"
+    earlier += " --keep_repeats"
     with killed_at(2):
         run("run_pretraining", earlier, **how)
     record = read_json(tmp_path / "run/run.json")
-    del record["options"]["trim_pairs"], record["options"]["holdout_method"]
+    for name in ("trim_pairs", "holdout_method", "keep_repeats"):
+        del record["options"][name]
     (tmp_path / "run/run.json").write_text(json.dumps(record))
     assert "Continuing from step 2" in run("run_pretraining", **how)
 

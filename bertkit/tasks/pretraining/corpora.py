@@ -1,5 +1,7 @@
 """What the scripts that read text share: finding its sources, and saying what came of them."""
 
+import collections
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ from ...data.pretraining.holding_out import Seen
 from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus, corpus_checks
 from ...data.readers.corpus import Document, Source
+from ...data.readers.repeats import Once
 from ...errors import UsageError, flag
 from ...reporting import log
 from ...vocabulary_checks import warn_of_unsuited
@@ -81,16 +84,43 @@ def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -
         )
 
 
+@contextlib.contextmanager
+def without_repeats(
+    options: Any, sources: Sequence[Source], recipe: Recipe
+) -> Iterator[list[Once | None]]:
+    """What drops the repeats of each source, if they are not to be kept.
+
+    A source that has a weight keeps what only repeats another, since that is to count for more.
+    """
+    is_googles = not (recipe.dynamic_masking or recipe.left_to_right)
+    is_googles &= all(source.input_format == "sentences" for source in sources)
+    if is_googles if options.keep_repeats is None else options.keep_repeats:
+        yield [None] * len(sources)
+        return
+    with contextlib.ExitStack() as stack:
+        count = len(sources) if options.input_weights else 1
+        each = [stack.enter_context(contextlib.closing(Once())) for _ in range(count)]
+        yield [each[number % count] for number in range(len(sources))]
+    n = sum((own.counts for own in each), collections.Counter[str]())
+    if n["characters"]:
+        log.info(
+            f"Dropped {n['documents']:,} documents and {n['paragraphs']:,} paragraphs that repeat "
+            f"earlier ones: {n['characters'] / n['read']:.1%} of the text. To keep them, give "
+            f"{flag('keep_repeats')}."
+        )
+
+
 def report_copies(seen: Seen | None) -> None:
     if seen and seen.copies:
         log.info(f"{seen.copies:,} copies of held-out documents or sentences are left out.")
 
 
 def warn_of_few_predictions(options: Any) -> None:
-    needed = round(options.max_seq_length * options.masked_lm_prob)
+    share = max(options.masked_lm_prob, getattr(options, "final_masked_lm_prob", None) or 0)
+    needed = round(options.max_seq_length * share)
     if options.objective == "masked_lm" and needed > options.max_predictions_per_seq:
         log.warning(
-            f"Long examples will have under {options.masked_lm_prob:.0%} of their tokens masked. "
+            f"Long examples will have under {share:.0%} of their tokens masked. "
             f"That share needs {flag('max_predictions_per_seq', needed)}."
         )
 

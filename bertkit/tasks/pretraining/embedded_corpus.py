@@ -13,11 +13,10 @@ from ...modeling import Pretrained
 from ...options import RunOptions
 from ...reporting import log
 
-VOCAB_SIZE = 2000
+VOCAB_SIZE, STEPS = 2000, 600
 DEFAULTS = {
     "max_seq_length": 64,
     "max_predictions_per_seq": 10,
-    "num_train_steps": 600,
     "learning_rate": 1e-3,
     "eval_batch_size": 64,
 }
@@ -36,7 +35,9 @@ def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str,
     """Writes the embedded corpus as records, and some held out. Returns the run's options too."""
     is_short = options.recipe == "auto" and not options.is_given("max_seq_length")
     options = options.filled(DEFAULTS | (SHORT_RECORDS if is_short else {}))
-    options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
+    if not options.train_minutes:
+        options = options.filled({"num_train_steps": STEPS})
+        options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
     log.info(
         f"No {flag('input_file')}, so this is a short "
         f"{'check of the TPU' if options.tpu else 'run'} on the embedded corpus: the topics of "

@@ -42,7 +42,7 @@ FOR_A_NEW_VOCABULARY = {"vocab_size", "strip_accents", "keep_underscores"}
 FOR_TEXT = FOR_A_NEW_VOCABULARY | {
     *("input_format", "language", "text_key", "wikipedia", "encoding", "header_line", "quotes"),
     *("holdout_fraction", "pack_documents", "short_seq_prob", "dupe_factor", "add_tokens"),
-    *("trim_pairs", "holdout_method"),
+    *("trim_pairs", "holdout_method", "keep_repeats"),
 }
 
 
@@ -176,13 +176,16 @@ def write(
             f"Only text can be held out, and some sources are records. Give {flag('eval_file')}."
         )
     named, held_out = [], []
-    paths = _records(setup, "train", texts, for_train, holds_out, mapper)
+    with corpora.without_repeats(options, texts, for_train) as onces:
+        readings = [_Reading(s, options.dry_run, own) for s, own in zip(texts, onces, strict=True)]
+        paths = _records(setup, "train", readings, for_train, holds_out, mapper)
     for part in train:
         path = paths.get(part.name, part.name)
         named.append(Named(part.name, path))
         held_out += [Named(part.name, record_making.holdout_name(path))] if holds_out else []
-    scored, once = [p.text for p in dev if p.text], dataclasses.replace(for_dev, dupe_factor=1)
-    paths = _records(setup, "eval", scored, once, False, mapper)
+    scored = [_Reading(part.text, options.dry_run) for part in dev if part.text]
+    for_dev = dataclasses.replace(for_dev, dupe_factor=1)
+    paths = _records(setup, "eval", scored, for_dev, False, mapper)
     held_out += [Named(part.name, paths.get(part.name, part.name)) for part in dev]
     return setup, named, held_out
 
@@ -257,11 +260,10 @@ def _resolve(
         options.model_size or "tiny", family=options.architecture or "bert"
     )
     config = checkpoint.config(given or None) if checkpoint else given or preset
-    chosen = recipes.for_pretraining(config, is_new=not checkpoint)
     may_have = checkpoint and checkpoint.field("next_sentence", True) and options.next_sentence
     if checkpoint and may_have and "cls.seq_relationship.weight" not in checkpoint.weights:
-        chosen["next_sentence"] = recipes.Choice(False, f"since {checkpoint} has no such head")
-    options = recipes.apply(options, chosen)
+        choice = recipes.Choice(False, f"since {checkpoint} has no such head")
+        options = recipes.apply(options, {"next_sentence": choice})
     has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in records)]
     has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
     if records:
@@ -336,17 +338,17 @@ def _learn(plan: Plan[Any], sources: Sequence[Source]) -> Vocabulary:
 class _Reading:
     """A source's documents. A dry run takes a sample, and learns by what to `scale` it."""
 
-    def __init__(self, source: Source, samples: bool) -> None:
-        self.source, self.samples, self.scale = source, samples, 1.0
+    def __init__(self, source: Source, samples: bool, once: repeats.Once | None = None) -> None:
+        self.source, self.samples, self.once, self.scale = source, samples, once, 1.0
         self.seconds_after = 0.0  # spent on counting the rest
 
     def __iter__(self) -> Iterator[Document]:
         if not self.samples:
-            yield from self.source.documents()
+            yield from self.source.documents(self.once)
             return
         sizes = {path: files.version(path)[0] for path in self.source.paths}
         paths = _spread(sizes, SAMPLE_CHARACTERS)
-        documents, kept = self.source._replace(paths=paths).documents(), 0
+        documents, kept = self.source._replace(paths=paths).documents(self.once), 0
         for document in documents:
             yield document
             if (kept := kept + sum(map(len, document))) > SAMPLE_CHARACTERS:
@@ -372,34 +374,36 @@ def _spread(sizes: dict[Input, int], wanted: int) -> list[Input]:
 def _records(
     setup: Setup[Any],
     split: str,
-    sources: Sequence[Source],
+    readings: Sequence[_Reading],
     recipe: Recipe,
     holds_out: bool,
     mapper: Mapper,
 ) -> dict[str, str]:
-    """By the source's name. What is held out of one depends on those before it."""
-    options, paths = setup.options, {}
+    """By the source's name. What is held out of one, or dropped, depends on those before it."""
+    options, paths, sources = setup.options, {}, [reading.source for reading in readings]
     seen = holding_out.Seen() if holds_out and options.holdout_method != "any" else None
-    unread: list[tuple[Source, float]] = []
-    for count, source in enumerate(sources):
+    unread: list[tuple[_Reading, float]] = []
+    for count, (source, reading) in enumerate(zip(sources, readings, strict=True)):
         fraction = _fraction(options, source) if holds_out else 0.0
-        inputs, how = sources[0 if seen else count : count + 1], (recipe, fraction, bool(seen))
+        drops = reading.once and ("own repeats" if options.input_weights else "repeats")
+        inputs = sources[0 if seen or drops else count : count + 1]
+        how = recipe, fraction, bool(seen), *filter(None, [drops])
         paths[source.name] = path = _place(setup, f"{split}-{{}}.tfrecord", inputs, how)
         outputs = [path, *([record_making.holdout_name(path)] if holds_out else [])]
         _reserve(setup, [name + ending for name in outputs for ending in ("", manifest.SUFFIX)])
         is_unfinished = files.gfile.isdir(path + manifest.UNFINISHED_SUFFIX)
         if all(map(_is_whole, outputs)) and not is_unfinished:
             log.info(f"The records of {source.name} are made already.")
-            if seen:
-                unread.append((source, fraction))
+            if seen or drops:
+                unread.append((reading, fraction))
         else:
             for earlier, share in unread:
                 sided = holding_out.sides(
-                    earlier.documents(), [earlier], share, recipe.seed, seen, never_none=True
+                    earlier, [earlier.source], share, recipe.seed, seen, never_none=True
                 )
                 collections.deque(sided, 0)
             unread = []
-            _make(setup, source, path, recipe, fraction, seen, mapper)
+            _make(setup, reading, path, recipe, fraction, seen, mapper)
         found = filter(None, map(manifest.Manifest.find, outputs))
         _reserve(setup, (file.path for own in found for file in own.files), are_made=True)
     corpora.report_copies(seen)
@@ -416,7 +420,7 @@ def _is_whole(name: str) -> bool:
 
 def _make(
     setup: Setup[Any],
-    source: Source,
+    reading: _Reading,
     path: str,
     recipe: Recipe,
     fraction: float,
@@ -425,7 +429,7 @@ def _make(
 ) -> None:
     dry_run, began = setup.folder.dry_run, time.monotonic()
     before = size_of(setup.folder.name) if dry_run else 0
-    reading = _Reading(source, bool(dry_run))
+    source = reading.source
     documents = corpora.checked(reading, source, recipe)
     sided = holding_out.sides(documents, [source], fraction, recipe.seed, seen, never_none=True)
     written, _ = record_making.write_records([sided], path, recipe, fraction > 0, mapper)

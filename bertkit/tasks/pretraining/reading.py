@@ -16,11 +16,12 @@ from ...data.pretraining.record_opening import PretrainingRecords, open_sources
 from ...errors import UsageError, flag
 from ...options.corpus import MASKING
 from ...reporting import log
-from ...training import Plan, Schedule, Setup, recipes, run_info
+from ...training import Plan, Setup, run_info
 from ...training.batches import Examples, Mixture, Records, Redrawn
+from ...training.built import Built
 from ...training.start import Start
 from . import corpora, embedded_corpus, from_text
-from .scores import context_free_losses
+from .scores import context_free_losses, score_sources, tally
 
 SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
 SCORED_SHARE = 0.15  # is masked, whatever training masks, so that runs can be compared
@@ -111,21 +112,37 @@ class Data(NamedTuple):
         steps = options.max_eval_steps or (None if self.is_held_out else SCORED_BATCHES)
         return steps and steps * options.eval_batch_size
 
-    def score_steps(self, schedule: Schedule) -> int | None:
+    def score(self, built: Built) -> dict[str, float]:
+        size = self.setup.options.eval_batch_size
+        tallies = {name: built.predict(own, size, tally) for name, own in self.scored().items()}
+        return score_sources(tallies, self.word_task, self.limit())
+
+    @property
+    def word_task(self) -> str:
+        return "next_token" if self.setup.options.objective == "left_to_right" else "masked_lm"
+
+    def score_steps(self, steps: int) -> int | None:
         """A tenth of the run. Records with masks are scored after each epoch, if that is sooner."""
-        options, tenth = self.setup.options, min(max(schedule.steps // 10, 100), 10_000)
+        options, tenth = self.setup.options, min(max(steps // 10, 100), 10_000)
         count = sum(file.count for file in self.train.files) if self.train else 0
         is_long = count > tenth * options.train_batch_size
         return tenth if options.dynamic_masking or is_long else None
 
+    def having(self, options: Any) -> "Data":
+        return self._replace(setup=dataclasses.replace(self.setup, options=options))
+
+    def sizes(self) -> list[float]:
+        """The examples of each source, of which a dry run may have made only a sample."""
+        assert self.train
+        scales = self.setup.folder.dry_run.scales if self.setup.folder.dry_run else {}
+        return [
+            scales.get(n, 1) * sum(f.count for f in own) for n, own in self.train.sources.items()
+        ]
+
     def report_passes(self, examples: int) -> None:
         """Over each source, by a run of so many examples."""
         assert self.train
-        dry_run = self.setup.folder.dry_run
-        scales = dry_run.scales if dry_run else {}
-        sizes = [
-            scales.get(n, 1) * sum(f.count for f in own) for n, own in self.train.sources.items()
-        ]
+        dry_run, sizes = self.setup.folder.dry_run, self.sizes()
         weights = self.setup.options.weights(len(sizes)) or sizes
         passes = [
             examples * w / sum(weights) / size for w, size in zip(weights, sizes, strict=True)
@@ -193,8 +210,6 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         setup = _fitted(dataclasses.replace(setup, options=options), opened)
     else:
         setup = open_model(dataclasses.replace(plan, options=options), opened)
-        chosen = recipes.for_pretraining(setup.start.config, is_new=not plan.checkpoint)
-        setup = dataclasses.replace(setup, options=recipes.apply(setup.options, chosen))
     if (options.do_train or options.do_eval) and not is_made:
         _describe(setup, opened[0])
     return Data(setup, train, dev, is_held_out, is_embedded, shared)

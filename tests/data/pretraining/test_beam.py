@@ -23,7 +23,9 @@ def test_beam_writes_the_same_records(tmp_path, monkeypatch):
         "beam": "--beam_options=--runner=FnApiRunner",
         "own": "--num_workers=1",
     }.items():
-        run("create_pretraining_data", how, output_file=tmp_path / name / "records", **flags)
+        output = tmp_path / name / "records"
+        printed = run("create_pretraining_data", how, output_file=output, **flags)
+        assert f"Dropped {len(DOCUMENTS)} documents" in printed
     assert [len(items) for items in created] == [1, 1]  # a path, however large the plan
     beam, own = (
         {p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in ("beam", "own")
