@@ -187,8 +187,13 @@ def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _preset(hidden: int) -> dict[str, Any]:
-    """Its three feed-forward matrices have about the weights of BERT's two."""
+    """Its three feed-forward matrices have about the weights of BERT's two.
+
+    Its first weights shrink with the width (Nguyen and Salazar 2019). BERT's 0.02 is about right at
+    768, and so small at 128 that attention is slow to start.
+    """
     return {
+        "initializer_range": round((0.4 / hidden) ** 0.5, 3),
         "intermediate_size": 64 * round(8 * hidden / 3 / 64),
         "hidden_act": "gelu_erf",
         "hidden_dropout_prob": 0.0,

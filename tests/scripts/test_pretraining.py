@@ -94,7 +94,7 @@ def test_text_of_many_shards_and_a_run_that_goes_on_from_it(tmp_path, monkeypatc
     (docs := tmp_path / "docs").mkdir()
     (docs / "a.txt").write_text("\n\n".join(map("\n".join, DOCUMENTS * 9)))
     flags = {"input_file": docs, "holdout_fraction": 0.1, "max_seq_length": 32, "num_workers": 1}
-    pretrain(docs / "out", **(flags := flags | {"dupe_factor": 9}))
+    pretrain(docs / "out", **(flags := flags | {"dupe_factor": 9, "keep_repeats": True}))
     assert len(list((docs / "out/records").glob("*-of-*"))) > 8
     assert "made already" in pretrain(docs / "out", **flags)
 
