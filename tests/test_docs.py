@@ -167,7 +167,7 @@ def shrunk(name, arguments, exports):
     if name.startswith("run_") and not exports:
         words += ["--do_export=false"]
     changes = {
-        "model_size": "--model_size=tiny",
+        **dict.fromkeys(["model_size", "train_minutes"], "--model_size=tiny"),
         "stop_at_step": "--stop_at_step=1",
         "feature_layers": "--feature_layers=-1,-2 --lstm_size=8",
     }
@@ -224,6 +224,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
                 script(arguments[1]).main(arguments[2:])
             else:
                 small = shrunk(name := target.removesuffix(".py"), arguments, page.name in RELOADED)
+                arguments = [word for word in arguments if not word.startswith("--train_minutes")]
                 if any(sign in text for sign in ELSEWHERE):
                     continue
                 script(name).main(arguments + small)

@@ -41,8 +41,12 @@ BIAS_CORRECTION = Choice(True, "which keeps the first updates small")
 
 
 def for_pretraining(config: BertConfig, is_new: bool) -> dict[str, Choice]:
-    """Adam's best rate falls about as a model widens. BASE gets about Google's two rates."""
-    rate = (1e-3 if is_new else 3e-4) * 128 / max(config.hidden_size, 128)
+    """Adam's best rate falls about as a model widens. BASE gets about Google's two rates.
+
+    ModernBERT normalizes before each layer, and so bears a higher rate from the start.
+    """
+    at_128 = (5e-3 if config.family == "modernbert" else 1e-3) if is_new else 3e-4
+    rate = at_128 * 128 / max(config.hidden_size, 128)
     start = "random weights" if is_new else "a checkpoint"
     return {
         "learning_rate": Choice(

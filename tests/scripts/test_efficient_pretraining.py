@@ -5,7 +5,17 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ORIGINAL, PRETRAINED, curves, in_peers, read_json, read_weights, refusal, run
+from helpers import (
+    ORIGINAL,
+    PRETRAINED,
+    ROOT,
+    curves,
+    in_peers,
+    read_json,
+    read_weights,
+    refusal,
+    run,
+)
 
 import bertkit
 from bertkit.data import Vocabulary
@@ -119,6 +129,19 @@ def test_it_is_scored_as_any_other_run_is(modern, tmp_path):
     (before,) = (line for line in printed.splitlines() if "before training" in line)
     assert before in modern[1]
     assert curves(tmp_path)["masked_lm_loss"] != curves(modern[0])["masked_lm_loss"]
+
+
+@pytest.mark.slow
+def test_the_recipe_takes_records_that_are_packed_already(tmp_path):
+    data = {"input_file": CORPUS, "vocab_file": MODERN["vocab_file"], "max_seq_length": 32}
+    words = "--dynamic_masking --next_sentence=false --pack_documents --num_workers=1"
+    run("create_pretraining_data", words, **data, output_file=tmp_path / "packed")
+    recipe = f"--flagfile={ROOT / 'recipes/efficient.flags'}"
+    how = {"input_file": tmp_path / "packed", "model_size": "mini", "output_dir": tmp_path / "run"}
+    assert "add --pack_documents=false" in refusal("run_pretraining", recipe, **how)
+    words = "--pack_documents=false --num_train_steps=1 --do_train --do_export=false"
+    assert "Chose --learning_rate=0.0025" in run("run_pretraining", recipe, words, **how)
+    assert read_json(tmp_path / "run/checkpoints/config.json")["initializer_range"] == 0.04
 
 
 IN_TRANSFORMERS = """

@@ -75,10 +75,12 @@ def find_parts(plan: Plan[Any], train: Input | None, dev: Input | None) -> list[
 
     texts = [[name for name in names if is_text(name)] for names in splits]
     for_text = {"dupe_factor"} if any(texts) else FOR_TEXT  # what is scored has one pass
+    for_text = for_text - (set() if options.pack_documents else {"pack_documents"})
     if (train or not any(texts)) and not texts[0] and (unused := options.given & for_text):
         raise UsageError(
             f"{flag(min(unused))} is for text, and records are made already. Give it to "
             "create_pretraining_data.py, and leave it out here."
+            + (f" After a flag file, add {flag('pack_documents', False)}." * options.pack_documents)
         )
     if not any(texts):
         return [[Part(str(name)) for name in names] for names in splits]
