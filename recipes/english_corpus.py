@@ -1,4 +1,4 @@
-"""Gathers the English documents that objectives.sh pre-trains on, beside WikiText.
+"""Gathers the English documents that objectives.sh and efficiency.sh learn, beside WikiText.
 
     python recipes/english_corpus.py "$BERTKIT_DATA" conll2003/eng.train english.jsonl
 
