@@ -191,7 +191,7 @@ class Predictor(Generic[Result]):
     ) -> Iterator[list[int]]:
         """The rows of each call. `size` gives a row's texts in lists, and its bytes."""
         if count == 1:
-            yield [0]
+            yield from self._batches(signature, [0], lambda row: size(row)[0])
             return
         for first in range(0, count, ROWS_AT_ONCE):
             sizes = {row: size(row) for row in range(first, min(first + ROWS_AT_ONCE, count))}
