@@ -110,9 +110,9 @@ def run(options: Options) -> None:
     )
     groups = [[source] for source in sources] if weights else [sources]
     seen, fraction = holding_out.Seen(), options.holdout_fraction
-    with corpora.without_repeats(options, sources, recipe) as onces:
+    with corpora.without_repeats(options, groups, recipe) as onces:
         sided = []
-        for group, once in zip(groups, onces, strict=False):
+        for group, once in zip(groups, onces, strict=True):
             text = corpora.checked(corpus.read_sources(group, once), group[0], recipe)
             sided.append(holding_out.sides(text, group, fraction, recipe.seed, seen))
         written, passes = record_making.write_records(

@@ -162,7 +162,7 @@ def run(options: Options) -> Any:
     examples = data.examples() if options.do_train else None
     splits = {"dev": data.dev} if data.dev else {}
     built = data.setup.build(examples, splits=splits, next_sentence=options.next_sentence)
-    score = functools.partial(data.score, built)
+    score = data.scorer(built)
 
     with plan.devices.here():
         context_free = data.context_free_loss()

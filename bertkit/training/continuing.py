@@ -9,8 +9,6 @@ from ..reporting import log
 from . import checkpoints, run_info
 from .optimizer import Rewarming, Schedule
 
-LENGTHS = ("num_train_steps", "num_train_epochs")
-
 
 def require_possible(options: RunOptions) -> None:
     if options.final_learning_rate > options.learning_rate:
@@ -29,8 +27,9 @@ def checkpoint_of(options: RunOptions) -> str:
     assert options.resume_from
     saved = checkpoints.prefixes(os.path.join(options.resume_from, "checkpoints"))
     earlier = run_info.near(options.resume_from)
+    before = earlier.get("options", {})
     is_longer = getattr(options, "train_minutes", None) or any(
-        getattr(options, name, 0) > earlier.get("options", {}).get(name, 0) for name in LENGTHS
+        getattr(options, name, 0) > before.get(name, 0) for name in run_info.LENGTHS
     )
     if is_longer and options.learning_rate_schedule == "level":
         last = earlier.get("schedule", {}).get("level_until")

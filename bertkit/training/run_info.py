@@ -79,7 +79,7 @@ NOT_INHERITED = {
 }
 # These choose or change the exported model by the dev set. A run that has one inherits them.
 BY_DEV_SET = ("keep_best", "best_by", "patience", "calibrate", "tune_thresholds", "min_precision")
-LENGTHS = ("num_train_steps", "num_train_epochs", "train_minutes")
+LENGTHS = ("num_train_steps", "num_train_epochs")
 RunInfo = dict[str, Any]
 Given = TypeVar("Given", bound=RunOptions)
 
@@ -152,7 +152,7 @@ def require_same_run(folder: str, stored: RunInfo, wanted: RunInfo, options: Run
         source = ", ".join(flag(name, before[name]) for name in DATA_OPTIONS if before.get(name))
         differences = [f"its training data ({source or 'the default'}) differed from these"]
         fix = migrations.why_examples_differ(folder, stored)
-    lengths = tuple(f"{flag(name)} " for name in LENGTHS)
+    lengths = tuple(f"{flag(name)} " for name in (*LENGTHS, "train_minutes"))
     if any(difference.startswith(lengths) for difference in differences):
         fix = f"To train it for longer, give {flag('resume_from', folder)} in place of its start. "
     if differences:

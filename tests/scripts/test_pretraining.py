@@ -26,7 +26,7 @@ from bertkit import modeling, pictures
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
 from bertkit.data.pretraining import record_making
-from bertkit.tasks.pretraining import from_text, health
+from bertkit.tasks.pretraining import health, sampling
 from bertkit.training import Schedule
 from bertkit.training.folder import OutputFolder
 from bertkit.training.strategy import Devices
@@ -114,8 +114,8 @@ def test_text_of_many_shards_and_a_run_that_goes_on_from_it(tmp_path, monkeypatc
 
 
 def test_a_sample_of_files_goes_by_their_bytes():
-    assert from_text._spread({"README": 1, "all.txt": 1000}, 10) == ["all.txt"]
-    assert from_text._spread(dict.fromkeys("abcdefghi", 10), 30) == ["b", "e", "h"]
+    assert sampling._spread({"README": 1, "all.txt": 1000}, 10) == ["all.txt"]
+    assert sampling._spread(dict.fromkeys("abcdefghi", 10), 30) == ["b", "e", "h"]
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, run
 
 import bertkit
 from bertkit import scope
-from bertkit.tasks.pretraining import from_text
+from bertkit.tasks.pretraining import sampling
 from bertkit.training import Schedule
 from bertkit.training.dry_run import DryRun, size_of
 from bertkit.training.optimizer import Adam, Constants
@@ -125,7 +125,7 @@ def test_a_dry_run_leaves_nothing_behind(kind, commands, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_dry_run_knows_the_disk_and_the_passes_from_a_sample(tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text("\n".join([(ORIGINAL / "corpus.txt").read_text()] * 300))
-    monkeypatch.setattr(from_text, "SAMPLE_CHARACTERS", 100_000)
+    monkeypatch.setattr(sampling, "SAMPLE_CHARACTERS", 100_000)
     options = {"init_checkpoint": PRETRAINED, "num_train_steps": 12, "save_checkpoints_steps": 3}
     options |= {"train": tmp_path / "a.txt", "output_dir": tmp_path / "out", "max_eval_steps": 2}
     dry = bertkit.train("pretraining", dry_run=True, **options)

@@ -135,7 +135,8 @@ def _measure(data: Data, loss: Loss) -> Speed:
         built = setup.build(examples, next_sentence=options.next_sentence)
         job = Job(examples, loss, Schedule(1e-9, TRIAL_STEPS, 0), uses_muon=uses_muon)
         step = seconds(lambda: built.train(job)) / TRIAL_STEPS
-        scores = [seconds(lambda: data.score(built)) for _ in range(2 if data.dev else 0)]
+        score = data.scorer(built)
+        scores = [seconds(score) for _ in range(2 if data.dev else 0)]
     finally:
         set_level(level)
         folder.close()

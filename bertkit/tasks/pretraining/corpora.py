@@ -86,21 +86,21 @@ def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -
 
 @contextlib.contextmanager
 def without_repeats(
-    options: Any, sources: Sequence[Source], recipe: Recipe
+    options: Any, groups: Sequence[Sequence[Source]], recipe: Recipe
 ) -> Iterator[list[Once | None]]:
-    """What drops the repeats of each source, if they are not to be kept.
+    """What drops the repeats of each group of sources, if they are not to be kept.
 
-    A source that has a weight keeps what only repeats another, since that is to count for more.
+    A group that has a weight keeps what only repeats another, since that is to count for more.
     """
     is_googles = not (recipe.dynamic_masking or recipe.left_to_right)
-    is_googles &= all(source.input_format == "sentences" for source in sources)
+    is_googles &= all(source.input_format == "sentences" for own in groups for source in own)
     if is_googles if options.keep_repeats is None else options.keep_repeats:
-        yield [None] * len(sources)
+        yield [None] * len(groups)
         return
     with contextlib.ExitStack() as stack:
-        count = len(sources) if options.input_weights else 1
+        count = len(groups) if options.input_weights else 1
         each = [stack.enter_context(contextlib.closing(Once())) for _ in range(count)]
-        yield [each[number % count] for number in range(len(sources))]
+        yield [each[number % count] for number in range(len(groups))]
     n = sum((own.counts for own in each), collections.Counter[str]())
     if n["characters"]:
         log.info(
@@ -115,8 +115,13 @@ def report_copies(seen: Seen | None) -> None:
         log.info(f"{seen.copies:,} copies of held-out documents or sentences are left out.")
 
 
+def highest_share(options: Any) -> float:
+    """Of the tokens that are masked, at any step."""
+    return max(options.masked_lm_prob, getattr(options, "final_masked_lm_prob", None) or 0)
+
+
 def warn_of_few_predictions(options: Any) -> None:
-    share = max(options.masked_lm_prob, getattr(options, "final_masked_lm_prob", None) or 0)
+    share = highest_share(options)
     needed = round(options.max_seq_length * share)
     if options.objective == "masked_lm" and needed > options.max_predictions_per_seq:
         log.warning(

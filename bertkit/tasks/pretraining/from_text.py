@@ -3,7 +3,6 @@
 A file there is named after all that it depends on, so one that is whole can be used again.
 """
 
-import bisect
 import collections
 import dataclasses
 import hashlib
@@ -11,116 +10,29 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from ... import staging
 from ...data import Vocabulary
 from ...data.io import files
-from ...data.io.inputs import InMemory, Input
 from ...data.pretraining import holding_out, manifest, record_making, record_opening
 from ...data.pretraining.record_making import Mapper
 from ...data.pretraining.record_opening import PretrainingRecords
 from ...data.pretraining.shards import Recipe
-from ...data.readers import corpus, repeats
-from ...data.readers.corpus import Document, Source
+from ...data.readers import repeats
+from ...data.readers.corpus import Source
 from ...data.tokenization.vocabulary_learning import learn_vocabulary
 from ...errors import UsageError, flag
-from ...modeling import BertConfig
 from ...options.corpus import MASKING
 from ...reporting import log, report_fit, set_level
-from ...training import Plan, Setup, recipes, run_info
+from ...training import Plan, Setup, run_info
 from ...training.dry_run import size_of
-from ...training.folder import OutputFolder
-from ...training.start import fit_length
-from . import corpora
+from . import corpora, text_options
+from .parts import FOR_A_NEW_VOCABULARY, Named, Part
+from .sampling import Reading
 
 HOLDOUT_FRACTION = 0.05
 HOLDOUT_BYTES = 2**21  # at most, so that scoring a large corpus stays quick
-SAMPLE_CHARACTERS = 2**24  # of each source, which a dry run takes for the whole
-FOR_A_NEW_VOCABULARY = {"vocab_size", "strip_accents", "keep_underscores"}
-FOR_TEXT = FOR_A_NEW_VOCABULARY | {
-    *("input_format", "language", "text_key", "wikipedia", "encoding", "header_line", "quotes"),
-    *("holdout_fraction", "pack_documents", "short_seq_prob", "dupe_factor", "add_tokens"),
-    *("trim_pairs", "holdout_method", "keep_repeats"),
-}
-
-
-class Part(NamedTuple):
-    """A source of a split: text, or else the records that have its name."""
-
-    name: str
-    text: Source | None = None
-
-
-class Named(NamedTuple):
-    """What to call a source, and the name of its records."""
-
-    source: str
-    records: str
-
-
-def find_parts(plan: Plan[Any], train: Input | None, dev: Input | None) -> list[list[Part]]:
-    """Those of --input_file, and those of --eval_file."""
-    options = plan.options
-    written = _written_in([options.output_dir, options.resume_from, options.init_checkpoint])
-    splits = [corpora.names_in(train), corpora.names_in(dev)]
-
-    def is_text(name: Input) -> bool:
-        if isinstance(name, InMemory):
-            return True
-        return not written(name) and not record_opening.are_records(
-            name, lambda: files.find_each([name], skip=written)[0]
-        )
-
-    texts = [[name for name in names if is_text(name)] for names in splits]
-    for_text = {"dupe_factor"} if any(texts) else FOR_TEXT  # what is scored has one pass
-    for_text = for_text - (set() if options.pack_documents else {"pack_documents"})
-    if (train or not any(texts)) and not texts[0] and (unused := options.given & for_text):
-        raise UsageError(
-            f"{flag(min(unused))} is for text, and records are made already. Give it to "
-            "create_pretraining_data.py, and leave it out here."
-            + (f" After a flag file, add {flag('pack_documents', False)}." * options.pack_documents)
-        )
-    if not any(texts):
-        return [[Part(str(name)) for name in names] for names in splits]
-
-    listed = len(corpora.names_in(options.input_file))  # even if this run does not read it
-    forms = options.forms(listed, len(splits[1]))
-    parts, found = [], []
-    for names, own, of_each in zip(splits, texts, (forms[:listed], forms[listed:]), strict=True):
-        form_of = dict(zip(names, of_each, strict=False))
-        sources = (
-            corpora.sources_of(own, [form_of[n] for n in own], options.encoding, written)
-            if own
-            else []
-        )
-        by_name = {source.name: source for source in sources}
-        kept = (n for n in dict.fromkeys(names) if str(n) in by_name or n not in own)
-        parts.append([Part(name, by_name.get(name)) for name in map(str, kept)])
-        found.append({files.resolved(path) for source in sources for path in source.paths})
-    corpus.require_usable([part.text for own in parts for part in own if part.text])
-    if found[0] != found[1] and (shared := found[0] & found[1]):
-        raise UsageError(
-            f"{flag('input_file')} takes in the held-out {min(shared)}. Name the training text "
-            "alone."
-        )
-    if options.holdout_fraction and (dev or not texts[0]):
-        raise UsageError(
-            f"{flag('holdout_fraction')} is for text with no {flag('eval_file')}. Leave one out."
-        )
-    return parts
-
-
-def _written_in(folders: Iterable[str | None]) -> Callable[[str], bool]:
-    """Tells the files of these runs, for a folder of text that has their output in it."""
-    own = tuple(
-        f"{files.resolved(folder)}/{name}/"
-        for folder in folders
-        if folder and (stored := run_info.near(folder))
-        for name in ("run.json", run_info.RECORDS, *stored.get("results", []))
-    )
-    return lambda path: bool(own) and f"{files.resolved(path)}/".startswith(own)
 
 
 def write(
@@ -130,10 +42,10 @@ def write(
     peeked = [[record_opening.peek(p.name) for p in parts if not p.text] for parts in (train, dev)]
     records = [*peeked[0], *peeked[1]]
     texts = [part.text for part in train if part.text]
-    options = _resolve(plan, records, peeked[0], bool(texts))
+    options = text_options.resolve(plan, records, peeked[0], bool(texts))
     holds_out = not dev and len(texts) == len(train) and options.holdout_fraction != 0
     if texts and (dev or holds_out):
-        options = _keeping_the_best(plan.folder, options)
+        options = text_options.keeping_the_best(plan.folder, options)
     plan = dataclasses.replace(plan, options=options)
     vocabulary = next((r.vocabulary for r in records if r.vocabulary), None)
     if vocabulary or plan.checkpoint or plan.options.vocab_file:
@@ -178,14 +90,14 @@ def write(
             f"Only text can be held out, and some sources are records. Give {flag('eval_file')}."
         )
     named, held_out = [], []
-    with corpora.without_repeats(options, texts, for_train) as onces:
-        readings = [_Reading(s, options.dry_run, own) for s, own in zip(texts, onces, strict=True)]
+    with corpora.without_repeats(options, [[text] for text in texts], for_train) as onces:
+        readings = [Reading(s, options.dry_run, own) for s, own in zip(texts, onces, strict=True)]
         paths = _records(setup, "train", readings, for_train, holds_out, mapper)
     for part in train:
         path = paths.get(part.name, part.name)
         named.append(Named(part.name, path))
         held_out += [Named(part.name, record_making.holdout_name(path))] if holds_out else []
-    scored = [_Reading(part.text, options.dry_run) for part in dev if part.text]
+    scored = [Reading(part.text, options.dry_run) for part in dev if part.text]
     for_dev = dataclasses.replace(for_dev, dupe_factor=1)
     paths = _records(setup, "eval", scored, for_dev, False, mapper)
     held_out += [Named(part.name, paths.get(part.name, part.name)) for part in dev]
@@ -204,7 +116,7 @@ def count_shared(setup: Setup[Any], train: Sequence[Part], dev: Sequence[Part]) 
         level = set_level(logging.ERROR)  # reading them the first time said all that there is
         try:
             trained, scored = (
-                ([repeats.digest([x]) for x in d] for s in own for d in _Reading(s, dry_run))
+                ([repeats.digest([x]) for x in d] for s in own for d in Reading(s, dry_run))
                 for own in sources
             )
             documents = [*scored]
@@ -215,83 +127,6 @@ def count_shared(setup: Setup[Any], train: Sequence[Part], dev: Sequence[Part]) 
         finally:
             set_level(level)
     return int(files.read_json(path))
-
-
-def _keeping_the_best(folder: OutputFolder, options: Any) -> Any:
-    """A small corpus is soon learned by heart. Its pairs are learned sooner still, while the words
-    go on improving, so the next-sentence loss has no say."""
-    begun = run_info.read(folder.name) if folder.has_begun and not options.overwrite else {}
-    if not options.do_train or options.is_given("keep_best"):
-        return options
-    if begun and not begun["options"]["keep_best"]:
-        return options
-    word_task = "masked_lm" if options.objective == "masked_lm" else "next_token"
-    return options.but(keep_best=True, best_by=f"{word_task}_loss")
-
-
-def require_next_sentence(options: Any, config: BertConfig) -> None:
-    if options.next_sentence and not config.traits.has_next_sentence:
-        raise UsageError(
-            f"A {config.family} has no next-sentence task. Leave out {flag('next_sentence')}."
-        )
-
-
-def predictions_for(options: Any) -> int:
-    """Enough for the longest example. Records with masks have Google's 20, if that will do."""
-    most = max(options.masked_lm_prob, options.final_masked_lm_prob or 0)
-    needed = max(round(options.max_seq_length * most), 1)
-    return needed if options.dynamic_masking else max(needed, Recipe.max_predictions_per_seq)
-
-
-def _resolve(
-    plan: Plan[Any],
-    records: Sequence[PretrainingRecords],
-    to_train: Sequence[PretrainingRecords],
-    has_text: bool,
-) -> Any:
-    """What is left out follows the records beside the text, or else the model."""
-    options, checkpoint = plan.options, plan.checkpoint
-    if "," in options.output_dir:
-        raise UsageError(
-            f"Records cannot be written to a folder with a comma. Rename {flag('output_dir')}."
-        )
-    given = options.bert_config_file and BertConfig.from_json_file(
-        staging.local_file(options.bert_config_file)
-    )
-    preset = BertConfig.from_preset(
-        options.model_size or "tiny", family=options.architecture or "bert"
-    )
-    config = checkpoint.config(given or None) if checkpoint else given or preset
-    may_have = checkpoint and checkpoint.field("next_sentence", True) and options.next_sentence
-    if checkpoint and may_have and "cls.seq_relationship.weight" not in checkpoint.weights:
-        choice = recipes.Choice(False, f"since {checkpoint} has no such head")
-        options = recipes.apply(options, {"next_sentence": choice})
-    has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in records)]
-    has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
-    if records:
-        options = options.filled(
-            {n: getattr(records[0], n) for n in ("objective", "max_seq_length")}
-        )
-    elif checkpoint and checkpoint.field("left_to_right"):
-        options = options.filled({"objective": "left_to_right"})
-    is_masked = options.objective == "masked_lm"
-    options = options.filled({"next_sentence": all(has_task) and is_masked})
-    require_next_sentence(options, config)
-    if not is_masked:
-        options.require_no_masks()
-    elif not (to_train and to_train[0].has_masks):
-        options = options.filled({"dynamic_masking": True})
-    options.require_packable()
-    if has_text and not options.resume_from:
-        warmup = min(options.num_warmup_steps, options.num_train_steps // 10)
-        options = options.filled({"num_warmup_steps": warmup})
-
-    # The lengths are settled now, since the folder compares them before a vocabulary is learned.
-    options = fit_length(options, config)
-    predictions = predictions_for(options) if is_masked else options.max_seq_length - 1
-    if to_train and to_train[0].has_masks and not options.dynamic_masking:
-        predictions = to_train[0].max_predictions_per_seq
-    return options.filled({"max_predictions_per_seq": predictions})
 
 
 def _fraction(options: Any, source: Source) -> float:
@@ -330,53 +165,17 @@ def _learn(plan: Plan[Any], sources: Sequence[Source]) -> Vocabulary:
         log.info(
             f"There is no checkpoint or {flag('vocab_file')}, so a vocabulary is learned first."
         )
-        documents = (d for s in sources for d in _Reading(s, options.dry_run))
+        documents = (d for s in sources for d in Reading(s, options.dry_run))
         files.write_json(path, learn_vocabulary((s for d in documents for s in d), *how).to_json())
     vocabulary = Vocabulary.from_json(files.read_json(path))
     log.info(f"The vocabulary has {len(vocabulary):,} tokens ({vocabulary.casing}).")
     return vocabulary
 
 
-class _Reading:
-    """A source's documents. A dry run takes a sample, and learns by what to `scale` it."""
-
-    def __init__(self, source: Source, samples: bool, once: repeats.Once | None = None) -> None:
-        self.source, self.samples, self.once, self.scale = source, samples, once, 1.0
-        self.seconds_after = 0.0  # spent on counting the rest
-
-    def __iter__(self) -> Iterator[Document]:
-        if not self.samples:
-            yield from self.source.documents(self.once)
-            return
-        sizes = {path: files.version(path)[0] for path in self.source.paths}
-        paths = _spread(sizes, SAMPLE_CHARACTERS)
-        documents, kept = self.source._replace(paths=paths).documents(self.once), 0
-        for document in documents:
-            yield document
-            if (kept := kept + sum(map(len, document))) > SAMPLE_CHARACTERS:
-                break
-        began = time.monotonic()
-        rest = sum(len(sentence) for document in documents for sentence in document)
-        self.seconds_after = time.monotonic() - began
-        self.scale = (
-            (1 + rest / max(kept, 1)) * sum(sizes.values()) / sum(map(sizes.__getitem__, paths))
-        )
-
-
-def _spread(sizes: dict[Input, int], wanted: int) -> list[Input]:
-    """Files of about `wanted` bytes in all: those at evenly spaced bytes of the whole."""
-    paths, ends = [*sizes], [*itertools.accumulate(sizes.values())]
-    if ends[-1] <= 2 * wanted:
-        return paths
-    count = max(len(paths) * wanted // ends[-1], 1)
-    places = (bisect.bisect(ends, (i + 0.5) * ends[-1] / count) for i in range(count))
-    return [paths[place] for place in dict.fromkeys(places)]
-
-
 def _records(
     setup: Setup[Any],
     split: str,
-    readings: Sequence[_Reading],
+    readings: Sequence[Reading],
     recipe: Recipe,
     holds_out: bool,
     mapper: Mapper,
@@ -384,7 +183,7 @@ def _records(
     """By the source's name. What is held out of one, or dropped, depends on those before it."""
     options, paths, sources = setup.options, {}, [reading.source for reading in readings]
     seen = holding_out.Seen() if holds_out and options.holdout_method != "any" else None
-    unread: list[tuple[_Reading, float]] = []
+    unread: list[tuple[Reading, float]] = []
     for count, (source, reading) in enumerate(zip(sources, readings, strict=True)):
         fraction = _fraction(options, source) if holds_out else 0.0
         drops = reading.once and ("own repeats" if options.input_weights else "repeats")
@@ -422,7 +221,7 @@ def _is_whole(name: str) -> bool:
 
 def _make(
     setup: Setup[Any],
-    reading: _Reading,
+    reading: Reading,
     path: str,
     recipe: Recipe,
     fraction: float,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ from ...training import Plan, Setup, run_info
 from ...training.batches import Examples, Mixture, Records, Redrawn
 from ...training.built import Built
 from ...training.start import Start
-from . import corpora, embedded_corpus, from_text
+from . import corpora, embedded_corpus, from_text, text_options
+from .parts import Named, Part, find_parts
 from .scores import context_free_losses, score_sources, tally
 
 SAMPLE_TOKENS = 2**21  # of the records, on which the vocabulary and a baseline are measured
@@ -112,10 +113,14 @@ class Data(NamedTuple):
         steps = options.max_eval_steps or (None if self.is_held_out else SCORED_BATCHES)
         return steps and steps * options.eval_batch_size
 
-    def score(self, built: Built) -> dict[str, float]:
-        size = self.setup.options.eval_batch_size
-        tallies = {name: built.predict(own, size, tally) for name, own in self.scored().items()}
-        return score_sources(tallies, self.word_task, self.limit())
+    def scorer(self, built: Built) -> Callable[[], dict[str, float]]:
+        size, scored = self.setup.options.eval_batch_size, self.scored()
+
+        def score() -> dict[str, float]:
+            tallies = {name: built.predict(own, size, tally) for name, own in scored.items()}
+            return score_sources(tallies, self.word_task, self.limit())
+
+        return score
 
     @property
     def word_task(self) -> str:
@@ -166,7 +171,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         plan, dev_name = dataclasses.replace(plan, options=options), dev_name or held_out
     if not (options.do_train or (options.needs_dev and not dev_name)):
         train_name = None
-    parts = from_text.find_parts(plan, train_name, dev_name)
+    parts = find_parts(plan, train_name, dev_name)
     options = _with_recipe(options, any(part.text for part in parts[0]))
     plan = dataclasses.replace(plan, options=options)
     if train_name and options.input_weights:
@@ -190,7 +195,7 @@ def prepare(plan: Plan[Any], mapper: Mapper) -> Data:
         setup, *named = from_text.write(plan, parts[0], parts[1], mapper)
         options, shared = setup.options, from_text.count_shared(setup, parts[0], parts[1])
     else:
-        named = [[from_text.Named(part.name, part.name) for part in own] for own in parts]
+        named = [[Named(part.name, part.name) for part in own] for own in parts]
     is_held_out = bool(named[1])
     train = open_sources(named[0], _name_of(train_name)) if named[0] else None
     dev = open_sources(named[1], _name_of(dev_name or "the held-out text")) if named[1] else None
@@ -240,7 +245,7 @@ def _record_order(options: Any, train: PretrainingRecords) -> str | None:
     return "streams" if order == "streams" else None
 
 
-def _holds_out(options: Any, parts: Sequence[from_text.Part]) -> bool:
+def _holds_out(options: Any, parts: Sequence[Part]) -> bool:
     return all(part.text for part in parts) and options.holdout_fraction != 0
 
 
@@ -284,7 +289,7 @@ def _with_masks(
         )
     elif not has_text:
         options = options.but(dynamic_masking=True)
-        options = options.filled({"max_predictions_per_seq": from_text.predictions_for(options)})
+        options = options.filled({"max_predictions_per_seq": text_options.predictions_for(options)})
     if has_text or options.dynamic_masking:
         corpora.warn_of_few_predictions(options)
     return options
@@ -318,7 +323,7 @@ def choose_objective(
     has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
     options = options.filled({"next_sentence": all(has_task) and options.objective == "masked_lm"})
 
-    from_text.require_next_sentence(options, config)
+    text_options.require_next_sentence(options, config)
     for records in opened:
         if records.objective != options.objective:
             raise UsageError(
