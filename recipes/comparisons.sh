@@ -173,34 +173,4 @@ pretraining() {
     --output_dir=$out/tiny
 }
 
-# The table of docs/vietnamese.md, from articles/, which has one UTF-8 file for each. A tenth of them
-# are held out, and make the task: which article is this paragraph from? A corpus this small needs many
-# passes of masking; for all of Wikipedia, 5 will do. Pre-training takes 30 to 50 minutes on two cores.
-# Each accuracy is the mean of three seeds at the better learning rate, but multilingual BERT ran once.
-# Always guessing the largest class scores 0.164, and a model that ignores context has loss 6.53.
-vietnamese() {
-  $RUN recipes/which_article.py articles vi
-  local text=(--input_format=raw --language=vi --wikipedia)
-  local records=("${text[@]}" --vocab_file=vi/vocab/vocab.txt --max_seq_length=64 --max_predictions_per_seq=10)
-  $RUN create_vocab.py --input_file=vi/corpus "${text[@]}" --vocab_size=8000 --output_file=vi/vocab/vocab.txt
-  $RUN create_pretraining_data.py --input_file=vi/corpus "${records[@]}" --dupe_factor=50 \
-    --output_file=vi/train.tfrecord
-  $RUN create_pretraining_data.py --input_file=vi/held_out "${records[@]}" --dupe_factor=2 \
-    --output_file=vi/held_out.tfrecord
-  $RUN run_pretraining.py --input_file=vi/train.tfrecord --eval_file=vi/held_out.tfrecord \
-    --model_size=tiny --train_batch_size=64 --learning_rate=1e-3 --adam_bias_correction \
-    --num_train_steps=16000 --num_warmup_steps=1000 --eval_steps=2000 --eval_batch_size=64 \
-    --output_dir=vi/pretrained
-  # Its one step has a learning rate of 0.
-  $RUN run_pretraining.py --input_file=vi/held_out.tfrecord --model_size=tiny --do_train \
-    --num_train_steps=1 --num_warmup_steps=1 --output_dir=vi/untrained
-  local task=(--data_dir=vi/task --max_seq_length=64 --adam_bias_correction)
-  for start in pretrained untrained; do
-    $RUN sweep.py run_classifier "${task[@]}" --init_checkpoint=vi/$start --learning_rates=3e-4,1e-3 \
-      --seeds=1,2,3 --num_train_epochs=20 --output_dir=vi/from_$start
-  done
-  $RUN run_classifier.py "${task[@]}" --init_checkpoint=google-bert/bert-base-multilingual-cased \
-    --learning_rate=5e-5 --num_train_epochs=10 --output_dir=vi/multilingual
-}
-
 for name in "$@"; do $name; done

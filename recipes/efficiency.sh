@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # The paper's recipe against efficient.flags, at the size of BERT-Tiny. Time nothing beside it.
-#   bash recipes/efficiency.sh conll2003 records english parts
+#   bash recipes/efficiency.sh conll2003 records english conll parts vietnamese phoner
 # The first word is CoNLL-2003's folder, and the others are the stages to run. With RUN=echo, the
 # commands are only printed.
 set -euo pipefail
 CONLL=$1 D=$BERTKIT_DATA O=output/efficiency RUN=${RUN:-python}
-E=$O/english
+E=$O/english V=$O/vietnamese
+ARTICLES=(--input_file=$D/corpus/vi/viwiki --input_format=raw --language=vi --wikipedia)
 
 # Both recipes get the same vocabulary, and the same documents to train on and to score.
 records() {
@@ -28,13 +29,29 @@ efficient() { # the same, but for the records
   pretrain $1 packed $2 --flagfile=recipes/efficient.flags --pack_documents=false "${@:3}"
 }
 
-# The paper's steps are those of 40 minutes on two cores. Its model is also scored on the packed rows.
-english() {
-  pretrain $E pairs paper-40 --learning_rate=1e-3 --adam_bias_correction --dropout=0 \
+# Its steps are those of 40 minutes on two cores. Its model is also scored on the packed rows.
+paper() { # the language's folder
+  pretrain $1 pairs paper-40 --learning_rate=1e-3 --adam_bias_correction --dropout=0 \
     --num_train_steps=20000 --num_warmup_steps=600 --eval_steps=400 --max_eval_steps=10
-  $RUN run_pretraining.py --do_eval --init_checkpoint=$E/paper-40 --eval_batch_size=32 \
-    --eval_file=$E/packed.holdout.tfrecord --output_dir=$E/on_packed_rows
-  efficient $E efficient-4 --train_minutes=4
+  $RUN run_pretraining.py --do_eval --init_checkpoint=$1/paper-40 --eval_batch_size=32 \
+    --eval_file=$1/packed.holdout.tfrecord --output_dir=$1/on_packed_rows
+}
+
+english() {
+  paper $E
+  for minutes in 4 5 40; do efficient $E efficient-$minutes --train_minutes=$minutes; done
+}
+
+# Both models did better at this learning rate than at 5e-4.
+conll() {
+  for name in paper-40 efficient-40; do
+    for seed in 1 2 3; do
+      $RUN run_ner.py --data_dir="$CONLL" --init_checkpoint=$E/$name --seed=$seed \
+        --learning_rate=2e-3 --adam_bias_correction --train_batch_size=32 --max_seq_length=128 \
+        --document_context=false --num_train_epochs=3 --eval_batch_size=32 --eval_steps=10000 \
+        --do_export=false --output_dir=$E/conll/$name/seed-$seed
+    done
+  done
 }
 
 # A change that makes a step cheaper gets more steps.
@@ -51,6 +68,33 @@ parts() {
   part unpacked 1050 --input_file=$E/unpacked.tfrecord
   part long_decay 1000 --decay_proportion=0.9
   part constants 1000 --weight_decay=0.01 --adam_beta2=0.999
+}
+
+vietnamese() {
+  $RUN create_vocab.py "${ARTICLES[@]}" --vocab_size=8000 --output_file=$V/vocab.txt
+  local how=("${ARTICLES[@]}" --vocab_file=$V/vocab.txt --holdout_fraction=0.05 --dynamic_masking --keep_repeats)
+  $RUN create_pretraining_data.py "${how[@]}" --dupe_factor=10 --output_file=$V/pairs.tfrecord
+  $RUN create_pretraining_data.py "${how[@]}" --next_sentence=false --pack_documents \
+    --output_file=$V/packed.tfrecord
+  paper $V
+  efficient $V efficient-4 --train_minutes=4
+}
+
+# The commands of docs/vietnamese.md, from every tenth sentence of the training set.
+phoner() {
+  $RUN run_pretraining.py --flagfile=recipes/efficient.flags "${ARTICLES[@]}" --vocab_size=8000 \
+    --train_minutes=60 --output_dir=$V/efficient-60
+  # Its one step has a learning rate of 0.
+  $RUN run_pretraining.py --input_file=$V/packed.tfrecord --architecture=modernbert --model_size=tiny \
+    --do_train --num_train_steps=1 --num_warmup_steps=1 --output_dir=$V/untrained
+  [ "$RUN" = echo ] || awk -v RS= -v ORS='\n\n' 'NR % 10 == 0 && ++n <= 500' \
+    "$D/phoner/train_syllable.conll" >$V/500.conll
+  for name in efficient-60 untrained; do
+    for seed in 1 2 3; do
+      $RUN run_ner.py --train_file=$V/500.conll --eval_file="$D/phoner/dev_syllable.conll" \
+        --init_checkpoint=$V/$name --seed=$seed --do_export=false --output_dir=$V/phoner/$name/seed-$seed
+    done
+  done
 }
 
 for stage in "${@:2}"; do $stage; done

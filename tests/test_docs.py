@@ -88,8 +88,9 @@ def test_the_commands_of_the_results_parse(monkeypatch):
     lines = [text for kind, text in blocks(page) if kind == "sh"]
     lines += re.findall(r"`(python .*?)`", page.read_text())
     names = re.findall(r"^(\w+)\(\) \{", (ROOT / "recipes/comparisons.sh").read_text(), re.M)
-    assert {*re.findall(r"^\| `(\w+)` \|", page.read_text(), re.M), "vietnamese"} == {*names}
+    assert {*re.findall(r"^\| `(\w+)` \|", page.read_text(), re.M)} == {*names}
     others = f"BERTKIT_DATA=d RUN=echo bash recipes/comparisons.sh {' '.join(names)}"
+    others += "\nBERTKIT_DATA=d RUN=echo " + next(x for x in lines if "efficiency.sh" in x)
     program = "\n".join([others, 'python() { echo "$@"; }', 'bash() { test -f "$1"; }', *lines])
     commands = subprocess.check_output(["bash", "-ec", program], text=True).splitlines()
     assert len(commands) > 30

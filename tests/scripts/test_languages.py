@@ -1,7 +1,5 @@
 """Vocabularies for other languages and domains, and whether a checkpoint suits a text."""
 
-import subprocess
-import sys
 import unicodedata
 
 import numpy as np
@@ -9,7 +7,6 @@ import pytest
 from helpers import (
     ORIGINAL,
     PRETRAINED,
-    ROOT,
     read_json,
     read_weights,
     real_data,
@@ -132,8 +129,9 @@ def test_the_baseline_is_the_entropy_that_context_leaves():
 @pytest.mark.real
 def test_a_vocabulary_from_vietnamese_wikipedia(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script = ROOT / "recipes" / "which_article.py"
-    subprocess.run([sys.executable, script, real_data("corpus/vi/viwiki"), "."], check=True)
+    for number, path in enumerate(sorted(real_data("corpus/vi/viwiki").iterdir())):
+        (folder := tmp_path / ("held_out" if number % 10 == 4 else "corpus")).mkdir(exist_ok=True)
+        (folder / path.name).write_bytes(path.read_bytes())
     assert "Warning" not in run("create_vocab", input_file="corpus", vocab_size=8000)
     tokenizer = Tokenizer((tmp_path / "output" / "vocab" / "vocab.txt").rename("vocab.txt"))
     spelled = {tuple(tokenizer.tokenize(word)) for word in TONES}
