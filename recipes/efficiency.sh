@@ -77,7 +77,7 @@ vietnamese() {
   $RUN create_pretraining_data.py "${how[@]}" --next_sentence=false --pack_documents \
     --output_file=$V/packed.tfrecord
   paper $V
-  efficient $V efficient-4 --train_minutes=4
+  for minutes in 4 10; do efficient $V efficient-$minutes --train_minutes=$minutes; done
 }
 
 # The commands of docs/vietnamese.md, from every tenth sentence of the training set.
@@ -89,7 +89,7 @@ phoner() {
     --do_train --num_train_steps=1 --num_warmup_steps=1 --output_dir=$V/untrained
   [ "$RUN" = echo ] || awk -v RS= -v ORS='\n\n' 'NR % 10 == 0 && ++n <= 500' \
     "$D/phoner/train_syllable.conll" >$V/500.conll
-  for name in efficient-60 untrained; do
+  for name in efficient-{4,10,60} untrained; do
     for seed in 1 2 3; do
       $RUN run_ner.py --train_file=$V/500.conll --eval_file="$D/phoner/dev_syllable.conll" \
         --init_checkpoint=$V/$name --seed=$seed --do_export=false --output_dir=$V/phoner/$name/seed-$seed
