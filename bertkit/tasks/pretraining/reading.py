@@ -319,11 +319,7 @@ def choose_objective(
     checkpoint, config = start.checkpoint, start.config
     models = "left_to_right" if config.left_to_right else "masked_lm"
     options = options.filled({"objective": opened[0].objective if opened else models})
-    has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in opened[:1])]
-    has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
-    options = options.filled({"next_sentence": all(has_task) and options.objective == "masked_lm"})
-
-    text_options.require_next_sentence(options, config)
+    options = text_options.choose_next_sentence(options, config, checkpoint, opened[:1])
     for records in opened:
         if records.objective != options.objective:
             raise UsageError(

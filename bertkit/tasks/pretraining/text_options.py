@@ -7,7 +7,7 @@ from ... import staging
 from ...data.pretraining.record_opening import PretrainingRecords
 from ...data.pretraining.shards import Recipe
 from ...errors import UsageError, flag
-from ...modeling import BertConfig
+from ...modeling import BertConfig, Pretrained
 from ...training import Plan, recipes, run_info
 from ...training.folder import OutputFolder
 from ...training.start import fit_length
@@ -26,11 +26,21 @@ def keeping_the_best(folder: OutputFolder, options: Any) -> Any:
     return options.but(keep_best=True, best_by=f"{word_task}_loss")
 
 
-def require_next_sentence(options: Any, config: BertConfig) -> None:
+def choose_next_sentence(
+    options: Any,
+    config: BertConfig,
+    checkpoint: Pretrained | None,
+    records: Sequence[PretrainingRecords],
+) -> Any:
+    """Left out, the task is trained if the model, the checkpoint and the records all have it."""
+    has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in records)]
+    has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
+    options = options.filled({"next_sentence": all(has_task) and options.objective == "masked_lm"})
     if options.next_sentence and not config.traits.has_next_sentence:
         raise UsageError(
             f"A {config.family} has no next-sentence task. Leave out {flag('next_sentence')}."
         )
+    return options
 
 
 def predictions_for(options: Any) -> int:
@@ -62,8 +72,6 @@ def resolve(
     if checkpoint and may_have and "cls.seq_relationship.weight" not in checkpoint.weights:
         choice = recipes.Choice(False, f"since {checkpoint} has no such head")
         options = recipes.apply(options, {"next_sentence": choice})
-    has_task = [config.traits.has_next_sentence, *(r.next_sentence for r in records)]
-    has_task += [checkpoint.field("next_sentence", True)] if checkpoint else []
     if records:
         options = options.filled(
             {n: getattr(records[0], n) for n in ("objective", "max_seq_length")}
@@ -71,8 +79,7 @@ def resolve(
     elif checkpoint and checkpoint.field("left_to_right"):
         options = options.filled({"objective": "left_to_right"})
     is_masked = options.objective == "masked_lm"
-    options = options.filled({"next_sentence": all(has_task) and is_masked})
-    require_next_sentence(options, config)
+    options = choose_next_sentence(options, config, checkpoint, records)
     if not is_masked:
         options.require_no_masks()
     elif not (to_train and to_train[0].has_masks):
