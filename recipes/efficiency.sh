@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The paper's recipe against efficient.flags, at the size of BERT-Tiny. Time nothing beside it.
-#   bash recipes/efficiency.sh conll2003 records english conll parts vietnamese phoner
+#   bash recipes/efficiency.sh conll2003 records english conll parts vietnamese scratch multilingual
 # The first word is CoNLL-2003's folder, and the others are the stages to run. With RUN=echo, the
 # commands are only printed.
 set -euo pipefail
@@ -78,23 +78,36 @@ vietnamese() {
     --output_file=$V/packed.tfrecord
   paper $V
   for minutes in 4 10; do efficient $V efficient-$minutes --train_minutes=$minutes; done
+  efficient $V parts/constants --train_minutes=10 --weight_decay=0.01 --adam_beta2=0.999
 }
 
-# The commands of docs/vietnamese.md, from every tenth sentence of the training set.
-phoner() {
-  $RUN run_pretraining.py --flagfile=recipes/efficient.flags "${ARTICLES[@]}" --vocab_size=8000 \
-    --train_minutes=60 --output_dir=$V/efficient-60
-  # Its one step has a learning rate of 0.
-  $RUN run_pretraining.py --input_file=$V/packed.tfrecord --architecture=modernbert --model_size=tiny \
-    --do_train --num_train_steps=1 --num_warmup_steps=1 --output_dir=$V/untrained
+# From every tenth sentence of PhoNER's training set.
+tag() { # the names of models
   [ "$RUN" = echo ] || awk -v RS= -v ORS='\n\n' 'NR % 10 == 0 && ++n <= 500' \
     "$D/phoner/train_syllable.conll" >$V/500.conll
-  for name in efficient-{4,10,60} untrained; do
+  for name in "$@"; do
     for seed in 1 2 3; do
       $RUN run_ner.py --train_file=$V/500.conll --eval_file="$D/phoner/dev_syllable.conll" \
         --init_checkpoint=$V/$name --seed=$seed --do_export=false --output_dir=$V/phoner/$name/seed-$seed
     done
   done
+}
+
+# The two roads of docs/vietnamese.md.
+scratch() {
+  $RUN run_pretraining.py --flagfile=recipes/efficient.flags "${ARTICLES[@]}" --vocab_size=8000 \
+    --train_minutes=60 --output_dir=$V/efficient-60
+  # Its one step has a learning rate of 0.
+  $RUN run_pretraining.py --input_file=$V/packed.tfrecord --architecture=modernbert --model_size=tiny \
+    --do_train --num_train_steps=1 --num_warmup_steps=1 --output_dir=$V/untrained
+  tag efficient-{4,10,60} untrained
+}
+
+multilingual() {
+  $RUN -m bertkit shrink FacebookAI/xlm-roberta-base "${ARTICLES[@]}" --output_dir=$V/shrunk
+  $RUN run_pretraining.py --init_checkpoint=$V/shrunk "${ARTICLES[@]}" --pack_documents \
+    --train_minutes=60 --output_dir=$V/adapted
+  tag shrunk adapted
 }
 
 for stage in "${@:2}"; do $stage; done

@@ -168,7 +168,7 @@ def shrunk(name, arguments, exports):
     if name.startswith("run_") and not exports:
         words += ["--do_export=false"]
     changes = {
-        **dict.fromkeys(["model_size", "train_minutes"], "--model_size=tiny"),
+        **dict.fromkeys([] if start else ["model_size", "train_minutes"], "--model_size=tiny"),
         "stop_at_step": "--stop_at_step=1",
         "feature_layers": "--feature_layers=-1,-2 --lstm_size=8",
     }
@@ -200,6 +200,8 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
     if page.name == "search.md":
         stand_ins["sentence-transformers/all-MiniLM-L6-v2"] = lambda: PRETRAINED
         stand_ins["cross-encoder/ms-marco-MiniLM-L6-v2"] = lambda: trained("regression")
+    if page.name == "vietnamese.md":
+        stand_ins["FacebookAI/xlm-roberta-base"] = lambda: FAMILIES / "xlm-roberta"
     if page.name == "evaluating.md":
         stand_ins["bertkit audit"] = lambda: f"bertkit audit --init_checkpoint={PRETRAINED}"
     if page.name == "small-and-fast.md":
