@@ -16,6 +16,8 @@ class InMemory:
 
     name: str  # of the argument, which is what messages call it
     rows: Sequence[Mapping[str, Any]] = dataclasses.field(repr=False)
+    # The classes of each ClassLabel column of a Dataset, in their stated order.
+    class_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         return self.name

@@ -78,6 +78,7 @@ class Columns(NamedTuple):
     separator: str | None = None  # between those
     is_literal: bool = False  # a label that looks like a list is one class
     skips: bool = False  # the rows with no label
+    reserved: tuple[str, ...] = ()  # columns that are never detected as the text or the label
 
 
 @dataclasses.dataclass
@@ -90,7 +91,7 @@ class Labelled:
     label_name: str | None = None
     # In place of `labels`, where a row has any number of them.
     sets: list[Labels] | None = None
-    names: Labels = ()  # of all labels, if they are stated
+    names: Labels = ()  # all the classes, if their order is stated
     text_names: Labels = ()  # of columns that were joined
 
     def __len__(self) -> int:
@@ -130,6 +131,10 @@ def read_labelled(
 ) -> Labelled:
     """Reads a user's own file."""
     usual_texts = [*TEXT_NAMES, *(first for first, _ in PAIR_NAMES)]
+    reserved_keys = set(map(key, columns.reserved))
+
+    def free(names: Sequence[str]) -> list[str]:
+        return [name for name in names if key(name) not in reserved_keys]
 
     def parts(names: str) -> list[str]:
         return [names, *names.split(",")]
@@ -160,14 +165,15 @@ def read_labelled(
     text, pair = columns.text, columns.text_pair
     if not text and not pair:
         text, pair = next(
-            (names for names in PAIR_NAMES if all(table.find([n]) for n in names)), (None, None)
+            (names for names in PAIR_NAMES if all(table.find(free([n])) for n in names)),
+            (None, None),
         )
     fix = (
         f"Name the text's with {flag('text_column')}, or several to join. With no header, give "
         f"{flag('columns')}. {ROW}"
     )
-    text_names = [name for name in TEXT_NAMES if key(name) != key(pair or "")]
-    if not table.find(text_names) and table.find(["data"]):  # as doccano once called it
+    text_names = [name for name in free(TEXT_NAMES) if key(name) != key(pair or "")]
+    if not table.find(text_names) and table.find(free(["data"])):  # as doccano once called it
         text_names = ["data"]
     first = table.columns(text, fix) if text else [table.column(text_names, fix)]
     second = (
@@ -175,7 +181,9 @@ def read_labelled(
         if pair
         else []
     )
-    label = _label_columns(table, columns.label, names, [*first, *second], needs_labels)
+    reserved = table.find(columns.reserved)
+    tiers = free(names), free(OTHER_LABEL_NAMES)
+    label = _label_columns(table, columns.label, tiers, [*first, *second, *reserved], needs_labels)
     if len(label) == 1 and not columns.is_literal:
         table.parse(label[0], printed_lists.of_texts)
     if len({*first, *second, *label}) < len(first + second + label):
@@ -198,7 +206,8 @@ def read_labelled(
         kept = [row for row, cell in enumerate(table.cells(label[0])) if cell]
         table.left_out["rows with no label"] = len(table.rows) - len(kept)
         table = table.where(kept)
-    log.info(table.account(len(table.rows), {"text": first, "second text": second, "label": label}))
+    roles = {"text": first, "second text": second, "label": label}
+    log.info(table.account(len(table.rows), roles | {"group, time or weight": reserved}))
     single = label[0] if label and not are_sets else None
     data = from_table(table, first, second or None, single, needs_labels=needs_labels)
     dialects.require_texts(path, table.lines, data.texts)
@@ -207,6 +216,8 @@ def read_labelled(
     if label and are_sets:
         data.label_name = ",".join(table.header[column] for column in label)
         _add_sets(data, label, columns.separator, needs_labels)
+    if len(label) == 1:
+        data.names = _stated_classes(table, label[0]) or data.names
     rows = zip(data.inputs(), data.sets or (), strict=False)
     for row in (
         n for n, (texts, own) in enumerate(rows) if needs_labels and not any([*texts, *own])
@@ -215,9 +226,21 @@ def read_labelled(
     return dataclasses.replace(data, table=as_read or table)
 
 
+def _stated_classes(table: Table, column: int) -> Labels:
+    stated = table.class_names.get(table.header[column], ())
+    names = tuple(unicodedata.normalize("NFC", name.strip()) for name in stated)
+    # A ClassLabel that was given only a number of classes calls them 0, 1, …
+    return () if names == tuple(map(str, range(len(names)))) else names
+
+
 def _label_columns(
-    table: Table, given: str | None, names: Sequence[str], texts: list[int], needs_labels: bool
+    table: Table,
+    given: str | None,
+    tiers: tuple[list[str], list[str]],
+    texts: list[int],
+    needs_labels: bool,
 ) -> list[int]:
+    names, other_names = tiers
     if given:
         is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
         return table.columns(given, "Make the names agree.") if needs_labels or is_there else []
@@ -226,7 +249,7 @@ def _label_columns(
         f"between. {ROW}"
     )
     if needs_labels and not table.find(names):
-        names = [*names, *OTHER_LABEL_NAMES]
+        names = [*names, *other_names]
         if not table.find(names) and (control := class_exports.studios_control(table, texts)):
             return control
     return [table.column(names, fix)] if needs_labels or len(table.find(names)) == 1 else []
@@ -324,7 +347,7 @@ def from_table(
 
 def has_scores(data: Labelled) -> bool:
     """Decimals are scores to regress on. Whole numbers are classes, even when written as 1.0."""
-    labels = data.labels or []
+    labels = [] if data.names else data.labels or []
     decimals = sum(
         bool(NUMBER.fullmatch(label)) and not INTEGER.fullmatch(plain(label)) for label in labels
     )
@@ -363,7 +386,7 @@ def plain(label: str) -> str:
 
 
 def class_names(data: Labelled) -> tuple[str, ...]:
-    """The labels of a training set, in order: numbers by their value, else by the alphabet."""
+    """The labels of a training set: in their stated order, else by value or by the alphabet."""
     spellings: dict[str, str] = {}
     for row, label in ((row, plain(x)) for row, labels in enumerate(data.each()) for x in labels):
         if (other := spellings.setdefault(label.casefold(), label)) != label:
@@ -383,7 +406,8 @@ def class_names(data: Labelled) -> tuple[str, ...]:
             log.warning(
                 f"No row of {data.path} has {shown}, so the model cannot learn those labels."
             )
-        return data.names
+        stated = {plain(name).casefold() for name in data.names}
+        return (*data.names, *(name for name in names if name.casefold() not in stated))
     if len(names) > max(sum(map(len, data.each())) / 2, 50):
         raise DataError(
             f"{data.table.path} has {len(names):,} classes in {len(data):,} rows. Check "

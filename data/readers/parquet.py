@@ -32,13 +32,27 @@ def column_names(path: str) -> list[str]:
         return list(file.schema_arrow.names)
 
 
-def read_rows(pattern: str) -> Iterator[dict[str, Any]]:
-    """Of one file, or of all the shards that a pattern matches. Numbered labels get their names."""
+def _shards(pattern: str) -> list[str]:
     paths = [pattern] if files.is_file(pattern) else files.glob(pattern) or [pattern]
     stated = re.search(r"-of-(\d+)[^/]*$", pattern) if "*" in pattern else None
     if stated and int(stated[1]) != len(paths):
         raise DataError(f"{pattern} has {len(paths)} of {int(stated[1])} shards. Add the others.")
-    for path in paths:
+    return paths
+
+
+def class_names(pattern: str) -> dict[str, list[str]]:
+    """The classes of each ClassLabel column, in the order that the shards state."""
+    found: dict[str, list[str]] = {}
+    for path in _shards(pattern):
+        with _opened(path) as file:
+            for column, names in _label_names(file.schema_arrow.metadata or {}).items():
+                found[column] = list(dict.fromkeys([*found.get(column, []), *names]))
+    return found
+
+
+def read_rows(pattern: str) -> Iterator[dict[str, Any]]:
+    """Of one file, or of all the shards that a pattern matches. Numbered labels get their names."""
+    for path in _shards(pattern):
         with _opened(path) as file:
             names = _label_names(file.schema_arrow.metadata or {})
             batches = file.iter_batches(ROWS_AT_ONCE, use_threads=False)

@@ -48,6 +48,8 @@ class Table:
     has_header: bool = True  # or else its names were given
     form: str = ""  # what it was recognized as, if it is more than a table
     numbers: list[int] | None = None  # of its rows, from 0, if some have been left out
+    # By column name, the classes that the file itself lists, in their order.
+    class_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def is_workbook(self) -> bool:
@@ -194,10 +196,10 @@ def open_table(
         return first if first.named else headers.Place(0, False, 0)
 
     if isinstance(path, InMemory):
-        table = Table(path, [], [], [], None)
+        table = Table(path, [], [], [], None, class_names=path.class_names)
         return table, _json_rows(table, files.read_json_lines(path))
     if is_parquet(path):
-        table = Table(path, [], [], [], None)
+        table = Table(path, [], [], [], None, class_names=parquet.class_names(path))
         return table, _json_rows(table, enumerate(parquet.read_rows(path), 1))
     if files.gfile.isdir(path):
         table = Table(os.path.join(path, ""), [], [], [], None, form="a folder of texts")
