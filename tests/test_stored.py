@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import PRETRAINED, ROOT, read_json, refusal, run
+from helpers import PRETRAINED, ROOT, TOPICS, read_json, refusal, run
 
 import bertkit
+from bertkit.modeling import Pretrained
 from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.training import loop
 
@@ -80,7 +81,7 @@ def assert_has(found, expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["e790b94", "1fc67cf"])
+@pytest.mark.parametrize("release", ["e790b94", "1fc67cf", "b540e5a", "eefed62"])
 def test_every_stored_model_and_export_gives_the_same_answers(release, unpack):
     questions = unpack(release)["answers"]
     assert questions
@@ -95,13 +96,12 @@ def test_every_stored_model_and_export_gives_the_same_answers(release, unpack):
     "name",
     [
         *("classifier", "from_records_2", "from_records_3", "from_text", "several_labels"),
-        *("family", "student", "bilstm", "embedder", "own_head"),
+        *("family", "student", "bilstm", "embedder", "own_head", "tagger"),
     ],
 )
 def test_a_stored_run_continues_to_the_same_weights(name, unpack, monkeypatch, capsys):
-    script, *words = unpack("e790b94" if name == "classifier" else "1fc67cf")["commands"][
-        name
-    ].split()
+    release = {"classifier": "e790b94", "tagger": "eefed62"}.get(name, "1fc67cf")
+    script, *words = unpack(release)["commands"][name].split()
     (path,) = Path(name, "model").glob("*.safetensors")
     expected = safetensors.numpy.load(path.read_bytes())
     if name == "own_head":  # the script of that release's manual
@@ -115,6 +115,27 @@ def test_a_stored_run_continues_to_the_same_weights(name, unpack, monkeypatch, c
     found = safetensors.numpy.load(path.read_bytes())
     for weight, value in expected.items():  # sums may be in another order
         np.testing.assert_allclose(found[weight], value, rtol=1e-6, atol=1e-8, err_msg=weight)
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.saved_models(False)
+@pytest.mark.parametrize(
+    ("name", "message"), [("auto", "has finished"), ("auto_stopped", "Continuing from step 10")]
+)
+def test_a_stored_default_classifier_ends_with_the_same_encoder_and_labels(name, message, unpack):
+    command = unpack("eefed62")["commands"][name]
+    finished = shutil.copytree("auto/model", "finished")
+    assert message in run(*command.split())
+    found, expected = Pretrained(name).weights, Pretrained(finished).weights
+    assert found.keys() == expected.keys()
+    for weight in (weight for weight in expected if weight.startswith("bert.")):
+        np.testing.assert_allclose(
+            found[weight].read(), expected[weight].read(), rtol=1e-4, atol=1e-5, err_msg=weight
+        )
+    texts = [text for text, _ in TOPICS]
+    labels = [[answer.label for answer in bertkit.load(path)(texts)] for path in (name, finished)]
+    assert labels[0] == labels[1]
 
 
 @pytest.mark.slow
@@ -154,10 +175,10 @@ def test_the_first_runs_keep_their_rows_or_say_why_they_cannot(unpack):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_a_stored_sweep_keeps_its_runs(version, unpack):
     name = f"sweep_{version}"
-    command = unpack("e790b94" if version == 1 else "1fc67cf")["commands"][name]
+    command = unpack({1: "e790b94", 5: "eefed62"}.get(version, "1fc67cf"))["commands"][name]
     before = read_json(f"{name}/sweep.json")
     assert before["format_version"] == version
     assert "has finished" in run(*command.split())
