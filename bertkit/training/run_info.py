@@ -56,7 +56,7 @@ DATA_GROUP = {
     *("input_format", "language", "text_key", "wikipedia", "holdout_fraction"),
     *("columns", "label_names_file", "label_separator", "tag_column", "offset_units"),
     *("skip_unlabelled", "literal_labels", "decimal_mark"),
-    "unlabelled_file",
+    *("unlabelled_file", "group_column", "time_column", "weight_column"),
     *("query_column", "passage_column", "negative_column", "score_column"),
     *("pack_documents", "short_seq_prob", "dupe_factor", "max_predictions_per_seq"),
 }
