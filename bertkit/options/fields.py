@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -65,7 +66,7 @@ class Options:
         """Every option, the script's own first."""
         found: dict[str, About] = {}
         for owner in cls.__mro__:
-            for name in vars(owner).get("__annotations__", {}):
+            for name in inspect.get_annotations(owner):
                 field = owner.__dataclass_fields__.get(name)  # type: ignore[attr-defined]
                 about = field and field.metadata.get("about")
                 if about and name not in found:
