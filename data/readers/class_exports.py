@@ -15,7 +15,7 @@ from typing import Any
 from ..errors import DataError, flag
 from ..io.inputs import line_of
 from . import dialects, tables
-from .tables import Table
+from .tables import Table, as_text
 
 STUDIOS_OWN = "id annotator annotation_id created_at updated_at lead_time agreement"
 CONTROLS = ("choices", "rating", "number")  # of Label Studio, that label a whole text
@@ -44,13 +44,52 @@ def studios_control(table: Table, texts: Collection[int]) -> list[int]:
     return [*left] if len(left) == 1 and table.find(["annotation_id", "annotator"]) else []
 
 
+def studios_rivals(
+    table: Table, label: int, taken: Collection[int], suspects: Collection[int]
+) -> list[int]:
+    """The other columns of a JSON-MIN or CSV export that may be the annotation, and not `label`.
+
+    These exports mix the imported columns with the controls. JSON-MIN writes the controls between
+    `id` and `annotator`. A CSV's columns may be sorted, so any of the `suspects` may be one.
+    """
+    if table.form or not (annotation := table.find(["annotation_id"])):
+        return []
+    candidates = {*range(len(table.header))} - {*taken, *table.find(STUDIOS_OWN.split())}
+    starts, ends = table.find(["id"]), table.find(["annotator"])
+    if starts and ends and min(taken) < starts[0] < ends[0]:
+        controls = candidates & {*range(starts[0], ends[0])}
+        if label not in controls and controls:
+            return sorted(controls)
+        candidates = controls or candidates
+
+    def could_be_control(column: int) -> bool:
+        cells = [(as_text(row[column]), as_text(row[annotation[0]])) for row in table.rows]
+        values = [cell for cell, _ in cells if cell]
+        is_imported = any(cell and not annotated for cell, annotated in cells)
+        return not is_imported and 1 < len(set(values)) <= len(values) / 2
+
+    return [
+        column for column in suspects if column in candidates - {label} and could_be_control(column)
+    ]
+
+
 def _of_cats(table: Table, column: int, needs_labels: bool) -> None:
     table.form = "spaCy's form"
     objects = [row[column] for row in table.rows if isinstance(row[column], dict)]
     is_binary = len({name for cats in objects for name in cats}) == 1
+    # Of exclusive classes, a 1 says that the others are 0. Otherwise a missing one is unknown.
+    are_exclusive = all([*cats.values()].count(1) == 1 for cats in objects if cats)
+    denied = {name for cats in objects for name, value in cats.items() if value == 0}
     for line, row in zip(table.lines, table.rows, strict=True):
         if not isinstance(cats := row[column], dict):
             continue
+        unjudged = sorted(name for name in denied if cats.get(name) is None)
+        if unjudged and cats and needs_labels and not are_exclusive:
+            raise DataError(
+                f"{line_of(table.path, line)}: its cats have no value for {unjudged[0]!r}, which "
+                "other rows give as 0, so it may not have been judged. Give it 1 or 0, or remove "
+                "the row."
+            )
         odd = [name for name, value in cats.items() if value not in (0, 1, None)]
         if odd and needs_labels:
             raise DataError(

@@ -112,11 +112,15 @@ def tag_column(
             types[column] = own
     *earlier, last = types or [layout.width]
     for rival in reversed(earlier):
-        if not types[rival] & (types[last] or types[rival]):
-            continue
         pairs = [(tag_of(row[rival - 1]) != "O", tag_of(row[last - 1]) != "O") for row in whole]
         tagged = collections.Counter(pairs)  # by whether each of the two has an entity
-        if not tagged[True, False] > tagged[True, True] >= 9 * tagged[False, True]:
+        shares_types = types[rival] & (types[last] or types[rival])
+        encloses = tagged[True, False] and tagged[True, True] > tagged[False, True]
+        if not shares_types and not encloses:
+            continue
+        # With other types, the enclosing column may hold the outer entities, or phrases.
+        is_outer = tagged[True, False] > tagged[True, True] >= 9 * tagged[False, True]
+        if not (shares_types and is_outer):
             raise DataError(
                 f"{path}: columns {rival} and {last} could each be the tags. If the last has "
                 f"nested or predicted entities, give {flag('tag_column', rival)}; else give "

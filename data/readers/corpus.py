@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..errors import DataError, flag
 from ..io import files
 from ..io.inputs import Input, line_of
-from . import labelled, parquet, prose, tables
+from . import label_columns, parquet, prose, tables
 from .repeats import Once
 
 log = logging.getLogger("bertkit")
@@ -244,7 +244,7 @@ def _lines_of_parquet(path: str, encoding: str, form: Form) -> Iterator[list[str
 
 
 def _text_names(form: Form) -> Sequence[str]:
-    return labelled.TEXT_NAMES if form.text_key == Form.text_key else (form.text_key,)
+    return label_columns.TEXT_NAMES if form.text_key == Form.text_key else (form.text_key,)
 
 
 def _text_column(table: tables.Table, names: Sequence[str]) -> int:

@@ -39,13 +39,17 @@ def without_labels(table: Table, is_label: Sequence[int] = ()) -> dict[int, str]
     return found
 
 
-def labelled_rows(table: Table, is_label: Sequence[int] = ()) -> Table:
-    """Leaves out and counts the others. Of the annotations of one task, the last is read."""
-    left_out, latest = without_labels(table, is_label), dict[str, int]()
+def labelled_rows(table: Table, texts: Sequence[int], is_label: Sequence[int] = ()) -> Table:
+    """Leaves out and counts the others. Of the annotations of one task, the last is read.
+
+    A task is known by its id and its `texts` columns, since ids repeat in exports that were joined.
+    """
+    left_out, latest = without_labels(table, [*texts, *is_label]), dict[tuple[str, ...], int]()
     keys = table.find(["id"]) if table.find(["annotation_id"]) else []
     keys = keys or table.find(["_task_hash"]) or table.find(["_input_hash"])
     for row, cells in enumerate(table.rows) if keys else ():
-        if row not in left_out and (task := as_text(cells[keys[0]])):
+        if row not in left_out and as_text(cells[keys[0]]):
+            task = tuple(as_text(cells[column]) for column in [keys[0], *texts])
             if task in latest:
                 left_out[latest[task]] = "earlier annotations of the same text"
             latest[task] = row

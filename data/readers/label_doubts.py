@@ -9,14 +9,17 @@ import unicodedata
 from collections.abc import Callable, Collection
 
 from ..errors import DataError, flag
-from . import dialects
-from .labelled import Labelled, plain
+from . import dialects, prodigy
+from .labelled import NO_GOLD_LABEL, Labelled, plain
 from .tables import NUMBER
 
 log = logging.getLogger("bertkit")
 # What joins labels, and how many of a label's parts must be classes themselves to show it.
 JOINERS: dict[str, Callable[..., bool]] = dict.fromkeys("#|;", any) | dict.fromkeys(",+/&", all)
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # for decimals, and for thousands
+NUMBERS_IN_A_LIST = r"\[ *(-?[\d.]+|nan|None|null)([\s,]+(-?[\d.]+|nan|None|null))+ *\]"
+TONE_IN_VOWELS = re.compile(r"([\u0300\u0301\u0303\u0309\u0323])([aeiouy\u0302\u0306\u031b]+)")
+LOOKALIKES = str.maketrans("ðʼ’‘‐–—", "đ'''---")
 GAP = re.compile(r"(?i)nan|-?inf(inity)?|n/?a|null|#[\w/]+[!?]?")
 
 
@@ -91,7 +94,7 @@ def require_single_labels(data: Labelled) -> None:
     def bare(label: str) -> str:
         return label.strip(" []{}()'\"").casefold()  # pandas writes a list as ['food', 'price']
 
-    for label in (label for label in labels if re.fullmatch(r"\[[\d.]+([\s,]+[\d.]+)+\]", label)):
+    for label in (label for label in labels if re.fullmatch(NUMBERS_IN_A_LIST, label)):
         raise _doubt(
             data,
             label,
@@ -173,11 +176,18 @@ def require_no_header(data: Labelled) -> None:
         )
 
 
+def _spelling_key(label: str) -> str:
+    """The same for labels that a reader takes for one, such as Văn hóa and Văn hoá."""
+    letters = unicodedata.normalize("NFKD", label).casefold().translate(LOOKALIKES)
+    visible = "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")
+    return TONE_IN_VOWELS.sub(r"\2\1", " ".join(visible.split())).rstrip(".")
+
+
 def require_one_spelling(data: Labelled) -> None:
     spellings: dict[str, str] = {}
     for label in dict.fromkeys(label for labels in data.each() for label in labels):
-        other = spellings.setdefault(unicodedata.normalize("NFKC", label).rstrip("."), label)
-        if other != label:
+        other = spellings.setdefault(_spelling_key(label), label)
+        if other.casefold() != label.casefold():  # `class_names` refuses another case
             raise _doubt(
                 data,
                 label,
@@ -189,7 +199,7 @@ def require_one_spelling(data: Labelled) -> None:
 def without_unlabelled_end(data: Labelled, skips: bool | None, needs_labels: bool) -> Labelled:
     """Where a row may have no label, one that nobody has read yet looks the same."""
     run = dialects.unlabelled_end([*map(bool, data.sets or ())]) if skips is not False else 0
-    if not run:
+    if not run or data.table.form == prodigy.FORM:  # there each row was judged
         return data
     doubt = dialects.doubt_of_end(data.path, data.table.lines[-run], run, "label")
     if not needs_labels:
@@ -210,7 +220,7 @@ def without_unlabelled(
     rare: under half as common as the usual class.
     """
     labels = collections.Counter(map(plain, data.labels or []))
-    for mark in sorted(labels.keys() & {"-", "-1"}) if skips is not False else ():
+    for mark in sorted(labels.keys() & NO_GOLD_LABEL) if skips is not False else ():
         others = labels.keys() - {mark} if classes is None else set(classes)
         if mark == "-":
             is_mark = len(others) > 1 and not any(set(other) <= {"+", "-"} for other in others)

@@ -9,76 +9,32 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, flag
 from ..io.inputs import Input, line_of
-from . import class_exports, dialects, label_names, label_sets, loose_texts, printed_lists
+from . import (
+    class_exports,
+    dialects,
+    label_columns,
+    label_names,
+    label_sets,
+    loose_texts,
+    printed_lists,
+    prodigy,
+)
+from .label_columns import LABEL_NAMES as LABEL_NAMES
+from .label_columns import OTHER_LABEL_NAMES as OTHER_LABEL_NAMES
+from .label_columns import Columns as Columns
 from .label_sets import Labels
 from .tables import NUMBER, Hints, Table, as_text, key, read_table
 
 log = logging.getLogger("bertkit")
 
-TEXT_NAMES = (
-    "text",
-    "sentence",
-    "review",
-    "comment",
-    "content",
-    "tweet",
-    "message",
-    "document",
-    "body",
-    "question",
-)
-PAIR_NAMES = [
-    ("sentence1", "sentence2"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-    ("sentence_a", "sentence_b"),
-    ("text", "text_pair"),
-    ("premise", "hypothesis"),
-    ("question1", "question2"),
-    ("#1 String", "#2 String"),
-    ("question", "sentence"),
-    ("question", "passage"),
-    ("query", "passage"),
-]
-LABEL_NAMES = ("label", "labels", "gold_label")  # these win over the other names
-OTHER_LABEL_NAMES = (
-    "class",
-    "category",
-    "target",
-    "sentiment",
-    "topic",
-    "intent",
-    "score",
-    "rating",
-    "similarity",
-    "quality",
-    "is_duplicate",
-)
-ROW = 'A row is such as {"text": "A lovely film.", "label": "good"}.'
 INTEGER = re.compile(r"[-+]?\d{1,18}([.,]0+)?")
-
-
-class Columns(NamedTuple):
-    """The names that the user gave. The others are looked for among the usual ones.
-
-    Each of the first three may be several names, with commas between.
-    """
-
-    text: str | None = None
-    text_pair: str | None = None
-    label: str | None = None
-    all: Sequence[str] = ()  # of a file that has no header
-    are_sets: bool | None = False  # a row has any number of labels. None: if the file shows it.
-    separator: str | None = None  # between those
-    is_literal: bool = False  # a label that looks like a list is one class
-    skips: bool = False  # the rows with no label
-    reserved: tuple[str, ...] = ()  # columns that are never detected as the text or the label
+NO_GOLD_LABEL = ("-", "-1")  # as SNLI and Hugging Face mark such a row
 
 
 @dataclasses.dataclass
@@ -130,84 +86,48 @@ def read_labelled(
     hints: Hints | None = None,
 ) -> Labelled:
     """Reads a user's own file."""
-    usual_texts = [*TEXT_NAMES, *(first for first, _ in PAIR_NAMES)]
-    reserved_keys = set(map(key, columns.reserved))
-
-    def free(names: Sequence[str]) -> list[str]:
-        return [name for name in names if key(name) not in reserved_keys]
-
-    def parts(names: str) -> list[str]:
-        return [names, *names.split(",")]
-
     table = read_table(
         path,
-        parts(columns.text) if columns.text else usual_texts,
+        label_columns.text_headers(columns),
         encoding,
         columns=columns.all,
-        labels=parts(columns.label) if columns.label else [*LABEL_NAMES, *OTHER_LABEL_NAMES],
+        labels=label_columns.label_headers(columns),
         needs_labels=needs_labels,
         hints=hints,
     )
     # Predictions are written beside the cells as they were, whatever is made of those here.
     as_read = None if needs_labels else dataclasses.replace(table, rows=[*map(list, table.rows)])
     table, names = class_exports.with_labels(table, LABEL_NAMES, columns.label, needs_labels)
-    usual = set(map(key, [*usual_texts, *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]))
-    is_headless = len(columns.all) > 1 and table.header == [*columns.all] and table.lines[:1] == [1]
-    if is_headless and all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
-        raise DataError(
-            f"{line_of(path, 1)}: this looks like a header. Leave out {flag('columns')}."
-        )
-    if is_headless and not any(map(as_text, table.rows[0][1:])) and needs_labels:
-        log.warning(
-            f"{line_of(path, 1)}: it has one cell, and is read as a row. If it is a title, remove "
-            "it."
-        )
-    text, pair = columns.text, columns.text_pair
-    if not text and not pair:
-        text, pair = next(
-            (names for names in PAIR_NAMES if all(table.find(free([n])) for n in names)),
-            (None, None),
-        )
-    fix = (
-        f"Name the text's with {flag('text_column')}, or several to join. With no header, give "
-        f"{flag('columns')}. {ROW}"
-    )
-    text_names = [name for name in free(TEXT_NAMES) if key(name) != key(pair or "")]
-    if not table.find(text_names) and table.find(free(["data"])):  # as doccano once called it
-        text_names = ["data"]
-    first = table.columns(text, fix) if text else [table.column(text_names, fix)]
-    second = (
-        table.columns(pair, f"Name the second text's with {flag('text_pair_column')}.")
-        if pair
-        else []
-    )
-    reserved = table.find(columns.reserved)
-    tiers = free(names), free(OTHER_LABEL_NAMES)
-    label = _label_columns(table, columns.label, tiers, [*first, *second, *reserved], needs_labels)
+    _check_first_row(table, columns, needs_labels)
+    first, second = label_columns.find_texts(table, columns)
+    label = label_columns.find_labels(table, columns, names, first + second, needs_labels)
     if len(label) == 1 and not columns.is_literal:
         table.parse(label[0], printed_lists.of_texts)
     if len({*first, *second, *label}) < len(first + second + label):
         raise DataError(
             f"{path}: one column is named for two things. Its columns are {table.names()}."
         )
+    are_sets = len(label) > 1 or columns.are_sets
+    if len(label) == 1:
+        table, are_sets = prodigy.with_answers(
+            table, first + second, label[0], are_sets, columns.skips, needs_labels
+        )
     if needs_labels:
-        table = dialects.labelled_rows(table, label)
+        table = dialects.labelled_rows(table, first + second, label)
     elif label and (unlabelled := dialects.without_labels(table, label)):
         log.warning(
             f"{line_of(path, table.lines[min(unlabelled)])}: this is one of {len(unlabelled):,} "
             f"{unlabelled[min(unlabelled)]}, so the file is predicted, but not scored."
         )
         label = []
-    are_sets = len(label) > 1 or columns.are_sets
     if label and are_sets is None:
         are_sets = label_sets.has_lists(table, label[0])
     is_fasttexts = table.form == loose_texts.FASTTEXT  # which itself trains on no such line
-    if (columns.skips or is_fasttexts) and needs_labels and not are_sets:
-        kept = [row for row, cell in enumerate(table.cells(label[0])) if cell]
-        table.left_out["rows with no label"] = len(table.rows) - len(kept)
-        table = table.where(kept)
+    if (columns.skips or is_fasttexts) and needs_labels:
+        table = _fully_labelled(table, label, bool(are_sets))
     roles = {"text": first, "second text": second, "label": label}
-    log.info(table.account(len(table.rows), roles | {"group, time or weight": reserved}))
+    reserved = {"group, time or weight": table.find(columns.reserved)}
+    log.info(table.account(len(table.rows), roles | reserved))
     single = label[0] if label and not are_sets else None
     data = from_table(table, first, second or None, single, needs_labels=needs_labels)
     dialects.require_texts(path, table.lines, data.texts)
@@ -215,52 +135,59 @@ def read_labelled(
         data.text_names = tuple(table.header[column] for column in first)
     if label and are_sets:
         data.label_name = ",".join(table.header[column] for column in label)
-        _add_sets(data, label, columns.separator, needs_labels)
-    if len(label) == 1:
-        data.names = _stated_classes(table, label[0]) or data.names
-    rows = zip(data.inputs(), data.sets or (), strict=False)
-    for row in (
-        n for n, (texts, own) in enumerate(rows) if needs_labels and not any([*texts, *own])
-    ):
-        raise DataError(f"{data.place(row)}: the row has neither a text nor a label. Remove it.")
+        _add_sets(data, label, columns, needs_labels)
+    if as_read:
+        as_read.form = table.form
+    data.names = _stated_classes(data) or data.names
+    for row, (texts, labels) in enumerate(zip(data.inputs(), data.sets or (), strict=False)):
+        if needs_labels and not any([*texts, *labels]):
+            raise DataError(
+                f"{data.place(row)}: the row has neither a text nor a label. Remove it."
+            )
     return dataclasses.replace(data, table=as_read or table)
 
 
-def _stated_classes(table: Table, column: int) -> Labels:
-    stated = table.class_names.get(table.header[column], ())
+def _check_first_row(table: Table, columns: Columns, needs_labels: bool) -> None:
+    """A file that is said to have no header may start with one, or with a title."""
+    if len(columns.all) < 2 or table.header != [*columns.all] or table.lines[:1] != [1]:
+        return
+    names = [*label_columns.text_headers(Columns()), *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]
+    usual, place = set(map(key, names)), line_of(table.path, 1)
+    if all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
+        raise DataError(f"{place}: this looks like a header. Leave out {flag('columns')}.")
+    if needs_labels and not any(map(as_text, table.rows[0][1:])):
+        log.warning(f"{place}: it has one cell, and is read as a row. If it is a title, remove it.")
+
+
+def _fully_labelled(table: Table, label: list[int], are_sets: bool) -> Table:
+    """Leaves out and counts the rows that lack their label, or an entry of a 0/1 column."""
+    if len(label) > 1:
+        gaps = {row for column in label for row in label_sets.gaps(table, column)}
+        table.left_out["rows with an empty cell among their labels"] = len(gaps)
+    elif are_sets:
+        return table
+    else:
+        gaps = {row for row, cell in enumerate(table.cells(label[0])) if not cell}
+        table.left_out["rows with no label"] = len(gaps)
+    return table.where([row for row in range(len(table.rows)) if row not in gaps])
+
+
+def _stated_classes(data: Labelled) -> Labels:
+    """The classes that the file lists for its label column, if the rows agree with that list."""
+    stated = data.table.class_names.get(data.label_name or "", ())
     names = tuple(unicodedata.normalize("NFC", name.strip()) for name in stated)
-    # A ClassLabel that was given only a number of classes calls them 0, 1, …
-    return () if names == tuple(map(str, range(len(names)))) else names
+    if names == tuple(map(str, range(len(names)))):  # a ClassLabel that only counts its classes
+        return ()
+    used = {plain(label) for labels in data.each() for label in labels}
+    return names if used <= {*map(plain, names), *NO_GOLD_LABEL} else ()
 
 
-def _label_columns(
-    table: Table,
-    given: str | None,
-    tiers: tuple[list[str], list[str]],
-    texts: list[int],
-    needs_labels: bool,
-) -> list[int]:
-    names, other_names = tiers
-    if given:
-        is_there = table.find([given]) or all(table.find([name]) for name in given.split(","))
-        return table.columns(given, "Make the names agree.") if needs_labels or is_there else []
-    fix = (
-        f"Name the label's with {flag('label_column')}, or a 0/1 column for each, with commas "
-        f"between. {ROW}"
-    )
-    if needs_labels and not table.find(names):
-        names = [*names, *other_names]
-        if not table.find(names) and (control := class_exports.studios_control(table, texts)):
-            return control
-    return [table.column(names, fix)] if needs_labels or len(table.find(names)) == 1 else []
-
-
-def _add_sets(data: Labelled, label: list[int], separator: str | None, needs_labels: bool) -> None:
+def _add_sets(data: Labelled, label: list[int], columns: Columns, needs_labels: bool) -> None:
     try:
         sets, data.names = (
             label_sets.from_columns(data.table, label)
             if len(label) > 1
-            else label_sets.from_cells(data.table, label[0], separator)
+            else label_sets.from_cells(data.table, label[0], columns.separator, columns.is_literal)
         )
     except DataError as error:
         if needs_labels:
@@ -324,6 +251,9 @@ def from_table(
             f"{table.path} has no text in its column "
             f"{table.names([text] if isinstance(text, int) else text)}. Check the file."
         )
+    if labels and not needs_labels and set(map(plain, labels)) in ({"-"}, {"-1"}):
+        log.info(f"{table.path} hides its labels, so it is predicted, but not scored.")
+        data.labels = None
     if labels and "" in labels:
         if needs_labels:
             raise DataError(
@@ -346,15 +276,29 @@ def from_table(
 
 
 def has_scores(data: Labelled) -> bool:
-    """Decimals are scores to regress on. Whole numbers are classes, even when written as 1.0."""
+    """Decimals are scores to regress on. Whole numbers are classes, even when written as 1.0.
+
+    Refuses whole numbers that look like quantities, such as prices.
+    """
     labels = [] if data.names else data.labels or []
-    decimals = sum(
-        bool(NUMBER.fullmatch(label)) and not INTEGER.fullmatch(plain(label)) for label in labels
-    )
+    numbers = [plain(label) for label in labels if NUMBER.fullmatch(label)]
     # A stray word among scores should be reported as that, and not make every score a class.
-    return decimals > 0 and sum(bool(NUMBER.fullmatch(label)) for label in labels) > 0.5 * len(
-        labels
-    )
+    if 2 * len(numbers) <= len(labels):
+        return False
+    if not all(map(INTEGER.fullmatch, numbers)):
+        return True
+    counts = collections.Counter(map(int, numbers))
+    are_class_ids = min(counts) >= -1 and max(counts) <= 2 * len(counts)
+    seldom_repeat = len(counts) >= 10 and 2 * [*counts.values()].count(1) >= len(counts)
+    is_wide_scale = len(counts) > 20 and key(data.label_name or "") in label_columns.SCORE_NAMES
+    if (seldom_repeat and not are_class_ids) or is_wide_scale:
+        raise DataError(
+            f"{data.place(0)}: {data.label_name!r} has {len(counts):,} different whole numbers in "
+            f"{len(data):,} rows, from {min(counts)} to {max(counts)}, which may be scores or "
+            f"classes. Give {flag('regression')} for scores, or {flag('regression', False)} for "
+            "classes."
+        )
+    return False
 
 
 def scores(data: Labelled, fix: str = "") -> np.ndarray:

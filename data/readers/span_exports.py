@@ -68,7 +68,7 @@ def read(
     column, tasks = _span_column(table) if of_tasks is None else of_tasks, of_tasks is not None
     if column is None and needs_spans:
         raise DataError(f"{table.path} has no entities. Its columns are {table.names()}. {ROWS}")
-    table = dialects.labelled_rows(table) if needs_spans else table
+    table = dialects.labelled_rows(table, [text_column]) if needs_spans else table
     texts, notes = list[Text](), collections.Counter(open=len(dialects.without_labels(table)))
     firsts, hashes = dict[Any, Text](), table.find(["_input_hash"]) * needs_spans
     for line, row in zip(table.lines, table.rows, strict=True):

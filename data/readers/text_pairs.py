@@ -15,7 +15,16 @@ import numpy as np
 from ..errors import DataError, flag
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
-from . import dialects, labelled, printed_lists, repeats, search_forms, squad, unlabelled
+from . import (
+    dialects,
+    label_columns,
+    labelled,
+    printed_lists,
+    repeats,
+    search_forms,
+    squad,
+    unlabelled,
+)
 from .tables import NUMBER, Hints, Table, is_json, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -24,7 +33,7 @@ POSITIVES = ("positive", "positives", "positive_passages", "positive_ctxs")
 QUERY_NAMES = ("query", "question", "anchor")
 PASSAGE_NAMES = ("passage", *POSITIVES, "context", "document", "text", "answer", "pos")
 # The first of these that a table has are its two texts.
-PAIR_NAMES = [*itertools.product(QUERY_NAMES, PASSAGE_NAMES), *labelled.PAIR_NAMES]
+PAIR_NAMES = [*itertools.product(QUERY_NAMES, PASSAGE_NAMES), *label_columns.PAIR_NAMES]
 SCORE_NAMES = (
     "score",
     "similarity",
@@ -113,7 +122,7 @@ def read(
     if len(table.find(search_forms.QRELS)) == 2 and not (table.find(QUERY_NAMES) or any(columns)):
         table, corpus = search_forms.of_qrels(table, encoding)
     query, passage, negatives, score = _find_columns(table, columns)
-    table = dialects.labelled_rows(table, [query, passage, *score])
+    table = dialects.labelled_rows(table, [query, passage], score)
     if score and (triplets := search_forms.of_nli(table, [query, passage, *score], label_names)):
         table, query, passage, negatives, score = triplets, 0, 1, [2], []
     roles = ("first text", "second text") if score else ("query", "passage")
@@ -203,7 +212,7 @@ def read_if_pairs(
             return None
         named = [(columns[0] or first, columns[1] or second) for first, second in PAIR_NAMES]
         pairs = [*(pair for pair in named if pair[0] != pair[1]), search_forms.QRELS]
-        firsts = [*labelled.TEXT_NAMES, *(str(first) for first, _ in pairs)]
+        firsts = [*label_columns.TEXT_NAMES, *(str(first) for first, _ in pairs)]
         table = read_table(path, firsts, encoding, hints=hints)
         if not any(all(table.find([str(name)]) for name in pair) for pair in pairs):
             return None

@@ -63,7 +63,7 @@ def read(
     columns += [table.column(keys, fix)] if needs_tags or (reads_tags and table.find(keys)) else []
     some = [printed_lists.parse(row[columns[0]]) for row in table.rows[:100]]
     if 2 * sum(isinstance(cell, list) for cell in some) >= len(some):
-        table = dialects.labelled_rows(table) if needs_tags else table
+        table = dialects.labelled_rows(table, columns[:1]) if needs_tags else table
         rows: Iterable[Row] = _a_sentence_each(table, columns)
     else:
         rows = _a_word_each(table, columns)

@@ -9,7 +9,7 @@ import regex
 from ..errors import DataError
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
-from . import labelled, loose_texts
+from . import label_columns, labelled, loose_texts
 from .conll_layout import MARKUP, TAG
 from .labelled import Columns, Labelled
 from .tables import HEADER_WITHIN, Hints, Table, is_json, key
@@ -27,7 +27,11 @@ def is_plain(path: Input, encoding: str, *own_names: str | None) -> bool:
     """Whether it is a .txt file with no header that names a text's column."""
     if isinstance(path, InMemory) or not files.plain_name(path).endswith(".txt"):
         return False
-    names = [*labelled.TEXT_NAMES, *itertools.chain(*labelled.PAIR_NAMES), *filter(None, own_names)]
+    names = [
+        *label_columns.TEXT_NAMES,
+        *itertools.chain(*label_columns.PAIR_NAMES),
+        *filter(None, own_names),
+    ]
     if (top := _top(path, encoding)) and loose_texts.are_fasttexts(top):
         return False
     first = [*top, ""][0]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...data.readers import labelled, unlabelled
-from ...data.readers.tables import Hints
+from ...data.readers.tables import Hints, key
 from ...errors import UsageError, flag
 
 
@@ -32,7 +32,8 @@ def read(
     data = unlabelled.read_texts(
         path, columns, options.encoding, pairs=pairs, hints=hints, needs_labels=needs_labels
     )
-    if options.label_column and not data.label_name:
+    found = {key(name) for name in (data.label_name or "").split(",")}
+    if options.label_column and found != {*map(key, options.label_column.split(","))}:
         raise UsageError(
             f"{path} has no column {options.label_column!r}. Check {flag('label_column')}."
         )

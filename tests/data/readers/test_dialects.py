@@ -83,7 +83,9 @@ def test_rejected_labels_are_left_out(caplog):
 
 
 def test_one_odd_cell_does_not_change_how_a_file_is_read(lines, tmp_path):
-    rows = [{"text": "t", "label": x, "answer": "Accept"} for x in "abab"]
+    rows = [
+        {"text": t, "label": x, "answer": "Accept"} for t, x in zip("tuvw", "abab", strict=True)
+    ]
     assert len(read(lines([*rows, rows[0] | {"answer": "REJECT"}]))) == 4
     with pytest.raises(DataError, match="line 5: the answer is 'no'"):
         read(lines([*rows, rows[0] | {"answer": "no"}]))

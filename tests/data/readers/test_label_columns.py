@@ -4,6 +4,7 @@ import json
 
 import pyarrow.parquet
 import pytest
+from helpers import CASES
 
 from bertkit.data.io.inputs import InMemory
 from bertkit.data.readers import labelled
@@ -62,3 +63,28 @@ def test_reserved_columns_are_neither_text_nor_label():
     data = read(rows, reserved=("Document", "score"))
     assert (data.texts, data.labels) == (["r0", "r2", "r3"], ["a", "a", "b"])
     assert data.table.cells(data.table.column(["score"])) == ["0", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    "trained, own, is_found",
+    [
+        ("label", ["category"], True),
+        ("sentiment", ["gold_label", "rating"], True),
+        ("cats", ["label"], True),
+        ("label", ["topic", "rating"], False),
+        ("urgency", ["label"], False),  # which the user chose, perhaps over a column "label"
+    ],
+)
+def test_a_test_file_may_have_another_known_label_name(trained, own, is_found):
+    rows = [{"text": "t", **dict.fromkeys(own, label)} for label in "ab"]
+    data = read(rows, needs_labels=False, label=trained)
+    assert (data.label_name, data.labels) == ((own[0], [*"ab"]) if is_found else (None, None))
+
+
+def test_a_test_split_with_hidden_labels_is_predicted_without_a_warning(caplog):
+    hubs = CASES / "reports" / "hub_label_order" / "data" / "test-00000-of-00001.parquet"
+    for source in (hubs, [{"text": "a", "label": -1}] * 2, [{"text": "a", "label": -1.0}]):
+        assert read(source, needs_labels=False).labels is None
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    mixed = [{"text": "a", "label": label} for label in (-1, 1)]
+    assert read(mixed, needs_labels=False).labels == ["-1", "1"]

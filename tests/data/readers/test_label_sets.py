@@ -55,7 +55,7 @@ def lines(values):
         ("a.csv", "text;label\na;['food', 'price']\nb;[]\nc;['staff']", {"are_sets": True}),
         (
             "a.csv",
-            "Food,text,price,staff\n1,a,TRUE,0\n0,b,,0\n0.0,c,no,x",
+            "Food,text,price,staff\n1,a,TRUE,0\n0,b,,no\n0.0,c,,x",
             {"label": "food, price,staff"},
         ),
         (
