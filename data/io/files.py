@@ -23,8 +23,10 @@ log = logging.getLogger("bertkit")
 gfile = tf.io.gfile
 PathLike = str | os.PathLike[str]
 MAX_LINE = 2**27  # characters; the whole of SQuAD's training set, on one line, is a third of it
-NOT_TEXT = (".doc", ".docx", ".numbers", ".ods", ".odt", ".parquet", ".pdf", ".xlsx")
-HOLD_TEXT = (".parquet", ".xlsx")  # of those, the ones that a corpus may be
+NOT_TEXT = (".arrow", ".doc", ".docx", ".numbers", ".ods", ".odt", ".parquet", ".pdf", ".xlsx")
+HOLD_TEXT = (".arrow", ".parquet", ".xlsx")  # of those, the ones that a corpus may be
+# What Hugging Face's datasets and Spark write beside a table's own files.
+BOOKKEEPING = re.compile(r"(dataset_(dict|infos?)|state)\.json|cache-\w+\.arrow|_SUCCESS")
 MEDIA_AND_PROGRAMS = tuple(
     f".{ending}"
     for ending in """
@@ -108,7 +110,7 @@ def find_each(
         found.append([])
         for file in named:
             is_other = _is_not_text(file) and not file.lower().endswith(HOLD_TEXT)
-            if text_only and file != name and is_other:
+            if text_only and file != name and (is_other or is_bookkeeping(file)):
                 others.append(file)
             elif (place := resolved(file)) in places:
                 repeated.append(file)
@@ -126,6 +128,10 @@ def find_each(
             f"{len(repeated):,} files are named twice, such as {repeated[0]}. Each is read once."
         )
     return found
+
+
+def is_bookkeeping(path: str) -> bool:
+    return bool(BOOKKEEPING.fullmatch(os.path.basename(path)))
 
 
 def _is_not_text(path: str) -> bool:

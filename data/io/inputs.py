@@ -40,9 +40,10 @@ def line_of(source: Input, line: int) -> str:
     """A place in a message. Lines count from 1, and Python's rows from 0."""
     if isinstance(source, InMemory):
         return f"{source}, row {line - 1}"
-    unit = "file" if source.endswith("/") else "row" if is_parquet(source) else "line"
+    unit = "row" if is_columnar(source) or "*" in source else "line"  # a pattern names shards
+    unit = "file" if source.endswith("/") else unit
     return f"{source}, {unit} {line}"
 
 
-def is_parquet(source: Input) -> bool:
-    return str(source).lower().endswith(".parquet")
+def is_columnar(source: Input) -> bool:
+    return str(source).lower().endswith((".parquet", ".arrow"))

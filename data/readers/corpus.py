@@ -33,7 +33,7 @@ SMALLER_DOCUMENTS = {
 BY_ENDING = {
     **dict.fromkeys(["jsonl", "ndjson"], "jsonl"),
     **dict.fromkeys(["csv", "tsv", "xlsx"], "table"),
-    "parquet": "parquet",
+    **dict.fromkeys(["parquet", "arrow"], "parquet"),
 }
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import DataError
+from ..errors import DataError, flag
 from ..io import files
 
 FASTTEXT = "fastText's form"
@@ -49,7 +49,7 @@ def of_folder(folder: str, encoding: str, left_out: collections.Counter[str]) ->
         if files.plain_name(name).endswith((".csv", ".tsv", ".json", ".jsonl", *files.HOLD_TEXT)):
             raise DataError(
                 f"{folder} is read as texts, one in each file, but {name} is a table. Name the "
-                "table itself."
+                f"table itself, or give a folder of splits as {flag('data_dir')}."
             )
         row = {"file": name, "text": "\n".join(files.read_lines(path, encoding))}
         yield (count := count + 1), row | ({"label": label} if has_classes else {})

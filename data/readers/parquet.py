@@ -1,89 +1,99 @@
-"""Parquet files, streamed a page at a time, however large their row groups are."""
+"""Parquet and Arrow files, streamed a page at a time, however large their row groups are."""
 
 import contextlib
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from ..errors import DataError, flag
 from ..io import files
-from . import values
+from . import shards, values
 
 ROWS_AT_ONCE = 64  # each may be a book
+CELL_ERRORS = (ValueError, LookupError, TypeError, OverflowError)
+
+
+class Unreadable(dict[str, str]):
+    """Stands for a cell that has no form in JSON. It is an error only if its column is read."""
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(path: str, column: str | None = None) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """The file's schema, and its record batches: of every column, or at least of this one."""
     import pyarrow.parquet
 
     files.require_file(path)
+    kind = "Arrow" if path.lower().endswith(".arrow") else "Parquet"
     try:
         with files.Binary(path) as file:
             source = pyarrow.PythonFile(file, "r")
-            yield pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+            if kind == "Arrow":  # a stream, as `Dataset.save_to_disk` writes it
+                stream = pyarrow.ipc.open_stream(source)
+                yield stream.schema, iter(stream)
+            else:
+                table = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+                columns = None if column is None else [column]
+                batches = table.iter_batches(ROWS_AT_ONCE, columns=columns, use_threads=False)
+                yield table.schema_arrow, batches
     except (OSError, UnicodeError, pyarrow.ArrowException) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise DataError(f"{path} is not a whole Parquet file ({cause}). Copy it again.") from None
+        raise DataError(f"{path} is not a whole {kind} file ({cause}). Copy it again.") from None
 
 
 def column_names(path: str) -> list[str]:
-    with _opened(path) as file:
-        return list(file.schema_arrow.names)
-
-
-def _shards(pattern: str) -> list[str]:
-    paths = [pattern] if files.is_file(pattern) else files.glob(pattern) or [pattern]
-    stated = re.search(r"-of-(\d+)[^/]*$", pattern) if "*" in pattern else None
-    if stated and int(stated[1]) != len(paths):
-        raise DataError(f"{pattern} has {len(paths)} of {int(stated[1])} shards. Add the others.")
-    return paths
+    with _opened(path) as (schema, _):
+        return list(schema.names)
 
 
 def class_names(pattern: str) -> dict[str, list[str]]:
     """The classes of each ClassLabel column, in the order that the shards state."""
     found: dict[str, list[str]] = {}
-    for path in _shards(pattern):
-        with _opened(path) as file:
-            for column, names in _label_names(file.schema_arrow.metadata or {}).items():
+    for path in shards.paths(pattern):
+        with _opened(path) as (schema, _):
+            for column, names in _label_names(schema).items():
                 found[column] = list(dict.fromkeys([*found.get(column, []), *names]))
     return found
 
 
 def read_rows(pattern: str) -> Iterator[dict[str, Any]]:
     """Of one file, or of all the shards that a pattern matches. Numbered labels get their names."""
-    for path in _shards(pattern):
-        with _opened(path) as file:
-            names = _label_names(file.schema_arrow.metadata or {})
-            batches = file.iter_batches(ROWS_AT_ONCE, use_threads=False)
-            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                try:
-                    yield values.plain(
-                        {k: values.with_names(v, names.get(k)) for k, v in row.items()}
-                    )
-                except (ValueError, LookupError, TypeError) as error:
-                    raise DataError(
-                        f"{path}, row {number}: it holds a value that is no text, number or known "
-                        f"label ({error}). Save only the columns that are needed."
-                    ) from None
+    for path in shards.paths(pattern):
+        with _opened(path) as (schema, batches):
+            names = _label_names(schema)
+            for batch in batches:
+                columns = [
+                    _cells(column, names.get(name))
+                    for name, column in zip(schema.names, batch.columns, strict=True)
+                ]
+                for cells in zip(*columns, strict=True):
+                    yield dict(zip(schema.names, cells, strict=True))
 
 
-def _label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+def _cells(column: Any, names: list[str] | None) -> list[Any]:
+    """An Arrow array's values, in JSON's types."""
+    try:
+        return [values.plain(values.with_names(cell, names)) for cell in column.to_pylist()]
+    except CELL_ERRORS as error:
+        if len(column) == 1:
+            return [Unreadable(unreadable=str(error))]
+    return [_cells(column.slice(row, 1), names)[0] for row in range(len(column))]
+
+
+def _label_names(schema: Any) -> dict[str, list[str]]:
     """As Hugging Face's datasets stores them, for a label or for a list of labels."""
     found = {}
-    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    for column, feature in features.items():
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in metadata.get("info", {}).get("features", {}).items():
         inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel" and inner.get("names"):
             found[column] = inner["names"]
     return found
 
 
 def read_texts(path: str, column: str) -> Iterator[str]:
     """A null is an empty text, and a list of texts is a document's paragraphs."""
-    with _opened(path) as file:
-        batches = file.iter_batches(ROWS_AT_ONCE, columns=[column], use_threads=False)
-        cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
+    with _opened(path, column) as (_, batches):
+        cells = (cell for batch in batches for cell in batch.column(column).to_pylist())
         for row, cell in enumerate(cells, 1):
             parts = [
                 part for part in (cell if isinstance(cell, list) else [cell]) if part is not None

@@ -3,14 +3,13 @@
 import collections
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from ..errors import DataError
 from ..io import files
 from ..io.inputs import line_of
-from . import label_names, labelled
+from . import label_names, labelled, splits
 from .tables import NUMBER, Table, as_text, open_table
 
 QRELS = ("query-id", "corpus-id")  # BEIR's columns
@@ -54,21 +53,21 @@ def _by_id(qrels: str, name: str, encoding: str) -> dict[str, str]:
     folders = [os.path.dirname(qrels) or ".", os.path.join(os.path.dirname(qrels), "..")]
     if files.is_remote(qrels):
         folders[1] = os.path.dirname(folders[0])
-    paths = (os.path.join(folder, own) for folder in folders for own in files.list_names(folder))
-    found = (
-        path for path in paths if re.fullmatch(rf"{name}\.\w+(\.gz|\.zst)?", os.path.basename(path))
-    )
-    if not (path := next(found, None)):
+    found = next(filter(None, (splits.tables_named(name, folder) for folder in folders)), [])
+    if not found:
         raise DataError(
             f"{qrels} has only ids. Put {name}.jsonl in the folder above it, as BEIR does."
         )
-    table, rows = open_table(path, ["text"], encoding)
+    if len({os.path.splitext(files.plain_name(path))[0] for path in found if "*" not in path}) > 1:
+        raise DataError(f"{' and '.join(found[:10])} could each be the {name}. Keep only one.")
+    table, rows = open_table(found[0], ["text"], encoding)
     texts, fix = {}, 'A row is such as {"_id": "d1", "title": "…", "text": "…"}.'
     columns: list[int] = []
-    for _, row in rows:
+    for line, row in rows:
         columns = columns or [table.column(["_id"], fix), table.column(["text"], fix)]
-        title = "" if name == "queries" else dict(zip(table.header, row, strict=False)).get("title")
-        texts[as_text(row[columns[0]])] = with_title(title, row[columns[1]])
+        has_title = name == "corpus" and "title" in table.header
+        title = table.text(line, row, table.header.index("title")) if has_title else ""
+        texts[as_text(row[columns[0]])] = with_title(title, table.text(line, row, columns[1]))
     return texts
 
 

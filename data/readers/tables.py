@@ -1,15 +1,12 @@
-"""Tables as people save them: CSV, TSV, JSON, .xlsx or Parquet, with the columns found by name.
+"""Tables as people save them: CSV, TSV, JSON, .xlsx, Parquet or Arrow. Columns are found by name.
 
 Every row of a file is either read or counted in `Table.left_out`.
 """
 
 import collections
-import csv
 import dataclasses
 import functools
-import io
 import itertools
-import json
 import os
 import re
 import zlib
@@ -18,15 +15,26 @@ from typing import Any, NamedTuple
 
 from ..errors import DataError, flag
 from ..io import files
-from ..io.inputs import InMemory, Input, is_parquet, line_of
-from . import delimited, headers, loose_texts, parquet, printed_lists, workbooks
-from .delimited import NUMBER, SEPARATORS, Row
+from ..io.inputs import InMemory, Input, is_columnar, line_of
+from . import (
+    delimited,
+    headers,
+    json_tables,
+    loose_texts,
+    parquet,
+    printed_lists,
+    shards,
+    workbooks,
+)
+from .delimited import NUMBER as NUMBER
+from .delimited import SEPARATORS, Row
 from .headers import Rows as Rows
 from .headers import as_text, key
+from .table_writing import format_table as format_table
+from .table_writing import table_lines as table_lines
 
 HEADER_WITHIN = 30  # rows: above the header there may be a title or notes
 MAX_FIELD = delimited.MAX_FIELD
-MAX_KEYS = 1000
 
 
 class Hints(NamedTuple):
@@ -104,6 +112,11 @@ class Table:
         cell = printed_lists.of_choices(row[column])
         if isinstance(cell, list) and len(cell) < 2:
             cell = cell[0] if cell else None
+        if isinstance(cell, parquet.Unreadable):
+            raise DataError(
+                f"{line_of(self.path, line)}: {self.header[column]} holds a value that is no text, "
+                f"number or known label ({cell['unreadable']}). Correct it, or remove the row."
+            )
         if isinstance(cell, list | dict):
             raise DataError(
                 f"{line_of(self.path, line)}: {self.header[column]} must be one text or number, "
@@ -197,13 +210,24 @@ def open_table(
 
     if isinstance(path, InMemory):
         table = Table(path, [], [], [], None, class_names=path.class_names)
-        return table, _json_rows(table, files.read_json_lines(path))
-    if is_parquet(path):
-        table = Table(path, [], [], [], None, class_names=parquet.class_names(path))
-        return table, _json_rows(table, enumerate(parquet.read_rows(path), 1))
+        return _of_objects(table, files.read_json_lines(path))
+    path = shards.of_folder(path) or path
     if files.gfile.isdir(path):
         table = Table(os.path.join(path, ""), [], [], [], None, form="a folder of texts")
-        return table, _json_rows(table, loose_texts.of_folder(path, encoding, table.left_out))
+        return _of_objects(table, loose_texts.of_folder(path, encoding, table.left_out))
+    if is_columnar(path):
+        table = Table(path, [], [], [], None, class_names=parquet.class_names(path))
+        return _of_objects(table, enumerate(parquet.read_rows(path), 1))
+    if shards.is_pattern(path):
+        how: dict[str, Any] = {"raw_tabs": raw_tabs, "has_offsets": has_offsets, "hints": hints}
+        how |= {"headless": headless, "columns": columns, "needs_labels": needs_labels}
+        # Spark also writes parts that are empty, or that have only the header.
+        least = 1 if is_json(path) or headless else 2
+        parts = [part for part in shards.paths(path) if _has_lines(part, encoding, least)]
+        return _joined(
+            path,
+            (open_table(part, wanted[0], encoding, labels=label_keys, **how) for part in parts),
+        )
     if _is_workbook(path):
         return _open_workbook(path, wanted, headless, hints, find)
 
@@ -214,11 +238,11 @@ def open_table(
         raise DataError(f"{path} is empty. Check the path.")
     if is_json(path) or re.match(r'\s*(\[\s*)?\{\s*"', top[0][1]):
         table = Table(path, [], [], [], None)
-        return table, _json_rows(table, _json_values(path, encoding))
+        return _of_objects(table, json_tables.read_values(path, encoding))
 
     if not columns and loose_texts.are_fasttexts([line for _, line in top]):
         table = Table(path, [], [], [], None, form=loose_texts.FASTTEXT)
-        return table, _json_rows(table, loose_texts.of_fasttext(path, encoding))
+        return _of_objects(table, loose_texts.of_fasttext(path, encoding))
 
     # The separator is the one that gives the best header. One column counts as comma-separated.
     tops = {s: [(n, delimited.split(line, s)) for n, line in top] for s in ",\t;|"}
@@ -248,14 +272,50 @@ def open_table(
     return table, checked if place.named or not has_header else iter(())
 
 
+def _of_objects(table: Table, values: Iterable[tuple[int, Any]]) -> tuple[Table, Iterator[Row]]:
+    return table, json_tables.as_rows(table.path, table.header, values)
+
+
+def _has_lines(path: str, encoding: str, count: int) -> bool:
+    lines = filter(str.strip, files.read_lines(path, encoding))
+    return len([*itertools.islice(lines, count)]) == count
+
+
+def _joined(
+    pattern: str, parts: Iterator[tuple[Table, Iterator[Row]]]
+) -> tuple[Table, Iterator[Row]]:
+    """One table of several text files. Its rows are numbered through all of them."""
+    if not (first := next(parts, None)):
+        raise DataError(f"{pattern} has no rows. Check the files.")
+    table = dataclasses.replace(first[0], path=pattern, left_out=collections.Counter())
+
+    def rows() -> Iterator[tuple[list[str], list[Any]]]:
+        for part, part_rows in itertools.chain([first], parts):
+            for _, cells in part_rows:
+                if table.separator and part.header != table.header:
+                    raise DataError(
+                        f"{part.path} has the columns {part.names()}, and {first[0].path} has "
+                        f"{table.names()}. Give every part the same header."
+                    )
+                yield part.header, cells
+            table.left_out.update(part.left_out)
+
+    if table.separator:
+        return table, enumerate((cells for _, cells in rows()), 1)
+    table.header = []
+    return _of_objects(table, enumerate((dict(zip(*row, strict=True)) for row in rows()), 1))
+
+
 def is_json(path: Input) -> bool:
     return files.plain_name(path).endswith((".json", ".jsonl", ".ndjson"))
 
 
 def is_table(path: Input) -> bool:
-    """Whether its name says that it holds rows."""
-    endings = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
-    return is_json(path) or files.plain_name(path).endswith(endings)
+    """Whether its name says that it holds rows, or it is a folder of a table's shards."""
+    endings = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".arrow")
+    if is_json(path) or files.plain_name(path).endswith(endings):
+        return True
+    return shards.of_folder(str(path)) is not None
 
 
 def _checked(
@@ -346,64 +406,3 @@ def _open_workbook(
     table.left_out["rows above the header"], table.has_header = index, bool(most or not headless)
     padded = ((line, cells + [""] * (width - len(cells))) for line, cells in rows)
     return table, _checked(table, padded, hints) if most or headless else iter(())
-
-
-def _json_values(path: str, encoding: str) -> Iterator[tuple[int, Any]]:
-    """The value on each line, or the items of one array, with the lines that they start on."""
-    if not next(filter(str.strip, files.read_lines(path, encoding))).lstrip().startswith("["):
-        yield from files.read_json_lines(path, encoding)
-        return
-    text = "\n".join(files.read_lines(path, encoding))
-    between, decoder = re.compile(r"[\s,]*"), json.JSONDecoder()
-    line, start, end = 1, 0, text.index("[") + 1
-    for value in files.parse_json(text, path):
-        previous, start = start, between.match(text, end).end()  # type: ignore[union-attr]
-        line, end = line + text.count("\n", previous, start), decoder.raw_decode(text, start)[1]
-        yield line, value
-
-
-def _json_rows(table: Table, values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
-    known: set[str] = set()
-    for line, value in values:
-        if not isinstance(value, dict):
-            raise DataError(
-                f"{line_of(table.path, line)}: each line must be a JSON object, such as "
-                '{"text": "…", "label": "…"}.'
-            )
-        table.header += [name for name in value if name not in known]
-        known.update(value)
-        if len(table.header) > MAX_KEYS:
-            raise DataError(
-                f"{table.path} has over {MAX_KEYS:,} different keys. Give every line the same ones."
-            )
-        yield line, [*map(value.get, table.header)]
-    if not known:
-        raise DataError(f"{table.path} has no rows. Check the file.")
-
-
-def format_table(
-    header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t"
-) -> str:
-    return "".join(table_lines(header, rows, separator))
-
-
-def table_lines(
-    header: Sequence[str], rows: Iterable[Sequence[Any]], separator: str | None = "\t"
-) -> Iterator[str]:
-    """JSON Lines, or a table in which text stays text: never a formula, or a shifted column."""
-    if separator is None:
-        encode = json.JSONEncoder(ensure_ascii=False).encode
-        yield from (encode(dict(zip(header, row, strict=True))) + "\n" for row in rows)
-        return
-
-    def guarded(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky and not NUMBER.fullmatch(cell.strip()) else cell
-
-    line = io.StringIO(newline="")
-    writer = csv.writer(line, delimiter=separator)  # its CRLF makes it quote both characters
-    for row in itertools.chain([header], rows):
-        writer.writerow(map(guarded, row))
-        yield line.getvalue()[:-2] + "\n"
-        line.seek(0)
-        line.truncate()

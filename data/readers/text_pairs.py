@@ -222,7 +222,8 @@ def read_if_pairs(
 def _is_squad(path: Input, encoding: str) -> bool:
     if isinstance(path, InMemory):
         return "paragraphs" in path.rows[0]
-    top = itertools.islice(files.read_lines(path, encoding), 20) if is_json(path) else ()
+    is_one_json = is_json(path) and files.is_file(path)
+    top = itertools.islice(files.read_lines(path, encoding), 20) if is_one_json else ()
     return any(re.search(r'(?<!\\)"paragraphs"\s*:', line) for line in top)
 
 

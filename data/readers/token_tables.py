@@ -12,8 +12,8 @@ from typing import Any
 
 from ..errors import DataError, flag
 from ..io import files
-from ..io.inputs import InMemory, Input, line_of
-from . import dialects, label_names, printed_lists, span_exports, tables
+from ..io.inputs import Input, line_of
+from . import dialects, label_names, printed_lists, shards, span_exports, tables
 from .conll import Sentence, Tagged
 from .conll_layout import TAG, as_tag
 from .tables import Hints, Table, as_text, key
@@ -29,7 +29,9 @@ def open_if_table(path: Input, encoding: str, hints: Hints) -> Table | None:
     """None if it is a text file with no header, as CoNLL's are."""
     firsts, others = [*WORD_KEYS, "text"], [*TAG_KEYS, *ID_KEYS, *span_exports.SPAN_KEYS]
     is_text = not tables.is_table(path) or files.plain_name(path).endswith((".csv", ".tsv"))
-    if is_text and not isinstance(path, InMemory) and not (hints.columns or hints.header_line):
+    is_sharded = shards.is_pattern(str(path)) or shards.of_folder(str(path))
+    is_text = is_text and not is_sharded
+    if is_text and isinstance(path, str) and not (hints.columns or hints.header_line):
         filled = filter(str.strip, files.read_lines(path, encoding))
         lines = [line[:1000] for line in itertools.islice(filled, tables.HEADER_WITHIN)] or [""]
         top = [{key(cell.strip('"')) for cell in re.split("[\t,;|]", line)} for line in lines]

@@ -13,6 +13,11 @@ def with_names(value: Any, names: list[str] | None) -> Any:
     """Hugging Face numbers a data set's labels and tags, and keeps their `names` apart."""
     if names is None or value is None:
         return value
+    if isinstance(value, str):  # a column that was mapped to text may keep its names
+        is_number = value not in names and re.fullmatch(r"-1|\d{1,9}", value)
+        return with_names(int(value), names) if is_number else value
+    if isinstance(value, float):  # as pandas stores whole numbers with gaps
+        return with_names(int(value), names) if value.is_integer() else value
     if isinstance(value, Iterable):
         return [with_names(item, names) for item in value]
     return names[value] if value >= 0 else "-"  # which marks a row with no gold label
