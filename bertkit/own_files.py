@@ -5,6 +5,7 @@ A file that has been edited since is the user's too, and so is a link and all th
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -131,16 +132,63 @@ class OwnFiles:
         read, kept = set(map(files.resolved, inputs)), []
         for name in [name for name in names if name in self.entries]:
             if self.owns(name) and files.resolved(self.path(name)) not in read:
-                files.remove(self.path(name))
-                self._prune(name)
-            elif files.is_file(self.path(name)):
+                self._delete(name)
+                continue
+            if files.is_file(self.path(name)):
                 kept.append(name)
             del self.entries[name]
         return kept
 
+    def _delete(self, name: str) -> None:
+        files.remove(self.path(name))
+        self._prune(name)
+        del self.entries[name]
+
     def _prune(self, name: str) -> None:
         for folder in reversed(self._steps(name)[:-1]):
             remove_if_empty(self.path(folder))
+
+
+class PendingFiles(OwnFiles):
+    """The folder as it will be: `write` and `remove` change only what is read through this object.
+
+    To make those changes in the `actual` folder, give the result of `move_to` to its `replace`.
+    """
+
+    def __init__(self, actual: OwnFiles) -> None:
+        super().__init__(actual.folder, actual.entries, actual.save, actual.open_links)
+        self.actual, self._draft = actual, staging.scratch()
+        self._changed: set[str] = set()  # written to the draft, or else removed
+
+    def path(self, name: str) -> str:
+        return os.path.join(self._draft if name in self._changed else self.folder, name)
+
+    def owns(self, name: str, *, through_links: bool = False) -> bool:
+        if name in self._changed:
+            return files.is_file(self.path(name))
+        return super().owns(name, through_links=through_links)
+
+    def write(self, name: str, parts: Iterable[str | bytes]) -> None:
+        self.require_free([name])
+        with files.replacing(os.path.join(self._draft, name)) as draft:
+            files.write_parts(draft, parts)
+        self._changed.add(name)
+
+    def remove(self, names: Iterable[str], inputs: Iterable[str] = ()) -> list[str]:
+        names = list(names)
+        for name in self._changed.intersection(names):
+            files.remove(self.path(name))
+        return super().remove([name for name in names if name not in self._changed], inputs)
+
+    def _delete(self, name: str) -> None:
+        self._changed.add(name)
+
+    def move_to(self, draft: str) -> list[str]:
+        """Moves the new files to a local folder. Returns the names of all that have changed."""
+        for name in staging.made_in(self._draft):
+            os.makedirs(os.path.dirname(place := os.path.join(draft, name)), exist_ok=True)
+            shutil.move(self.path(name), place)
+        return sorted(self._changed)
 
 
 def remove_if_empty(folder: str) -> None:

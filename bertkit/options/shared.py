@@ -188,7 +188,11 @@ class RunOptions(DeviceOptions):
     """What every script that trains has."""
 
     output_dir: str | None = option(None, "Where to write. Default: output/<task>.", free=True)
-    overwrite: bool = option(False, "Discard the run that is in --output_dir.", free=True)
+    overwrite: bool = option(
+        False,
+        "Replace the run that is in --output_dir. Its model stays until the new one is complete.",
+        free=True,
+    )
     do_train: bool | None = option(
         None, "Train. With no --do_* flag: train, then evaluate.", free=True
     )

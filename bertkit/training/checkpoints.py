@@ -88,7 +88,6 @@ class Checkpoints:
         self.own_files.require_free(names)
         self.own_files.reserve(names)
         files.gfile.makedirs(self.folder)
-        files.remove(f"{prefix}.index")
         try:
             tensors = [variable.value() for variable in values.values()]
             tf.raw_ops.SaveV2(

@@ -1,4 +1,8 @@
-"""An output folder: whose run it holds, and writing results to it."""
+"""An output folder: whose run it holds, and writing results to it.
+
+A model and its results are replaced together. So in a folder that has a model, a run that will
+replace it keeps its own results aside, and they are put in place with its export, or at its end.
+"""
 
 import contextlib
 import os
@@ -13,14 +17,14 @@ from ..data.io import files
 from ..data.pretraining import record_making
 from ..errors import UsageError, flag
 from ..options import RunOptions
-from ..own_files import OwnFiles, remove_if_empty
+from ..own_files import OwnFiles, PendingFiles, remove_if_empty
 from ..reporting import log
 from ..transaction import take_lock
 from . import results, run_info
 from .checkpoints import prefixes
 from .dry_run import DryRun
 from .results import EARLIER, Origin
-from .run_info import EXPORT_FOLDERS, TRAINING_FOLDERS, USUAL_RESULTS
+from .run_info import EXPORT_FOLDERS, TRAINING_FOLDERS, UNFINISHED, USUAL_RESULTS
 from .strategy import Devices
 
 
@@ -38,6 +42,7 @@ class OutputFolder:
         self.written: list[str] = []  # by this run, of its results
         self.name, self.writes, self._here = name, devices.is_chief, devices.here
         self.run_info: dict[str, Any] = {}  # as in run.json
+        self._replaced: run_info.RunInfo = {}  # the run of the model that this one overwrites
         self._results: Mapping[str, Origin | None] = {}
         self._moves: dict[str, dict[str, str]] = {}
         self._inputs: list[str] = []
@@ -50,7 +55,7 @@ class OutputFolder:
             raise UsageError(f"{flag('output_dir', name)} is a file. Name a folder.")
 
     def path(self, *names: str) -> str:
-        return os.path.join(self.name, *names)
+        return self.own_files.path("/".join(names))
 
     def scratch(self, devices: Devices) -> str:
         devices.require_shared([self.name])
@@ -70,13 +75,18 @@ class OutputFolder:
         return files.is_file(self.path("model", "config.json"))
 
     @property
+    def has_latest_model(self) -> bool:
+        """Whether model/ is of the latest run, and not of one that it has yet to overwrite."""
+        return self.has_model and UNFINISHED not in run_info.of_model(self.name)
+
+    @property
     def has_begun(self) -> bool:
         """Whether it holds weights, which a rerun goes on from."""
         return self.has_model or bool(prefixes(self.path("checkpoints")))
 
     def how_to_get_a_head(self, kind: str) -> str:
         """A recipe's --init_checkpoint, typed again after training, hides the trained model."""
-        if self.has_model and run_info.read(self.name).get("model") == kind:
+        if self.has_model and run_info.of_model(self.name).get("model") == kind:
             return (
                 f"To use the model in {self.name}, add an empty {flag('init_checkpoint', '')} last."
             )
@@ -86,7 +96,7 @@ class OutputFolder:
         if not self._lock:
             files.gfile.makedirs(self.name)
             self._lock = take_lock(self.name)
-            scope.defer(self.close)
+            scope.defer(self._release)
         stored = run_info.read(self.name)
         self.own_files = run_info.files_of(self.name, stored)
         return stored
@@ -102,7 +112,7 @@ class OutputFolder:
             run_info.require_same_run(self.name, stored, wanted | same, options)
         scores = USUAL_RESULTS["dev"] if options.do_eval else []
         self.own_files.require_free([*names, *scores, *self._planned(options, is_new=False)])
-        self.run_info = (stored or wanted) | {"files": self.own_files.entries}
+        self.run_info = (run_info.of_model(self.name) or wanted) | {"files": self.own_files.entries}
         self.own_files.save = self.note
 
     def reserve(self, names: Sequence[str]) -> None:
@@ -128,14 +138,17 @@ class OutputFolder:
             return
         stored, self._results = self._open(), origins or {}
         wanted = run_info.make(options, kind, {"data_checksum": data_checksum, **facts})
+        start, of_model = options.init_checkpoint, run_info.of_model(self.name)
+        uses_own = not options.do_train and (not start or self.owns(start))
+        if uses_own and UNFINISHED in of_model:
+            self._require_model(start)
+            stored = of_model
         made = stored.get("results", [])  # all that bertkit has written here, folders too
         needed = [*TRAINING_FOLDERS] if options.do_train else []
         if options.do_export:
             needed += EXPORT_FOLDERS
 
         holds_run = bool(stored) and self.has_begun
-        start = options.init_checkpoint
-        uses_own = not options.do_train and (not start or self.owns(start))
         continues = holds_run and not uses_own and not options.overwrite
         discards = not uses_own and not continues and bool(holds_run or options.do_train)
         # Exporting the folder's own model again may name that model's files.
@@ -162,17 +175,19 @@ class OutputFolder:
         stale -= {*self._prepared}
         for name in stale if discards or self._prepared else ():
             record_making.clear_unfinished(self.path(name))
+        holds_model = holds_run and self.has_model
+        if (discards and holds_model) or (continues and UNFINISHED in of_model):
+            self._replaced, known = of_model, {fact: {} for fact in known}
         if discards:
-            # Without --overwrite, the run there saved nothing. But it may have predicted.
-            kept = [
-                n for n in self.own_files.entries if "/" not in n or n.startswith(f"{EARLIER}/")
-            ]
-            kept = [] if options.overwrite else kept
+            kept = self._outlasting_discard(options)
             discard(self.own_files, self._inputs, [*kept, *self._prepared])
             made = [name for name in made if name in kept or files.list_names(self.path(name))]
             known = {f: {n: v for n, v in own.items() if n in kept} for f, own in known.items()}
         if self._prepared:  # those of an earlier copy of the text
             self.own_files.remove(stale, self._inputs)
+        self.own_files.save = self.note
+        if self._replaced or (holds_model and options.do_export):
+            self._keep_results_aside()
         self._moves = results.moves(self.own_files, known, self._results)
         self.own_files.require_free(place for own in self._moves.values() for place in own.values())
         self.run_info = (stored if uses_own and stored else wanted) | {
@@ -180,8 +195,34 @@ class OutputFolder:
             **known,
             "files": self.own_files.entries,
         }
-        self.own_files.save = self.note
         self.note()
+
+    def _outlasting_discard(self, options: RunOptions) -> list[str]:
+        """The files of the earlier run that stay while this one trains."""
+        names = self.own_files.entries
+        if self._replaced:
+            return [name for name in names if _is_result(name)]
+        if options.overwrite:
+            return []
+        # The run there saved nothing. But it may have predicted.
+        return [name for name in names if "/" not in name or name.startswith(f"{EARLIER}/")]
+
+    def _keep_results_aside(self) -> None:
+        """If this run overwrites another, it sees neither that one's model nor its results."""
+        self.own_files = PendingFiles(self.own_files)
+        if self._replaced:
+            earlier = [name for name in self.own_files.entries if _is_result(name)]
+            _warn_of_kept(self.name, self.own_files.remove(earlier, self._inputs))
+
+    def _require_model(self, start: str | None) -> None:
+        """Refuses a checkpoint of the unfinished run, whose results would pass for the model's."""
+        own = {files.resolved(path) for path in (self.name, self.path("model"))}
+        if start and files.resolved(start) not in own:
+            raise UsageError(
+                f"{start} is of a run that has not finished, and {self.name} still holds the "
+                f"earlier model and its scores. Choose another {flag('output_dir')}, or rerun that "
+                "run's command to finish it."
+            )
 
     def _planned(self, options: RunOptions, is_new: bool) -> list[str]:
         names = [*self._results]
@@ -212,7 +253,16 @@ class OutputFolder:
         """Adds to run.json."""
         if self.writes:
             self.run_info |= facts
-            files.write_json(self.path("run.json"), self.run_info)
+            files.write_json(self.path("run.json"), self._stored_info())
+
+    def _stored_info(self) -> run_info.RunInfo:
+        if not self._replaced:
+            return self.run_info
+        return self._replaced | {
+            "format_version": run_info.FORMAT_VERSION,
+            "files": self.own_files.entries,
+            UNFINISHED: {name: value for name, value in self.run_info.items() if name != "files"},
+        }
 
     def write(self, name: str, content: Any) -> None:
         """Writes a result: text or bytes, a stream of them, or else JSON."""
@@ -221,12 +271,16 @@ class OutputFolder:
         if name not in self._results:
             self.own_files.require_free([name], self._inputs)
         self._set_aside(name)
-        if origin := self._results.get(name):
-            self.run_info["sources"][name] = files.resolved(origin.path)
-            self.run_info["fingerprints"][name] = origin.fingerprint
+        if not isinstance(self.own_files, PendingFiles):
+            self._note_origin(name)
         self.run_info["results"] = [*dict.fromkeys([*self.run_info["results"], name])]
         self.written.append(name)
         self.own_files.write(name, files.parts_of(content))
+
+    def _note_origin(self, name: str) -> None:
+        if origin := self._results.get(name):
+            self.run_info["sources"][name] = files.resolved(origin.path)
+            self.run_info["fingerprints"][name] = origin.fingerprint
 
     def remove(self, name: str) -> None:
         """Removes a result that is out of date, unless it is the user's."""
@@ -238,12 +292,20 @@ class OutputFolder:
     @contextlib.contextmanager
     def filling(self, stale: Collection[str]) -> Iterator[str]:
         """Gives a local folder to fill. Once all is whole, its files take their places here, and
-        the `stale` ones go."""
+        the `stale` ones go. If it has a model, the results that were kept aside come with it."""
         with staging.drafting(self.name) as draft:
             yield draft
-            read = {*map(files.resolved, self._inputs)}
-            stale = [name for name in stale if files.resolved(self.path(name)) not in read]
-            self.own_files.replace(draft, stale, "run.json", self.run_info)
+            self._replace(draft, stale, with_results=os.path.isdir(os.path.join(draft, "model")))
+
+    def _replace(self, draft: str, stale: Collection[str], *, with_results: bool) -> None:
+        if with_results and isinstance(pending := self.own_files, PendingFiles):
+            stale = {*stale, *pending.move_to(draft)}
+            self.own_files, self._replaced = pending.actual, {}
+            for name in self.written:
+                self._note_origin(name)
+        read = {*map(files.resolved, self._inputs)}
+        stale = [name for name in stale if files.resolved(self.path(name)) not in read]
+        self.own_files.replace(draft, stale, "run.json", self._stored_info())
 
     def replacing_run(
         self, options: RunOptions, kind: str, names: Sequence[str]
@@ -286,6 +348,14 @@ class OutputFolder:
             writer.flush()
 
     def close(self) -> None:
+        """Ends a run that has succeeded."""
+        if isinstance(self.own_files, PendingFiles):  # it replaces a model, and has exported none
+            with staging.drafting(self.name) as draft:
+                self._replace(draft, (), with_results=True)
+            _remove_empty_saved_model(self.name)
+        self._release()
+
+    def _release(self) -> None:
         while self._curves:
             self._curves.popitem()[1].close()
         if self._lock:
@@ -299,14 +369,29 @@ def discard(own_files: OwnFiles, inputs: Iterable[str] = (), but: Collection[str
         if name.partition(".tempstate")[0] in own_files.entries:
             own_files.entries.setdefault(name, [])
     had_export = "saved_model/saved_model.pb" in own_files.entries
-    if kept := own_files.remove([n for n in own_files.entries if n not in but], inputs):
+    kept = own_files.remove([n for n in own_files.entries if n not in but], inputs)
+    _warn_of_kept(own_files.folder, kept)
+    if had_export:
+        _remove_empty_saved_model(own_files.folder)
+
+
+def _is_result(name: str) -> bool:
+    """Whether a file is a model or tells of one, and is not what a run needs to train."""
+    return name.partition("/")[0] not in (*TRAINING_FOLDERS, run_info.RECORDS)
+
+
+def _warn_of_kept(folder: str, kept: Sequence[str]) -> None:
+    if kept:
         log.warning(
-            f"{len(kept):,} files of the earlier run are kept, such as {own_files.path(kept[0])}: "
-            "they are edited, are inputs, or lie behind a link."
+            f"{len(kept):,} files of the earlier run are kept, such as "
+            f"{os.path.join(folder, kept[0])}: they are edited, are inputs, or lie behind a link."
         )
-    if had_export and not files.is_link(own_files.path("saved_model")):
+
+
+def _remove_empty_saved_model(folder: str) -> None:
+    if not files.is_link(os.path.join(folder, "saved_model")):
         for name in ("saved_model/assets", "saved_model"):  # TensorFlow makes an empty one
-            remove_if_empty(own_files.path(name))
+            remove_if_empty(os.path.join(folder, name))
 
 
 def read_curves(folder: str, curve: str) -> dict[str, dict[int, float]]:

@@ -18,7 +18,10 @@ from ..options import RunOptions
 from ..own_files import OwnFiles
 from ..reporting import log
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
+# Until a run that overwrites a model has finished, run.json describes that model, and has the new
+# run under this key. checkpoints/, tensorboard/ and records/ are then the new run's.
+UNFINISHED = "unfinished"
 RECORDS = "records"  # the folder of those that a run makes from text
 TRAINED_ROWS = "trained_rows.npy"  # see overlap.py
 USUAL_RESULTS = {"dev": ["metrics.json", "eval_results.txt"], "test": ["test_metrics.json"]}
@@ -108,7 +111,15 @@ def make(options: RunOptions, kind: str, facts: Mapping[str, Any]) -> RunInfo:
 
 
 def read(folder: str) -> RunInfo:
-    """Empty if the folder holds no run."""
+    """The folder's latest run, which a rerun continues. Empty if the folder holds no run."""
+    info = of_model(folder)
+    if UNFINISHED in info:
+        return migrations.run_info(info[UNFINISHED] | {"files": info["files"]})
+    return info
+
+
+def of_model(folder: str) -> RunInfo:
+    """All of run.json. It describes the run that wrote model/, if there is one."""
     path = os.path.join(folder, "run.json")
     if not files.is_file(path) and not files.is_link(path):
         return {}
@@ -124,8 +135,9 @@ def read(folder: str) -> RunInfo:
 def near(checkpoint: str) -> RunInfo:
     """The run.json of the run that wrote a folder or a checkpoint in it, if one did."""
     inner = r"/+(model|checkpoints(/best)?(/model\.ckpt-[^/]*)?)/*$"
+    reader = of_model if checkpoint.rstrip("/").endswith("/model") else read
     try:
-        return read(re.sub(inner, "", checkpoint)) or read(checkpoint)
+        return reader(re.sub(inner, "", checkpoint)) or read(checkpoint)
     except ValueError:  # the checkpoint is usable all the same
         return {}
 

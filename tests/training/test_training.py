@@ -81,7 +81,7 @@ def test_the_output_folder(finished):
         "tokenizer_config.json",
     }
     record = read_json(finished / "run.json")
-    assert (record["format_version"], record["options"]["max_seq_length"]) == (5, 48)
+    assert (record["format_version"], record["options"]["max_seq_length"]) == (6, 48)
     assert record["versions"]["tensorflow"] == tf.__version__
     assert saved_steps(finished) == [12, 8, 4]
     rates = curves(finished)["learning_rate"]
