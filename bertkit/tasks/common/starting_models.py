@@ -1,12 +1,11 @@
 """--recipe=auto: the model to start from, by the task and by the language of its text."""
 
-import itertools
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from ...training import Plan
 from ...training.recipes import Choice
+from .language import is_english
 
 E5, MINILM = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -22,22 +21,6 @@ MODELS = {
     "how texts relate": (ROBERTA, XLM_R),
 }
 MEGABYTES = {E5: 133, MINILM: 91, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 499, XLM_R: 1116}
-# A fifth or more of English prose. Other languages hardly have them, so not "a", "in" or "is".
-ENGLISH = frozenset(
-    "the and of to you that it for with my this are not have what how be at by from".split()  # noqa: SIM905
-)
-WORD = re.compile(r"\w+|[\u0300-\u036f\u2600-\u27bf\U0001f300-\U0001faff]")  # or accent, or emoji
-SAMPLE_TEXTS = 2000
-
-
-def is_english(texts: Iterable[str]) -> bool:
-    """Few words have a letter beyond ASCII, and some are English's commonest."""
-    some = [*texts]
-    sample = (text[:2000].lower() for text in some[:: len(some) // SAMPLE_TEXTS + 1])
-    words = [*itertools.chain.from_iterable(map(WORD.findall, sample))]
-    beyond = sum(len(word) for word in words if not word.isascii())
-    is_ascii = beyond < 0.03 * sum(map(len, words))
-    return is_ascii and sum(word in ENGLISH for word in words) > 0.04 * len(words)
 
 
 def best(need: str, texts: Iterable[str]) -> tuple[str, str]:
