@@ -87,6 +87,8 @@ def loss(
     losses = how.losses(
         tf.where(is_taught, logits, -1e4) if untaught else logits, batch["label_ids"]
     )
+    if "start_logits" in batch:  # which keeps what the model knows of the absent labels
+        losses += label_kinds.drift(logits, batch["start_logits"], kind)
     if "teacher_logits" in batch:
         taught = how.taught(logits, batch["teacher_logits"], temperature)
         losses = with_teacher(losses, taught, batch["teacher_share"])
@@ -94,10 +96,9 @@ def loss(
 
 
 def run(options: Options) -> Any:
-    from bertkit.data.features import long_texts
     from bertkit.data.readers import glue
     from bertkit.modeling import BertClassifier
-    from bertkit.tasks.classifier import decisions, examples, frozen_head, reading, recipe
+    from bertkit.tasks.classifier import decisions, examples, fine_tuning, reading, recipe
     from bertkit.tasks.classifier.predictions import Labels
     from bertkit.tasks.classifier.task import Classifier
     from bertkit.training import make_plan
@@ -106,13 +107,16 @@ def run(options: Options) -> Any:
     plan = make_plan(options.but(task_name=name), name or "classifier", BertClassifier)
     of_glue = glue.find_task(plan.options.task_name) if plan.options.task_name else None
     plan, splits, labels, kind, *_ = data = reading.prepare(plan, of_glue)
-    gold = {s: kind.gold(own, labels, optional=s.startswith("test")) for s, own in splits.items()}
+    for split, rows in splits.items():  # an unknown label is refused before any long work
+        kind.gold(rows, labels, optional=split.startswith("test"))
 
-    setup = recipe.with_length(plan.open(), None if of_glue else splits.get("train"))
+    own_rows = None if of_glue else splits.get("train")
+    setup = recipe.with_length(plan.open(), own_rows)
     setup = recipe.with_pooling(setup, kind.is_score or data.fits_head)
+    setup = recipe.with_few_rows(setup, own_rows, data.fits_head)
     task, options = Classifier(setup.tokenizer, setup.stored), setup.options
     built = setup.build(
-        examples.prepare(setup, task, data, gold.get("train")),
+        examples.prepare(setup, task, data),
         splits=splits,
         results=task.results(splits, of_glue),
         fits_head=data.fits_head,
@@ -120,37 +124,22 @@ def run(options: Options) -> Any:
     )
     task = Classifier(setup.tokenizer, built.bundle.settings, built.model)
 
-    in_folds = bool(options.do_eval) and "dev" not in splits
-    if data.fits_head:
-        out_of_fold = frozen_head.fit(built, splits["train"], gold["train"], in_folds=in_folds)
-
     def predict(split: str) -> Labels:
-        if split == "dev" and in_folds:
-            return Labels(splits["train"], gold["train"], out_of_fold, labels, kind)
         confirm = partial(examples.confirm, setup, split)
         return task.predict(splits[split], built.runner(split), confirm)
 
-    pooling = options.window_pooling if task.has_windows else None
-    temperature = options.teacher_temperature
-    trained = built.fine_tune(
-        partial(loss, kind=kind, pooling=pooling, temperature=temperature, untaught=data.untaught),
-        None if in_folds else lambda: predict("dev").scores(),
-        of_glue.best_by if of_glue else kind.supervision.best_by,
-        partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
-    )
-    if options.do_train and options.recipe == "auto" and built.model.mean_pooling:
-        train, runner = splits["train"], built.runner("dev")
-        frozen_head.sharpen(
-            built.model, gold["train"], lambda r: task.logits(train.where(r), runner)
-        )
-    decisions.fit(trained, partial(predict, "dev"))
+    best_by = of_glue.best_by if of_glue else kind.supervision.best_by
+    trained, out_of_fold = fine_tuning.run(built, task, data, loss, predict, best_by)
+    dev = predict("dev") if "dev" in splits else None
+    temperature = decisions.fit(trained, dev, out_of_fold)
     task = dataclasses.replace(task, settings=trained.bundle.settings)
 
-    if options.do_eval:
+    if options.do_eval and (scored := dev or out_of_fold):
         # MNLI has a second dev set.
         other = predict("dev mismatched").scores() if "dev mismatched" in splits else {}
         more = {f"mismatched_{n}": other[n] for n in ("accuracy", "eval_examples") if other}
-        trained.report_on("dev", predict("dev"), more_scores=more)
+        scored = task.labelled(scored.data, scored.gold, scored.logits / temperature)
+        trained.report_on("dev", scored, more_scores=more)
     for split in (split for split in splits if split.startswith("test")):
         test = predict(split)
         trained.report_on(split, test, test.files(split, of_glue))

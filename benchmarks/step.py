@@ -32,9 +32,9 @@ def main() -> None:
     def make_timed_update(*args: Any, **kwargs: Any) -> Any:
         update = make_update(*args, **kwargs)
 
-        def timed(iterator: Any) -> Any:
+        def timed(*arguments: Any) -> Any:
             started = time.perf_counter()
-            results = {name: float(value) for name, value in update(iterator).items()}
+            results = {name: float(value) for name, value in update(*arguments).items()}
             seconds.append(time.perf_counter() - started)
             if len(seconds) == int(os.environ.get("STEPS", 6)):
                 raise SystemExit

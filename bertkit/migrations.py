@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .data.features.entity_words import is_abbreviation
 from .data.io import files
+from .data.readers import repeats
 from .errors import flag
 from .own_files import OwnFiles
 
@@ -17,6 +18,9 @@ EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
     "BertEmbedder": {"holdout_method": "by_passage"},
     "BertPretrainer": {"trim_pairs": True, "keep_repeats": True, "holdout_method": "any"},
 }
+# Before version 6 of output folders, punctuation made a text another text. A holdout method of that
+# time has this suffix, so that its rows are found again.
+EXACT, EARLIER_COPY_KEY = "_exact", repeats.bare
 FIRST_FILES = [  # of an output folder that lists none
     *(
         f"{place}/{name}"
@@ -35,9 +39,33 @@ def run_info(info: dict[str, Any]) -> dict[str, Any]:
     """run.json. A run goes on as it began."""
     earlier = {"recipe": "paper", **EARLIER_OPTIONS.get(info["model"], {})}
     info = info | {"options": earlier | info["options"]}
+    if info["format_version"] < 6:
+        info["options"] |= _before_version_6(info["model"], info["options"])
     if info["format_version"] == 1 and (schedule := _first_schedule(info)):
         info.setdefault("schedule", schedule | {"rewarming": []})
     return info
+
+
+def _before_version_6(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A classifier trained all its layers, and weighted its classes only if asked to."""
+    method = options.get("holdout_method") or ("by_query" if model == "BertEmbedder" else "")
+    found: dict[str, Any] = {}
+    if model in ("BertClassifier", "BertEmbedder") and method in ("stratified", "by_query"):
+        found["holdout_method"] = method + EXACT
+    if model == "BertClassifier" and options["recipe"] == "auto":
+        found |= {"frozen_layers": 0, "class_weights": options.get("class_weights") or "none"}
+    return found
+
+
+def holdout_rule(
+    method: str, trained: Mapping[str, Any] | None
+) -> tuple[str, Callable[[str], str]]:
+    """The plain name of a method, and the key by which it knows the copies of a text.
+
+    `trained` are the settings of a model whose held-out rows are to be found again.
+    """
+    is_exact = method.endswith(EXACT) if trained is None else not trained.get("held_out_copies")
+    return method.removesuffix(EXACT), EARLIER_COPY_KEY if is_exact else repeats.copy_key
 
 
 def _first_schedule(info: dict[str, Any]) -> dict[str, Any]:

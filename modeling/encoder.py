@@ -16,6 +16,9 @@ from .layers import Block, Dropout
 from .padding import Layout, RealTokens, SharedLines, Tensor
 from .visibility import Places, Visibility
 
+# An optional input: the output of the frozen layers, [batch, length, hidden], computed earlier.
+FROZEN_OUTPUT = "frozen_output"
+
 
 class EncoderLayer(Block):
     """Attention, then a feed-forward network. Each is followed by a residual and LayerNorm."""
@@ -60,6 +63,7 @@ class BertModel(Bert):
     """
 
     architecture = "BertModel"
+    frozen_layers = 0
 
     def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -71,6 +75,12 @@ class BertModel(Bert):
         ]
         pooler = pooler and family.has_pooler
         self.pooler = self.make_dense("pooler", hidden, hidden) if pooler else None
+
+    def freeze_lower_layers(self, count: int) -> None:
+        """The embeddings and the first `count` layers are not trained, and have no dropout."""
+        self.frozen_layers = count
+        for layer in (self.embeddings, *self.stack[:count]):
+            layer.trainable = False
 
     def call(
         self,
@@ -105,15 +115,17 @@ class BertModel(Bert):
                 return grid
             return ops.pad(grid, ((0, 0), (0, ops.shape(ids)[1] - layout.length), (0, 0)))
 
-        states = [
-            self.embeddings(
-                layout.crop(ids),
-                layout.crop(segments),
-                layout=layout,
-                dropout=dropout,
-                look_up=look_up,
+        def dropout_at(depth: int) -> Dropout:
+            return Dropout(None) if depth < self.frozen_layers else dropout
+
+        if FROZEN_OUTPUT in inputs:
+            first, states = self.frozen_layers, [layout.pack(layout.crop(inputs[FROZEN_OUTPUT]))]
+        else:
+            grids = layout.crop(ids), layout.crop(segments)
+            embedded = self.embeddings(
+                *grids, layout=layout, dropout=dropout_at(0), look_up=look_up
             )
-        ]
+            first, states = 0, [embedded]
         causal = self.config.left_to_right
         sees = self.embeddings.relate(Visibility.among(layout, visible, causal))
 
@@ -122,12 +134,12 @@ class BertModel(Bert):
                 Visibility(queries, Places.whole(layout, visible), causal)
             )
 
-        for layer in self.stack:
+        for depth, layer in enumerate(self.stack[first:], first):
             queries = states[-1]
             if positions is not None and layer is self.stack[-1]:
                 queries = layout.select(queries, positions)
                 sees = seen_from(Places.chosen(positions))
-            states.append(layer(queries, states[-1], sees=sees, dropout=dropout))
+            states.append(layer(queries, states[-1], sees=sees, dropout=dropout_at(depth)))
 
         last = to_grid(states[-1]) if positions is None else sees.queries.layout.spread(states[-1])
         outputs: dict[str, Any] = {"sequence_output": last}

@@ -24,6 +24,32 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
         choices=("stratified", "by_query", "random"),
         free=True,
     )
+    group_column: str | None = option(
+        None,
+        "The column of each row's group, such as a customer. Held-out rows and folds then share no "
+        "group with the rows that are trained on.",
+        remembered=True,
+    )
+    time_column: str | None = option(
+        None,
+        "The column of each row's time, as a number or an ISO date. The latest rows are held out.",
+        remembered=True,
+    )
+    weight_column: str | None = option(None, "The column of each row's weight in the loss.")
+    positive_label: str | None = option(
+        None,
+        "Of two classes, the one that f1, precision and recall are for. Default: the second of a "
+        "stated order, else 1, true, yes, pos or positive, else the rarer.",
+        free=True,
+        remembered=True,
+    )
+    frozen_layers: int | None = option(
+        None,
+        "Do not train the embeddings or this many lower layers. 0 trains everything. Default: 0, "
+        "or as the recipe chooses.",
+        least=0,
+        kept=True,
+    )
     long_texts: str = option(
         "head",
         "What to read of a text that does not fit --max_seq_length.",
@@ -41,7 +67,11 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
         remembered=True,
     )
     class_weights: str | None = option(
-        None, "Give every class the same weight in the loss.", choices=("balanced",)
+        None,
+        "Whether every class has the same weight in the loss. Default: none, or as the recipe "
+        "chooses.",
+        choices=("balanced", "none"),
+        kept=True,
     )
     threshold: float | None = option(
         None,
@@ -51,14 +81,18 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
         below=1,
     )
     calibrate: bool = option(
-        False, "Fit a temperature on the dev set, and fold it into the head.", free=True
+        False,
+        "Fit a temperature on the dev set, and fold it into the head. --recipe=auto does so "
+        "unless this is false.",
+        free=True,
     )
     tune_thresholds: bool = option(
         False, "Of several labels a row, give each the threshold of its best dev F1.", free=True
     )
     min_precision: float | None = option(
         None,
-        "Mark an answer as sure where, on the dev set, at least this share of such are right.",
+        "Mark an answer as sure above a probability at which held-out rows show, with 90% "
+        "confidence, that this share of the answers is right.",
         above=0,
         below=1,
         free=True,
@@ -77,8 +111,18 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
                 f"{flag('label_separator')} contradicts {flag('multi_label', False)}. Leave one "
                 "out."
             )
-        if self.class_weights and not self.do_train:
-            raise UsageError(f"{flag('class_weights')} is for training. Leave it out.")
+        for name in ("class_weights", "weight_column", "frozen_layers"):
+            if self.is_given(name) and not self.do_train:
+                raise UsageError(f"{flag(name)} is for training. Leave it out.")
+        contradictions = {
+            ("frozen_layers", "freeze_encoder"): self.frozen_layers and self.freeze_encoder,
+            ("frozen_layers", "add_tokens"): self.frozen_layers and self.add_tokens,
+            ("time_column", "holdout_method"): self.time_column and self.holdout_method,
+            ("group_column", "holdout_method"): self.group_column
+            and self.holdout_method == "random",
+        }
+        for first, second in (names for names, is_true in contradictions.items() if is_true):
+            raise UsageError(f"{flag(first)} does not work with {flag(second)}. Leave one out.")
 
     @property
     def fits_on_dev(self) -> bool:

@@ -5,10 +5,11 @@ can be found without reading those before it. No Python runs in these pipelines:
 on its hosts.
 """
 
+import copy
 import functools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -72,6 +73,18 @@ class Arrays:
     def tokens(self) -> np.ndarray:
         """The real ones of each example."""
         return np.asarray(self.features["input_mask"]).reshape(self.count, -1).sum(1)
+
+    def subset(self, rows: np.ndarray) -> Self:
+        chosen = copy.copy(self)
+        chosen.features = {name: tf.gather(value, rows) for name, value in self.features.items()}
+        chosen.count = len(rows)
+        return chosen
+
+    def with_features(self, features: Mapping[str, Any]) -> Self:
+        more, extended = Arrays(features), copy.copy(self)
+        extended.features = self.features | more.features
+        extended.shapes = {**self.shapes, **more.shapes}
+        return extended
 
     def at(self, rows: np.ndarray, batch_size: int) -> Dataset:
         return self._gather(Dataset.from_tensor_slices(rows).batch(batch_size))

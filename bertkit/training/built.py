@@ -40,9 +40,9 @@ class Built:
     def __post_init__(self) -> None:
         self.model = self.bundle.model
         self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
-        self._pace: Callable[[range], Iterable[int]] = iter  # gives the batches that are computed
+        self.pace: Callable[[range], Iterable[int]] = iter  # gives the batches that are computed
         if self.folder.dry_run:
-            self._pace = self.folder.dry_run.pace
+            self.pace = self.folder.dry_run.pace
 
     def predict(
         self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
@@ -52,7 +52,7 @@ class Built:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self._pace)
+        return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self.pace)
 
     def runner(self, split: str) -> Run:
         """The model on this run's devices, with the batch size of that split."""
@@ -80,11 +80,16 @@ class Built:
         assert isinstance(options, FineTuningOptions)
         if examples is None:
             return self.train(None)
-        epochs = Fraction(str(options.num_train_epochs))
-        total = math.ceil(examples.count * epochs / options.train_batch_size)
-        schedule = Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
-        scores = score if options.needs_dev else None
+        scores, schedule = score if options.needs_dev else None, self.schedule_for(examples.count)
         return self.train(Job(examples, loss, schedule, scores, best_by, unpack=unpack, **more))
+
+    def schedule_for(self, count: int) -> Schedule:
+        """Of fine-tuning on this many examples."""
+        options = self.options
+        assert isinstance(options, FineTuningOptions)
+        epochs = Fraction(str(options.num_train_epochs))
+        total = math.ceil(count * epochs / options.train_batch_size)
+        return Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
 
     def train(self, job: Job | None) -> Trained:
         """Trains, or continues to. With no job the model stays as it is."""
@@ -128,6 +133,8 @@ class Built:
         self.folder.note(best_by=job.best_by, schedule=schedule._asdict())
         rows = None if all_rows else self._used_rows(job, other_run)
         trainer = Trainer(self.model, job, self.devices, self.folder, options, micro_batches, rows)
+        if job.before:
+            job.before(trainer)
         trainer.resume(other_run)
         if self.folder.writes:  # so that a checkpoint can be opened by itself
             with self.folder.filling(stale=()) as draft:
@@ -151,9 +158,9 @@ class Built:
 
     def _require_score(self, score: Callable[[], Mapping[str, float]], name: str) -> None:
         """Learns the scores' names now, from one batch, and not after the first epoch."""
-        pace, self._pace = self._pace, lambda batches: batches[:1]
+        pace, self.pace = self.pace, lambda batches: batches[:1]
         names = [name for name, value in score().items() if isinstance(value, float)]
-        self._pace = pace
+        self.pace = pace
         if name not in names:
             raise UsageError(
                 f"{flag('best_by')} is {name}, but this task has {', '.join(names)}. Give one of "

@@ -1,11 +1,12 @@
 """The training loop. The updates are compiled; this bookkeeping around them is plain Python."""
 
+import contextlib
 import dataclasses
 import math
 import re
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -19,7 +20,7 @@ from . import batches, muon, steps
 from .checkpoints import Checkpoints, trained_variables
 from .dry_run import STEP_SECONDS, DryRun, size_of
 from .folder import OutputFolder
-from .optimizer import Adam, Constants, Schedule
+from .optimizer import Adam, Constants, Schedule, Terms
 from .strategy import Devices
 from .used_rows import NAME as WORDS
 from .used_rows import UsedRows
@@ -45,6 +46,8 @@ class Job:
     is_joint: bool = False  # the loss is no sum over examples, and needs all of an update's outputs
     scores_start: bool = False  # the dev set is scored before training too
     uses_muon: bool = False  # for the matrices of the encoder's layers
+    units: Mapping[str, float] = dataclasses.field(default_factory=dict)  # by weight; see Adam
+    before: Callable[["Trainer"], None] | None = None  # is called first, and may make trials
 
     @property
     def last_step(self) -> int:
@@ -73,6 +76,7 @@ class Trainer:
                 options.precision == "float16",
                 Constants(**options.values(Constants._fields)),
                 [job.uses_muon and muon.suits(name, v) for name, v in variables.items()],
+                [job.units.get(name) for name in variables],
             )
         self.update = steps.make_update(
             model,
@@ -88,6 +92,7 @@ class Trainer:
             rows=rows,
         )
         self.updates = steps.repeated(self.update)
+        self._terms = job.schedule.terms()
 
         self.best_score = tf.Variable(-math.inf, dtype=tf.float64)
         self.best_step = 0
@@ -177,13 +182,39 @@ class Trainer:
             else:
                 log.warning("The best checkpoint is lost, so the last weights are kept.")
 
-    def _batches(self) -> Any:
-        """An iterator, from the next step's on."""
+    @contextlib.contextmanager
+    def trial(
+        self,
+        examples: batches.Examples,
+        schedule: Schedule,
+        bar: Any,
+        pace: Callable[[range], Iterable[int]] = iter,
+    ) -> Iterator[None]:
+        """Trains on other examples with the same traced step. Leaving the block undoes that.
+
+        Nothing is saved or plotted. Use it before `resume`.
+        """
+        state = self.optimizer.state()
+        start = [tf.identity(variable) for variable in state]
+        iterator, terms = self._batches(examples), schedule.terms()
+        for done in pace(range(0, schedule.steps, self._per_call)):
+            count = min(self._per_call, schedule.steps - done)
+            if not all(map(math.isfinite, self._make_updates(iterator, count, terms).values())):
+                raise _nan_error(done + 1)
+            bar.update(count)
+        self._complete_model()
+        yield
+        for variable, value in zip(state, start, strict=True):
+            variable.assign(value)
+        self._complete_model()
+
+    def _batches(self, examples: batches.Examples | None = None) -> Any:
+        """An iterator over the job's examples or these, from the next step's on."""
         options, job, done = self.options, self.job, self.step
         size = options.train_batch_size
 
         def stream() -> tf.data.Dataset:
-            shuffled = job.examples.shuffled(size, options.seed, done * size)
+            shuffled = (examples or job.examples).shuffled(size, options.seed, done * size)
             return shuffled.map(batches.plain(lambda batch: batches.weigh(batch, job.epsilons)))
 
         return iter(batches.distribute(self.devices.strategy, stream, size))
@@ -193,9 +224,14 @@ class Trainer:
         return self.options.iterations_per_loop or (100 if self.options.tpu else 1)
 
     def _advance(self, iterator: Any, count: int) -> dict[str, float]:
-        """Makes `count` updates, and returns their means."""
-        is_single = self._per_call == 1
-        results = self.update(iterator) if is_single else self.updates(iterator, tf.constant(count))
+        return self._make_updates(iterator, count, self._terms)
+
+    def _make_updates(self, iterator: Any, count: int, schedule: Terms) -> dict[str, float]:
+        """Returns the means of their results."""
+        if self._per_call == 1:
+            results = self.update(iterator, schedule)
+        else:
+            results = self.updates(iterator, tf.constant(count), schedule)
         return {name: float(value) for name, value in results.items()}
 
     def _loop(self, signals: list[int], bar: Any) -> None:
@@ -356,12 +392,15 @@ class Trainer:
 
     def _diverged(self, done: int, count: int) -> UsageError:
         # If the very first update from a checkpoint fails, its weights are at fault.
-        kept = self.checkpoints.discard(done if count == 1 else -1)
-        return UsageError(
-            f"The loss or its gradient became NaN at step {done + 1:,}, so training stopped. "
-            + (f"The last good checkpoint is {kept}. " if kept else "")
-            + f"Lower {flag('learning_rate')}, or warm up for longer."
-        )
+        return _nan_error(done + 1, self.checkpoints.discard(done if count == 1 else -1))
+
+
+def _nan_error(step: int, last_good: str | None = None) -> UsageError:
+    return UsageError(
+        f"The loss or its gradient became NaN at step {step:,}, so training stopped. "
+        + (f"The last good checkpoint is {last_good}. " if last_good else "")
+        + f"Lower {flag('learning_rate')}, or warm up for longer."
+    )
 
 
 def require_finite(metrics: Mapping[str, float]) -> None:

@@ -12,6 +12,7 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
 MOST_COMPILED_TOGETHER = 64  # weights
+Terms = tuple[tf.Tensor, ...]  # a schedule as tensors, so that one graph serves any schedule
 
 
 class Rewarming(NamedTuple):
@@ -38,7 +39,7 @@ class Schedule(NamedTuple):
     def rate(self, done: tf.Tensor) -> tf.Tensor:
         return _learning_rate(done, *self.terms())
 
-    def terms(self) -> tuple[tf.Tensor, ...]:
+    def terms(self) -> Terms:
         again = self.rewarming
         lengths = self.warmup_steps, self.steps - self.level_until, again.steps
         rise, fall, rise_again = (1 / np.float32(max(steps, 1)) for steps in lengths)
@@ -85,6 +86,8 @@ class Adam:
 
     The variables that are marked `by_muon` get that update. They keep both of Adam's moments, so
     either optimizer can go on from the other's checkpoint.
+
+    A variable that has one of the `units` is trained as if it were divided by that unit.
     """
 
     def __init__(
@@ -95,7 +98,9 @@ class Adam:
         scales_loss: bool = False,
         constants: Constants | None = None,
         by_muon: Sequence[bool] = (),
+        units: Sequence[float | None] = (),
     ) -> None:
+        self.units = [unit and tf.constant(unit) for unit in units or [None] * len(variables)]
         self.by_muon = by_muon or [False] * len(variables)
         self.constants = constants or Constants()
         self.variables, self.schedule = list(variables), schedule
@@ -108,21 +113,29 @@ class Adam:
     def loss_scale(self) -> tf.Tensor | float:
         return 2 ** tf.floor(self.log2_loss_scale) if self.scales_loss else 1.0
 
-    def apply(self, gradients: Sequence[tf.Tensor], compiled: bool = False) -> tf.Tensor:
+    def state(self) -> list[tf.Variable]:
+        """Every variable that an update changes."""
+        return [*self.variables, *self.m, *self.v, self.step, self.log2_loss_scale]
+
+    def apply(
+        self, gradients: Sequence[tf.Tensor], compiled: bool = False, schedule: Terms | None = None
+    ) -> tf.Tensor:
         """Updates from the whole batch's gradients. Returns their norm before clipping.
 
-        Compiled by XLA, it reads and writes each weight once.
+        Compiled by XLA, it reads and writes each weight once. A `schedule` replaces its own.
         """
         if compiled and tf.distribute.has_strategy():  # whose variables cannot be arguments
-            return tf.function(self.apply, jit_compile=True, autograph=False)(gradients)
+            return tf.function(self.apply, jit_compile=True, autograph=False)(
+                gradients, False, schedule
+            )
         # Compiling takes seconds for many weights, which have few shapes between them.
         by_shape = compiled and len(self.variables) > MOST_COMPILED_TOGETHER
         return (_compiled_update if compiled and not by_shape else _update)(
-            [*zip(self.variables, self.m, self.v, self.by_muon, strict=True)],
+            [*zip(self.variables, self.m, self.v, self.by_muon, self.units, strict=True)],
             list(gradients),
             self.step,
             self.log2_loss_scale if self.scales_loss else None,
-            self.schedule.terms(),
+            schedule or self.schedule.terms(),
             self.bias_correction,
             self.constants,
             by_shape,
@@ -130,17 +143,19 @@ class Adam:
 
 
 def _update(
-    state: list[tuple[tf.Variable, tf.Variable, tf.Variable, bool]],
+    state: list[tuple[tf.Variable, tf.Variable, tf.Variable, bool, tf.Tensor | None]],
     gradients: list[tf.Tensor],
     step: tf.Variable,
     log2_loss_scale: tf.Variable | None,
-    schedule: tuple[tf.Tensor, ...],
+    schedule: Terms,
     bias_correction: bool,
     constants: Constants,
     by_shape: bool,
 ) -> tf.Tensor:
     if log2_loss_scale is not None:
         gradients = [gradient / 2 ** tf.floor(log2_loss_scale) for gradient in gradients]
+    units = [unit for *_, unit in state]
+    gradients = [g if unit is None else g * unit for g, unit in zip(gradients, units, strict=True)]
     norm, clip_norm = tf.linalg.global_norm(gradients), constants.max_grad_norm
     clip = clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0
     learning_rate, fits = _learning_rate(step, *schedule), tf.math.is_finite(norm)
@@ -168,6 +183,7 @@ def _update_weight(
     m: tf.Variable,
     v: tf.Variable,
     by_muon: bool,
+    unit: tf.Tensor | None,
     gradient: tf.Tensor,
     clip: tf.Tensor | float,
     learning_rate: tf.Tensor,
@@ -185,6 +201,8 @@ def _update_weight(
         update = next_m / (tf.sqrt(next_v) + epsilon)
     else:
         update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)
+    if unit is not None:
+        update *= unit
     if weight.shape.rank > 1:  # which leaves out exactly the biases and LayerNorm
         update += weight_decay * weight
     for variable, value in ((weight, weight - learning_rate * update), (m, next_m), (v, next_v)):

@@ -7,11 +7,12 @@ can confirm a guess at its text, so they lie beside model/ and not in it.
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from .. import migrations
 from ..data.io import files
 from ..data.readers import repeats
 from ..reporting import log
@@ -20,17 +21,17 @@ from .run_info import TRAINED_ROWS
 SCORE = "also_in_training"  # its name in metrics.json
 
 
-def _digests(split: Any) -> np.ndarray | None:
-    """A reader's result takes part if it has `inputs`: the texts of each row."""
-    if not hasattr(split, "inputs"):
-        return None
-    return np.fromiter(map(repeats.digest, split.inputs()), np.uint64)
+def _digests(split: Any, key: Callable[[str], str] = repeats.copy_key) -> np.ndarray:
+    return np.fromiter((repeats.digest(texts, key) for texts in split.inputs()), np.uint64)
 
 
 def trained_rows(train: Any, checkpoint: str | None) -> np.ndarray | None:
-    """Of this run's training set; or with none, of the run that made the checkpoint."""
+    """Of this run's training set; or with none, of the run that made the checkpoint.
+
+    A reader's result takes part if it has `inputs`: the texts of each row.
+    """
     if train is not None:
-        return None if (found := _digests(train)) is None else np.unique(found)
+        return np.unique(_digests(train)) if hasattr(train, "inputs") else None
     path = os.path.join(re.sub(r"/+(saved_)?model/*$", "", checkpoint or ""), TRAINED_ROWS)
     if not checkpoint or not files.is_file(path):
         return None
@@ -43,15 +44,16 @@ def trained_rows(train: Any, checkpoint: str | None) -> np.ndarray | None:
 
 def count(split: Any, trained: np.ndarray | None) -> dict[str, int]:
     """As an entry of the scores, if it can be known."""
-    if trained is None or (own := _digests(split)) is None:
+    if trained is None or not hasattr(split, "inputs"):
         return {}
-    return as_score(int(np.isin(own, trained).sum()))
+    return as_score(int(np.sum(~are_unseen(split, trained))))
 
 
 def are_unseen(split: Any, *trained: np.ndarray | None) -> np.ndarray:
     """Whether each row is in none of those."""
     known = np.concatenate([np.empty(0, np.uint64), *(own for own in trained if own is not None)])
-    return ~np.isin(_digests(split), known)  # type: ignore[arg-type]
+    keys = (repeats.copy_key, migrations.EARLIER_COPY_KEY)
+    return ~np.any([np.isin(_digests(split, key), known) for key in keys], 0)
 
 
 def as_score(shared: int | None) -> dict[str, int]:

@@ -10,6 +10,7 @@ from ..options import RunOptions
 from ..reporting import log
 
 LONG_RUN = 3000  # updates
+TOP_LAYERS_FACTOR = 3  # of the learning rate, where the lower layers are frozen
 
 
 class Choice(NamedTuple):
@@ -77,6 +78,11 @@ def for_fine_tuning(
         "train_batch_size": Choice(batch, f"for {examples:,} examples"),
         "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
     }
+    if getattr(options, "frozen_layers", None):
+        rate, reason = choices["learning_rate"]
+        choices["learning_rate"] = Choice(
+            _rounded(TOP_LAYERS_FACTOR * rate), f"{reason}, with frozen layers"
+        )
     if options.freeze_encoder or getattr(options, "feature_layers", None):
         choices["learning_rate"] = Choice(1e-3, "since only the head is trained")
     if has_dev and not options.keep_best and "keep_best" not in options.given:

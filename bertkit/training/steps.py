@@ -17,7 +17,7 @@ from ..options import DeviceOptions
 from ..reporting import progress
 from . import batches
 from .gradients import Gradients, Loss, call, sum_over
-from .optimizer import Adam
+from .optimizer import Adam, Terms
 from .strategy import has_xla
 from .used_rows import UsedRows
 
@@ -35,34 +35,36 @@ def make_update(
     unpack: Callable[[Features], Features] = dict,
     is_joint: bool = False,
     rows: UsedRows | None = None,
-) -> Callable[[Any], Features]:
+) -> Callable[..., Features]:
     """A function that takes a batch from an iterator, updates, and returns the loss's terms.
 
     Each replica computes its share in `parts` micro-batches, each of which `unpack` makes ready.
+    The function's second argument, if given, replaces the optimizer's schedule.
     """
     compiles, replicas = bool(options.static_shapes) or has_xla(), strategy.num_replicas_in_sync
     gradients = Gradients(model, loss, optimizer, options, seed, parts, unpack, rows)
     differentiate = gradients.of_joint if is_joint and parts * replicas > 1 else gradients.of_sum
 
-    def on_replica(batch: Features) -> Features:
+    def on_replica(batch: Features, schedule: Terms | None) -> Features:
         terms, summed = differentiate(batch)
         if counts_tokens:
             terms["tokens"] = tf.cast(tf.reduce_sum(batch["input_mask"]), tf.float32)
         if replicas > 1:
             terms, summed = tf.distribute.get_replica_context().all_reduce("SUM", (terms, summed))
-        return terms | {"gradient_norm": optimizer.apply(summed, compiles)}
+        return terms | {"gradient_norm": optimizer.apply(summed, compiles, schedule)}
 
-    def update(iterator: Any) -> Features:
-        return strategy.experimental_local_results(strategy.run(on_replica, (next(iterator),)))[0]
+    def update(iterator: Any, schedule: Terms | None = None) -> Features:
+        results = strategy.run(on_replica, (next(iterator), schedule))
+        return strategy.experimental_local_results(results)[0]
 
     return tf.function(update, autograph=False)
 
 
-def repeated(update: Callable[[Any], Features]) -> Callable[[Any, tf.Tensor], Features]:
+def repeated(update: Callable[..., Features]) -> Callable[..., Features]:
     """Makes `count` updates in one call to the devices, and returns their means."""
 
-    def updates(iterator: Any, count: tf.Tensor) -> Features:
-        sums = sum_over(tf.function(lambda _: update(iterator), autograph=False), count)
+    def updates(iterator: Any, count: tf.Tensor, schedule: Terms | None = None) -> Features:
+        sums = sum_over(tf.function(lambda _: update(iterator, schedule), autograph=False), count)
         return {name: total / tf.cast(count, tf.float32) for name, total in sums.items()}
 
     return tf.function(updates, autograph=False)

@@ -4,19 +4,45 @@ import collections
 import hashlib
 import sqlite3
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+import regex
 
 SHORTEST_PARAGRAPH = 40  # bytes. A shorter one, such as a line of dialogue, may recur by chance.
+# A sign or a separator in a number is part of it: -5 is not 5, and 1.5 is not 15.
+IGNORED = regex.compile(r"(?V1)(?!(?<=\d)[.,:/]\d|(?<!\w)-\d)[\p{P}\p{Cf}\s]")
+Key = TypeVar("Key", bound=Hashable)
 
 
 def bare(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
-def digest(texts: Iterable[str]) -> int:
+def copy_key(text: str) -> str:
+    """Is the same for texts that differ only in case, spaces or punctuation."""
+    return IGNORED.sub("", unicodedata.normalize("NFKC", text).casefold()) or bare(text)
+
+
+def digest(texts: Iterable[str], key: Callable[[str], str] = bare) -> int:
     """64 bits, which are the same in any process."""
-    joined = "\n".join(map(bare, texts)).encode("utf-8", "replace")
+    joined = "\n".join(map(key, texts)).encode("utf-8", "replace")
     return int.from_bytes(hashlib.blake2b(joined, digest_size=8).digest())
+
+
+def leaders(links: Iterable[tuple[Key, Key]]) -> Callable[[Key], Key]:
+    """A function that gives the same key for all keys that are joined through any links."""
+    above: dict[Key, Key] = {}
+
+    def leader(key: Key) -> Key:
+        while (parent := above.setdefault(key, key)) != key:
+            above[key] = above[parent]  # which halves the way for the next search
+            key = above[key]
+        return key
+
+    for first, second in links:
+        above[leader(first)] = leader(second)
+    return leader
 
 
 class Once:

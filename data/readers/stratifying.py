@@ -1,7 +1,12 @@
-"""Holding out a tenth of a table so that it is like the rest, and shares no text with it."""
+"""Splitting a labelled table so that related rows stay on one side.
+
+A unit is a list of the numbers of rows that must stay together: the copies of a text, and the rows
+of a group.
+"""
 
 import collections
 import random
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -10,48 +15,87 @@ from .labelled import Labelled
 
 SHARE = 0.1
 BANDS = 10  # of scores, which stand for their classes
+Units = list[list[int]]
+
+
+class _HeldOut:
+    """The rows held out so far. The last training rows of a class are never added."""
+
+    def __init__(self, data: Labelled, are_scores: bool) -> None:
+        self.labels = [() if are_scores else (*map(labelled.plain, row),) for row in data.each()]
+        self.rows = set[int]()
+        self._left = collections.Counter(label for row in self.labels for label in row)
+
+    def add(self, unit: list[int]) -> bool:
+        needed = collections.Counter(label for row in unit for label in self.labels[row])
+        takes_all = len(self.rows) + len(unit) == len(self.labels)
+        if takes_all or any(self._left[label] <= count for label, count in needed.items()):
+            return False
+        self._left.subtract(needed)
+        self.rows.update(unit)
+        return True
+
+
+def units_of(keys: Sequence[Hashable], groups: Sequence[str] = ()) -> Units:
+    """Rows are in one unit if they are joined by equal keys or equal, non-empty groups."""
+    links = [((0, key), (1, group)) for key, group in zip(keys, groups, strict=False) if group]
+    leader = repeats.leaders(links)
+    units = collections.defaultdict(list)
+    for row, key in enumerate(keys):
+        units[leader((0, key))].append(row)
+    return [*units.values()]
 
 
 def rows_to_hold(
-    data: Labelled, seed: int, *, are_scores: bool, by_query: bool = False
+    data: Labelled, units: Units, seed: int, *, are_scores: bool, by_class: bool = True
 ) -> set[int]:
-    """A tenth of each class. Rows with one text go together, and a label's last ones never go.
+    """A random tenth of each class, or of all rows. It is empty if no unit can be spared.
 
-    A row with several labels counts for its rarest. It is empty if no text can be spared.
-    `by_query` takes a tenth of all, and pairs go together if their first text is the same.
+    A row with several labels counts for its rarest.
     """
-    each = [tuple(map(labelled.plain, labels)) for labels in data.each()]
-    if are_scores:
+    held = _HeldOut(data, are_scores)
+    if not by_class:
+        strata = [""] * len(data)
+    elif are_scores:
         ranks = np.argsort(np.argsort(labelled.scores(data), kind="stable"))
-        strata, each = [str(rank * BANDS // len(data)) for rank in ranks], [()] * len(data)
+        strata = [str(rank * BANDS // len(data)) for rank in ranks]
     else:
-        strata = label_sets.rarest(each)
-    strata = [""] * len(data) if by_query else strata
-    copies: dict[tuple[str, ...], list[int]] = collections.defaultdict(list)
-    for row, texts in enumerate(data.inputs()):
-        copies[tuple(map(repeats.bare, texts[: 1 if by_query else 2]))].append(row)
-    groups = collections.defaultdict(list)
-    for rows in random.Random(seed).sample([*copies.values()], len(copies)):
-        groups[strata[rows[0]]].append(rows)
-
-    held, left = set[int](), collections.Counter(label for labels in each for label in labels)
-
-    def hold(rows: list[int]) -> bool:
-        needed = collections.Counter(label for row in rows for label in each[row])
-        if len(held) + len(rows) == len(data) or any(left[x] <= n for x, n in needed.items()):
-            return False
-        left.subtract(needed)
-        held.update(rows)
-        return True
+        strata = label_sets.rarest(held.labels)
+    by_stratum = collections.defaultdict(list)
+    for unit in random.Random(seed).sample(units, len(units)):
+        by_stratum[strata[unit[0]]].append(unit)
 
     owed = 0.5  # what is under a whole row is carried over to the next class
-    for own in (groups[stratum] for stratum in sorted(groups)):
-        quota, owed = divmod(owed + SHARE * sum(map(len, own)), 1)
+    for candidates in (by_stratum[stratum] for stratum in sorted(by_stratum)):
+        quota, owed = divmod(owed + SHARE * sum(map(len, candidates)), 1)
         wanted = quota
-        for rows in own:
-            quota -= len(rows) if len(rows) <= quota and hold(rows) else 0
-        if quota == wanted > 0:  # each of its texts has more copies than that
-            any(map(hold, sorted(own, key=len)))
-    if not held:
-        any(hold(rows) for own in groups.values() for rows in own)
-    return held
+        for unit in candidates:
+            quota -= len(unit) if len(unit) <= quota and held.add(unit) else 0
+        if quota == wanted > 0:  # each of its units is larger than that
+            any(map(held.add, sorted(candidates, key=len)))
+    if not held.rows:
+        any(held.add(unit) for candidates in by_stratum.values() for unit in candidates)
+    return held.rows
+
+
+def latest_rows(data: Labelled, units: Units, times: np.ndarray, *, are_scores: bool) -> set[int]:
+    """The latest tenth. A unit has the time of its first row, and units of one time go together."""
+    by_time = collections.defaultdict(list)
+    for unit in units:
+        by_time[times[unit].min()].append(unit)
+    held = _HeldOut(data, are_scores)
+    for time in sorted(by_time, reverse=True)[:-1]:
+        if len(held.rows) >= SHARE * len(data):
+            break
+        for unit in by_time[time]:
+            held.add(unit)
+    return held.rows
+
+
+def folds_of(data: Labelled, units: Units, count: int) -> np.ndarray:
+    """Each row's fold. The units of each class are dealt among the folds in turn."""
+    strata = label_sets.rarest([(*map(labelled.plain, row),) for row in data.each()])
+    folds = np.zeros(len(data), np.int32)
+    for turn, unit in enumerate(sorted(units, key=lambda unit: strata[unit[0]].casefold())):
+        folds[unit] = turn % count
+    return folds

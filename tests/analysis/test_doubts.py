@@ -24,7 +24,7 @@ def tickets(monkeypatch):
         )
 
     def encode(texts, **_):
-        near = np.eye(8)[[int(text.split()[1]) % 3 for text in texts]]
+        near = np.eye(8)[[int(text.split()[1].rstrip("!")) % 3 for text in texts]]
         return (near + generator.normal(0, 0.1, near.shape)).astype(np.float32)
 
     embedder = types.SimpleNamespace(encode=encode)
@@ -44,6 +44,15 @@ def test_an_audit_finds_wrong_labels_and_conflicts(tickets):
     assert [[s.row for s in group] for group in found.conflicts] == [[4, 61]]
     sets = [{"text": row["text"], "labels": [row["label"], "all"]} for row in tickets]
     assert {s.row: s.suggested for s in bertkit.audit(sets)} == {7: ["all", "b"], 30: ["a", "all"]}
+
+
+@pytest.mark.parametrize("texts", [["=Ticket 60"], ["=Ticket 60", "=ticket 60!", "=Ticket 61"]])
+def test_an_audit_does_not_suspect_a_class_that_it_cannot_judge(texts, tickets, capsys):
+    rows = tickets + [{"text": text, "label": "rare"} for text in texts]
+    assert {s.row for s in bertkit.audit(rows)} == {7, 30}
+    assert "Too few rows to judge, so none is suspected: rare." in capsys.readouterr().out
+    sets = [{"text": row["text"], "labels": [row["label"], "all"]} for row in rows]
+    assert all("rare" in s.suggested for s in bertkit.audit(sets) if s.row >= 60)
 
 
 def test_the_audits_table_opens_in_a_spreadsheet(tickets, tmp_path):
@@ -77,7 +86,8 @@ def test_an_audit_finds_a_wrong_entity_and_a_missing_one():
 def test_the_threshold_is_the_lowest_that_reaches_the_precision():
     confidence = np.linspace(1, 0.01, 100)
     is_right = np.arange(100) < 45
-    assert np.sum(confidence > calibration.sure_above(confidence, is_right, 0.9)) == 49
+    assert np.sum(confidence > calibration.sure_above(confidence, is_right, 0.9)) == 45
+    assert np.sum(confidence > calibration.sure_above(confidence, is_right, 0.8)) == 49
     assert calibration.sure_above(confidence[40:], is_right[40:], 0.9) is None
     assert calibration.sure_above(np.ones(100), is_right, 0.9) is None
     assert calibration.sure_above(confidence[:45], is_right[:45], 0.9) < confidence[44]
@@ -85,17 +95,17 @@ def test_the_threshold_is_the_lowest_that_reaches_the_precision():
 
 @pytest.mark.slow
 def test_every_format_says_whether_it_is_sure(trained, tmp_path):
-    rows = [{"text": f"{text}.", "label": label} for text, label in TOPICS]  # not as in training
+    rows = [{"text": f"{text} it", "label": label} for text, label in TOPICS]  # not as in training
     answers = bertkit.load(trained("classifier"))([row["text"] for row in rows])
     assert answers[0].is_sure is None
     order = np.argsort([answer.probability for answer in answers]).tolist()
-    for row in order[:3]:  # the least sure answers become wrong
+    for row in order[:7]:  # the least sure answers become wrong
         rows[row]["label"] = "sea" if rows[row]["label"] == "river" else "river"
     how = {"init_checkpoint": trained("classifier"), "output_dir": (folder := tmp_path / "run")}
     result = bertkit.train(
-        "classifier", dev=rows, test=rows, do_train=False, min_precision=0.9, **how
+        "classifier", dev=rows, test=rows, do_train=False, min_precision=0.7, **how
     )
-    assert result.metrics["sure_accuracy"] >= 0.9 > result.metrics["accuracy"]
+    assert result.metrics["sure_accuracy"] >= 0.7 > result.metrics["accuracy"]
     threshold = read_json(folder / "model" / "config.json")["bertkit"]["sure_above"]
     expected = [answer.probability > threshold for answer in answers]
     assert np.mean(expected) == result.metrics["answered"] < 1

@@ -152,8 +152,8 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
     def interrupted(*arguments, **named):
         update, optimizer = make_update(*arguments, **named), arguments[2]
 
-        def step(iterator):
-            results = update(iterator)
+        def step(*inputs):
+            results = update(*inputs)
             if optimizer.step == 5:
                 raise KeyboardInterrupt
             return results

@@ -1,11 +1,9 @@
 """--recipe=auto, and the baseline that stands beside a score."""
 
-from types import SimpleNamespace
-
-import keras
 import numpy as np
 import pytest
 from helpers import (
+    CASES,
     DOCUMENTS,
     ORIGINAL,
     PRETRAINED,
@@ -23,9 +21,9 @@ from bertkit import modeling, reporting, run_classifier, scope
 from bertkit.__main__ import script as find_script
 from bertkit.data.readers.labelled import Labelled
 from bertkit.modeling import BertConfig
-from bertkit.tasks.classifier import frozen_head
+from bertkit.tasks.classifier import frozen_head, holdout
 from bertkit.tasks.classifier.predictions import baseline_of
-from bertkit.tasks.common import starting_models
+from bertkit.tasks.common import language
 from bertkit.training import make_plan, recipes
 
 pytestmark = pytest.mark.saved_models(False)
@@ -33,6 +31,12 @@ pytestmark = pytest.mark.saved_models(False)
 TEXTS, LABELS = map(list, zip(*TOPICS, strict=True))
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
 AUTO = {"recipe": "auto", "init_checkpoint": PRETRAINED}
+INDONESIAN = [
+    "kartu saya belum sampai juga hari ini",
+    "tolong kembalikan uang saya secepatnya",
+    "Kenapa aplikasi tidak bisa dibuka lagi?",
+    "saya lupa kata sandi akun saya",
+]
 
 
 @pytest.mark.parametrize(
@@ -45,10 +49,18 @@ AUTO = {"recipe": "auto", "init_checkpoint": PRETRAINED}
         (["我的卡在哪里 the app"], False),
         (["love this 😍😍", "not for me 😡"], False),
         ([], False),
+        (INDONESIAN * 20 + TEXTS, False),
+        (INDONESIAN * 3 + TEXTS, False),
+        (INDONESIAN[:1] + TEXTS, True),
+        ((CASES / "reports" / "vi_no_accents.csv").read_text().splitlines()[1:], False),
+        (
+            ["ik heb mijn pas in de winkel laten liggen", "waar is het geld nu heen", *TEXTS[:3]],
+            False,
+        ),
     ],
 )
 def test_only_english_gets_a_model_that_strips_accents(texts, expected):
-    assert starting_models.is_english(texts) == expected
+    assert language.is_english(texts) == expected
 
 
 def test_the_rules_keep_what_is_given_and_leave_the_papers_recipe_alone():
@@ -81,8 +93,8 @@ def test_the_frozen_head_is_scikit_learns():
     weights = np.linspace(0.5, 2, 60)
 
     def logits(gold, size):
-        kernel, bias = frozen_head._fitted(x, gold, size, weights)
-        return x @ kernel + bias
+        head = frozen_head.FrozenHead(x, gold, size, weights)
+        return head.logits(head.fit())
 
     ours, theirs = logits(classes, 3), logistic.fit(unit, classes, weights).decision_function(unit)
     np.testing.assert_allclose(ours - ours[:, :1], theirs - theirs[:, :1], atol=0.05)
@@ -94,7 +106,7 @@ def test_the_frozen_head_is_scikit_learns():
 
 def test_a_text_and_its_copies_are_in_one_fold():
     data = Labelled(None, [*TEXTS, *map(str.upper, TEXTS)], None, LABELS * 2)
-    first, second = frozen_head.folds_of(data, 5).reshape(2, -1)
+    first, second = holdout.folds(data, None, 5).reshape(2, -1)
     assert first.tolist() == second.tolist()
     assert all(len({*first[np.array(LABELS) == name]}) == 5 for name in {*LABELS})
 
@@ -120,7 +132,7 @@ def test_a_score_is_set_beside_the_commonest_class(capsys):
 def test_few_rows_are_all_trained_on_and_a_killed_run_goes_on(task_files, tmp_path):
     flags = AUTO | {"train_file": task_files / "topics.csv", "save_checkpoints_steps": 10}
     printed = run("run_classifier", output_dir=tmp_path / "a", **flags)
-    assert "Chose --learning_rate=0.0005, for a width" in printed and "5-fold" in printed
+    assert "Chose --learning_rate=0.0005, for a width" in printed and "4 folds" in printed
     record, scores = (read_json(tmp_path / "a" / name) for name in ("run.json", "metrics.json"))
     assert record["options"]["adam_bias_correction"] and "num_train_epochs" in record["chosen"]
     assert [answer.label for answer in bertkit.load(tmp_path / "a")(TEXTS)] == LABELS
@@ -198,16 +210,6 @@ def test_the_papers_recipe_is_for_its_data_and_for_a_learning_rate(
     with scope.opened():
         plan = make_plan(options, script, head).for_examples(examples)
     assert (plan.options.recipe, plan.may_choose_start) == (expected, expected == "auto")
-
-
-@pytest.mark.parametrize("scale", [0.2, 30])
-def test_a_trained_head_ends_nearly_sure_of_its_training_rows(scale):
-    layer, gold = keras.layers.Dense(3), np.arange(30) % 3
-    layer.build([None, 3])
-    layer.set_weights([scale * np.eye(3), np.zeros(3)])
-    x = np.eye(3, dtype=np.float32)[gold] * 2
-    frozen_head.sharpen(SimpleNamespace(classifier=layer), gold, lambda r: layer(x[r]).numpy())
-    np.testing.assert_allclose(np.max(keras.ops.softmax(layer(x)), 1), 1 - 0.02 / 3, atol=1e-4)
 
 
 @pytest.mark.slow

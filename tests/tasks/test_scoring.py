@@ -8,6 +8,8 @@ import sklearn.metrics
 from helpers import read_json, real_data
 
 from bertkit.data.readers import conll, squad
+from bertkit.tasks.classifier import label_kinds
+from bertkit.tasks.classifier.predictions import Labels
 from bertkit.tasks.common import classes
 from bertkit.tasks.ner.predictions import Comparison
 from bertkit.tasks.squad import scores as squad_scores
@@ -23,12 +25,14 @@ def test_class_scores_are_scikit_learns():
         )
         with warnings.catch_warnings(action="ignore"):
             precision, recall, f1, _ = sklearn.metrics.precision_recall_fscore_support(
-                gold, predicted, average="binary" if count == 2 else "macro"
+                gold, predicted, average="binary" if count == 2 else "macro", labels=np.unique(gold)
             )
             expected = {
                 "accuracy": sklearn.metrics.accuracy_score(gold, predicted),
                 "mcc": sklearn.metrics.matthews_corrcoef(gold, predicted),
-                "macro_f1": sklearn.metrics.f1_score(gold, predicted, average="macro"),
+                "macro_f1": sklearn.metrics.f1_score(
+                    gold, predicted, average="macro", labels=np.unique(gold)
+                ),
                 "weighted_f1": sklearn.metrics.f1_score(gold, predicted, average="weighted"),
             } | {"precision": precision, "recall": recall, "f1": f1}
         assert classes.score_classes(classes.confusion(gold, predicted, count)) == pytest.approx(
@@ -102,3 +106,20 @@ def test_the_leaderboards_score():
     assert scores == pytest.approx(
         {"exact_match": 86.206, "f1": 92.196, "eval_examples": 10570}, abs=5e-4
     )
+
+
+def test_f1_is_the_positive_classs():
+    gold, answers = np.array([0, 0, 0, 1, 1, 1, 1, 1]), np.array([0, 1, 1, 1, 1, 1, 1, 1])
+    found = Labels(None, gold, np.eye(2, dtype=np.float32)[answers], ["fraud", "ok"])
+    found.positive = 0
+    assert [found.scores()[name] for name in ("precision", "recall", "f1")] == [1, 1 / 3, 0.5]
+    assert "are those of 'fraud'" in found.table()
+
+
+def test_a_label_that_no_row_has_is_named_and_not_scored():
+    names, gold = ["battery", "charger", "screen"], np.array([[1, 0, 0], [0, 0, 1], [1, 0, 1]])
+    sets = Labels(None, gold, np.float32(2 * gold - 1), names, label_kinds.SET)
+    single = Labels(None, np.array([0, 0, 2]), np.eye(3, dtype=np.float32)[[0, 1, 2]], names)
+    assert sets.scores()["macro_f1"] == 1
+    assert single.scores()["macro_f1"] == pytest.approx((2 / 3 + 1) / 2)
+    assert all(found.table().endswith("has them: charger.") for found in (sets, single))

@@ -9,16 +9,20 @@ import scipy.special
 
 from ...analysis.suspects import Suspect, Suspects
 from ...data.io.inputs import InMemory, Input
-from ...data.readers import label_doubts, label_names, labelled, repeats
+from ...data.readers import label_doubts, label_names, labelled, repeats, stratifying
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...errors import UsageError
 from ...export import loading
-from ...reporting import log
+from ...reporting import listed, log
 from ..common import starting_models
-from . import frozen_head
+from .frozen_head import FrozenHead
 
 FOLDS = 10
+FEWEST_TEXTS = 3  # of a class whose rows are judged, so that each has two others to go by
+SMALL_CLASS = (
+    10  # rows. A smaller class gets the weight of that many, or its rows would look wrong.
+)
 
 
 def judge(data: Labelled, options: Any) -> Suspects:
@@ -31,15 +35,21 @@ def judge(data: Labelled, options: Any) -> Suspects:
     embedder = loading.load(start, options.batch_size, {})
     if not hasattr(embedder, "encode"):
         raise UsageError(f"{start} is fine-tuned, and may have learned these labels. Name another.")
-    x, folds = (
-        embedder.encode(data.texts, show_progress_bar=True),
-        frozen_head.folds_of(data, FOLDS),
-    )
-    weights = np.ones(len(data), np.float32)
+    vectors = embedder.encode(data.texts, show_progress_bar=True)
+    units = stratifying.units_of([*map(repeats.copy_key, data.texts)])
+    folds = stratifying.folds_of(data, units, FOLDS)
+    has = gold > 0 if data.sets else gold[:, None] == np.arange(len(names))  # [rows, labels]
+    is_rare = sum(has[unit].any(0) for unit in units) < FEWEST_TEXTS
+    if rare := [*itertools.compress(names, is_rare & has.any(0))]:
+        log.info(f"Too few rows to judge, so none is suspected: {listed(rare)}.")
+    counts = np.maximum(has.sum(0), 1)
+    weights = np.max(has * min(SMALL_CLASS, counts.max()) / counts, 1, initial=1).astype(np.float32)
+    is_kept = np.ones(len(data), bool)
     for _ in range(2):  # the second time, without the rows that were most in doubt
-        logits = frozen_head.out_of_fold(x, gold, len(names), weights, folds)
+        logits = FrozenHead(vectors, gold, len(names), weights * is_kept).out_of_fold(folds)
+        logits = np.where(has & is_rare, np.inf, logits)
         doubts, differs, suggested = _judged(logits, gold, names)
-        weights = np.where(differs & (doubts > np.log(19)), 0, 1).astype(np.float32)
+        is_kept = ~differs | (doubts <= np.log(19))
 
     def suspect(row: int) -> Suspect:
         own, score = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data import DataError
 from ...data.features import long_texts
+from ...data.readers import row_facts
 from ...data.readers.labelled import Labelled
 from ...errors import flag
 from ...reporting import log
@@ -21,15 +22,17 @@ from .task import Classifier
 NAME_THEM = "Write their names as id2label in a copy of the model's config.json."
 
 
-def prepare(setup: Setup[Any], task: Classifier, data: Data, gold: Any) -> Arrays | None:
-    """Says how each split fits the model, and gives the training set, whose `gold` that is."""
+def prepare(setup: Setup[Any], task: Classifier, data: Data) -> Arrays | None:
+    """Says how each split fits the model, and gives the training set."""
     examples = None
     if setup.options.do_train:
         train, taught = data.splits["train"], dict[str, np.ndarray]()
+        gold = data.gold("train")
+        weights = _weights(train, gold, data.kind, setup.options)
         if setup.options.teacher:
             train, taught = distillation.teach(setup, train, data.labels, data.kind)
         rows = _survey(setup, task, "train", train)
-        examples = _examples(rows, gold, data.kind, setup.options, **taught)
+        examples = _examples(rows, gold, weights, setup.options, **taught)
     for split in (split for split in data.splits if split != "train"):
         _survey(setup, task, split, data.splits[split])
     return examples
@@ -61,16 +64,27 @@ def _survey(setup: Setup[Any], task: Classifier, split: str, data: Labelled) -> 
     return rows
 
 
+def _weights(train: Labelled, gold: Any, kind: LabelKind, options: Any) -> np.ndarray | None:
+    """Of each row in the loss. None if all count the same."""
+    factors = [row_facts.weights(train, options.weight_column)] if options.weight_column else []
+    if options.class_weights == "balanced" and kind.supervision.balanced:
+        factors.append(kind.supervision.balanced(gold))
+    return np.prod(factors, 0) if factors else None
+
+
 def _examples(
-    rows: long_texts.Rows, gold: Any, kind: LabelKind, options: Any, **features: np.ndarray
+    rows: long_texts.Rows,
+    gold: Any,
+    weights: np.ndarray | None,
+    options: Any,
+    **features: np.ndarray,
 ) -> Arrays:
     """Texts past the end of `gold` have only a teacher."""
     unlabelled = len(rows.counts) - len(gold)
     features["label_ids"] = np.concatenate(
         [gold, np.zeros((unlabelled, *gold.shape[1:]), gold.dtype)]
     )
-    if options.class_weights and kind.supervision.balanced:
-        weights = kind.supervision.balanced(gold)
+    if weights is not None:
         features["example_weights"] = np.pad(weights, (0, unlabelled), constant_values=1)
         log.info(f"The examples' weights lie from {weights.min():.2f} to {weights.max():.2f}.")
     if options.long_texts == "windows":

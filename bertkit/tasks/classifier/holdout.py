@@ -3,10 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
+from ... import migrations
 from ...data import Tokenizer, Vocabulary
 from ...data.features import classification
 from ...data.io import files
-from ...data.readers import glue, labelled, repeats, stratifying
+from ...data.readers import glue, labelled, repeats, row_facts, stratifying
 from ...data.readers.labelled import Labelled
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
@@ -17,14 +20,33 @@ from . import label_kinds
 from .task import Classifier
 
 # In a model's settings. Each has its own, so that no release draws the rows by the wrong method.
-KEYS = {"stratified": "stratified", "by_query": "held_out_queries", "random": "held_out"}
+KEYS = {
+    "stratified": "stratified",
+    "by_query": "held_out_queries",
+    "latest": "held_out_latest",
+    "random": "held_out",
+}
 FEWEST_QUERIES = 10  # or else the first texts of pairs may be topics, all of which are needed
+
+
+def units(
+    data: Labelled,
+    group_column: str | None = None,
+    by_query: bool = False,
+    key: Callable[[str], str] = repeats.copy_key,
+) -> stratifying.Units:
+    """The rows that must stay on one side of a split."""
+    keys = [tuple(map(key, texts[: 1 if by_query else 2])) for texts in data.inputs()]
+    return stratifying.units_of(keys, row_facts.groups(data, group_column) if group_column else ())
 
 
 def split(
     data: Labelled, method: str, options: Any, stored: Mapping[str, Any], trained: Pretrained | None
-) -> tuple[Labelled, Labelled]:
-    """`stored` are the settings of the `trained` model. They decide, whatever --seed is now."""
+) -> tuple[Labelled, Labelled, dict[str, Any]]:
+    """The training rows, the held-out rows, and the settings by which to find those again.
+
+    `stored` are the settings of the `trained` model. They decide, whatever --seed is now.
+    """
     seeds = {**options.values(["seed", "holdout_seed"]), **stored}
     seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
     if options.holdout_seed not in (None, seed):
@@ -32,16 +54,10 @@ def split(
             f"This model's rows were held out by the seed {seed}, and it was trained on those that "
             f"{flag('holdout_seed', options.holdout_seed)} would choose. Leave the flag out."
         )
-    are_scores = _kind(trained).is_score if trained else options.regression
-    held = method != "random" and stratifying.rows_to_hold(
-        data, seed, are_scores=bool(are_scores), by_query=method == "by_query"
-    )
-    if method == "by_query" and not held:
-        raise UsageError(
-            f"{data.path} has too few queries to hold some out. Add others, or give "
-            f"{flag('eval_file')}."
-        )
-    if held:
+    are_scores = bool(_kind(trained).is_score if trained else options.regression)
+    method, key = migrations.holdout_rule(method, stored if trained else None)
+    together = units(data, options.group_column, method == "by_query", key)
+    if held := _rows_to_hold(data, together, method, options, seed, are_scores):
         train, dev = labelled.parted(data, held)
     else:
         train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
@@ -65,11 +81,53 @@ def split(
         )
     how = ", by class, and with no text that is trained on" if held and not are_scores else ""
     how = ", with no first text of a pair that is trained on" if method == "by_query" else how
+    how = ", with no group that is trained on" if options.group_column else how
     log.info(
-        f"With no {flag('eval_file')}, a random tenth of {data.path} is held out as the dev "
-        f"set{how}."
+        f"With no {flag('eval_file')}, {'the latest' if method == 'latest' else 'a random'} tenth "
+        f"of {data.path} is held out as the dev set{how}."
     )
-    return train, dev
+    settings = {KEYS[method]: True, "held_out_checksum": dev.checksum}
+    return train, dev, settings | {"held_out_copies": key is repeats.copy_key}
+
+
+def _rows_to_hold(
+    data: Labelled,
+    together: stratifying.Units,
+    method: str,
+    options: Any,
+    seed: int,
+    are_scores: bool,
+) -> set[int]:
+    """Empty if any rows may be held out, whatever they repeat."""
+    if method == "random":
+        return set()
+    by_class = method == "stratified" and not options.group_column
+    if method == "latest":
+        times = row_facts.times(data, options.time_column)
+        held = stratifying.latest_rows(data, together, times, are_scores=are_scores)
+    else:
+        held = stratifying.rows_to_hold(
+            data, together, seed, are_scores=are_scores, by_class=by_class
+        )
+    if not held and not by_class:
+        what = "times" if method == "latest" else "groups" if options.group_column else "queries"
+        raise UsageError(
+            f"{data.path} has too few {what} to hold some out. Add others, or give "
+            f"{flag('eval_file')}."
+        )
+    return held
+
+
+def folds(data: Labelled, group_column: str | None, count: int) -> np.ndarray:
+    """Each row's fold."""
+    return stratifying.folds_of(data, units(data, group_column), count)
+
+
+def begun_run(options: Any) -> run_info.RunInfo:
+    """The run in the output folder that this one continues. Empty if there is none."""
+    folder = options.output_dir
+    has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
+    return run_info.read(folder) if has_begun and not options.overwrite else {}
 
 
 def method_of(
@@ -83,15 +141,16 @@ def method_of(
                 f"This model's held-out rows are {own}. Leave out {flag('holdout_method')}."
             )
         return own
+    if options.time_column:
+        return "latest"
     if options.holdout_method:
         return str(options.holdout_method)
-    folder = options.output_dir
-    has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
-    earlier = run_info.read(folder) if has_begun and not options.overwrite else {}
-    earlier = earlier or (run_info.near(options.resume_from) if options.resume_from else {})
-    if earlier:
-        return earlier["options"].get("holdout_method") or "random"
-    queries = len({*map(repeats.bare, data.texts)}) if data.pairs else 0
+    if earlier := begun_run(options) or (
+        options.resume_from and run_info.near(options.resume_from)
+    ):
+        method = earlier["options"].get("holdout_method") or "random"
+        return "stratified" if method == "latest" else method  # these rows have no times
+    queries = len({*map(repeats.copy_key, data.texts)}) if data.pairs else 0
     if not 1 < queries < len(data):
         return "stratified"
     are_queries = queries >= FEWEST_QUERIES or data.table.find(["query"]) or is_reranker()

@@ -146,6 +146,25 @@ SCORE = LabelKind(
 )
 
 
+def standardized(deviation: float) -> LabelKind:
+    """For training on scores of any size: their errors count in standard deviations."""
+    how = SCORE.supervision
+    scaled = dataclasses.replace(
+        how,
+        losses=lambda logits, gold: how.losses(logits / deviation, gold / deviation),
+        taught=lambda logits, teachers, t: how.taught(logits / deviation, teachers / deviation, t),
+    )
+    return dataclasses.replace(SCORE, supervision=scaled)
+
+
+def drift(logits: tf.Tensor, start_logits: tf.Tensor, kind: LabelKind) -> tf.Tensor:
+    """[rows]: how far the logits of a model's first labels have moved in more training."""
+    change = logits[:, : start_logits.shape[1]] - start_logits
+    if kind.problem_type == CLASS.problem_type:  # a softmax ignores a shift of all logits
+        change -= tf.reduce_mean(change, 1, keepdims=True)
+    return tf.reduce_mean(tf.square(change), 1)
+
+
 def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
     """A row has each label whose own probability is over its threshold."""
     cutoffs = classification.cutoffs(thresholds)

@@ -11,7 +11,7 @@ from ...data.readers import glue, workbooks
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import table_lines
 from ...interface.predictions import MARGIN, Baseline, Errors, Resampler
-from ...reporting import log
+from ...reporting import listed, log
 from ..common import classes
 from ..common.classes import ByClass
 from . import label_kinds
@@ -59,6 +59,7 @@ class Labels(classes.WithClasses):
     """`gold` is class numbers or scores, if the data has labels."""
 
     unknown = 0  # how many of the `labels`, at their end, the model lacks
+    positive = 1  # of two classes, the one that `f1`, `precision` and `recall` are for
 
     def __init__(
         self,
@@ -111,15 +112,19 @@ class Labels(classes.WithClasses):
 
     def _scores_of(self, rows: Any) -> dict[str, float]:
         scores = self.kind.supervision.scores(self.gold[rows], self.logits[rows])
+        scores |= self._of_positive_class(rows)
         if self.unknown:  # so the loss is infinite
-            return scores | self._of_second_class(rows)
+            return scores
         return scores | {"loss": float(self._losses[rows].mean(dtype=np.float64))}
 
-    def _of_second_class(self, rows: Any) -> dict[str, float]:
-        """The scores of a model of two classes stay that one's."""
-        if len(self.labels) - self.unknown != 2 or self.gold.ndim != 1:
+    @property
+    def _is_binary(self) -> bool:
+        return len(self.labels) - self.unknown == 2 and self.gold.ndim == 1
+
+    def _of_positive_class(self, rows: Any) -> dict[str, float]:
+        if not self._is_binary:
             return {}
-        gold, given = self.gold[rows] == 1, self.logits[rows].argmax(1) == 1
+        gold, given = self.gold[rows] == self.positive, self.logits[rows].argmax(1) == self.positive
         values = classes.precision_recall_f1((gold & given).sum(), given.sum(), gold.sum())
         return dict(zip(("precision", "recall", "f1"), values.tolist(), strict=True))
 
@@ -139,7 +144,14 @@ class Labels(classes.WithClasses):
         return count(self.gold, self.logits, self.labels) if count and len(self.gold) else None
 
     def table(self) -> str:
-        return self.by_class.text() if self.by_class else ""
+        if not self.by_class:
+            return ""
+        parts = [self.by_class.text()]
+        if self._is_binary:
+            parts += [f"f1, precision and recall are those of {self.labels[self.positive]!r}."]
+        if absent := [*itertools.compress(self.labels, self.by_class.gold == 0)]:
+            parts += [f"Not scored, since none of these rows has them: {listed(absent)}."]
+        return "\n\n".join(parts)
 
     def errors(self) -> Errors:
         data = self.data

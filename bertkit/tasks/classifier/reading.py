@@ -5,23 +5,24 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ... import migrations
 from ...data import DataError
 from ...data.io import files
-from ...data.readers import glue, label_doubts, label_names, labelled, splits, tables
+from ...data.readers import glue, label_doubts, label_names, labelled, row_facts, splits, tables
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
-from ...modeling.checkpoints import weights
 from ...reporting import listed, log
 from ...runtime.classifying import are_no_and_yes
 from ...training import Plan
-from ..common import kept_head
-from . import decisions, holdout, label_kinds, label_order, recipe
+from . import cross_validation, decisions, holdout, label_choice, label_kinds, label_order, recipe
 from .label_kinds import LabelKind
 from .task import Classifier
 
+RESERVED_COLUMNS = ("group_column", "time_column", "weight_column")
 OWN_DATA_FLAGS = {
     "text_column",
     "text_pair_column",
@@ -31,6 +32,7 @@ OWN_DATA_FLAGS = {
     "multi_label",
     "label_separator",
     "label_names_file",
+    *RESERVED_COLUMNS,
 }
 
 
@@ -47,6 +49,11 @@ class Data(NamedTuple):
     kind: LabelKind
     keeps_labels: bool = False  # all those of the checkpoint's head
     fits_head: bool = False  # on frozen vectors, before training
+    folds: np.ndarray | None = None  # of each training row, if the run cross-validates
+    known_labels: int = 0  # how many of the labels, at their start, the checkpoint has learned
+
+    def gold(self, split: str) -> Any:
+        return self.kind.gold(self.splits[split], self.labels)
 
     @property
     def head(self) -> dict[str, Any]:
@@ -83,6 +90,7 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
     found = _read(plan.options, task, plan.settings, trained, lambda: _is_reranker(plan))
     plan, whole = dataclasses.replace(plan, options=found.options), found.splits.get("train")
     whole = whole if plan.options.do_train and not task else None
+    _check_row_facts(whole, plan.options)
     plan = recipe.choose_start(plan, whole) if whole else plan
     found = found._replace(options=plan.options)
     if not (whole and recipe.scores_in_folds(plan, whole)):
@@ -91,7 +99,8 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
         found = _with_held_out(found, trained, lambda: _is_reranker(plan))
     plan = dataclasses.replace(plan, options=found.options, settings=found.settings)
     fits_head = bool(whole and recipe.fits_head(plan, whole))
-    labels = choose_labels(plan, task, found.splits.get("train"))
+    known = plan.checkpoint and plan.checkpoint.labels(Classifier.head.architecture)
+    labels = label_choice.choose_labels(plan, task, found.splits.get("train"))
     train, several = found.splits.get("train"), label_kinds.SET.problem_type
     problem = trained.problem_type() if trained else several if train and train.sets else None
     is_binary = not problem and plan.settings.get("pairs") and are_no_and_yes(labels)
@@ -119,7 +128,57 @@ def prepare(plan: Plan[Any], task: glue.Task | None) -> Data:
         )
     own = plan.checkpoint and plan.checkpoint.labels(Classifier.head.architecture)
     keeps = not task and own == labels and plan.options.keep_head != "same_labels"
-    return Data(plan, found.splits, labels, kind, keeps, fits_head)
+    plan = _with_positive_label(plan, labels, kind, found.splits.get("train"), bool(task))
+    data = Data(plan, found.splits, labels, kind, keeps, fits_head, None, len(known or ()))
+    return _with_folds(data) if whole else data
+
+
+def _check_row_facts(train: Labelled | None, options: Any) -> None:
+    """Reads them now, so that a fault is reported before a model is downloaded."""
+    readers = row_facts.groups, row_facts.times, row_facts.weights
+    for name, read in zip(RESERVED_COLUMNS, readers, strict=True):
+        if train and (column := getattr(options, name)):
+            read(train, column)
+
+
+def _with_positive_label(
+    plan: Plan[Any], labels: tuple[str, ...], kind: LabelKind, train: Labelled | None, is_glue: bool
+) -> Plan[Any]:
+    given = plan.options.positive_label
+    if len(labels) != 2 or kind.problem_type != label_kinds.CLASS.problem_type:
+        if given:
+            raise UsageError(f"{flag('positive_label')} is for two classes. Leave it out.")
+        return plan
+    if not given and not train and not is_glue:  # each file that is scored decides
+        return plan
+    earlier = plan.checkpoint and plan.checkpoint.settings.get("positive_label")
+    given = given or (labels[1] if is_glue else earlier if earlier in labels else None)
+    positive = labels[label_choice.positive_class(labels, given, train)]
+    log.info(f"The positive class is {positive!r}: f1, precision and recall are its scores.")
+    return plan.but(positive_label=positive)
+
+
+def _with_folds(data: Data) -> Data:
+    """Also names the classes that cross-validation cannot score."""
+    train, dev, options = data.splits["train"], data.splits.get("dev"), data.plan.options
+    if (folds := recipe.choose_folds(data.plan, train, dev)) is None:
+        return data
+    gold = data.gold("train")
+    judged = cross_validation.can_judge(gold, folds)
+    if not judged.any():
+        unit = "group" if options.group_column else "row"
+        log.info(
+            f"A class of one {unit} cannot be cross-validated, so {train.path} gives no score. "
+            f"Add {unit}s, or give {flag('eval_file')}."
+        )
+        if options.fits_on_dev and not dev:
+            raise UsageError(f"{train.path} has too few rows to calibrate on. Add rows.")
+        return data
+    has = gold > 0 if gold.ndim == 2 else gold[:, None] == np.arange(len(data.labels))
+    rare = [*itertools.compress(data.labels, has.any(0) & ~has[judged].any(0))]
+    if rare and not data.kind.is_score:
+        log.info(f"Too few rows to cross-validate, so trained on but not scored: {listed(rare)}.")
+    return data._replace(folds=folds)
 
 
 def _is_reranker(plan: Plan[Any]) -> bool:
@@ -151,10 +210,12 @@ def _with_held_out(
     if "dev" in own or "dev" not in options.splits():
         return found
     method = holdout.method_of(own["train"], options, settings, is_reranker)
-    own["train"], own["dev"] = holdout.split(own["train"], method, options, settings, trained)
+    own["train"], own["dev"], drawn = holdout.split(
+        own["train"], method, options, settings, trained
+    )
     if options.do_train:
         options = options.filled({"holdout_method": method})
-        settings |= {holdout.KEYS[method]: True, "held_out_checksum": own["dev"].checksum}
+        settings |= drawn
     return Found({split: own[split] for split in options.splits()}, options, settings)
 
 
@@ -302,6 +363,7 @@ def _columns(options: Any, trained: Pretrained | None) -> labelled.Columns:
         are_sets = own
     header = [name.strip() for name in options.columns.split(",")] if options.columns else []
     how = {"is_literal": options.literal_labels, "skips": bool(options.skip_unlabelled)}
+    how["reserved"] = tuple(filter(None, options.values(RESERVED_COLUMNS).values()))
     return named._replace(all=header, are_sets=are_sets, separator=options.label_separator, **how)
 
 
@@ -355,51 +417,3 @@ def _are_grades(train: Labelled, options: Any) -> bool:
     is_literal = options.literal_labels
     are_numbers = all(map(tables.NUMBER.fullmatch, labels)) and not is_literal
     return are_numbers and len(labels) > 1 and not are_no_and_yes(labels)
-
-
-def choose_labels(plan: Any, task: glue.Task | None, train: Labelled | None) -> tuple[str, ...]:
-    """The task's or the training set's labels. If they are the checkpoint's, its order wins."""
-    checkpoint, architecture = plan.checkpoint, plan.head.architecture
-    how = plan.options.keep_head
-    size, stored = checkpoint.head_size(architecture), checkpoint.labels(architecture)
-    if task:
-        labels = task.labels
-    elif train:
-        labels = glue.REGRESSION if plan.options.regression else labelled.class_names(train)
-    elif "classes" in plan.settings:  # of a reranker, which has one logit for both
-        labels = plan.settings["classes"]
-    else:
-        labels = glue.REGRESSION if size == 1 else tuple(map(str, range(size or 2)))
-
-    are_scores = labels == glue.REGRESSION
-    if train and not plan.options.resume_from:
-        # Nothing shows which of the user's names is the first of a head that has none.
-        is_unknown = not (
-            task or stored or are_scores or all(map(labelled.INTEGER.fullmatch, labels))
-        )
-        if how == "never" or (how is None and is_unknown and size == len(labels)):
-            weights.drop_head(checkpoint)
-            size, stored = None, None
-    has_names = checkpoint.settings.get("numbered") and stored and how is None
-    if (
-        train
-        and has_names
-        and not task
-        and not are_scores
-        and label_order.is_by_place(train, stored)
-    ):
-        raise UsageError(
-            f"{train.path} numbers its labels, and {checkpoint} was given names for such numbers. "
-            f"To keep what it has learned, give that {flag('label_names_file')}; else "
-            f"{flag('keep_head', 'never')}."
-        )
-    may_grow = train and not task and not are_scores and how != "same_labels"
-    if may_grow and (added := kept_head.extend(plan, labels, stored, "labels")) is not None:
-        labels = kept_head.add_rows(plan, added)
-    elif size == len(labels):
-        if stored and (not train or {*map(str.casefold, stored)} == {*map(str.casefold, labels)}):
-            labels = stored
-        elif train and not stored and "grades" not in plan.settings:
-            log.info(f"{checkpoint} has a head of this size with no label names. It is kept.")
-    log.info("The labels are scores." if are_scores else f"Labels: {listed(labels)}.")
-    return tuple(labels)

@@ -1,5 +1,6 @@
 """--recipe=auto for a classifier: its model, its length, its head, and how it is scored."""
 
+import collections
 import dataclasses
 import math
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...data.features import long_texts
-from ...data.readers import repeats
+from ...data.readers import labelled
 from ...data.readers.labelled import Labelled
 from ...errors import UsageError, flag
-from ...training import Plan, Setup, recipes
+from ...training import Plan, Setup, overlap, recipes
 from ...training.recipes import Choice
 from ..common import starting_models
 from . import holdout
@@ -18,6 +19,9 @@ from .task import Classifier
 
 FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # of which a tenth would give no score to rely on
 MANY_ROWS = 5000  # which can teach a model what its sentence vectors do not show
+FEW_DEV_ROWS, FOLDS = 50, 4
+MIN_DEPTH_TO_FREEZE = 6  # a smaller model needs all its layers, and is quick to train
+LOPSIDED = 2  # times as many rows in the largest class as in the smallest
 SAMPLE_ROWS = 2000
 MUCH_CUT = 0.2  # of the tokens
 
@@ -37,15 +41,57 @@ def fits_head(plan: Plan[Any], train: Labelled) -> bool:
     return not is_tuned and not checkpoint.config().left_to_right
 
 
-def scores_in_folds(plan: Plan[Any], train: Labelled) -> bool:
-    """Whether to train on all rows, and score the frozen head by cross-validation."""
-    options = plan.options
-    needs_rows = ("keep_best", "eval_steps", "holdout_method")
-    if not fits_head(plan, train) or options.fits_on_dev or any(map(options.is_given, needs_rows)):
-        return False
+def has_few_rows(options: Any, train: Labelled) -> bool:
     classes = 0 if options.regression else len({label for own in train.each() for label in own})
-    is_few = len(train) < max(FEW_ROWS, FEW_ROWS_A_CLASS * classes)
-    return is_few and len({*map(repeats.bare, train.texts)}) > 1
+    return len(train) < max(FEW_ROWS, FEW_ROWS_A_CLASS * classes)
+
+
+def scores_in_folds(plan: Plan[Any], train: Labelled) -> bool:
+    """Whether to train on all rows and score by cross-validation, in place of holding rows out."""
+    options = plan.options
+    if not _suits_folds(plan, train):
+        return False
+    if earlier := holdout.begun_run(options):  # which keeps the rows that it trains on
+        return not earlier["options"].get("holdout_method")
+    needs_rows = ("keep_best", "eval_steps", "holdout_method", "teacher")
+    return not any(map(options.is_given, needs_rows))
+
+
+def _suits_folds(plan: Plan[Any], train: Labelled) -> bool:
+    """Random folds would predict the past from the future."""
+    options = plan.options
+    return fits_head(plan, train) and has_few_rows(options, train) and not options.time_column
+
+
+def choose_folds(plan: Plan[Any], train: Labelled, dev: Labelled | None) -> np.ndarray | None:
+    """Each training row's fold, if there are too few other rows to judge and calibrate by."""
+    unseen = overlap.are_unseen(dev, overlap.trained_rows(train, None)).sum() if dev else 0
+    if not _suits_folds(plan, train) or unseen >= FEW_DEV_ROWS or (dev and plan.options.teacher):
+        return None
+    return holdout.folds(train, plan.options.group_column, FOLDS)
+
+
+def with_few_rows(setup: Setup[Any], train: Labelled | None, fits_head: bool) -> Setup[Any]:
+    """The layers to freeze, and the weights of the classes."""
+    options, depth = setup.options, setup.start.config.num_hidden_layers
+    if (options.frozen_layers or 0) >= depth:
+        raise UsageError(
+            f"{flag('frozen_layers')} is {options.frozen_layers}, but the model has {depth} "
+            f"layers. Use fewer, or {flag('freeze_encoder')}."
+        )
+    if not train or train.pairs or not has_few_rows(options, train):
+        return setup
+    choices = {}
+    may_freeze = not (options.freeze_encoder or options.add_tokens or options.teacher)
+    if fits_head and may_freeze and depth >= MIN_DEPTH_TO_FREEZE:
+        choices["frozen_layers"] = Choice(
+            2 * depth // 3, "so that few rows train only the top third"
+        )
+    counts = collections.Counter(map(labelled.plain, train.labels or ())).values()
+    if counts and not options.regression and max(counts) >= LOPSIDED * min(counts):
+        reason = f"since the classes have from {min(counts):,} to {max(counts):,} rows"
+        choices["class_weights"] = Choice("balanced", reason)
+    return dataclasses.replace(setup, options=recipes.apply(options, choices))
 
 
 def require_unseen_rows(plan: Plan[Any]) -> None:

@@ -24,7 +24,7 @@ from ...modeling.activations import ACTIVATIONS
 from ...reporting import listed, log
 from ...runtime.classifying import TextClassifier
 from ..common import classes, texts
-from . import audit, label_kinds, label_order
+from . import audit, label_choice, label_kinds, label_order
 from .predictions import Labels, file_names
 
 # (the data, its gold, the model's best labels, their names) → whether to score by that gold
@@ -112,8 +112,22 @@ class Classifier(Task):
         logits = np.asarray(self.kind.widen(self.logits(data, run)))
         if gold is not None and len(self.labels) > 1:
             gold = gold if confirm(data, gold, logits.argmax(1), self.labels) else None
+        return self.labelled(data, gold, logits)
+
+    def labelled(self, data: Labelled, gold: np.ndarray | None, logits: np.ndarray) -> Labels:
+        """The predictions that these logits make."""
         separator = self.settings.get("label_separator")
-        return Labels(data, gold, logits, self.labels, self.kind, separator)
+        found = Labels(data, gold, logits, self.labels, self.kind, separator)
+        found.positive = self._positive_class(data)
+        return found
+
+    def _positive_class(self, data: Labelled) -> int:
+        """A model that does not remember its own gets the one that the data shows."""
+        if len(self.labels) != 2:
+            return 1
+        of_glue = self.labels[1] if "glue_task" in self.settings else None
+        given = self.settings.get("positive_label") or of_glue
+        return label_choice.positive_class(self.labels, given, data)
 
     def evaluate(self, data: Labelled, run: Run) -> tuple[Labels, Mapping[str, int]]:
         if mark := self.settings.get("decimal_mark"):
@@ -128,7 +142,7 @@ class Classifier(Task):
             kind = label_kinds.label_set([*thresholds, *[0.5] * len(unknown)])
         logits = np.pad(logits, [(0, 0), (0, len(unknown))], constant_values=-1e4)
         found = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
-        found.unknown = len(unknown)
+        found.unknown, found.positive = len(unknown), self._positive_class(data)
         if of_glue := self._of_glue(data.path):
             found.best_by = of_glue.best_by
         return found, unknown
@@ -210,9 +224,17 @@ def _notes(settings: Mapping[str, Any]) -> list[str]:
             f"It reads a text of over {settings['max_seq_length']} tokens {how}. Transformers does "
             "not, and so agrees only on texts that fit."
         ]
+    if positive := settings.get("positive_label"):
+        notes += [f"Its f1, precision and recall are those of the class {code(positive)}."]
+    if folds := settings.get("folds"):
+        notes += [
+            f"It was trained on all its rows, and scored by {folds}-fold cross-validation of the "
+            "same recipe."
+        ]
     if "temperature" in settings:
         notes += [
-            f"A temperature of {settings['temperature']:.3f} from the dev set is in its weights."
+            f"A temperature of {settings['temperature']:.3f}, fitted to held-out rows, is in its "
+            "weights."
         ]
     if "sure_above" in settings:
         notes += [

@@ -84,7 +84,7 @@ def score_sets(gold: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
     precision, recall, f1 = precision_recall_f1(*counts.sum(1)).tolist()
     return {
         "micro_f1": f1,
-        "macro_f1": float(precision_recall_f1(*counts)[2].mean()),
+        "macro_f1": float(_macro(precision_recall_f1(*counts), counts[2])[2]),
         "precision": precision,
         "recall": recall,
         "accuracy": float((gold == chosen).all(1).mean()),
@@ -109,11 +109,16 @@ def precision_recall_f1(right: np.ndarray, predicted: np.ndarray, gold: np.ndarr
     )
 
 
+def _macro(scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
+    """The means of [scores, classes], over the classes that have gold rows to be judged by."""
+    return ratio(scores[:, gold > 0].sum(1), np.count_nonzero(gold))
+
+
 def score_classes(matrix: np.ndarray) -> dict[str, float]:
     """Of two classes, `f1`, `precision` and `recall` are the second's. Of more, they are means."""
     right, predicted, gold = np.diag(matrix) * 1.0, matrix.sum(0) * 1.0, matrix.sum(1) * 1.0
     total, by_class = gold.sum(), precision_recall_f1(right, predicted, gold)
-    macro = by_class[:, predicted + gold > 0].mean(1)
+    macro = _macro(by_class, gold)
     precision, recall, f1 = by_class[:, 1] if len(matrix) == 2 else macro
     spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - gold @ gold))
     scores = {

@@ -8,6 +8,7 @@ import pytest
 from bertkit.data import DataError
 from bertkit.data.readers import label_names, labelled, stratifying, workbooks
 from bertkit.data.readers.labelled import Columns
+from bertkit.tasks.classifier import holdout
 
 SETS = [("food", "price"), (), ("staff",)]
 NAMES = ("food", "price", "staff")
@@ -147,7 +148,9 @@ def test_held_out_rows_are_a_tenth_of_each_class_and_repeat_no_text(seed, read):
         for n in range(size)
     ]
     data = read("a.csv", "\n".join(["text,label", *rows, *[" MANY  1,some"] * 10]))
-    train, dev = labelled.parted(data, stratifying.rows_to_hold(data, seed, are_scores=False))
+    train, dev = labelled.parted(
+        data, stratifying.rows_to_hold(data, holdout.units(data), seed, are_scores=False)
+    )
     counts = collections.Counter(dev.labels)
     assert counts["one"] == 0 and counts["few"] in (1, 2) and abs(counts["many"] - 50) <= 11
     assert 55 <= len(dev) <= 65 and counts["some"] >= 9
@@ -156,6 +159,7 @@ def test_held_out_rows_are_a_tenth_of_each_class_and_repeat_no_text(seed, read):
     }
 
     scores = read("b.csv", "\n".join(["text,score", *(f"t{n},{n}.5" for n in range(100))]))
-    assert sorted(row // 10 for row in stratifying.rows_to_hold(scores, seed, are_scores=True)) == [
-        *range(10)
-    ]
+    assert sorted(
+        row // 10
+        for row in stratifying.rows_to_hold(scores, holdout.units(scores), seed, are_scores=True)
+    ) == [*range(10)]
