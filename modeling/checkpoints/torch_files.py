@@ -7,7 +7,9 @@ describe tensors, gives stand-ins of its own for them, and imports nothing.
 import collections
 import functools
 import pickle
+import struct
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -18,6 +20,7 @@ import numpy as np
 from ..errors import ModelError
 
 MAGIC = 0x1950A86A20F9469CFC6C  # begins a file from before PyTorch 1.6, which is no zip
+ZIP_HEADER = struct.Struct("<26x2H")  # ends with the lengths of the two fields before a file's data
 TYPES = {
     "DoubleStorage": "<f8",
     "FloatStorage": "<f4",
@@ -30,12 +33,17 @@ TYPES = {
     "ByteStorage": "u1",
     "BoolStorage": "?",
 }
+# The second is for a parameter that has attributes, which are no weights.
+PARAMETER_BUILDERS = ("_rebuild_parameter", "_rebuild_parameter_with_state")
 
 
 class Storage(NamedTuple):
     kind: str  # a key of TYPES
     key: str
     size: int  # in numbers
+
+
+ReadBytes = Callable[[Storage], np.ndarray]
 
 
 class Tensor(NamedTuple):
@@ -66,7 +74,7 @@ class _Unpickler(pickle.Unpickler):
             return lambda storage, offset, shape, strides, *_: Tensor(
                 storage, int(offset), (*map(int, shape),), (*map(int, strides),)
             )
-        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+        if module == "torch._utils" and name in PARAMETER_BUILDERS:
             return lambda tensor, *_: tensor
         raise ModelError(
             f"{self.path} holds more than weights: it names {f'{module}.{name}'!r:.100}, which "
@@ -106,16 +114,23 @@ def read_index(path: Path) -> dict[str, tuple[Tensor, Callable[[], np.ndarray]]]
         try:  # NumPy checks that the view lies within the bytes
             content, strides = read_bytes(tensor.storage), [size * step for step in tensor.strides]
             view = np.ndarray(tensor.shape, tensor.dtype, content, size * tensor.offset, strides)
-        except (KeyError, OverflowError, TypeError, ValueError, zipfile.BadZipFile):
+        except (KeyError, OverflowError, TypeError, ValueError, struct.error, zipfile.BadZipFile):
             raise damaged from None
         return view.astype(np.float32, order="C")
 
     return {name: (tensor, functools.partial(read, tensor)) for name, tensor in tensors.items()}
 
 
-def _open_zip(file: IO[bytes], path: Path) -> tuple[Any, Callable[[Storage], bytes]]:
+def _mapped(path: Path, start: int, end: int) -> np.ndarray:
+    """Bytes of a file, of which only those that are used get read: a storage may hold a whole
+    model, with each weight a view of it."""
+    return np.memmap(path, np.uint8, "r")[start:end]
+
+
+def _open_zip(file: IO[bytes], path: Path) -> tuple[Any, ReadBytes]:
     """One folder, with data.pkl and a file for each storage."""
     with zipfile.ZipFile(file) as archive:
+        members = {member.filename: member for member in archive.infolist()}
         folder = archive.namelist()[0].partition("/")[0]
         if (order := f"{folder}/byteorder") in archive.namelist() and archive.read(
             order
@@ -124,14 +139,25 @@ def _open_zip(file: IO[bytes], path: Path) -> tuple[Any, Callable[[Storage], byt
         with archive.open(f"{folder}/data.pkl") as index:
             tensors = _Unpickler(index, path).load()
 
-    def read_bytes(storage: Storage) -> bytes:
-        with zipfile.ZipFile(path) as archive:
-            return archive.read(f"{folder}/data/{storage.key}")
+    @functools.cache
+    def checked_span(member: zipfile.ZipInfo) -> tuple[int, int]:
+        end = member.header_offset + ZIP_HEADER.size
+        start = end + sum(ZIP_HEADER.unpack(_mapped(path, member.header_offset, end).data))
+        if zlib.crc32(_mapped(path, start, start + member.file_size).data) != member.CRC:
+            raise zipfile.BadZipFile
+        return start, start + member.file_size
+
+    def read_bytes(storage: Storage) -> np.ndarray:
+        member = members[f"{folder}/data/{storage.key}"]
+        if member.compress_type == zipfile.ZIP_STORED:
+            return _mapped(path, *checked_span(member))
+        with zipfile.ZipFile(path) as archive:  # PyTorch compresses nothing, but it reads this
+            return np.frombuffer(archive.read(member), np.uint8)
 
     return tensors, read_bytes
 
 
-def _open_stream(file: IO[bytes], path: Path) -> tuple[Any, Callable[[Storage], bytes]]:
+def _open_stream(file: IO[bytes], path: Path) -> tuple[Any, ReadBytes]:
     """Five pickles, of which the last lists the storages. Each then follows 8 bytes of its size."""
     if _Unpickler(file, path).load() != MAGIC:
         raise ValueError
@@ -144,11 +170,4 @@ def _open_stream(file: IO[bytes], path: Path) -> tuple[Any, Callable[[Storage], 
         spans[storage.key] = start, end
     if any(not 0 < start <= end <= path.stat().st_size for start, end in spans.values()):
         raise ValueError
-
-    def read_bytes(storage: Storage) -> bytes:
-        start, end = spans[storage.key]
-        with path.open("rb") as file:
-            file.seek(start)
-            return file.read(end - start)
-
-    return tensors, read_bytes
+    return tensors, lambda storage: _mapped(path, *spans[storage.key])

@@ -5,7 +5,9 @@ import os
 import pickle
 import shutil
 import sys
+import tracemalloc
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -122,6 +124,8 @@ import sys, torch
 values = torch.arange(6.0).reshape(2, 3)
 kinds = torch.float16, torch.bfloat16, torch.float64, torch.int64
 tensors = {str(kind): values.to(kind) for kind in kinds} | {"parameter": torch.nn.Parameter(values)}
+tensors["with attributes"] = torch.nn.Parameter(values)
+tensors["with attributes"]._is_hf_initialized = True
 torch.save(tensors, f"{sys.argv[1]}/types.bin")
 torch.save({"a.weight": values.to(torch.int8)}, f"{sys.argv[1]}/quantized.bin")
 torch.save({"model": tensors, "epoch": 3}, f"{sys.argv[1]}/training.bin")
@@ -132,7 +136,47 @@ torch.save({"model": tensors, "epoch": 3}, f"{sys.argv[1]}/training.bin")
 def test_other_types_and_other_contents(tmp_path):
     in_peers(IN_OTHER_TYPES, tmp_path)
     found = [read() for _, read in torch_files.read_index(tmp_path / "types.bin").values()]
-    np.testing.assert_array_equal(found, [np.arange(6).reshape(2, 3)] * 5)
+    np.testing.assert_array_equal(found, [np.arange(6).reshape(2, 3)] * 6)
     for name, cause in {"quantized": "has quantized", "training": "not a table of weights"}.items():
         with pytest.raises(ModelError, match=cause):
             Pretrained(tmp_path / f"{name}.bin")
+
+
+AS_VIEWS = """
+import sys, torch
+
+whole = torch.arange(1e6).reshape(1000, 1000)
+views = {"row": whole[7], "column": whole[:, 7], "empty": whole[:0], "last": whole[-1]}
+torch.save(views, sys.argv[1], _use_new_zipfile_serialization=sys.argv[2] == "zip")
+"""
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_view_is_read_without_the_rest_of_its_storage(format, tmp_path, monkeypatch):
+    in_peers(AS_VIEWS, path := tmp_path / "views.bin", format)
+    index, crc32, checked = torch_files.read_index(path), zlib.crc32, []
+    monkeypatch.setattr(zlib, "crc32", lambda data: checked.append(len(data)) or crc32(data))
+    tracemalloc.start()
+    found = [read() for _, read in index.values()]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 400_000 and checked == [4_000_000] * (format == "zip")
+    whole = np.arange(1e6).reshape(1000, 1000)
+    np.testing.assert_equal(found, [whole[7], whole[:, 7], whole[:0], whole[-1]])
+
+
+def test_a_compressed_archive_is_read_and_a_changed_weight_is_noticed(tmp_path):
+    path, expected = twin(tmp_path), weights(FAMILIES / "electra")
+    whole = path.read_bytes()
+    with zipfile.ZipFile(FAMILIES / "electra-zip.bin") as plain:
+        content = {name: plain.read(name) for name in plain.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as compressed:
+        for name, data in content.items():
+            compressed.writestr(name, data)
+    np.testing.assert_equal(weights(tmp_path), expected)
+
+    place = whole.index(max((v for n, v in content.items() if "/data/" in n), key=len)) + 100
+    path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+    with pytest.raises(ModelError, match="is damaged"):
+        weights(tmp_path)
