@@ -36,6 +36,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": fusable(written_out(_gelu, ops.gelu)),
     "gelu_erf": fusable(written_out(_gelu_erf, lambda x: ops.gelu(x, approximate=False))),
     "relu": ops.relu,
+    "silu": ops.silu,
     "tanh": ops.tanh,
     "sigmoid": ops.sigmoid,
     "linear": lambda x: x,

@@ -25,10 +25,13 @@ ACTIVATION_NAMES = {
     "gelu": "gelu_pytorch_tanh",
     "gelu_erf": "gelu",
     "relu": "relu",
+    "silu": "silu",
     "tanh": "tanh",
     "linear": "linear",
 }
-FROM_TRANSFORMERS = {"gelu_new": "gelu"} | {v: k for k, v in ACTIVATION_NAMES.items()}
+FROM_TRANSFORMERS = {"gelu_new": "gelu", "swish": "silu"} | {
+    v: k for k, v in ACTIVATION_NAMES.items()
+}
 
 OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would compute wrongly
 # Transformers' classes only warn of another type, so the weights of those models are hidden too.

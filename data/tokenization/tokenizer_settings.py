@@ -37,7 +37,7 @@ BERTS_CLASSES = (
     "DistilBert",
     "MPNet",
 )
-GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend", "PreTrainedTokenizer")
 CLASSES = (
     *(f"{name}Tokenizer{kind}" for name in BERTS_CLASSES for kind in ("", "Fast", "Legacy")),
     *GENERIC_CLASSES,
