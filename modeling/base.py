@@ -1,5 +1,6 @@
 """What the encoder and every head share: opening checkpoints, and saving."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -13,7 +14,14 @@ import keras
 from .checkpoints import sentence_modules, weights
 from .checkpoints.sources import FORMAT_VERSION, Pretrained
 from .checkpoints.weight_files import OWN
-from .config import OWN_MODEL_TYPE, OWN_WEIGHT_FILE, WEIGHT_FILE, BertConfig, weight_file
+from .config import (
+    OWN_MODEL_TYPE,
+    OWN_WEIGHT_FILE,
+    WEIGHT_FILE,
+    BertConfig,
+    read_fields,
+    weight_file,
+)
 from .errors import ModelError
 from .layers import Block, Dropout, loading, next_seed
 
@@ -110,16 +118,14 @@ class Bert(Block, keras.Model):
         # A model that is there stays whole until all of this one is written.
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=path) as draft:
             self.write_files(Path(draft), settings)
-            made = [file.relative_to(draft) for file in Path(draft).rglob("*") if file.is_file()]
-            for name in made:
-                (path / name).parent.mkdir(exist_ok=True)
-                Path(draft, name).replace(path / name)
-        for other in {Path(WEIGHT_FILE), Path(OWN_WEIGHT_FILE)} - {*made}:
-            (path / other).unlink(missing_ok=True)
+            _replace_files(path, Path(draft))
 
     def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
-        (folder / "config.json").write_text(self.config_json(**settings), encoding="utf-8")
-        weights.save(self, folder / weight_file(self.transformers_config()), self.stored_apart)
+        (config := folder / "config.json").write_text(self.config_json(**settings), "utf-8")
+        name = weight_file(self.transformers_config())
+        more = weights.save(self, folder / name, self.stored_apart)
+        more |= self.config.traits.spelled_out
+        config.write_text(_to_json(read_fields(config) | more), "utf-8")
 
     def config_json(self, **settings: Any) -> str:
         fields = self.transformers_config()
@@ -128,7 +134,7 @@ class Bert(Block, keras.Model):
             name = sentence_modules.ACTIVATIONS["linear"]
             fields["sentence_transformers"] = {"activation_fn": name}
         ours = {"bertkit": {"format_version": FORMAT_VERSION, **settings}}
-        return json.dumps(fields | ours, indent=2, ensure_ascii=False) + "\n"
+        return _to_json(fields | ours)
 
     def transformers_config(self) -> dict[str, Any]:
         name = self.config.traits.their_class(self.architecture)
@@ -149,3 +155,25 @@ class Bert(Block, keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**config | {"config": BertConfig(**config["config"])})
+
+
+def _to_json(fields: dict[str, Any]) -> str:
+    return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
+
+
+def _replace_files(folder: Path, draft: Path) -> None:
+    """Moves a model's files into `folder`, and those of the model that was there into `draft`.
+
+    All old files leave before a new one comes, so no reader finds a config beside another model's
+    weights. A failure moves everything back.
+    """
+    made = [file.relative_to(draft) for file in draft.rglob("*") if file.is_file()]
+    names = {*made, Path(WEIGHT_FILE), Path(OWN_WEIGHT_FILE)}
+    moves = [(folder / name, draft / "old" / name) for name in names if (folder / name).is_file()]
+    moves += [(draft / name, folder / name) for name in made]
+    with contextlib.ExitStack() as undo:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
+            undo.callback(target.replace, source)
+        undo.pop_all()

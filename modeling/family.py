@@ -50,6 +50,7 @@ class Family(NamedTuple):
     fixed: Mapping[str, Any] = {}  # BERT's settings that it has no choice of
     own: Mapping[str, Any] = {}  # the settings that BERT lacks, with their defaults
     settings: Rules = {}  # for its other keys
+    spelled_out: Mapping[str, Any] = {}  # defaults that text-embeddings-inference must be told
     read: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda fields: {}  # says them anew
     preset: Callable[[int], Mapping[str, Any]] = lambda hidden: {}  # of a new model of that width
 

@@ -121,11 +121,18 @@ def test_a_stored_run_continues_to_the_same_weights(name, unpack, monkeypatch, c
 @pytest.mark.optimized
 @pytest.mark.saved_models(False)
 @pytest.mark.parametrize(
-    ("name", "message"), [("auto", "has finished"), ("auto_stopped", "Continuing from step 10")]
+    ("name", "same_as", "message"),
+    [
+        ("auto", "auto", "has finished"),
+        ("auto_mpnet", "auto_mpnet", "has finished"),
+        ("auto_stopped", "auto", "Continuing from step 10"),
+    ],
 )
-def test_a_stored_default_classifier_ends_with_the_same_encoder_and_labels(name, message, unpack):
+def test_a_stored_default_classifier_ends_with_the_same_encoder_and_labels(
+    name, same_as, message, unpack
+):
     command = unpack("eefed62")["commands"][name]
-    finished = shutil.copytree("auto/model", "finished")
+    finished = shutil.copytree(f"{same_as}/model", "finished")
     assert message in run(*command.split())
     found, expected = Pretrained(name).weights, Pretrained(finished).weights
     assert found.keys() == expected.keys()

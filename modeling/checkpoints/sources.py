@@ -21,10 +21,10 @@ from ..config import (
 )
 from ..errors import ModelError, flag
 from ..family import FAMILIES, Family
-from . import hub
+from . import hub, mean_layer
 from .weight_files import OWN, Stored, open_files, open_tf1, standard_name
 
-FORMAT_VERSION = 6  # of the folders that `save_pretrained` writes
+FORMAT_VERSION = 7  # of the folders that `save_pretrained` writes
 NO_MODEL = "holds no model: no model.safetensors, pytorch_model.bin or TF1 checkpoint."
 # Tied weights are stored once, under either of their names.
 TIED = {
@@ -70,9 +70,9 @@ class Pretrained:
             self.weights = dict(
                 _in_berts_names(self.weights, self.family, self.field("architectures") or ())
             )
-        if self.field(MEAN_LAYER):
-            last = f"bert.encoder.layer.{self.config().num_hidden_layers}."
-            self.weights = {n: v for n, v in self.weights.items() if not n.startswith(last)}
+        if self.field(MEAN_LAYER) and not self.tf1_prefix:
+            scale = self.field(mean_layer.SCALE, 1.0)
+            self.weights = mean_layer.remove(self.weights, self.config(), scale)
         for name, others in TIED.items():
             for other in filter(self.weights.__contains__, others):
                 self.weights.setdefault(name, self.weights.pop(other))

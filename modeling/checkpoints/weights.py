@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from ..errors import ModelError
+from . import mean_layer
 from .sources import Pretrained
 from .weight_files import OWN, Stored
 
@@ -216,15 +217,19 @@ def drop_head(checkpoint: Pretrained) -> None:
         checkpoint.weights.pop(name, None)
 
 
-def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
-    """Under the names of the model's family, but for the layers in `leave_out`."""
+def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> dict[str, Any]:
+    """Under the names of the model's family, but for the layers in `leave_out`.
+
+    Returns the entries that the config needs for these weights to be read again.
+    """
+    fields = {}
     tensors, family = {}, model.config.traits
     for name, (variable, _, flipped) in named_weights(model).items():
         if name.partition(".")[0] not in leave_out:
             value = keras.ops.convert_to_numpy(variable)
             tensors[name] = np.asarray(value.T if flipped else value, order="C")
     if getattr(model, "mean_pooling", False) and not model.config.pools_mean:
-        tensors |= _mean_layer(model.config)
+        fields[mean_layer.SCALE] = mean_layer.add(tensors, model.config)
     for index in range(model.config.num_hidden_layers):
         for whole, parts in family.joined.items():
             first, *others = (f"bert.encoder.layer.{index}.{own}.weight" for own in (whole, *parts))
@@ -239,27 +244,7 @@ def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> None:
         },
         path,
     )
-
-
-def _mean_layer(config: Any) -> dict[str, np.ndarray]:
-    """One more layer, whose [CLS] is the LayerNorm of the tokens' mean, for Transformers to pool.
-
-    With no queries or keys, attention takes the mean. It is scaled to drown the residual. A
-    family's position bias is drowned in the same way, by scores that are all equal and huge.
-    """
-    hidden, inner = config.hidden_size, config.intermediate_size
-    shapes = {"intermediate.dense": (inner, hidden), "output.dense": (hidden, inner)}
-    scales = {"attention.self.value": 1.0, "attention.output.dense": 1e7}
-    layer: dict[str, np.ndarray] = {}
-    for name in LAYER:
-        shape = shapes.get(name, (hidden, hidden))
-        weight = np.ones(hidden) if "Norm" in name else scales.get(name, 0.0) * np.eye(*shape)
-        layer |= {f"{name}.weight": weight, f"{name}.bias": np.zeros(shape[0])}
-    if config.traits.has_position_bias:
-        layer |= {
-            f"attention.self.{name}.bias": np.full(hidden, 2.0**17) for name in ("query", "key")
-        }
-    return {f"bert.encoder.layer.{config.num_hidden_layers}.{n}": v for n, v in layer.items()}
+    return fields
 
 
 def write(values: Mapping[str, Any], path: Path) -> None:

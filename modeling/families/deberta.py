@@ -150,6 +150,7 @@ DEBERTA = Family(
         **dict.fromkeys(["conv_act", "conv_groups"], HARMLESS),
         **dict.fromkeys(["embedding_size", "pooler_hidden_size", "attention_head_size"], HONOURED),
     },
+    spelled_out={"type_vocab_size": 0},
     read=_read,
     readouts=dict.fromkeys(
         [CLASSES, CHOICES],

@@ -261,6 +261,12 @@ MODERNBERT = Family(
         "sparse_prediction": HARMLESS,
         "sparse_pred_ignore_index": HARMLESS,
     },
+    spelled_out={
+        "initializer_cutoff_factor": 2.0,
+        "norm_bias": False,
+        "attention_bias": False,
+        "classifier_activation": USUAL_HEAD["classifier_activation"],
+    },
     read=_read,
     preset=_preset,
     readouts=dict.fromkeys(

@@ -58,6 +58,7 @@ MPNET = Family(
     fixed={"type_vocab_size": 0},
     # Transformers computes with these two values, whatever the config has.
     settings={"relative_attention_num_buckets": (BUCKETS,), "pad_token_id": (1,)},
+    spelled_out={"relative_attention_num_buckets": BUCKETS},
     readouts={CLASSES: CLASSIFIER},
     counts_from_padding=True,
     has_position_bias=True,

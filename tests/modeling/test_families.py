@@ -72,6 +72,7 @@ def require_agreement(cases):
         real = inputs["input_mask"].numpy() == 1
         ours = np.array(model.encoder(inputs, all_layers=True)["hidden_states"])
         hidden = np.array(hidden[: len(ours)])
+        hidden[-1] /= modeling.Pretrained(folder).field("bertkit_mean_scale", 1)
         np.testing.assert_allclose(ours[:, real], hidden[:, real], atol=1e-4, rtol=0)
         outputs = model({n: v[None] if kind == "MultipleChoice" else v for n, v in inputs.items()})
         ours = outputs.get("start_logits", [*outputs.values()][0]).numpy()[..., :500]

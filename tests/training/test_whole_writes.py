@@ -131,9 +131,10 @@ def test_a_run_whose_export_fails_keeps_its_model_beside_its_saved_model(
 def test_save_pretrained_keeps_the_model_that_is_there(tmp_path):
     modeling.BertModel.from_pretrained(PRETRAINED).save_pretrained(tmp_path)
     before, other = visible(tmp_path), modeling.BertClassifier.from_pretrained(PRETRAINED)
-    with failing(0, False), pytest.raises(OSError):
-        other.save_pretrained(tmp_path)
-    assert visible(tmp_path) == before
+    for turn in range(5):  # writing the weights, and moving two files out and two in
+        with failing(turn, False), pytest.raises(OSError):
+            other.save_pretrained(tmp_path)
+        assert visible(tmp_path) == before
 
 
 @pytest.mark.slow
