@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .cores import usable_cores
 from .errors import UsageError
 
 Arrays = Mapping[str, np.ndarray]
@@ -26,8 +27,11 @@ def library(module: str) -> Any:
 def onnx(model: str | bytes, about: About) -> Engine:
     runtime = library("onnxruntime")
     settings = runtime.SessionOptions()
+    # With 0, it starts a thread for each of the host's cores, and pins it there.
+    settings.intra_op_num_threads = usable_cores() or 0
     if about["export_version"] < 3:  # whose int8 weights overflow on x86 without VNNI
         settings.add_session_config_entry("session.x64quantprecision", "1")
+    # The int8 graphs are for CPUs: CUDA's QAttention takes only symmetric int8.
     session = runtime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
     def compute(inputs: Arrays, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -45,7 +49,8 @@ def onnx(model: str | bytes, about: About) -> Engine:
 def litert(model: str | bytes, about: About) -> Engine:
     """The file takes one row of a fixed length. This takes any number, of up to that length."""
     interpreter = library("ai_edge_litert.interpreter").Interpreter
-    run = interpreter(model, num_threads=min(os.cpu_count() or 1, 8)).get_signature_runner()
+    threads = min(usable_cores() or os.cpu_count() or 1, 8)
+    run = interpreter(model, num_threads=threads).get_signature_runner()
     shape = tuple(run.get_input_details()["input_ids"]["shape"])
     outputs = about["outputs"]
     lock = threading.Lock()  # an interpreter has one set of tensors
