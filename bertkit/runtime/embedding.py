@@ -2,16 +2,19 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from .columns import PAIR_NAMES, SEARCH_NAMES, TEXT_NAMES, Table
 from .errors import UsageError
 from .export import Export
-from .predictor import Predictor, Row, Served, in_batches
+from .predictor import Predictor, Row, Served, checked_texts, in_batches
 
 OF_SOME = {"pooled": "pooler_output", "vector": "sentence_embedding"}  # the file's name for each
+PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"], "text": []}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +37,20 @@ class Vector:
 
     vector: np.ndarray
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class VectorPair:
+    """Those of a row with two texts. A list of passages gives a [passages, size] `second`."""
+
+    first: np.ndarray
+    second: np.ndarray
+
+
+def prompt_name(prompts: Mapping[str, str], role: str) -> str | None:
+    """None stands for the default prompt, which is for a model that tells no roles apart."""
+    named = {r: [n for n in names if prompts.get(n)] for r, names in PROMPT_NAMES.items()}
+    return next(iter(named[role] or PROMPT_NAMES[role]), None) if any(named.values()) else None
 
 
 class Embedder(Predictor[Any]):
@@ -116,6 +133,36 @@ class SentenceEmbedder(Embedder):
 
     def result_of(self, row: Row) -> Any:
         return self._embedding(row) if "vector" in row else Vector(row["sentence_embedding"])
+
+    def _run_table(self, table: Table) -> list[Any]:
+        """A row of two texts gives a `VectorPair`, with the prompts that training would use."""
+        query, passage = self.about.get("query_column"), self.about.get("passage_column")
+        layouts = [(query or a, passage or b) for a, b in [*SEARCH_NAMES, *PAIR_NAMES]]
+        names = table.first_whole(layouts)
+        if table.find("text") and not (names and (query or passage)):
+            return super()._run_table(table)
+        if not names and not table.find(*TEXT_NAMES):  # so that the missing half is named
+            names = next((own for own in layouts if table.find(*own)), ())
+        if not names:
+            return super()._run_table(table)
+        has_scores = self.about.get("has_scores", not table.first_whole(SEARCH_NAMES))
+        roles = ("text", "text") if has_scores else ("query", "passage")
+        sides = map(self._encode_cells, [*map(table.cells, names)], names, roles)
+        return [*map(VectorPair, *sides)]
+
+    def _encode_cells(self, cells: list[Any], name: str, role: str) -> list[np.ndarray]:
+        """A cell is a passage, or a list of them. A passage may be a dict with a title."""
+
+        def texts_of(cell: Any) -> Any:
+            if isinstance(cell, Mapping) and "text" in cell:
+                return f"{cell.get('title') or ''} {cell['text']}".strip()
+            return [*map(texts_of, cell)] if isinstance(cell, list | tuple | np.ndarray) else cell
+
+        cells = checked_texts(texts_of(cells), name)
+        lists = [cell if isinstance(cell, list) else [cell] for cell in cells]
+        vectors = self.encode([*itertools.chain(*lists)], prompt_name(self.prompts, role))
+        parts = np.split(vectors, np.cumsum([*map(len, lists)], dtype=int))
+        return [parts[row] if isinstance(c, list) else parts[row][0] for row, c in enumerate(cells)]
 
 
 def served(export: Export) -> dict[str, Served]:

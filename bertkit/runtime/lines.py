@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from .columns import Table
 from .errors import BadInput, UsageError
 from .predictor import Predictor, Row
 
@@ -22,17 +23,34 @@ def parse(
 ) -> Row:
     """It is text, with ||| between its parts, or a JSON object with those names."""
     if re.match(r'\s*\{\s*"', line):
-        fields = predictor.joined(parse_json(line))
-        if names[0] not in fields:
-            raise UsageError(
-                f"{place}: it has no {names[0]!r}. This model takes {' and '.join(names)}."
-            )
-        return {name: fields[name] for name in names if name in fields}
+        fields = parse_json(line)
+        try:
+            table = Table.of_rows([fields], "it")
+            if names == predictor.inputs:
+                return {name: cell for name, (cell,) in predictor.inputs_in(table).items()}
+            return {name: table.cells(name)[0] for name in names}
+        except UsageError as error:
+            raise UsageError(f"{place}: {error}") from None
     if names[-1] == "endings":
         context, *endings = map(str.strip, line.split("|||"))
         return {"context": context, "endings": endings}
     parts = line.split("|||", len(names) - 1)
     return dict(zip(names, map(str.strip, parts) if parts[1:] else parts, strict=False))
+
+
+def parse_all(
+    predictor: Predictor[Any], texts: Iterable[str], origin: str
+) -> Iterator[tuple[str, Row]]:
+    """Each line's place and inputs. Bytes that are not UTF-8 must have been kept as surrogates."""
+    for number, line in enumerate(texts, 1):
+        place = f"{origin}, line {number}"
+        try:
+            line.encode()
+            yield place, parse(line.rstrip("\n"), predictor, predictor.inputs, place, json.loads)
+        except UnicodeError:
+            raise UsageError(f"{place}: this is not UTF-8. Save it as that.") from None
+        except (json.JSONDecodeError, RecursionError):
+            raise UsageError(f"{place}: this is not valid JSON. Correct it.") from None
 
 
 def answers(

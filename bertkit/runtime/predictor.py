@@ -1,8 +1,8 @@
 """A model's signatures as Python: strings in, dataclasses out.
 
-Each predictor takes one input and gives one result, or takes lists and gives a list. A result's
-`truncated` is whether some of the text was too long to be read, or None if a SavedModel does not
-say.
+Each predictor takes one input and gives one result, or takes lists or rows and gives a list. A
+result's `truncated` is whether some of the text was too long to be read, or None if a SavedModel
+does not say.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
+from .columns import Columns, Table, as_table, find_inputs, is_gap
 from .errors import BadInput, UsageError
 
 log = logging.getLogger("bertkit")
@@ -80,10 +81,17 @@ class Predictor(Generic[Result]):
         self, texts: Sequence[str], others: Sequence[Any] | None = None, /
     ) -> list[Result]: ...
     @overload
+    def __call__(self, row: Mapping[str, Any], /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, rows: Iterable[Mapping[str, Any]], /) -> list[Result]: ...
+    @overload
     def __call__(self, **inputs: Any) -> Any: ...
     def __call__(self, *values: Any, **named: Any) -> Any:
-        if len(values) == 1 and not named and hasattr(values[0], "columns"):
-            return self(**self._columns_of(values[0]))
+        if len(values) == 1 and not named:
+            values = ([*values[0]],) if isinstance(values[0], Iterator) else values
+            if table := as_table(values[0]):
+                results = self._run_table(table)
+                return results[0] if isinstance(values[0], Mapping) else results
         named = self.joined(named)
         given = {
             n: v
@@ -101,12 +109,16 @@ class Predictor(Generic[Result]):
 
     def joined(self, named: Row) -> Row:
         """The same arguments, with `text` in place of the `text_columns` if they are all there."""
-        if not self.text_columns or not named.keys() >= {*self.text_columns}:
+        missing = [name for name in self.text_columns if name not in named]
+        if len(missing) == len(self.text_columns) or (missing and "text" in named):
             return named
+        if missing:
+            takes = " and ".join(self.text_columns)
+            raise UsageError(f"This model takes {takes}, and {missing[0]!r} is missing.")
 
         def join(*cells: Any) -> Any:
             if not any(np.iterable(cell) and not isinstance(cell, str) for cell in cells):
-                return " ".join(str(cell) for cell in cells if not _is_gap(cell))
+                return " ".join(str(cell) for cell in cells if not is_gap(cell))
             if any(isinstance(cell, str) or len(cell) != len(cells[0]) for cell in cells):
                 raise UsageError(f"{' and '.join(self.text_columns)} must be lists of one length.")
             return [*map(join, *cells)]
@@ -114,15 +126,14 @@ class Predictor(Generic[Result]):
         others = {name: value for name, value in named.items() if name not in self.text_columns}
         return others | {"text": join(*(named[name] for name in self.text_columns))}
 
-    def _columns_of(self, table: Any) -> Row:
-        """A DataFrame's inputs are its columns of those names."""
-        if self.text_columns and {*table.columns} >= {*self.text_columns}:
-            return {n: table[n] for n in (*self.text_columns, "text_pair") if n in table.columns}
-        if missing := [name for name in self.inputs[: self.needed] if name not in table.columns]:
-            raise UsageError(
-                f"This table has no column {missing[0]!r}. Rename one, or give the column itself."
-            )
-        return {name: table[name] for name in self.inputs if name in table.columns}
+    def inputs_in(self, table: Table) -> Columns:
+        """The model's inputs, from the columns that training would read."""
+        first, second = map(table.split, self.columns)
+        pairs = bool(self.about.get("pairs"))
+        return find_inputs(table, self.inputs, self.text_columns or first, second, pairs)
+
+    def _run_table(self, table: Table) -> list[Any]:
+        return cast(list[Any], self(**self.inputs_in(table)))
 
     def _signature(self, given: Row) -> str:
         for name in ("serving_default", "pair"):
@@ -242,11 +253,6 @@ def _flattened(value: Any) -> list[Any]:
     )
 
 
-def _is_gap(cell: Any) -> bool:
-    """None, or one of pandas's marks for an empty cell."""
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell
-
-
 def checked_texts(value: Any, name: str, row: int | None = None) -> Any:
     """A text, or lists of them, from any ordered collection."""
     if isinstance(value, str | bytes):
@@ -258,7 +264,7 @@ def checked_texts(value: Any, name: str, row: int | None = None) -> Any:
     if hasattr(value, "columns"):  # iterating would give its columns' names
         raise UsageError("Give one column of this table, and not all of it.")
     if isinstance(value, Mapping) or not np.iterable(value):
-        cause = "It is missing. " if _is_gap(value) else ""
+        cause = "It is missing. " if is_gap(value) else ""
         raise BadInput(name, row, f"{cause}Give texts, or lists of them, not {value!r:.40}.")
     return [checked_texts(item, name, at if row is None else row) for at, item in enumerate(value)]
 

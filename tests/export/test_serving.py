@@ -405,7 +405,7 @@ def test_a_predictor_takes_pandas_columns_and_works_in_chunks(predictors, monkey
     for given in (frame, frame["text"], np.array(texts)):
         assert [answer.label for answer in predictors["classifier"](given)] == labels
     with pytest.raises(UsageError, match="no column 'text'"):
-        predictors["classifier"](frame.rename(columns={"text": "review"}))
+        predictors["classifier"](frame.rename(columns={"text": "remark"}))
     with pytest.raises(UsageError, match="one column"):
         predictors["pretraining"].embed(frame)
     with pytest.raises(UsageError, match="not nan"):

@@ -1,7 +1,6 @@
 """How a checkpoint makes a text's vector: its pooling, its length and its prompts."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 from ...data import Vocabulary
@@ -9,14 +8,7 @@ from ...errors import UsageError, flag
 from ...modeling import Pretrained, SentenceModules
 from ...modeling.checkpoints import sentence_modules
 from ...reporting import log
-
-PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"], "text": []}
-
-
-def prompt_name(prompts: Mapping[str, str], role: str) -> str | None:
-    """None stands for the default prompt, which is for a model that tells no roles apart."""
-    named = {r: [n for n in names if prompts.get(n)] for r, names in PROMPT_NAMES.items()}
-    return next(iter(named[role] or PROMPT_NAMES[role]), None) if any(named.values()) else None
+from ...runtime.embedding import prompt_name
 
 
 def open_modules(checkpoint: Pretrained) -> SentenceModules:

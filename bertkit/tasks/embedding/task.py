@@ -15,12 +15,12 @@ from ...modeling import BertEmbedder, Pretrained
 from ...modeling.base import Bert
 from ...modeling.checkpoints import sentence_modules
 from ...reporting import log
-from ...runtime.embedding import SentenceEmbedder
+from ...runtime.embedding import SentenceEmbedder, prompt_name
 from ...training import Arrays, Setup
 from ...training.batches import Groups
 from . import reading
 from .encoder import VectorTask
-from .modules import open_modules, prompt_name
+from .modules import open_modules
 
 
 class Embedding(VectorTask):
