@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 
 from . import SCRIPTS, __version__
+from .runtime.__main__ import show, without_tracebacks
 
 IN_PACKAGE = {name: f"cli.{name}" for name in ("predict", "evaluate", "audit", "export", "shrink")}
 IN_PACKAGE["inspect"] = "cli.inspection"
@@ -23,18 +24,19 @@ def script(name: str) -> ModuleType:
     return importlib.import_module(f"bertkit.{IN_PACKAGE.get(name, name)}")
 
 
+@without_tracebacks()
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
     command = name.removesuffix(".py").replace("-", "_")
     if command in COMMANDS:
         script(command).main(arguments)
     elif name == "--version":
-        print(__version__)
+        show(__version__)
     elif name in ("-h", "--help", "help"):
-        print("Usage: bertkit COMMAND [flags]. `bertkit COMMAND --help` lists a command's flags.\n")
+        show("Usage: bertkit COMMAND [flags]. `bertkit COMMAND --help` lists a command's flags.\n")
         for command in COMMANDS:
             about, _, _ = (script(command).__doc__ or "").partition("\n")
-            print(f"  {command}\n      {about}")
+            show(f"  {command}\n      {about}")
     else:
         sys.exit(f"Error: there is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
 

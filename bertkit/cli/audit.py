@@ -13,7 +13,7 @@ from ..errors import UsageError
 from ..options import option
 from ..options.analysis import AuditOptions
 from ..reporting import log
-from . import command
+from . import command, console
 
 
 @dataclasses.dataclass
@@ -47,7 +47,7 @@ def run(options: Options) -> None:
         content = tables.format_table(header, rows, separator).encode("utf-8-sig")
     with files.replacing(path) as draft:
         files.write_parts(draft, [content])
-    print(f"\n{suspects}\n")
+    console.show(f"\n{suspects}\n")
     log.info(f"Wrote {path}.")
 
 

@@ -31,13 +31,10 @@ def main(
     argv: Sequence[str] | None = None,
 ) -> None:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    if HELP.intersection(arguments):
-        print(inspect.getdoc(sys.modules[run.__module__]))
-        values = _define(options_class)
-        for title in dict.fromkeys(flag_groups.titles(options_class.about()).values()):
-            print(values.module_help(title))
-        return
     with console.messages(), scope.opened(process.stop_requests):
+        if HELP.intersection(arguments):
+            console.show(_help(options_class, run.__module__))
+            return
         options = parse(options_class, arguments)
         tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
         with process.lasting_imports():
@@ -47,6 +44,12 @@ def main(
         if to_train:  # for whatever a script of the user's own draws
             importlib.import_module("keras").utils.set_random_seed(getattr(options, "seed", 0))
         run(options)
+
+
+def _help(options_class: type[Options], module: str) -> str:
+    values = _define(options_class)
+    titles = dict.fromkeys(flag_groups.titles(options_class.about()).values())
+    return "\n".join([inspect.getdoc(sys.modules[module]) or "", *map(values.module_help, titles)])
 
 
 def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptions:

@@ -2,13 +2,12 @@
 
 import contextlib
 import logging
-import os
-import signal
-import sys
 from collections.abc import Iterator
 
 from .. import reporting
 from ..errors import explain
+from ..runtime.__main__ import discard_output, without_tracebacks
+from ..runtime.__main__ import show as show
 
 
 class _Printer(reporting.Printer):
@@ -16,19 +15,11 @@ class _Printer(reporting.Printer):
         try:
             super().emit(record)
         except BrokenPipeError:  # a reader such as `head` has left; the work goes on
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_output()
 
 
 @contextlib.contextmanager
 def messages() -> Iterator[None]:
     """Prints the log, and ends the process with one line on a failure that is not a bug."""
-    try:
-        with reporting.printing(_Printer()):
-            yield
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + getattr(stop, "number", signal.SIGINT))
-    except Exception as error:
-        if (message := explain(error)) is None:
-            raise
-        print(f"Error: {message}", file=sys.stderr)
-        sys.exit(1)
+    with without_tracebacks(explain), reporting.printing(_Printer()):
+        yield

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from ..errors import UsageError
 from ..options import option
 from ..options.analysis import EvaluationOptions
-from . import command
+from . import command, console
 
 
 @dataclasses.dataclass
@@ -31,7 +31,7 @@ def run(options: Options) -> None:
     from ..analysis import evaluation
 
     reports = evaluation.evaluate(options.arguments, options.eval_file, options)
-    print(f"\n{reports if reports[1:] else reports[0]}")
+    console.show(f"\n{reports if reports[1:] else reports[0]}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -14,7 +14,6 @@ import dataclasses
 import functools
 import itertools
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +25,7 @@ from ..errors import UsageError
 from ..options import TextOptions, option
 from ..options.shared import TextColumnsOptions
 from ..reporting import set_level
-from . import command
+from . import command, console
 
 
 @dataclasses.dataclass
@@ -114,11 +113,8 @@ def run(options: Options) -> None:
         task = known_tasks().get(predictor.about["model"], Task)
         rows = task.read_inputs(predictor, origin, options)
     typed = not texts and not options.input_file and sys.stdin.isatty()
-    try:
-        for answer in lines.answers(predict, rows, 1 if typed else lines.LINES_AT_ONCE, hint):
-            print(answer, flush=True)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os._exit(0)
+    for answer in lines.answers(predict, rows, 1 if typed else lines.LINES_AT_ONCE, hint):
+        console.show(answer)
 
 
 def _is_table(options: Any, predictor: Any) -> bool:
@@ -134,9 +130,9 @@ def _is_table(options: Any, predictor: Any) -> bool:
         return bool(top) and loose_texts.are_fasttexts(top)
     if not re.fullmatch(r"\s*\{.*\}\s*", top[0]):
         return True
-    return not predictor.joined(files.parse_json(top[0], path)).keys() >= {
-        *predictor.inputs[: predictor.needed]
-    }
+    keys = files.parse_json(top[0], path).keys()
+    own_names = filter(None, (predictor.inputs[: predictor.needed], predictor.text_columns))
+    return not any(keys >= {*names} for names in own_names)
 
 
 def _encode(predictor: Any, prompt_name: str | None, **inputs: list[str]) -> list[Any]:

@@ -7,53 +7,79 @@ Inputs are the arguments after the export, or else the lines of standard input, 
 text, with ||| between its parts, or a JSON object with the model's input names.
 """
 
+# bertkit's commands also print and end through this module, so it imports nothing slow.
+import contextlib
+import errno
 import functools
 import io
-import json
 import os
+import signal
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
-from . import lines, load
+from . import load
 from .errors import UsageError
-from .predictor import Predictor, Row
 
 
-def _rows(
-    predictor: Predictor[Any], texts: Iterable[str], origin: str
-) -> Iterator[tuple[str, Row]]:
-    for number, line in enumerate(texts, 1):
-        place = f"{origin}, line {number}"
+def show(text: str) -> None:
+    """Prints a result. If its reader has left, as `head` does, the command ends quietly."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        sys.exit(0)
+
+
+def discard_output() -> None:
+    """Sends the rest of standard output nowhere, including what is waiting in its buffer."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _explain(error: Exception) -> str | None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"The disk is full ({error}). Free some space, and rerun the command."
+    return str(error) if isinstance(error, UsageError | OSError) else None
+
+
+@contextlib.contextmanager
+def without_tracebacks(explain: Callable[[Exception], str | None] = _explain) -> Iterator[None]:
+    """Ends the process quietly on Ctrl-C, and with one line on an error that `explain` knows."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        sys.exit(128 + getattr(stop, "number", signal.SIGINT))
+    except Exception as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # during an extension module's import
+            sys.exit(128 + signal.SIGINT)
+        if (message := explain(error)) is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(1)
+    finally:
         try:
-            line.encode()
-            yield (
-                place,
-                lines.parse(line.rstrip("\n"), predictor, predictor.inputs, place, json.loads),
-            )
-        except UnicodeError:
-            raise UsageError(f"{place}: this is not UTF-8. Save it as that.") from None
-        except (json.JSONDecodeError, RecursionError):
-            raise UsageError(f"{place}: this is not valid JSON. Correct it.") from None
+            print(end="", flush=True)
+        except OSError:  # Python would try again as it exits, and report the failure
+            discard_output()
+
+
+def _predict(folder: str, texts: Sequence[str]) -> None:
+    from . import lines
+
+    predictor = load(folder)
+    given = texts or io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
+    rows = lines.parse_all(predictor, given, "the arguments" if texts else "standard input")
+    size = 1 if not texts and sys.stdin.isatty() else lines.LINES_AT_ONCE
+    hint = functools.partial(lines.hint_of_bars, predictor)
+    for answer in lines.answers(predictor, rows, size, hint):
+        show(answer)
 
 
 def main() -> None:
     folder, *texts = sys.argv[1:] or ["--help"]
-    if folder.startswith("-"):
-        print(__doc__)
-        sys.exit(0 if folder in ("-h", "--help") else 1)
-    try:
-        predictor = load(folder)
-        given = texts or io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
-        rows = _rows(predictor, given, "the arguments" if texts else "standard input")
-        size = 1 if not texts and sys.stdin.isatty() else lines.LINES_AT_ONCE
-        hint = functools.partial(lines.hint_of_bars, predictor)
-        for answer in lines.answers(predictor, rows, size, hint):
-            print(answer, flush=True)
-    except UsageError as error:
-        sys.exit(f"Error: {error}")
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os._exit(0)
+    with without_tracebacks():
+        if folder.startswith("-"):
+            show(__doc__)
+            sys.exit(0 if folder in ("-h", "--help") else 1)
+        _predict(folder, texts)
 
 
 if __name__ == "__main__":
