@@ -13,7 +13,7 @@ from ..interface import Predictor
 from ..own_files import OwnFiles
 from ..reporting import log
 from ..training import overlap
-from . import intervals
+from . import cut_texts, intervals
 from .report import Comparison, Difference, Report
 
 ABOUT_FILE = "evaluation.json"
@@ -42,8 +42,10 @@ def evaluate(models: Sequence[Any], path: Input, options: Any) -> Comparison:
         draws = intervals.draw(resampler) if resampler else {}
         scores |= overlap.count(data, overlap.trained_rows(None, name))
         overlap.describe(path, scores)
+        title = name or (f"model {number}" if models[1:] else "The model")
+        scores |= cut_texts.report(task, data, title, path)
         report = Report(
-            name or (f"model {number}" if models[1:] else "The model"),
+            title,
             path,
             found,
             scores,

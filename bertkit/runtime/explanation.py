@@ -9,8 +9,13 @@ import regex
 
 from . import notebook
 from .errors import UsageError
+from .predictor import log
 
 MOST_WORDS = 1000  # since the text is read once for each
+CUT = (
+    "1 text was cut to fit the model's max_seq_length. The words that were not read have no "
+    "weight, whatever they say. Explain a shorter part of the text."
+)
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"
 WORD = regex.compile(rf"[\w--[{UNSPACED}]]+(?:['’]\w+)?|(?=\S)\X", regex.V1)
 
@@ -24,10 +29,14 @@ class Word:
 
 
 class Explanation(list[Word]):
-    """A text's words, in their order. `label` is None if the model gives a score."""
+    """A text's words, in their order. `label` is None if the model gives a score.
+
+    `truncated` is whether the text was too long to be read whole.
+    """
 
     text: str
     label: str | None
+    truncated: bool | None
 
     def _parts(self) -> Iterator[tuple[str, float]]:
         most, end = max((abs(word.weight) for word in self), default=0) or 1, 0
@@ -38,6 +47,7 @@ class Explanation(list[Word]):
     def _repr_html_(self) -> str:
         what = "a higher score" if self.label is None else repr(self.label)
         legend = f"Blue words speak for {what}, and orange ones against it."
+        legend += f" {CUT}" if self.truncated else ""
         return notebook.shaded(self._parts()) + notebook.paragraph(legend)
 
 
@@ -60,7 +70,9 @@ def explain(
     found = Explanation(
         Word(text[a:b], a, b, whole - other) for (a, b), other in zip(spans, others, strict=True)
     )
-    found.text, found.label = text, label
+    found.text, found.label, found.truncated = text, label, results[0].truncated
+    if found.truncated:
+        log.warning(CUT)
     return found
 
 
