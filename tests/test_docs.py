@@ -57,6 +57,7 @@ SMALL = {
     "run_ner": FINE_TUNING,
     "run_swag": FINE_TUNING,
     "run_embedding": FINE_TUNING,
+    "shrink": "--min_agreement=0",
 }
 
 

@@ -12,28 +12,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import UsageError
-from ..options import LabelNamesOptions, TagFileOptions, TextOptions, option
-from ..options.shared import TextColumnsOptions
+from ..options import TextOptions, option
 from . import command
+from .trial_options import FOR_A_FILE, TrialOptions
 
-FOR_A_FILE = {
-    "text_column",
-    "text_pair_column",
-    "label_column",
-    "columns",
-    "header_line",
-    "quotes",
-    "label_names_file",
-    "tag_column",
-    "offset_units",
-    "max_eval_rows",
-    "batch_size",
-    "encoding",
-}
+ALSO_FOR_A_FILE = {"header_line", "quotes", "max_eval_rows", "batch_size", "encoding"}
 
 
 @dataclasses.dataclass
-class Options(TextOptions, TextColumnsOptions, LabelNamesOptions, TagFileOptions):
+class Options(TextOptions, TrialOptions):
     arguments: Sequence[str] = ()
     format: str = option(
         None, "The runtime to write for.", choices=("onnx", "litert"), required=True
@@ -44,22 +31,12 @@ class Options(TextOptions, TextColumnsOptions, LabelNamesOptions, TagFileOptions
         "The most tokens in a row, and in LiteRT the only length. Default: the model's own.",
         least=5,
     )
-    int8: bool = option(False, "Store the weights in 8 bits. It needs --eval_file.")
-    eval_file: str | None = option(
-        None,
-        "Rows to try the export on, as for the model's script, or one text a line. Labels are "
-        "optional.",
+    int8: bool = option(
+        False,
+        "Store the weights in 8 bits. It needs --eval_file. Layers are "
+        "left in float until --min_agreement is reached.",
     )
-    min_agreement: float = option(
-        0.99,
-        "Layers are left in float until this share of int8's answers are float32's. With less, "
-        "nothing is written.",
-        least=0,
-        most=1,
-    )
-    max_eval_rows: int = option(10_000, "Of a larger --eval_file, so many are drawn.", least=1)
     batch_size: int = option(32, "Rows of --eval_file computed at a time.", least=1)
-    label_column: str | None = option(None, "The label's column, if its name is unusual.")
     version_2_with_negative: bool | None = option(
         None, "Let a SQuAD model give no answer. Default: as it was saved."
     )
@@ -76,7 +53,7 @@ class Options(TextOptions, TextColumnsOptions, LabelNamesOptions, TagFileOptions
             )
         if "min_agreement" in self.given and not self.int8:
             raise UsageError("--min_agreement is for --int8. Add that, or leave it out.")
-        if (unused := self.given & FOR_A_FILE) and not self.eval_file:
+        if (unused := self.given & (FOR_A_FILE | ALSO_FOR_A_FILE)) and not self.eval_file:
             raise UsageError(f"--{min(unused)} is for --eval_file. Add that, or leave it out.")
 
     def settings(self) -> dict[str, Any]:

@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import json
 import logging
-import math
 import os
-import random
 import time
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,10 +23,10 @@ from ..interface import Predictions, Run
 from ..modeling.checkpoints import sentence_modules
 from ..own_files import OwnFiles
 from ..reporting import aligned, amount, log, set_level
-from ..runtime import heads
+from ..runtime import checksums, heads
 from ..runtime.engines import ENGINES
 from ..runtime.export import FORMAT_VERSION, Export
-from . import formats, int8, loading, tensors
+from . import agreement, formats, int8, loading, tensors
 from .bundle import ModelBundle, add_for_other_servers
 from .saved_model import describe
 
@@ -48,15 +46,6 @@ class Measured(NamedTuple):
     predictions: Predictions
     seconds: float
     size: int
-
-
-def _agreement(exact: Predictions, other: Predictions) -> float:
-    return float(np.mean(exact.agree(other.answers)))
-
-
-def _enough(count: int, goal: float) -> float:
-    """The share of so many rows that shows, with 90% confidence, that new rows reach the goal."""
-    return goal + 1.282 * math.sqrt(goal * (1 - goal) / count)
 
 
 def _are_alike(a: Any, b: Any) -> bool:
@@ -109,7 +98,7 @@ class Exporter:
         self.own_files.require_free([*staging.made_in(self.draft), self.format.file], inputs)
 
     def run(self) -> None:
-        data = self._read() if self.options.eval_file else None
+        data = agreement.read_rows(self.task, self.options) if self.options.eval_file else None
         self.write = self.module.writer(self.model, self.inputs, self.length)
         self.write(self.path, {})
         with _in_full_precision():
@@ -223,16 +212,6 @@ class Exporter:
                     "written. Serve the SavedModel."
                 )
 
-    def _read(self) -> Any:
-        data = self.task.read(self.options.eval_file, self.options)
-        if not hasattr(data, "where"):
-            raise UsageError(f"{data.path} holds records. Try the export on text.")
-        most = self.options.max_eval_rows
-        if (count := len(data)) <= most:
-            return data
-        log.info(f"A random {most:,} of its {count:,} rows are used. --max_eval_rows changes that.")
-        return data.where(sorted(random.Random(0).sample(range(count), most)))
-
     def _file(self) -> Run:
         return formats.as_run(
             ENGINES[self.format.name][1](self.path, self.about),
@@ -259,7 +238,7 @@ class Exporter:
             results["int8"] = self._quantize(data, exact)
         columns = []
         for name, (found, seconds, size) in results.items():
-            speed, share = len(found.answers) / seconds, _agreement(exact, found)
+            speed, share = len(found.answers) / seconds, agreement.share(exact, found)
             scores = {n: value for n, value in found.scores().items() if isinstance(value, float)}
             facts = {"bytes": size, "rows_a_second": speed, "agreement": share}
             self.about.setdefault("trial", {})[name] = facts | scores
@@ -286,32 +265,30 @@ class Exporter:
         plans = [(count, False) for count in sorted({round(s * layers) for s in SHARES_IN_FLOAT})]
         has_bounds = any(own.bounds is not None for own in surveyed.values())
         # Fixed scales clip what is beyond them, so they need enough rows to show that it is rare.
-        if self.format.can_fix_scales and has_bounds and _enough(rows, goal) <= 1:
+        if self.format.can_fix_scales and has_bounds and agreement.enough(rows, goal) <= 1:
             plans.insert(0, (0, True))
         tried: dict[tuple[int, bool], tuple[float, Measured]] = {}
         for plan in plans:
             kept, found = write(*plan), self._measure(data)
-            tried[plan] = _agreement(exact, found.predictions), found
+            tried[plan] = agreement.share(exact, found.predictions), found
             how = "fixed scales" if plan[1] else "a scale for each token"
             log.info(
                 f"With {how}, and {len(kept)} of {layers} dense layers left in float, "
                 f"{tried[plan][0]:.2%} agree."
             )
-            if tried[plan][0] >= min(_enough(rows, goal), 1):
+            if tried[plan][0] >= min(agreement.enough(rows, goal), 1):
                 break
         else:
             kept = write(*(plan := max(tried, key=lambda plan: tried[plan][0])))
-        if (best := tried[plan][0]) < goal:
-            raise UsageError(
-                f"At best int8 agrees with float32 on {best:.2%} of the {exact.unit}, and "
-                f"{goal:.1%} are needed, so nothing was written. Leave out --int8; or, if that "
-                f"will do, give --min_agreement={math.floor(best * 1000) / 1000:g}."
-            )
-        if 1 > goal > 0 and best < _enough(rows, goal):
-            log.warning(
-                f"{rows:,} {exact.unit} are too few to show that {goal:.1%} of new "
-                "ones will agree. Give a larger --eval_file."
-            )
+        agreement.require(
+            tried[plan][0],
+            goal,
+            rows=rows,
+            unit=exact.unit,
+            claim="At best int8 agrees with float32",
+            fix="Leave out --int8",
+            source="eval_file",
+        )
         if kept:
             log.info(
                 f"Left in float: {', '.join(kept)}. They were chosen on this file, so other rows "
@@ -356,6 +333,7 @@ class Exporter:
         with transaction.locked(folder):
             own_files = self._open_own_files()
             about = self.about | {"is_whole": True}
+            about["checksum"] = checksums.of_settings(about)
             own_files.replace(self.draft, [*own_files.entries], formats.ABOUT_FILE, about)
         log.info(
             f"Wrote {own_files.path(self.format.file)} ({amount(size)}), for rows of up to "

@@ -1,8 +1,9 @@
-"""`bertkit shrink`: a model with a smaller vocabulary, and what that does to other text."""
+"""`bertkit shrink`: a model with a smaller vocabulary, if its answers on new text stay the same."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,12 @@ from ..reporting import amount, log
 from ..vocabulary_checks import require_fit, warn_of_unsuited
 from . import formats
 from .bundle import add_for_other_servers
-
-HELD_OUT_EVERY, MOST_HELD_OUT = 10, 2**21  # documents, and characters
-MUCH_LONGER = 1.1  # times as many tokens
+from .shrinking_trial import Fold, Trial, split_into_folds
 
 
-def shrink(source: str, documents: Iterable[Sequence[str]], folder: str) -> None:
-    _require_empty(folder)
+def shrink(source: str, documents: Iterable[Sequence[str]], options: Any) -> None:
+    """`options` are those of `bertkit shrink`."""
+    _require_empty(folder := options.output_dir)
     if formats.is_export(source):
         raise UsageError(f"{source} is an export. Shrink the model that it was made from.")
     checkpoint = staging.open_pretrained(source)
@@ -32,11 +32,16 @@ def shrink(source: str, documents: Iterable[Sequence[str]], folder: str) -> None
         raise UsageError(f"{source} has no vocab.txt or tokenizer.json. Add its vocabulary.")
     require_fit(whole, config := checkpoint.config())
     modules = sentence_modules.read(checkpoint)
+    trial = Trial(source, options) if options.min_agreement else None
 
-    tokenizer, held_out = Tokenizer(whole), list[str]()
-    uses = count_uses(tokenizer, _sentences(documents, held_out))
-    warn_of_unsuited(whole, held_out)
-    uses += count_uses(tokenizer, modules.prompts.values() if modules else ())
+    tokenizer = trial.task.tokenizer if trial else Tokenizer(whole)
+    eval_sentences = trial.eval_sentences() if trial else None
+    folds = split_into_folds(tokenizer, documents, options.max_eval_rows, eval_sentences)
+    warn_of_unsuited(whole, [sentence for fold in folds for sentence in fold.sample])
+    uses = count_uses(tokenizer, modules.prompts.values() if modules else ())
+    uses += sum(fold.uses for fold in folds)
+    if trial:
+        trial.require_agreement(folds, uses)
     vocabulary, ids = shrunk(whole, uses > 0)
 
     draft = staging.scratch()
@@ -50,37 +55,21 @@ def shrink(source: str, documents: Iterable[Sequence[str]], folder: str) -> None
         f"{len(ids):,} are kept. The weights take {amount(4 * size)}, in place of "
         f"{amount(4 * (size + saved))}."
     )
-    _report(tokenizer, shrunk(whole, uses > count_uses(tokenizer, held_out))[0], held_out)
+    _report_splitting(tokenizer, folds[0], uses)
 
 
-def _sentences(documents: Iterable[Sequence[str]], held_out: list[str]) -> Iterator[str]:
-    """All of them. `held_out` also gets every tenth document, or else the end of the last."""
-    room = MOST_HELD_OUT
-    document: Sequence[str] = ()
-    for number, document in enumerate(documents, 1):
-        for sentence in document:
-            if number % HELD_OUT_EVERY == 0 and room > 0:
-                held_out.append(sentence)
-                room -= len(sentence)
-            yield sentence
-    if not held_out:
-        held_out += document[-1 - len(document) // HELD_OUT_EVERY :]
-
-
-def _report(tokenizer: Tokenizer, without_them: Vocabulary, held_out: Sequence[str]) -> None:
+def _report_splitting(tokenizer: Tokenizer, fold: Fold, uses: np.ndarray) -> None:
+    without_fold = Tokenizer(shrunk(tokenizer.vocabulary, uses > fold.uses)[0])
     before, after = (
-        count_pieces(own.vocabulary, own(held_out).ids.values.numpy(), len(held_out))
-        for own in (tokenizer, Tokenizer(without_them))
+        count_pieces(own.vocabulary, own(fold.sample).ids.values.numpy(), len(fold.sample))
+        for own in (tokenizer, without_fold)
     )
     growth = after["tokens"] / max(before["tokens"], 1)
-    unknown = (own["unknown"] / max(own["tokens"], 1) for own in (after, before))
+    was, now = (own["unknown"] / max(own["tokens"], 1) for own in (before, after))
     log.info(
-        f"New text is split less well. Had {before['words']:,} held-out words been new, they would "
-        f"take {growth - 1:.1%} more tokens than with the whole vocabulary, and "
-        "{:.2%} would be [UNK], against {:.2%}.".format(*unknown)
+        f"New text is split less well: {before['words']:,} held-out words take {growth - 1:.1%} "
+        f"more tokens than with the whole vocabulary, and {now:.2%} are [UNK], against {was:.2%}."
     )
-    if growth > MUCH_LONGER:
-        log.warning(f"That will change the model's results. Give a larger {flag('input_file')}.")
 
 
 def _require_empty(folder: str) -> None:
