@@ -84,8 +84,9 @@ class ModelBundle:
             add_for_other_servers(folder, vocabulary)
 
     def write_saved_model(self, folder: str) -> None:
-        export(self.plain().task, folder)
         # Only `bertkit.evaluate` reads these.
         extras = os.path.join(folder, os.path.dirname(ABOUT_FILE))
+        files.gfile.makedirs(extras)
         files.write_text(os.path.join(extras, "config.json"), self.config_json())
         self.write_vocabulary(extras)
+        export(self.plain().task, folder)

@@ -5,16 +5,17 @@ import importlib
 import importlib.util
 import os
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from .. import staging
+from .. import staging, transaction
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import Features
-from ..data.io import files
+from ..data.io import files, ragged
+from ..data.tokenization.tokenizer import Tokens, as_tensor
 from ..errors import UsageError
 from ..interface import Predictor, Run, Task
 from ..interface.forward import TimedRun, in_order_of_length
@@ -71,8 +72,9 @@ def is_export(folder: str) -> bool:
 def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predictor[Any]:
     local = staging.scratch() if files.is_remote(folder) else folder
     for name in [ABOUT_FILE, *about.get("files", ())] if local != folder else ():
-        if files.is_file(path := os.path.join(folder, name)) and "/" not in name:
-            files.gfile.copy(path, os.path.join(local, name))
+        if files.is_file(path := os.path.join(folder, name)) and transaction.is_inside(name):
+            os.makedirs(os.path.dirname(copy := os.path.join(local, name)), exist_ok=True)
+            files.gfile.copy(path, copy)
     export = Export.open(local, folder)
     if not heads.has_own_steps(about):
         return heads.predictor_of(export, batch_size)
@@ -102,12 +104,32 @@ def with_steps_of(task: Task, export: Export, batch_size: int) -> Predictor[Any]
     return task.predictor(export.about, served, batch_size, export)
 
 
+class ServedTokenizer(Tokenizer):
+    """Gives a task the tokens that the runtime serves, in place of TensorFlow's. Eager only."""
+
+    def __init__(self, vocabulary: Vocabulary, export: Export) -> None:
+        super().__init__(vocabulary)
+        self._served = export.tokenize
+
+    def __call__(self, texts: Sequence[str] | tf.Tensor) -> Tokens:
+        encoded = (texts if isinstance(texts, tf.Tensor) else as_tensor(texts)).numpy()
+        rows = [
+            np.array(self._served(text.decode("utf-8", "replace")), np.int32).reshape(-1, 3)
+            for text in encoded
+        ]
+        columns = np.concatenate([np.empty((0, 3), np.int32), *rows]).T  # [3, tokens]
+        row_splits = ragged.splits(tf.constant([*map(len, rows)], tf.int32))
+        return Tokens(*(ragged.rows(tf.constant(column), row_splits) for column in columns))
+
+
 def origin_of(export: Export) -> serving.Origin:
     @functools.cache
     def task() -> Task:
         vocabulary = Vocabulary.find(export.name)
         assert vocabulary
-        return task_of_file(export.about, export.name, vocabulary)
+        if heads.has_own_steps(export.about):  # which are served by TensorFlow's tokenizer
+            return task_of_file(export.about, export.name, Tokenizer(vocabulary))
+        return task_of_file(export.about, export.name, ServedTokenizer(vocabulary, export))
 
     def timed(name: str, batch_size: int) -> TimedRun:
         forward, own = FileForward(export, batch_size), task().signatures().get(name)
@@ -134,7 +156,7 @@ def as_run(engine: Engine, about: Mapping[str, Any], batch_size: int) -> Run:
     return lambda features: in_order_of_length(compute, features, batch_size, axes)
 
 
-def task_of_file(about: Mapping[str, Any], folder: str, vocabulary: Vocabulary) -> Task:
+def task_of_file(about: Mapping[str, Any], folder: str, tokenizer: Tokenizer) -> Task:
     """With a stand-in for its model, from the config in that folder."""
     if about["model"] not in known_tasks():
         raise UsageError(f"This export is of a {about['model']}. Import its task first.")
@@ -145,4 +167,4 @@ def task_of_file(about: Mapping[str, Any], folder: str, vocabulary: Vocabulary) 
         config=BertConfig.from_dict(fields),
         modules=modules and SentenceModules(**modules),
     )
-    return known_tasks()[about["model"]](Tokenizer(vocabulary), about, stand_in)
+    return known_tasks()[about["model"]](tokenizer, about, stand_in)

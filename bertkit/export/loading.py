@@ -17,6 +17,7 @@ from ..interface import Predictor, Task
 from ..interface.forward import TimedRun
 from ..interface.task import known_tasks
 from ..modeling import Pretrained
+from ..runtime import checksums
 from ..runtime.export import Export
 from ..vocabulary_checks import require_fit
 from . import formats, serving
@@ -149,12 +150,19 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
 
     def task() -> Task:
         extras = os.path.dirname(path)
+        for name, digest in about.get("extras", {}).items():
+            if not files.is_file(extra := os.path.join(extras, name)):
+                raise checksums.damaged(folder, f"assets.extra/{name} is missing")
+            if checksums.of_text(files.read_start(extra, -1)) != digest:
+                raise checksums.damaged(folder, f"assets.extra/{name} {checksums.CHANGED}")
         if "head" not in about or not (vocabulary := Vocabulary.find(extras)):
             raise UsageError(
                 f"{folder} lacks the vocabulary that scoring needs. Name its model/ folder, or "
                 "export it again."
             )
-        return formats.task_of_file(about, extras, vocabulary)
+        task = formats.task_of_file(about, extras, Tokenizer(vocabulary))
+        require_fit(vocabulary, task.model.config)
+        return task
 
     size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
     origin = serving.Origin(folder, size, task, _timing(fullest), loaded)

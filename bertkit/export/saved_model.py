@@ -13,6 +13,7 @@ from ..data.tokenization.tokenizer import wants_segmented_words
 from ..interface import Forward, Signature, Task
 from ..modeling import find_real_tokens
 from ..modeling.derivatives import predicting
+from ..runtime import checksums
 from ..runtime.predictor import MAX_TEXT_BYTES, TOO_LONG
 
 FORMAT_VERSION = 3
@@ -92,7 +93,12 @@ def export(task: Task, folder: str) -> None:
     root.weights = [weight.value for weight in task.model.weights]
     root.vocabulary = task.tokenizer.table if task.tokenizer else None
     tf.saved_model.save(root, folder, _as_served(make_signatures(task)))
-    files.write_json(os.path.join(folder, ABOUT_FILE), describe(task))
+    extras, about_name = os.path.split(os.path.join(folder, ABOUT_FILE))
+    digests = {  # of the config and the vocabulary, if they have been written there
+        name: checksums.of_text(files.read_start(os.path.join(extras, name), -1))
+        for name in sorted({*files.list_names(extras)} - {about_name})
+    }
+    files.write_json(os.path.join(folder, ABOUT_FILE), describe(task) | {"extras": digests})
 
 
 def describe(task: Task) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from . import migrations, vocabulary
+from . import checksums, migrations, vocabulary
 from .engines import ENGINES
 from .errors import UsageError
 from .tokenizer import Tokenizer
@@ -32,8 +32,10 @@ def read_about(folder: str) -> dict[str, Any]:
     """Empty if the folder holds no export."""
     try:
         about = json.loads(Path(folder, ABOUT_FILE).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except (FileNotFoundError, NotADirectoryError):
         return {}
+    except ValueError:
+        raise checksums.damaged(folder, f"{ABOUT_FILE} is cut short, or is not JSON") from None
     return checked_about(about, folder)
 
 
@@ -66,18 +68,17 @@ class Export:
                 f"{name or folder} holds no export: it has no {ABOUT_FILE}. Check the path, or "
                 "make one with `bertkit export`."
             )
-        damaged = UsageError(
-            f"The export {name or folder} is damaged or unfinished. Copy it again, or export it "
-            "again."
-        )
-        if not about.get("is_whole"):
-            raise damaged
+        checksums.require_intact(folder, about, name or folder)
         try:
             export = cls(folder, about)
         except (MemoryError, UsageError):
             raise
-        except Exception:  # each runtime has errors of its own
-            raise damaged from None
+        except Exception as error:  # each runtime has errors of its own
+            cause = " ".join(str(error).split())
+            raise UsageError(
+                f"The export {name or folder} cannot be opened ({cause:.200}). Upgrade its "
+                "runtime, or export the model again."
+            ) from None
         export.name = name or folder
         return export
 

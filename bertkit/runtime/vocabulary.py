@@ -39,7 +39,7 @@ class Vocabulary(NamedTuple):
 
 def read(folder: Path) -> Vocabulary:
     def lines(name: str) -> list[str]:
-        return (folder / name).read_bytes().decode().removesuffix("\n").split("\n")
+        return (folder / name).read_text("utf-8").removesuffix("\n").split("\n")
 
     settings = json.loads((folder / "tokenizer_config.json").read_bytes())
     roles = [settings.get(f"{role}_token", f"[{role.upper()}]") for role in ROLES]
