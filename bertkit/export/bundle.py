@@ -21,8 +21,15 @@ from .saved_model import ABOUT_FILE, export
 def add_for_other_servers(folder: str, vocabulary: Vocabulary) -> None:
     """text-embeddings-inference and Transformers.js need these, and Transformers does without."""
     fields = files.read_json(path := os.path.join(folder, "config.json"))
-    if fields.get("pad_token_id") is None:
-        files.write_json(path, fields | {"pad_token_id": vocabulary.special.padding})
+    special = vocabulary.special
+    ids = {"pad_token_id": special.padding}
+    ids |= dict.fromkeys(["bos_token_id", "cls_token_id"], special.first)
+    ids |= dict.fromkeys(["eos_token_id", "sep_token_id"], special.separator)
+    # Every family needs the padding's id. A ModernBERT lists the others too, as null if it is new.
+    fields.setdefault("pad_token_id", None)
+    unknown = {name: ids[name] for name in ids if name in fields and fields[name] is None}
+    if unknown:
+        files.write_json(path, fields | unknown)
     if not vocabulary.scheme:  # any other has written its own
         settings = files.read_json(path := os.path.join(folder, SETTINGS_FILE))
         roles = zip(ROLE_KEYS, vocabulary.roles, strict=True)
