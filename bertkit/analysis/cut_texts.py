@@ -65,7 +65,8 @@ def _of_choices(data: Choices, task: Task) -> Cut:
     """A row is cut if it is with any of its endings."""
     contexts = [text for text, own in zip(data.texts, data.endings, strict=True) for _ in own]
     endings = [ending for own in data.endings for ending in own]
-    return Cut(_are_too_long(task, contexts, endings).reshape(len(data), -1).any(1), "rows")
+    by_ending = _are_too_long(task, contexts, endings).reshape(len(data), -1)
+    return Cut(np.asarray(by_ending.any(1)), "rows")
 
 
 @find.register

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/f
 
 def started(words, **streams):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    # A job in the background inherits SIGINT as ignored.
+    streams["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     words = [sys.executable, *words]
     return subprocess.Popen(words, stderr=subprocess.PIPE, text=True, cwd=ROOT, env=env, **streams)
 
