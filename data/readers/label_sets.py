@@ -18,7 +18,7 @@ MARKS = {
     **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", ""], False),
 }
 VECTOR_MARKS = {"0", "1", "0.0", "1.0", "true", "false"}
-UNKNOWN = {"", "nan", "none", "null", "?"}  # entries of a vector
+UNKNOWN = {"", "nan", "none", "null", "n/a", "na", "?"}  # entries of a vector
 
 
 def has_lists(table: Table, column: int) -> bool:
@@ -88,16 +88,18 @@ def from_cells(
 def _are_vectors(lists: list[list[str]]) -> bool:
     """Whether an entry's place says which label it is of, so that the entries are no classes."""
     rows = [parts for parts in lists if any(parts)]
-    entries = {part.lower() for parts in rows for part in parts} - UNKNOWN
-    if not entries or not all(
-        entry in VECTOR_MARKS or NUMBER.fullmatch(entry) for entry in entries
-    ):
+    known = [part for parts in rows for part in parts if part.lower() not in UNKNOWN]
+    numbers = [part for part in known if part in VECTOR_MARKS or NUMBER.fullmatch(part)]
+    if 2 * len(numbers) <= len(known):  # a stray word among numbers is reported as an entry
         return False
+    entries = set(numbers)
     repeats = sum(len(set(parts)) < len(parts) for parts in rows)
     if len({*map(len, rows)}) > 1:
         return 2 * repeats > len(rows)
     are_ids = all(re.fullmatch(r"\d+(\.0)?", entry) for entry in entries)
-    has_gaps = any(part in UNKNOWN for parts in rows for part in parts) and entries <= VECTOR_MARKS
+    has_gaps = (
+        any(part.lower() in UNKNOWN for parts in rows for part in parts) and entries <= VECTOR_MARKS
+    )
     return len(rows[0]) > 1 and bool(repeats or has_gaps or not are_ids)
 
 

@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 
 from ..errors import DataError, flag
@@ -34,7 +35,7 @@ def with_answers(
     answers = [as_text(row[found[0]]).strip().casefold() for row in table.rows]
     if "reject" not in answers or not {*answers} <= {*dialects.ANSWERS, ""}:
         return table, are_sets
-    labels = table.cells(label)
+    labels = [unicodedata.normalize("NFC", cell) for cell in table.cells(label)]
     names = sorted(
         {name for name, answer in zip(labels, answers, strict=True) if answer != "ignore"}
     )

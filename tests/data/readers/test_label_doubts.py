@@ -65,6 +65,11 @@ def test_a_vector_holds_only_ones_and_zeros(vectors, cause, name, write):
         read(path, "--multi_label")
 
 
+def test_a_word_in_a_vector_is_no_class(write):
+    with pytest.raises(DataError, match="line 2: .* one entry is unsure"):
+        read(write(with_texts([[0, 0, 1], [1, "unsure", 0]])))
+
+
 def test_lists_of_numbered_classes_are_no_vectors(write):
     assert read(write(with_texts([[3, 7], [1, 3]]))).sets == [("3", "7"), ("1", "3")]
     assert read(write(with_texts([["1.1", "2.3"], ["1.1"]]))).sets == [("1.1", "2.3"), ("1.1",)]
@@ -169,6 +174,8 @@ def test_prodigys_reject_of_one_label_is_the_other_class(write):
     rows = answers(("a", "spam", "Reject"), ("b", "spam", "ignore"), ("c", "spam", "accept"))
     data = read(write(rows, "a.csv"))
     assert (data.texts, data.labels) == (["a", "c"], ["not_spam", "spam"])
+    rows = answers(("a", "gia\u0301", "reject"), ("b", "giá", "accept"))
+    assert read(write(rows)).labels == ["not_giá", "giá"]
 
 
 def test_texts_that_prodigy_asked_of_for_each_label_have_sets(write):
