@@ -113,7 +113,9 @@ def run(options: Options) -> Any:
     own_rows = None if of_glue else splits.get("train")
     setup = recipe.with_length(plan.open(), own_rows)
     setup = recipe.with_pooling(setup, kind.is_score or data.fits_head)
-    setup = recipe.with_few_rows(setup, own_rows, data.fits_head)
+    setup = recipe.with_layers_and_weights(
+        setup, own_rows, fits_head=data.fits_head, lacks_labels=bool(data.untaught)
+    )
     task, options = Classifier(setup.tokenizer, setup.stored), setup.options
     built = setup.build(
         examples.prepare(setup, task, data),

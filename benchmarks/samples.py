@@ -13,7 +13,7 @@ MOST_SCORED = 3080  # rows, which is all of BANKING77's test set
 MOST_SENTENCES = 1000  # to score a tagger on
 
 
-def _table(path: Path, delimiter: str = ",") -> Rows:
+def table(path: Path, delimiter: str = ",") -> Rows:
     quoting: Any = csv.QUOTE_MINIMAL if delimiter == "," else csv.QUOTE_NONE
     with path.open(encoding="utf-8", newline="") as file:
         _, *rows = csv.reader(file, delimiter=delimiter, quoting=quoting)
@@ -22,7 +22,7 @@ def _table(path: Path, delimiter: str = ",") -> Rows:
 
 def _sentiments(path: Path) -> Rows:
     """SST-2's training set is mostly short phrases, and its dev set whole sentences."""
-    return [row for row in _table(path, "\t") if path.stem == "dev" or len(row["text"]) > 50]
+    return [row for row in table(path, "\t") if path.stem == "dev" or len(row["text"]) > 50]
 
 
 def _emotions(path: Path) -> Rows:
@@ -75,10 +75,10 @@ class Sample(NamedTuple):
         return paths
 
 
-BANKING = "banking77/train.csv", "banking77/test.csv", _table, "accuracy"
+BANKING = "banking77/train.csv", "banking77/test.csv", table, "accuracy"
 SST = "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv", _sentiments, "accuracy"
 EMOTIONS = "goemotions/train.tsv", "goemotions/test.tsv", _emotions, "macro_f1"
-VIHSD = "vihsd/train.csv", "vihsd/dev.csv", _table, "macro_f1"
+VIHSD = "vihsd/train.csv", "vihsd/dev.csv", table, "macro_f1"
 CONLL = "conll2003/eng.train", "conll2003/eng.testa", _sentences, "f1"
 PHONER = "phoner/train_syllable.conll", "phoner/dev_syllable.conll", _sentences, "f1"
 SAMPLES = {  # by the benchmark's section

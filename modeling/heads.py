@@ -262,11 +262,15 @@ class BertClassifier(LabelHead):
         self.mean_pooling = mean_pooling
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        return {"logits": self.classifier(self.head_input(inputs, **how))}
+
+    def head_input(self, inputs: Features, **how: Any) -> Tensor:
+        """What the last layer reads, [batch, hidden]."""
         if self.config.pools_mean or not self.mean_pooling:
-            return {"logits": self.classifier(self.pooled(inputs, **how))}
+            return self.pooled(inputs, **how)
         layer, activation = self.pooling_layer()
         pooled = ACTIVATIONS[activation](layer(self.mean(inputs, **how)))
-        return {"logits": self.classifier(how["dropout"](pooled, self.config.head_dropout))}
+        return how["dropout"](pooled, self.config.head_dropout)
 
     def pooling_layer(self) -> tuple[Any, str]:
         """The dense layer before the classifier, and its activation."""

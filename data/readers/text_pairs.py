@@ -7,7 +7,7 @@ import logging
 import random
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -292,15 +292,17 @@ def _of_squad(data: squad.Questions) -> Pairs:
     return Pairs(data.path, rows)
 
 
-def hold_out(data: Pairs, seed: int, by_passage: bool = False) -> tuple[Pairs, Pairs]:
+def hold_out(
+    data: Pairs, seed: int, by_passage: bool = False, key: Callable[[str], str] = repeats.copy_key
+) -> tuple[Pairs, Pairs]:
     """Splits off a tenth of the groups of rows that share no text with the rest, and at least two.
 
     Where shared passages chain most rows together, a group is the rows of one query.
     """
-    keys: list[Any] = [row.passage for row in data.rows] if by_passage else _groups(data.rows)
+    keys: list[Any] = [row.passage for row in data.rows] if by_passage else _groups(data.rows, key)
     sizes = collections.Counter(keys)
     if not by_passage and 4 * max(sizes.values()) > len(keys):
-        sizes = collections.Counter(keys := [repeats.bare(row.query) for row in data.rows])
+        sizes = collections.Counter(keys := [key(row.query) for row in data.rows])
     if len(sizes) < 4:
         raise DataError(
             f"{data.path} has too few {'passages' if by_passage else 'queries'} to hold some out. "
@@ -308,22 +310,13 @@ def hold_out(data: Pairs, seed: int, by_passage: bool = False) -> tuple[Pairs, P
         )
     held = set(random.Random(seed).sample([*sizes], max(round(len(sizes) / 10), 2)))
     train, dev = (
-        [row for row, key in zip(data.rows, keys, strict=True) if (key in held) == side]
+        [row for row, group in zip(data.rows, keys, strict=True) if (group in held) == side]
         for side in (False, True)
     )
     return Pairs(data.path, train), Pairs(data.path, dev, corpus=data.corpus)
 
 
-def _groups(rows: Sequence[Pair]) -> list[str]:
+def _groups(rows: Sequence[Pair], key: Callable[[str], str]) -> list[str]:
     """For each row, one text that stands for all that are joined to it through any rows."""
-    leaders: dict[str, str] = {}
-
-    def leader(text: str) -> str:
-        while (above := leaders.setdefault(text, text)) != text:
-            leaders[text] = leaders[above]  # which halves the way for the next search
-            text = leaders[text]
-        return text
-
-    for row in rows:
-        leaders[leader(repeats.bare(row.query))] = leader(repeats.bare(row.passage))
-    return [leader(repeats.bare(row.query)) for row in rows]
+    leader = repeats.leaders((key(row.query), key(row.passage)) for row in rows)
+    return [leader(key(row.query)) for row in rows]

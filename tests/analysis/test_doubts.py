@@ -115,12 +115,12 @@ def test_every_format_says_whether_it_is_sure(trained, tmp_path):
         assert [a.is_sure for a in bertkit.load(source)([r["text"] for r in rows])] == expected
 
 
-def test_abstaining_holds_rows_out_and_says_when_no_threshold_reaches_it(task_files, tmp_path):
+def test_abstaining_cross_validates_and_says_when_no_threshold_reaches_it(task_files, tmp_path):
     how = {"train_file": task_files / "topics.csv", "output_dir": tmp_path, "do_export": False}
     printed = run(
         "run_classifier", init_checkpoint=PRETRAINED, min_precision=0.99, num_train_epochs=1, **how
     )
-    assert "show no threshold" in printed and "held out" in printed
+    assert "show no threshold" in printed and "Cross-validating" in printed
     assert read_json(tmp_path / "metrics.json")["answered"] == 0
 
 

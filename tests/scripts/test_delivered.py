@@ -9,6 +9,8 @@ from bertkit import modeling
 from bertkit.modeling.encoder import FROZEN_OUTPUT
 from bertkit.modeling.layers import Dropout
 from bertkit.tasks.classifier import calibration, fine_tuning
+from bertkit.tasks.classifier.predictions import Labels
+from bertkit.training import steps
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -16,10 +18,10 @@ AUTO = {"recipe": "auto", "init_checkpoint": PRETRAINED}
 
 
 def word_rows(count, seed, classes=3, noise=0.0):
-    """Texts of six words from one document each. A share of the labels is drawn at random."""
+    """Each text is six words from the start of one document. `noise` makes labels random."""
     rng, rows = np.random.default_rng(seed), []
     for number in range(count):
-        words = rng.choice(" ".join(DOCUMENTS[number % classes]).split(), 6)
+        words = rng.choice(" ".join(DOCUMENTS[number % classes][:2]).split(), 6)
         label = rng.integers(classes) if rng.random() < noise else number % classes
         rows.append({"text": " ".join(words), "label": "abcdef"[label]})
     return rows
@@ -53,12 +55,19 @@ def test_the_frozen_layers_output_stands_in_for_them():
 
 
 @pytest.mark.slow
-def test_the_stored_score_and_the_probabilities_are_the_delivered_models(tmp_path, capsys):
+def test_the_stored_score_and_the_probabilities_are_the_delivered_models(
+    tmp_path, capsys, monkeypatch
+):
+    updates, make_update = [], steps.make_update
+    monkeypatch.setattr(
+        steps, "make_update", lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1]
+    )
     rows = word_rows(400, 0, noise=0.15)
     how = AUTO | {"output_dir": tmp_path, "save_checkpoints_steps": 50, "frozen_layers": 1}
     how |= {"learning_rate": 3e-3, "min_precision": 0.7}
     with killed_at(60):
         bertkit.train("classifier", rows, **how)
+    assert updates[0].experimental_get_tracing_count() == 1
     assert "Cross-validating" in capsys.readouterr().out
     result = bertkit.train("classifier", rows, **how)
     assert "Cross-validating" not in capsys.readouterr().out
@@ -85,8 +94,6 @@ def test_a_model_that_training_ruins_is_not_delivered(dev, tmp_path, capsys):
 
 
 def test_a_lead_within_chance_does_not_undo_training():
-    from bertkit.tasks.classifier.predictions import Labels
-
     def right_on(count):
         gold = np.arange(100) % 2
         answers = np.where(np.arange(100) < count, gold, 1 - gold)
@@ -128,8 +135,7 @@ def test_a_row_counts_by_its_weight():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", [1e-4, 1e6])
-def test_scores_of_any_size_train_alike(unit):
+def test_scores_of_any_size_train_alike():
     def answers(unit):
         pairs = [
             (row["text"], unit * (3.5 + "abc".index(row["label"]))) for row in word_rows(96, 0)
@@ -139,8 +145,8 @@ def test_scores_of_any_size_train_alike(unit):
         model = bertkit.train("classifier", rows, **how).model
         return np.array([model(text, "It is.").score for text, _ in pairs[:20]]) / unit
 
-    found = answers(unit)
-    np.testing.assert_allclose(found, answers(1), atol=1e-3)
+    found = answers(1e6)
+    np.testing.assert_allclose(found, answers(1e-4), atol=1e-3)
     assert abs(found.mean() - 4.5) < 0.5
 
 
@@ -157,3 +163,19 @@ def test_prices_are_learned_from_pairs():
 def test_a_class_of_one_row_gives_no_score():
     result = bertkit.train("classifier", word_rows(4, 0, classes=4), num_train_epochs=1, **AUTO)
     assert result.metrics is None and measured(result.model, word_rows(4, 0, classes=4))[0] == 1
+
+
+@pytest.mark.slow
+def test_more_training_keeps_the_absent_classes_and_learns_a_new_one(tmp_path):
+    def of(rows, labels):
+        return [row for row in rows if row["label"] in labels]
+
+    how = AUTO | {"learning_rate": 3e-3, "do_eval": False}
+    first = bertkit.train("classifier", of(word_rows(1300, 0, classes=6), "abcde"), **how)
+    first.save(tmp_path)
+    how = {"init_checkpoint": tmp_path, "do_eval": False}
+    more = bertkit.train("classifier", of(word_rows(300, 1, classes=6), "abcf"), **how)
+    new_rows = word_rows(1200, 2, classes=6)
+    before, after = (measured(result.model, of(new_rows, "de"))[0] for result in (first, more))
+    assert before > 0.9 and after > before - 0.05
+    assert measured(more.model, of(new_rows, "f"))[0] > 0.8

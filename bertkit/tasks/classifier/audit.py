@@ -39,15 +39,16 @@ def judge(data: Labelled, options: Any) -> Suspects:
     units = stratifying.units_of([*map(repeats.copy_key, data.texts)])
     folds = stratifying.folds_of(data, units, FOLDS)
     has = gold > 0 if data.sets else gold[:, None] == np.arange(len(names))  # [rows, labels]
-    is_rare = sum(has[unit].any(0) for unit in units) < FEWEST_TEXTS
+    is_rare = np.sum([has[unit].any(0) for unit in units], 0) < FEWEST_TEXTS
     if rare := [*itertools.compress(names, is_rare & has.any(0))]:
         log.info(f"Too few rows to judge, so none is suspected: {listed(rare)}.")
     counts = np.maximum(has.sum(0), 1)
-    weights = np.max(has * min(SMALL_CLASS, counts.max()) / counts, 1, initial=1).astype(np.float32)
+    factors = np.where(is_rare, 1, min(SMALL_CLASS, counts.max()) / counts)
+    weights = np.max(has * factors, 1, initial=1).astype(np.float32)
     is_kept = np.ones(len(data), bool)
     for _ in range(2):  # the second time, without the rows that were most in doubt
         logits = FrozenHead(vectors, gold, len(names), weights * is_kept).out_of_fold(folds)
-        logits = np.where(has & is_rare, np.inf, logits)
+        logits = np.where(is_rare, np.where(has, 1e4, -1e4), logits)  # such labels stand as given
         doubts, differs, suggested = _judged(logits, gold, names)
         is_kept = ~differs | (doubts <= np.log(19))
 
@@ -94,7 +95,9 @@ def read(path: Input, options: Any) -> Labelled:
             f"{path} has pairs or scores, and an audit is for the classes of single texts."
         )
     data = label_doubts.without_unlabelled(data, skips=False if options.literal_labels else skips)
-    if len({*map(repeats.bare, data.texts)}) < 2 * FOLDS:
+    if not options.literal_labels and not data.sets:
+        label_doubts.require_one_spelling(data)
+    if len({*map(repeats.copy_key, data.texts)}) < 2 * FOLDS:
         raise UsageError(
             f"{path} has too few texts to judge each by the others. It needs {2 * FOLDS}."
         )

@@ -60,6 +60,10 @@ def run(
     if options.recipe == "auto" and kind is label_kinds.SCORE:
         deviation = _scale_head(built, data)
         kind, units = label_kinds.standardized(deviation), dict.fromkeys(HEAD_WEIGHTS, deviation)
+    if options.recipe == "auto" and data.has_added_labels:
+        frozen_head.fit_added_labels(
+            built, data.gold("train"), _weights(built, data), data.known_labels
+        )
     if options.recipe == "auto" and data.untaught and not options.teacher:
         built.examples = _with_start_logits(built, task, data)
     pooling = options.window_pooling if task.has_windows else None
@@ -102,11 +106,18 @@ def _scale_head(built: Built, data: Data) -> float:
 
 
 def _with_start_logits(built: Built, task: Classifier, data: Data) -> Any:
-    """The examples with the starting model's logits for the labels that it had."""
+    """The examples with the starting model's logits."""
     examples: Any = built.examples
     log.info("Training stays close to the starting model's outputs, to keep the absent labels.")
     logits = _training_logits(built, task, data, np.arange(examples.count))
-    return examples.with_features({"start_logits": logits[:, : data.known_labels]})
+    return examples.with_features({"start_logits": logits})
+
+
+def _weights(built: Built, data: Data) -> np.ndarray:
+    """Of each labelled training row in the loss."""
+    examples: Any = built.examples
+    weights = examples.features.get("example_weights", np.ones(examples.count))
+    return np.asarray(weights, np.float32)[: len(data.splits["train"])]
 
 
 def _training_logits(built: Built, task: Classifier, data: Data, rows: np.ndarray) -> np.ndarray:
@@ -121,9 +132,8 @@ def _from_frozen_head(
 ) -> FineTuned:
     model, gold, folds = built.model, data.gold("train"), data.folds
     rows = _sample(len(gold), MAX_HEAD_ROWS if folds is None else len(gold))
-    weights = np.asarray(built.examples.features.get("example_weights", np.ones(len(gold))))  # type: ignore[union-attr]
     vectors = frozen_head.head_inputs(built, rows)
-    head = FrozenHead(vectors, gold[rows], len(model.labels), weights[rows].astype(np.float32))
+    head = FrozenHead(vectors, gold[rows], len(model.labels), _weights(built, data)[rows])
     head.start_from(line := head.fit(), model)
     log.info(f"The head is fitted to the frozen model's mean vectors of {len(rows):,} rows.")
 

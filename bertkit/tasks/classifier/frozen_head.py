@@ -4,6 +4,7 @@ A random head sends noise back through the encoder, and a few rows cannot undo t
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...training import Arrays, Built, steps
 from ...training.batches import Groups
 
 C = 30.0  # the inverse of the L2 penalty, for centred vectors of length 1
+ADDED_C = 2.0  # for a kept head's new labels, which with a weaker penalty take absent labels' rows
 SPREAD = 0.5  # of what goes into the pooler's tanh, which is then nearly a straight line
 # A fitted head is already sure of its rows' classes, which would leave the encoder little to learn.
 # So training starts from logits that are this much smaller. Calibration scales them back.
@@ -58,7 +60,16 @@ class FrozenHead:
 
 def head_inputs(built: Built, rows: np.ndarray) -> np.ndarray:
     """What the model's last layer gets for these training rows, once its pooler is set."""
-    return _through_pooler(built.model, _means(built, rows))
+    return _through_pooler(built.model, _vectors(built, rows, built.model.mean))
+
+
+def fit_added_labels(built: Built, gold: np.ndarray, weights: np.ndarray, known: int) -> None:
+    """Fits a kept head's rows past the `known` ones, against the logits that those give."""
+    layer = built.model.classifier
+    kernel, bias = layer.get_weights()
+    x = _vectors(built, np.arange(len(gold)), built.model.head_input)
+    change = _fitted(x, gold, len(bias), weights, x @ kernel + bias, known, ADDED_C)
+    layer.set_weights([kernel + change[0], bias + change[1]])
 
 
 def _through_pooler(model: Any, means: np.ndarray) -> np.ndarray:
@@ -77,9 +88,8 @@ def _are_classes(gold: np.ndarray) -> bool:
     return gold.ndim == 1 and gold.dtype.kind != "f"
 
 
-def _means(built: Built, rows: np.ndarray) -> np.ndarray:
-    """A text that is read in windows has the mean of theirs."""
-    model: Any = built.model
+def _vectors(built: Built, rows: np.ndarray, method: Callable[..., Any]) -> np.ndarray:
+    """What a method of the model gives for training rows. A text gets the mean of its windows."""
     examples: Any = built.examples
     is_windowed = isinstance(examples, Groups)
     counts = np.asarray(examples.features["counts"])[rows] if is_windowed else np.ones_like(rows)
@@ -89,7 +99,7 @@ def _means(built: Built, rows: np.ndarray) -> np.ndarray:
     features = (examples.rows if is_windowed else examples).features
 
     def forward(batch: Any, real_tokens: Any) -> dict[str, Any]:
-        return {"mean": model.mean(batch, dropout=Dropout(None), real_tokens=real_tokens)}
+        return {"mean": method(batch, dropout=Dropout(None), real_tokens=real_tokens)}
 
     predict = steps.make_predict(forward, built.devices.strategy, built.options)
     chosen = Arrays({name: np.asarray(value)[rows] for name, value in features.items()})
@@ -97,18 +107,27 @@ def _means(built: Built, rows: np.ndarray) -> np.ndarray:
     return np.add.reduceat(means, np.cumsum(counts) - counts) / counts[:, None].astype(np.float32)
 
 
-def _fitted(x: np.ndarray, gold: np.ndarray, size: int, row_weights: np.ndarray) -> Line:
+def _fitted(
+    x: np.ndarray,
+    gold: np.ndarray,
+    size: int,
+    row_weights: np.ndarray,
+    offsets: Any = 0,
+    fixed: int = 0,
+    c: float = C,
+) -> Line:
+    """The `offsets` are added to the logits, and the first `fixed` columns stay 0."""
     centre = x.mean(0)
     length = max(float(np.linalg.norm(x - centre, axis=1).mean()), 1e-6)
     inputs = np.column_stack([(x - centre) / length, np.ones(len(x))]).astype(np.float32)
     is_class, is_score = _are_classes(gold), gold.dtype.kind == "f"
     targets = np.eye(size, dtype=np.float32)[gold] if is_class else gold.reshape(len(x), -1)
     # A score's squared error is not bounded as a probability's is, and needs the usual penalty.
-    penalties = np.append(np.full(x.shape[1], 1 if is_score else 1 / C), 1e-4)
+    penalties = np.append(np.full(x.shape[1], 1 if is_score else 1 / c), 1e-4)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, size)
-        z = inputs @ weights.astype(np.float32)  # [rows, size]
+        z = inputs @ weights.astype(np.float32) + offsets  # [rows, size]
         if is_class:
             total, values = scipy.special.logsumexp(z, 1), scipy.special.softmax(z, 1)
         elif is_score:
@@ -117,6 +136,7 @@ def _fitted(x: np.ndarray, gold: np.ndarray, size: int, row_weights: np.ndarray)
             total, values = np.logaddexp(0, z).sum(1), scipy.special.expit(z)
         value = np.sum(row_weights * (total - (z * targets).sum(1)), dtype=float)
         errors = (row_weights[:, None] * (values - targets)).astype(np.float32)
+        errors[:, :fixed] = 0
         pull = penalties[:, None] * weights
         return value + np.sum(pull * weights) / 2, (inputs.T @ errors + pull).ravel()
 

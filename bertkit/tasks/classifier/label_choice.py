@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from ...data.io import files
 from ...data.readers import glue, labelled
 from ...data.readers.labelled import Labelled
 from ...errors import UsageError, flag
@@ -29,6 +30,9 @@ def choose_labels(plan: Any, task: glue.Task | None, train: Labelled | None) -> 
         labels = plan.settings["classes"]
     else:
         labels = glue.REGRESSION if size == 1 else tuple(map(str, range(size or 2)))
+
+    if train and sorted(begun := _labels_of_begun_run(plan)) == sorted(labels):
+        labels = begun
 
     are_scores = labels == glue.REGRESSION
     if train and checkpoint and not plan.options.resume_from:
@@ -62,6 +66,14 @@ def choose_labels(plan: Any, task: glue.Task | None, train: Labelled | None) -> 
             log.info(f"{checkpoint} has a head of this size with no label names. It is kept.")
     log.info("The labels are scores." if are_scores else f"Labels: {listed(labels)}.")
     return tuple(labels)
+
+
+def _labels_of_begun_run(plan: Any) -> tuple[str, ...]:
+    """A run that continues keeps the order of its labels."""
+    path = plan.folder.path("checkpoints", "config.json")
+    if plan.options.overwrite or not plan.folder.has_begun or not files.is_file(path):
+        return ()
+    return tuple(files.read_json(path).get("id2label", {}).values())
 
 
 def positive_class(labels: Sequence[str], given: str | None, data: Labelled | None) -> int:

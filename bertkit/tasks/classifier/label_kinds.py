@@ -158,8 +158,8 @@ def standardized(deviation: float) -> LabelKind:
 
 
 def drift(logits: tf.Tensor, start_logits: tf.Tensor, kind: LabelKind) -> tf.Tensor:
-    """[rows]: how far the logits of a model's first labels have moved in more training."""
-    change = logits[:, : start_logits.shape[1]] - start_logits
+    """[rows]: how far a model's logits have moved in more training."""
+    change = logits - start_logits
     if kind.problem_type == CLASS.problem_type:  # a softmax ignores a shift of all logits
         change -= tf.reduce_mean(change, 1, keepdims=True)
     return tf.reduce_mean(tf.square(change), 1)

@@ -71,24 +71,28 @@ def choose_folds(plan: Plan[Any], train: Labelled, dev: Labelled | None) -> np.n
     return holdout.folds(train, plan.options.group_column, FOLDS)
 
 
-def with_few_rows(setup: Setup[Any], train: Labelled | None, fits_head: bool) -> Setup[Any]:
-    """The layers to freeze, and the weights of the classes."""
+def with_layers_and_weights(
+    setup: Setup[Any], train: Labelled | None, *, fits_head: bool, lacks_labels: bool
+) -> Setup[Any]:
+    """The layers to freeze, and the weights of the classes.
+
+    `lacks_labels`: the checkpoint has learned labels that no training row has.
+    """
     options, depth = setup.options, setup.start.config.num_hidden_layers
     if (options.frozen_layers or 0) >= depth:
         raise UsageError(
             f"{flag('frozen_layers')} is {options.frozen_layers}, but the model has {depth} "
             f"layers. Use fewer, or {flag('freeze_encoder')}."
         )
-    if not train or train.pairs or not has_few_rows(options, train):
+    if not train:
         return setup
-    choices = {}
+    choices, is_few = {}, not train.pairs and has_few_rows(options, train)
     may_freeze = not (options.freeze_encoder or options.add_tokens or options.teacher)
-    if fits_head and may_freeze and depth >= MIN_DEPTH_TO_FREEZE:
-        choices["frozen_layers"] = Choice(
-            2 * depth // 3, "so that few rows train only the top third"
-        )
+    if may_freeze and depth >= MIN_DEPTH_TO_FREEZE and (lacks_labels or (fits_head and is_few)):
+        purpose = "to keep the absent labels" if lacks_labels else "for so few rows"
+        choices["frozen_layers"] = Choice(2 * depth // 3, f"{purpose}: the top third is trained")
     counts = collections.Counter(map(labelled.plain, train.labels or ())).values()
-    if counts and not options.regression and max(counts) >= LOPSIDED * min(counts):
+    if is_few and counts and not options.regression and max(counts) >= LOPSIDED * min(counts):
         reason = f"since the classes have from {min(counts):,} to {max(counts):,} rows"
         choices["class_weights"] = Choice("balanced", reason)
     return dataclasses.replace(setup, options=recipes.apply(options, choices))

@@ -111,7 +111,7 @@ def precision_recall_f1(right: np.ndarray, predicted: np.ndarray, gold: np.ndarr
 
 def _macro(scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
     """The means of [scores, classes], over the classes that have gold rows to be judged by."""
-    return ratio(scores[:, gold > 0].sum(1), np.count_nonzero(gold))
+    return ratio(scores[:, gold > 0].sum(1), int(np.count_nonzero(gold)))
 
 
 def score_classes(matrix: np.ndarray) -> dict[str, float]:

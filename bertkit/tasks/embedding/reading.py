@@ -3,7 +3,8 @@
 import random
 from typing import Any
 
-from ...data.readers import label_names, splits, text_pairs
+from ... import migrations
+from ...data.readers import label_names, repeats, splits, text_pairs
 from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
 from ...errors import UsageError, flag
@@ -43,9 +44,11 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
         method = options.holdout_method or "by_query"
         if not options.do_train:
             method = "by_query" if plan.settings.get("held_out_queries") else "by_passage"
+        method, key = migrations.holdout_rule(method, None if options.do_train else plan.settings)
         settings["held_out_queries"] = method == "by_query"
+        settings["held_out_copies"] = key is repeats.copy_key
         found["train"], found["dev"] = text_pairs.hold_out(
-            found["train"], seed, by_passage=method == "by_passage"
+            found["train"], seed, by_passage=method == "by_passage", key=key
         )
         settings["held_out_checksum"] = found["dev"].checksum
         if not options.do_train and plan.settings.get("held_out_checksum") != found["dev"].checksum:
