@@ -104,7 +104,8 @@ scratch() {
 }
 
 multilingual() {
-  $RUN -m bertkit shrink FacebookAI/xlm-roberta-base "${ARTICLES[@]}" --output_dir=$V/shrunk
+  $RUN -m bertkit shrink FacebookAI/xlm-roberta-base "${ARTICLES[@]}" --min_agreement=0 \
+    --output_dir=$V/shrunk
   $RUN run_pretraining.py --init_checkpoint=$V/shrunk "${ARTICLES[@]}" --pack_documents \
     --train_minutes=60 --output_dir=$V/adapted
   tag shrunk adapted

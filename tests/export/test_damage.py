@@ -1,10 +1,12 @@
 """An export reads the same with Git's CRLF, and is refused if it has changed in any other way."""
 
 import json
+import os
 import shutil
+import tarfile
 
 import pytest
-from helpers import FAMILIES, PRETRAINED, TOPICS, plain, run
+from helpers import FAMILIES, PRETRAINED, ROOT, TOPICS, plain, run
 
 import bertkit
 from bertkit import runtime
@@ -66,6 +68,17 @@ def test_so_does_an_embedder_of_phoberts_kind(tmp_path):
     (tmp_path / "export" / "bpe.codes").unlink()  # without which it would be read as WordPiece
     with pytest.raises(ValueError, match="bpe.codes is missing"):
         bertkit.load(tmp_path / "export")
+
+
+@pytest.mark.parametrize("name", ["onnx", "int8", "litert", "tagger_onnx"])
+def test_a_released_versions_export_reads_with_crlf_and_is_refused_if_cut(name, tmp_path):
+    with tarfile.open(ROOT / "tests" / "stored" / "eefed62.tar.xz") as archive:
+        archive.extractall(tmp_path, [one for one in archive if one.name.startswith(f"{name}/")])
+    folder = with_crlf(tmp_path / name, tmp_path / "crlf")
+    assert runtime.load(folder)(TEXTS) == runtime.load(tmp_path / name)(TEXTS)
+    os.truncate(folder / "vocab.txt", (folder / "vocab.txt").stat().st_size - 20)
+    with pytest.raises(ValueError, match="vocab.txt is cut short"):
+        runtime.load(folder)
 
 
 DAMAGE = {
