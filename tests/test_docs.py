@@ -225,7 +225,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
                 content = io.BytesIO((users_folder / piped).read_bytes())
                 monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(content))
             if target == "-m":
-                script(arguments[1]).main(arguments[2:])
+                script(arguments[1]).main(arguments[2:] + SMALL.get(arguments[1], "").split())
             else:
                 small = shrunk(name := target.removesuffix(".py"), arguments, page.name in RELOADED)
                 arguments = [word for word in arguments if not word.startswith("--train_minutes")]

@@ -74,6 +74,8 @@ class Export:
         except (MemoryError, UsageError):
             raise
         except Exception as error:  # each runtime has errors of its own
+            if isinstance(error.__cause__, KeyboardInterrupt):  # during the runtime's import
+                raise error.__cause__ from None
             cause = " ".join(str(error).split())
             raise UsageError(
                 f"The export {name or folder} cannot be opened ({cause:.200}). Upgrade its "
