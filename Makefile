@@ -1,8 +1,10 @@
 # Each target sets up the environments that it needs. PYTHON must be 3.11 or later.
 PYTHON ?= python3
+# The newest Python that TensorFlow has wheels for.
+NEWEST_PYTHON ?= python3.14
 BIN = .venv/bin
 
-.PHONY: install demo test test-more test-slow test-oldest environments lint benchmark
+.PHONY: install demo test test-more test-slow test-oldest test-newest environments lint benchmark
 
 install: .venv/installed
 
@@ -13,7 +15,7 @@ test: .venv/dev-installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not (real or peers or slow)"
 
 # The other tests: on real data ($BERTKIT_DATA) and released models, against other
-# libraries, and on the oldest TensorFlow.
+# libraries, and on the oldest versions of the dependencies.
 test-more: test-slow test-oldest
 
 environments: .venv/dev-installed .venv-peers/installed .venv-oldest/installed .venv-runtime/installed
@@ -22,7 +24,11 @@ test-slow: environments
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "real or peers or slow"
 
 test-oldest: environments
-	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/data/pretraining/test_beam.py
+	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/smoke.py \
+		tests/modeling/test_hub.py tests/data/pretraining/test_beam.py
+
+test-newest: .venv-newest/installed
+	.venv-newest/bin/python -m pytest tests/smoke.py tests/test_project.py -k "smoke or help"
 
 # Measures bertkit beside its peers, and rewrites the tables of the manual.
 benchmark: .venv/installed .venv-benchmark/installed
@@ -50,6 +56,11 @@ lint: .venv/dev-installed
 .venv-benchmark/installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-benchmark
 	.venv-benchmark/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.venv-newest/installed: requirements.txt requirements-dev.txt
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --quiet -r $< -c requirements-dev.txt onnx onnxruntime ai-edge-litert
 	touch $@
 
 .venv-%/installed: tests/requirements-%.txt
