@@ -22,7 +22,9 @@ SCALE = 20.0  # of the cosines, which alone are too close together for a softmax
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.LabelNamesOptions):
+class Options(
+    flags.FineTuningOptions, flags.ColumnsOptions, flags.LabelNamesOptions, flags.HoldoutOptions
+):
     query_column: str | None = option(
         None, "The column of the query or first text, if its name is unusual.", remembered=True
     )
@@ -34,9 +36,6 @@ class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.LabelNamesOpt
     )
     score_column: str | None = option(
         None, "The column of the score, if its name is unusual.", remembered=True
-    )
-    holdout_seed: int | None = option(
-        None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
     )
     holdout_method: str | None = option(
         None,
@@ -81,7 +80,7 @@ def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 
 def run(options: Options) -> Any:
-    from bertkit.modeling import BertEmbedder
+    from bertkit.modeling import BertEmbedder, SentenceModules
     from bertkit.tasks.common import starting_models
     from bertkit.tasks.embedding.modules import open_modules, to_train
     from bertkit.tasks.embedding.predictions import measure_for
@@ -94,13 +93,14 @@ def run(options: Options) -> Any:
         passages = (row.passage for row in splits["train"].rows)
         plan = starting_models.choose(plan, "a text's vector", passages)
     checkpoint = plan.checkpoint
-    assert checkpoint
-    modules = open_modules(checkpoint)
+    modules = open_modules(checkpoint) if checkpoint else SentenceModules()
     if modules.max_seq_length and not options.is_given("max_seq_length"):
         plan = plan.but(max_seq_length=modules.max_seq_length)
 
     setup = plan.open()
-    head = BertEmbedder.arguments_for(checkpoint, {"modules": to_train(modules, setup.options)})
+    head: dict[str, Any] = {"modules": to_train(modules, setup.options)}
+    if checkpoint:
+        head = BertEmbedder.arguments_for(checkpoint, head)
     task = Embedding(setup.tokenizer, setup.stored, SimpleNamespace(**head))
     examples, results = task.examples(setup, splits), task.results(splits)
     built = setup.build(examples, splits=splits, results=results, settings=settings, **head)

@@ -27,6 +27,7 @@ class Options(
     flags.TagFileOptions,
     flags.TeacherOptions,
     flags.BiLSTMOptions,
+    flags.HoldoutOptions,
 ):
     document_context: bool = option(
         True,
@@ -90,7 +91,7 @@ def loss(
 
 def run(options: Options) -> Any:
     from bertkit.modeling import BertTokenClassifier
-    from bertkit.tasks.common import bilstm, starting_models
+    from bertkit.tasks.common import bilstm, holdout, starting_models
     from bertkit.tasks.ner import reading
     from bertkit.tasks.ner.task import Ner
     from bertkit.training import make_plan
@@ -100,12 +101,13 @@ def run(options: Options) -> Any:
     if options.do_train:
         plan = plan.for_examples(len(splits["train"]))
         plan = starting_models.choose(plan, "each word's tag", splits["train"].all("words"))
+    plan, splits = holdout.add_dev_set(plan, splits, reading.rows_for_holdout)
 
     setup = plan.open()
     labels = reading.choose_labels(setup, splits.get("train"))
     untaught = reading.untaught(setup, splits.get("train"), labels)
     head: dict[str, Any] = {"labels": labels, "features": bilstm.choose(setup)}
-    settings = {"word_rules": rules._asdict()} if options.do_train else {}
+    settings = reading.settings_for(splits["train"], rules) if options.do_train else {}
     task = Ner(setup.tokenizer, setup.stored | settings, SimpleNamespace(**head))
     examples, results = task.examples(setup, splits), task.results(splits)
     built = setup.build(examples, splits=splits, results=results, settings=settings, **head)

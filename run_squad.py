@@ -16,7 +16,9 @@ from bertkit.flags import Tensors, UsageError, flag, log, option
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.BiLSTMOptions):
+class Options(
+    flags.FineTuningOptions, flags.ColumnsOptions, flags.BiLSTMOptions, flags.HoldoutOptions
+):
     version_2_with_negative: bool | None = option(
         None, "Some questions have no answer. Default: as the files show.", remembered=True
     )
@@ -78,7 +80,7 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 def run(options: Options) -> Any:
     from bertkit.modeling import BertSpanLabeler
-    from bertkit.tasks.common import bilstm, starting_models
+    from bertkit.tasks.common import bilstm, holdout, starting_models
     from bertkit.tasks.squad.task import Squad
     from bertkit.training import make_plan
 
@@ -88,6 +90,7 @@ def run(options: Options) -> Any:
         contexts = [question.context for question in splits["train"].questions]
         plan = plan.for_examples(len(contexts))
         plan = starting_models.choose(plan, "how texts relate", contexts)
+    plan, splits = holdout.add_dev_set(plan, splits, Squad.rows_for_holdout)
 
     setup = plan.but(version_2_with_negative=version_2).open()
     task = Squad(setup.tokenizer, setup.stored).checked()

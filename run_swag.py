@@ -16,7 +16,7 @@ from bertkit.flags import Tensors
 
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.ColumnsOptions):
+class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.HoldoutOptions):
     learning_rate: float = 2e-5
     train_batch_size: int = 16
     eval_batch_size: int = 8
@@ -36,7 +36,7 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
 def run(options: Options) -> Any:
     from bertkit.modeling import BertMultipleChoice
-    from bertkit.tasks.common import starting_models
+    from bertkit.tasks.common import holdout, starting_models
     from bertkit.tasks.swag import Swag
     from bertkit.training import make_plan
 
@@ -45,6 +45,7 @@ def run(options: Options) -> Any:
     if options.do_train:
         plan = plan.for_examples(len(splits["train"]))
         plan = starting_models.choose(plan, "how texts relate", splits["train"].texts)
+    plan, splits = holdout.add_dev_set(plan, splits, Swag.rows_for_holdout)
 
     setup = plan.open()
     task = Swag(setup.tokenizer, setup.stored)

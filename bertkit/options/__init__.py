@@ -3,6 +3,7 @@
 from .classifying import ClassifierOptions
 from .corpus import CorpusOptions, ExampleOptions, ObjectiveOptions, VocabularyOptions
 from .fields import Options, option
+from .holdout import HoldoutOptions
 from .shared import (
     SPLIT_FLAGS,
     BiLSTMOptions,
@@ -27,6 +28,7 @@ __all__ = [
     "DeviceOptions",
     "ExampleOptions",
     "FineTuningOptions",
+    "HoldoutOptions",
     "LabelNamesOptions",
     "LabelOptions",
     "ObjectiveOptions",

@@ -1,5 +1,6 @@
 """A tag for each word, from a window around it, and the entities that the tags make."""
 
+import bisect
 import dataclasses
 import itertools
 import re
@@ -8,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from . import word_parts
 from .export import Export, Framed
 from .functions import softmax
 from .predictor import Predictor, Row, Served, checked_texts
 from .vocabulary import BYTES
+from .word_parts import Part
 from .word_rules import Rules
+
+OPENING, CLOSING = ("B-", "S-", "U-"), ("E-", "S-", "L-", "U-")
+Word = tuple[str, list[int]]  # and the offsets in it of the parts to tag
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,41 +79,58 @@ def _windows(
 
 def served(export: Export) -> dict[str, Served]:
     labels, vocabulary = export.about["head"]["labels"], export.vocabulary
-    split = Rules(**export.about.get("word_rules", {})).splitter()
+    split = word_parts.splitter(Rules(**export.about.get("word_rules", {})))
+    splits_paragraphs = word_parts.splits_paragraphs(export.about)
+    gap = " " if vocabulary.kind == BYTES else ""
 
-    def tagged(sentences: Sequence[Sequence[str]]) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Each word's tag and its probability. One that the tokenizer drops is read as [UNK]."""
-        gap, texts = " " if vocabulary.kind == BYTES else "", []
-        for words in sentences:
-            pieces = [
-                export.tokenize.ids(gap + word) or [vocabulary.special["unk"]] for word in words
-            ]
-            firsts = [*itertools.accumulate(map(len, pieces), initial=0)][:-1]
-            texts.append(([*itertools.chain.from_iterable(pieces)], firsts))
-        for logits in logits_at(export, texts):
+    def encode(sentence: Sequence[Word]) -> tuple[list[int], list[int]]:
+        """Its ids, and each part's first token. A word that the tokenizer drops is [UNK]."""
+        ids: list[int] = []
+        places = []
+        for word, offsets in sentence:
+            tokens = export.tokenize(gap + word) or [(vocabulary.special["unk"], 0, 0)]
+            ends = [end - len(gap) for *_, end in tokens[:-1]]
+            places += [len(ids) + (bisect.bisect(ends, at) if at else 0) for at in offsets]
+            ids += [token[0] for token in tokens]
+        return ids, places
+
+    def tagged(sentences: Sequence[Sequence[Word]]) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Each part's tag and its probability."""
+        for logits in logits_at(export, [*map(encode, sentences)]):
             probabilities = softmax(np.reshape(logits, (-1, len(labels))))
             yield [labels[index] for index in probabilities.argmax(1)], probabilities.max(1)
 
     def tag_words(words: Sequence[Sequence[str]]) -> Iterator[Row]:
-        return ({"tags": tags, "scores": scores} for tags, scores in tagged(words))
+        sentences = [[(word, [0]) for word in sentence] for sentence in words]
+        return ({"tags": tags, "scores": scores} for tags, scores in tagged(sentences))
+
+    def sentences_of(text: str) -> tuple[list[Part], list[list[Word]]]:
+        """The text's parts, and the runs of its words that the model reads together."""
+        words, parts = split(text)
+        sentences: list[list[Word]] = [[]]
+        for part in parts:
+            start, end = words[part.word]
+            if splits_paragraphs and part.starts_paragraph and sentences[-1]:
+                sentences.append([])
+            if part.start == start:
+                sentences[-1].append((text[start:end], []))
+            sentences[-1][-1][1].append(part.start - start)
+        return parts, sentences
 
     def find_entities(text: Sequence[str]) -> Iterator[Row]:
-        spans = [*map(split, text)]
-        sentences = [[own[a:b] for a, b in words] for own, words in zip(text, spans, strict=True)]
-        for own, words, (tags, scores) in zip(text, spans, tagged(sentences), strict=True):
-            found = [*_entities(tags)]
-            starts, ends = (
-                [words[a][0] for a, _, _ in found],
-                [words[b - 1][1] for _, b, _ in found],
-            )
+        split_texts = [*map(sentences_of, text)]
+        results = tagged([sentence for _, sentences in split_texts for sentence in sentences])
+        for source, (parts, sentences) in zip(text, split_texts, strict=True):
+            tags, scores = zip(*itertools.islice(results, len(sentences)), strict=True)
+            all_scores = np.concatenate(scores)
+            found = [*_entities(source, parts, [*itertools.chain(*tags)], all_scores)]
             yield {
-                "text": [own[a:b] for a, b in zip(starts, ends, strict=True)],
-                "type": [kind for *_, kind in found],
-                "start": starts,
-                "end": ends,
-                "score": np.array([scores[a:b].mean() for a, b, _ in found]),
+                **{name: [getattr(e, name) for e in found] for name in ("text", "type")},
+                "start": [entity.start for entity in found],
+                "end": [entity.end for entity in found],
+                "score": np.array([entity.score for entity in found], all_scores.dtype),
                 "count": len(found),
-                "scores": scores,  # all of them, in which a NaN shows
+                "scores": all_scores,  # in which a NaN shows
             }
 
     return {
@@ -116,13 +139,48 @@ def served(export: Export) -> dict[str, Served]:
     }
 
 
-def _entities(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+def _type(tag: str) -> str:
+    return "" if tag == "O" else re.sub("^[BIESLUM]-", "", tag)
+
+
+def _attached(parts: Sequence[Part], tags: Sequence[str]) -> list[bool]:
+    """Whether each part stays with the one before it, and so needs no tag of its own."""
+    attached, has_entity = [False] * len(parts), False
+    for at, part in enumerate(parts):
+        if at == 0 or parts[at - 1].word != part.word:
+            has_entity = False
+        if has_entity and not part.is_mark:
+            before, opens = tags[at - 1], tags[at].startswith(OPENING)
+            if parts[at - 1].is_connector:
+                is_divisible = word_parts.DIVISIBLE.match(_type(tags[at - 2]))
+                attached[at] = not (opens and before == "O" and is_divisible)
+            else:
+                attached[at] = not opens and before != "O" and _type(before) == _type(tags[at])
+            if parts[at - 1].is_mark:
+                attached[at - 1] = attached[at]
+        has_entity |= tags[at] != "O" and not part.is_mark
+    return attached
+
+
+def _entities(
+    text: str, parts: Sequence[Part], tags: Sequence[str], scores: np.ndarray
+) -> Iterator[Entity]:
     """As conlleval finds them, in any scheme. An I- tag with no entity to continue opens one."""
-    start, before, kind = 0, "O", ""
-    for at, tag in enumerate([*tags, "O"]):
-        own = "" if tag == "O" else re.sub("^[BIESLUM]-", "", tag)
-        if own != kind or tag[:2] in ("B-", "S-", "U-") or before[:2] in ("E-", "S-", "L-", "U-"):
-            if kind:
-                yield start, at, kind
-            start = at
-        before, kind = tag, own
+    attached = _attached(parts, tags)
+    members: list[int] = []  # the parts whose tags make the entity that is open
+    before = "O"
+    for at in [*(at for at in range(len(parts)) if not attached[at]), len(parts)]:
+        tag = "O" if at == len(parts) or parts[at].is_mark else tags[at]
+        if members and (
+            _type(tag) != _type(before)
+            or tag.startswith(OPENING)
+            or before.startswith(CLOSING)
+            or parts[at].starts_paragraph
+        ):
+            start, end = parts[members[0]].start, parts[at - 1].end
+            if not re.fullmatch(word_parts.PUNCTUATION, text[start:end]):
+                yield Entity(text[start:end], _type(before), start, end, scores[members].mean())
+            members = []
+        if _type(tag):
+            members.append(at)
+        before = tag

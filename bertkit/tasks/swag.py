@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..data.features import choices
 from ..data.features.sequences import Features
-from ..data.readers import swag, tables
+from ..data.readers import repeats, swag, tables
 from ..data.readers.swag import Choices
 from ..data.tokenization.tokenizer import as_tensor
 from ..interface import Card, Forward, Run, Signature, Task, chunks
@@ -18,6 +18,7 @@ from ..runtime.choosing import Chooser
 from ..runtime.predictor import Row
 from ..training import Arrays, Plan, Setup
 from .classifier.predictions import Labels, file_names
+from .common import holdout
 
 
 class Endings(Labels):
@@ -39,8 +40,16 @@ class Swag(Task):
         encoding, hints = plan.options.encoding, tables.Hints(**plan.options.hints())
         return {
             split: swag.read(path, encoding, needs_labels=split != "test", hints=hints)
-            for split, path in plan.paths(swag.PLACES).items()
+            for split, path in holdout.paths(plan, swag.PLACES).items()
         }
+
+    @staticmethod
+    def rows_for_holdout(data: Choices) -> holdout.Rows:
+        """Rows with the same first sentence go together, unless nearly all share theirs."""
+        contexts = [*map(repeats.bare, data.texts)]
+        if len({*contexts}) < holdout.FEWEST_GROUPS:
+            return holdout.Rows([*data.inputs()], "examples")
+        return holdout.Rows([*data.inputs()], "first sentences", contexts)
 
     def read(self, path: str, options: Any) -> Choices:
         return swag.read(

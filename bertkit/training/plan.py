@@ -98,7 +98,9 @@ def make_plan(
     if options.do_train and not (options.init_checkpoint or options.resume_from):
         if not (options.bert_config_file or options.vocab_file):
             left_open.add("init_checkpoint")
-        options = options.but(init_checkpoint=default_checkpoint)
+        # As in Google's scripts, a config and a vocabulary with no checkpoint mean random weights.
+        if not (options.bert_config_file and options.vocab_file):
+            options = options.but(init_checkpoint=default_checkpoint)
     if isinstance(options, FineTuningOptions) and not options.recipe:
         left_open.add("recipe")
         is_papers = options.is_papers_task or options.is_given("learning_rate")

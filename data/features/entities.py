@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ...runtime import word_parts
 from ..errors import DataError
 from ..io import ragged
 from ..io.inputs import line_of
 from ..readers.conll import Tagged
+from .entity_words import Parts
 
 
 class Entities(NamedTuple):
@@ -25,11 +27,16 @@ class Entities(NamedTuple):
     type: tf.Tensor
 
 
-def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str]) -> Entities:
-    """As conlleval does. So an I- tag with no entity to continue opens one."""
+def _meanings(tag_ids: tf.Tensor, labels: Sequence[str]) -> tuple[list[str], tf.Tensor, tf.Tensor]:
+    """Each label's type; and for each tag its type's index, or -1, and whether it opens one."""
     types = ["" if label == "O" else re.sub("^[BIESLUM]-", "", label) for label in labels]
     kind = tf.gather([types.index(name) if name else -1 for name in types], tag_ids)
-    opens = tf.gather([label[:2] in ("B-", "S-", "U-") for label in labels], tag_ids)
+    return types, kind, tf.gather([label[:2] in ("B-", "S-", "U-") for label in labels], tag_ids)
+
+
+def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str]) -> Entities:
+    """As conlleval does. So an I- tag with no entity to continue opens one."""
+    types, kind, opens = _meanings(tag_ids, labels)
     closes = tf.gather([label[:2] in ("E-", "S-", "L-", "U-") for label in labels], tag_ids)
 
     # Between each two words, and at both ends: is there a boundary?
@@ -45,6 +52,63 @@ def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str])
     start = ragged.where(boundary[:-1] & (kind >= 0))
     last = ragged.where(boundary[1:] & (kind >= 0))
     return Entities(start, last + 1, tf.gather(types, tf.gather(kind, start)))
+
+
+def _attached(parts: Parts, tag_ids: tf.Tensor, labels: Sequence[str]) -> tf.Tensor:
+    """Whether each part stays with the one before it, and so needs no tag of its own.
+
+    Nothing stays with a word's start that is no entity, as in "ex-Google". After an entity, a
+    connector holds ("London-based"), unless it is an O between a place or an organization and
+    another entity ("Paris-London"). Any other mark holds only if the entity goes on through it
+    ("AC/DC").
+    """
+
+    def previous(values: tf.Tensor) -> tf.Tensor:
+        return tf.roll(values, 1, 0)
+
+    types, kind, opens = _meanings(tag_ids, labels)
+    seen = ragged.splits(tf.cast((kind >= 0) & ~parts.is_mark, tf.int32))
+    has_entity = seen[:-1] > tf.gather(seen, tf.gather(parts.word_splits, parts.word))
+    is_divisible = tf.gather([bool(word_parts.DIVISIBLE.match(name)) for name in types], tag_ids)
+    divides = opens & previous((kind < 0) & previous(is_divisible))
+    goes_on = ~opens & (kind >= 0) & (kind == previous(kind))
+    holds = tf.where(previous(parts.is_connector), ~divides, goes_on)
+    attached = has_entity & ~parts.is_mark & holds
+    return attached | (parts.is_mark & tf.roll(attached, -1, 0))
+
+
+def in_texts(
+    texts: tf.Tensor,
+    parts: Parts,
+    tag_ids: tf.Tensor,
+    probabilities: tf.Tensor,
+    labels: Sequence[str],
+) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """The columns of the entities that the parts' tags make, and where each text's begin."""
+    is_head = ~_attached(parts, tag_ids, labels)
+    heads = ragged.where(is_head)
+    found = group(
+        tf.gather(tf.where(parts.is_mark, len(labels), tag_ids), heads),
+        ragged.count_before(is_head, tf.gather(parts.word_splits, parts.paragraph_splits)),
+        [*labels, "O"],
+    )
+    sizes = found.end - found.start
+    scores = tf.gather(probabilities, tf.gather(heads, ragged.ranges(found.start, sizes)))
+    first = tf.gather(heads, found.start)
+    last = tf.gather(tf.concat([heads, [tf.size(is_head)]], 0), found.end) - 1
+    start, end = tf.gather(parts.starts, first), tf.gather(parts.ends, last)
+    splits = tf.searchsorted(first, parts.text_splits)
+    owners = ragged.row_of_each(ragged.differences(splits))
+    columns = {
+        "text": ragged.characters(texts, owners, start, end),
+        "type": found.type,
+        "start": start,
+        "end": end,
+        "score": tf.math.segment_mean(scores, ragged.row_of_each(sizes)),
+    }
+    is_kept = ~tf.strings.regex_full_match(columns["text"], word_parts.PUNCTUATION)
+    kept = {name: tf.gather(values, ragged.where(is_kept)) for name, values in columns.items()}
+    return kept, ragged.count_before(is_kept, splits)
 
 
 def find(tags: Sequence[str], sentence_lengths: Sequence[int]) -> list[tuple[int, int, str]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from ...runtime import word_rules
+from ...runtime import word_parts, word_rules
 from ...runtime.word_rules import CUT, JOINERS, POSSESSIVE, SCRIPTS, SPACES
 from ..io import ragged
 
@@ -86,19 +86,77 @@ class RawWords(NamedTuple):
 def split(texts: tf.Tensor, rules: Rules) -> RawWords:
     # These two steps turn one character into one, so offsets still hold.
     text = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
-    text = tf.strings.regex_replace(text, SPACES, " ")
+    text = tf.strings.regex_replace(text, f"{SPACES}|{word_parts.BLANKS}", " ")
     if rules.splits_possessives:
         text = tf.strings.regex_replace(text, POSSESSIVE, rf"\1{CUT}\2")
-    parts = tf.strings.split(tf.strings.regex_replace(text, rules.pattern(), rf"\0{CUT}"), CUT)
-    values, bounds = parts.values, tf.cast(parts.row_splits, tf.int32)
+    found = _matches(text, rules.pattern())
 
-    lengths = tf.strings.length(values, unit="UTF8_CHAR")
+    words = tf.strings.regex_replace(found.words, f"^{word_parts.INVISIBLE}", "")
+    starts = found.ends - _length(words)
+    words = tf.strings.regex_replace(words, f"{word_parts.INVISIBLE}$", "")
+    return _without_blanks(RawWords(words, found.text_splits, starts, starts + _length(words)))
+
+
+class Parts(NamedTuple):
+    """The parts of all texts' words, end to end. `runtime.word_parts` says what they are."""
+
+    words: RawWords
+    word: tf.Tensor  # [parts]: its index among the words
+    offsets: tf.Tensor  # [parts]: where it starts in its word
+    starts: tf.Tensor  # [parts]: and in its text
+    ends: tf.Tensor  # [parts]
+    is_mark: tf.Tensor  # [parts]
+    is_connector: tf.Tensor  # [parts]
+    text_splits: tf.Tensor  # [texts + 1], counted in parts
+    paragraph_splits: tf.Tensor  # [paragraphs + 1], counted in words
+    word_splits: tf.Tensor  # [words + 1], counted in parts
+
+
+def split_parts(texts: tf.Tensor, rules: Rules) -> Parts:
+    words = split(texts, rules)
+    parts = _without_blanks(_matches(words.words, word_parts.pattern(rules)))
+    word = ragged.row_of_each(ragged.differences(parts.text_splits))
+    origins, is_inner = tf.gather(words.starts, word), parts.starts > 0
+
+    owners = ragged.row_of_each(ragged.differences(words.text_splits))
+    is_first = tf.gather(words.text_splits, owners) == tf.range(tf.size(owners))
+    previous_ends = tf.where(is_first, words.starts, tf.pad(words.ends, [[1, 0]])[:-1])
+    gaps = ragged.characters(texts, owners, previous_ends, words.starts)
+    follows_blank_line = tf.strings.regex_full_match(gaps, f"(?s).*(?:{word_parts.BLANK_LINE}).*")
+    return Parts(
+        words,
+        word,
+        offsets=parts.starts,
+        starts=origins + parts.starts,
+        ends=origins + parts.ends,
+        is_mark=is_inner & tf.strings.regex_full_match(parts.words, word_parts.MARK),
+        is_connector=is_inner & tf.strings.regex_full_match(parts.words, word_parts.CONNECTOR),
+        text_splits=tf.gather(parts.text_splits, words.text_splits),
+        paragraph_splits=tf.concat(
+            [ragged.where(is_first | follows_blank_line), [tf.size(owners)]], 0
+        ),
+        word_splits=parts.text_splits,
+    )
+
+
+def _length(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.length(texts, unit="UTF8_CHAR")
+
+
+def _matches(texts: tf.Tensor, pattern: str) -> RawWords:
+    """Cuts each text after each match of a pattern that leaves no character out."""
+    pieces = tf.strings.split(tf.strings.regex_replace(texts, pattern, rf"\0{CUT}"), CUT)
+    bounds, lengths = tf.cast(pieces.row_splits, tf.int32), _length(pieces.values)
     places = ragged.splits(lengths)
     starts = places[:-1] - tf.gather(
         tf.gather(places, bounds), ragged.row_of_each(ragged.differences(bounds))
     )
-    is_word = (lengths > 0) & (values != " ")
-    words, starts, lengths = (
-        tf.gather(x, ragged.where(is_word)) for x in (values, starts, lengths)
+    return RawWords(pieces.values, bounds, starts, starts + lengths)
+
+
+def _without_blanks(found: RawWords) -> RawWords:
+    is_word = (found.words != "") & (found.words != " ")
+    words, starts, ends = (
+        tf.gather(x, ragged.where(is_word)) for x in (found.words, found.starts, found.ends)
     )
-    return RawWords(words, ragged.count_before(is_word, bounds), starts, starts + lengths)
+    return RawWords(words, ragged.count_before(is_word, found.text_splits), starts, ends)

@@ -29,17 +29,31 @@ def encode(
     documents: tf.Tensor | None = None,
     *,
     pad: bool = False,
+    parts: tuple[tf.Tensor, tf.Tensor] | None = None,
 ) -> Rows:
-    """`words` is all sentences end to end. `documents` numbers each sentence's, from 0 upward."""
+    """`words` is all sentences end to end. `documents` numbers each sentence's, from 0 upward.
+
+    `parts` are tagged in place of the words: the index of each one's word, and its offset in it.
+    """
     gap = tokenizer.vocabulary.gap
-    pieces = Spans.of(tokenizer(tf.add(gap, words) if gap else words).ids)
+    tokens = tokenizer(tf.add(gap, words) if gap else words)
+    pieces = Spans.of(tokens.ids)
     # A word that the tokenizer drops, such as a zero-width space, still needs a tag.
     sizes = tf.maximum(pieces.lengths, 1)
     sources = ragged.ranges(tf.where(pieces.lengths > 0, pieces.starts + 1, 0), sizes)
     ids = tf.gather(tf.concat([[tokenizer.vocabulary.special.unknown], pieces.values], 0), sources)
     firsts = ragged.splits(sizes)
     sentences = ragged.rows(ids, tf.gather(firsts, sentence_splits))
-    return cover(tokenizer.vocabulary, sentences, firsts[:-1], max_length, documents, pad=pad)
+    wanted = firsts[:-1]
+    if parts is not None:
+        word, offsets = parts
+        # Offsets in all words end to end. A part's piece is the first that ends after its start.
+        origins = ragged.splits(tf.strings.length(words, unit="UTF8_CHAR") + len(gap) + 1)
+        ends = tokens.ends.values + tf.gather(origins, ragged.row_of_each(pieces.lengths))
+        found = tf.searchsorted(ends, tf.gather(origins, word) + len(gap) + offsets, side="right")
+        within = tf.minimum(found - tf.gather(pieces.starts, word), tf.gather(sizes, word) - 1)
+        wanted = tf.gather(firsts, word) + tf.where(offsets > 0, within, 0)
+    return cover(tokenizer.vocabulary, sentences, wanted, max_length, documents, pad=pad)
 
 
 def cover(

@@ -32,7 +32,7 @@ from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import entity_words
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.modeling.layers import seeded
-from bertkit.runtime import UsageError, tokenizer, vocabulary
+from bertkit.runtime import UsageError, tokenizer, vocabulary, word_parts
 
 WORDS = " ".join(DOCUMENTS[0] + DOCUMENTS[1]).split()
 BITS = [
@@ -137,11 +137,11 @@ def test_and_with_released_vocabularies(name, tmp_path):
 )
 def test_words_are_split_alike(changes):
     rules, texts = entity_words.Rules(**changes), random_texts(3000)
-    words, split = entity_words.split(as_tensor(texts), rules), rules.splitter()
+    words, split = entity_words.split(as_tensor(texts), rules), word_parts.splitter(rules)
     spans = [*zip(words.starts.numpy(), words.ends.numpy(), strict=True)]
     bounds = words.text_splits.numpy()
     assert [
-        ascii(t) for i, t in enumerate(texts) if split(t) != spans[bounds[i] : bounds[i + 1]]
+        ascii(t) for i, t in enumerate(texts) if split(t)[0] != spans[bounds[i] : bounds[i + 1]]
     ] == []
 
 

@@ -83,7 +83,8 @@ def _out_of_fold(data: Tagged, types: list[str], options: Any) -> np.ndarray:
         log.info(f"Training tagger {fold + 1} of {FOLDS}.")
         others = data.where(np.flatnonzero(folds != fold).tolist()).sentences
         rows = [{"tokens": s.words, "ner_tags": s.tags} for s in others if s.words]
-        model = bertkit.train("ner", rows, init_checkpoint=options.init_checkpoint).model
+        start = options.init_checkpoint
+        model = bertkit.train("ner", rows, init_checkpoint=start, do_eval=False).model
         own = data.where(np.flatnonzero(folds == fold).tolist())
         chances[of_words == fold] = _by_type(model, own, types, options.batch_size)
     return chances

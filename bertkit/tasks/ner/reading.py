@@ -1,31 +1,60 @@
 """NER's splits, from CoNLL files, from tables of words, or from texts with spans."""
 
+import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...data.features import entities, entity_spans
 from ...data.features.entity_words import Rules
 from ...data.io.inputs import Input
-from ...data.readers import conll, label_names, span_exports, tables, token_tables, unlabelled
+from ...data.readers import (
+    conll,
+    label_names,
+    repeats,
+    span_exports,
+    tables,
+    token_tables,
+    unlabelled,
+)
 from ...data.readers.conll import Tagged
 from ...errors import UsageError
 from ...modeling.checkpoints import weights
 from ...training import Plan
-from ..common import bilstm, kept_head
+from ..common import bilstm, holdout, kept_head
 
 
 def read_splits(plan: Plan[Any]) -> tuple[dict[str, Tagged], Rules]:
     """Also how running text is split into words: as the training set shows, or as it was."""
     splits, rules = {}, Rules(**plan.settings.get("word_rules", {}))
-    for split, path in plan.paths(conll.PLACES).items():
+    for split, path in holdout.paths(plan, conll.PLACES).items():
         data = _read(path, plan.options, needs_tags=split != "test")
+        learns = split == "train" and plan.options.do_train
         if isinstance(data, Tagged):
-            rules = Rules.learn(data.all("words")) if split == "train" else rules
+            rules = Rules.learn(data.all("words")) if learns else rules
         else:
-            rules = entity_spans.learn_rules(data) if split == "train" else rules
-            data = entity_spans.tagged(data, rules)
+            rules = entity_spans.learn_rules(data) if learns else rules
+            data = entity_spans.tagged(data, rules, by_parts=True)
         splits[split] = data
     return splits, rules
+
+
+def rows_for_holdout(data: Tagged) -> holdout.Rows:
+    """Whole documents go together, if there are enough. Every type stays in the training set."""
+    inputs = [[s.source[0] if s.source else " ".join(s.words)] for s in data.sentences]
+    types = [{kind.casefold() for kind in types_of(s.tags)} for s in data.sentences]
+    documents = collections.defaultdict[int, list[str]](list)
+    for sentence, texts in zip(data.sentences, inputs, strict=True):
+        documents[sentence.document] += texts
+    digests = {number: repeats.digest(texts) for number, texts in documents.items()}
+    if len({*digests.values()}) < holdout.FEWEST_GROUPS:
+        return holdout.Rows(inputs, "sentences", labels=types)
+    return holdout.Rows(inputs, "documents", [digests[s.document] for s in data.sentences], types)
+
+
+def settings_for(train: Tagged, rules: Rules) -> dict[str, Any]:
+    """What makes a model read raw text as it read its training set."""
+    has_paragraphs = entity_spans.has_paragraphs(train)
+    return {"word_rules": rules._asdict(), "splits_paragraphs": not has_paragraphs}
 
 
 def read_tagged(path: Input, options: Any) -> Tagged:
@@ -41,7 +70,7 @@ def read_any(path: Input, options: Any, rules: Rules) -> Tagged:
     """A file that needs no tags. It may also be running text, a sentence or a paragraph a line."""
     needs_tags = getattr(options, "needs_labels", False)
     data = _read(path, options, needs_tags=needs_tags, may_be_text=not needs_tags)
-    return data if isinstance(data, Tagged) else entity_spans.tagged(data, rules)
+    return data if isinstance(data, Tagged) else entity_spans.tagged(data, rules, by_parts=True)
 
 
 def _read(
@@ -93,6 +122,8 @@ def untaught(setup: Any, train: Tagged | None, labels: Sequence[str]) -> tuple[i
 def choose_labels(setup: Any, train: Any) -> tuple[str, ...]:
     """The checkpoint's tags and any new ones, unless most of the training set's types are new."""
     needed, checkpoint = entities.label_names(train) if train else ("O",), setup.checkpoint
+    if not checkpoint:
+        return needed
     stored, how = checkpoint.labels(setup.head.architecture), setup.options.keep_head
     is_unknown = how is None and not stored  # nothing shows which of its rows is which tag
     if train and not setup.options.resume_from and (how == "never" or is_unknown):

@@ -2,24 +2,27 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import tensorflow as tf
 
 from ...data import Vocabulary
-from ...data.features import entities, entity_words, tagging
+from ...data.features import entities, entity_spans, entity_words, tagging
+from ...data.features.entity_spans import TaggedParts
 from ...data.features.sequences import Features
 from ...data.io import ragged
 from ...data.io.inputs import line_of
 from ...data.readers import token_tables
 from ...data.readers.conll import Tagged
+from ...data.readers.span_exports import Span
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertTokenClassifier
 from ...reporting import log
+from ...runtime import word_parts
 from ...runtime.predictor import Row
 from ...runtime.tagging import EntityFinder
 from ...training import Arrays, Setup
@@ -66,7 +69,24 @@ class Ner(Task):
     def has_context(self, data: Tagged) -> bool:
         return bool(self.settings.get("document_context") and data.marks_documents)
 
+    def encode_texts(
+        self, texts: tf.Tensor, pad: bool = False
+    ) -> tuple[entity_words.Parts, tagging.Rows]:
+        """The parts of the texts' words, and the rows in which they are tagged."""
+        parts = entity_words.split_parts(texts, self.rules)
+        is_apart = word_parts.splits_paragraphs(self.settings)
+        return parts, tagging.encode(
+            self.tokenizer,
+            parts.words.words,
+            parts.paragraph_splits if is_apart else parts.words.text_splits,
+            self.length,
+            pad=pad,
+            parts=(parts.word, parts.offsets),
+        )
+
     def encode(self, data: Tagged) -> tagging.Rows:
+        if isinstance(data, TaggedParts):
+            return self.encode_texts(as_tensor(data.texts), pad=True)[1]
         documents = None
         if self.has_context(data):
             documents = tf.constant([sentence.document for sentence in data.sentences])
@@ -94,6 +114,10 @@ class Ner(Task):
         labels, examples = self.model.labels, None
         for data in splits.values():
             reading.spell_as(labels, data)
+        if setup.options.recipe == "paper" and isinstance(splits.get("train"), TaggedParts):
+            # The paper labels only the first piece of each word.
+            by_words = entity_spans.tagged(entity_spans.spans_of(splits["train"]), self.rules)
+            splits = {**splits, "train": by_words}
         tag_ids = {s: entities.tag_ids(data, labels) for s, data in splits.items() if s != "test"}
         for split, data in splits.items():
             rows = self.survey(setup, split, data, whole=split == "train")
@@ -112,13 +136,30 @@ class Ner(Task):
         }
 
     def predict(self, data: Tagged, run: Run) -> Comparison:
-        def tag_ids(some: slice) -> np.ndarray:
-            rows = self.encode(data.where(range(some.start, some.stop)))
-            return tagging.decode(rows, run(rows.features)["logits"])[0].numpy()
+        def tags(some: slice) -> list[str]:
+            chunk = data.where(range(some.start, some.stop))
+            if isinstance(chunk, TaggedParts):
+                return self._tag_as_served(chunk, run)
+            rows = self.encode(chunk)
+            tag_ids, _ = tagging.decode(rows, run(rows.features)["logits"])
+            return [self.model.labels[index] for index in tag_ids.numpy()]
 
-        found = np.concatenate(chunks.each(data.parts(SENTENCES_AT_ONCE), tag_ids))
-        labels = self.model.labels
-        return Comparison(data, [labels[index] for index in found])
+        found = chunks.each(data.parts(SENTENCES_AT_ONCE), tags)
+        return Comparison(data, [*itertools.chain.from_iterable(found)])
+
+    def _tag_as_served(self, data: TaggedParts, run: Run) -> list[str]:
+        """The entities that `find_entities` gives, as tags on the parts."""
+        parts, rows = self.encode_texts(texts := as_tensor(data.texts), pad=True)
+        decoded = tagging.decode(rows, run(rows.features)["logits"])
+        found, splits = entities.in_texts(texts, parts, *decoded, self.model.labels)
+        starts, ends, types = (found[name].numpy().tolist() for name in ("start", "end", "type"))
+        spans = [*map(Span, starts, ends, map(bytes.decode, types))]
+        bounds = itertools.pairwise(splits.numpy().tolist())
+        return [
+            tag
+            for sentence, (first, last) in zip(data.sentences, bounds, strict=True)
+            for tag in entity_spans.tags_of(sentence, spans[first:last])
+        ]
 
     def signatures(self) -> dict[str, Signature]:
         return {
@@ -133,22 +174,9 @@ class Ner(Task):
         return rows, forward.in_chunks("logits")(rows.features)["logits"]
 
     def find_entities(self, forward: Forward, text: tf.Tensor) -> Features:
-        words = entity_words.split(text, self.rules)
-        tags, probabilities = tagging.decode(
-            *self.served_logits(forward, words.words, words.text_splits)
-        )
-        found = entities.group(tags, words.text_splits, self.model.labels)
-        splits, sizes = tf.searchsorted(found.start, words.text_splits), found.end - found.start
-        start, end = tf.gather(words.starts, found.start), tf.gather(words.ends, found.end - 1)
-        own = tf.gather(probabilities, ragged.ranges(found.start, sizes))
-        owners = ragged.row_of_each(ragged.differences(splits))
-        columns = {
-            "text": ragged.characters(text, owners, start, end),
-            "type": found.type,
-            "start": start,
-            "end": end,
-            "score": tf.math.segment_mean(own, ragged.row_of_each(sizes)),
-        }
+        parts, rows = self.encode_texts(text)
+        decoded = tagging.decode(rows, forward.in_chunks("logits")(rows.features)["logits"])
+        columns, splits = entities.in_texts(text, parts, *decoded, self.model.labels)
         padded = {name: ragged.padded(values, splits) for name, values in columns.items()}
         return padded | {"count": ragged.differences(splits)}
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ...data.readers import splits, squad
+from ...data.readers import repeats, splits, squad
 from ...data.readers.tables import Hints
 from ...errors import UsageError, flag
 from ...training import Plan
+from ..common import holdout
 
 
 def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
@@ -15,13 +16,15 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
     """
     options = plan.options
     named, version_2 = options.splits(), options.version_2_with_negative
+    if train := holdout.file_to_divide(options, squad.places(version_2)):
+        named = {split: path for split, path in named.items() if split != "dev"} | {"train": train}
     found, by_path = {}, dict[str, squad.Questions]()
     # The files that are named come first, so that any others are of the same version.
     for split in sorted(named, key=lambda split: not named[split]):
         if not named[split] and options.train_file and not options.data_dir:
             raise UsageError(
-                f"There are no questions to score. Give {flag('eval_file')}, or {flag('do_train')} "
-                "alone."
+                f"There are no questions to predict. Give {flag('predict_file')}, or leave out "
+                f"{flag('do_predict')}."
             )
         public = split.replace("test", "dev")
         path = named[split] or splits.require(squad.places(version_2), public, options.data_dir)
@@ -42,3 +45,9 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
                 )
             version_2 = True
     return found, bool(version_2)
+
+
+def rows_for_holdout(data: squad.Questions) -> holdout.Rows:
+    """All the questions of a passage go together."""
+    passages = [repeats.digest([question.context]) for question in data.questions]
+    return holdout.Rows([*data.inputs()], "passages", passages)

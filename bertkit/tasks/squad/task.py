@@ -33,6 +33,7 @@ class Squad(Task):
     precedence = 2
 
     read_splits = staticmethod(reading.read_splits)
+    rows_for_holdout = staticmethod(reading.rows_for_holdout)
 
     @property
     def sizes(self) -> Sizes:
