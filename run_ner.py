@@ -80,8 +80,11 @@ def loss(
 
     losses = cross_entropy(outputs["logits"], batch["label_ids"])
     if untaught:  # O, which is first, may also be an entity of a type that the data does not mark
-        log_probabilities = tf.nn.log_softmax(outputs["logits"])
-        outside = tf.reduce_logsumexp(tf.gather(log_probabilities, untaught, axis=-1), -1)
+        log_probabilities = tf.gather(tf.nn.log_softmax(outputs["logits"]), untaught, axis=-1)
+        if "untaught_probabilities" in batch:
+            outside = tf.reduce_sum(batch["untaught_probabilities"] * log_probabilities, -1)
+        else:
+            outside = tf.reduce_logsumexp(log_probabilities, -1)
         losses = tf.where(batch["label_ids"] == untaught[0], -outside, losses)
     if "teacher_logits" in batch:
         taught = softened_cross_entropy(outputs["logits"], batch["teacher_logits"], temperature)
@@ -92,7 +95,7 @@ def loss(
 def run(options: Options) -> Any:
     from bertkit.modeling import BertTokenClassifier
     from bertkit.tasks.common import bilstm, holdout, starting_models
-    from bertkit.tasks.ner import reading
+    from bertkit.tasks.ner import reading, rehearsal
     from bertkit.tasks.ner.task import Ner
     from bertkit.training import make_plan
 
@@ -104,13 +107,21 @@ def run(options: Options) -> Any:
     plan, splits = holdout.add_dev_set(plan, splits, reading.rows_for_holdout)
 
     setup = plan.open()
+    known = reading.stored_labels(setup)
     labels = reading.choose_labels(setup, splits.get("train"))
     untaught = reading.untaught(setup, splits.get("train"), labels)
     head: dict[str, Any] = {"labels": labels, "features": bilstm.choose(setup)}
     settings = reading.settings_for(splits["train"], rules) if options.do_train else {}
     task = Ner(setup.tokenizer, setup.stored | settings, SimpleNamespace(**head))
     examples, results = task.examples(setup, splits), task.results(splits)
+    rehearses = bool(untaught) and rehearsal.is_used(plan)
+    if examples and rehearses:
+        settings[rehearsal.SETTING] = True
+        if labels == known:
+            setup = rehearsal.with_lower_rate(setup, examples.count)
     built = setup.build(examples, splits=splits, results=results, settings=settings, **head)
+    if rehearses:
+        built = rehearsal.keep_absent_types(built, untaught)
 
     trained = built.fine_tune(
         partial(loss, temperature=setup.options.teacher_temperature, untaught=untaught),

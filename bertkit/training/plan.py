@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from .. import scope, staging, traces, transaction
 from ..data import Vocabulary
+from ..data.io import files
 from ..data.readers import splits
 from ..errors import UsageError, flag
 from ..interface import task_of
@@ -43,6 +44,19 @@ class Plan(Generic[Given]):
     @property
     def may_choose_start(self) -> bool:
         return "init_checkpoint" in self.left_open and self.options.recipe == "auto"
+
+    @property
+    def earlier_settings(self) -> Mapping[str, Any] | None:
+        """Those of the model that this run uses or continues. None for a new training."""
+        if not self.options.do_train:
+            return self.settings
+        if self.options.resume_from and self.checkpoint:
+            return self.checkpoint.settings
+        if self.folder.has_begun and not self.options.overwrite:
+            for name in ("checkpoints", "model"):
+                if files.is_file(path := self.folder.path(name, "config.json")):
+                    return dict(files.read_json(path).get("bertkit", {}))
+        return None
 
     def for_examples(self, count: int) -> Self:
         """The paper's training sets get its recipe, wherever they are kept."""

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...data.io import files
 from ...data.readers import repeats, splits
 from ...errors import UsageError, flag
 from ...reporting import log
@@ -54,7 +53,7 @@ def add_dev_set(
     options = plan.options
     if "dev" in found or not options.needs_dev:
         return plan, dict(found)
-    whole, earlier = found["train"], _earlier_settings(plan)
+    whole, earlier = found["train"], plan.earlier_settings
     if earlier is not None and CHECKSUM not in earlier:
         cause = f"This model was trained with no rows held out, so {whole.path} cannot score it."
         return _without_dev_set(plan, cause), dict(found)
@@ -132,20 +131,6 @@ def _seed(options: Any, stored: Mapping[str, Any]) -> int:
             f"{flag('holdout_seed', options.holdout_seed)} would choose. Leave the flag out."
         )
     return int(seed)
-
-
-def _earlier_settings(plan: Plan[Any]) -> Mapping[str, Any] | None:
-    """Those of the model that this run scores or continues. None for a new training."""
-    options = plan.options
-    if not options.do_train:
-        return plan.settings
-    if options.resume_from and plan.checkpoint:
-        return plan.checkpoint.settings
-    if plan.folder.has_begun and not options.overwrite:
-        for name in ("checkpoints", "model"):
-            if files.is_file(path := plan.folder.path(name, "config.json")):
-                return dict(files.read_json(path).get("bertkit", {}))
-    return None
 
 
 def _without_dev_set(plan: Plan[Any], cause: str) -> Plan[Any]:

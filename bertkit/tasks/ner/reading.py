@@ -119,6 +119,12 @@ def untaught(setup: Any, train: Tagged | None, labels: Sequence[str]) -> tuple[i
     return (labels.index("O"), *absent) if absent and "O" in labels else ()
 
 
+def stored_labels(setup: Any) -> tuple[str, ...]:
+    """The checkpoint's tags, if it has any. `choose_labels` may add to them."""
+    stored = setup.checkpoint and setup.checkpoint.labels(setup.head.architecture)
+    return tuple(stored or ())
+
+
 def choose_labels(setup: Any, train: Any) -> tuple[str, ...]:
     """The checkpoint's tags and any new ones, unless most of the training set's types are new."""
     needed, checkpoint = entities.label_names(train) if train else ("O",), setup.checkpoint

@@ -1,0 +1,106 @@
+"""More training on only some of a tagger's types: keeping the types that the new data lacks.
+
+The starting model is the teacher of those types (Li and Hoiem 2016, "Learning without forgetting").
+A word that the data tags O may be an unmarked entity, so it is taught what the starting model made
+of it. But the new sentences may have no such entities at all. So copies of them are added, in which
+words are replaced by tokens that the starting model takes for entities of the absent types.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...data.features.sequences import INPUTS, Features
+from ...options import FineTuningOptions
+from ...reporting import log
+from ...training import Arrays, Plan, Setup, recipes
+from ...training.built import Built
+
+Rows = dict[str, np.ndarray]
+SETTING = "rehearsed"  # in the settings of a model that is trained so
+RATE_SHARE = 0.25  # of the usual learning rate
+PROBE_ROWS = 1024  # with random tokens, among which those of the absent types are found
+MOST_COPIES = 4096  # unless half the training set is more
+ENTITY_SHARE, OTHER_SHARE = 0.5, 0.15  # of the words that are replaced in a copy
+
+
+def is_used(plan: Plan[Any]) -> bool:
+    """The auto recipe rehearses. A run that has begun goes on as it began."""
+    earlier = plan.earlier_settings
+    return plan.options.recipe == "auto" and (earlier is None or SETTING in earlier)
+
+
+def with_lower_rate(setup: Setup[Any], examples: int) -> Setup[Any]:
+    """For data with no new type. Adam's steps stay large however little there is to learn."""
+    options = setup.options
+    if options.freeze_encoder or options.resume_from:
+        return setup
+    usual = recipes.for_fine_tuning(
+        options, setup.start.config, examples, setup.devices.replicas, head="kept", has_dev=False
+    )["learning_rate"].value
+    choice = recipes.Choice(RATE_SHARE * usual, "to keep the types that the training set lacks")
+    options = recipes.apply(options, {"learning_rate": choice})
+    return dataclasses.replace(setup, options=options.but(given=options.given | {"learning_rate"}))
+
+
+def keep_absent_types(built: Built, untaught: Sequence[int]) -> Built:
+    """Adds the targets and the copies. Call it while the model has its starting weights.
+
+    `untaught` are the ids of O and then of the absent types' tags.
+    """
+    options = built.options
+    assert isinstance(built.examples, Arrays) and isinstance(options, FineTuningOptions)
+    rows = {name: np.asarray(values) for name, values in built.examples.features.items()}
+    rng, count = np.random.default_rng(options.seed), built.examples.count
+
+    def keep(outputs: Features, _: Features) -> Features:
+        probabilities = tf.nn.softmax(outputs["logits"])
+        return {"probabilities": tf.gather(probabilities, untaught, axis=-1)}
+
+    def predict(some: Rows) -> np.ndarray:
+        """[rows, length, untaught]"""
+        inputs = Arrays({name: some[name] for name in INPUTS})
+        return built.predict(inputs, options.eval_batch_size, keep)["probabilities"]
+
+    def copies_with(tokens: np.ndarray, size: int) -> tuple[Rows, np.ndarray]:
+        chosen = np.resize(rng.permutation(count), size)
+        copies = {name: values[chosen] for name, values in rows.items()}
+        shares = np.where(copies["label_ids"] == untaught[0], OTHER_SHARE, ENTITY_SHARE)
+        is_replaced = (copies["label_weights"] > 0) & (rng.random(shares.shape) < shares)
+        copies["input_ids"][is_replaced] = rng.choice(tokens, is_replaced.sum())
+        return copies, is_replaced
+
+    def with_targets(some: Rows, is_replaced: np.ndarray) -> Rows:
+        """A replaced word counts as far as it is of no type that the data has."""
+        targets = predict(some)
+        # The data says that any other word is not of its types, so their share goes to O.
+        targets[..., 0] += np.where(is_replaced, 0, 1 - targets.sum(-1))
+        # In an entity's place, an unknown word may be of a type that the starting model lacks.
+        targets[is_replaced & (some["label_ids"] != untaught[0]), 0] = 0
+        labels = np.where(is_replaced, untaught[0], some["label_ids"])
+        return some | {"label_ids": labels, "untaught_probabilities": targets}
+
+    taught = with_targets(rows, np.zeros(rows["label_ids"].shape, bool))
+    probes, is_replaced = copies_with(np.arange(built.model.config.vocab_size), PROBE_ROWS)
+    is_absent_type = predict(probes)[..., 1:].sum(-1) > 0.5
+    # Half are tokens of the absent types, and half are any, lest every odd word become an entity.
+    found = probes["input_ids"][is_replaced & is_absent_type]
+    tokens = np.concatenate([found, probes["input_ids"][is_replaced][: len(found) or None]])
+
+    # A few copies would be learned by heart. So several epochs become one, each with new copies.
+    epochs = options.num_train_epochs
+    rounds = max(min(int(epochs), MOST_COPIES // count), 1)
+    copies = with_targets(*copies_with(tokens, min(rounds * count, max(MOST_COPIES, count // 2))))
+    if "teacher_share" in copies:  # the logits of --teacher are of the words that were replaced
+        copies["teacher_share"][:] = 0
+    log.info(
+        "The absent types are kept by teaching the starting model's answers, on the training rows "
+        f"and on {len(copies['input_ids']):,} copies of them with other words."
+    )
+    joined = {name: np.concatenate([*[taught[name]] * rounds, copies[name]]) for name in taught}
+    return dataclasses.replace(
+        built, examples=Arrays(joined), options=options.but(num_train_epochs=epochs / rounds)
+    )
