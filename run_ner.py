@@ -116,7 +116,7 @@ def run(options: Options) -> Any:
     examples, results = task.examples(setup, splits), task.results(splits)
     rehearses = bool(untaught) and rehearsal.is_used(plan)
     if examples and rehearses:
-        settings[rehearsal.SETTING] = True
+        settings[rehearsal.SETTING] = reading.types_of(labels[index] for index in untaught)
         if labels == known:
             setup = rehearsal.with_lower_rate(setup, examples.count)
     built = setup.build(examples, splits=splits, results=results, settings=settings, **head)

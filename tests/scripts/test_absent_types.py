@@ -31,7 +31,8 @@ def test_unmarked_entities_of_the_absent_types_are_still_found(trained, capsys):
         for tokens, all_tags in zip(words, tags, strict=True)
     ]
     start = trained("ner")
-    result = bertkit.train("ner", rows, init_checkpoint=start, max_seq_length=16, do_eval=False)
+    result = bertkit.train("ner", rows, rows, init_checkpoint=start, max_seq_length=16)
     printed = capsys.readouterr().out
-    assert "0.000125, to keep the types" in printed and "on 250 copies of them" in printed
+    assert "0.000125, to keep the types" in printed and "copies of them" in printed
+    assert result.metrics["f1"] == 1  # the places that it finds are not counted as spurious
     assert result.model.tag(words) == tags

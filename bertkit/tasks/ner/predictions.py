@@ -21,11 +21,16 @@ from ..common.classes import ByClass, WithClasses, by_class_table, precision_rec
 class Comparison(WithClasses):
     best_by, unit, agreement = "f1", "sentences", "all the same tags"
 
-    def __init__(self, data: Tagged, predicted_tags: Sequence[str]) -> None:
+    def __init__(
+        self, data: Tagged, predicted_tags: Sequence[str], optional: Sequence[str] = ()
+    ) -> None:
+        """The `optional` types are scored only if the data marks some entities of them."""
         self.data, self.tags = data, predicted_tags
         self.lengths = [len(sentence.words) for sentence in data.sentences]
         self.gold = set(entities.in_file(data) if data.has_tags else ())
-        self.predicted = set(entities.find(predicted_tags, self.lengths))
+        unmarked = {*optional} - {kind for *_, kind in self.gold}
+        found_entities = entities.find(predicted_tags, self.lengths)
+        self.predicted = {entity for entity in found_entities if entity[2] not in unmarked}
         self.types = sorted({kind for *_, kind in self.gold | self.predicted})
         found = [
             [kind for *_, kind in group]

@@ -20,7 +20,7 @@ from ...training import Arrays, Plan, Setup, recipes
 from ...training.built import Built
 
 Rows = dict[str, np.ndarray]
-SETTING = "rehearsed"  # in the settings of a model that is trained so
+SETTING = "absent_types"  # lists them, in the settings of a model that is trained so
 RATE_SHARE = 0.25  # of the usual learning rate
 PROBE_ROWS = 1024  # with random tokens, among which those of the absent types are found
 MOST_COPIES = 4096  # unless half the training set is more
@@ -98,7 +98,8 @@ def keep_absent_types(built: Built, untaught: Sequence[int]) -> Built:
         copies["teacher_share"][:] = 0
     log.info(
         "The absent types are kept by teaching the starting model's answers, on the training rows "
-        f"and on {len(copies['input_ids']):,} copies of them with other words."
+        f"and on {len(copies['input_ids']):,} copies of them with other words. They are scored "
+        "only on a file that marks them."
     )
     joined = {name: np.concatenate([*[taught[name]] * rounds, copies[name]]) for name in taught}
     return dataclasses.replace(

@@ -27,7 +27,7 @@ from ...runtime.predictor import Row
 from ...runtime.tagging import EntityFinder
 from ...training import Arrays, Setup
 from ..common import classes
-from . import audit, distillation, reading
+from . import audit, distillation, reading, rehearsal
 from .predictions import Comparison, has_texts
 
 SENTENCES_AT_ONCE = 2**13
@@ -145,7 +145,8 @@ class Ner(Task):
             return [self.model.labels[index] for index in tag_ids.numpy()]
 
         found = chunks.each(data.parts(SENTENCES_AT_ONCE), tags)
-        return Comparison(data, [*itertools.chain.from_iterable(found)])
+        absent = self.settings.get(rehearsal.SETTING, ())
+        return Comparison(data, [*itertools.chain.from_iterable(found)], absent)
 
     def _tag_as_served(self, data: TaggedParts, run: Run) -> list[str]:
         """The entities that `find_entities` gives, as tags on the parts."""
