@@ -41,6 +41,8 @@ def read_about(folder: str) -> dict[str, Any]:
 
 def checked_about(about: Any, folder: str) -> dict[str, Any]:
     if not isinstance(about, dict) or not isinstance(about.get("export_version"), int):
+        if isinstance(about, dict) and "is_whole" in about:
+            raise checksums.damaged(folder, f"{ABOUT_FILE} has no export_version")
         return {}
     if about["export_version"] > FORMAT_VERSION:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to open it.")

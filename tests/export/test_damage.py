@@ -83,7 +83,7 @@ def test_a_released_versions_export_reads_with_crlf_and_is_refused_if_cut(name, 
 
 DAMAGE = {
     "cut at a line": lambda content: content[: content.rfind(b"\n", 0, len(content) // 2) + 1],
-    "one bit": lambda c: c[: len(c) // 2] + bytes([c[len(c) // 2] ^ 1]) + c[len(c) // 2 + 1 :],
+    "one bit": lambda content: content[:99] + bytes([content[99] ^ 1]) + content[100:],
 }
 
 
@@ -103,13 +103,14 @@ def test_each_damaged_file_is_refused_by_name(how, export, tmp_path):
         path.write_bytes(content)
 
 
-def test_a_changed_label_is_refused(export, tmp_path):
+def test_a_changed_label_or_a_lost_version_is_refused(export, tmp_path):
     folder = shutil.copytree(export, tmp_path / "copy")
     about = json.loads((folder / "bertkit.json").read_text())
-    about["head"]["labels"].reverse()
-    (folder / "bertkit.json").write_text(json.dumps(about))
-    with pytest.raises(ValueError, match="is damaged: bertkit.json"):
-        runtime.load(folder)
+    head = about["head"] | {"labels": about["head"]["labels"][::-1]}
+    for change in ({"head": head}, {"export_version": None}):
+        (folder / "bertkit.json").write_text(json.dumps(about | change))
+        with pytest.raises(ValueError, match="is damaged: bertkit.json"):
+            runtime.load(folder)
 
 
 def test_evaluate_uses_the_tokenizer_that_serves(export):
