@@ -88,7 +88,7 @@ def loss(
         tf.where(is_taught, logits, -1e4) if untaught else logits, batch["label_ids"]
     )
     if "start_logits" in batch:  # which keeps what the model knows of the absent labels
-        losses += label_kinds.drift(logits, batch["start_logits"], kind)
+        losses += label_kinds.drift(logits - batch["start_logits"], kind, untaught)
     if "teacher_logits" in batch:
         taught = how.taught(logits, batch["teacher_logits"], temperature)
         losses = with_teacher(losses, taught, batch["teacher_share"])

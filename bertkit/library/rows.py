@@ -38,7 +38,7 @@ def as_input(name: str, split: Any, takes_several: bool = False) -> Input:
             ) from None
     if not rows:
         raise UsageError(f"{name} has no rows.")
-    return InMemory(name, rows)
+    return InMemory(name, rows, _label_names(getattr(split, "features", None) or {}))
 
 
 def _are_paths(split: Any, may_be_folders: bool) -> bool:

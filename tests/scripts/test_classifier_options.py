@@ -69,8 +69,8 @@ def test_the_scores_of_sets_are_scikit_learns():
     )
     logits = (logits + 2 * gold).astype(np.float32)
     scores = label_kinds.SET.supervision.scores(gold, logits)
-    for mean in ("micro", "macro"):
-        expected = sklearn.metrics.f1_score(gold, logits > 0, average=mean, zero_division=0)
+    for mean, labels in (("micro", None), ("macro", range(4))):  # no row has the last label
+        expected = sklearn.metrics.f1_score(gold, logits > 0, average=mean, labels=labels)
         assert scores[f"{mean}_f1"] == pytest.approx(expected)
 
     thresholds = calibration.thresholds(gold, logits)

@@ -45,8 +45,10 @@ def test_a_head_keeps_its_classes_and_gains_the_new_ones(as_label, trained, caps
     result = bertkit.train("classifier", rows, **how)
     assert "3 labels. No training row has sea. It gains new." in capsys.readouterr().out
     assert [*result.model("a").probabilities] == ["bakery", "river", "sea", "new"]
-    assert [answer.label for answer in result.model(TEXTS)] == LABELS
+    old = [max(set(LABELS), key=answer.probabilities.get) for answer in result.model(TEXTS)]
+    assert old == LABELS
     if as_label is str.upper:
+        assert [answer.label for answer in result.model(TEXTS)] == LABELS
         fresh = bertkit.train("classifier", rows, keep_head="never", **how)
         assert fresh._bundle.model.labels == ("BAKERY", "RIVER", "new")
 

@@ -23,6 +23,7 @@ from ...training import Arrays, Built, Trained, overlap, steps
 from ...training.loop import Trainer
 from . import cross_validation, decisions, frozen_head, label_kinds
 from .frozen_head import FrozenHead
+from .label_kinds import LabelKind
 from .predictions import Labels
 from .reading import Data
 from .task import Classifier
@@ -56,16 +57,7 @@ def run(
         built.model.encoder.freeze_lower_layers(options.frozen_layers)
         built.examples = _with_frozen_output(built)
 
-    kind, units = data.kind, {}
-    if options.recipe == "auto" and kind is label_kinds.SCORE:
-        deviation = _scale_head(built, data)
-        kind, units = label_kinds.standardized(deviation), dict.fromkeys(HEAD_WEIGHTS, deviation)
-    if options.recipe == "auto" and data.has_added_labels:
-        frozen_head.fit_added_labels(
-            built, data.gold("train"), _weights(built, data), data.known_labels
-        )
-    if options.recipe == "auto" and data.untaught and not options.teacher:
-        built.examples = _with_start_logits(built, task, data)
+    kind, units = _adapt(built, task, data) if options.recipe == "auto" else (data.kind, {})
     pooling = options.window_pooling if task.has_windows else None
     how = {"pooling": pooling, "temperature": options.teacher_temperature}
     train = partial(
@@ -77,6 +69,23 @@ def run(
         units=units,
     )
     return _from_frozen_head(built, task, data, train) if data.fits_head else FineTuned(train())
+
+
+def _adapt(built: Built, task: Classifier, data: Data) -> tuple[LabelKind, dict[str, float]]:
+    """Prepares a head that is new or kept. Returns the kind to train by, and the weights' units."""
+    options: Any = built.options
+    kind, gold = data.kind, data.gold("train")
+    if kind is label_kinds.SCORE:
+        deviation = _scale_head(built, gold)
+        return label_kinds.standardized(deviation), dict.fromkeys(HEAD_WEIGHTS, deviation)
+    if data.has_added_labels:
+        weights = _weights(built, data)
+        frozen_head.fit_added_labels(built, gold, weights, data.known_labels, data.untaught)
+    if data.untaught and not options.teacher:
+        built.examples = _with_start_logits(built, task, data)
+    if options.class_weights == "balanced" and gold.ndim == 1:
+        kind = label_kinds.with_margins(kind, np.bincount(gold, minlength=len(data.labels)))
+    return kind, {}
 
 
 def _with_frozen_output(built: Built) -> Any:
@@ -95,9 +104,9 @@ def _with_frozen_output(built: Built) -> Any:
     return examples.with_features(predict(examples, built.options.eval_batch_size))
 
 
-def _scale_head(built: Built, data: Data) -> float:
+def _scale_head(built: Built, gold: np.ndarray) -> float:
     """Makes a new head give scores of the training set's size. Returns their deviation."""
-    gold, layer = data.gold("train"), built.model.classifier
+    layer = built.model.classifier
     mean, deviation = float(gold.mean(dtype=np.float64)), float(gold.std(dtype=np.float64)) or 1.0
     if not built.checkpoint or "classifier" in built.model.foreign_heads(built.checkpoint):
         kernel, bias = layer.get_weights()

@@ -4,7 +4,7 @@ A random head sends noise back through the encoder, and a few rows cannot undo t
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ...training import Arrays, Built, steps
 from ...training.batches import Groups
 
 C = 30.0  # the inverse of the L2 penalty, for centred vectors of length 1
-ADDED_C = 2.0  # for a kept head's new labels, which with a weaker penalty take absent labels' rows
+ADDED_C = 3.0  # for a kept head's new labels, which with a weaker penalty take absent labels' rows
 SPREAD = 0.5  # of what goes into the pooler's tanh, which is then nearly a straight line
 # A fitted head is already sure of its rows' classes, which would leave the encoder little to learn.
 # So training starts from logits that are this much smaller. Calibration scales them back.
@@ -63,13 +63,32 @@ def head_inputs(built: Built, rows: np.ndarray) -> np.ndarray:
     return _through_pooler(built.model, _vectors(built, rows, built.model.mean))
 
 
-def fit_added_labels(built: Built, gold: np.ndarray, weights: np.ndarray, known: int) -> None:
+def fit_added_labels(
+    built: Built, gold: np.ndarray, weights: np.ndarray, known: int, absent: Sequence[int]
+) -> None:
     """Fits a kept head's rows past the `known` ones, against the logits that those give."""
     layer = built.model.classifier
     kernel, bias = layer.get_weights()
     x = _vectors(built, np.arange(len(gold)), built.model.head_input)
+    if absent and _are_classes(gold):  # whose texts a new class would otherwise take
+        old = x[gold < known] if np.any(gold < known) else x
+        classes = np.resize(absent, max(len(old), len(absent)))
+        stand_ins = _mirrored(np.resize(old, (len(classes), x.shape[1])), classes, kernel, bias)
+        x, gold = np.concatenate([x, stand_ins]), np.concatenate([gold, classes])
+        weights = np.pad(weights, (0, len(classes)), constant_values=1)
     change = _fitted(x, gold, len(bias), weights, x @ kernel + bias, known, ADDED_C)
     layer.set_weights([kernel + change[0], bias + change[1]])
+
+
+def _mirrored(
+    x: np.ndarray, classes: np.ndarray, kernel: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
+    """Vectors of these classes: each row of `x`, mirrored in the boundary with its best class."""
+    logits, rows = x @ kernel + bias, np.arange(len(x))
+    best = logits.argmax(1)
+    normals = (kernel[:, classes] - kernel[:, best]).T  # [rows, hidden]
+    gaps = logits[rows, best] - logits[rows, classes]
+    return x + 2 * (gaps / np.maximum(np.square(normals).sum(1), 1e-12))[:, None] * normals
 
 
 def _through_pooler(model: Any, means: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ from ...training import softened_cross_entropy
 from ..common import classes
 from . import calibration
 
+SMALL_CLASS = 20  # rows
+DRIFT_WEIGHT = 0.15  # at which a wrong answer's logit may still move by about 3
 Names = Sequence[str]
 Mistakes = tuple[list[str], list[int], list[list[Any]]]  # the columns, the rows, and their cells
 
@@ -157,12 +159,26 @@ def standardized(deviation: float) -> LabelKind:
     return dataclasses.replace(SCORE, supervision=scaled)
 
 
-def drift(logits: tf.Tensor, start_logits: tf.Tensor, kind: LabelKind) -> tf.Tensor:
-    """[rows]: how far a model's logits have moved in more training."""
-    change = logits - start_logits
-    if kind.problem_type == CLASS.problem_type:  # a softmax ignores a shift of all logits
-        change -= tf.reduce_mean(change, 1, keepdims=True)
-    return tf.reduce_mean(tf.square(change), 1)
+def with_margins(kind: LabelKind, counts: np.ndarray) -> LabelKind:
+    """For training on classes of these sizes: a small class must win by more (Menon et al. 2021).
+
+    Weights alone stop mattering once every training row is right, as few rows soon are.
+    """
+    how = kind.supervision
+    offsets = np.log(counts.clip(1, SMALL_CLASS), dtype=np.float32) / 2
+    with_offsets = dataclasses.replace(how, losses=lambda z, gold: how.losses(z + offsets, gold))
+    return dataclasses.replace(kind, supervision=with_offsets)
+
+
+def drift(change: tf.Tensor, kind: LabelKind, untaught: Sequence[int]) -> tf.Tensor:
+    """[rows]: the loss for the `change` of a model's logits in more training.
+
+    In a softmax every class competes with the untaught ones. A sigmoid stands alone.
+    """
+    if kind.problem_type == SET.problem_type:
+        return tf.reduce_mean(tf.square(tf.gather(change, untaught, axis=1)), 1)
+    change -= tf.reduce_mean(change, 1, keepdims=True)  # which no softmax notices
+    return DRIFT_WEIGHT * tf.reduce_sum(tf.square(change), 1)
 
 
 def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
