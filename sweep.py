@@ -35,7 +35,7 @@ class Options(flags.Options):
         None, "The entry of metrics.json to go by. Default: the task's, as for --keep_best."
     )
     output_dir: str = option("output/sweep", "Where to write.", required=True)
-    overwrite: bool = option(False, "Discard the sweep that is in --output_dir.")
+    overwrite: bool = option(False, "Replace the sweep that is in --output_dir.")
     arguments: Sequence[str] = ()  # the script's name, and its flags
     init_checkpoints: str | None = option(
         None, "The checkpoints to compare, with commas between. Default: the script's."
@@ -86,9 +86,7 @@ def run(options: Options) -> None:
                 title += f", from {start}"
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
-                command += [f"--output_dir={this.folder}", *folder.kept]
-                if options.overwrite:
-                    command.append("--overwrite")
+                command += folder.flags_of(this)
                 folder.note(this, run_apart(script(name).main, command))
             if this.metrics:
                 metric = sweeps.choose_metric(this, metric)

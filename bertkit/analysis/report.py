@@ -69,19 +69,20 @@ class Report:
         rows = ([n, value, _range(self.intervals.get(n))] for n, value in self.metrics.items())
         return [["", "score", "95% interval"], *rows]
 
-    def _unknown(self) -> list[str]:
+    def _notes(self) -> list[str]:
         if not self.unknown_labels:
-            return []
+            return self.predictions.notes()
         counts = ", ".join(f"{n!r:.40} ({c:,})" for n, c in [*self.unknown_labels.items()][:20])
-        return [f"The model does not know these labels, which count as errors: {counts}."]
+        unknown = f"The model does not know these labels, which count as errors: {counts}."
+        return [unknown, *self.predictions.notes()]
 
     def __repr__(self) -> str:
-        parts = [self._title(), aligned(self._scores()), self.predictions.table(), *self._unknown()]
+        parts = [self._title(), aligned(self._scores()), self.predictions.table(), *self._notes()]
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
         parts = [notebook.paragraph(self._title()), notebook.table(self._scores())]
-        parts += map(notebook.paragraph, self._unknown())
+        parts += map(notebook.paragraph, self._notes())
         worst = sorted(self.classes.items(), key=lambda item: item[1]["f1"])[:CLASSES_SHOWN]
         if worst:
             title = f"The weakest {len(worst)} of {len(self.classes):,} classes:"
@@ -120,7 +121,7 @@ class Comparison(list[Report]):
             if change.is_within_noise:
                 verdict = f"cannot be told from {first.model}: the difference is within the noise"
             found.append(f"In {name}, {own.model} {verdict}.")
-        return found + [f"{own.model}: {note}" for own in self for note in own._unknown()]
+        return found + [f"{own.model}: {note}" for own in self for note in own._notes()]
 
     def __repr__(self) -> str:
         return "\n".join([aligned(self._table()), "", *self._verdicts()])

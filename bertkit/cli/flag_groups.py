@@ -17,11 +17,11 @@ GROUPS = {
         encoding header_line quotes columns text_column text_pair_column label_column query_column
         passage_column negative_column score_column tag_column offset_units label_names_file
         label_separator literal_labels decimal_mark skip_unlabelled input_format language text_key
-        wikipedia
+        wikipedia weight_column
     """,
     "The model": """
         architecture bert_config_file vocab_file do_lower_case max_seq_length add_tokens vocab_size
-        strip_accents keep_underscores keep_head freeze_encoder dropout
+        strip_accents keep_underscores keep_head freeze_encoder frozen_layers dropout
     """,
     "The optimizer": """
         recipe seed num_warmup_steps warmup_proportion learning_rate_schedule decay_proportion
@@ -30,7 +30,8 @@ GROUPS = {
     """,
     "Scores and checkpoints": """
         eval_steps max_eval_steps keep_best best_by patience holdout_seed holdout_method
-        holdout_fraction save_checkpoints_steps keep_checkpoint_max
+        holdout_fraction group_column time_column positive_label save_checkpoints_steps
+        keep_checkpoint_max
     """,
     "Distillation": "teacher unlabelled_file teacher_weight teacher_temperature",
     "Devices and memory": """

@@ -32,6 +32,7 @@ ALSO_FIXED = {
         "calibrate",
         "tune_thresholds",
         "min_precision",
+        "positive_label",
         "holdout_method",
         "columns",
         "label_names_file",
@@ -67,6 +68,7 @@ class SweepFolder:
         _check_paths(name, options, starts)  # before --overwrite discards anything
         self.name, self.overwrite = name, overwrite
         self.kept: list[str] = []  # flags that make a new run like those that are there
+        self.outdated: list[str] = []  # the runs of a sweep that this one overwrites
         self.inputs = [v for n, v in options.values().items() if n.endswith("_file") and v]
         self.own_files = OwnFiles(name, {}, self._save)
         fixed = [n for n, about in options.about().items() if not about.free or n in ALSO_FIXED]
@@ -115,11 +117,20 @@ class SweepFolder:
         self.own_files = OwnFiles(self.name, stored.get("files", {}), self._save)
         migrations.adopt_sweep_files(self.own_files, stored)
         self.own_files.require_free(RESULTS, self.inputs)
+        self.outdated += stored.get("outdated", [])
         if self.overwrite:
-            for name in {*stored["runs"]} & {*files.list_names(self.name)}:
-                self._discard(self._path(name))
-            self.own_files.remove(RESULTS)
-            log.info("The earlier sweep is discarded. To continue this one, leave out --overwrite.")
+            self.outdated[:] = sorted(
+                {*stored["runs"], *self.outdated} & {*files.list_names(self.name)}
+            )
+            for name in [*self.outdated]:
+                if files.is_link(self._path(name)) or not files.is_file(
+                    self._path(name, "model", "config.json")
+                ):
+                    self._discard(name)
+            log.info(
+                "The earlier sweep's models stay until this one has replaced them. To continue "
+                "this one, leave out --overwrite."
+            )
             return
         first = self._first_options(stored["runs"])
         # What the user leaves to bertkit, a new run does as the first did, in whichever release.
@@ -142,9 +153,15 @@ class SweepFolder:
 
     def _first_options(self, runs: Iterable[str]) -> dict[str, Any]:
         run = next(filter(self._has_begun, runs), None)
-        return dict(run_info.read(self._path(run))["options"]) if run else {}
+        info = run_info.read(self._path(run)) if run else {"options": {}}
+        # The recipe chooses anew for each run's own model.
+        options = {n: v for n, v in info["options"].items() if n not in info.get("chosen", {})}
+        if method := options.get("holdout_method"):
+            options["holdout_method"], _ = migrations.holdout_rule(method, None)
+        return options
 
-    def _discard(self, run: str) -> None:
+    def _discard(self, name: str) -> None:
+        run = self._path(name)
         if files.is_link(run):
             raise UsageError(f"{run} is a link of yours. Move it, or choose another --output_dir.")
         if stored := run_info.read(run):
@@ -153,9 +170,17 @@ class SweepFolder:
         if files.is_empty(lock := os.path.join(run, ".lock")):
             files.remove(lock)
         remove_if_empty(run)
+        self.outdated.remove(name)
 
     def _has_begun(self, run: str) -> bool:
+        if run in self.outdated:
+            return run_info.UNFINISHED in run_info.of_model(self._path(run))
         return files.is_file(self._path(run, "run.json"))
+
+    def flags_of(self, run: Run) -> list[str]:
+        name = os.path.basename(run.folder)
+        overwrites = self.overwrite or (name in self.outdated and not self._has_begun(name))
+        return [f"--output_dir={run.folder}", *self.kept, *["--overwrite"] * overwrites]
 
     def enter(self, rate: float, seed: int, start: str = "") -> Run:
         """A run, with its scores if it has finished."""
@@ -180,14 +205,21 @@ class SweepFolder:
             log.warning(f"{run.folder} failed. The sweep goes on without it.")
         else:
             run.metrics = files.read_json(self._path(name, "metrics.json"))
+            if name in self.outdated:
+                self.outdated.remove(name)
+                self.own_files.remove(RESULTS)
         self.state["runs"][name] |= {"metrics": run.metrics, "failure": failure}
         self._save()
 
     def finish(self, best: Run, table: str, plot: bytes) -> None:
+        for name in {*self.outdated} - self.state["runs"].keys():
+            self._discard(name)
         self.own_files.write(RESULTS[0], [table])
         self.own_files.write(RESULTS[1], [plot])
         self.state["best"] = os.path.basename(best.folder)
         self._save()
 
     def _save(self) -> None:
-        files.write_json(self._path("sweep.json"), self.state | {"files": self.own_files.entries})
+        outdated = {"outdated": self.outdated} if self.outdated else {}
+        state = self.state | outdated | {"files": self.own_files.entries}
+        files.write_json(self._path("sweep.json"), state)

@@ -84,6 +84,10 @@ class Predictions:
         """Details of the scores, for the terminal."""
         return ""
 
+    def notes(self) -> list[str]:
+        """Sentences that a reader of the scores needs."""
+        return []
+
     def resampler(self) -> Resampler | None:
         return None
 

@@ -20,8 +20,9 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
     holdout_method: str | None = option(
         None,
         "Hold out a tenth of each class, and no text that is trained on; or of the pairs' first "
-        "texts; or any tenth. Default: one of the first two, or what the folder's run did.",
-        choices=("stratified", "by_query", "random"),
+        "texts; or the latest by --time_column; or any tenth. Default: one of the first three, or "
+        "what the folder's run did.",
+        choices=("stratified", "by_query", "latest", "random"),
         free=True,
     )
     group_column: str | None = option(
@@ -114,10 +115,15 @@ class ClassifierOptions(FineTuningOptions, ColumnsOptions, LabelOptions, Teacher
         for name in ("class_weights", "weight_column", "frozen_layers"):
             if self.is_given(name) and not self.do_train:
                 raise UsageError(f"{flag(name)} is for training. Leave it out.")
+        if self.holdout_method == "latest" and self.do_train and not self.time_column:
+            raise UsageError(
+                f"{flag('holdout_method', 'latest')} needs {flag('time_column')}. Add that."
+            )
         contradictions = {
             ("frozen_layers", "freeze_encoder"): self.frozen_layers and self.freeze_encoder,
             ("frozen_layers", "add_tokens"): self.frozen_layers and self.add_tokens,
-            ("time_column", "holdout_method"): self.time_column and self.holdout_method,
+            ("time_column", "holdout_method"): self.time_column
+            and self.holdout_method not in (None, "latest"),
             ("group_column", "holdout_method"): self.group_column
             and self.holdout_method == "random",
         }

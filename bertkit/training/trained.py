@@ -64,6 +64,8 @@ class Trained:
         if split == "dev":
             if table := found.table():
                 log.info(f"\n{table}\n")
+            for note in found.notes():
+                log.info(note)
             baseline = found.baseline(self.splits.get("train")) or self._start(found.best_by)
             self.report(scores, found.googles_scores(scores), baseline)
         elif split == "test":

@@ -113,7 +113,7 @@ def test_f1_is_the_positive_classs():
     found = Labels(None, gold, np.eye(2, dtype=np.float32)[answers], ["fraud", "ok"])
     found.positive = 0
     assert [found.scores()[name] for name in ("precision", "recall", "f1")] == [1, 1 / 3, 0.5]
-    assert "are those of 'fraud'" in found.table()
+    assert found.notes() == ["f1, precision and recall are those of 'fraud'."]
 
 
 def test_a_label_that_no_row_has_is_named_and_not_scored():
@@ -122,4 +122,4 @@ def test_a_label_that_no_row_has_is_named_and_not_scored():
     single = Labels(None, np.array([0, 0, 2]), np.eye(3, dtype=np.float32)[[0, 1, 2]], names)
     assert sets.scores()["macro_f1"] == 1
     assert single.scores()["macro_f1"] == pytest.approx((2 / 3 + 1) / 2)
-    assert all(found.table().endswith("has them: charger.") for found in (sets, single))
+    assert all(found.notes()[0].endswith("has them: charger.") for found in (sets, single))

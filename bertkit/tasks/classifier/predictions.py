@@ -11,7 +11,7 @@ from ...data.readers import glue, workbooks
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import table_lines
 from ...interface.predictions import MARGIN, Baseline, Errors, Resampler
-from ...reporting import listed, log
+from ...reporting import log
 from ..common import classes
 from ..common.classes import ByClass
 from . import label_kinds
@@ -144,14 +144,13 @@ class Labels(classes.WithClasses):
         return count(self.gold, self.logits, self.labels) if count and len(self.gold) else None
 
     def table(self) -> str:
-        if not self.by_class:
-            return ""
-        parts = [self.by_class.text()]
+        return self.by_class.text() if self.by_class else ""
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
         if self._is_binary:
-            parts += [f"f1, precision and recall are those of {self.labels[self.positive]!r}."]
-        if absent := [*itertools.compress(self.labels, self.by_class.gold == 0)]:
-            parts += [f"Not scored, since none of these rows has them: {listed(absent)}."]
-        return "\n\n".join(parts)
+            notes += [f"f1, precision and recall are those of {self.labels[self.positive]!r}."]
+        return notes
 
     def errors(self) -> Errors:
         data = self.data
