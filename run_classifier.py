@@ -18,7 +18,7 @@ from bertkit.flags import Tensors, option
 
 
 @dataclasses.dataclass
-class Options(flags.ClassifierOptions):
+class Options(flags.ClassifierOptions, flags.HoldoutOptions):
     task_name: str | None = option(
         None,
         "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI or XNLI. Leave it out for your own "
@@ -40,9 +40,6 @@ class Options(flags.ClassifierOptions):
     )
     xnli_language: str = option("zh", "The language of XNLI's rows.")
     learning_rate: float = 2e-5
-    holdout_seed: int | None = option(
-        None, "Chooses the rows held out if there is no dev file. Default: --seed.", remembered=True
-    )
     literal_labels: bool = option(
         False,
         "Each label is a class as it is written, even one such as food#price, 0,1 or -.",

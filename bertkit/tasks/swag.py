@@ -46,7 +46,7 @@ class Swag(Task):
     @staticmethod
     def rows_for_holdout(data: Choices) -> holdout.Rows:
         """Rows with the same first sentence go together, unless nearly all share theirs."""
-        contexts = [*map(repeats.bare, data.texts)]
+        contexts = [*map(repeats.copy_key, data.texts)]
         if len({*contexts}) < holdout.FEWEST_GROUPS:
             return holdout.Rows([*data.inputs()], "examples")
         return holdout.Rows([*data.inputs()], "first sentences", contexts)

@@ -30,6 +30,11 @@ def digest(texts: Iterable[str], key: Callable[[str], str] = bare) -> int:
     return int.from_bytes(hashlib.blake2b(joined, digest_size=8).digest())
 
 
+def copy_digest(texts: Iterable[str]) -> int:
+    """Is the same for rows whose texts are copies of each other."""
+    return digest(texts, copy_key)
+
+
 def leaders(links: Iterable[tuple[Key, Key]]) -> Callable[[Key], Key]:
     """A function that gives the same key for all keys that are joined through any links."""
     above: dict[Key, Key] = {}

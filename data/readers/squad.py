@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ..errors import DataError
 from ..io import files
 from ..io.inputs import InMemory, Input, line_of
-from . import printed_lists, tables
+from . import printed_lists, shards, tables
 from .splits import TABLES, Places
 from .tables import as_text
 
@@ -84,9 +84,9 @@ def places(version_2: bool | None) -> Places:
 
 def is_nested(path: Input, encoding: str) -> bool:
     """Whether it is one JSON object, as SQuAD's own files are, and no table."""
-    if isinstance(path, InMemory) or (
-        tables.is_table(path) and not files.plain_name(path).endswith(".json")
-    ):
+    if isinstance(path, InMemory) or shards.is_pattern(path):
+        return False
+    if tables.is_table(path) and not files.plain_name(path).endswith(".json"):
         return False
     first = next(filter(str.strip, files.read_lines(path, encoding)), "{")
     keys = re.search(r'"(data|paragraphs|context)"\s*:', first)

@@ -6,7 +6,7 @@ of a group.
 
 import collections
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
@@ -18,13 +18,12 @@ BANDS = 10  # of scores, which stand for their classes
 Units = list[list[int]]
 
 
-class _HeldOut:
-    """The rows held out so far. The last training rows of a class are never added."""
+class HeldOut:
+    """The rows held out so far. The last training rows of a label are never added."""
 
-    def __init__(self, data: Labelled, are_scores: bool) -> None:
-        self.labels = [() if are_scores else (*map(labelled.plain, row),) for row in data.each()]
-        self.rows = set[int]()
-        self._left = collections.Counter(label for row in self.labels for label in row)
+    def __init__(self, labels: Sequence[Collection[str]]) -> None:
+        self.labels, self.rows = labels, set[int]()
+        self._left = collections.Counter(label for row in labels for label in row)
 
     def add(self, unit: list[int]) -> bool:
         needed = collections.Counter(label for row in unit for label in self.labels[row])
@@ -53,14 +52,14 @@ def rows_to_hold(
 
     A row with several labels counts for its rarest.
     """
-    held = _HeldOut(data, are_scores)
+    held = HeldOut(_labels(data, are_scores))
     if not by_class:
         strata = [""] * len(data)
     elif are_scores:
         ranks = np.argsort(np.argsort(labelled.scores(data), kind="stable"))
         strata = [str(rank * BANDS // len(data)) for rank in ranks]
     else:
-        strata = label_sets.rarest(held.labels)
+        strata = label_sets.rarest(_labels(data))
     by_stratum = collections.defaultdict(list)
     for unit in random.Random(seed).sample(units, len(units)):
         by_stratum[strata[unit[0]]].append(unit)
@@ -83,7 +82,7 @@ def latest_rows(data: Labelled, units: Units, times: np.ndarray, *, are_scores: 
     by_time = collections.defaultdict(list)
     for unit in units:
         by_time[times[unit].min()].append(unit)
-    held = _HeldOut(data, are_scores)
+    held = HeldOut(_labels(data, are_scores))
     for time in sorted(by_time, reverse=True)[:-1]:
         if len(held.rows) >= SHARE * len(data):
             break
@@ -94,8 +93,12 @@ def latest_rows(data: Labelled, units: Units, times: np.ndarray, *, are_scores: 
 
 def folds_of(data: Labelled, units: Units, count: int) -> np.ndarray:
     """Each row's fold. The units of each class are dealt among the folds in turn."""
-    strata = label_sets.rarest([(*map(labelled.plain, row),) for row in data.each()])
+    strata = label_sets.rarest(_labels(data))
     folds = np.zeros(len(data), np.int32)
     for turn, unit in enumerate(sorted(units, key=lambda unit: strata[unit[0]].casefold())):
         folds[unit] = turn % count
     return folds
+
+
+def _labels(data: Labelled, are_scores: bool = False) -> list[tuple[str, ...]]:
+    return [() if are_scores else (*map(labelled.plain, row),) for row in data.each()]

@@ -78,6 +78,7 @@ def test_an_audit_finds_a_wrong_entity_and_a_missing_one():
         ["B-FOOD", "O", "B-FOOD", "O"],
         ["B-LOC", "O", "O", "O"],
     )
+    rows[20]["ner_tags"] = ["B-LOC", "O", "B-FOOD", "B-LONE"]  # which no other fold could teach
     found = bertkit.audit(rows, init_checkpoint=PRETRAINED)
     assert {(s.row, s.label, s.suggested) for s in found} == {(5, "FOOD", "LOC"), (9, "O", "FOOD")}
     assert any(s.text.startswith("river and [bread]") for s in found)

@@ -179,3 +179,14 @@ def test_more_training_keeps_the_absent_classes_and_learns_a_new_one(tmp_path):
     before, after = (measured(result.model, of(new_rows, "de"))[0] for result in (first, more))
     assert before > 0.9 and after > before - 0.05
     assert measured(more.model, of(new_rows, "f"))[0] > 0.5
+
+
+@pytest.mark.slow
+def test_a_classifier_starts_from_random_weights(capsys):
+    start = {
+        "bert_config_file": PRETRAINED / "bert_config.json",
+        "vocab_file": PRETRAINED / "vocab.txt",
+    }
+    result = bertkit.train("classifier", word_rows(300, 0), **start)
+    assert "all from random weights" in capsys.readouterr().out
+    assert result.metrics["accuracy"] > 0.8

@@ -16,6 +16,7 @@ from ...modeling import Pretrained
 from ...reporting import log
 from ...training import Arrays, run_info
 from ...training.checkpoints import prefixes
+from ..common.holdout import seed_of
 from . import label_kinds
 from .task import Classifier
 
@@ -47,13 +48,7 @@ def split(
 
     `stored` are the settings of the `trained` model. They decide, whatever --seed is now.
     """
-    seeds = {**options.values(["seed", "holdout_seed"]), **stored}
-    seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
-    if options.holdout_seed not in (None, seed):
-        raise UsageError(
-            f"This model's rows were held out by the seed {seed}, and it was trained on those that "
-            f"{flag('holdout_seed', options.holdout_seed)} would choose. Leave the flag out."
-        )
+    seed = seed_of(options, stored)
     are_scores = bool(_kind(trained).is_score if trained else options.regression)
     method, key = migrations.holdout_rule(method, stored if trained else None)
     together = units(data, options.group_column, method == "by_query", key)

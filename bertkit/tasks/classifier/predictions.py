@@ -11,7 +11,7 @@ from ...data.readers import glue, workbooks
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import table_lines
 from ...interface.predictions import MARGIN, Baseline, Errors, Resampler
-from ...reporting import log
+from ...reporting import listed, log
 from ..common import classes
 from ..common.classes import ByClass
 from . import label_kinds
@@ -147,7 +147,9 @@ class Labels(classes.WithClasses):
         return self.by_class.text() if self.by_class else ""
 
     def notes(self) -> list[str]:
-        notes = super().notes()
+        notes, by_class = [], self.by_class
+        if absent := by_class and [*itertools.compress(self.labels, by_class.gold == 0)]:
+            notes += [f"Not scored, since none of these rows has them: {listed(absent)}."]
         if self._is_binary:
             notes += [f"f1, precision and recall are those of {self.labels[self.positive]!r}."]
         return notes

@@ -1,6 +1,5 @@
 """GLUE's measures, for classes and for scores, and the tables that show where a model errs."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from ... import pictures
 from ...data.readers.tables import format_table
 from ...interface import Predictions
-from ...reporting import aligned, listed
+from ...reporting import aligned
 
 MOST_IN_A_MATRIX = 20
 NOTHING = "(none)"
@@ -58,11 +57,6 @@ class WithClasses(Predictions):
 
     def class_scores(self) -> dict[str, dict[str, float]]:
         return self.by_class.scores() if self.by_class else {}
-
-    def notes(self) -> list[str]:
-        by_class = self.by_class
-        absent = [*itertools.compress(by_class.names, by_class.gold == 0)] if by_class else []
-        return [f"Not scored, since none of these rows has them: {listed(absent)}."] * bool(absent)
 
     def picture(self) -> bytes | None:
         return self.by_class.picture() if self.by_class else None

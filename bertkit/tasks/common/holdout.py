@@ -4,19 +4,17 @@ A model stores the seed and a checksum of the rows. So they are found again when
 and another file is refused.
 """
 
-import collections
 import dataclasses
 import random
 import zlib
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...data.readers import repeats, splits
+from ...data.readers import repeats, splits, stratifying
 from ...errors import UsageError, flag
 from ...reporting import log
 from ...training import Plan
 
-SHARE = 0.1
 FEWEST_GROUPS = 10  # such as documents. With fewer, one of them is far more than a tenth.
 CHECKSUM = "held_out_checksum"  # its name in a model's settings
 
@@ -59,7 +57,7 @@ def add_dev_set(
         return _without_dev_set(plan, cause), dict(found)
 
     rows = describe(whole)
-    held = rows_to_hold(rows, _seed(options, plan.settings))
+    held = rows_to_hold(rows, seed_of(options, plan.settings))
     checksum = zlib.crc32(ascii([[*rows.inputs[row]] for row in held]).encode())
     if not options.do_train and checksum != plan.settings[CHECKSUM]:
         raise UsageError(
@@ -70,8 +68,8 @@ def add_dev_set(
         cause = f"The rows that {options.resume_from} held out cannot be found in {whole.path}."
         return _without_dev_set(plan, cause), dict(found)
     kept = sorted({*range(len(whole))} - {*held})
-    seen = {repeats.digest(rows.inputs[row]) for row in kept}
-    scored = [row for row in held if repeats.digest(rows.inputs[row]) not in seen]
+    seen = {repeats.copy_digest(rows.inputs[row]) for row in kept}
+    scored = [row for row in held if repeats.copy_digest(rows.inputs[row]) not in seen]
     if not scored:
         cause = f"{whole.path} has too few different {rows.unit} to hold some out."
         return _without_dev_set(plan, cause), dict(found)
@@ -89,39 +87,24 @@ def add_dev_set(
 
 def rows_to_hold(rows: Rows, seed: int) -> list[int]:
     """Whole groups, as near to a tenth of the rows as they allow. Empty if none can be spared."""
-    members = collections.defaultdict(list)
-    for row, key in enumerate(rows.groups or map(repeats.digest, rows.inputs)):
-        members[key].append(row)
-    groups = random.Random(seed).sample([*members.values()], len(members))
+    units = stratifying.units_of(rows.groups or [*map(repeats.copy_digest, rows.inputs)])
+    groups = random.Random(seed).sample(units, len(units))
     labels = rows.labels or [()] * len(rows.inputs)
-    left = collections.Counter(label for of_row in labels for label in of_row)
-    held: list[int] = []
-
-    def try_to_hold(group: list[int]) -> bool:
-        needed = collections.Counter(label for row in group for label in labels[row])
-        if len(held) + len(group) == len(labels) or any(left[x] <= n for x, n in needed.items()):
-            return False
-        left.subtract(needed)
-        held.extend(group)
-        return True
+    held = stratifying.HeldOut(labels)
 
     # A group goes if that brings the count nearer to the quota.
-    quota = SHARE * len(labels)
     for group in groups:
-        if len(held) + len(group) / 2 < quota:
-            try_to_hold(group)
-    # There must be something to score: some row, and one with a label if rows have them.
-    if not any(labels[row] or not rows.labels for row in held):
-        taken = {*held}
-        for group in sorted(groups, key=len):
-            is_useful = not rows.labels or any(labels[row] for row in group)
-            if is_useful and group[0] not in taken and try_to_hold(group):
-                return sorted(held)
-        return []
-    return sorted(held)
+        if len(held.rows) + len(group) / 2 < stratifying.SHARE * len(labels):
+            held.add(group)
+
+    def can_be_scored(some: Collection[int]) -> bool:
+        return any(labels[row] or not rows.labels for row in some)
+
+    spare = filter(can_be_scored, sorted(groups, key=len))
+    return sorted(held.rows) if can_be_scored(held.rows) or any(map(held.add, spare)) else []
 
 
-def _seed(options: Any, stored: Mapping[str, Any]) -> int:
+def seed_of(options: Any, stored: Mapping[str, Any]) -> int:
     """A trained model's own, whatever --seed is now."""
     seeds = {**options.values(["seed", "holdout_seed"]), **stored}
     seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]

@@ -10,6 +10,7 @@ from ...data.readers.text_pairs import Pairs
 from ...errors import UsageError, flag
 from ...reporting import log
 from ...training import Plan
+from ..common.holdout import seed_of
 
 MOST_NEGATIVES = 64  # of one row, which bounds an update's texts
 
@@ -39,8 +40,7 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, Pairs], dict[str, Any]]:
     }
     settings: dict[str, Any] = {}
     if holds_out:
-        seeds = {**options.values(["seed", "holdout_seed"]), **plan.settings}
-        seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
+        seed = seed_of(options, plan.settings)
         method = options.holdout_method or "by_query"
         if not options.do_train:
             method = "by_query" if plan.settings.get("held_out_queries") else "by_passage"

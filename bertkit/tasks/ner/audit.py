@@ -17,11 +17,12 @@ from ...data.readers import repeats
 from ...data.readers.conll import Tagged
 from ...errors import UsageError
 from ...interface import chunks
-from ...reporting import log
+from ...reporting import listed, log
 from .reading import read_tagged as read
 
 __all__ = ["judge", "read"]
 FOLDS = 3
+FEWEST_ENTITIES = 3  # of a type whose entities are judged
 SENTENCES_AT_ONCE = 2**11
 
 
@@ -36,7 +37,11 @@ def judge(data: Tagged, options: Any) -> Suspects:
     unmarked = entities.find(
         [f"I-{types[k]}" if k else "O" for k in kinds], np.diff(firsts).tolist()
     )
-    for start, end, label in [*gold, *((start, end, "O") for start, end, _ in unmarked)]:
+    counts = collections.Counter(label for *_, label in gold)
+    if rare := sorted(label for label, count in counts.items() if count < FEWEST_ENTITIES):
+        log.info(f"Too few entities to judge, so none is suspected: {listed(rare)}.")
+    judged = [entity for entity in gold if entity[2] not in rare]
+    for start, end, label in [*judged, *((start, end, "O") for start, end, _ in unmarked)]:
         mean = chances[start:end].mean(0)
         if (suggested := types[mean.argmax()]) == label:
             continue
@@ -72,7 +77,10 @@ def _out_of_fold(data: Tagged, types: list[str], options: Any) -> np.ndarray:
     """[words, types]: their probabilities. Copies of a sentence are in one fold."""
     numbers: dict[int, int] = {}
     folds = np.array(
-        [numbers.setdefault(repeats.digest(s.words), len(numbers)) for s in data.sentences]
+        [
+            numbers.setdefault(repeats.copy_digest([" ".join(s.words)]), len(numbers))
+            for s in data.sentences
+        ]
     )
     if len(numbers) < 2 * FOLDS:
         raise UsageError(f"{data.path} has too few sentences to judge each by the others.")

@@ -28,9 +28,9 @@ class Comparison(WithClasses):
         self.data, self.tags = data, predicted_tags
         self.lengths = [len(sentence.words) for sentence in data.sentences]
         self.gold = set(entities.in_file(data) if data.has_tags else ())
-        unmarked = {*optional} - {kind for *_, kind in self.gold}
+        self.unscored = {*optional} - {kind for *_, kind in self.gold}
         found_entities = entities.find(predicted_tags, self.lengths)
-        self.predicted = {entity for entity in found_entities if entity[2] not in unmarked}
+        self.predicted = {entity for entity in found_entities if entity[2] not in self.unscored}
         self.types = sorted({kind for *_, kind in self.gold | self.predicted})
         found = [
             [kind for *_, kind in group]
@@ -101,6 +101,10 @@ class Comparison(WithClasses):
             matrix[gold.get(span, -1), found.get(span, -1)] += 1
         right, predicted, wanted = self.counts
         return ByClass(self.types, right, predicted, wanted, matrix)
+
+    def notes(self) -> list[str]:
+        names = ", ".join(sorted(self.unscored))
+        return [f"Not scored, since these rows mark none of them: {names}."] if names else []
 
     def errors(self) -> Errors:
         """The missed and the spurious entities, in the order of the file."""

@@ -45,7 +45,7 @@ def rows_for_holdout(data: Tagged) -> holdout.Rows:
     documents = collections.defaultdict[int, list[str]](list)
     for sentence, texts in zip(data.sentences, inputs, strict=True):
         documents[sentence.document] += texts
-    digests = {number: repeats.digest(texts) for number, texts in documents.items()}
+    digests = {number: repeats.copy_digest(texts) for number, texts in documents.items()}
     if len({*digests.values()}) < holdout.FEWEST_GROUPS:
         return holdout.Rows(inputs, "sentences", labels=types)
     return holdout.Rows(inputs, "documents", [digests[s.document] for s in data.sentences], types)

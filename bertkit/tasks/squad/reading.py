@@ -49,5 +49,5 @@ def read_splits(plan: Plan[Any]) -> tuple[dict[str, squad.Questions], bool]:
 
 def rows_for_holdout(data: squad.Questions) -> holdout.Rows:
     """All the questions of a passage go together."""
-    passages = [repeats.digest([question.context]) for question in data.questions]
+    passages = [repeats.copy_digest([question.context]) for question in data.questions]
     return holdout.Rows([*data.inputs()], "passages", passages)
