@@ -231,3 +231,22 @@ def test_a_sweep_compares_checkpoints(commands, trained, tmp_path):
     assert "-from-classifier-" in state["best"]
     assert all(f"| `{start}`" in printed for start in starts) and "Warning" not in printed
     assert "has finished" in run("sweep", words, **given | {"init_checkpoints": starts[0]})
+
+
+@pytest.mark.slow
+@pytest.mark.saved_models(False)
+def test_a_sweep_keeps_its_models_until_it_has_replaced_them(commands, tmp_path):
+    given = commands["classifier"][1] | {"init_checkpoint": PRETRAINED, "output_dir": tmp_path}
+    words = "run_classifier --num_train_epochs=1"
+    run("sweep", words, "--seeds=1,2", **given)
+    first, second = (tmp_path / f"rate-2e-05-seed-{seed}" for seed in (1, 2))
+    before = read_json(first / "model" / "config.json")["bertkit"]["step"]
+
+    failing = "--overwrite --seeds=1 --text_column=nowhere"
+    assert "could not start" in refusal("sweep", words, failing, **given)
+    assert all((folder / "model" / "config.json").exists() for folder in (first, second))
+    assert (tmp_path / "results.md").exists()
+
+    run("sweep", words, "--seeds=1 --num_train_epochs=2", **given)  # which finishes the overwrite
+    assert read_json(first / "model" / "config.json")["bertkit"]["step"] == 2 * before
+    assert not second.exists() and "outdated" not in read_json(tmp_path / "sweep.json")

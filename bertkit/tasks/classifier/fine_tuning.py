@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.features import long_texts
+from ...data.readers.labelled import Labelled
 from ...modeling.encoder import FROZEN_OUTPUT
 from ...modeling.layers import Dropout
 from ...reporting import log
@@ -139,30 +140,28 @@ def _training_logits(built: Built, task: Classifier, data: Data, rows: np.ndarra
 def _from_frozen_head(
     built: Built, task: Classifier, data: Data, train: Callable[..., Trained]
 ) -> FineTuned:
+    options: Any = built.options
     model, gold, folds = built.model, data.gold("train"), data.folds
     rows = _sample(len(gold), MAX_HEAD_ROWS if folds is None else len(gold))
     vectors = frozen_head.head_inputs(built, rows)
     head = FrozenHead(vectors, gold[rows], len(model.labels), _weights(built, data)[rows])
-    head.start_from(line := head.fit(), model)
+    head.start_from(head.fit(), model)
     log.info(f"The head is fitted to the frozen model's mean vectors of {len(rows):,} rows.")
+
+    predict = partial(_training_logits, built, task, data)
 
     def labelled(rows: np.ndarray, logits: np.ndarray) -> Labels:
         return task.labelled(data.splits["train"].where(rows.tolist()), gold[rows], logits)
 
-    def on_dev() -> list[Labels]:
-        dev = data.splits.get("dev")
-        unseen = np.flatnonzero(overlap.are_unseen(dev, built.bundle.trained_rows) if dev else [])
-        if not dev or not len(unseen) or folds is not None:
-            return []
-        some = dev.where(unseen[_sample(len(unseen), MAX_COMPARED_ROWS)].tolist())
-        return [task.predict(some, built.runner("dev"), confirm=lambda *_: True)]
+    def judge() -> list[Labels]:
+        """The model as it is now, on dev rows or else on training rows."""
+        if dev := _unseen_dev_rows(built, data):
+            return [task.predict(dev, built.runner("dev"), confirm=lambda *_: True)]
+        some = _sample(len(gold), MAX_COMPARED_ROWS)
+        # A student may rightly follow its teacher against its training labels.
+        return [] if options.teacher else [labelled(some, predict(some))]
 
-    # The frozen and the trained model are compared on training rows, and on any that are held out.
-    seen, predict = (
-        _sample(len(rows), MAX_COMPARED_ROWS),
-        partial(_training_logits, built, task, data),
-    )
-    frozen = [labelled(rows[seen], head.logits(line, seen)), *on_dev()]
+    frozen = judge()
     frozen_weights = [weight.numpy() for weight in model.trainable_weights]
     fold_logits: list[np.ndarray] = []
 
@@ -171,13 +170,13 @@ def _from_frozen_head(
             fold_logits[:] = cross_validation.out_of_fold(built, trainer, head, folds, predict)
 
     trained = train(before=cross_validate)
-    tuned = [labelled(rows[seen], predict(rows[seen])), *on_dev()]
+    tuned = judge()
     if folds is not None:
         judged = np.flatnonzero(cross_validation.can_judge(gold, folds))
         for results, logits in zip((tuned, frozen), fold_logits, strict=True):
             results.append(labelled(judged, logits[judged]))
 
-    was_undone = decisions.exported_settings(built.options, built.folder).get("step") == 0
+    was_undone = decisions.exported_settings(options, built.folder).get("step") == 0
     if was_undone or any(map(is_clearly_worse, tuned, frozen)):
         log.info("Fine-tuning made the model worse, so the frozen model and its head are kept.")
         for weight, value in zip(model.trainable_weights, frozen_weights, strict=True):
@@ -186,6 +185,14 @@ def _from_frozen_head(
     if folds is not None and "dev" not in data.splits:
         trained.remember(folds=len(np.unique(folds)))
     return FineTuned(trained, None if folds is None else tuned[-1])
+
+
+def _unseen_dev_rows(built: Built, data: Data) -> Labelled | None:
+    """A sample of them, unless they are so few that the run cross-validates."""
+    if data.folds is not None or not (dev := data.splits.get("dev")):
+        return None
+    unseen = np.flatnonzero(overlap.are_unseen(dev, built.bundle.trained_rows))
+    return dev.where(unseen[_sample(len(unseen), MAX_COMPARED_ROWS)].tolist())
 
 
 def is_clearly_worse(first: Labels, second: Labels) -> bool:
