@@ -21,6 +21,7 @@ from bertkit.data.io import downloads  # noqa: E402
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
 )
+tf.config.list_logical_devices()  # starts it, whichever test comes first
 # Tracing makes many objects, and each search for garbage would go through TensorFlow's own too.
 gc.freeze()
 gc.set_threshold(100_000)

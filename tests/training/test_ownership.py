@@ -216,10 +216,12 @@ def test_a_sweep_discards_only_its_own(trained, tmp_path):
     for trial in (kept, gone):
         shutil.copytree(trained("classifier"), trial.folder)
     check = fill(tmp_path / "rate-0.001-seed-1", tmp_path / "elsewhere")
-    with SweepFolder(str(tmp_path), "run_classifier", theirs, True):
+    with SweepFolder(str(tmp_path), "run_classifier", theirs, True) as sweep:
+        assert os.path.exists(gone.folder)  # until the new sweep is whole
+        sweep.finish(sweep.enter(1e-3, 3), "new table", b"plot")
         check()
     assert snapshot(tmp_path / "rate-0.001-seed-1").keys() == {*OWN_FILES, *OWN_LINKS}
-    assert not os.path.exists(gone.folder) and not (tmp_path / "results.md").exists()
+    assert not os.path.exists(gone.folder) and (tmp_path / "results.md").read_text() == "new table"
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 
-# English's function words, except those that are common in other languages, such as "a" and "in".
+# English's function words, except those that are SHARED with other languages.
 ENGLISH = frozenset(
     """about after all and any are at be because been before but by can could did does for from get
-    had has have he her him his how if into is it its just like more much my new not of one only or
+    had has have he her him his how if into it its just like more much my new not of one only or
     other our out over said she should some than that the their them there they this to too up very
     was we were what when where which who why will with would you your""".split()  # noqa: SIM905
 )
+SHARED = frozenset(["a", "an", "as", "in", "is", "on"])
 WORD = re.compile(r"[^\W\d]+|[\u0300-\u036f\u2600-\u27bf\U0001f300-\U0001faff]")  # or accent, emoji
 SAMPLE_TEXTS, SAMPLE_CHARACTERS = 2000, 2000
 MIN_WORDS = 5  # in lower case. A shorter row, or a list of names, may have no function word.
@@ -30,10 +31,11 @@ def is_english(texts: Iterable[str]) -> bool:
 
 
 def _is_english_row(words: Sequence[str]) -> bool | None:
-    """None if the row is too short to tell."""
+    """None if the row is too short to tell, or is such as "A man is playing a guitar"."""
     if _has_function_words(words):
         return True
-    return False if sum(word.islower() for word in words) >= MIN_WORDS else None
+    is_short = sum(word.islower() for word in words) < MIN_WORDS
+    return None if is_short or len(SHARED.intersection(map(str.lower, words))) > 1 else False
 
 
 def _has_function_words(words: Sequence[str]) -> bool:
