@@ -42,6 +42,7 @@ from bertkit.data.features import classification
 from bertkit.export import formats, int8, onnx_nodes, onnx_ops, tensors
 from bertkit.modeling import FeatureBased, SentenceModules
 from bertkit.modeling.layers import seeded
+from bertkit.runtime import checksums
 from bertkit.runtime.engines import ENGINES
 from bertkit.runtime.export import FORMAT_VERSION
 
@@ -265,6 +266,8 @@ def test_int8_opens_in_the_oldest_runtime(trained, task_files, tmp_path, monkeyp
         del node.input[5:]
     onnx.save(model, old / "model.onnx")
     about = read_json(old / "bertkit.json") | {"export_version": 1}
+    about["files"]["model.onnx"] = [checksums.of_file(old / "model.onnx")]
+    del about["checksum"]
     (old / "bertkit.json").write_text(json.dumps(about))
 
     session, opened = onnxruntime.InferenceSession, []
