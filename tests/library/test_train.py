@@ -33,6 +33,7 @@ from helpers import (
 
 import bertkit
 from bertkit.library.rows import as_input
+from bertkit.modeling import BertClassifier
 from bertkit.modeling.checkpoints.weights import named_weights
 from bertkit.training import Plan, steps
 
@@ -125,7 +126,7 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     rows = ROWS["classifier"]
     result = bertkit.train("classifier", rows, test=["The river"], init_checkpoint=PRETRAINED)
     printed = "".join(capsys.readouterr())
-    assert "To score the trained model, give dev." in printed and "66/66" in printed
+    assert "Cross-validating first: 4 folds" in printed and "66/66" in printed
     assert "--" not in printed and "ram://" not in printed and "bertkit-" not in printed
     assert result.metrics["eval_examples"] == len(rows) and result.test_metrics is None
     answer = result.model("The river")
@@ -136,8 +137,8 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
     (tmp_path / "notes.txt").write_text("mine")
     result.save(tmp_path)
     assert read_json(tmp_path / "metrics.json") == result.metrics
-    own = {n: v for n, v in read_weights(tmp_path).items() if ".layer.2." not in n}  # the mean's
-    np.testing.assert_equal(own, weights(result))
+    saved = BertClassifier.from_pretrained(tmp_path)
+    np.testing.assert_equal(saved.get_weights(), result._bundle.model.get_weights())
     again = bertkit.train("classifier", test=rows, do_train=False, init_checkpoint=tmp_path)
     assert again.test_metrics["eval_examples"] == len(rows) and again.model("The river") == answer
     again.save(tmp_path)

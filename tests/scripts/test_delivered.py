@@ -187,8 +187,6 @@ def test_a_classifier_starts_from_random_weights(capsys):
         "bert_config_file": PRETRAINED / "bert_config.json",
         "vocab_file": PRETRAINED / "vocab.txt",
     }
-    result = bertkit.train(
-        "classifier", word_rows(300, 0), recipe="auto", learning_rate=3e-3, **start
-    )
+    result = bertkit.train("classifier", word_rows(300, 0, classes=2), **start)
     assert "all from random weights" in capsys.readouterr().out
     assert result.metrics["accuracy"] > 0.8
