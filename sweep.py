@@ -86,7 +86,7 @@ def run(options: Options) -> None:
                 title += f", from {start}"
             log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
             if not this.metrics:
-                command += folder.flags_of(this)
+                command = folder.command_of(this, command)
                 folder.note(this, run_apart(script(name).main, command))
             if this.metrics:
                 metric = sweeps.choose_metric(this, metric)

@@ -136,6 +136,8 @@ class SweepFolder:
         # What the user leaves to bertkit, a new run does as the first did, in whichever release.
         kept = {name: first[name] for name in self.left_open if first.get(name) is not None}
         self.kept = [f"--{n}={v}" for n, v in kept.items() if v != self.defaults[n]]
+        if first and "holdout_seed" not in stored["options"]:  # so its runs hold no rows out
+            self.state["options"].pop("holdout_seed", None)
         before = self.defaults | stored["options"]
         differences = [
             f"--{name} was {before[name]} and is now {value}"
@@ -177,10 +179,12 @@ class SweepFolder:
             return run_info.UNFINISHED in run_info.of_model(self._path(run))
         return files.is_file(self._path(run, "run.json"))
 
-    def flags_of(self, run: Run) -> list[str]:
+    def command_of(self, run: Run, flags: Sequence[str]) -> list[str]:
+        if "holdout_seed" not in self.state["options"]:
+            flags = [word for word in flags if not word.startswith("--holdout_seed=")]
         name = os.path.basename(run.folder)
         overwrites = self.overwrite or (name in self.outdated and not self._has_begun(name))
-        return [f"--output_dir={run.folder}", *self.kept, *["--overwrite"] * overwrites]
+        return [*flags, f"--output_dir={run.folder}", *self.kept, *["--overwrite"] * overwrites]
 
     def enter(self, rate: float, seed: int, start: str = "") -> Run:
         """A run, with its scores if it has finished."""

@@ -92,9 +92,11 @@ def test_a_resume_is_exact_and_a_run_that_trained_all_rows_goes_on(start, tmp_pa
 def test_a_loss_that_reads_the_table_trains_all_of_it(start, monkeypatch):
     fine_tune = built.Built.fine_tune
 
-    def with_a_pull(run, loss, *rest):
+    def with_a_pull(run, loss, *rest, **more):
         words = run.model.encoder.embeddings.words
-        return fine_tune(run, lambda *a: loss(*a) | {"pull": tf.reduce_sum(words * words)}, *rest)
+        return fine_tune(
+            run, lambda *a: loss(*a) | {"pull": tf.reduce_sum(words * words)}, *rest, **more
+        )
 
     monkeypatch.setattr(built.Built, "fine_tune", with_a_pull)
     np.testing.assert_equal(train(init_checkpoint=start), train(init_checkpoint=start, whole=True))
