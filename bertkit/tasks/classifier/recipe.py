@@ -65,8 +65,9 @@ def _suits_folds(plan: Plan[Any], train: Labelled) -> bool:
 
 def choose_folds(plan: Plan[Any], train: Labelled, dev: Labelled | None) -> np.ndarray | None:
     """Each training row's fold, if there are too few other rows to judge and calibrate by."""
-    unseen = overlap.are_unseen(dev, overlap.trained_rows(train, None)).sum() if dev else 0
-    if not _suits_folds(plan, train) or unseen >= FEW_DEV_ROWS or (dev and plan.options.teacher):
+    if not _suits_folds(plan, train) or (dev and plan.options.teacher):
+        return None
+    if dev and overlap.are_unseen(dev, overlap.trained_rows(train, None)).sum() >= FEW_DEV_ROWS:
         return None
     return holdout.folds(train, plan.options.group_column, FOLDS)
 
