@@ -74,13 +74,13 @@ class Options(flags.ExampleOptions):
 
 
 def run(options: Options) -> None:
-    from bertkit import staging
     from bertkit.cli import workers
     from bertkit.data.io import files
     from bertkit.data.pretraining import holding_out, record_making
     from bertkit.data.pretraining.record_opening import describe_first
     from bertkit.data.pretraining.shards import Recipe
     from bertkit.data.readers import corpus
+    from bertkit.storage import staging
     from bertkit.tasks.pretraining import corpora
 
     sources, names = corpora.find(options), files.split_names(options.input_file)
@@ -131,9 +131,9 @@ def run(options: Options) -> None:
 
 
 def choose_vocabulary(options: Options, checkpoint: Any = None) -> Any:
-    from bertkit import staging
     from bertkit.data import Vocabulary
     from bertkit.data.tokenization import vocabulary_extension
+    from bertkit.storage import staging
 
     source = options.vocab_file or options.init_checkpoint or ""
     checkpoint = None if options.vocab_file else checkpoint or staging.open_pretrained(source)

@@ -72,10 +72,10 @@ def run(options: Options) -> None:
 
 
 def propose(options: Options, sentences: Iterable[str]) -> None:
-    from bertkit import staging
     from bertkit.data import Vocabulary
     from bertkit.data.io import files
     from bertkit.data.tokenization.vocabulary_extension import LEAST_USES, worst_split
+    from bertkit.storage import staging
 
     checkpoint = staging.open_pretrained(options.init_checkpoint or "")
     if not (vocabulary := Vocabulary.find(checkpoint.folder)):

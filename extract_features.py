@@ -42,10 +42,10 @@ def run(options: Options) -> None:
     import numpy as np
     import tensorflow as tf
 
-    from bertkit import staging
     from bertkit.data.features import classification
     from bertkit.data.io import files
     from bertkit.modeling import BertModel
+    from bertkit.storage import staging
     from bertkit.tasks.embedding import line_vectors
     from bertkit.training import Arrays, steps, strategy
     from bertkit.training.start import fit_length, open_start

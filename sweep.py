@@ -102,7 +102,7 @@ def run(options: Options) -> None:
 
 def checkpoints(options: Options, theirs: Any) -> list[str]:
     """An empty name stands for the script's own."""
-    from bertkit import staging
+    from bertkit.storage import staging
 
     if not options.init_checkpoints:
         return [""]

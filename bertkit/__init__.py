@@ -8,8 +8,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import runtime, scope
+from . import runtime
 from .errors import UsageError
+from .storage import scope
 
 if TYPE_CHECKING:
     from .library.result import Result

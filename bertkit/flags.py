@@ -6,6 +6,7 @@ It does not import TensorFlow, so that --help is quick.
 from typing import Any
 
 from .cli.command import main, parse
+from .display.reporting import log, progress, report_fit
 from .errors import UsageError, flag
 from .options import (
     BiLSTMOptions,
@@ -29,7 +30,6 @@ from .options import (
     option,
 )
 from .options.corpus import MASKING
-from .reporting import log, progress, report_fit
 
 Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of a loss
 

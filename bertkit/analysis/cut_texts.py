@@ -16,8 +16,8 @@ from ..data.readers.labelled import Labelled
 from ..data.readers.squad import Questions
 from ..data.readers.swag import Choices
 from ..data.readers.text_pairs import Pairs
+from ..display.reporting import log
 from ..interface import Task
-from ..reporting import log
 from ..runtime.embedding import prompt_name
 
 SCORE = "truncated"  # its name among a report's metrics

@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .. import staging, transaction
 from ..data.io import files
 from ..data.io.inputs import Input
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..export import loading
 from ..interface import Predictor
-from ..own_files import OwnFiles
-from ..reporting import log
+from ..storage import staging, transaction
+from ..storage.own_files import OwnFiles
 from ..training import overlap
 from . import cut_texts, intervals
 from .report import Comparison, Difference, Report

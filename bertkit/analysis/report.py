@@ -4,10 +4,10 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-from .. import notebook
 from ..data.io.inputs import InMemory, Input
+from ..display import notebook
+from ..display.reporting import aligned, amount
 from ..interface import Predictions
-from ..reporting import aligned, amount
 from .intervals import Interval
 
 ERRORS_SHOWN, CLASSES_SHOWN = 10, 20

@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .. import notebook
 from ..data import DataError
 from ..data.io.inputs import Input
+from ..display import notebook
+from ..display.reporting import aligned
 from ..interface.task import known_tasks
-from ..reporting import aligned
 
 SHOWN = 10
 MOST_TEXT = 2000  # characters in the table, which must fit a workbook's cell

@@ -9,10 +9,10 @@ under two labels.
 import dataclasses
 from collections.abc import Sequence
 
+from ..display.reporting import log
 from ..errors import UsageError
 from ..options import option
 from ..options.analysis import AuditOptions
-from ..reporting import log
 from . import command, console
 
 

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from absl import flags
 
-from .. import scope
 from ..errors import UsageError
 from ..options import Options
+from ..storage import scope
 from . import console, flag_groups, process
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)

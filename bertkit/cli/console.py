@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from .. import reporting
+from ..display import reporting
 from ..errors import explain
 from ..runtime.__main__ import discard_output, without_tracebacks
 from ..runtime.__main__ import show as show

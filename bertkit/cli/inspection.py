@@ -11,9 +11,9 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+from ..display.reporting import log
 from ..errors import UsageError
 from ..options import fields, option
-from ..reporting import log
 from . import command
 
 MOST_TOKENS = 128
@@ -101,12 +101,13 @@ def show_records(options: Options) -> None:
 def draw_attention(options: Options) -> None:
     import numpy as np
 
-    from .. import pictures, staging
     from ..data import Tokenizer, Vocabulary
     from ..data.features import mask_filling
     from ..data.io import files
+    from ..display import pictures
+    from ..interface.vocabulary_checks import require_fit
     from ..modeling import BertModel
-    from ..vocabulary_checks import require_fit
+    from ..storage import staging
 
     source, text = options.arguments
     files.require_writable(path := options.output_file)

@@ -21,10 +21,10 @@ from typing import Any
 
 import bertkit
 
+from ..display.reporting import set_level
 from ..errors import UsageError
 from ..options import TextOptions, option
 from ..options.shared import TextColumnsOptions
-from ..reporting import set_level
 from . import command, console
 
 

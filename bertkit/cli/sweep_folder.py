@@ -7,15 +7,15 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from .. import migrations
 from ..data.io import files
+from ..display.reporting import log
 from ..errors import UsageError
 from ..options import FineTuningOptions, RunOptions
-from ..own_files import OwnFiles, remove_if_empty
-from ..reporting import log
+from ..storage import migrations
+from ..storage.own_files import OwnFiles, remove_if_empty
+from ..storage.transaction import take_lock
 from ..training import run_info
 from ..training.folder import discard
-from ..transaction import take_lock
 from .sweeps import Run
 
 FORMAT_VERSION = 5

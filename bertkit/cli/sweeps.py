@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..data.io import files
+from ..display.reporting import log
 from ..errors import UsageError
-from ..reporting import log
 from ..training.folder import read_curves
 from ..training.loop import goodness
 

@@ -9,8 +9,8 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..display.reporting import progress
 from ..errors import UsageError
-from ..reporting import progress
 from . import process
 from .children import end_with_parent
 

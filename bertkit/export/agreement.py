@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..interface import Predictions, Task
-from ..reporting import log
 
 Z_OF_90_PERCENT = 1.282
 

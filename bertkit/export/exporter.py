@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import migrations, staging, transaction
 from ..data.features import classification
 from ..data.io import files
 from ..data.tokenization import tokenizer_file
+from ..display.reporting import aligned, amount, log, set_level
 from ..errors import UsageError
 from ..interface import Predictions, Run
 from ..modeling.checkpoints import sentence_modules
-from ..own_files import OwnFiles
-from ..reporting import aligned, amount, log, set_level
 from ..runtime import checksums, heads
 from ..runtime.engines import ENGINES
 from ..runtime.export import FORMAT_VERSION, Export
+from ..storage import migrations, staging, transaction
+from ..storage.own_files import OwnFiles
 from . import agreement, formats, int8, loading, tensors
 from .bundle import ModelBundle, add_for_other_servers
 from .saved_model import describe

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import staging, transaction
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import Features
 from ..data.io import files, ragged
@@ -26,6 +25,7 @@ from ..runtime import heads
 from ..runtime.engines import Engine
 from ..runtime.export import ABOUT_FILE, Export, checked_about
 from ..runtime.predictor import Served
+from ..storage import staging, transaction
 from . import serving, tensors
 
 

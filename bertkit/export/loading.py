@@ -9,17 +9,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import staging, traces, transaction
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..errors import UsageError
-from ..interface import Predictor, Task
+from ..interface import Predictor, Task, traces
 from ..interface.forward import TimedRun
 from ..interface.task import known_tasks
+from ..interface.vocabulary_checks import require_fit
 from ..modeling import Pretrained
 from ..runtime import checksums
 from ..runtime.export import Export
-from ..vocabulary_checks import require_fit
+from ..storage import staging, transaction
 from . import formats, serving
 from .saved_model import ABOUT_FILE, FORMAT_VERSION, WITH_TRUNCATED, describe, make_signatures
 

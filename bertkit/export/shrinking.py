@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import staging, transaction
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..data.tokenization.tokenizer import count_pieces
 from ..data.tokenization.vocabulary_shrinking import count_uses, shrunk
+from ..display.reporting import amount, log
 from ..errors import UsageError, flag
+from ..interface.vocabulary_checks import require_fit, warn_of_unsuited
 from ..modeling.checkpoints import sentence_modules, shrinking
-from ..reporting import amount, log
-from ..vocabulary_checks import require_fit, warn_of_unsuited
+from ..storage import staging, transaction
 from . import formats
 from .bundle import add_for_other_servers
 from .shrinking_trial import Fold, Trial, split_into_folds

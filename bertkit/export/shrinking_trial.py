@@ -22,10 +22,10 @@ from ..data.io.inputs import InMemory
 from ..data.readers import prose
 from ..data.tokenization.tokenizer import BATCH_CHARACTERS, Tokens
 from ..data.tokenization.vocabulary_shrinking import count_uses, shrunk
+from ..display.reporting import log, set_level
 from ..errors import UsageError, flag
 from ..interface import Predictions, Task
 from ..interface.forward import TimedRun
-from ..reporting import log, set_level
 from . import agreement, loading
 from .saved_model import forward_of
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..reporting import progress
+from ..display.reporting import progress
 
 ROWS_AT_ONCE = 2**14
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..data.readers.tables import table_lines
-from ..reporting import log
+from ..display.reporting import log
 
 MARGIN = 0.05  # of the way from a baseline to a perfect score, which a useful model gains
 

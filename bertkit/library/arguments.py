@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import reporting, scope
+from ..display import reporting
 from ..errors import UsageError, as_flag, explain, spelling
 from ..options import Options
+from ..storage import scope
 
 SPLIT_OF_FLAG = {
     "train_file": "train",

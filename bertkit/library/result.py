@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import scope
 from ..data.io import files
 from ..errors import UsageError, spelling
 from ..export.bundle import ModelBundle
 from ..export.loading import predictor_of
-from ..own_files import OwnFiles
 from ..runtime.predictor import Predictor
+from ..storage import scope
+from ..storage.own_files import OwnFiles
 from ..training import Outcome, checkpoints, run_info
 from ..training.folder import OutputFolder
 from ..training.strategy import Devices

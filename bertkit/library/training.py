@@ -10,9 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import SCRIPTS, scope, staging
+from .. import SCRIPTS
 from ..errors import UsageError
 from ..options import SPLIT_FLAGS
+from ..storage import scope, staging
 from . import arguments, rows
 from .result import Result
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from ..data.features.sequences import Features
 from ..data.io import files
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..export.bundle import ModelBundle
 from ..interface import Predictions, Run, chunks
 from ..modeling import BertConfig, Pretrained
 from ..options import FineTuningOptions, RunOptions
-from ..reporting import log
 from . import batches, continuing, run_info, steps, used_rows
 from .folder import OutputFolder
 from .loop import Job, Trainer

@@ -11,14 +11,14 @@ from typing import Any
 import tensorflow as tf
 
 from ..data.io import files
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..modeling import ModelError
 from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import step_order
 from ..modeling.checkpoints.weight_files import open_tf1, tf1_name
 from ..modeling.checkpoints.weights import named_weights
-from ..own_files import OwnFiles
-from ..reporting import log
+from ..storage.own_files import OwnFiles
 from .optimizer import Adam
 from .run_info import CHECKPOINT_FILE
 from .used_rows import NAME, UsedRows, WholeState

@@ -2,10 +2,10 @@
 
 import os
 
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..modeling.checkpoints.sources import step_order
 from ..options import RunOptions
-from ..reporting import log
 from . import checkpoints, run_info
 from .optimizer import Rewarming, Schedule
 

@@ -16,10 +16,10 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from .. import scope, staging
 from ..data.io import files
+from ..display.reporting import amount, duration, log, set_level
 from ..errors import flag
-from ..reporting import amount, duration, log, set_level
+from ..storage import scope, staging
 from .strategy import Devices
 
 Item = TypeVar("Item")

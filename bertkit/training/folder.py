@@ -12,14 +12,14 @@ from typing import Any
 import filelock
 import tensorflow as tf
 
-from .. import scope, staging
 from ..data.io import files
 from ..data.pretraining import record_making
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..options import RunOptions
-from ..own_files import OwnFiles, PendingFiles, remove_if_empty
-from ..reporting import log
-from ..transaction import take_lock
+from ..storage import scope, staging
+from ..storage.own_files import OwnFiles, PendingFiles, remove_if_empty
+from ..storage.transaction import take_lock
 from . import results, run_info
 from .checkpoints import prefixes
 from .dry_run import DryRun

@@ -11,11 +11,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import scope
 from ..data.features.sequences import Features
+from ..display.reporting import describe, duration, log, progress
 from ..errors import Stopped, UsageError, flag
 from ..options import RunOptions
-from ..reporting import describe, duration, log, progress
+from ..storage import scope
 from . import batches, muon, steps
 from .checkpoints import Checkpoints, trained_variables
 from .dry_run import STEP_SECONDS, DryRun, size_of

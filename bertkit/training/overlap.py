@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import migrations
 from ..data.io import files
 from ..data.readers import repeats
-from ..reporting import log
+from ..display.reporting import log
+from ..storage import migrations
 from .run_info import TRAINED_ROWS
 
 SCORE = "also_in_training"  # its name in metrics.json

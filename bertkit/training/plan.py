@@ -6,16 +6,16 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from .. import scope, staging, traces, transaction
 from ..data import Vocabulary
 from ..data.io import files
 from ..data.readers import splits
+from ..display.reporting import log
 from ..errors import UsageError, flag
-from ..interface import task_of
+from ..interface import task_of, traces
 from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..options import FineTuningOptions, RunOptions, TeacherOptions
-from ..reporting import log
+from ..storage import scope, staging, transaction
 from . import continuing, recipes, run_info, strategy
 from .dry_run import DryRun
 from .folder import OutputFolder

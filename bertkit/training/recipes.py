@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..display.reporting import log
 from ..errors import flag
 from ..modeling import BertConfig
 from ..options import RunOptions
-from ..reporting import log
 
 LONG_RUN = 3000  # updates
 TOP_LAYERS_FACTOR = 3  # of the learning rate, where the lower layers are frozen

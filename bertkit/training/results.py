@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..data.io import files
 from ..data.io.inputs import Input
-from ..own_files import OwnFiles
+from ..storage.own_files import OwnFiles
 from .run_info import RunInfo
 
 EARLIER = "earlier"

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from .. import __version__, migrations
+from .. import __version__
 from ..data.io import files
 from ..data.io.inputs import IN_MEMORY, InMemory
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..modeling.checkpoints import sentence_modules
 from ..options import RunOptions
-from ..own_files import OwnFiles
-from ..reporting import log
+from ..storage import migrations
+from ..storage.own_files import OwnFiles
 
 FORMAT_VERSION = 6
 # Until a run that overwrites a model has finished, run.json describes that model, and has the new

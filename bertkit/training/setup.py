@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from .. import migrations, own_files
 from ..data import Tokenizer
 from ..data.features.sequences import Features
 from ..data.io import files
 from ..data.io.inputs import InMemory, Input
+from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..export.bundle import ModelBundle
 from ..interface import chunks, task_of
@@ -18,7 +18,7 @@ from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import FORMAT_VERSION
 from ..modeling.checkpoints.weight_files import open_tf1
 from ..options import FineTuningOptions, RunOptions
-from ..reporting import log
+from ..storage import migrations, own_files
 from . import batches, built, overlap, recipes
 from .folder import OutputFolder
 from .results import Origin

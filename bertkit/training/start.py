@@ -13,21 +13,21 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from .. import staging
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import Features
 from ..data.tokenization.tokenizer import (
     count_pieces,
 )
 from ..data.tokenization.vocabulary_extension import add_tokens, spell
+from ..display.reporting import log, report_fit
 from ..errors import UsageError, flag
+from ..interface.vocabulary_checks import require_fit, warn_of_unsuited
 from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
 from ..modeling.layers import loading, seeded
 from ..options import DeviceOptions
-from ..reporting import log, report_fit
-from ..vocabulary_checks import require_fit, warn_of_unsuited
+from ..storage import staging
 
 Given = TypeVar("Given", bound=DeviceOptions)
 _SEEDING = threading.Lock()

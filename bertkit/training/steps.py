@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.features.sequences import Features
+from ..display.reporting import progress
 from ..errors import UsageError, flag
 from ..interface.chunks import fill_rows
 from ..modeling.base import Bert
 from ..modeling.derivatives import predicting
 from ..modeling.padding import RealTokens
 from ..options import DeviceOptions
-from ..reporting import progress
 from . import batches
 from .gradients import Gradients, Loss, call, sum_over
 from .optimizer import Adam, Terms

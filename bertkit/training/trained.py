@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.io import files
+from ..display.reporting import describe, log
 from ..errors import flag
 from ..export import card
 from ..export.bundle import ModelBundle
 from ..interface import Baseline, Predictions
 from ..options import RunOptions
-from ..reporting import describe, log
 from . import overlap, recipes, run_info
 from .dry_run import Estimate
 from .folder import OutputFolder

@@ -29,10 +29,10 @@ from helpers import (
 from tensorflow.core.protobuf import saved_model_pb2
 
 import bertkit
-from bertkit import reporting
 from bertkit.cli import predict
 from bertkit.data import Tokenizer
 from bertkit.data.readers import squad
+from bertkit.display import reporting
 from bertkit.errors import UsageError
 from bertkit.modeling import BertModel, BertPretrainer, ModelError
 from bertkit.runtime.predictor import MAX_TEXT_BYTES

@@ -15,8 +15,9 @@ import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, TOPICS, refusal
 
 import bertkit
-from bertkit import modeling, staging
+from bertkit import modeling
 from bertkit.library.rows import as_input
+from bertkit.storage import staging
 from bertkit.training import built
 from bertkit.training.start import Start
 

@@ -15,9 +15,9 @@ import tensorflow as tf
 from helpers import FAMILIES, in_peers, refusal
 
 import bertkit
-from bertkit import scope, staging
 from bertkit.modeling import BertPretrainer, ModelError, Pretrained
 from bertkit.modeling.checkpoints import torch_files
+from bertkit.storage import scope, staging
 
 FORMATS = ["zip", "stream"]
 

@@ -17,10 +17,12 @@ from helpers import (
 from sklearn import linear_model
 
 import bertkit
-from bertkit import modeling, reporting, run_classifier, scope
+from bertkit import modeling, run_classifier
 from bertkit.__main__ import script as find_script
 from bertkit.data.readers.labelled import Labelled
+from bertkit.display import reporting
 from bertkit.modeling import BertConfig
+from bertkit.storage import scope
 from bertkit.tasks.classifier import frozen_head, holdout
 from bertkit.tasks.classifier.predictions import baseline_of
 from bertkit.tasks.common import language

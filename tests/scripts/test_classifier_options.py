@@ -20,11 +20,11 @@ from helpers import (
 )
 
 import bertkit
-from bertkit import pictures
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification, long_texts
 from bertkit.data.readers import labelled
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
+from bertkit.display import pictures
 from bertkit.export import card
 from bertkit.tasks.classifier import calibration, label_kinds
 from bertkit.tasks.common import classes

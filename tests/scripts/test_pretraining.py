@@ -22,10 +22,11 @@ from helpers import (
 )
 
 import bertkit
-from bertkit import modeling, pictures
+from bertkit import modeling
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
 from bertkit.data.pretraining import record_making
+from bertkit.display import pictures
 from bertkit.tasks.pretraining import health, sampling
 from bertkit.training import Schedule
 from bertkit.training.folder import OutputFolder

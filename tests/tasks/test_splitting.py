@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from helpers import CASES, PRETRAINED
 
-from bertkit import run_classifier, scope
+from bertkit import run_classifier
 from bertkit.data import DataError
 from bertkit.data.io.inputs import InMemory
 from bertkit.data.readers import repeats
 from bertkit.errors import UsageError
 from bertkit.modeling import BertClassifier
+from bertkit.storage import scope
 from bertkit.tasks.classifier import cross_validation, reading
 from bertkit.training import make_plan, overlap
 

@@ -9,7 +9,7 @@ from helpers import PRETRAINED, TOPICS, Failed, killed_at, read_json, refusal, r
 import bertkit
 from bertkit.data.io import files
 from bertkit.export.bundle import ModelBundle
-from bertkit.own_files import OwnFiles, PendingFiles
+from bertkit.storage.own_files import OwnFiles, PendingFiles
 from bertkit.training import run_info
 from bertkit.training.loop import Trainer
 

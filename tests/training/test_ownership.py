@@ -11,7 +11,7 @@ from bertkit import flags as options
 from bertkit.__main__ import script
 from bertkit.cli.sweep_folder import SweepFolder
 from bertkit.data.io import files
-from bertkit.own_files import OwnFiles
+from bertkit.storage.own_files import OwnFiles
 
 OWN_FILES = [
     "notes.txt",

@@ -9,7 +9,7 @@ import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, run
 
 import bertkit
-from bertkit import scope
+from bertkit.storage import scope
 from bertkit.tasks.pretraining import sampling
 from bertkit.training import Schedule
 from bertkit.training.dry_run import DryRun, size_of

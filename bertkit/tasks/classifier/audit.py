@@ -12,9 +12,9 @@ from ...data.io.inputs import InMemory, Input
 from ...data.readers import label_doubts, label_names, labelled, repeats, stratifying
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
+from ...display.reporting import listed, log
 from ...errors import UsageError
 from ...export import loading
-from ...reporting import listed, log
 from ..common import starting_models
 from .frozen_head import FrozenHead
 

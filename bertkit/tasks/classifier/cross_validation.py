@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...data.io import files
-from ...reporting import log, progress
+from ...display.reporting import log, progress
 from ...training import Arrays, Built
 from ...training.loop import Trainer
 from .frozen_head import FrozenHead

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...data.features.classification import cutoffs
 from ...data.io import files
+from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...reporting import log
 from ...training import Plan, Trained, overlap, run_info
 from ...training.folder import OutputFolder
 from ...training.recipes import Choice

@@ -13,9 +13,9 @@ from ...data.readers import labelled, unlabelled
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
+from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling.activations import ACTIVATIONS
-from ...reporting import log
 from ...runtime.classifying import are_no_and_yes
 from ...training import Setup
 from ..common.distillation import ROWS_AT_ONCE, Teacher, shares

@@ -9,8 +9,8 @@ from ...data import DataError
 from ...data.features import long_texts
 from ...data.readers import row_facts
 from ...data.readers.labelled import Labelled
+from ...display.reporting import log
 from ...errors import flag
-from ...reporting import log
 from ...training import Arrays, Setup
 from ...training.batches import Groups
 from . import distillation, label_order

@@ -17,9 +17,9 @@ import numpy as np
 
 from ...data.features import long_texts
 from ...data.readers.labelled import Labelled
+from ...display.reporting import log
 from ...modeling.encoder import FROZEN_OUTPUT
 from ...modeling.layers import Dropout
-from ...reporting import log
 from ...training import Arrays, Built, Trained, overlap, steps
 from ...training.loop import Trainer
 from . import cross_validation, decisions, frozen_head, label_kinds

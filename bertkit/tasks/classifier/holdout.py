@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ... import migrations
 from ...data import Tokenizer, Vocabulary
 from ...data.features import classification
 from ...data.io import files
 from ...data.readers import glue, labelled, repeats, row_facts, stratifying
 from ...data.readers.labelled import Labelled
+from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
-from ...reporting import log
+from ...storage import migrations
 from ...training import Arrays, run_info
 from ...training.checkpoints import prefixes
 from ..common.holdout import seed_of

@@ -7,9 +7,9 @@ from typing import Any
 from ...data.io import files
 from ...data.readers import glue, labelled
 from ...data.readers.labelled import Labelled
+from ...display.reporting import listed, log
 from ...errors import UsageError, flag
 from ...modeling.checkpoints import weights
-from ...reporting import listed, log
 from ..common import kept_head
 from . import label_order
 

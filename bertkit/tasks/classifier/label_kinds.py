@@ -19,7 +19,7 @@ from ...data.features import classification
 from ...data.features.sequences import Features
 from ...data.readers import labelled
 from ...data.readers.labelled import Labelled
-from ...reporting import log
+from ...display.reporting import log
 from ...training import softened_cross_entropy
 from ..common import classes
 from . import calibration

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...data import DataError
 from ...data.readers.labelled import INTEGER, Labelled, plain
+from ...display.reporting import listed, log
 from ...errors import flag
-from ...reporting import listed, log
 
 SHOWN = 2  # standard deviations over chance, at which the order is taken to be right
 FAR_BETTER = 3  # and those by which another order must lead

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from ... import migrations
 from ...data import DataError
 from ...data.readers import label_doubts, label_names, labelled, splits, tables
 from ...data.readers.labelled import Labelled
@@ -11,6 +10,7 @@ from ...data.readers.tables import Hints
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...runtime.classifying import are_no_and_yes
+from ...storage import migrations
 from . import holdout, label_kinds
 from .task import Classifier
 

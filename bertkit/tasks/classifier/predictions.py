@@ -10,8 +10,8 @@ import numpy as np
 from ...data.readers import glue, workbooks
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import table_lines
+from ...display.reporting import listed, log
 from ...interface.predictions import MARGIN, Baseline, Errors, Resampler
-from ...reporting import listed, log
 from ..common import classes
 from ..common.classes import ByClass
 from . import label_kinds

@@ -11,9 +11,9 @@ from ...data.io import files
 from ...data.readers import glue, label_doubts, labelled, row_facts, splits
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
+from ...display.reporting import listed, log
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
-from ...reporting import listed, log
 from ...runtime.classifying import are_no_and_yes
 from ...training import Plan
 from . import cross_validation, decisions, holdout, label_choice, label_kinds, label_order, recipe

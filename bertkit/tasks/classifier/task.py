@@ -16,12 +16,12 @@ from ...data.features.classification import Texts
 from ...data.features.sequences import Features
 from ...data.readers import glue, label_doubts, label_names, labelled
 from ...data.readers.labelled import Labelled
+from ...display.reporting import listed, log
 from ...errors import UsageError, flag
 from ...export.card import code
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertClassifier
 from ...modeling.activations import ACTIVATIONS
-from ...reporting import listed, log
 from ...runtime.classifying import TextClassifier
 from ..common import classes, texts
 from . import audit, label_choice, label_kinds, label_order

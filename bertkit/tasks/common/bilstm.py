@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ...display.reporting import log
 from ...modeling import FeatureBased
-from ...reporting import log
 
 
 def choose(setup: Any) -> FeatureBased | None:

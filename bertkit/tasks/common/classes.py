@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import pictures
 from ...data.readers.tables import format_table
+from ...display import pictures
+from ...display.reporting import aligned
 from ...interface import Predictions
-from ...reporting import aligned
 
 MOST_IN_A_MATRIX = 20
 NOTHING = "(none)"

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ... import migrations
 from ...data.io import files
+from ...display.reporting import listed, log, progress
 from ...errors import UsageError, flag
 from ...export import loading, saved_model
 from ...interface import Task
-from ...reporting import listed, log, progress
+from ...storage import migrations
 from ...training import Setup, run_info
 
 ROWS_IN_A_PART, ROWS_AT_ONCE = 2048, 32

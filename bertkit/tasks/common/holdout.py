@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...data.readers import repeats, splits, stratifying
+from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...reporting import log
 from ...training import Plan
 
 FEWEST_GROUPS = 10  # such as documents. With fewer, one of them is far more than a tenth.

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...data.readers.labelled import INTEGER
+from ...display.reporting import listed, log
 from ...errors import flag
 from ...modeling.checkpoints import weights
-from ...reporting import listed, log
 
 FEW_NUMBERS = 10
 

@@ -13,10 +13,10 @@ from ...data.readers import label_names, text_pairs
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
+from ...display.reporting import log
 from ...interface import Card, Forward, Predictions, Run, Signature, Task, chunks
 from ...modeling import BertModel, Pretrained
 from ...modeling.base import Bert
-from ...reporting import log
 from ...runtime.embedding import Embedder
 from ..common import texts
 from .predictions import Vectors, measure_for

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import staging
 from ...data.features import classification
 from ...data.io import files
+from ...display.reporting import log, progress
 from ...errors import UsageError, flag
-from ...reporting import log, progress
+from ...storage import staging
 from ...training import Arrays, steps
 from ...training.start import fit_length, open_start
 from ...training.strategy import Devices

@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any
 
 from ...data import Vocabulary
+from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling import Pretrained, SentenceModules
 from ...modeling.checkpoints import sentence_modules
-from ...reporting import log
 from ...runtime.embedding import prompt_name
 
 

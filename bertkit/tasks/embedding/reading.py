@@ -3,12 +3,12 @@
 import random
 from typing import Any
 
-from ... import migrations
 from ...data.readers import label_names, repeats, splits, text_pairs
 from ...data.readers.tables import Hints
 from ...data.readers.text_pairs import Pairs
+from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...reporting import log
+from ...storage import migrations
 from ...training import Plan
 from ..common.holdout import seed_of
 

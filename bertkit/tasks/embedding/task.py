@@ -10,11 +10,11 @@ import tensorflow as tf
 from ...data.features import classification
 from ...data.features.sequences import INPUTS, Features
 from ...data.readers.text_pairs import Pairs
+from ...display.reporting import log
 from ...interface import Card, Forward, Run, Signature, chunks
 from ...modeling import BertEmbedder, Pretrained
 from ...modeling.base import Bert
 from ...modeling.checkpoints import sentence_modules
-from ...reporting import log
 from ...runtime.embedding import SentenceEmbedder, prompt_name
 from ...training import Arrays, Setup
 from ...training.batches import Groups

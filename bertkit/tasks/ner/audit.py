@@ -15,9 +15,9 @@ from ...data.features import entities
 from ...data.io.inputs import InMemory
 from ...data.readers import repeats
 from ...data.readers.conll import Tagged
+from ...display.reporting import listed, log
 from ...errors import UsageError
 from ...interface import chunks
-from ...reporting import listed, log
 from .reading import read_tagged as read
 
 __all__ = ["judge", "read"]

@@ -11,7 +11,7 @@ from ...data.features.sequences import Features
 from ...data.io import ragged
 from ...data.readers.conll import Tagged
 from ...data.tokenization.tokenizer import as_tensor
-from ...reporting import log
+from ...display.reporting import log
 from ...training import Setup
 from ..common.distillation import Teacher, shares
 from . import reading

@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from ...data.features.sequences import INPUTS, Features
+from ...display.reporting import log
 from ...options import FineTuningOptions
-from ...reporting import log
 from ...training import Arrays, Plan, Setup, recipes
 from ...training.built import Built
 

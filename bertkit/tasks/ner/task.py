@@ -19,9 +19,9 @@ from ...data.readers.conll import Tagged
 from ...data.readers.span_exports import Span
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
+from ...display.reporting import log
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertTokenClassifier
-from ...reporting import log
 from ...runtime import word_parts
 from ...runtime.predictor import Row
 from ...runtime.tagging import EntityFinder

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from ...display.reporting import duration, log, set_level
 from ...errors import UsageError, flag
 from ...modeling import BertConfig
 from ...modeling.checkpoints.sources import step_order
 from ...modeling.config import PRESETS
-from ...reporting import duration, log, set_level
 from ...training import Job, Schedule, recipes
 from ...training.dry_run import DryRun
 from ...training.folder import OutputFolder

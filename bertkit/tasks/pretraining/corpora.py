@@ -12,9 +12,9 @@ from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus, corpus_checks
 from ...data.readers.corpus import Document, Source
 from ...data.readers.repeats import Once
+from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...reporting import log
-from ...vocabulary_checks import warn_of_unsuited
+from ...interface.vocabulary_checks import warn_of_unsuited
 
 
 def names_in(option: Input | None) -> Sequence[Input]:

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from ... import staging
 from ...data import Vocabulary
 from ...data.pretraining import record_making
 from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus
 from ...data.tokenization.vocabulary_learning import learn_vocabulary
+from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
 from ...options import RunOptions
-from ...reporting import log
+from ...storage import staging
 
 VOCAB_SIZE, STEPS = 2000, 600
 DEFAULTS = {

@@ -22,9 +22,9 @@ from ...data.pretraining.shards import Recipe
 from ...data.readers import repeats
 from ...data.readers.corpus import Source
 from ...data.tokenization.vocabulary_learning import learn_vocabulary
+from ...display.reporting import log, report_fit, set_level
 from ...errors import UsageError, flag
 from ...options.corpus import MASKING
-from ...reporting import log, report_fit, set_level
 from ...training import Plan, Setup, run_info
 from ...training.dry_run import size_of
 from . import corpora, text_options

@@ -4,8 +4,8 @@ import dataclasses
 import statistics
 from collections.abc import Iterator, Mapping
 
+from ...display.reporting import log
 from ...errors import flag
-from ...reporting import log
 from ...training.folder import OutputFolder
 from ...training.optimizer import Schedule
 

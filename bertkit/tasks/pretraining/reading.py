@@ -13,9 +13,9 @@ from ...data.io.tfrecords import BLOCK
 from ...data.pretraining.dynamic_masking import Masking, draw_changing_masks, draw_masks, unmasked
 from ...data.pretraining.record_making import Mapper
 from ...data.pretraining.record_opening import PretrainingRecords, open_sources
+from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...options.corpus import MASKING
-from ...reporting import log
 from ...training import Plan, Setup, run_info
 from ...training.batches import Examples, Mixture, Records, Redrawn
 from ...training.built import Built

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ... import staging
 from ...data.pretraining.record_opening import PretrainingRecords
 from ...data.pretraining.shards import Recipe
 from ...errors import UsageError, flag
 from ...modeling import BertConfig, Pretrained
+from ...storage import staging
 from ...training import Plan, recipes, run_info
 from ...training.folder import OutputFolder
 from ...training.start import fit_length

@@ -14,10 +14,10 @@ from ...data.readers import squad
 from ...data.readers.squad import Question, Questions
 from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
+from ...display.reporting import log
 from ...errors import flag
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertSpanLabeler, Pretrained
-from ...reporting import log
 from ...runtime.answering import QuestionAnswerer
 from ...runtime.predictor import Row
 from ...training import Records, Setup

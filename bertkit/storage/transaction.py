@@ -17,8 +17,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import filelock
 import tensorflow as tf
 
-from .data.io import files
-from .errors import UsageError, flag
+from ..data.io import files
+from ..errors import UsageError, flag
 
 JOURNAL = ".bertkit-journal"
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 
-from .data import Vocabulary
-from .data.tokenization.tokenizer import (
-    share_losing_accents,
-    wants_segmented_words,
-)
-from .errors import UsageError
-from .modeling import BertConfig
-from .reporting import log, report_accents
-from .runtime.predictor import UNSEGMENTED, looks_unsegmented
+from ..data import Vocabulary
+from ..data.tokenization.tokenizer import share_losing_accents, wants_segmented_words
+from ..display.reporting import log, report_accents
+from ..errors import UsageError
+from ..modeling import BertConfig
+from ..runtime.predictor import UNSEGMENTED, looks_unsegmented
 
 
 def warn_of_unsuited(vocabulary: Vocabulary, texts: Iterable[str]) -> None:

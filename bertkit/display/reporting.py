@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .errors import flag
+from ..errors import flag
 
 log = logging.getLogger("bertkit")
 MULTILINGUAL = "such as multilingual BERT: google-bert/bert-base-multilingual-cased"

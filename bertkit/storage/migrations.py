@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .data.features.entity_words import is_abbreviation
-from .data.io import files
-from .data.readers import repeats
-from .errors import flag
+from ..data.features.entity_words import is_abbreviation
+from ..data.io import files
+from ..data.readers import repeats
+from ..errors import flag
 from .own_files import OwnFiles
 
 # By the kind of model: what a run did before it had these options.

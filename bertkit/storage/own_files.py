@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+from ..data.io import files
+from ..errors import UsageError, flag
 from . import staging, transaction
-from .data.io import files
-from .errors import UsageError, flag
 
 # By path in the folder, with / between its parts: the digests that the file may have. It has two
 # while it is being replaced, so that a kill leaves it ours. With none, its name is enough: that is

@@ -9,12 +9,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..data.io import files
+from ..data.io.files import gfile
+from ..errors import UsageError
+from ..modeling import Pretrained
+from ..modeling.checkpoints.sources import step_order
 from . import scope, transaction
-from .data.io import files
-from .data.io.files import gfile
-from .errors import UsageError
-from .modeling import Pretrained
-from .modeling.checkpoints.sources import step_order
 
 COMPANIONS = re.compile(
     r"(bert_)?config\.json|vocab\.txt|bpe\.codes|spm\.model|merges\.txt|model.*\.safetensors(\.index\.json)?"

@@ -4,9 +4,9 @@ import base64
 import html
 from collections.abc import Sequence
 
+from ..runtime.notebook import PLAIN
+from ..runtime.notebook import paragraph as paragraph
 from .reporting import as_cell
-from .runtime.notebook import PLAIN
-from .runtime.notebook import paragraph as paragraph
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -1,0 +1,1 @@
+"""What users see: the log, progress bars, pictures and notebook output."""

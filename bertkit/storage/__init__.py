@@ -1,0 +1,1 @@
+"""The output folder: which files are ours, replacing them safely, and migrating old formats."""
