@@ -1,1 +1,1 @@
-"""Knowing a trained model: its scores with their intervals, and how it compares."""
+"""Evaluation of trained models, model comparison, and the audit of labels."""
