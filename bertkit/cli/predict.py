@@ -103,7 +103,7 @@ def run(options: Options) -> None:
 
     def hint(parts: int) -> str:
         has_bars = not (is_table or options.next_sentence or options.encode)
-        return lines.hint_of_bars(predictor, parts) if has_bars else ""
+        return lines.separator_hint(predictor, parts) if has_bars else ""
 
     rows: Iterator[tuple[str, dict[str, Any]]] = itertools.starmap(
         parsed, enumerate(given_lines, 1)

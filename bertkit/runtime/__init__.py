@@ -1,7 +1,7 @@
 """Predicting from an ONNX or LiteRT export, without TensorFlow.
 
-It imports nothing else of bertkit's, and is also installed alone, as `bertkit_runtime`. It is the
-one second description of tokenizing and decoding: a SavedModel's is in TensorFlow's ops.
+This package imports nothing else from bertkit, and can be installed alone as `bertkit_runtime`.
+It implements tokenizing and decoding in Python. A SavedModel does the same with TensorFlow ops.
 """
 
 import os
@@ -16,7 +16,18 @@ __all__ = ["UsageError", "load"]
 
 
 def load(folder: str | os.PathLike[str], *, batch_size: int = 32) -> "Predictor[Any]":
-    """Opens what `bertkit export` wrote. Several threads may call the predictor at once."""
+    """Opens an ONNX or LiteRT export for prediction, without importing TensorFlow.
+
+    Args:
+        folder: A local folder that `bertkit export` wrote.
+        batch_size: The number of inputs that are passed to the model together.
+
+    Returns:
+        The `Predictor` for the model's task. Several threads may call it at once.
+
+    Raises:
+        ValueError: If the folder has no export, or the export is damaged or needs a newer release.
+    """
     from .export import Export
     from .heads import predictor_of
 

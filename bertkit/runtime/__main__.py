@@ -1,13 +1,14 @@
-"""Gives an export text, and prints its answers as JSON Lines, one for each input.
+"""Runs an exported model on text, and prints one line of JSON for each input.
 
     bertkit-runtime sst-2-onnx "A lovely film." "Two hours that I want back."
     bertkit-runtime squad-onnx < questions.txt
 
-Inputs are the arguments after the export, or else the lines of standard input, in UTF-8. Each is
-text, with ||| between its parts, or a JSON object with the model's input names.
+The inputs are the arguments after the export's folder. Without any, they are the lines of standard
+input, in UTF-8. An input is text, with ||| between its parts, or a JSON object whose keys are the
+model's input names.
 """
 
-# bertkit's commands also print and end through this module, so it imports nothing slow.
+# bertkit's commands also print and exit through this module, so it must import quickly.
 import contextlib
 import errno
 import functools
@@ -22,7 +23,7 @@ from .errors import UsageError
 
 
 def show(text: str) -> None:
-    """Prints a result. If its reader has left, as `head` does, the command ends quietly."""
+    """Prints a result. Exits quietly if the pipe is closed, as `head` closes it."""
     try:
         print(text, flush=True)
     except BrokenPipeError:
@@ -30,7 +31,7 @@ def show(text: str) -> None:
 
 
 def discard_output() -> None:
-    """Sends the rest of standard output nowhere, including what is waiting in its buffer."""
+    """Discards all further standard output, including what is still in the buffer."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -42,7 +43,7 @@ def _explain(error: Exception) -> str | None:
 
 @contextlib.contextmanager
 def without_tracebacks(explain: Callable[[Exception], str | None] = _explain) -> Iterator[None]:
-    """Ends the process quietly on Ctrl-C, and with one line on an error that `explain` knows."""
+    """Exits quietly on Ctrl-C, and with one line for an error that `explain` recognizes."""
     try:
         yield
     except KeyboardInterrupt as stop:
@@ -57,7 +58,7 @@ def without_tracebacks(explain: Callable[[Exception], str | None] = _explain) ->
     finally:
         try:
             print(end="", flush=True)
-        except OSError:  # Python would try again as it exits, and report the failure
+        except OSError:  # Python would flush again at exit, and print that error
             discard_output()
 
 
@@ -65,10 +66,10 @@ def _predict(folder: str, texts: Sequence[str]) -> None:
     from . import lines
 
     predictor = load(folder)
-    given = texts or io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
-    rows = lines.parse_all(predictor, given, "the arguments" if texts else "standard input")
+    inputs = texts or io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
+    rows = lines.parse_all(predictor, inputs, "the arguments" if texts else "standard input")
     size = 1 if not texts and sys.stdin.isatty() else lines.LINES_AT_ONCE
-    hint = functools.partial(lines.hint_of_bars, predictor)
+    hint = functools.partial(lines.separator_hint, predictor)
     for answer in lines.answers(predictor, rows, size, hint):
         show(answer)
 

@@ -1,4 +1,4 @@
-"""Checking that an export's files are those that were written. Line endings may have changed."""
+"""Checks that an export's files have not changed since they were written, except for CRLF."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ def damaged(export: str, cause: str) -> UsageError:
 
 
 def of_settings(about: Mapping[str, Any]) -> str:
-    """The digest of all that bertkit.json holds, except for the digests."""
+    """Returns the digest of bertkit.json, without the fields that are digests themselves."""
     settings = {name: value for name, value in about.items() if name not in ("files", "checksum")}
     return of_text(json.dumps(settings, ensure_ascii=False).encode("utf-8", "replace"))
 
@@ -37,7 +37,7 @@ def of_file(path: Path) -> str:
 
 
 def require_intact(folder: str, about: Mapping[str, Any], export: str) -> None:
-    """`about` is the folder's bertkit.json, and `export` is what messages call the folder."""
+    """`about` is the folder's bertkit.json, and `export` is the folder's name in messages."""
     is_unchanged = about.get("checksum") in (None, of_settings(about))
     if not (is_unchanged and about.get("is_whole") and isinstance(about.get("files"), dict)):
         raise damaged(export, "bertkit.json is unfinished, or has changed since it was written")

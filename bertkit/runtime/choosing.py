@@ -1,4 +1,4 @@
-"""The most plausible of a context's endings."""
+"""Multiple choice: picks the most plausible ending for a context."""
 
 import dataclasses
 import itertools
@@ -14,21 +14,37 @@ from .predictor import Predictor, Row, Served, in_batches
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
+    """The result of a `Chooser`.
+
+    Attributes:
+        choice: The index of the most plausible ending.
+        probabilities: The probability of each ending, in input order. They sum to 1.
+        truncated: Whether the context or an ending was cut to fit `max_seq_length`. It is None
+            for a SavedModel that does not report truncation.
+    """
+
     choice: int
     probabilities: list[float]
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 class Chooser(Predictor[Choice]):
+    """Picks the most plausible of several endings for a context, as in SWAG.
+
+    `model(context, endings)` takes a string and a list of strings, and returns a `Choice`. With a
+    list of contexts and a list of lists of endings, it returns a list. The number of endings may
+    differ from one context to the next.
+    """
+
     inputs, needed = ("context", "endings"), 2
 
     def _batches(
         self, signature: str, rows: list[int], width: Callable[[int], int]
     ) -> list[list[int]]:
-        """The rows of a batch must have the same number of endings."""
+        """Keeps rows apart that have different numbers of endings. `rows` is sorted by that."""
         if rows and not width(rows[0]):
             raise UsageError("Each context needs endings to choose from.")
-        groups = ([row for row in rows if width(row) == n] for n in sorted({*map(width, rows)}))
+        groups = ([*group] for _, group in itertools.groupby(rows, width))
         return [batch for group in groups for batch in in_batches(group, self.batch_size)]
 
     def result_of(self, row: Row) -> Choice:
@@ -37,15 +53,17 @@ class Chooser(Predictor[Choice]):
 
 def served(export: Export) -> dict[str, Served]:
     def choose(context: Sequence[str], endings: Sequence[Sequence[str]]) -> Iterator[Row]:
-        each = [[export.encode(a, b) for b in own] for a, own in zip(context, endings, strict=True)]
-        outputs = export.run((row for own in each for row, _ in own), "logits")
-        for own in each:
-            logits = np.concatenate([one["logits"] for one in itertools.islice(outputs, len(own))])
-            is_cut = any(is_cut for _, is_cut in own)
+        examples = [
+            [export.encode(text, ending) for ending in candidates]
+            for text, candidates in zip(context, endings, strict=True)
+        ]
+        outputs = export.run((row for pairs in examples for row, _ in pairs), "logits")
+        for pairs in examples:
+            logits = np.concatenate([next(outputs)["logits"] for _ in pairs])
             yield {
                 "choice": int(logits.argmax()),
                 "probabilities": softmax(logits),
-                "truncated": is_cut,
+                "truncated": any(truncated for _, truncated in pairs),
             }
 
     return {"serving_default": Served({"context": 1, "endings": 2}, choose)}

@@ -1,4 +1,4 @@
-"""A class, a score or a set of labels for a text or a pair, which may be too long for one row."""
+"""Classification, regression and reranking of texts or pairs, which may need several windows."""
 
 import dataclasses
 import itertools
@@ -19,69 +19,130 @@ NO_AND_YES = [("0", "1"), ("false", "true"), ("no", "yes")]
 
 @dataclasses.dataclass(frozen=True)
 class Classification:
+    """The result of a `TextClassifier` that predicts one class for each text.
+
+    Attributes:
+        label: The most probable class.
+        probability: The probability of `label`.
+        probabilities: The probability of every class, by name.
+        is_sure: Whether `probability` is above the threshold that was chosen for `min_precision`.
+            It is None if the model was trained without that option.
+        truncated: Whether the text was cut to fit `max_seq_length`. It is None for a SavedModel
+            that does not report truncation.
+    """
+
     label: str
     probability: float
     probabilities: dict[str, float]
-    is_sure: bool | None = dataclasses.field(default=None, kw_only=True)  # with a min_precision
+    is_sure: bool | None = dataclasses.field(default=None, kw_only=True)
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class MultiLabel(Classification):
-    """`labels` are those whose own probability is over their threshold. `label` is the best."""
+    """The result of a multi-label `TextClassifier`.
+
+    It also has the fields of `Classification`. Each label has an independent probability, so the
+    probabilities do not sum to 1. `label` is the most probable label, even if `labels` is empty.
+
+    Attributes:
+        labels: The labels whose probability is above their threshold.
+    """
 
     labels: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Score:
+    """The result of a `TextClassifier` that predicts a number, as in regression.
+
+    Attributes:
+        score: The predicted value.
+        truncated: Whether the text was cut to fit `max_seq_length`. It is None for a SavedModel
+            that does not report truncation.
+    """
+
     score: float
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
 
 class Ranked(NamedTuple):
+    """One passage in the result of `TextClassifier.rank`.
+
+    Attributes:
+        index: The position of the passage in the input list.
+        score: The relevance of the passage to the query. Higher is more relevant.
+    """
+
     index: int  # type: ignore[assignment]
     score: float
 
 
 class TextClassifier(Predictor[Classification | Score]):
+    """Classifies or scores a text, or a pair of texts.
+
+    Call `model(text)`, or `model(text, text_pair)` if the model was trained on pairs. The result is
+    a `Classification`, a `MultiLabel` for a multi-label model, or a `Score` for a regression model
+    or a reranker. With lists of texts or a table, it is a list of these.
+    """
+
     def result_of(self, row: Row) -> Classification | Score:
         if "score" in row:
             return Score(row["score"])
-        names = map(sys.intern, row["labels"])  # one copy, however many results there are
+        names = map(sys.intern, row["labels"])  # all results then share one copy of each name
         probabilities = dict(zip(names, row["probabilities"].tolist(), strict=True))
-        best = row["label"], probabilities[row["label"]], probabilities
+        fields = row["label"], probabilities[row["label"]], probabilities
         if "chosen" in row:
-            return MultiLabel(*best, list(itertools.compress(row["labels"], row["chosen"])))
-        return Classification(*best, is_sure=row.get("is_sure"))
+            return MultiLabel(*fields, list(itertools.compress(row["labels"], row["chosen"])))
+        return Classification(*fields, is_sure=row.get("is_sure"))
 
     def explain(
         self, text: str, text_pair: str | None = None, *, label: str | None = None
     ) -> Explanation:
-        """Each word's weight for the label, which is by default the model's answer.
+        """Measures how much each word contributes to a prediction, by leaving that word out.
 
-        A pair's second text stays as it is.
+        Args:
+            text: The text to explain, with at most 1,000 words. The model runs once for each word.
+            text_pair: The second text, for a model that takes pairs. Its words are not left out.
+            label: The class to explain. The default is the predicted class.
+
+        Returns:
+            An `Explanation`, which lists the words and their weights.
+
+        Raises:
+            ValueError: If the model has no such label, or the text has too many words.
         """
         return explain(lambda texts: self(texts, text_pair), text, label)
 
     def rank(self, query: str, passages: Sequence[str]) -> list[Ranked]:
-        """Each passage's index and score, the best first. It takes a model of pairs."""
+        """Sorts passages by their relevance to a query.
+
+        The model must take pairs. It must predict one score, or have two classes that are named
+        0 and 1, false and true, or no and yes.
+
+        Args:
+            query: The query.
+            passages: The passages to score against the query.
+
+        Returns:
+            A `Ranked` for each passage, with the most relevant first.
+        """
         passages = checked_texts(passages, "passages")
         if not isinstance(query, str) or not isinstance(passages, list):
-            raise UsageError("rank takes one query, and a list of passages.")
+            raise UsageError("rank takes one query and a list of passages.")
         if "relevance" in self.served:
             scores = self._run("relevance", _relevance, {"query": query, "passage": passages})
         else:
             inputs = {"text": query, "text_pair": passages}
             scores = self._run(self._signature(inputs), _relevance, inputs)
-        return sorted(itertools.starmap(Ranked, enumerate(scores)), key=lambda one: -one.score)
+        return sorted(itertools.starmap(Ranked, enumerate(scores)), key=lambda hit: -hit.score)
 
 
 def _relevance(row: Row) -> float:
     if "score" in row:
         return float(row["score"])
     if "chosen" in row or not are_no_and_yes(row.get("labels", ())):
-        raise UsageError("rank needs a model that gives one score, or whose labels are 0 and 1.")
+        raise UsageError("rank needs a model that predicts one score, or whose labels are 0 and 1.")
     return float(row["probabilities"][1])
 
 
@@ -90,66 +151,73 @@ def are_no_and_yes(labels: Sequence[str]) -> bool:
 
 
 def served(export: Export) -> dict[str, Served]:
+    activation = export.about["head"]["score_activation"]
+
     def classify(text: Sequence[str], text_pair: Sequence[str] = ()) -> Iterator[Row]:
-        for logits, is_cut in _logits(export, text, text_pair or [""] * len(text)):
-            yield _decoded(logits, export.about) | {"truncated": is_cut}
+        for logits, truncated in _logits(export, text, text_pair or [""] * len(text)):
+            yield _decode(logits, export.about) | {"truncated": truncated}
 
     def relevance(query: Sequence[str], passage: Sequence[str]) -> Iterator[Row]:
-        for logits, is_cut in _logits(export, query, passage):
-            yield {"score": ACTIVATIONS[activation](float(logits[0])), "truncated": is_cut}
+        for logits, truncated in _logits(export, query, passage):
+            yield {"score": ACTIVATIONS[activation](float(logits[0])), "truncated": truncated}
 
-    found, activation = (
-        for_texts_or_pairs(export.about, classify),
-        export.about["head"]["score_activation"],
-    )
+    signatures = for_texts_or_pairs(export.about, classify)
     if activation and export.about.get("pairs") is not False:
-        found["relevance"] = Served({"query": 1, "passage": 1}, relevance)
-    return found
+        signatures["relevance"] = Served({"query": 1, "passage": 1}, relevance)
+    return signatures
 
 
 def _logits(
     export: Export, texts: Sequence[str], pairs: Sequence[str]
 ) -> Iterator[tuple[np.ndarray, bool]]:
-    """Those of each text's rows, pooled, and whether any of its tokens are in none of them."""
-    each = [_rows(export, *both) for both in zip(texts, pairs, strict=True)]
-    outputs = export.run((row for rows, _ in each for row in rows), "logits")
+    """Yields each text's logits, pooled over its windows, and whether the text was truncated."""
+    examples = [_windows(export, text, pair) for text, pair in zip(texts, pairs, strict=True)]
+    outputs = export.run((row for rows, _ in examples for row in rows), "logits")
     pool = np.mean if export.about.get("window_pooling") == "mean" else np.max
-    for rows, is_cut in each:
-        yield pool([own["logits"] for own in itertools.islice(outputs, len(rows))], 0), is_cut
+    for rows, truncated in examples:
+        yield pool([next(outputs)["logits"] for _ in rows], 0), truncated
 
 
-def _rows(export: Export, text: str, pair: str) -> tuple[list[Framed], bool]:
-    both, way = [*map(export.tokenize.ids, (text, pair))], export.about.get("long_texts")
-    sides, count = [*zip(both, export.shares(*map(len, both)), strict=True)], 1
-    if way == "windows":  # whose neighbours share a quarter of their tokens, or more
-        needed = (1 - (kept - len(ids)) // max(kept * 3 // 4, 1) for ids, kept in sides)
+def _windows(export: Export, text: str, pair: str) -> tuple[list[Framed], bool]:
+    """Returns the model's input rows for one example, and whether they leave out any token."""
+    strategy = export.about.get("long_texts")
+    first, second = export.tokenize.ids(text), export.tokenize.ids(pair)
+    # For each segment: its ids, and how many of them fit in a row.
+    segments = [*zip((first, second), export.shares(len(first), len(second)), strict=True)]
+    count = 1
+    if strategy == "windows":  # neighbouring windows overlap by at least a quarter
+        needed = (1 - (kept - len(ids)) // max(kept * 3 // 4, 1) for ids, kept in segments)
         count = min(max(needed), export.about.get("max_windows", 64))
 
-    def part(ids: list[int], kept: int, number: int) -> list[int]:
-        if way == "head_and_tail":
+    def select(ids: list[int], kept: int, window: int) -> list[int]:
+        if strategy == "head_and_tail":
             return ids[: kept // 4] + ids[len(ids) - kept + kept // 4 :]
-        start = (len(ids) - kept) * number // max(count - 1, 1)
+        start = (len(ids) - kept) * window // max(count - 1, 1)
         return ids[start : start + kept]
 
-    rows = [export.frame(*(part(*side, number) for side in sides)) for number in range(count)]
-    return rows, any(len(ids) > kept * count for ids, kept in sides)
+    rows = [
+        export.frame(*(select(ids, kept, window) for ids, kept in segments))
+        for window in range(count)
+    ]
+    return rows, any(len(ids) > kept * count for ids, kept in segments)
 
 
-def _decoded(logits: np.ndarray, about: Mapping[str, Any]) -> Row:
+def _decode(logits: np.ndarray, about: Mapping[str, Any]) -> Row:
+    """Converts one example's logits to the outputs that the SavedModel would return."""
     labels = about.get("classes") or about["head"]["labels"]
     if "grades" in about:
         low, high = about["grades"]
         return {"score": float(low + (high - low) * sigmoid(logits)[0])}
-    if "classes" in about:  # a reranker's one logit, for two of them
+    if "classes" in about:  # a reranker has one logit for its two classes
         logits = np.pad(logits, (1, 0))
-    found = {"label": labels[logits.argmax()], "labels": labels}
+    outputs = {"label": labels[logits.argmax()], "labels": labels}
     if about["head"]["problem_type"] == "multi_label_classification":
         thresholds = np.array(about.get("thresholds") or 0.5)
         cutoffs = np.asarray(np.log(thresholds) - np.log1p(-thresholds), np.float32)
-        return found | {"probabilities": sigmoid(logits), "chosen": logits > cutoffs}
+        return outputs | {"probabilities": sigmoid(logits), "chosen": logits > cutoffs}
     if len(logits) == 1:
         return {"score": float(logits[0])}
-    found["probabilities"] = softmax(logits)
+    outputs["probabilities"] = softmax(logits)
     if "sure_above" in about:
-        found["is_sure"] = bool(found["probabilities"].max() > np.float32(about["sure_above"]))
-    return found
+        outputs["is_sure"] = bool(outputs["probabilities"].max() > np.float32(about["sure_above"]))
+    return outputs

@@ -1,6 +1,6 @@
-"""Finding a model's inputs in rows like those it was trained on: dicts, a DataFrame or a Dataset.
+"""Finds a model's inputs in rows like those it was trained on: dicts, a DataFrame or a Dataset.
 
-The usual names are those of bertkit's readers, and a test holds the two equal.
+The lists below have the common column names, which training recognizes too.
 """
 
 import itertools
@@ -43,11 +43,11 @@ ENDING_NAMES = [
     ("ending0", "ending1", "ending2", "ending3"),
     ("gold-ending", "distractor-0", "distractor-1", "distractor-2"),
 ]
-ABSENT = object()  # the cell of a key that only other rows have
+ABSENT = object()  # the cell for a key that this row lacks but other rows have
 
 
 def is_gap(cell: Any) -> bool:
-    """None, or one of pandas's marks for an empty cell."""
+    """Whether a cell is empty: None, absent, NaN or pandas.NA."""
     return cell is None or cell is ABSENT or type(cell).__name__ == "NAType" or cell != cell
 
 
@@ -56,7 +56,7 @@ def _key(name: Any) -> str:
 
 
 class Table:
-    """Columns by name, whatever its case and spacing. `subject` is what messages call the table."""
+    """Columns that are looked up ignoring case and spacing. Messages call the table `subject`."""
 
     def __init__(self, columns: Mapping[Any, Iterable[Any]], subject: str = "This table") -> None:
         self.columns, self.subject = columns, subject
@@ -72,43 +72,44 @@ class Table:
         return cls({name: [row.get(name, ABSENT) for row in rows] for name in names}, subject)
 
     def find(self, *names: str) -> list[Any]:
+        """Returns the table's own spelling of each column that matches one of the names."""
         keys = {*map(_key, names)}
         return [name for name in self.columns if _key(name) in keys]
 
     def first_whole(self, layouts: Iterable[Sequence[str]]) -> Sequence[str]:
-        """The first layout whose columns are all here. It is empty if there is none."""
+        """Returns the first layout whose columns are all present, or an empty tuple."""
         return next((names for names in layouts if all(map(self.find, names))), ())
 
     def cells(self, name: str, *, may_be_absent: bool = False) -> list[Any]:
-        found = [name] if name in self.columns else self.find(name)
-        if not found:
+        matches = [name] if name in self.columns else self.find(name)
+        if not matches:
             others = ", ".join(f"{other!r:.40}" for other in itertools.islice(self.columns, 30))
             raise UsageError(
                 f"{self.subject} has no column {name!r}. It has {others or 'none'}. Add that "
                 "column, or rename one."
             )
-        cells = [*self.columns[found[0]]]
+        cells = [*self.columns[matches[0]]]
         for row, cell in enumerate(cells):
             if cell is ABSENT and not may_be_absent:
-                raise BadInput(str(found[0]), row, "It is missing, though other rows have it.")
+                raise BadInput(str(matches[0]), row, "It is missing, though other rows have it.")
         return cells
 
     def joined(self, names: Sequence[str]) -> list[Any]:
-        """One column as it is, or several with spaces between their cells."""
+        """Returns one column unchanged, or several columns with their cells joined by spaces."""
         if len(names) == 1:
             return self.cells(names[0])
         rows = zip(*(self.cells(name, may_be_absent=True) for name in names), strict=True)
         return [" ".join(str(cell) for cell in row if not is_gap(cell)) for row in rows]
 
     def split(self, option: str | None) -> list[str]:
-        """The names in an option such as --text_column: one, or several with commas between."""
+        """Returns the column names in an option such as --text_column, which may list several."""
         if not option:
             return []
         return [option] if self.find(option) else [name.strip() for name in option.split(",")]
 
 
 def as_table(value: Any) -> Table | None:
-    """None if the value is a text or a collection of texts. It must not be an iterator."""
+    """Returns rows as a table, or None for a text or texts. `value` must not be an iterator."""
     if hasattr(value, "columns"):
         return Table({name: value[name] for name in value.columns})
     if isinstance(value, Mapping):
@@ -121,56 +122,70 @@ def as_table(value: Any) -> Table | None:
 def find_inputs(
     table: Table, inputs: Sequence[str], first: Sequence[str], second: Sequence[str], pairs: bool
 ) -> Columns:
-    """A list for each of the model's `inputs`.
+    """Returns a list of cells for each of the model's `inputs`.
 
-    `first` and `second` are the columns that training was told to read its texts from, if any.
-    `pairs` is whether the model needs a second text.
+    `first` and `second` are the text columns that were named for training, if any. `pairs` is
+    whether the model needs a second text.
     """
     if tuple(inputs) == ("context", "endings") and not table.find("endings"):
-        return _of_swag(table)
+        return _swag_inputs(table)
     if tuple(inputs) not in (("text",), ("text", "text_pair")):
         return {name: table.cells(name) for name in inputs}
 
-    # The model's own names also work, in place of those that it was trained on.
+    first, second = _text_columns(table, first, second, "text_pair" in inputs, pairs)
+    columns = {"text": table.joined(first) if first else _detect_text(table, second)}
+    if "text_pair" in inputs and (second or pairs):
+        columns["text_pair"] = table.joined(second or ["text_pair"])
+    return columns
+
+
+def _text_columns(
+    table: Table, first: Sequence[str], second: Sequence[str], takes_pairs: bool, needs_pairs: bool
+) -> tuple[Sequence[str], Sequence[str]]:
+    """Returns the columns of the first and of the second text. Either may be empty."""
+    # "text" and "text_pair" can replace the columns that the model was trained on.
     if table.find("text") and not all(map(table.find, first)):
         first = ["text"]
     if table.find("text_pair") and not (second and all(map(table.find, second))):
         second = ["text_pair"]
-    may_be_pairs = "text_pair" in inputs and (pairs or not table.find("text"))
-    if may_be_pairs and not first and not second:
-        usual = table.first_whole(PAIR_NAMES)
-        if pairs and not usual:  # so that the missing half is named
-            usual = next((names for names in PAIR_NAMES if table.find(*names)), ())
-        first, second = usual[:1], usual[1:]
-    found = {"text": table.joined(first) if first else _usual_text(table, second)}
-    if "text_pair" in inputs and (second or pairs):
-        found["text_pair"] = table.joined(second or ["text_pair"])
-    return found
+    if first or second or not takes_pairs:
+        return first, second
+    names = _detect_pair(table, needs_pairs)
+    return names[:1], names[1:]
 
 
-def _usual_text(table: Table, taken: Sequence[str]) -> list[Any]:
+def _detect_pair(table: Table, needs_pairs: bool) -> Sequence[str]:
+    if not needs_pairs:
+        return () if table.find("text") else table.first_whole(PAIR_NAMES)
+    # Fall back on a layout that is half present, so that the error names the missing column.
+    partial = (names for names in PAIR_NAMES if table.find(*names))
+    return table.first_whole(PAIR_NAMES) or next(partial, ())
+
+
+def _detect_text(table: Table, excluded: Sequence[str]) -> list[Any]:
     if table.find("text"):
         return table.cells("text")
     if words := table.find(*WORD_NAMES):
         sentences = table.cells(words[0])
         if all(isinstance(cell, list | tuple | np.ndarray) for cell in sentences):
             return [" ".join(map(str, cell)) for cell in sentences]
-    found = [name for name in table.find(*TEXT_NAMES) if name not in table.find(*taken)]
-    if len(found) > 1:
+    candidates = [name for name in table.find(*TEXT_NAMES) if name not in table.find(*excluded)]
+    if len(candidates) > 1:
         raise UsageError(
-            f"{' and '.join(map(repr, found))} could each be the text. Rename one to 'text'."
+            f"{' and '.join(map(repr, candidates))} could each be the text. Rename one to 'text'."
         )
-    return table.cells([*found, *table.find("data"), "text"][0])  # doccano once called it data
+    # Older doccano exports call the column "data".
+    return table.cells([*candidates, *table.find("data"), "text"][0])
 
 
-def _of_swag(table: Table) -> Columns:
-    """Each ending begins with sent2."""
+def _swag_inputs(table: Table) -> Columns:
+    """Reads SWAG's columns, in which sent2 is the start of every ending."""
     if not table.find("sent1", "sent2"):
         return {name: table.cells(name) for name in ("context", "endings")}
     layout = next((names for names in ENDING_NAMES if table.find(*names)), ENDING_NAMES[0])
     contexts, starts, *columns = map(table.cells, ("sent1", "sent2", *layout))
-    endings = [
-        [cell if is_gap(cell) else f"{'' if is_gap(start) else start} {cell}" for cell in row]
-        for start, *row in zip(starts, *columns, strict=True)
-    ]
+    endings = []
+    for start, *row in zip(starts, *columns, strict=True):
+        prefix = "" if is_gap(start) else start
+        endings.append([cell if is_gap(cell) else f"{prefix} {cell}" for cell in row])
     return {"context": contexts, "endings": endings}

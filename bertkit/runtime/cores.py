@@ -1,4 +1,4 @@
-"""How many threads this process can keep busy, which in a container is not the host's cores."""
+"""Counts the cores that this process can use. In a container, the host may have many more."""
 
 import contextlib
 import math
@@ -8,12 +8,12 @@ from pathlib import Path
 
 OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 CPUS = Path("/sys/devices/system/cpu")
-# By a cgroup's controller, which in version 2 has no name: the files of its quota and its period.
+# The files with the quota and the period, by cgroup controller. In version 2, it has no name.
 QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 def usable_cores() -> int | None:
-    """The physical cores of the process's affinity, up to its CPU quota. None if not on Linux."""
+    """Counts the physical cores in the affinity mask, up to the CPU quota. None if not on Linux."""
     if not hasattr(os, "sched_getaffinity"):
         return None
     cores = {
@@ -24,12 +24,12 @@ def usable_cores() -> int | None:
 
 
 def _quotas() -> Iterator[int]:
-    """In cores, rounded up. A cgroup is also limited by those above it."""
+    """Yields the CPU quotas of this process's cgroups and their parents, in cores, rounded up."""
     for line in _read(OWN_GROUPS).splitlines():
         _, controllers, group = line.split(":", 2)
-        own = Path(group.lstrip("/"))
+        cgroup = Path(group.lstrip("/"))
         for controller in QUOTA_FILES.keys() & controllers.split(","):
-            for folder in (own, *own.parents):
+            for folder in (cgroup, *cgroup.parents):
                 paths = (GROUPS / controller / folder / name for name in QUOTA_FILES[controller])
                 match " ".join(map(_read, paths)).split():
                     case [quota, period] if quota.isdigit():  # "max" and -1 mean no limit
@@ -37,7 +37,7 @@ def _quotas() -> Iterator[int]:
 
 
 def _read(path: Path) -> str:
-    """Empty if this system has no such file."""
+    """Returns the file's text, or an empty string if this system has no such file."""
     with contextlib.suppress(OSError):
         return os.fsdecode(path.read_bytes())
     return ""

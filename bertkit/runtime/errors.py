@@ -1,12 +1,12 @@
-"""The errors that a user can mend."""
+"""The errors that a user can fix."""
 
 
 class UsageError(ValueError):
-    """A command cannot be carried out as given. The message says why and what to do."""
+    """Invalid input or options. The message gives the cause and the fix."""
 
 
 class BadInput(UsageError):
-    """It knows its row, so that a command can name the line."""
+    """An invalid value in one input. It records the row, so that a command can report the line."""
 
     def __init__(self, name: str, row: int | None, cause: str) -> None:
         super().__init__(f"{name}{'' if row is None else f', row {row}'}: {cause}")

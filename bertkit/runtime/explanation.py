@@ -1,6 +1,7 @@
-"""A word's weight is what the model's answer loses when that word is left out."""
+"""Explains a prediction by measuring how it changes when each word is left out."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,27 +12,44 @@ from . import notebook
 from .errors import UsageError
 from .predictor import log
 
-MOST_WORDS = 1000  # since the text is read once for each
-CUT = (
-    "1 text was cut to fit the model's max_seq_length. The words that were not read have no "
-    "weight, whatever they say. Explain a shorter part of the text."
+MAX_WORDS = 1000  # the model runs once for each word
+TRUNCATED = (
+    "1 text was cut to fit the model's max_seq_length. The words that were cut off have no "
+    "weight, even if they are important. Explain a shorter part of the text."
 )
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"  # scripts written without spaces
 WORD = regex.compile(rf"[\w--[{UNSPACED}]]+(?:['’]\w+)?|(?=\S)\X", regex.V1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Word:
+    """One word of an `Explanation`.
+
+    Attributes:
+        text: The word. A punctuation mark is a word, and so is each character of a script that is
+            written without spaces.
+        start: The offset of the word's first character in the text.
+        end: The offset just after the word's last character.
+        weight: How far the label's log-odds fall when the word is left out, or how far the score
+            falls for a regression model. A positive weight supports the label.
+    """
+
     text: str
     start: int
     end: int
-    weight: float  # for a label, in log-odds
+    weight: float
 
 
 class Explanation(list[Word]):
-    """A text's words, in their order. `label` is None if the model gives a score.
+    """The result of `TextClassifier.explain`: a list of `Word`, in the order of the text.
 
-    `truncated` is whether the text was too long to be read whole.
+    A notebook displays it as the text, with each word shaded by its weight.
+
+    Attributes:
+        text: The text that was explained.
+        label: The class that the weights refer to. It is None if the model predicts a score.
+        truncated: Whether the text was cut to fit `max_seq_length`. It is None for a SavedModel
+            that does not report truncation.
     """
 
     text: str
@@ -39,15 +57,19 @@ class Explanation(list[Word]):
     truncated: bool | None
 
     def _parts(self) -> Iterator[tuple[str, float]]:
-        most, end = max((abs(word.weight) for word in self), default=0) or 1, 0
+        """Yields the words and the gaps between them, with weights scaled to [-1, 1]."""
+        largest = max((abs(word.weight) for word in self), default=0) or 1
+        end = 0
         for word in self:
-            yield from [(self.text[end : word.start], 0), (word.text, word.weight / most)]
+            yield self.text[end : word.start], 0
+            yield word.text, word.weight / largest
             end = word.end
 
     def _repr_html_(self) -> str:
-        what = "a higher score" if self.label is None else repr(self.label)
-        legend = f"Blue words speak for {what}, and orange ones against it."
-        legend += f" {CUT}" if self.truncated else ""
+        outcome = "a higher score" if self.label is None else repr(self.label)
+        legend = f"Blue words support {outcome}, and orange words count against it."
+        if self.truncated:
+            legend += f" {TRUNCATED}"
         return notebook.shaded(self._parts()) + notebook.paragraph(legend)
 
 
@@ -55,29 +77,34 @@ def explain(
     predict: Callable[[list[str]], Sequence[Any]], text: str, label: str | None
 ) -> Explanation:
     if not isinstance(text, str):
-        raise UsageError("explain takes one text.")
-    spans = [
-        found.span() for found, _ in zip(WORD.finditer(text), range(MOST_WORDS + 1), strict=False)
-    ]
-    if len(spans) > MOST_WORDS:
-        raise UsageError(f"A text to explain may have {MOST_WORDS:,} words. Give a part of it.")
-    results = predict([text, *(_without(text, *span) for span in spans)])
-    known = getattr(results[0], "probabilities", {})
-    if label is not None and label not in known:
+        raise UsageError("explain takes one text, as a string.")
+    spans = [match.span() for match in itertools.islice(WORD.finditer(text), MAX_WORDS + 1)]
+    if len(spans) > MAX_WORDS:
+        raise UsageError(
+            f"A text to explain may have {MAX_WORDS:,} words at most. Pass a part of it."
+        )
+    whole, *reduced = predict([text, *(_without(text, *span) for span in spans)])
+    if label is None:
+        label = getattr(whole, "label", None)
+    elif label not in getattr(whole, "probabilities", {}):
         raise UsageError(f"This model has no label {label!r:.40}.")
-    label = getattr(results[0], "label", None) if label is None else label
-    whole, *others = (_evidence(result, label) for result in results)
-    found = Explanation(
-        Word(text[a:b], a, b, whole - other) for (a, b), other in zip(spans, others, strict=True)
+
+    baseline = _evidence(whole, label)
+    explanation = Explanation(
+        Word(text[start:end], start, end, baseline - _evidence(result, label))
+        for (start, end), result in zip(spans, reduced, strict=True)
     )
-    found.text, found.label, found.truncated = text, label, results[0].truncated
-    if found.truncated:
-        log.warning(CUT)
-    return found
+    explanation.text, explanation.label, explanation.truncated = text, label, whole.truncated
+    if explanation.truncated:
+        log.warning(TRUNCATED)
+    return explanation
 
 
 def _without(text: str, start: int, end: int) -> str:
-    """A byte-level vocabulary would read two spaces as a token. No two words are joined either."""
+    """Removes a word without joining its neighbours, and without leaving a double space.
+
+    A byte-level vocabulary would read the second space as a token.
+    """
     before, after = text[:start], text[end:]
     if not after[:1].isalnum():
         return (before.rstrip(" ") + after).strip(" ")
@@ -86,11 +113,11 @@ def _without(text: str, start: int, end: int) -> str:
 
 
 def _evidence(result: Any, label: str | None) -> float:
-    """Log-odds, since a probability near 1 hardly moves."""
+    """Returns the score, or the label's log-odds, because a probability near 1 barely changes."""
     if label is None:
         return float(result.score)
-    own = result.probabilities[label]
-    if hasattr(result, "labels"):  # each of which has a probability of its own
-        return float(np.log(max(own, 1e-30) / max(1 - own, 1e-7)))
-    rest = sum(value for name, value in result.probabilities.items() if name != label)
-    return float(np.log(max(own, 1e-30) / max(rest, 1e-30)))
+    probability = result.probabilities[label]
+    if hasattr(result, "labels"):  # multi-label: the probabilities are independent
+        return float(np.log(max(probability, 1e-30) / max(1 - probability, 1e-7)))
+    others = sum(value for name, value in result.probabilities.items() if name != label)
+    return float(np.log(max(probability, 1e-30) / max(others, 1e-30)))

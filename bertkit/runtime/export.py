@@ -1,4 +1,4 @@
-"""An export's folder, opened: its settings, its tokenizer, and its model as a function of rows."""
+"""Opens an export's folder: its settings, its tokenizer and its model."""
 
 import functools
 import json
@@ -15,8 +15,8 @@ from .errors import UsageError
 from .tokenizer import Tokenizer
 
 ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 3
-TOKENS_AT_ONCE = 4096  # are sorted by length, and their outputs are in memory together
-TOKENS_IN_A_BATCH = 1024  # with their padding. Larger ones fall out of the CPU's cache.
+TOKENS_AT_ONCE = 4096  # sorted by length together, with their outputs in memory at once
+TOKENS_IN_A_BATCH = 1024  # including padding. Larger batches do not fit in the CPU's cache.
 INPUTS = ("input_ids", "input_mask", "segment_ids")
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Framed(NamedTuple):
 
 
 def read_about(folder: str) -> dict[str, Any]:
-    """Empty if the folder holds no export."""
+    """Returns the folder's bertkit.json, or an empty dict if the folder holds no export."""
     try:
         about = json.loads(Path(folder, ABOUT_FILE).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -40,6 +40,7 @@ def read_about(folder: str) -> dict[str, Any]:
 
 
 def checked_about(about: Any, folder: str) -> dict[str, Any]:
+    """Returns a parsed bertkit.json, or an empty dict if it does not describe an export."""
     if not isinstance(about, dict) or not isinstance(about.get("export_version"), int):
         if isinstance(about, dict) and "is_whole" in about:
             raise checksums.damaged(folder, f"{ABOUT_FILE} has no export_version")
@@ -50,7 +51,7 @@ def checked_about(about: Any, folder: str) -> dict[str, Any]:
 
 
 class Export:
-    """`about` is its bertkit.json, which has the model's settings too."""
+    """An opened export. `about` is its bertkit.json, which includes the model's settings."""
 
     def __init__(self, folder: str, about: Mapping[str, Any]) -> None:
         self.name, self.about = folder, about
@@ -64,7 +65,7 @@ class Export:
 
     @classmethod
     def open(cls, folder: str, name: str | None = None) -> Self:
-        """`name` is what messages call it, if the folder is a local copy."""
+        """Verifies and opens a folder. If it is a local copy, `name` is the original's path."""
         if not (about := read_about(folder)):
             raise UsageError(
                 f"{name or folder} holds no export: it has no {ABOUT_FILE}. Check the path, or "
@@ -75,7 +76,7 @@ class Export:
             export = cls(folder, about)
         except (MemoryError, UsageError):
             raise
-        except Exception as error:  # each runtime has errors of its own
+        except Exception as error:  # each runtime raises its own exception types
             if isinstance(error.__cause__, KeyboardInterrupt):  # during the runtime's import
                 raise error.__cause__ from None
             cause = " ".join(str(error).split())
@@ -87,7 +88,7 @@ class Export:
         return export
 
     def frame(self, first: Sequence[int], second: Sequence[int] = ()) -> Framed:
-        """[CLS] A [SEP] B [SEP]. A row whose B is empty is framed as A alone."""
+        """Returns [CLS] A [SEP] B [SEP], or [CLS] A [SEP] if B is empty."""
         special, between = self.vocabulary.special, self.vocabulary.separators
         ids = [special["cls"], *first, special["sep"]]
         if not second:
@@ -96,54 +97,56 @@ class Export:
         return Framed([*ids, *second, special["sep"]], len(ids))
 
     def shares(self, first: int, second: int) -> tuple[int, int]:
-        """The lengths left by cutting a token at a time from the longer side, B on a tie."""
+        """Returns the lengths of A and B after truncating the longer one first, and B on a tie."""
         room = self.length - 2 - (self.vocabulary.separators if second else 0)
         first = min(first, max(room - second, (room + 1) // 2))
         return first, min(second, room - first)
 
     def encode(self, text: str, pair: str = "") -> tuple[Framed, bool]:
-        """Also tells whether it was cut."""
+        """Returns the input row, and whether it was truncated."""
         a, b = self.tokenize.ids(text), self.tokenize.ids(pair) if pair else []
         first, second = self.shares(len(a), len(b))
         return self.frame(a[:first], b[:second]), first + second < len(a) + len(b)
 
     def run(self, rows: Iterable[Framed], *names: str) -> Iterator[dict[str, np.ndarray]]:
-        """Each row's outputs of those names, without its padding."""
-        for some in _cut(rows, TOKENS_AT_ONCE, lambda row: len(row.ids)):
-            lengths, found = [len(row.ids) for row in some], dict[int, dict[str, np.ndarray]]()
-            order = sorted(range(len(some)), key=lengths.__getitem__)
-            for batch in _cut(order, TOKENS_IN_A_BATCH, lengths.__getitem__):
-                outputs = self._run_batch([some[i] for i in batch], lengths[batch[-1]], names)
-                found.update(zip(batch, outputs, strict=True))
-            yield from map(found.pop, range(len(some)))
+        """Yields the named outputs for each row, in order and without padding."""
+        for chunk in _token_batches(rows, TOKENS_AT_ONCE, lambda row: len(row.ids)):
+            lengths = [len(row.ids) for row in chunk]
+            order = sorted(range(len(chunk)), key=lengths.__getitem__)
+            results: dict[int, dict[str, np.ndarray]] = {}
+            for batch in _token_batches(order, TOKENS_IN_A_BATCH, lengths.__getitem__):
+                outputs = self._run_batch([chunk[i] for i in batch], lengths[batch[-1]], names)
+                results.update(zip(batch, outputs, strict=True))
+            yield from map(results.pop, range(len(chunk)))
 
     def _run_batch(
         self, rows: Sequence[Framed], longest: int, names: Sequence[str]
     ) -> Iterator[dict[str, np.ndarray]]:
-        given = np.zeros((len(INPUTS), len(rows), longest), np.int64)
-        given[0] = self.vocabulary.special["pad"]
+        padded = np.zeros((len(INPUTS), len(rows), longest), np.int64)  # [inputs, batch, length]
+        padded[0] = self.vocabulary.special["pad"]
         for number, (ids, second) in enumerate(rows):
-            given[0, number, : len(ids)] = ids
-            given[1, number, : len(ids)] = given[2, number, second : len(ids)] = 1
-        given = given[:, :, None] if self._takes_choices else given
-        inputs = {theirs: given[INPUTS.index(n)] for n, theirs in self.about["inputs"].items()}
-        outputs = self.engine(inputs, [*names])
+            padded[0, number, : len(ids)] = ids
+            padded[1, number, : len(ids)] = padded[2, number, second : len(ids)] = 1
+        if self._takes_choices:
+            padded = padded[:, :, None]
+        inputs = {
+            theirs: padded[INPUTS.index(ours)] for ours, theirs in self.about["inputs"].items()
+        }
+        outputs, axes = self.engine(inputs, [*names]), self.about["outputs"]
         for number, row in enumerate(rows):
             yield {
-                name: value[number, : len(row.ids)]
-                if "length" in self.about["outputs"][name]
-                else value[number]
+                name: value[number, : len(row.ids)] if "length" in axes[name] else value[number]
                 for name, value in outputs.items()
             }
 
     @functools.cached_property
     def _takes_choices(self) -> bool:
-        """Each is scored apart from the others, so here a row is an example of one choice."""
+        """Whether inputs have a choices axis. Choices are scored separately, so its size is 1."""
         return any("choices" in axes for axes in self.about["outputs"].values())
 
 
-def _cut(rows: Iterable[T], tokens: int, length: Callable[[T], int]) -> Iterator[list[T]]:
-    """Into lists of at most so many tokens with their padding, or else of one row."""
+def _token_batches(rows: Iterable[T], tokens: int, length: Callable[[T], int]) -> Iterator[list[T]]:
+    """Yields batches of at most `tokens` tokens with padding. A longer row is its own batch."""
     batch, longest = list[T](), 0
     for row in rows:
         if batch and (len(batch) + 1) * max(longest, length(row)) > tokens:

@@ -1,4 +1,4 @@
-"""What turns logits into probabilities and scores, in float32."""
+"""Functions that convert logits to probabilities and scores, in float32."""
 
 import math
 from collections.abc import Callable
@@ -12,11 +12,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):  # the predictor refuses a NaN
+    with np.errstate(invalid="ignore"):  # the predictor reports a NaN itself
         return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
-# Of a reranker's one logit.
+# The activations that a reranker may apply to its logit.
 ACTIVATIONS: dict[str, Callable[[float], float]] = {
     "linear": lambda x: x,
     "sigmoid": lambda x: float(sigmoid(np.array(x, np.float32))),

@@ -1,4 +1,4 @@
-"""For each head: its predictor, and what it serves from an export."""
+"""Chooses the predictor and the signatures for an export, by the model's head."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,21 +9,20 @@ from .export import Export
 from .predictor import Predictor, Row, Served, for_texts_or_pairs
 
 
-def _of_own_head(export: Export) -> dict[str, Served]:
-    """Its outputs as they are."""
+def _custom_head_signatures(export: Export) -> dict[str, Served]:
+    """Returns signatures that pass on the model's outputs unchanged."""
 
     def outputs(text: Sequence[str], text_pair: Sequence[str] = ()) -> Iterator[Row]:
         rows, cuts = zip(*map(export.encode, text, text_pair or [""] * len(text)), strict=True)
-        for found, is_cut in zip(export.run(rows, *export.about["outputs"]), cuts, strict=True):
-            yield {n: v.item() if v.ndim == 0 else v for n, v in found.items()} | {
-                "truncated": is_cut
-            }
+        for arrays, truncated in zip(export.run(rows, *export.about["outputs"]), cuts, strict=True):
+            row = {name: array if array.ndim else array.item() for name, array in arrays.items()}
+            yield row | {"truncated": truncated}
 
     return for_texts_or_pairs(export.about, outputs)
 
 
 Head = tuple[type[Predictor[Any]], Callable[[Export], dict[str, Served]]]
-# By how the name of its class ends in Transformers.
+# Keyed by the suffix of the model's class name in Transformers.
 HEADS: dict[str, Head] = {
     "ForSequenceClassification": (classifying.TextClassifier, classifying.served),
     "ForTokenClassification": (tagging.EntityFinder, tagging.served),
@@ -36,20 +35,24 @@ HEADS: dict[str, Head] = {
 
 
 def has_own_steps(about: Mapping[str, Any]) -> bool:
-    """Whether the export is of a task of the user's own, which lists the inputs that it takes."""
+    """Whether the export is of a custom task, which encodes and decodes with its own code."""
     return "takes" in about
 
 
 def predictor_of(export: Export, batch_size: int) -> Predictor[Any]:
-    about, (architecture,) = export.about, export.config["architectures"]
-    if has_own_steps(about):
+    if has_own_steps(export.about):
         raise UsageError(
-            f"{export.name} is of a {about['model']}, whose task has steps of its own. Import that "
-            "task, and open it with bertkit.load."
+            f"{export.name} is an export of a {export.about['model']}, whose task has custom "
+            "steps. Import that task, and open the export with bertkit.load."
         )
-    head: Head = Predictor, _of_own_head
-    if "sentence_embedding" in about["outputs"] and about["model"] != "Head":
-        head = embedding.SentenceEmbedder, embedding.served
-    elif about["model"] != "Head":
-        head = next(own for ending, own in HEADS.items() if architecture.endswith(ending))
-    return head[0](about, head[1](export), batch_size, export)
+    predictor_class, signatures = _head_of(export)
+    return predictor_class(export.about, signatures(export), batch_size, export)
+
+
+def _head_of(export: Export) -> Head:
+    if export.about["model"] == "Head":
+        return Predictor, _custom_head_signatures
+    if "sentence_embedding" in export.about["outputs"]:
+        return embedding.SentenceEmbedder, embedding.served
+    (architecture,) = export.config["architectures"]
+    return next(head for suffix, head in HEADS.items() if architecture.endswith(suffix))

@@ -1,4 +1,4 @@
-"""A predictor on a command line: an input on each line, and a line of JSON for each result."""
+"""Runs a predictor from a command line: one input per line, and one line of JSON per result."""
 
 import dataclasses
 import itertools
@@ -21,7 +21,7 @@ def parse(
     place: str,
     parse_json: Callable[[str], Any],
 ) -> Row:
-    """It is text, with ||| between its parts, or a JSON object with those names."""
+    """Returns the inputs in a line, which is a JSON object or text with ||| between its parts."""
     if re.match(r'\s*\{\s*"', line):
         fields = parse_json(line)
         try:
@@ -35,20 +35,22 @@ def parse(
         context, *endings = map(str.strip, line.split("|||"))
         return {"context": context, "endings": endings}
     parts = line.split("|||", len(names) - 1)
-    return dict(zip(names, map(str.strip, parts) if parts[1:] else parts, strict=False))
+    if len(parts) > 1:
+        parts = [part.strip() for part in parts]
+    return dict(zip(names, parts, strict=False))
 
 
 def parse_all(
     predictor: Predictor[Any], texts: Iterable[str], origin: str
 ) -> Iterator[tuple[str, Row]]:
-    """Each line's place and inputs. Bytes that are not UTF-8 must have been kept as surrogates."""
+    """Yields each line's location and inputs. Decode `texts` with errors='surrogateescape'."""
     for number, line in enumerate(texts, 1):
         place = f"{origin}, line {number}"
         try:
             line.encode()
             yield place, parse(line.rstrip("\n"), predictor, predictor.inputs, place, json.loads)
         except UnicodeError:
-            raise UsageError(f"{place}: this is not UTF-8. Save it as that.") from None
+            raise UsageError(f"{place}: this is not UTF-8. Save the input as UTF-8.") from None
         except (json.JSONDecodeError, RecursionError):
             raise UsageError(f"{place}: this is not valid JSON. Correct it.") from None
 
@@ -59,9 +61,9 @@ def answers(
     size: int,
     hint: Callable[[int], str],
 ) -> Iterator[str]:
-    """The lines to print, for `size` rows at a time. Each row comes with its place."""
+    """Yields the JSON Lines to print, for `size` rows at a time. A row is (location, inputs)."""
 
-    def plain(value: Any) -> Any:
+    def to_json(value: Any) -> Any:
         return vars(value) if dataclasses.is_dataclass(value) else value.tolist()
 
     rows = iter(rows)
@@ -74,17 +76,22 @@ def answers(
                 raise UsageError(f"{places[error.row or 0]}, {error.name}: {error.cause}") from None
             except UsageError as error:
                 raise UsageError(f"{places[0]}: {error}{hint(len(names))}") from None
-            yield "\n".join(json.dumps(own, default=plain, ensure_ascii=False) for own in results)
+            yield "\n".join(
+                json.dumps(result, default=to_json, ensure_ascii=False) for result in results
+            )
 
 
-def hint_of_bars(predictor: Predictor[Any], parts: int) -> str:
-    """About |||, if the number of parts is what is wrong."""
-    served = (own for name, own in predictor.served.items() if name in ("serving_default", "pair"))
-    counts = {len(own.ranks) for own in served}
+def separator_hint(predictor: Predictor[Any], parts: int) -> str:
+    """Returns advice on |||, to add to an error if the line has the wrong number of parts."""
+    counts = {
+        len(signature.ranks)
+        for name, signature in predictor.served.items()
+        if name in ("serving_default", "pair")
+    }
     if "endings" in predictor.inputs:
         return " Put ||| after the context, and between the endings."
     if parts < min(counts):
         return " Put ||| between the parts."
     if parts > max(counts):
-        return ' Leave out |||, or give a text that holds it as {"text": …}.'
+        return ' Leave out |||, or pass a text that contains it as {"text": …}.'
     return ""

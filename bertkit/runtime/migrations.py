@@ -1,4 +1,4 @@
-"""What an earlier release exported, in today's form."""
+"""Converts the exports of earlier releases to the current format."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,10 @@ from .engines import library
 
 
 def model_file(path: str, about: Mapping[str, Any]) -> str | bytes:
-    """Version 1's int8 may lack zero points, which aborts ONNX Runtime 1.23 to 1.29."""
+    """Returns the model's path, or a repaired copy of the model as bytes.
+
+    An int8 model of version 1 may lack zero points, which crashes ONNX Runtime 1.23 to 1.29.
+    """
     if about["export_version"] > 1 or about["format"] != "onnx" or "left_in_float" not in about:
         return path
     onnx = library("onnx")

@@ -1,10 +1,10 @@
-"""Text as HTML for a notebook. It is shown as text, and never as markup."""
+"""Formats text as HTML for a notebook. The text is always escaped."""
 
 import html
 from collections.abc import Iterable
 
-PLAIN = 'class="tex2jax_ignore mathjax_ignore"'  # or a notebook reads $5 or $6 as a formula
-FOR, AGAINST = "0, 114, 178", "213, 94, 0"  # which the colour-blind can tell apart too
+PLAIN = 'class="tex2jax_ignore mathjax_ignore"'  # keeps '$5 or $6' from becoming a formula
+FOR, AGAINST = "0, 114, 178", "213, 94, 0"  # blue and orange, which suit colour-blind readers
 
 
 def paragraph(text: str) -> str:
@@ -12,7 +12,7 @@ def paragraph(text: str) -> str:
 
 
 def shaded(parts: Iterable[tuple[str, float]]) -> str:
-    """Each part of a text has a strength from -1 to 1."""
+    """Returns a paragraph in which each part of a text is shaded by its weight, from -1 to 1."""
     spans = (
         f'<span style="background: rgba({FOR if share > 0 else AGAINST}, {0.6 * abs(share):.2f})">'
         f"{html.escape(text)}</span>"

@@ -1,4 +1,4 @@
-"""A tag for each word, from a window around it, and the entities that the tags make."""
+"""Named entity recognition: tags each word in a window around it, and groups tags into entities."""
 
 import bisect
 import dataclasses
@@ -18,11 +18,21 @@ from .word_parts import Part
 from .word_rules import Rules
 
 OPENING, CLOSING = ("B-", "S-", "U-"), ("E-", "S-", "L-", "U-")
-Word = tuple[str, list[int]]  # and the offsets in it of the parts to tag
+Word = tuple[str, list[int]]  # a word, and the offset in it of each part to tag
 
 
 @dataclasses.dataclass(frozen=True)
 class Entity:
+    """One entity in the result of an `EntityFinder`.
+
+    Attributes:
+        text: The entity as it appears in the input, which is `text[start:end]`.
+        type: The entity's type without a prefix such as B-, for example "PER".
+        start: The offset of the entity's first character in the input.
+        end: The offset just after the entity's last character.
+        score: The mean probability of the entity's tags, from 0 to 1.
+    """
+
     text: str
     type: str
     start: int
@@ -31,112 +41,148 @@ class Entity:
 
 
 class EntityFinder(Predictor[list[Entity]]):
+    """Finds named entities in raw text.
+
+    `model(text)` returns a list of `Entity`, in the order of the text. With a list of texts, it
+    returns a list of such lists. A long text is read in windows, and is never truncated. Use `tag`
+    if the text is already split into words.
+    """
+
     inputs = ("text",)
 
     def result_of(self, row: Row) -> list[Entity]:
         columns = (
-            np.asarray(row[f.name], object)[: row["count"]].tolist()
-            for f in dataclasses.fields(Entity)
+            np.asarray(row[field.name], object)[: row["count"]].tolist()
+            for field in dataclasses.fields(Entity)
         )
         return [Entity(*values) for values in zip(*columns, strict=True)]
 
     def tag(self, words: Sequence[str] | Sequence[Sequence[str]]) -> Any:
-        """The tags of one sentence that is already split into words, or of each of a list."""
-        # To the signature "" is padding. A space gets a tag, as an empty word does in training.
-        spaced = _spaced(checked_texts(words, "words"))
-        return self._run("words", lambda row: [*filter(None, row["tags"])], {"words": spaced})
+        """Predicts a tag for each word of a sentence that is already split into words.
+
+        Args:
+            words: One sentence as a list of words, or a list of such sentences.
+
+        Returns:
+            A list with a tag such as "B-PER" or "O" for each word, or one such list per sentence.
+        """
+        # The signature treats "" as padding. A space is tagged like an empty word in training.
+        words = _without_empty_words(checked_texts(words, "words"))
+        return self._run("words", lambda row: [*filter(None, row["tags"])], {"words": words})
 
 
-def _spaced(words: Any) -> Any:
-    return [*map(_spaced, words)] if isinstance(words, list) else words or " "
+def _without_empty_words(words: Any) -> Any:
+    return [*map(_without_empty_words, words)] if isinstance(words, list) else words or " "
 
 
 def logits_at(
     export: Export, texts: Sequence[tuple[list[int], list[int]]], shift: int = 0
 ) -> Iterator[list[np.ndarray]]:
-    """A text is its ids, and the places in them that are wanted. Each is read `shift` earlier."""
-    each = [[*_windows(export, *text)] for text in texts]
-    outputs = export.run((row for own in each for row, _ in own), "logits")
-    for own in each:
+    """Yields the logits at chosen positions of each text, which is a pair (ids, positions).
+
+    The logits for a position are read `shift` tokens before it.
+    """
+    examples = [[*_windows(export, *text)] for text in texts]
+    outputs = export.run((row for windows in examples for row, _ in windows), "logits")
+    for windows in examples:
         yield [
             logits
-            for _, places in own
-            for logits in next(outputs)["logits"][np.subtract(places, shift)]
+            for _, positions in windows
+            for logits in next(outputs)["logits"][np.subtract(positions, shift)]
         ]
 
 
 def _windows(
-    export: Export, ids: list[int], wanted: list[int]
+    export: Export, ids: list[int], positions: list[int]
 ) -> Iterator[tuple[Framed, list[int]]]:
-    """A text that is too long for one is cut into parts, each with the text around it."""
+    """Yields input rows, and the positions to read in each.
+
+    A text that does not fit in one row is cut into chunks of half a row, and each chunk is
+    surrounded by its context.
+    """
     room = export.length - 2
     size = room if len(ids) <= room else (room + 1) // 2
-    for number, places in itertools.groupby(wanted, lambda place: place // size):
+    for number, in_chunk in itertools.groupby(positions, lambda position: position // size):
         first, last = number * size, min((number + 1) * size, len(ids))
         start = max(min((first + last - room + 1) // 2, len(ids) - room), 0)
-        yield export.frame(ids[start : start + room]), [place - start + 1 for place in places]
+        row = export.frame(ids[start : start + room])
+        yield row, [position - start + 1 for position in in_chunk]
 
 
 def served(export: Export) -> dict[str, Served]:
-    labels, vocabulary = export.about["head"]["labels"], export.vocabulary
-    split = word_parts.splitter(Rules(**export.about.get("word_rules", {})))
-    splits_paragraphs = word_parts.splits_paragraphs(export.about)
-    gap = " " if vocabulary.kind == BYTES else ""
+    tagger = _Tagger(export)
+    return {
+        "serving_default": Served({"text": 1}, tagger.find_entities),
+        "words": Served({"words": 2}, tagger.tag_words),
+    }
 
-    def encode(sentence: Sequence[Word]) -> tuple[list[int], list[int]]:
-        """Its ids, and each part's first token. A word that the tokenizer drops is [UNK]."""
-        ids: list[int] = []
-        places = []
-        for word, offsets in sentence:
-            tokens = export.tokenize(gap + word) or [(vocabulary.special["unk"], 0, 0)]
-            ends = [end - len(gap) for *_, end in tokens[:-1]]
-            places += [len(ids) + (bisect.bisect(ends, at) if at else 0) for at in offsets]
-            ids += [token[0] for token in tokens]
-        return ids, places
 
-    def tagged(sentences: Sequence[Sequence[Word]]) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Each part's tag and its probability."""
-        for logits in logits_at(export, [*map(encode, sentences)]):
-            probabilities = softmax(np.reshape(logits, (-1, len(labels))))
-            yield [labels[index] for index in probabilities.argmax(1)], probabilities.max(1)
+class _Tagger:
+    """The two signatures of an exported token classifier."""
 
-    def tag_words(words: Sequence[Sequence[str]]) -> Iterator[Row]:
+    def __init__(self, export: Export) -> None:
+        self.export, self.labels = export, export.about["head"]["labels"]
+        self.split = word_parts.splitter(Rules(**export.about.get("word_rules", {})))
+        self.splits_paragraphs = word_parts.splits_paragraphs(export.about)
+        self.word_prefix = " " if export.vocabulary.kind == BYTES else ""
+
+    def tag_words(self, words: Sequence[Sequence[str]]) -> Iterator[Row]:
         sentences = [[(word, [0]) for word in sentence] for sentence in words]
-        return ({"tags": tags, "scores": scores} for tags, scores in tagged(sentences))
+        return ({"tags": tags, "scores": scores} for tags, scores in self._tag(sentences))
 
-    def sentences_of(text: str) -> tuple[list[Part], list[list[Word]]]:
-        """The text's parts, and the runs of its words that the model reads together."""
-        words, parts = split(text)
-        sentences: list[list[Word]] = [[]]
-        for part in parts:
-            start, end = words[part.word]
-            if splits_paragraphs and part.starts_paragraph and sentences[-1]:
-                sentences.append([])
-            if part.start == start:
-                sentences[-1].append((text[start:end], []))
-            sentences[-1][-1][1].append(part.start - start)
-        return parts, sentences
-
-    def find_entities(text: Sequence[str]) -> Iterator[Row]:
-        split_texts = [*map(sentences_of, text)]
-        results = tagged([sentence for _, sentences in split_texts for sentence in sentences])
+    def find_entities(self, text: Sequence[str]) -> Iterator[Row]:
+        split_texts = [*map(self._sentences, text)]
+        results = self._tag([sentence for _, sentences in split_texts for sentence in sentences])
         for source, (parts, sentences) in zip(text, split_texts, strict=True):
             tags, scores = zip(*itertools.islice(results, len(sentences)), strict=True)
             all_scores = np.concatenate(scores)
-            found = [*_entities(source, parts, [*itertools.chain(*tags)], all_scores)]
+            entities = [*_entities(source, parts, [*itertools.chain(*tags)], all_scores)]
             yield {
-                **{name: [getattr(e, name) for e in found] for name in ("text", "type")},
-                "start": [entity.start for entity in found],
-                "end": [entity.end for entity in found],
-                "score": np.array([entity.score for entity in found], all_scores.dtype),
-                "count": len(found),
-                "scores": all_scores,  # in which a NaN shows
+                "text": [entity.text for entity in entities],
+                "type": [entity.type for entity in entities],
+                "start": [entity.start for entity in entities],
+                "end": [entity.end for entity in entities],
+                "score": np.array([entity.score for entity in entities], all_scores.dtype),
+                "count": len(entities),
+                "scores": all_scores,  # lets the predictor detect a NaN when there is no entity
             }
 
-    return {
-        "serving_default": Served({"text": 1}, find_entities),
-        "words": Served({"words": 2}, tag_words),
-    }
+    def _sentences(self, text: str) -> tuple[list[Part], list[list[Word]]]:
+        """Returns the parts of the text's words, and the runs of words that are read together."""
+        words, parts = self.split(text)
+        sentences: list[list[Word]] = [[]]
+        for part in parts:
+            start, end = words[part.word]
+            if self.splits_paragraphs and part.starts_paragraph and sentences[-1]:
+                sentences.append([])
+            if part.start == start:
+                sentences[-1].append((text[start:end], []))
+            _, offsets = sentences[-1][-1]
+            offsets.append(part.start - start)
+        return parts, sentences
+
+    def _tag(self, sentences: Sequence[Sequence[Word]]) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Yields the tags of each sentence's parts, and their probabilities."""
+        for logits in logits_at(self.export, [*map(self._encode, sentences)]):
+            probabilities = softmax(np.reshape(logits, (-1, len(self.labels))))
+            yield [self.labels[index] for index in probabilities.argmax(1)], probabilities.max(1)
+
+    def _encode(self, sentence: Sequence[Word]) -> tuple[list[int], list[int]]:
+        """Returns the ids, and the position of each part's first token.
+
+        A word that the tokenizer drops entirely becomes [UNK].
+        """
+        tokenize, prefix = self.export.tokenize, self.word_prefix
+        unknown = [(self.export.vocabulary.special["unk"], 0, 0)]
+        ids: list[int] = []
+        positions = []
+        for word, offsets in sentence:
+            tokens = tokenize(prefix + word) or unknown
+            ends = [end - len(prefix) for *_, end in tokens[:-1]]
+            for offset in offsets:
+                positions.append(len(ids) + (bisect.bisect(ends, offset) if offset else 0))
+            ids += [token[0] for token in tokens]
+        return ids, positions
 
 
 def _type(tag: str) -> str:
@@ -144,43 +190,50 @@ def _type(tag: str) -> str:
 
 
 def _attached(parts: Sequence[Part], tags: Sequence[str]) -> list[bool]:
-    """Whether each part stays with the one before it, and so needs no tag of its own."""
-    attached, has_entity = [False] * len(parts), False
-    for at, part in enumerate(parts):
-        if at == 0 or parts[at - 1].word != part.word:
-            has_entity = False
-        if has_entity and not part.is_mark:
-            before, opens = tags[at - 1], tags[at].startswith(OPENING)
-            if parts[at - 1].is_connector:
-                is_divisible = word_parts.DIVISIBLE.match(_type(tags[at - 2]))
-                attached[at] = not (opens and before == "O" and is_divisible)
-            else:
-                attached[at] = not opens and before != "O" and _type(before) == _type(tags[at])
-            if parts[at - 1].is_mark:
-                attached[at - 1] = attached[at]
-        has_entity |= tags[at] != "O" and not part.is_mark
+    """Returns whether each part stays with the previous part, so that its own tag is ignored."""
+    attached = [False] * len(parts)
+    word_has_entity = False
+    for index, part in enumerate(parts):
+        if index == 0 or parts[index - 1].word != part.word:
+            word_has_entity = False
+        if part.is_mark:
+            continue
+        if word_has_entity:
+            attached[index] = _continues_entity(parts, tags, index)
+            if parts[index - 1].is_mark:
+                attached[index - 1] = attached[index]
+        word_has_entity |= tags[index] != "O"
     return attached
+
+
+def _continues_entity(parts: Sequence[Part], tags: Sequence[str], index: int) -> bool:
+    """Whether a part belongs to an entity that began earlier in the same word."""
+    previous, opens = tags[index - 1], tags[index].startswith(OPENING)
+    if parts[index - 1].is_connector:
+        is_divisible = word_parts.DIVISIBLE.match(_type(tags[index - 2]))
+        return not (opens and previous == "O" and is_divisible)
+    return not opens and previous != "O" and _type(previous) == _type(tags[index])
 
 
 def _entities(
     text: str, parts: Sequence[Part], tags: Sequence[str], scores: np.ndarray
 ) -> Iterator[Entity]:
-    """As conlleval finds them, in any scheme. An I- tag with no entity to continue opens one."""
+    """Groups tags of any scheme as conlleval does. An I- tag that continues no entity opens one."""
     attached = _attached(parts, tags)
-    members: list[int] = []  # the parts whose tags make the entity that is open
-    before = "O"
-    for at in [*(at for at in range(len(parts)) if not attached[at]), len(parts)]:
-        tag = "O" if at == len(parts) or parts[at].is_mark else tags[at]
-        if members and (
-            _type(tag) != _type(before)
-            or tag.startswith(OPENING)
-            or before.startswith(CLOSING)
-            or parts[at].starts_paragraph
-        ):
-            start, end = parts[members[0]].start, parts[at - 1].end
+    unattached = [index for index in range(len(parts)) if not attached[index]]
+    members: list[int] = []  # the parts whose tags form the current entity
+    previous = "O"
+    for index in [*unattached, len(parts)]:  # a final "O" closes the last entity
+        tag = "O" if index == len(parts) or parts[index].is_mark else tags[index]
+        if members and (_is_boundary(previous, tag) or parts[index].starts_paragraph):
+            start, end = parts[members[0]].start, parts[index - 1].end
             if not re.fullmatch(word_parts.PUNCTUATION, text[start:end]):
-                yield Entity(text[start:end], _type(before), start, end, scores[members].mean())
+                yield Entity(text[start:end], _type(previous), start, end, scores[members].mean())
             members = []
         if _type(tag):
-            members.append(at)
-        before = tag
+            members.append(index)
+        previous = tag
+
+
+def _is_boundary(previous: str, tag: str) -> bool:
+    return _type(tag) != _type(previous) or tag.startswith(OPENING) or previous.startswith(CLOSING)

@@ -1,4 +1,4 @@
-"""The parts of a word that has marks inside it. An entity may start or end at any of them.
+"""Splits words at the punctuation inside them. An entity may start or end at any such part.
 
 text     Ask sales/Maria Garcia.
 words    Ask | sales/Maria | Garcia | .
@@ -20,28 +20,28 @@ from .word_rules import Rules
 BLANKS = (
     "[\ufe00-\ufe0f\U000e0100-\U000e01ef\u034f\u20dd-\u20e4\u115f\u1160\u2800\u3164\uffa0\ufffc]"
 )
-# Inside a word these are spelling, such as a soft hyphen or Persian's non-joiner.
+# Inside a word, these are part of its spelling, like a soft hyphen or Persian's non-joiner.
 INVISIBLE = r"\p{Cf}+"
 BLANK_LINE = "\n[^\n]*\n|\r[^\r\n]*\r|[\f\u2029]|[\x85\u2028].*[\x85\u2028]"  # between two words
 MARK = r"[^\pL\pM\pN]+"
 CONNECTOR = "[-_'’&@+]"  # one of these between two parts usually makes them one name
-PUNCTUATION = "[-.,:;/]+"  # which is no entity by itself
-# Places and organizations, which a connector may divide: "Paris-London". Between the names of
-# people, or in an adjective, it nearly always joins: "Farr-Jones", "German-Israeli".
+PUNCTUATION = "[-.,:;/]+"  # never an entity by itself
+# A connector may separate two places or organizations, as in "Paris-London". In a person's name
+# or an adjective, it nearly always joins the parts, as in "Farr-Jones" and "German-Israeli".
 DIVISIBLE = regex.compile("loc|gpe|city|country|org|corp|company", regex.IGNORECASE)
 
 
 class Part(NamedTuple):
     start: int
     end: int
-    word: int  # its index in the text
-    is_mark: bool  # it is inside a word, and has no letter or digit
+    word: int  # the index of its word in the text
+    is_mark: bool  # inside a word, and without any letter or digit
     is_connector: bool
     starts_paragraph: bool
 
 
 def pattern(rules: Rules) -> str:
-    """Matches one part of a word. Numbers, abbreviations and a prefix such as # stay whole."""
+    """Returns a pattern for one part. Numbers, abbreviations and a prefix such as # stay whole."""
     forms = {*rules.whole, *(unicodedata.normalize("NFD", word) for word in rules.whole)}
     abbreviations = [
         regex.sub(r"[[:punct:]]", r"\\\g<0>", form, flags=regex.ASCII)
@@ -53,12 +53,12 @@ def pattern(rules: Rules) -> str:
 
 
 def splits_paragraphs(settings: Mapping[str, Any]) -> bool:
-    """Whether the model reads each paragraph alone, as one trained on single sentences should."""
+    """Whether to read each paragraph separately, which suits a model trained on sentences."""
     return bool(settings.get("splits_paragraphs", "word_rules" not in settings))
 
 
 def splitter(rules: Rules) -> Callable[[str], tuple[list[tuple[int, int]], list[Part]]]:
-    """A function that gives the spans of a text's words, and their parts."""
+    """Returns a function from a text to the spans of its words, and their parts."""
     split_words = rules.splitter()
     blanks, blank_line, mark, connector, part = map(
         regex.compile, (BLANKS, BLANK_LINE, MARK, CONNECTOR, pattern(rules))

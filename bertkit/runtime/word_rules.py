@@ -1,4 +1,4 @@
-"""The rules by which running text is split into the words that a tagger was trained on."""
+"""The rules for splitting raw text into words like those that a tagger was trained on."""
 
 import unicodedata
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import regex
 JOINERS = "-_/.'’&@+"
 SPACES, POSSESSIVE = r"[\pZ\p{Cc}]", r"([\pL\pM\pN.])(['’]s)\b"
 CUT = "\x01"
-# Scripts that some data sets tag a character at a time, as all tag Chinese. Ranges for a pattern.
+# Character ranges of the scripts that some data sets tag one character at a time, like Chinese.
 SCRIPTS = {
     "kana": "\u3041-\u30ff\u31f0-\u31ff\uff66-\uff9f",
     "thai": "\u0e01-\u0e5b",
@@ -24,17 +24,17 @@ SCRIPTS = {
 
 
 class Rules(NamedTuple):
-    """The defaults are CoNLL-2003's."""
+    """The defaults match CoNLL-2003."""
 
     joiners: str = JOINERS  # marks that stay inside a word
-    prefixes: str = ""  # marks that stay at its front, as in tweets
+    prefixes: str = ""  # marks that stay at the start of a word, as in tweets
     whole: tuple[str, ...] = ("Mr.", "Mrs.", "Ms.", "Dr.", "St.", "Inc.", "Corp.", "Co.", "Ltd.")
     splits_possessives: bool = True
     by_character: tuple[str, ...] = ()  # the SCRIPTS in which each character is a word
-    marks_apart: bool = False  # and so is each of their vowel signs and tone marks
+    marks_apart: bool = False  # whether their vowel signs and tone marks are words too
 
     def pattern(self) -> str:
-        """Matches one word, or any other one character. In RE2's syntax."""
+        """Returns an RE2 pattern that matches one word, or else any single character."""
 
         def literal(text: str) -> str:
             return "".join(rf"\x{{{ord(character):x}}}" for character in text)
@@ -44,7 +44,7 @@ class Rules(NamedTuple):
         digit, mark = rf"[^\PN{apart}]", rf"[^\PM{apart}]"
         letters = rf"(?:{digit}(?:[.,:/]{digit})*|[^\PL\p{{Han}}{apart}]|{mark}|\p{{Cf}})+"
         # Kana's two marks are always a part of their letter.
-        own_marks = r"[\x{3099}\x{309a}]*" if self.marks_apart else r"\pM*"
+        attached_marks = r"[\x{3099}\x{309a}]*" if self.marks_apart else r"\pM*"
         word = letters + (f"(?:[{literal(self.joiners)}]+{letters})*" if self.joiners else "")
         forms = {*self.whole, *(unicodedata.normalize("NFD", known) for known in self.whole)}
         abbreviations = [
@@ -53,7 +53,7 @@ class Rules(NamedTuple):
         ]
         return "|".join(
             [
-                *([f"[{apart}]{own_marks}"] if apart else []),
+                *([f"[{apart}]{attached_marks}"] if apart else []),
                 r"https?://[^ \x01]*[\pL\pN\pM/]",
                 f"(?:{'|'.join(abbreviations)})(?:-?{word})?",
                 f"[{literal(self.prefixes)}]?{word}" if self.prefixes else word,
@@ -63,23 +63,24 @@ class Rules(NamedTuple):
         )
 
     def splitter(self) -> Callable[[str], list[tuple[int, int]]]:
-        """Gives the span of each word of a text."""
+        """Returns a function from a text to the spans of its words."""
         spaces, possessive, word = map(_compiled, (SPACES, POSSESSIVE, self.pattern()))
 
         def split(text: str) -> list[tuple[int, int]]:
-            text, spans, at = spaces.sub(" ", text), [], 0
-            for own in word.findall(
-                possessive.sub(rf"\1{CUT}\2", text) if self.splits_possessives else text
-            ):
-                if own != " ":
-                    spans.append((at, at + len(own)))
-                at += len(own)
+            text = spaces.sub(" ", text)
+            if self.splits_possessives:
+                text = possessive.sub(rf"\1{CUT}\2", text)
+            spans, start = [], 0
+            for match in word.findall(text):
+                if match != " ":
+                    spans.append((start, start + len(match)))
+                start += len(match)
             return spans
 
         return split
 
 
 def _compiled(pattern: str) -> "regex.Pattern[str]":
-    """One in RE2's syntax, whose word boundary is ASCII's."""
-    pattern = regex.sub(r"\\x\{(\w+)}", lambda found: rf"\U{found[1]:0>8}", pattern)
+    """Compiles a pattern in RE2's syntax, in which word boundaries are ASCII-only."""
+    pattern = regex.sub(r"\\x\{(\w+)}", lambda match: rf"\U{match[1]:0>8}", pattern)
     return regex.compile(pattern.replace(r"\b", "(?![0-9A-Za-z_])"))

@@ -1,4 +1,4 @@
-"""Google's tokenizer: clean, lower-case, strip accents, split at punctuation, match the longest."""
+"""Google's tokenizer: cleaning, lower-casing, accent stripping, punctuation and WordPiece."""
 
 import itertools
 import unicodedata
@@ -7,7 +7,7 @@ from . import characters
 from .characters import Character
 from .vocabulary import Vocabulary
 
-LETTER, ALONE, SPACE, CONTROL = range(4)  # an ALONE is a word by itself
+LETTER, ALONE, SPACE, CONTROL = range(4)  # an ALONE character is a word by itself
 MAX_WORD = 200  # characters; a longer word is [UNK]
 IDEOGRAPHS = (
     "\u3400\u4dbf",
@@ -20,52 +20,60 @@ IDEOGRAPHS = (
 
 
 class WordPiece:
+    """Splits a text into (id, start, end) tokens."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         settings = vocabulary.settings
-        self.lowers, self.strips = settings["do_lower_case"], settings["strip_accents"]
+        self.lower_case, self.strip_accents = settings["do_lower_case"], settings["strip_accents"]
         self.keeps_underscores = settings.get("bertkit_keep_underscores", False)
         self.splits_ideographs = settings.get("tokenize_chinese_chars", True)
         self.pieces, self.unknown = vocabulary.pieces, vocabulary.special["unk"]
         self.longest = max(map(len, self.pieces))
-        self.as_typed = characters.finding(t for t in vocabulary.added if not t["normalized"])
-        self.normalized = characters.finding(
-            (t for t in vocabulary.added if t["normalized"]), self._changed
+        self.match_raw = characters.added_token_matcher(
+            token for token in vocabulary.added if not token["normalized"]
+        )
+        self.match_normalized = characters.added_token_matcher(
+            (token for token in vocabulary.added if token["normalized"]), self._normalize
         )
 
     def __call__(self, text: str) -> list[tuple[int, int, int]]:
-        letters = self.as_typed(
-            characters.as_given(text) if self.strips else characters.composed(text)
-        )
-        if self.lowers and "Σ" in text:
-            letters = self._with_final_sigmas(letters)
-        letters = [own for own in letters if isinstance(own[0], int) or self._changed(own[0])]
-        # An accent that is dropped counts as a part of the letter before it.
-        letters = characters.spanned(
-            [own[0] for own in letters], [own[1] for own in letters], len(text)
-        )
-        cleaned = [
-            (" " if self._kind(new) == SPACE else new, start, end)
-            for own, start, end in letters
-            if self._kind(own) != CONTROL
-            for new in ([own] if isinstance(own, int) else self._changed(own))
-        ]
+        letters = self.match_normalized(self._clean(text))
         tokens = []
-        for kind, part in itertools.groupby(
-            self.normalized(cleaned), lambda own: self._kind(own[0])
-        ):
+        for kind, run in itertools.groupby(letters, lambda letter: self._kind(letter[0])):
             if kind == LETTER:
-                tokens += self._pieces([*part])
+                tokens += self._split_word([*run])
             elif kind != SPACE:
-                tokens += [
-                    t
-                    for own in part
-                    for t in ([own] if isinstance(own[0], int) else self._pieces([own]))
-                ]
+                for letter in run:
+                    is_added_token = isinstance(letter[0], int)
+                    tokens += [letter] if is_added_token else self._split_word([letter])
         return tokens
 
-    def _changed(self, text: str) -> str:
-        text = text.lower() if self.lowers else text
-        if not self.strips or text.isascii():
+    def _clean(self, text: str) -> list[Character]:
+        """Normalizes the text, drops control characters, and turns all whitespace into spaces."""
+        letters = characters.from_text(text) if self.strip_accents else characters.composed(text)
+        letters = self.match_raw(letters)
+        if self.lower_case and "Σ" in text:
+            letters = self._with_final_sigmas(letters)
+
+        # A stripped accent counts as part of the previous letter's span.
+        kept, starts = [], []
+        for letter, start, _ in letters:
+            if isinstance(letter, int) or self._normalize(letter):
+                kept.append(letter)
+                starts.append(start)
+
+        cleaned: list[Character] = []
+        for letter, start, end in characters.with_spans(kept, starts, len(text)):
+            if isinstance(letter, int):
+                cleaned.append((letter, start, end))
+            elif self._kind(letter) != CONTROL:
+                for new in self._normalize(letter):
+                    cleaned.append((" " if self._kind(new) == SPACE else new, start, end))
+        return cleaned
+
+    def _normalize(self, text: str) -> str:
+        text = text.lower() if self.lower_case else text
+        if not self.strip_accents or text.isascii():
             return text
         parts = unicodedata.normalize("NFD", text)
         return "".join(part for part in parts if unicodedata.category(part) != "Mn")
@@ -80,35 +88,39 @@ class WordPiece:
             return SPACE
         if letter == "\ufffd" or category in ("Cc", "Cf"):
             return CONTROL
-        is_ideograph = self.splits_ideographs and any(
-            own[0] <= letter <= own[1] for own in IDEOGRAPHS
-        )
-        # Google counts ASCII's symbols, such as $ and ^, as punctuation.
-        return ALONE if category[0] == "P" or letter.isascii() or is_ideograph else LETTER
+        # Google counts ASCII symbols, such as $ and ^, as punctuation.
+        if category[0] == "P" or letter.isascii():
+            return ALONE
+        return ALONE if self.splits_ideographs and _is_ideograph(letter) else LETTER
 
     def _with_final_sigmas(self, letters: list[Character]) -> list[Character]:
-        """Σ is the one letter whose lower case depends on its neighbours."""
-        seen = (
-            " " if isinstance(own, int) else own
-            for own, *_ in letters
-            if self._kind(own) != CONTROL
+        """Lower-cases each Σ, the only letter whose lower case depends on its neighbours."""
+        visible = (
+            " " if isinstance(letter, int) else letter
+            for letter, *_ in letters
+            if self._kind(letter) != CONTROL
         )
-        sigmas = (own for own in "".join(seen).lower() if own in "σς")
-        return [(next(sigmas) if own in ("Σ", "σ", "ς") else own, a, b) for own, a, b in letters]
+        sigmas = (letter for letter in "".join(visible).lower() if letter in "σς")
+        return [
+            (next(sigmas) if letter in ("Σ", "σ", "ς") else letter, start, end)
+            for letter, start, end in letters
+        ]
 
-    def _pieces(self, letters: list[Character]) -> list[tuple[int, int, int]]:
-        """A word that cannot be matched to its end is one [UNK]."""
-        word, tokens, done = "".join(own[0] for own in letters), [], 0
-        while done < len(word):
-            prefix, ends = (
-                "##" if done else "",
-                range(min(len(word), done + self.longest), done, -1),
-            )
-            end = next((at for at in ends if prefix + word[done:at] in self.pieces), None)
+    def _split_word(self, letters: list[Character]) -> list[tuple[int, int, int]]:
+        """Matches the longest piece first. A word that cannot be fully matched is one [UNK]."""
+        word = characters.spelling(letters)
+        tokens, start = [], 0
+        while start < len(word):
+            prefix = "##" if start else ""
+            ends = range(min(len(word), start + self.longest), start, -1)
+            end = next((end for end in ends if prefix + word[start:end] in self.pieces), None)
             if end is None or len(word) > MAX_WORD:
                 return [(self.unknown, letters[0][1], letters[-1][2])]
-            tokens.append(
-                (self.pieces[prefix + word[done:end]], letters[done][1], letters[end - 1][2])
-            )
-            done = end
+            index = self.pieces[prefix + word[start:end]]
+            tokens.append((index, letters[start][1], letters[end - 1][2]))
+            start = end
         return tokens
+
+
+def _is_ideograph(letter: str) -> bool:
+    return any(bounds[0] <= letter <= bounds[1] for bounds in IDEOGRAPHS)
