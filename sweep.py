@@ -1,127 +1,173 @@
-"""Runs a script over learning rates and seeds, and names the best run by its dev score (§4.1, A.3).
+"""Runs a script over learning rates and seeds, and picks the best run by its dev score (§4.1, A.3).
 
     python sweep.py run_classifier --task_name=MRPC --learning_rates=5e-5,3e-5,2e-5 --seeds=1,2,3
     python sweep.py run_squad --flagfile=recipes/squad_base.flags --seeds=1,2,3
     python sweep.py run_classifier --train_file=tickets.csv --seeds=1,2,3 \\
         --init_checkpoints=google-bert/bert-base-uncased,output/domain
 
-Flags that are not listed below go to the script. Each run has a folder in --output_dir, beside
-results.md and curves.png. Rerun the command to continue, to retry a run, or to add to the grid.
+Flags that are not listed below are passed to the script. --output_dir gets a folder for each run,
+plus results.md and curves.png. Rerun the command to continue, retry failed runs or extend the grid.
 """
 
 import dataclasses
 import itertools
 import os
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from bertkit import flags
-from bertkit.flags import UsageError, log, option
+from bertkit.flags import RunOptions, UsageError, flag, log, option
+
+if TYPE_CHECKING:
+    from bertkit.cli.sweep_folder import SweepFolder
 
 PAPERS_RATES = [5e-5, 4e-5, 3e-5, 2e-5]
+# The script's command line for each run, by (learning rate, seed, checkpoint).
+Commands = dict[tuple[float, int, str], list[str]]
 
 
 @dataclasses.dataclass
 class Options(flags.Options):
     learning_rates: str | None = option(
         None,
-        "The learning rates to try, with commas between. Default: the script's own if there are "
-        "--seeds or --init_checkpoints, and otherwise the paper's 5e-5,4e-5,3e-5,2e-5.",
+        "Comma-separated learning rates to try. Default: the paper's 5e-5,4e-5,3e-5,2e-5, or only "
+        "the script's rate if --seeds or --init_checkpoints is given.",
     )
-    seeds: str | None = option(
-        None, "The seeds to try, with commas between. Default: the script's."
-    )
+    seeds: str | None = option(None, "Comma-separated seeds to try. Default: the script's --seed.")
     metric: str | None = option(
-        None, "The entry of metrics.json to go by. Default: the task's, as for --keep_best."
+        None, "The key in metrics.json to rank runs by. Default: the one that --keep_best uses."
     )
-    output_dir: str = option("output/sweep", "Where to write.", required=True)
+    output_dir: str = option(
+        "output/sweep", "The folder for the runs and the results.", required=True
+    )
     overwrite: bool = option(False, "Replace the sweep that is in --output_dir.")
     arguments: Sequence[str] = ()  # the script's name, and its flags
     init_checkpoints: str | None = option(
-        None, "The checkpoints to compare, with commas between. Default: the script's."
+        None, "Comma-separated checkpoints to compare. Default: the script's --init_checkpoint."
     )
     passes_flags_on = True
 
 
 def run(options: Options) -> None:
-    from bertkit.__main__ import TASKS, script
-    from bertkit.cli import sweeps
-    from bertkit.cli.children import run_apart
+    from bertkit.__main__ import script
     from bertkit.cli.sweep_folder import SweepFolder
 
-    named = [word for word in options.arguments if word.removesuffix(".py") in TASKS]
-    if not named:
-        raise UsageError(f"Name the script to run: {', '.join(TASKS)}.")
-    name, shared = named[0].removesuffix(".py"), list(options.arguments)
-    shared.remove(named[0])
-    theirs = flags.parse(script(name).Options, shared)
-    if not (theirs.do_train and theirs.do_eval):
-        shared += ["--do_train", "--do_eval"]
-    if getattr(theirs, "holdout_seed", 0) is None:  # every seed must be scored on the same rows
-        shared += [f"--holdout_seed={theirs.seed}"]
-    starts = checkpoints(options, theirs)
-    commands = {
-        (rate, seed, start): [*shared, f"--learning_rate={rate}", f"--seed={seed}"]
-        + ([f"--init_checkpoint={start}"] if start else [])
-        for start in starts
-        for rate, seed in grid(options, theirs)
-    }
-    for command in commands.values():  # so that no run is refused hours from now
-        theirs = flags.parse(script(name).Options, command)
-    if theirs.dry_run:
-        log.info(f"The sweep has {len(commands)} runs. The first of each checkpoint is tried.")
-        for command in [*commands.values()][:: len(commands) // len(starts)]:
-            if failure := run_apart(
-                script(name).main, [*command, f"--output_dir={options.output_dir}"]
-            ):
-                raise UsageError(f"The sweep could not start. {failure}")
+    name, arguments = split_script_name(options.arguments)
+    module = script(name)
+    script_options = flags.parse(module.Options, arguments)
+    starts = checkpoints(options, script_options)
+    commands = make_commands(arguments, script_options, starts, grid(options, script_options))
+    for command in commands.values():  # reject bad flags now, and not hours into the sweep
+        script_options = flags.parse(module.Options, command)
+    if script_options.dry_run:
+        dry_run(module, commands, options.output_dir)
         return
-
-    with SweepFolder(options.output_dir, name, theirs, options.overwrite, starts) as folder:
-        runs, metric = [], options.metric
-        for number, ((rate, seed, start), command) in enumerate(commands.items(), 1):
-            this = folder.enter(rate, seed, start)
-            title = f"Run {number} of {len(commands)}: learning rate {rate:g}, seed {seed}"
-            if start:
-                title += f", from {start}"
-            log.info(f"\n== {title}" if not this.metrics else f"{title} has finished.")
-            if not this.metrics:
-                command = folder.command_of(this, command)
-                folder.note(this, run_apart(script(name).main, command))
-            if this.metrics:
-                metric = sweeps.choose_metric(this, metric)
-            runs.append(this)
-        if not any(this.metrics for this in runs):
-            raise UsageError(f"Every run failed. The last one said: {runs[-1].failure}")
-        assert metric
-        table = sweeps.table(runs, metric)
-        folder.finish(sweeps.best(runs, metric), table, sweeps.plot(runs, metric))
-        sweeps.warn_of_other_data(runs)
+    with SweepFolder(options.output_dir, name, script_options, options.overwrite, starts) as folder:
+        table = run_all(module, commands, folder, options.metric)
     log.info(f"\n{table}\nWrote results.md and curves.png in {options.output_dir}.")
 
 
-def checkpoints(options: Options, theirs: Any) -> list[str]:
-    """An empty name stands for the script's own."""
+def split_script_name(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """Returns the name of the script to run, and the other arguments."""
+    from bertkit.__main__ import TASKS
+
+    for index, word in enumerate(arguments):
+        if (name := word.removesuffix(".py")) in TASKS:
+            return name, [*arguments[:index], *arguments[index + 1 :]]
+    raise UsageError(f"Name the script to run: {', '.join(TASKS)}.")
+
+
+def checkpoints(options: Options, script_options: RunOptions) -> list[str]:
+    """Returns the checkpoints to start from. An empty name leaves the choice to the script."""
     from bertkit.storage import staging
 
     if not options.init_checkpoints:
         return [""]
-    if theirs.init_checkpoint or theirs.resume_from:
-        raise UsageError("--init_checkpoints names every start. Leave out the script's own.")
+    if script_options.init_checkpoint or script_options.resume_from:
+        raise UsageError(
+            f"{flag('init_checkpoints')} sets the checkpoint of every run. Omit "
+            f"{flag('init_checkpoint')} and {flag('resume_from')}."
+        )
     names = [os.path.expanduser(name.strip()) for name in options.init_checkpoints.split(",")]
-    for name in filter(None, names):
+    names = [*dict.fromkeys(filter(None, names))]
+    for name in names:  # fail now if one cannot be opened
         staging.open_pretrained(name)
-    return [*dict.fromkeys(filter(None, names))] or [""]
+    return names or [""]
 
 
-def grid(options: Options, theirs: Any) -> list[tuple[float, int]]:
-    compares_others = options.seeds or options.init_checkpoints
-    rates, seeds = [theirs.learning_rate] if compares_others else PAPERS_RATES, [theirs.seed]
+def grid(options: Options, script_options: RunOptions) -> list[tuple[float, int]]:
+    """Returns every pair of a learning rate and a seed."""
     if options.learning_rates:
         rates = options.numbers("learning_rates", float, "5e-5,3e-5")
-    if options.seeds:
-        seeds = options.numbers("seeds", int, "1,2,3")
+    elif options.seeds or options.init_checkpoints:
+        rates = [script_options.learning_rate]
+    else:
+        rates = PAPERS_RATES
+    seeds = options.numbers("seeds", int, "1,2,3") if options.seeds else [script_options.seed]
     return list(itertools.product(rates, seeds))
+
+
+def make_commands(
+    arguments: Sequence[str],
+    script_options: RunOptions,
+    starts: Sequence[str],
+    rates_and_seeds: Sequence[tuple[float, int]],
+) -> Commands:
+    shared = list(arguments)
+    if not (script_options.do_train and script_options.do_eval):
+        shared += ["--do_train", "--do_eval"]
+    if getattr(script_options, "holdout_seed", 0) is None:  # score every seed on the same rows
+        shared.append(f"--holdout_seed={script_options.seed}")
+    commands = {}
+    for start, (rate, seed) in itertools.product(starts, rates_and_seeds):
+        command = [*shared, f"--learning_rate={rate}", f"--seed={seed}"]
+        if start:
+            command.append(f"--init_checkpoint={start}")
+        commands[rate, seed, start] = command
+    return commands
+
+
+def dry_run(module: ModuleType, commands: Commands, output_dir: str) -> None:
+    from bertkit.cli.workers import run_in_child
+
+    log.info(f"The sweep has {len(commands)} runs. Trying the first run of each checkpoint.")
+    first_commands: dict[str, list[str]] = {}
+    for (_, _, start), command in commands.items():
+        first_commands.setdefault(start, command)
+    for command in first_commands.values():
+        if failure := run_in_child(module.main, [*command, f"--output_dir={output_dir}"]):
+            raise UsageError(f"The sweep could not start. {failure}")
+
+
+def run_all(
+    module: ModuleType, commands: Commands, folder: "SweepFolder", metric: str | None
+) -> str:
+    """Trains each run that has not finished, and writes the results. Returns their table."""
+    from bertkit.cli import sweeps
+    from bertkit.cli.workers import run_in_child
+
+    runs = []
+    for number, ((rate, seed, start), command) in enumerate(commands.items(), 1):
+        current = folder.enter(rate, seed, start)
+        title = f"Run {number} of {len(commands)}: learning rate {rate:g}, seed {seed}"
+        if start:
+            title += f", from {start}"
+        if current.metrics:
+            log.info(f"{title} has finished.")
+        else:
+            log.info(f"\n== {title}")
+            folder.record(current, run_in_child(module.main, folder.command_of(current, command)))
+        if current.metrics:
+            metric = sweeps.choose_metric(current, metric)
+        runs.append(current)
+    if not any(current.metrics for current in runs):
+        raise UsageError(f"Every run failed. The last error was: {runs[-1].failure}")
+    assert metric
+    table = sweeps.table(runs, metric)
+    folder.finish(sweeps.best(runs, metric), table, sweeps.plot(runs, metric))
+    sweeps.warn_of_other_data(runs)
+    return table
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The `bertkit` command: `bertkit run_squad …` is `python run_squad.py …`."""
+"""The `bertkit` command: `bertkit run_squad …` is the same as `python run_squad.py …`."""
 
 import importlib
 import sys
@@ -35,8 +35,8 @@ def main() -> None:
     elif name in ("-h", "--help", "help"):
         show("Usage: bertkit COMMAND [flags]. `bertkit COMMAND --help` lists a command's flags.\n")
         for command in COMMANDS:
-            about, _, _ = (script(command).__doc__ or "").partition("\n")
-            show(f"  {command}\n      {about}")
+            summary, _, _ = (script(command).__doc__ or "").partition("\n")
+            show(f"  {command}\n      {summary}")
     else:
         sys.exit(f"Error: there is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
 

@@ -1,4 +1,4 @@
-"""The errors that this package raises, how they name options, and other libraries' failures."""
+"""The errors that bertkit raises, option names in messages, and other libraries' failures."""
 
 import contextlib
 import contextvars
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from .runtime.errors import UsageError as UsageError
 
-Speller = Callable[[str, object], str]  # of an option's name, and its value or None
+Speller = Callable[[str, object], str]  # formats an option from its name, and its value or None
 
 
 def as_flag(name: str, value: object) -> str:
@@ -23,13 +23,13 @@ _speller = contextvars.ContextVar[Speller]("speller", default=as_flag)
 
 
 def flag(name: str, value: object = None) -> str:
-    """An option in a message, as its reader would type it: --quotes=false, or quotes=False."""
+    """Formats an option as the user would type it: --quotes=false, or in Python quotes=False."""
     return _speller.get()(name, value)
 
 
 @contextlib.contextmanager
 def spelling(speller: Speller) -> Iterator[None]:
-    """For whoever shows the messages of this thread to someone who gives no flags."""
+    """Changes how `flag` formats options in this thread, for callers that are not a command."""
     token = _speller.set(speller)
     try:
         yield
@@ -38,7 +38,7 @@ def spelling(speller: Speller) -> Iterator[None]:
 
 
 class Stopped(KeyboardInterrupt):
-    """Training has saved its state and stopped, because a signal asked it to."""
+    """Raised when training has saved its state and stopped in response to a signal."""
 
     def __init__(self, number: int = signal.SIGTERM) -> None:
         super().__init__()
@@ -46,10 +46,10 @@ class Stopped(KeyboardInterrupt):
 
 
 def explain(error: Exception) -> str | None:
-    """One line for a failure that the user can mend. A bug has none."""
+    """Returns a one-line message for a failure that the user can fix, or None for a bug."""
     if isinstance(error, ValueError) and type(error).__module__.startswith("bertkit."):
         return str(error)
-    # TensorFlow's errors are told apart by name, since it may not have been imported.
+    # TensorFlow's errors are recognized by name, because TensorFlow may not have been imported.
     kind, text = type(error).__name__, getattr(error, "message", str(error))
     text = re.sub(r"\{\{.*?\}\} ?|\s*\[\[.*|\s*\[Op:.*", "", text, flags=re.DOTALL).strip()
     cause = text.splitlines()[-1] if text else kind
@@ -69,11 +69,12 @@ def explain(error: Exception) -> str | None:
         return (
             f"A worker or a remote file cannot be reached ({cause}). Rerun the command to continue."
         )
-    about_a_path = kind in (
-        "NotFoundError",
-        "FailedPreconditionError",
-        "AlreadyExistsError",
-    ) and re.search("No such file|a directory|File exists|Read-only", text)
-    if isinstance(error, OSError) or kind == "PermissionDeniedError" or about_a_path:
+    if isinstance(error, OSError) or _is_tensorflow_path_error(kind, text):
         return f"{cause}. Check the path and its permissions."
     return None
+
+
+def _is_tensorflow_path_error(kind: str, text: str) -> bool:
+    if kind in ("NotFoundError", "FailedPreconditionError", "AlreadyExistsError"):
+        return bool(re.search("No such file|a directory|File exists|Read-only", text))
+    return kind == "PermissionDeniedError"

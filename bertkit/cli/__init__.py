@@ -1,1 +1,1 @@
-"""The commands. Only they own the process: its variables, signals, allocator and exit."""
+"""The commands. Only they may change the environment, signals and allocator, or exit."""

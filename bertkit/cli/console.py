@@ -1,4 +1,4 @@
-"""A command's output: its log, and one line in place of a traceback."""
+"""A command's output: its log, and one-line errors instead of tracebacks."""
 
 import contextlib
 import logging
@@ -14,12 +14,12 @@ class _Printer(reporting.Printer):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             super().emit(record)
-        except BrokenPipeError:  # a reader such as `head` has left; the work goes on
+        except BrokenPipeError:  # a reader such as `head` has exited, but the work continues
             discard_output()
 
 
 @contextlib.contextmanager
 def messages() -> Iterator[None]:
-    """Prints the log, and ends the process with one line on a failure that is not a bug."""
+    """Prints the log, and exits with a one-line message on any failure that is not a bug."""
     with without_tracebacks(explain), reporting.printing(_Printer()):
         yield

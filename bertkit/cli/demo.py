@@ -1,6 +1,6 @@
-"""The whole road, offline, on text that comes with Python: `make demo`.
+"""`make demo`: from a vocabulary to a served classifier, offline, on Python's built-in help text.
 
-Each step is one of the scripts, run with the flags shown.
+Each step runs one of the scripts, and prints its command line.
 """
 
 import csv
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from . import process
 
-# The classifier tells Python's topics on statements from those on classes and their methods.
+# The classifier separates Python's help topics about statements from those about classes.
 TOPICS = {
     "statements": (
         "assert assignment augassign break compound continue del for global if import raise "
@@ -32,8 +32,6 @@ def script(title: str, name: str, **flags: object) -> None:
 
 def main(folder: str = os.path.join("output", "demo"), steps: int = 600) -> None:
     process.import_tensorflow()
-    import tensorflow as tf
-
     from ..data.readers import corpus
 
     text, vocab, records, table = (
@@ -46,8 +44,8 @@ def main(folder: str = os.path.join("output", "demo"), steps: int = 600) -> None
     script(
         "Learn a vocabulary", "create_vocab", input_file=text, output_file=vocab, vocab_size=1000
     )
-    # In so few steps, a model learns to use context only from short records. Without bias
-    # correction, it may come to ignore its input at this learning rate.
+    # With so few steps, the model learns to use context only if the records are short. Without
+    # bias correction, this learning rate can make it ignore its input.
     script(
         "Write records", "create_pretraining_data",
         input_file=text, vocab_file=vocab, output_file=records,
@@ -67,30 +65,32 @@ def main(folder: str = os.path.join("output", "demo"), steps: int = 600) -> None
         output_dir=f"{folder}/classifier", overwrite=True,
     )  # fmt: skip
 
-    print("\n== Reload both SavedModels with TensorFlow alone, and give them raw text")
+    show_predictions(folder)
+
+
+def show_predictions(folder: str) -> None:
+    import tensorflow as tf
+
+    print("\n== Load both SavedModels with TensorFlow alone, and run them on raw text")
     pretrained, classifier = (
         tf.saved_model.load(f"{folder}/{name}/saved_model") for name in ("pretrained", "classifier")
     )
     masked = "The function returns [MASK] value."
     guesses = pretrained.signatures["serving_default"](text=tf.constant([masked]))
-    print(
-        f"{masked}  →  "
-        f"{ranked(guesses['tokens'][0, 0].numpy(), guesses['probabilities'][0, 0].numpy())}"
-    )
+    tokens, probabilities = guesses["tokens"][0, 0], guesses["probabilities"][0, 0]
+    print(f"{masked}  →  {ranked(tokens.numpy(), probabilities.numpy())}")
     sentences = [
         'The "else" clause runs when the loop ends.',
         "This method is called on the instance.",
     ]
     answers = classifier.signatures["serving_default"](text=tf.constant(sentences))
     for row, sentence in enumerate(sentences):
-        print(
-            f"{sentence}  →  "
-            f"{ranked(answers['labels'][row].numpy(), answers['probabilities'][row].numpy())}"
-        )
+        labels, probabilities = answers["labels"][row], answers["probabilities"][row]
+        print(f"{sentence}  →  {ranked(labels.numpy(), probabilities.numpy())}")
 
 
 def write_table(path: str, documents: dict[str, list[str]]) -> None:
-    """Topics repeat each other, so each sentence is taken once: the dev set must be unseen."""
+    """Writes each sentence once. Topics overlap, and duplicates would leak into the dev set."""
     rows = {
         sentence: label
         for label, names in TOPICS.items()

@@ -1,13 +1,13 @@
-"""Gives a model text, and prints its answers as JSON Lines, one for each input.
+"""Runs a model on text, and prints one line of JSON for each input.
 
     bertkit predict output/sst-2 "A lovely film." "Two hours that I want back."
     bertkit predict output/squad "Who wrote it? ||| It was written by Ann Lee."
     bertkit predict output/ner --input_file=news.txt
     echo '{"text": "It rains.", "text_pair": "It is wet."}' | bertkit predict output/rte
 
-Inputs are the arguments after the model, else the lines of --input_file, else those of standard
-input. Each is text, with ||| between its parts, or a JSON object with the model's input names.
-A table has the columns that the model's script reads.
+The inputs are the arguments after the model, the lines of --input_file, or the lines of standard
+input. An input is text, with ||| between its parts, or a JSON object whose keys are the model's
+input names. --input_file may also be a table with the columns that the training script reads.
 """
 
 import dataclasses
@@ -16,136 +16,173 @@ import itertools
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import bertkit
 
 from ..display.reporting import set_level
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..options import TextOptions, option
 from ..options.shared import TextColumnsOptions
 from . import command, console
+
+if TYPE_CHECKING:
+    from ..runtime.predictor import Predictor, Row
 
 
 @dataclasses.dataclass
 class Options(TextOptions, TextColumnsOptions):
     arguments: Sequence[str] = ()
-    input_file: str | None = option(None, "A file with one input a line, or a table.")
-    batch_size: int = option(32, "Inputs computed at a time.", least=1)
-    embed: bool = option(False, "Give a pre-trained model's vectors, and do not fill [MASK].")
+    input_file: str | None = option(None, "A file with one input per line, or a table.")
+    batch_size: int = option(32, "The number of inputs to process at a time.", least=1)
+    embed: bool = option(
+        False, "Pre-trained models only: print token vectors instead of filling [MASK]."
+    )
     version_2_with_negative: bool | None = option(
-        None, "Let a SQuAD model give no answer. Default: as it was saved."
+        None, "Question answering only: allow null answers. Default: the model's saved setting."
     )
     next_sentence: bool = option(
-        False, "Give a pre-trained model's probability that B follows A, for each A ||| B."
+        False,
+        "Pre-trained models only: for each input A ||| B, print the probability that B follows A.",
     )
-    encode: bool = option(
-        False, "Give only each text's one vector, as an embedding model makes it."
-    )
-    prompt_name: str | None = option(None, "The prompt for --encode, such as query.")
+    encode: bool = option(False, "Print only one embedding vector for each text.")
+    prompt_name: str | None = option(None, "The prompt to use with --encode, such as query.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.arguments:
             raise UsageError("Name the model: bertkit predict FOLDER_OR_NAME [TEXT …].")
-        if (
-            len(
-                calls := [
-                    f"--{n}" for n in ("embed", "next_sentence", "encode") if getattr(self, n)
-                ]
-            )
-            > 1
-        ):
-            raise UsageError(f"Give {calls[0]} or {calls[1]}, not both.")
+        modes = [flag(name) for name in ("embed", "next_sentence", "encode") if getattr(self, name)]
+        if len(modes) > 1:
+            raise UsageError(f"Give {modes[0]} or {modes[1]}, not both.")
         if self.prompt_name and not self.encode:
-            raise UsageError("--prompt_name is for --encode. Add that.")
-        if self.arguments[1:] and self.input_file:
-            raise UsageError("Give texts or --input_file, not both.")
+            raise UsageError(f"{flag('prompt_name')} needs {flag('encode')}. Add that flag.")
+        if self.texts and self.input_file:
+            raise UsageError(f"Give texts or {flag('input_file')}, not both.")
+        if self.table_flags and not self.input_file:
+            raise UsageError(
+                f"{flag(min(self.table_flags))} is for a table. Name one with {flag('input_file')}."
+            )
+
+    @property
+    def texts(self) -> Sequence[str]:
+        return self.arguments[1:]
+
+    @property
+    def table_flags(self) -> frozenset[str]:
+        """The flags that were given and that only apply to a table."""
+        return self.given.intersection(TextColumnsOptions.about())
 
 
 def run(options: Options) -> None:
-    from ..data.io import files
     from ..interface.task import Task, known_tasks
     from ..runtime import lines
 
-    source, *texts = options.arguments
-    given = options.given & TextColumnsOptions.about().keys()
-    if given and not options.input_file:
-        raise UsageError(f"--{min(given)} is for a table. Name one as --input_file.")
-    given_lines: Iterable[str] = texts
-    if options.input_file:
-        if not files.glob(options.input_file):  # which may be a folder, or shards
-            files.require_file(options.input_file)
-        given_lines = files.read_lines(options.input_file, options.encoding)
-    elif not texts:
-        given_lines = files.decode_lines(sys.stdin.buffer, "standard input", options.encoding)
-    origin = "the arguments" if texts else options.input_file or "standard input"
+    origin, input_lines = _open_input(options)
     settings = options.values(options.given & {"version_2_with_negative"})
-    predictor = bertkit.load(source, batch_size=options.batch_size, **settings)
-    predict = getattr(predictor, "embed", None) if options.embed else predictor
-    if predict is None:
-        raise UsageError(
-            f"--embed is for pre-trained models, and {source} is fine-tuned. Use extract_features."
-        )
-    inputs_named = predictor.inputs
-    if options.encode:
-        predict = functools.partial(_encode, predictor, options.prompt_name)
-    if options.next_sentence:
-        predict, inputs_named = functools.partial(_follow, predictor), ("text", "text_pair")
+    predictor = bertkit.load(options.arguments[0], batch_size=options.batch_size, **settings)
+    predict = _choose_method(predictor, options)
 
-    def parsed(number: int, line: str) -> tuple[str, dict[str, Any]]:
-        place, parse_json = (
-            f"{origin}, line {number}",
-            functools.partial(files.parse_json, path=origin, first_line=number),
-        )
-        return place, lines.parse(line, predictor, inputs_named, place, parse_json)
-
-    def hint(parts: int) -> str:
-        has_bars = not (is_table or options.next_sentence or options.encode)
-        return lines.separator_hint(predictor, parts) if has_bars else ""
-
-    rows: Iterator[tuple[str, dict[str, Any]]] = itertools.starmap(
-        parsed, enumerate(given_lines, 1)
-    )
-    if is_table := bool(options.input_file and (given or _is_table(options, predictor))):
-        set_level(logging.WARNING)  # standard output is for the answers
+    is_table = _is_table(options, predictor)
+    if is_table:
+        set_level(logging.WARNING)  # keep standard output for the predictions
         task = known_tasks().get(predictor.about["model"], Task)
         rows = task.read_inputs(predictor, origin, options)
-    typed = not texts and not options.input_file and sys.stdin.isatty()
-    for answer in lines.answers(predict, rows, 1 if typed else lines.LINES_AT_ONCE, hint):
+    else:
+        names = ("text", "text_pair") if options.next_sentence else predictor.inputs
+        rows = _parse_lines(input_lines, origin, predictor, names)
+
+    def hint(parts: int) -> str:
+        if is_table or options.next_sentence or options.encode:
+            return ""
+        return lines.separator_hint(predictor, parts)
+
+    is_interactive = not options.texts and not options.input_file and sys.stdin.isatty()
+    for answer in lines.answers(predict, rows, 1 if is_interactive else lines.LINES_AT_ONCE, hint):
         console.show(answer)
 
 
-def _is_table(options: Any, predictor: Any) -> bool:
-    """JSON Lines with the names of the model's inputs are not read as one, but streamed."""
+def _open_input(options: Options) -> tuple[str, Iterable[str]]:
+    """Returns the input's name for messages, and its lines, which are read lazily."""
+    from ..data.io import files
+
+    if options.texts:
+        return "the arguments", options.texts
+    if path := options.input_file:
+        if not files.glob(path):  # it may be a folder, or a pattern for shards
+            files.require_file(path)
+        return path, files.read_lines(path, options.encoding)
+    origin = "standard input"
+    return origin, files.decode_lines(sys.stdin.buffer, origin, options.encoding)
+
+
+def _parse_lines(
+    input_lines: Iterable[str], origin: str, predictor: "Predictor[Any]", names: Sequence[str]
+) -> Iterator[tuple[str, "Row"]]:
+    from ..data.io import files
+    from ..runtime import lines
+
+    for number, line in enumerate(input_lines, 1):
+        place = f"{origin}, line {number}"
+        parse_json = functools.partial(files.parse_json, path=origin, first_line=number)
+        yield place, lines.parse(line, predictor, names, place, parse_json)
+
+
+def _is_table(options: Options, predictor: "Predictor[Any]") -> bool:
+    """Whether to read --input_file as a table. JSON Lines with the model's input names stream."""
     from ..data.io import files
     from ..data.readers import loose_texts, tables
 
-    path = options.input_file
-    if files.gfile.isdir(path) or (tables.is_table(path) and not tables.is_json(path)):
+    if not (path := options.input_file):
+        return False
+    if options.table_flags or files.gfile.isdir(path):
+        return True
+    is_json = tables.is_json(path)
+    if tables.is_table(path) and not is_json:
         return True
     top = [*itertools.islice(filter(str.strip, files.read_lines(path, options.encoding)), 30)]
-    if not top or not tables.is_json(path):
-        return bool(top) and loose_texts.are_fasttexts(top)
-    if not re.fullmatch(r"\s*\{.*\}\s*", top[0]):
+    if not top:
+        return False
+    if not is_json:
+        return loose_texts.are_fasttexts(top)
+    if not re.fullmatch(r"\s*\{.*\}\s*", top[0]):  # one JSON document, not JSON Lines
         return True
     keys = files.parse_json(top[0], path).keys()
-    own_names = filter(None, (predictor.inputs[: predictor.needed], predictor.text_columns))
-    return not any(keys >= {*names} for names in own_names)
+    layouts = filter(None, (predictor.inputs[: predictor.needed], predictor.text_columns))
+    return not any(keys >= {*names} for names in layouts)
 
 
-def _encode(predictor: Any, prompt_name: str | None, **inputs: list[str]) -> list[Any]:
+def _choose_method(predictor: "Predictor[Any]", options: Options) -> Callable[..., list[Any]]:
+    if options.encode:
+        return functools.partial(_encode, predictor, options.prompt_name)
+    if options.next_sentence:
+        return functools.partial(_next_sentence, predictor)
+    if not options.embed:
+        return predictor
+    if not hasattr(predictor, "embed"):
+        raise UsageError(
+            f"{flag('embed')} is for pre-trained models, but {options.arguments[0]} is fine-tuned. "
+            "Use extract_features."
+        )
+    return predictor.embed
+
+
+def _encode(predictor: "Predictor[Any]", prompt_name: str | None, **inputs: list[str]) -> list[Any]:
     if not hasattr(predictor, "encode"):
-        raise UsageError("--encode is for an embedding model, or a pre-trained one.")
+        raise UsageError(f"{flag('encode')} needs an embedding model or a pre-trained model.")
     return [{"vector": vector} for vector in predictor.encode(inputs["text"], prompt_name)]
 
 
-def _follow(predictor: Any, text: list[str], text_pair: list[str] | None = None) -> list[Any]:
+def _next_sentence(
+    predictor: "Predictor[Any]", text: list[str], text_pair: list[str] | None = None
+) -> list[Any]:
     if not hasattr(predictor, "follows"):
-        raise UsageError("--next_sentence is for a pre-trained model that has its heads.")
+        raise UsageError(
+            f"{flag('next_sentence')} needs a pre-trained model with a next-sentence head."
+        )
     if text_pair is None:
-        raise UsageError("--next_sentence takes two texts. Put ||| between them.")
+        raise UsageError(f"{flag('next_sentence')} takes two texts. Put ||| between them.")
     return [{"probability": value} for value in predictor.follows(text, text_pair)]
 
 

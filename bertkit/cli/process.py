@@ -1,4 +1,4 @@
-"""What a command does to its process, for speed and quiet. The library does none of it."""
+"""Process-wide settings that make a command faster and quieter. The library changes none."""
 
 import contextlib
 import ctypes
@@ -17,13 +17,13 @@ from typing import Any
 
 from ..errors import UsageError
 
-MOST_CORES_ON_ONE_HEAP = 16  # they share its lock
+MOST_CORES_ON_ONE_HEAP = 16  # all threads share the heap's lock
 
 
 def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None:
-    """Imports TensorFlow without its start-up noise. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
+    """Imports TensorFlow without its start-up log. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
     if to_train and (sys.platform, platform.machine()) == ("linux", "x86_64"):
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # its own default only on newer CPUs
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # otherwise on only for newer CPUs
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     if tpu:
@@ -33,7 +33,7 @@ def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None
         return
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # Its first lines ignore that variable, and go straight to the process's standard error.
+    # TensorFlow's first messages ignore TF_CPP_MIN_LOG_LEVEL, and go straight to standard error.
     with tempfile.TemporaryFile() as noise:
         original = os.dup(2)
         os.dup2(noise.fileno(), 2)
@@ -49,10 +49,10 @@ def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None
 
 @contextlib.contextmanager
 def lasting_imports() -> Iterator[None]:
-    """Takes seconds off a command's import of TensorFlow.
+    """Speeds up the import of TensorFlow by several seconds.
 
-    That makes objects that live for ever, and need not be searched for garbage. It also imports,
-    if they are installed, some large libraries for parts of Keras that no command uses.
+    The import creates many permanent objects, so they are hidden from the garbage collector. Keras
+    also imports several large optional libraries that no command needs, so they are blocked.
     """
     is_first = "tensorflow" not in sys.modules
     hidden = {"matplotlib", "pandas", "scipy", "sklearn"} - sys.modules.keys()
@@ -65,13 +65,13 @@ def lasting_imports() -> Iterator[None]:
             del sys.modules[name]
         if is_first:
             gc.freeze()
-            # A large file's rows are many objects and no garbage, so all are searched only rarely.
+            # A large file's rows are many live objects, so make full collections rare.
             gc.set_threshold(*gc.get_threshold()[:2], 1000)
         gc.enable()
 
 
 def _prepare_tpu(tpu: str) -> None:
-    """TensorFlow reads these variables as it is imported."""
+    """Sets the environment variables that TensorFlow reads when it is imported."""
     if tpu != "local":
         os.environ.setdefault("TPU_LOAD_LIBRARY", "0")  # the TPU's own hosts load it
         return
@@ -89,8 +89,11 @@ def _prepare_tpu(tpu: str) -> None:
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each large tensor's pages back to the kernel, and the next step faults them in
-    again, which is a fifth of a small model's time on a CPU. This keeps them, in one heap."""
+    """Makes glibc keep freed memory, in a single heap.
+
+    By default, glibc returns each large tensor's pages to the kernel, and the next step faults them
+    in again. That takes a fifth of a small model's time on a CPU.
+    """
     trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
     if sys.modules["tensorflow"].config.list_physical_devices("GPU"):
         return
@@ -101,19 +104,19 @@ def reuse_freed_memory() -> None:
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the loop saves first. A second Ctrl-C acts at once."""
+    """Defers SIGTERM and Ctrl-C, so that training can save first. A second Ctrl-C acts at once."""
     received: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
     previous = {
         number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main
     }
 
-    def note(number: int, _: Any) -> None:
+    def record(number: int, _: Any) -> None:
         received.append(number)
         signal.signal(signal.SIGINT, previous[signal.SIGINT])
 
     for number in previous:
-        signal.signal(number, note)
+        signal.signal(number, record)
     try:
         yield received
     finally:

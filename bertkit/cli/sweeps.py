@@ -1,4 +1,4 @@
-"""The runs of a sweep, compared: the best, a table and a plot."""
+"""Compares the runs of a sweep: picks the best, and makes a table and a plot."""
 
 import dataclasses
 import io
@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from ..data.io import files
 from ..display.reporting import log
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from ..training.folder import read_curves
 from ..training.loop import goodness
 
-SMOOTHED_POINTS = 40  # on a curve of the training loss
+SMOOTHED_POINTS = 40  # the training loss is averaged down to this many points
 
 
 @dataclasses.dataclass
@@ -26,11 +26,11 @@ class Run:
     folder: str
     metrics: dict[str, float] | None = None
     failure: str | None = None
-    start: str = ""  # its checkpoint, in a sweep over several
+    start: str = ""  # the starting checkpoint, if the sweep compares several
 
     @property
     def group(self) -> tuple[str, float]:
-        """What it has in common with the runs of other seeds."""
+        """Identifies the runs that differ from this one only by their seed."""
         return self.start, self.rate
 
 
@@ -39,10 +39,13 @@ def _run_info(run: Run) -> Any:
 
 
 def warn_of_other_data(runs: Sequence[Run]) -> None:
-    # The checksum is of the ids, and each checkpoint may have a vocabulary of its own.
-    found = {(t.start, _run_info(t)["data_checksum"]) for t in runs if t.metrics}
-    if len(found) > len(dict(found)):
-        log.warning("These runs were not all trained on the same data. --overwrite starts again.")
+    # The checksum covers token ids, so it is comparable only between runs of the same checkpoint.
+    checksums = {(run.start, _run_info(run)["data_checksum"]) for run in runs if run.metrics}
+    if len(checksums) > len({start for start, _ in checksums}):
+        log.warning(
+            f"These runs were not all trained on the same data. Use {flag('overwrite')} to start "
+            "the sweep again."
+        )
 
 
 def choose_metric(finished: Run, given: str | None) -> str:
@@ -50,32 +53,25 @@ def choose_metric(finished: Run, given: str | None) -> str:
     metric = given or _run_info(finished)["best_by"]
     if metric not in finished.metrics:
         raise UsageError(
-            f"--metric is {metric}, but this task has {', '.join(finished.metrics)}. Rerun with "
-            "one of those: the finished runs are kept."
+            f"{flag('metric')} is {metric}, but this task has {', '.join(finished.metrics)}. Rerun "
+            "with one of those. The finished runs are kept."
         )
     return metric
 
 
 def best(runs: Sequence[Run], metric: str) -> Run:
-    return max(runs, key=lambda t: goodness(t.metrics, metric) if t.metrics else -np.inf)
+    return max(runs, key=lambda run: goodness(run.metrics, metric) if run.metrics else -np.inf)
 
 
 def table(runs: Sequence[Run], metric: str) -> str:
-    """Markdown: a row for each checkpoint and rate, with the mean and deviation of its seeds."""
+    """Returns a Markdown table with a row for each checkpoint and rate, and a column per seed."""
     seeds = list(dict.fromkeys(run.seed for run in runs))
     rows = [["Learning rate", f"Mean {metric}", "Deviation", *(f"Seed {seed}" for seed in seeds)]]
     if runs[0].start:
         rows[0].insert(0, "Checkpoint")
-    for start, rate in dict.fromkeys(run.group for run in runs):
-        own = [run.metrics for run in runs if run.group == (start, rate)]
-        scores = [metrics[metric] for metrics in own if metrics]
-        mean = f"{statistics.mean(scores):.4f}" if scores else ""
-        deviation = f"{statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
-        each = [f"{metrics[metric]:.4f}" if metrics else "failed" for metrics in own]
-        rows.append([*([f"`{start}`"] if start else []), f"{rate:g}", mean, deviation, *each])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+    for group in dict.fromkeys(run.group for run in runs):
+        rows.append(_table_row([run for run in runs if run.group == group], metric))
+    lines = _markdown_lines(rows)
 
     winner = best(runs, metric)
     assert winner.metrics
@@ -84,12 +80,30 @@ def table(runs: Sequence[Run], metric: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _table_row(group: Sequence[Run], metric: str) -> list[str]:
+    scores = [run.metrics[metric] for run in group if run.metrics]
+    mean = f"{statistics.mean(scores):.4f}" if scores else ""
+    deviation = f"{statistics.stdev(scores):.4f}" if len(scores) > 1 else ""
+    by_seed = [f"{run.metrics[metric]:.4f}" if run.metrics else "failed" for run in group]
+    start, rate = group[0].group
+    cells = [f"{rate:g}", mean, deviation, *by_seed]
+    return [f"`{start}`", *cells] if start else cells
+
+
+def _markdown_lines(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * width for width in widths]
+    return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in [rows[0], rule, *rows[1:]]]
+
+
 def plot(runs: Sequence[Run], metric: str) -> bytes:
-    """A PNG of the training loss and the dev score: a colour for each row, a line for each run."""
+    """Returns a PNG of each run's training loss and dev score. A group's runs share a colour."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     train, dev = figure.subplots(1, 2, sharex=True)
     groups, lines = list(dict.fromkeys(run.group for run in runs)), {}
-    for run in (run for run in runs if run.metrics):
+    for run in runs:
+        if not run.metrics:
+            continue
         colour = f"C{groups.index(run.group)}"
         label = f"{run.rate:g}"
         if run.start:

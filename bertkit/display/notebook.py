@@ -1,4 +1,4 @@
-"""Tables and pictures for a notebook. What it is given is shown as text, never as markup."""
+"""HTML tables and pictures for a notebook. All text is escaped."""
 
 import base64
 import html
@@ -10,16 +10,17 @@ from .reporting import as_cell
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
-    """The first row is the header."""
+    """Returns an HTML table. The first row is the header."""
 
     def line(row: Sequence[object], tag: str) -> str:
         start = f'<{tag} style="text-align: left; padding: 0.2em 0.8em">'
-        return f"<tr>{''.join(f'{start}{html.escape(as_cell(c))}</{tag}>' for c in row)}</tr>"
+        cells = "".join(f"{start}{html.escape(as_cell(value))}</{tag}>" for value in row)
+        return f"<tr>{cells}</tr>"
 
     body = "".join(line(row, "td") for row in rows[1:])
     return f"<table {PLAIN}><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
 
 
-def picture(png: bytes, shows: str) -> str:
+def picture(png: bytes, description: str) -> str:
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return f'<img src="{source}" alt="{html.escape(shows)}" style="max-width: 100%">'
+    return f'<img src="{source}" alt="{html.escape(description)}" style="max-width: 100%">'

@@ -1,4 +1,4 @@
-"""Pictures with users' text in them, as PNG. That text is never taken for a formula."""
+"""Draws attention maps and confusion matrices as PNG. Labels are never parsed as formulas."""
 
 import io
 import unicodedata
@@ -7,41 +7,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:  # matplotlib is slow to import, and a model that only predicts needs none of it
+if TYPE_CHECKING:  # matplotlib is slow to import, and prediction does not need it
     from matplotlib.figure import Figure
 
 DPI = 100
 SOFTWARE = "bertkit"
-ROW_PIXELS = 13  # of a labelled row or column
+ROW_PIXELS = 13  # the size of a labelled row or column
 MOST_CLASSES = 100
 
 
 def is_ours(start: bytes) -> bool:
+    """Whether the first bytes of a file are those of a PNG that bertkit drew."""
     return f"Software\0{SOFTWARE}".encode() in start
 
 
 def _png(figure: "Figure") -> bytes:
-    figure.savefig(
-        image := io.BytesIO(),
-        format="png",
-        dpi=DPI,
-        metadata={"Software": SOFTWARE},
-        bbox_inches="tight",
-    )
+    image = io.BytesIO()
+    metadata = {"Software": SOFTWARE}
+    figure.savefig(image, format="png", dpi=DPI, metadata=metadata, bbox_inches="tight")
     return image.getvalue()
 
 
 def _labels(texts: Sequence[str], longest: int = 32) -> list[str]:
-    """A character that the font lacks is given as its code, and not as an empty box."""
+    """Shortens texts, and writes the code point of any character that the font cannot draw."""
     from matplotlib import font_manager, ft2font
 
-    known = ft2font.FT2Font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
-    cut = (
-        unicodedata.normalize("NFC", t[:longest]) + ("…" if len(t) > longest else "") for t in texts
-    )
-    return [
-        "".join(c if ord(c) in known else f"<{ord(c):X}>" for c in t)[: 2 * longest] for t in cut
-    ]
+    glyphs = ft2font.FT2Font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
+    labels = []
+    for text in texts:
+        short = unicodedata.normalize("NFC", text[:longest]) + ("…" if len(text) > longest else "")
+        drawable = "".join(char if ord(char) in glyphs else f"<{ord(char):X}>" for char in short)
+        labels.append(drawable[: 2 * longest])
+    return labels
 
 
 def panel_pixels(rows: int) -> int:
@@ -51,7 +48,7 @@ def panel_pixels(rows: int) -> int:
 def attention(
     probabilities: np.ndarray, tokens: Sequence[str], layers: Sequence[int], heads: Sequence[int]
 ) -> bytes:
-    """[layers, heads, tokens, tokens] → a row of panels for each of `layers`."""
+    """Draws [layers, heads, tokens, tokens] probabilities, with a row of panels for each layer."""
     from matplotlib import colors
     from matplotlib.figure import Figure
 
@@ -71,32 +68,25 @@ def attention(
             axes.set_title(f"Head {heads[column] + 1}", fontsize=10, fontweight="bold")
         if row == len(layers) - 1:
             axes.set_xticks(places, labels, rotation=90, **text)
-    bar = figure.add_axes(
-        (
-            1 + 0.1 / side / len(heads),
-            1 - 0.95 / len(layers),
-            0.12 / side / len(heads),
-            0.95 / len(layers),
-        )
-    )
-    figure.colorbar(
-        image, bar, ticks=[0, 0.1, 0.25, 0.5, 1], label="From a row's token\nto a column's"
-    )
+    width, height = 0.12 / side / len(heads), 0.95 / len(layers)
+    bar = figure.add_axes((1 + 0.1 / side / len(heads), 1 - height, width, height))
+    label = "Attention from the row's\ntoken to the column's"
+    figure.colorbar(image, bar, ticks=[0, 0.1, 0.25, 0.5, 1], label=label)
     return _png(figure)
 
 
 def confusions(matrix: np.ndarray, names: Sequence[str]) -> bytes:
-    """[gold, predicted] → each cell's count, shaded by its share of the row. Mistakes are red."""
+    """Draws [gold, predicted] counts. A cell is shaded by its share of the row, errors in red."""
     from matplotlib.figure import Figure
 
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     mistakes = matrix.sum(0) + matrix.sum(1) - 2 * np.diag(matrix)
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
-    title = (
-        f"The {len(kept)} most confused of {len(names):,} classes" if len(kept) < len(names) else ""
-    )
+    title = ""
+    if len(kept) < len(names):
+        title = f"The {len(kept)} most confused of {len(names):,} classes"
     matrix, shares, count = matrix[np.ix_(kept, kept)], shares[np.ix_(kept, kept)], len(kept)
-    # The root makes rare mistakes show.
+    # The square root keeps rare errors visible.
     strength = np.sqrt(shares)[:, :, None]
     ink = np.where(np.eye(count, dtype=bool)[:, :, None], [0.1, 0.3, 0.6], [0.75, 0.1, 0.1])
 
@@ -112,7 +102,7 @@ def confusions(matrix: np.ndarray, names: Sequence[str]) -> bytes:
         colour = "white" if shares[row, column] > 0.4 else "black"
         style = {"ha": "center", "va": "center", "size": 6 if cell < 30 else 9, "color": colour}
         axes.text(column, row, str(matrix[row, column]), style, in_layout=False)
-    for line in np.arange(5, count, 5) - 0.5:  # to lead the eye to the names
+    for line in np.arange(5, count, 5) - 0.5:  # grid lines guide the eye to the labels
         axes.axhline(line, color="0.85", linewidth=0.5)
         axes.axvline(line, color="0.85", linewidth=0.5)
     return _png(figure)

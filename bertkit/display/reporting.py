@@ -1,4 +1,4 @@
-"""What a run tells its user: the log, progress bars, and how well a vocabulary suits a text."""
+"""The log, progress bars, text formatting, and reports on how well a vocabulary fits a text."""
 
 import contextlib
 import contextvars
@@ -17,11 +17,11 @@ MULTILINGUAL = "such as multilingual BERT: google-bert/bert-base-multilingual-ca
 
 
 class Printer(logging.Handler):
-    """Prints between the redraws of a progress bar."""
+    """Prints log records without breaking a progress bar, and prints each warning only once."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.warned: set[str] = set()  # each split of a data set may have the same fault
+        self.warned: set[str] = set()  # several splits may trigger the same warning
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
@@ -34,18 +34,19 @@ class Printer(logging.Handler):
 
 
 class _Router(logging.Handler):
-    """Hands each record to the printer of the call that made it, since calls may overlap."""
+    """Sends each record to the printer of the call that logged it, because calls may overlap."""
 
     def __init__(self) -> None:
         super().__init__()
         self.printers: list[Printer] = []
-        self.own = contextvars.ContextVar[Printer | None]("printer", default=None)
-        self.before = log.level, log.propagate
+        self.current = contextvars.ContextVar[Printer | None]("printer", default=None)
+        self.logger_state = log.level, log.propagate
 
     def emit(self, record: logging.LogRecord) -> None:
-        for printer in [own] if (own := self.own.get()) else self.printers[-1:]:
-            if record.levelno >= printer.level:
-                printer.emit(record)
+        # A helper thread has no printer in its context, so it uses the most recent one.
+        printer = self.current.get() or next(iter(self.printers[-1:]), None)
+        if printer and record.levelno >= printer.level:
+            printer.emit(record)
 
 
 _router, _changing = _Router(), threading.Lock()
@@ -53,62 +54,57 @@ _router, _changing = _Router(), threading.Lock()
 
 @contextlib.contextmanager
 def printing(printer: Printer, level: int = logging.INFO) -> Iterator[None]:
-    """The first call to begin changes the logger, and the last to end puts it back."""
+    """Sends this call's log to `printer`. The logger is restored when the last call ends."""
     printer.setLevel(level)
     with _changing:
         if not _router.printers:
-            _router.before = log.level, log.propagate
+            _router.logger_state = log.level, log.propagate
             log.addHandler(_router)
             log.setLevel(logging.INFO)
             log.propagate = False
         _router.printers.append(printer)
-    token = _router.own.set(printer)
+    token = _router.current.set(printer)
     try:
         yield
     finally:
-        _router.own.reset(token)
+        _router.current.reset(token)
         with _changing:
             _router.printers.remove(printer)
             if not _router.printers:
                 log.removeHandler(_router)
-                log.setLevel(_router.before[0])
-                log.propagate = _router.before[1]
+                original_level, log.propagate = _router.logger_state
+                log.setLevel(original_level)
 
 
 def set_level(level: int) -> int:
-    """Of what this call prints. Returns the one that it had."""
-    own = _router.own.get() or log
-    before = own.level
-    own.setLevel(level)
-    return before
+    """Sets the log level of the current call, and returns the previous level."""
+    target = _router.current.get() or log
+    previous = target.level
+    target.setLevel(level)
+    return previous
 
 
 def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
-    """A progress bar, shown once the work has taken a while. In a log file it is rarely redrawn."""
-    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    interval = 0.5 if is_watched else 30
-    defaults = {"delay": min(4 * interval, 30), "leave": False, "dynamic_ncols": True}
+    """Returns a tqdm bar that appears after a short delay. In a log file it is rarely redrawn."""
+    is_interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    interval = 0.5 if is_interactive else 30
+    settings = {"delay": min(4 * interval, 30), "leave": False, "dynamic_ncols": True} | settings
+    if (_router.current.get() or log).level > logging.INFO:
+        settings["disable"] = True
     return tqdm(
-        desc=label,
-        total=total,
-        unit=unit,
-        mininterval=interval,
-        maxinterval=60,
-        **defaults
-        | settings
-        | ({"disable": True} if (_router.own.get() or log).level > logging.INFO else {}),
+        desc=label, total=total, unit=unit, mininterval=interval, maxinterval=60, **settings
     )
 
 
 def describe(values: Mapping[str, Any]) -> str:
-    """accuracy 0.7451, f1 0.8312. Those named "PART:score" follow, on a line for each part."""
-    lines: dict[str, list[str]] = {}
+    """Formats scores as "accuracy 0.7451, f1 0.8312". Keys "PART:name" get a line per part."""
+    parts: dict[str, list[str]] = {}
     for key, value in values.items():
         part, _, name = key.rpartition(":")
         text = f"{name} {value:.4f}" if isinstance(value, float) else f"{name} {value}"
-        lines.setdefault(part, []).append(text)
+        parts.setdefault(part, []).append(text)
     return "\n".join(
-        (f"  {part}: " if part else "") + ", ".join(own) for part, own in lines.items()
+        (f"  {part}: " if part else "") + ", ".join(scores) for part, scores in parts.items()
     )
 
 
@@ -117,7 +113,7 @@ def as_cell(value: object) -> str:
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
-    """A table for the terminal: the first column to the left, the others to the right."""
+    """Formats a table for the terminal. The first column is left-aligned, the others right."""
     cells = [[*map(as_cell, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
@@ -143,25 +139,25 @@ def amount(size: float) -> str:
 
 
 def report_fit(what: str, counts: Mapping[str, int], is_new: bool = False) -> None:
-    """Says how well the vocabulary suits a text, from what `count_pieces` counted."""
+    """Logs how well the vocabulary fits a text. `counts` is the result of `count_pieces`."""
     unknown = counts["unknown"] / max(counts["tokens"], 1)
     per_word = counts["tokens"] / max(counts["words"], 1)
     log.info(f"{what}: {counts['tokens']:,} tokens, {per_word:.2f} a word, {unknown:.2%} [UNK].")
-    if unknown > 0.02 or per_word > 2:
-        fault = "cannot spell much of" if unknown > 0.02 else "makes very short pieces of"
+    if is_new:
+        fix = f"Raise {flag('vocab_size')}."
+    else:
         fix = (
-            f"Raise {flag('vocab_size')}"
-            if is_new
-            else (
-                "Check that it is the text that you meant. If so, use a model for its language, "
-                f"{MULTILINGUAL}"
-            )
+            "Check that this is the right text. If it is, use a model for its language, "
+            f"{MULTILINGUAL}."
         )
-        log.warning(f"The vocabulary {fault} this text. {fix}.")
+    if unknown > 0.02:
+        log.warning(f"The vocabulary cannot represent much of this text. {fix}")
+    elif per_word > 2:
+        log.warning(f"The vocabulary splits this text into very short pieces. {fix}")
     if counts.get("underscores", 0) > 0.05 * counts["words"]:
         log.warning(
             "This text looks word-segmented (con_chó), but the vocabulary splits at underscores. "
-            f"Put spaces in their place, or make the vocabulary with {flag('keep_underscores')}."
+            f"Replace them with spaces, or create the vocabulary with {flag('keep_underscores')}."
         )
 
 

@@ -1,1 +1,1 @@
-"""The forms of a trained model, and opening them: model/, a SavedModel, ONNX and LiteRT."""
+"""Writes and opens the formats of a trained model: model/, SavedModel, ONNX and LiteRT."""

@@ -1,4 +1,4 @@
-"""Judging a smaller model by the share of its answers that are the original's."""
+"""Checks a smaller model by the fraction of its predictions that match the original model's."""
 
 import math
 import random
@@ -9,19 +9,23 @@ import numpy as np
 from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..interface import Predictions, Task
+from .options import TrialOptions
 
 Z_OF_90_PERCENT = 1.282
 
 
-def read_rows(task: Task, options: Any) -> Any:
-    """Reads --eval_file, and draws --max_eval_rows of it."""
+def read_rows(task: Task, options: TrialOptions) -> Any:
+    """Reads --eval_file, and samples at most --max_eval_rows of its rows."""
     data = task.read(options.eval_file, options)
     if not hasattr(data, "where"):
-        raise UsageError(f"{data.path} holds records. Give {flag('eval_file')} texts.")
+        raise UsageError(f"{data.path} holds records, but {flag('eval_file')} must hold texts.")
     most = options.max_eval_rows
     if (count := len(data)) <= most:
         return data
-    log.info(f"A random {most:,} of its {count:,} rows are used. --max_eval_rows changes that.")
+    log.info(
+        f"Using a random {most:,} of the file's {count:,} rows. To change that, set "
+        f"{flag('max_eval_rows')}."
+    )
     return data.where(sorted(random.Random(0).sample(range(count), most)))
 
 
@@ -30,22 +34,22 @@ def share(exact: Predictions, other: Predictions) -> float:
 
 
 def enough(count: int, goal: float) -> float:
-    """The share of so many rows that shows, with 90% confidence, that new rows reach the goal."""
+    """Returns the agreement on `count` rows that shows with 90% confidence that `goal` holds."""
     return goal + Z_OF_90_PERCENT * math.sqrt(goal * (1 - goal) / count)
 
 
 def require(
     reached: float, goal: float, *, rows: int, unit: str, claim: str, fix: str, source: str
 ) -> None:
-    """Refuses a share under the goal, and warns if the rows are too few to be sure of it.
+    """Raises an error if the agreement is below the goal, and warns if there are too few rows.
 
-    `claim` says what agrees with what, and `source` is the option that the rows came from.
+    `claim` names the two models in the message, and `source` is the option that the rows came from.
     """
     if reached < goal:
         lowered = flag("min_agreement", f"{math.floor(reached * 1000) / 1000:g}")
         raise UsageError(
-            f"{claim} on {reached:.2%} of the {unit}, and {goal:.1%} are needed, so nothing was "
-            f"written. {fix}; or, if that will do, give {lowered}."
+            f"{claim} on {reached:.2%} of the {unit}, but {goal:.1%} are needed, so nothing was "
+            f"written. {fix}. If this agreement is enough, give {lowered}."
         )
     if 1 > goal > 0 and reached < enough(rows, goal):
         log.warning(

@@ -1,4 +1,4 @@
-"""A model with all that its use needs, and the forms that it is stored in."""
+"""A model together with its tokenizer and settings, and the folders that it is saved as."""
 
 import dataclasses
 import os
@@ -19,21 +19,22 @@ from .saved_model import ABOUT_FILE, export
 
 
 def add_for_other_servers(folder: str, vocabulary: Vocabulary) -> None:
-    """text-embeddings-inference and Transformers.js need these, and Transformers does without."""
+    """Adds the token ids and files that text-embeddings-inference and Transformers.js need."""
     fields = files.read_json(path := os.path.join(folder, "config.json"))
     special = vocabulary.special
     ids = {"pad_token_id": special.padding}
     ids |= dict.fromkeys(["bos_token_id", "cls_token_id"], special.first)
     ids |= dict.fromkeys(["eos_token_id", "sep_token_id"], special.separator)
-    # Every family needs the padding's id. A ModernBERT lists the others too, as null if it is new.
+    # Every family needs pad_token_id. ModernBERT lists the other ids too, as null in a new model.
     fields.setdefault("pad_token_id", None)
     unknown = {name: ids[name] for name in ids if name in fields and fields[name] is None}
     if unknown:
         files.write_json(path, fields | unknown)
-    if not vocabulary.scheme:  # any other has written its own
+    if not vocabulary.scheme:  # only WordPiece: the other tokenizers already have these files
         settings = files.read_json(path := os.path.join(folder, SETTINGS_FILE))
         roles = zip(ROLE_KEYS, vocabulary.roles, strict=True)
-        files.write_json(path, settings | {key: own for key, own in roles if own in vocabulary.ids})
+        special_tokens = {key: token for key, token in roles if token in vocabulary.ids}
+        files.write_json(path, settings | special_tokens)
         whole = tokenizer_file.plain(vocabulary)
         files.write_json(os.path.join(folder, "tokenizer.json"), whole, indent=None)
 
@@ -41,12 +42,12 @@ def add_for_other_servers(folder: str, vocabulary: Vocabulary) -> None:
 @dataclasses.dataclass(frozen=True)
 class ModelBundle:
     model: Bert
-    arguments: Mapping[str, Any]  # of its constructor
+    arguments: Mapping[str, Any]  # for the model's constructor
     tokenizer: Tokenizer | None
     settings: Mapping[str, Any]
-    is_plain: bool = True  # in float32, on one CPU
+    is_plain: bool = True  # whether the model is in float32, on one CPU
     card: str = ""
-    trained_rows: np.ndarray | None = None  # their digests, which are not for publishing
+    trained_rows: np.ndarray | None = None  # digests of the training rows, never published
 
     @property
     def task(self) -> Task:
@@ -56,7 +57,7 @@ class ModelBundle:
         return dataclasses.replace(self, settings={**self.settings, "step": step})
 
     def plain(self) -> Self:
-        """What is served is float32, for one local device, whatever it was trained on."""
+        """Returns the bundle with a float32 model on one local device, which is what is served."""
         if self.is_plain:
             return self
         with seeded(0):
@@ -68,13 +69,14 @@ class ModelBundle:
 
     @property
     def vocabulary(self) -> Vocabulary | None:
-        """As Transformers must use it for this model."""
+        """The vocabulary with the settings that Transformers needs for this model."""
         if not self.tokenizer:
             return None
-        found = self.tokenizer.vocabulary
+        vocabulary = self.tokenizer.vocabulary
         if self.model.config.type_vocab_size < 2:
-            found = dataclasses.replace(found, template=found.template._replace(has_segments=False))
-        return self.task.stored_vocabulary(found)
+            template = vocabulary.template._replace(has_segments=False)
+            vocabulary = dataclasses.replace(vocabulary, template=template)
+        return self.task.stored_vocabulary(vocabulary)
 
     def config_json(self) -> str:
         return self.model.config_json(**self.settings)
@@ -91,7 +93,7 @@ class ModelBundle:
             add_for_other_servers(folder, vocabulary)
 
     def write_saved_model(self, folder: str) -> None:
-        # Only `bertkit.evaluate` reads these.
+        # Only `bertkit.evaluate` reads these extra files.
         extras = os.path.join(folder, os.path.dirname(ABOUT_FILE))
         files.gfile.makedirs(extras)
         files.write_text(os.path.join(extras, "config.json"), self.config_json())

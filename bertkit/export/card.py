@@ -1,14 +1,15 @@
 """The model card, model/README.md.
 
-It may be published, so it names no file or folder. The names of labels and columns in it are always
-code, never markup.
+The card may be published, so it contains no local paths. Names of labels and columns are always
+formatted as code, so that they cannot inject markup.
 """
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..display.reporting import as_cell
 from ..interface import Task
 from ..modeling.checkpoints import hub
 from ..options.fields import PATH_ENDINGS
@@ -23,10 +24,11 @@ ALWAYS_SHOWN = (
     "seed",
 )
 MOST_LABELS = 200
-A_PATH = "…"
+HIDDEN_PATH = "…"
 
 
 def code(text: object) -> str:
+    """Formats any text as inline code in Markdown."""
     line = " ".join(str(text).split())
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
@@ -38,59 +40,102 @@ def compose(
     defaults: Mapping[str, Any],
     scores: Mapping[str, Mapping[str, float]],
 ) -> str:
-    """`run` is run.json, `defaults` are those of the options that shape a model, and `scores` are
-    by the name of the set."""
-    options, model, settings = run["options"], task.model, task.settings
-    does, call, pipeline, notes, thresholds = task.card()
-    config, labels = model.config, getattr(model, "labels", ())
-    base = options.get("init_checkpoint") or options.get("resume_from")
-    is_public = bool(base and run.get("revision") and hub.NAME.fullmatch(base))
-    front = {"pipeline_tag": pipeline, "base_model": is_public and base.partition("@")[0]}
-    origin = "a local checkpoint" if base else "random weights"
-    origin = f"{code(base)}, at commit {code(run['revision'][:12])}" if is_public else origin
+    """Returns the card as Markdown.
+
+    Args:
+        task: The task, with its model and settings.
+        run: The contents of run.json.
+        defaults: The default of each option that affects the model.
+        scores: The scores on each data set, by the name of the set.
+    """
+    card, model = task.card(), task.model
     path = "." if model.is_stock() else "../saved_model"
     lines = [
-        "---",
-        *(f"{name}: {json.dumps(value)}" for name, value in front.items() if value),
-        f'tags: ["{config.family}", "bertkit"]',
-        "---",
-        f"\n# A BERT that {does}\n",
-        f"It has {config.num_hidden_layers} layers, {config.hidden_size} wide, and "
-        f"{model.count_params():,} parameters. bertkit "
-        + (f"trained it for {settings['step']:,} steps" if options["do_train"] else "exported it")
-        + (f" on {run.get('examples', 0):,} examples" if "examples" in run else "")
-        + f" from {origin}.",
+        *_metadata(card.pipeline, _hub_model(run), model.config.family),
+        f"\n# A BERT that {card.does}\n",
+        _summary(task, run),
         "\n## Use\n",
         "```python\nimport bertkit",
         f'model = bertkit.load("{path}")  # in this folder',
-        f"print(model{call})\n```",
-        *(f"\n{note}" for note in notes),
+        f"print(model{card.call})\n```",
+        *(f"\n{note}" for note in card.notes),
     ]
+    labels = getattr(model, "labels", ())
     if len(labels) > 1 or getattr(model, "multi_label", False):
-        over = [f" (over {t:.3g})" for t in thresholds] or [""] * len(labels)
-        shown = [code(label) + limit for label, limit in zip(labels, over, strict=True)]
-        lines += [
-            "\n## Labels\n",
-            ", ".join(shown[:MOST_LABELS]) + (", …" if len(shown) > MOST_LABELS else ""),
-        ]
+        lines += _labels_section(labels, card.thresholds)
     if scores:
-        names = dict.fromkeys(name for own in scores.values() for name in own if ":" not in name)
-        lines += [
-            "\n## Scores\n",
-            f"| | {' | '.join(scores)} |",
-            "| --- " * (len(scores) + 1) + "|",
-        ]
-        for name in names:
-            values = (own.get(name, "") for own in scores.values())
-            cells = (f"{value:.4f}" if isinstance(value, float) else str(value) for value in values)
-            lines += [f"| {name} | {' | '.join(cells)} |"]
-        if "also_in_training" in names:
-            lines += ["\n`also_in_training` counts the rows of a set that were also trained on."]
-    if options["do_train"]:
-        lines += ["\n## Options\n"] + [
-            f"- {code(f'--{name}={A_PATH if name.endswith(PATH_ENDINGS) else value}')}"
-            for name, default in defaults.items()
-            if (value := options.get(name, default)) != default or name in ALWAYS_SHOWN
-            if name not in ("init_checkpoint", "resume_from") and (value or name != "regression")
-        ]
+        lines += _scores_section(scores)
+    if run["options"]["do_train"]:
+        lines += _options_section(run["options"], defaults)
     return "\n".join(lines) + "\n"
+
+
+def _base_model(run: Mapping[str, Any]) -> str:
+    return str(run["options"].get("init_checkpoint") or run["options"].get("resume_from") or "")
+
+
+def _hub_model(run: Mapping[str, Any]) -> str:
+    """Returns the base model's name if it came from Hugging Face, or an empty string."""
+    base = _base_model(run)
+    return base if run.get("revision") and hub.NAME.fullmatch(base) else ""
+
+
+def _metadata(pipeline: str | None, hub_model: str, family: str) -> list[str]:
+    """Returns the YAML header that Hugging Face reads."""
+    fields = {"pipeline_tag": pipeline, "base_model": hub_model.partition("@")[0]}
+    return [
+        "---",
+        *(f"{name}: {json.dumps(value)}" for name, value in fields.items() if value),
+        f'tags: ["{family}", "bertkit"]',
+        "---",
+    ]
+
+
+def _summary(task: Task, run: Mapping[str, Any]) -> str:
+    if hub_model := _hub_model(run):
+        origin = f"{code(hub_model)}, at commit {code(run['revision'][:12])}"
+    else:
+        origin = "a local checkpoint" if _base_model(run) else "random weights"
+    action = "exported it"
+    if run["options"]["do_train"]:
+        action = f"trained it for {task.settings['step']:,} steps"
+    if "examples" in run:
+        action += f" on {run['examples']:,} examples"
+    config = task.model.config
+    return (
+        f"The model has {config.num_hidden_layers} layers, a hidden size of {config.hidden_size}, "
+        f"and {task.model.count_params():,} parameters. bertkit {action} from {origin}."
+    )
+
+
+def _labels_section(labels: Sequence[str], thresholds: Sequence[float]) -> list[str]:
+    names = [code(label) for label in labels]
+    if thresholds:
+        pairs = zip(names, thresholds, strict=True)
+        names = [f"{name} (over {threshold:.3g})" for name, threshold in pairs]
+    if len(names) > MOST_LABELS:
+        names[MOST_LABELS:] = ["…"]
+    return ["\n## Labels\n", ", ".join(names)]
+
+
+def _scores_section(scores: Mapping[str, Mapping[str, float]]) -> list[str]:
+    names = dict.fromkeys(name for column in scores.values() for name in column if ":" not in name)
+    lines = ["\n## Scores\n", f"| | {' | '.join(scores)} |", "| --- " * (len(scores) + 1) + "|"]
+    for name in names:
+        cells = (as_cell(column.get(name, "")) for column in scores.values())
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    if "also_in_training" in names:
+        lines.append("\n`also_in_training` counts the rows that are also in the training set.")
+    return lines
+
+
+def _options_section(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    lines = ["\n## Options\n"]
+    for name, default in defaults.items():
+        value = values.get(name, default)
+        if name in ("init_checkpoint", "resume_from") or (name == "regression" and not value):
+            continue
+        if value != default or name in ALWAYS_SHOWN:
+            shown = HIDDEN_PATH if name.endswith(PATH_ENDINGS) else value
+            lines.append(f"- {code(f'--{name}={shown}')}")
+    return lines

@@ -1,4 +1,4 @@
-"""The formats, and opening a folder that holds one of them."""
+"""Lists the export formats, and opens an export for scoring or for a custom task."""
 
 import functools
 import importlib
@@ -30,21 +30,22 @@ from . import serving, tensors
 
 
 class Format(NamedTuple):
-    """Its module has a `writer`. bertkit/runtime/ runs what that writes."""
+    """An export format. Its module has a `writer`, whose files bertkit/runtime/ can run."""
 
-    name: str  # and that of its extra
+    name: str  # also the name of the pip extra
     file: str
     module: str
     packages: tuple[str, ...]
     has_fixed_length: bool = False
-    can_fix_scales: bool = False  # of the inputs of its int8 layers
+    can_fix_scales: bool = False  # whether the inputs of int8 layers can have fixed scales
 
     def load(self) -> Any:
         if not all(map(importlib.util.find_spec, self.packages)):
             names = " ".join(package.replace("_", "-") for package in self.packages)
             raise UsageError(
                 f"{self.file} needs {names.replace(' ', ' and ')}. Run `pip install {names}`, or "
-                f'in the checkout `pip install ".[{self.name}]"`, which is bertkit[{self.name}].'
+                f'install the extra bertkit[{self.name}] with `pip install ".[{self.name}]"` in '
+                "the checkout."
             )
         return importlib.import_module(f"{__package__}.{self.module}")
 
@@ -58,31 +59,37 @@ FORMATS = {
 
 
 def read_about(folder: str) -> dict[str, Any]:
-    """Empty if the folder, which may be remote, holds no export."""
+    """Returns the bertkit.json of a local or remote folder, or an empty dict for no export."""
     path = os.path.join(folder, ABOUT_FILE)
     about = files.read_json(path) if files.is_file(path) and not files.is_link(path) else None
     return checked_about(about, folder)
 
 
 def is_export(folder: str) -> bool:
-    """Whether it holds one of these formats or a SavedModel, and so no checkpoint."""
+    """Whether a folder holds one of FORMATS or a SavedModel, rather than a checkpoint."""
     return bool(read_about(folder)) or files.is_file(os.path.join(folder, "saved_model.pb"))
 
 
 def open_folder(folder: str, about: Mapping[str, Any], batch_size: int) -> Predictor[Any]:
-    local = staging.scratch() if files.is_remote(folder) else folder
-    for name in [ABOUT_FILE, *about.get("files", ())] if local != folder else ():
-        if files.is_file(path := os.path.join(folder, name)) and transaction.is_inside(name):
-            os.makedirs(os.path.dirname(copy := os.path.join(local, name)), exist_ok=True)
-            files.gfile.copy(path, copy)
+    local = _local_copy(folder, about) if files.is_remote(folder) else folder
     export = Export.open(local, folder)
     if not heads.has_own_steps(about):
         return heads.predictor_of(export, batch_size)
     return with_steps_of(origin_of(export).task(), export, batch_size)
 
 
+def _local_copy(folder: str, about: Mapping[str, Any]) -> str:
+    local = staging.scratch()
+    for name in [ABOUT_FILE, *about.get("files", ())]:
+        source, copy = os.path.join(folder, name), os.path.join(local, name)
+        if files.is_file(source) and transaction.is_inside(name):
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            files.gfile.copy(source, copy)
+    return local
+
+
 class FileForward:
-    """An export's file in the place of a model, for a task's own steps to call outside a graph."""
+    """Runs an exported file in place of the model, for a task's signatures to call eagerly."""
 
     def __init__(self, export: Export, batch_size: int) -> None:
         self.run = as_run(export.engine, export.about, batch_size)
@@ -95,17 +102,20 @@ class FileForward:
 
 
 def with_steps_of(task: Task, export: Export, batch_size: int) -> Predictor[Any]:
-    """For a task that the runtime does not know, and to check those that it does."""
+    """Returns a predictor that encodes and decodes with the task's code instead of the runtime's.
+
+    It serves custom tasks. For the other tasks, it is the reference that the runtime must match.
+    """
     forward = FileForward(export, batch_size)
     served = {
-        name: Served(own.ranks, serving.by_rows(functools.partial(own.function, forward)))
-        for name, own in task.signatures().items()
+        name: Served(ranks, serving.by_rows(functools.partial(function, forward)))
+        for name, (function, ranks, _) in task.signatures().items()
     }
     return task.predictor(export.about, served, batch_size, export)
 
 
 class ServedTokenizer(Tokenizer):
-    """Gives a task the tokens that the runtime serves, in place of TensorFlow's. Eager only."""
+    """Wraps the runtime's tokenizer, so that scoring uses the served tokens. Eager only."""
 
     def __init__(self, vocabulary: Vocabulary, export: Export) -> None:
         super().__init__(vocabulary)
@@ -127,37 +137,40 @@ def origin_of(export: Export) -> serving.Origin:
     def task() -> Task:
         vocabulary = Vocabulary.find(export.name)
         assert vocabulary
-        if heads.has_own_steps(export.about):  # which are served by TensorFlow's tokenizer
+        if heads.has_own_steps(export.about):  # custom tasks are served with TensorFlow's tokenizer
             return task_of_file(export.about, export.name, Tokenizer(vocabulary))
         return task_of_file(export.about, export.name, ServedTokenizer(vocabulary, export))
 
     def timed(name: str, batch_size: int) -> TimedRun:
-        forward, own = FileForward(export, batch_size), task().signatures().get(name)
+        forward, signature = FileForward(export, batch_size), task().signatures().get(name)
+        if signature is None:
+            return TimedRun(forward.run)
         return TimedRun(
-            forward.run
-            if own is None
-            else lambda rows: own.function(forward, **{n: rows[n] for n in own.ranks})
+            lambda rows: signature.function(forward, **{key: rows[key] for key in signature.ranks})
         )
 
     return serving.Origin(export.name, export.size, task, timed)
 
 
 def as_run(engine: Engine, about: Mapping[str, Any], batch_size: int) -> Run:
+    """Wraps an engine as a function from features to outputs, both with bertkit's names."""
     outputs = dict(about["outputs"])
-    if "sentence_embedding" in outputs:  # beside which the tokens' vectors are not wanted
+    if "sentence_embedding" in outputs:  # scoring then needs no token vectors
         outputs.pop("last_hidden_state", None)
     ours = {name: tensors.OUR_OUTPUTS.get(name, name) for name in outputs}
-    axes = {ours[name]: own.index("length") for name, own in outputs.items() if "length" in own}
+    axes = {
+        ours[name]: shape.index("length") for name, shape in outputs.items() if "length" in shape
+    }
 
     def compute(rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        found = engine({theirs: rows[name] for name, theirs in about["inputs"].items()}, [*ours])
-        return {ours[name]: found[name] for name in ours}
+        arrays = engine({theirs: rows[name] for name, theirs in about["inputs"].items()}, [*ours])
+        return {ours[name]: arrays[name] for name in ours}
 
     return lambda features: in_order_of_length(compute, features, batch_size, axes)
 
 
 def task_of_file(about: Mapping[str, Any], folder: str, tokenizer: Tokenizer) -> Task:
-    """With a stand-in for its model, from the config in that folder."""
+    """Builds the task of an export without loading weights, from the config in `folder`."""
     if about["model"] not in known_tasks():
         raise UsageError(f"This export is of a {about['model']}. Import its task first.")
     fields = files.read_json(os.path.join(folder, "config.json"))

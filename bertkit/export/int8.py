@@ -1,4 +1,4 @@
-"""Which weights are stored in int8, and which of them would suffer most."""
+"""int8 quantization: chooses the weights and their scales, and finds the most sensitive layers."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,26 +12,27 @@ from ..modeling.checkpoints.weights import LAYER
 from . import tensors
 
 WORDS = "the word table"
-FEWEST_TO_FIX = 256  # tokens that a layer must have seen, to fix its scales by them
-HEADROOM = 1.3  # of a fixed range, for text with larger values than theirs
+FEWEST_TO_FIX = 256  # a layer must see this many sample tokens before its scales can be fixed
+HEADROOM = 1.3  # widens a fixed range, for text with larger values than the sample's
 
 
 class Surveyed(NamedTuple):
-    """Of a dense layer, on some of the user's text."""
+    """Statistics of one dense layer, on a sample of the user's text."""
 
-    spread: np.ndarray  # [inputs]: the usual size of each, beside its token's largest
-    bounds: np.ndarray | None  # [2, inputs]: the least and most of each, to fix its scale by
-    harm: float  # how far its rounding moves the model's outputs
+    spread: np.ndarray  # [inputs]: each input's RMS, relative to its token's largest input
+    bounds: np.ndarray | None  # [2, inputs]: each input's min and max, for fixed scales
+    harm: float  # how much quantizing this layer changes the model's outputs
 
 
-InInt8 = Mapping[int, Any]  # by the id of each weight to store that way: its layer's `Surveyed`
+# Maps the id() of each weight to quantize to its layer's `Surveyed`, or None for the word table.
+InInt8 = Mapping[int, Any]
 
 
 def rounded(rows: np.ndarray, in_pairs: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Each row as integers from -127 to 127, and the [rows, 1] scales that restore it.
+    """Returns each row as integers from -127 to 127, and the [rows, 1] scales that restore it.
 
     An x86 CPU without VNNI adds the products of two neighbours in 16 bits. `in_pairs` keeps their
-    sum within 128, so that it cannot overflow. That costs less than giving each weight 7 bits.
+    sum within 128, so that it cannot overflow. That is more accurate than 7-bit weights.
     """
     sizes = np.abs(rows)
     if in_pairs:
@@ -42,7 +43,7 @@ def rounded(rows: np.ndarray, in_pairs: bool = False) -> tuple[np.ndarray, np.nd
 
 
 def smoothing(sizes: np.ndarray, kernel: np.ndarray, strength: float = 0.5) -> np.ndarray:
-    """A scale to move from each input to its weights, which then share the outliers between them.
+    """Returns a scale to move from each input to its weights, so that the two share outliers.
 
     This is SmoothQuant (Xiao et al. 2023). The inputs' `sizes` are at most 1.
     """
@@ -52,11 +53,11 @@ def smoothing(sizes: np.ndarray, kernel: np.ndarray, strength: float = 0.5) -> n
 
 
 def fixed_steps(bounds: np.ndarray, kernel: np.ndarray) -> tuple[np.ndarray, np.uint8]:
-    """What one of 255 steps is for each input, and the step that means zero.
+    """Returns each input's step size for 255 steps, and the zero point.
 
-    One range serves all tokens here, so more of the outliers are left to the weights.
+    All tokens share one range here, so a larger share of the outliers is moved to the weights.
     """
-    # An input that the sample left quiet may not stay so, and gets at least the median range.
+    # An input that is small in the sample may be larger later, so use at least the median range.
     usual = np.median(bounds, 1)
     bounds = np.stack([np.minimum(bounds[0], usual[0]), np.maximum(bounds[1], usual[1])])
     sizes = np.abs(bounds).max(0)
@@ -66,7 +67,7 @@ def fixed_steps(bounds: np.ndarray, kernel: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _dense_layers(model: Any) -> dict[str, tuple[Any, str]]:
-    """By name: the layer that has each, and its attribute there."""
+    """Returns (owning layer, attribute name) for each dense layer of the encoder, by its name."""
     encoder = getattr(model, "encoder", model)
     paths = [path.rpartition(".") for path in (LAYER | encoder.config.traits.in_layer).values()]
     places = {
@@ -74,17 +75,21 @@ def _dense_layers(model: Any) -> dict[str, tuple[Any, str]]:
         for number, layer in enumerate(encoder.stack, 1)
         for inner, _, name in paths
     }
-    return {n: place for n, place in places.items() if hasattr(getattr(*place, None), "kernel")}
+    return {
+        name: (owner, attribute)
+        for name, (owner, attribute) in places.items()
+        if hasattr(getattr(owner, attribute, None), "kernel")
+    }
 
 
 def weights(model: Any) -> dict[str, Any]:
-    """By name. A head is small, and stays in float, as does a table that is also its output."""
+    """Returns the weights to quantize, by name. The head and a tied word table stay in float."""
     table = {} if model.ties_words else {WORDS: getattr(model, "encoder", model).embeddings.words}
     return table | {name: getattr(*place).kernel for name, place in _dense_layers(model).items()}
 
 
 class _Probe:
-    """A dense layer that keeps a batch's first input and output, which are the tokens'."""
+    """Wraps a dense layer, and records its first call in each batch, which is for the tokens."""
 
     x: Any
     y: Any
@@ -101,12 +106,21 @@ class _Probe:
             self.bounds = np.stack([seen.min(0), seen.max(0)])
         return y
 
+    def summary(self, gradient: tf.Tensor, is_gated: bool) -> Surveyed:
+        x, kernel = self.x.numpy(), self.dense.kernel.numpy()
+        error = np.multiply(*rounded(x)) @ np.multiply(*rounded(kernel.T)).T - x @ kernel
+        effects = np.sum(error * tf.convert_to_tensor(gradient).numpy(), 1)  # [tokens]
+        relative = x / np.maximum(np.abs(x).max(1, keepdims=True), 1e-12)
+        # After a gate, the input is a product, whose size varies too much for a fixed scale.
+        bounds = self.bounds if self.tokens >= FEWEST_TO_FIX and not is_gated else None
+        return Surveyed(np.sqrt(np.square(relative).mean(0)), bounds, float(effects @ effects))
+
 
 def survey(spare: Any, features: Features, *more: Features) -> dict[str, Surveyed]:
-    """A layer's harm is its own error, weighted by the gradient there. One pass gives them all.
+    """Measures every dense layer on a batch. The `more` batches only extend the bounds.
 
-    Give it a `spare` copy of the model, whose dense layers become probes. The bounds are of `more`
-    batches too.
+    A layer's harm is its rounding error, weighted by the gradient at its output, so one backward
+    pass ranks all layers. `spare` must be a copy of the model, because its layers are replaced.
     """
     probes, places = {}, _dense_layers(spare)
     for name, (owner, attribute) in places.items():
@@ -126,21 +140,12 @@ def survey(spare: Any, features: Features, *more: Features) -> dict[str, Surveye
         outputs = compute(features)
         total = sum(tf.reduce_sum(x * tf.random.stateless_normal(x.shape, [0, 0])) for x in outputs)
     watched = {name: probe.y for name, probe in probes.items()}
-    slopes = tape.gradient(total, watched, unconnected_gradients="zero")
-
-    def of(name: str) -> Surveyed:
-        x, kernel = probes[name].x.numpy(), probes[name].dense.kernel.numpy()
-        error = np.multiply(*rounded(x)) @ np.multiply(*rounded(kernel.T)).T - x @ kernel
-        moved = np.sum(error * tf.convert_to_tensor(slopes[name]).numpy(), 1)
-        shares = x / np.maximum(np.abs(x).max(1, keepdims=True), 1e-12)
-        # Behind a gate an input is a product, whose size differs too much between tokens.
-        owner, attribute = places[name]
+    gradients = tape.gradient(total, watched, unconnected_gradients="zero")
+    surveyed = {}
+    for name, (owner, attribute) in places.items():
         is_gated = attribute == "contract" and hasattr(owner, "gate")
-        is_fixed = probes[name].tokens >= FEWEST_TO_FIX and not is_gated
-        bounds = probes[name].bounds if is_fixed else None
-        return Surveyed(np.sqrt(np.square(shares).mean(0)), bounds, float(moved @ moved))
-
-    return {name: of(name) for name in probes}
+        surveyed[name] = probes[name].summary(gradients[name], is_gated)
+    return surveyed
 
 
 def chosen(
@@ -149,6 +154,11 @@ def chosen(
     in_float: Collection[str] = (),
     fixes_scales: bool = False,
 ) -> InInt8:
+    """Selects all weights for quantization, except for the layers named in `in_float`."""
     if not fixes_scales:
-        surveyed = {name: own._replace(bounds=None) for name, own in surveyed.items()}
-    return {id(w): surveyed.get(name) for name, w in weights(model).items() if name not in in_float}
+        surveyed = {name: layer._replace(bounds=None) for name, layer in surveyed.items()}
+    return {
+        id(weight): surveyed.get(name)
+        for name, weight in weights(model).items()
+        if name not in in_float
+    }

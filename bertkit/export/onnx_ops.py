@@ -1,5 +1,7 @@
-"""TensorFlow's ops in ONNX's. All whole numbers are int64 there, as its shapes must be,
-and all others float32."""
+"""Translates TensorFlow ops to ONNX ops.
+
+All integers become int64, which ONNX requires for shapes, and all floats become float32.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -8,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from onnx import helper
 
-from ..errors import UsageError
+from ..errors import UsageError, flag
 from .onnx_nodes import Graph, Value
 
 Op: TypeAlias = tf.Operation
@@ -43,6 +45,7 @@ FOLDED: dict[str, Callable[..., Any]] = {
 
 
 def widened(value: Any) -> np.ndarray:
+    """Converts integers to int64, and floats to float32."""
     array = np.asarray(value)
     return array.astype(
         {"i": np.int64, "u": np.int64, "f": np.float32}.get(array.dtype.kind, array.dtype)
@@ -50,31 +53,31 @@ def widened(value: Any) -> np.ndarray:
 
 
 def _filled(op: Op, value: float) -> np.ndarray:
-    """In the type of its output."""
+    """Returns a scalar with the dtype of the op's output."""
     return widened(np.array(value, op.outputs[0].dtype.as_numpy_dtype))
 
 
 def _static(op: Op, index: int) -> Any:
-    """An input that ONNX takes as an attribute."""
+    """Returns the value of an input that ONNX needs as a constant attribute."""
     if (value := _folded(op.inputs[index])) is None:
-        raise _refusal(f"{op.type} along axes that the data decides")
+        raise _refusal(f"{op.type} with axes that depend on the data")
     return value.tolist()
 
 
 def _folded(tensor: tf.Tensor) -> Any:
-    """Also through the ops with which TensorFlow moves a softmax's axis to the end."""
+    """Returns a tensor's constant value, or None. FOLDED has the ops that move a softmax's axis."""
     if (value := tf.get_static_value(tensor)) is not None or tensor.op.type not in FOLDED:
         return value
     inputs = [*map(_folded, tensor.op.inputs)]
-    return (
-        None if any(own is None for own in inputs) else np.asarray(FOLDED[tensor.op.type](*inputs))
-    )
+    if any(value is None for value in inputs):
+        return None
+    return np.asarray(FOLDED[tensor.op.type](*inputs))
 
 
 def _refusal(what: str) -> UsageError:
     return UsageError(
-        f"This model's head uses TensorFlow's {what}, which bertkit cannot write as ONNX. Use "
-        "--format=litert, or serve its SavedModel."
+        f"This model's head uses TensorFlow's {what}, which bertkit cannot export to ONNX. Use "
+        f"{flag('format', 'litert')}, or serve its SavedModel."
     )
 
 
@@ -107,14 +110,14 @@ def _gather(g: Graph, op: Op, x: Any, indices: Any, *_: Any) -> Value:
 
 
 def _strided_slice(g: Graph, op: Op, x: Any, *bounds: Any) -> Value:
-    """x[…], with an entry of `bounds` for each thing between its commas."""
+    """Translates x[…]. `bounds` are the begins, ends and strides, with an entry for each index."""
 
     def has(mask: str, entry: int) -> bool:
         return bool(op.get_attr(f"{mask}_mask") >> entry & 1)
 
     def bound(which: int, entry: int | list[int]) -> Any:
-        own = bounds[which]
-        return own[entry] if isinstance(own, np.ndarray) else g("Gather", own, entry)
+        values = bounds[which]
+        return values[entry] if isinstance(values, np.ndarray) else g("Gather", values, entry)
 
     steps = _static(op, 3)
     named = sum(not has("ellipsis", i) and not has("new_axis", i) for i in range(len(steps)))
@@ -127,17 +130,27 @@ def _strided_slice(g: Graph, op: Op, x: Any, *bounds: Any) -> Value:
         elif has("shrink_axis", i):
             x = g("Gather", x, bound(0, i), axis=axis)
         else:
-            if not (has("begin", i) and has("end", i) and step == 1):
-                begin = [0 if step > 0 else -1] if has("begin", i) else bound(0, [i])
-                end = [END if step > 0 else -END] if has("end", i) else bound(1, [i])
-                x = g("Slice", x, begin, end, [axis], [step])
+            begin = None if has("begin", i) else bound(0, [i])
+            end = None if has("end", i) else bound(1, [i])
+            x = _slice(g, x, begin, end, step, axis)
             axis += 1
     return g("Unsqueeze", x, new_axes) if new_axes else x
 
 
+def _slice(g: Graph, x: Any, begin: Any, end: Any, step: int, axis: int) -> Any:
+    """Translates begin:end:step on one axis. As in Python, a bound may be None."""
+    if begin is None and end is None and step == 1:
+        return x
+    if begin is None:
+        begin = [0 if step > 0 else -1]
+    if end is None:
+        end = [END if step > 0 else -END]
+    return g("Slice", x, begin, end, [axis], [step])
+
+
 def _reverse(g: Graph, op: Op, x: Value, _: Any) -> Value:
     for axis in _static(op, 1):
-        if size := op.inputs[0].shape[axis]:  # a gather copies whole rows, and a slice numbers
+        if size := op.inputs[0].shape[axis]:  # Gather copies whole rows, so it is faster than Slice
             x = g("Gather", x, np.arange(size)[::-1], axis=axis)
         else:
             x = g("Slice", x, [-1], [-END], [axis], [-1])
@@ -159,7 +172,7 @@ def _floor_divide(g: Graph, op: Op, a: Any, b: Any) -> Value:
 
 
 def _select(g: Graph, op: Op, test: Any, a: Any, b: Any) -> Value:
-    if op.outputs[0].dtype == tf.bool:  # which ONNX Runtime's Where does not take
+    if op.outputs[0].dtype == tf.bool:  # ONNX Runtime's Where does not support booleans
         return g("Or", g("And", test, a), g("And", g("Not", test), b))
     return g("Where", test, a, b)
 
@@ -219,43 +232,45 @@ COMPOSED: dict[str, Callable[..., Any]] = {
 
 
 def translation(op: Op) -> tuple[Callable[..., Any], Sequence[tf.Tensor]]:
-    """What writes it, given a graph and the values of these tensors."""
+    """Returns a function that writes the op, and the tensors whose values it takes."""
     inputs = [*op.inputs]
     if op.type in PASSED_ON:
         return lambda g, x: x, inputs
-    if op.type == "IdentityN":  # which a custom gradient leaves
-        return lambda g, *given: given, inputs
+    if op.type == "IdentityN":  # left in the graph by a custom gradient
+        return lambda g, *values: values, inputs
     if op.type in ("AddV2", "BiasAdd") and _is_dense(*inputs):
         return Graph.product, [*inputs[0].op.inputs, inputs[1]]
     if op.type in RENAMED:
-        return lambda g, *given: g(RENAMED[op.type], *given), inputs
+        return lambda g, *values: g(RENAMED[op.type], *values), inputs
     if op.type not in COMPOSED:
         raise _refusal(op.type)
     if op.type == "GatherV2":
-        inputs[1] = _as_given(inputs[1])
-    return lambda g, *given: COMPOSED[op.type](g, op, *given), inputs
+        inputs[1] = _without_wrapping(inputs[1])
+    return lambda g, *values: COMPOSED[op.type](g, op, *values), inputs
 
 
 def factors(product: tf.Tensor) -> list[tf.Tensor]:
-    """The two matrices of a plain product. Of anything else, it is empty."""
+    """Returns the two matrices of a MatMul without transposes, or [] for any other op."""
     op = product.op
     is_plain = op.type == "MatMul" and not any(op.get_attr(f"transpose_{n}") for n in "ab")
     return [*op.inputs] if is_plain else []
 
 
 def _is_dense(product: tf.Tensor, row: tf.Tensor) -> bool:
-    """Whether the product is only there to get this row as its bias."""
+    """Whether the product's only use is to have this row added as a bias."""
     is_row = row.shape.is_fully_defined() and row.shape == product.shape[1:]
     return bool(factors(product)) and is_row and len(product.consumers()) == 1
 
 
-def _as_given(indices: tf.Tensor) -> tf.Tensor:
-    """Keras's `take` makes where(i < 0, i + size, i) of its indices. ONNX needs no such help."""
+def _without_wrapping(indices: tf.Tensor) -> tf.Tensor:
+    """Undoes the where(i < 0, i + size, i) that Keras's `take` adds. ONNX accepts negative i."""
     if indices.op.type != "SelectV2":
         return indices
-    test, moved, given = indices.op.inputs
+    test, moved, original = indices.op.inputs
     if (test.op.type, moved.op.type) != ("Less", "AddV2"):
         return indices
-    is_same = test.op.inputs[0] is given is moved.op.inputs[0]
+    is_same = test.op.inputs[0] is original is moved.op.inputs[0]
     is_size = moved.op.inputs[1].op.type == "StridedSlice"
-    return given if is_same and is_size and tf.get_static_value(test.op.inputs[1]) == 0 else indices
+    if is_same and is_size and tf.get_static_value(test.op.inputs[1]) == 0:
+        return original
+    return indices

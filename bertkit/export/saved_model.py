@@ -1,4 +1,4 @@
-"""Writing a SavedModel that needs nothing but `import tensorflow`."""
+"""Writes a SavedModel that needs nothing but `import tensorflow`."""
 
 import functools
 import os
@@ -30,18 +30,19 @@ def forward_of(task: Task) -> Forward:
 
 
 def make_signatures(task: Task) -> dict[str, Any]:
-    """Functions by name. With no tokenizer, the model takes only ids."""
+    """Returns the traced signatures by name. Without a tokenizer, the model takes only ids."""
     forward = forward_of(task)
     if task.tokenizer is None:
         return {"ids": forward.traced, "serving_default": forward.traced}
-    return trace_all(forward, task.signatures())
 
+    @functools.cache  # a signature with two names is traced once
+    def trace(function: Any, ranks: tuple[tuple[str, int], ...], takes_ids: bool) -> Any:
+        return _trace(forward, Signature(function, dict(ranks), takes_ids))
 
-def trace_all(forward: Forward, signatures: Mapping[str, Signature]) -> dict[str, Any]:
-    """A signature that has two names is traced once."""
-    trace = functools.cache(lambda f, ranks, ids: _trace(forward, Signature(f, dict(ranks), ids)))
-    traced = {n: trace(f, (*ranks.items(),), ids) for n, (f, ranks, ids) in signatures.items()}
-    return {"ids": forward.traced} | traced
+    traced = {"ids": forward.traced}
+    for name, (function, ranks, takes_ids) in task.signatures().items():
+        traced[name] = trace(function, tuple(ranks.items()), takes_ids)
+    return traced
 
 
 def _trace(forward: Forward, signature: Signature) -> Any:
@@ -72,23 +73,27 @@ def _trace(forward: Forward, signature: Signature) -> Any:
 
 
 def _as_served(signatures: Mapping[str, Any]) -> dict[str, Any]:
-    """TensorFlow Serving gives a lone output bare, so `truncated` joins one under another name."""
+    """Splits each signature that has one output besides `truncated` into two signatures.
+
+    TensorFlow Serving returns a single output without its name, so adding `truncated` would change
+    the response's format. The version with `truncated` gets the suffix WITH_TRUNCATED.
+    """
 
     @functools.cache
-    def alone(function: Any, output: str) -> Any:
+    def only_output(function: Any, output: str) -> Any:
         bare = tf.function(lambda **texts: {output: function(**texts)[output]}, autograph=False)
         return bare.get_concrete_function(**function.structured_input_signature[1])
 
     served = dict(signatures)
     for name, function in signatures.items():
         others = function.structured_outputs.keys() - {"truncated"}
-        if len(others) == 1 < len(function.structured_outputs):
-            served |= {name: alone(function, *others), name + WITH_TRUNCATED: function}
+        if len(others) == 1 and "truncated" in function.structured_outputs:
+            served |= {name: only_output(function, *others), name + WITH_TRUNCATED: function}
     return served
 
 
 def export(task: Task, folder: str) -> None:
-    # Only the variables and the table are tracked. Keras's objects would add nothing but size.
+    # Only the variables and the table are tracked. Keras's objects would only add size.
     root = tf.Module()
     root.weights = [weight.value for weight in task.model.weights]
     root.vocabulary = task.tokenizer.table if task.tokenizer else None
@@ -102,7 +107,7 @@ def export(task: Task, folder: str) -> None:
 
 
 def describe(task: Task) -> dict[str, Any]:
-    """What a predictor must know beside the signatures."""
+    """Returns the metadata that a predictor needs in addition to the signatures."""
     about: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "model": task.head.__name__,
@@ -114,6 +119,6 @@ def describe(task: Task) -> dict[str, Any]:
     }
     if task.tokenizer and wants_segmented_words(task.tokenizer.vocabulary):
         about["segmented_words"] = True
-    if not task.head.is_stock():  # it may be opened where its task is not known
+    if not task.head.is_stock():  # the model may be opened without its task being imported
         about["takes"] = [*task.signatures()["serving_default"].ranks]
     return about | task.about() | dict(task.settings)

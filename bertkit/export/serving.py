@@ -1,4 +1,4 @@
-"""A task's signatures as a predictor calls them: strings in, and each row's outputs out."""
+"""Adapts a task's TensorFlow signatures for a predictor: lists of strings in, rows out."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -13,13 +13,13 @@ from ..runtime.predictor import Row, Served
 
 
 class Origin(NamedTuple):
-    """What it takes to score a predictor, and to tell it from others."""
+    """The model behind a predictor: what evaluation needs to name it, run it and score it."""
 
-    name: str | None  # of its folder, or on the hub
-    size: int  # of its weights, in bytes
+    name: str | None  # the model's folder, or its name on Hugging Face
+    size: int  # the size of the weights, in bytes
     task: Callable[[], Task]
-    timed: Callable[[str, int], TimedRun]  # of a signature's name, and a batch size
-    owner: object = None  # a traced function does not keep its variables alive
+    timed: Callable[[str, int], TimedRun]  # takes a signature's name and a batch size
+    owner: object = None  # keeps the variables alive, which a traced function does not do
 
 
 def of_traced(signatures: Mapping[str, Any]) -> dict[str, Served]:
@@ -32,6 +32,8 @@ def of_traced(signatures: Mapping[str, Any]) -> dict[str, Served]:
 
 
 def by_rows(function: Callable[..., Features]) -> Callable[..., Iterator[Row]]:
+    """Wraps a function of tensors, so that it takes lists and yields each row's outputs."""
+
     def call(**columns: list[Any]) -> Iterator[Row]:
         outputs = function(**{name: _tensor(values) for name, values in columns.items()})
         arrays = {name: np.asarray(value) for name, value in outputs.items()}

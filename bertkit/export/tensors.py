@@ -1,4 +1,4 @@
-"""What an exported file takes and gives. The names are those of Transformers."""
+"""The inputs and outputs of an exported file, which have the same names as in Transformers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,10 +14,11 @@ THEIR_OUTPUTS = {ours: name for name, ours in OUR_OUTPUTS.items()}
 
 
 def inputs(vocabulary: Vocabulary) -> dict[str, str]:
-    """By our names."""
-    return {
-        n: v for n, v in INPUTS.items() if n != "segment_ids" or vocabulary.template.has_segments
-    }
+    """Maps bertkit's name for each input to its name in the file."""
+    names = dict(INPUTS)
+    if not vocabulary.template.has_segments:
+        del names["segment_ids"]
+    return names
 
 
 def input_axes(model: Any) -> list[str]:
@@ -25,23 +26,24 @@ def input_axes(model: Any) -> list[str]:
 
 
 def outputs(model: Any) -> dict[str, list[int | str]]:
-    """The axes of each. One that changes with the size of the input is the input's own."""
-    small, large = (
-        compute(model, dict.fromkeys(["input_ids", "input_mask"], ones))
-        for ones in (np.ones([size] * model.input_rank, np.int32) for size in (2, 3))
-    )
+    """Returns each output's shape. An axis that varies is named after the input's axis."""
+
+    def shapes(size: int) -> dict[str, Any]:
+        ones = np.ones([size] * model.input_rank, np.int32)
+        arrays = compute(model, {"input_ids": ones, "input_mask": ones})
+        return {name: array.shape for name, array in arrays.items()}
+
+    small, large, axis_names = shapes(2), shapes(3), input_axes(model)
     return {
         name: [
-            size
-            if size == large[name].shape[axis]
-            else input_axes(model)[min(axis, model.input_rank - 1)]
-            for axis, size in enumerate(value.shape)
+            size if size == large[name][axis] else axis_names[min(axis, len(axis_names) - 1)]
+            for axis, size in enumerate(shape)
         ]
-        for name, value in small.items()
+        for name, shape in small.items()
     }
 
 
-def compute(model: Any, features: Mapping[str, Any], **how: Any) -> dict[str, Any]:
-    """Those outputs, from the model itself."""
-    found = task_of(type(model)).exported(model, dict(features), **how)
-    return {THEIR_OUTPUTS.get(name, name): value for name, value in found.items()}
+def compute(model: Any, features: Mapping[str, Any], **arguments: Any) -> dict[str, Any]:
+    """Computes the file's outputs with the model itself."""
+    arrays = task_of(type(model)).exported(model, dict(features), **arguments)
+    return {THEIR_OUTPUTS.get(name, name): value for name, value in arrays.items()}

@@ -1,6 +1,6 @@
-"""Which files of a folder bertkit wrote. All others are the user's, and are never touched.
+"""Tracks the files that bertkit wrote in a folder. All other files are the user's, and are kept.
 
-A file that has been edited since is the user's too, and so is a link and all that lies behind it.
+A file that has been edited also counts as the user's, as do symbolic links and their targets.
 """
 
 import hashlib
@@ -13,21 +13,26 @@ from ..data.io import files
 from ..errors import UsageError, flag
 from . import staging, transaction
 
-# By path in the folder, with / between its parts: the digests that the file may have. It has two
-# while it is being replaced, so that a kill leaves it ours. With none, its name is enough: that is
-# for checkpoints and curves, which are large or still growing.
+# Maps each relative path, with / as the separator, to the digests that the file may have. A file
+# has two digests while it is being replaced, so that it is still recognized after a kill. A file
+# with no digest is recognized by name alone. That suits checkpoints and curves, which are large or
+# still growing.
 Entries = dict[str, list[str]]
 
 
 def digest(path: str) -> str:
-    found = hashlib.sha256()
+    sha256 = hashlib.sha256()
     for block in files.read_blocks(path):
-        found.update(block)
-    return found.hexdigest()[:32]
+        sha256.update(block)
+    return sha256.hexdigest()[:32]
 
 
 class OwnFiles:
-    """`save` stores the `entries`. Files may be written through the links in `open_links`."""
+    """The files that bertkit wrote in a folder.
+
+    `save` is called to store the `entries` when they change. `open_links` lists the symbolic links
+    that files may be written through.
+    """
 
     def __init__(
         self,
@@ -44,7 +49,7 @@ class OwnFiles:
         return os.path.join(self.folder, name)
 
     def _steps(self, name: str) -> list[str]:
-        """a/b/c → a, a/b, a/b/c"""
+        """Returns [a, a/b, a/b/c] for a/b/c."""
         parts = name.split("/")
         return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
 
@@ -60,7 +65,7 @@ class OwnFiles:
         return not self.entries[name] or digest(self.path(name)) in self.entries[name]
 
     def adopt(self, names: Iterable[str]) -> None:
-        """Takes these files, as they are now, for ours."""
+        """Records these files as bertkit's, with their current contents."""
         for name in names:
             if files.is_file(self.path(name)):
                 self.entries[name] = [digest(self.path(name))]
@@ -68,32 +73,36 @@ class OwnFiles:
     def require_free(
         self, names: Iterable[str], inputs: Iterable[str] = (), *, through_links: bool = True
     ) -> None:
-        """Fails if writing any of these files would replace one of the user's, or an input."""
-        read = set(map(files.resolved, inputs))
+        """Raises an error if writing these files would replace a user's file or an input."""
+        input_paths = set(map(files.resolved, inputs))
         for name in names:
-            path = self.path(name)
-            blocker = next((s for s in self._steps(name)[:-1] if files.is_file(self.path(s))), None)
-            is_there = files.is_file(path) or (not files.is_remote(path) and os.path.exists(path))
-            if files.resolved(path) in read:
-                cause = "is an input of this run"
-            elif link := self._link_above(name, self.open_links):
-                path, cause = self.path(link), "is a link of yours"
-            elif blocker:
-                path, cause = self.path(blocker), "is not bertkit's"
-            elif not is_there or self.owns(name, through_links=through_links):
-                continue
-            elif link := self._link_above(name):
-                cause = f"lies behind your link {link}"
-            else:
-                edited = name in self.entries
-                cause = "has changed since bertkit wrote it" if edited else "is not bertkit's"
-            raise UsageError(
-                f"{path} {cause}, and this run would replace it. Move it, or choose another "
-                f"{flag('output_dir')}. Not even {flag('overwrite')} replaces a file of yours."
-            )
+            if conflict := self._conflict(name, input_paths, through_links):
+                raise UsageError(
+                    f"{conflict}, and this run would replace it. Move it, or choose another "
+                    f"{flag('output_dir')}. Even {flag('overwrite')} never replaces your files."
+                )
+
+    def _conflict(self, name: str, input_paths: Collection[str], through_links: bool) -> str | None:
+        """Returns the reason why this file must not be written, or None."""
+        path = self.path(name)
+        if files.resolved(path) in input_paths:
+            return f"{path} is an input of this run"
+        if link := self._link_above(name, self.open_links):
+            return f"{self.path(link)} is a link that you made"
+        for parent in self._steps(name)[:-1]:
+            if files.is_file(self.path(parent)):
+                return f"{self.path(parent)} is not bertkit's"
+        exists = files.is_file(path) or (not files.is_remote(path) and os.path.exists(path))
+        if not exists or self.owns(name, through_links=through_links):
+            return None
+        if link := self._link_above(name):
+            return f"{path} lies behind your link {link}"
+        if name in self.entries:
+            return f"{path} has changed since bertkit wrote it"
+        return f"{path} is not bertkit's"
 
     def reserve(self, names: Iterable[str]) -> None:
-        """Notes files that are ours whatever they come to hold."""
+        """Records these files as bertkit's by name alone, whatever they later contain."""
         self.entries.update({name: [] for name in names})
         self.save()
 
@@ -110,14 +119,15 @@ class OwnFiles:
     def replace(
         self, draft: str, stale: Collection[str], info_name: str, info: Mapping[str, Any]
     ) -> None:
-        """Takes in the files of a local `draft` folder, and removes what is ours of the `stale`.
+        """Moves in the files of a local `draft` folder, and removes bertkit's `stale` files.
 
-        That, and storing the entries as the "files" of the `info`, happens whole or not at all.
+        `info` is written as `info_name`, with the new entries under "files". All of this is one
+        atomic change.
         """
         drafts = {name: os.path.join(draft, name) for name in staging.made_in(draft)}
         self.require_free(drafts)
         removed = [name for name in stale if name not in drafts and self.owns(name)]
-        entries = {name: own for name, own in self.entries.items() if name not in stale}
+        entries = {name: digests for name, digests in self.entries.items() if name not in stale}
         entries |= {name: [digest(path)] for name, path in drafts.items()}
         drafts[info_name] = os.path.join(draft, info_name)
         files.write_json(drafts[info_name], {**info, "files": entries})
@@ -128,10 +138,10 @@ class OwnFiles:
             self._prune(name)
 
     def remove(self, names: Iterable[str], inputs: Iterable[str] = ()) -> list[str]:
-        """Removes those that are ours, and the folders that this empties. Returns the others."""
-        read, kept = set(map(files.resolved, inputs)), []
+        """Removes bertkit's files, except for inputs, and emptied folders. Returns files kept."""
+        input_paths, kept = set(map(files.resolved, inputs)), []
         for name in [name for name in names if name in self.entries]:
-            if self.owns(name) and files.resolved(self.path(name)) not in read:
+            if self.owns(name) and files.resolved(self.path(name)) not in input_paths:
                 self._delete(name)
                 continue
             if files.is_file(self.path(name)):
@@ -150,15 +160,15 @@ class OwnFiles:
 
 
 class PendingFiles(OwnFiles):
-    """The folder as it will be: `write` and `remove` change only what is read through this object.
+    """A view of a folder with pending changes. `write` and `remove` affect only this view.
 
-    To make those changes in the `actual` folder, give the result of `move_to` to its `replace`.
+    To apply the changes, pass the result of `move_to` to `actual.replace`.
     """
 
     def __init__(self, actual: OwnFiles) -> None:
         super().__init__(actual.folder, actual.entries, actual.save, actual.open_links)
         self.actual, self._draft = actual, staging.scratch()
-        self._changed: set[str] = set()  # written to the draft, or else removed
+        self._changed: set[str] = set()  # files that were written to the draft, or removed
 
     def path(self, name: str) -> str:
         return os.path.join(self._draft if name in self._changed else self.folder, name)
@@ -184,7 +194,7 @@ class PendingFiles(OwnFiles):
         self._changed.add(name)
 
     def move_to(self, draft: str) -> list[str]:
-        """Moves the new files to a local folder. Returns the names of all that have changed."""
+        """Moves the new files to a local folder. Returns the names of all changed files."""
         for name in staging.made_in(self._draft):
             os.makedirs(os.path.dirname(place := os.path.join(draft, name)), exist_ok=True)
             shutil.move(self.path(name), place)

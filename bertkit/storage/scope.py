@@ -1,4 +1,4 @@
-"""What lasts for one command, or for one call of the library: scratch folders, locks, stopping."""
+"""The lifetime of one command or one library call: its cleanup, its clock and its signals."""
 
 import atexit
 import contextlib
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-# Within it, the list gains the number of each signal that asks training to stop.
+# A context that yields a list, and appends the number of each signal that asks training to stop.
 Listener = Callable[[], contextlib.AbstractContextManager[list[int]]]
 
 
@@ -29,18 +29,18 @@ def opened(listen: Listener | None = None) -> Iterator[None]:
 
 
 def defer(action: Callable[[], object]) -> None:
-    """Does this when the scope ends, however it ends; outside of one, when the process does."""
+    """Runs `action` when the scope ends, even on an error. Without a scope, it runs at exit."""
     scope = _current.get()
     (scope.cleanup.callback if scope else atexit.register)(action)
 
 
 def seconds() -> float:
-    """Since the scope began; outside of one, since bertkit was imported."""
+    """Returns the seconds since the scope began, or without a scope since bertkit's import."""
     scope = _current.get()
     return time.monotonic() - (scope.began if scope else _IMPORTED)
 
 
 def stop_requests() -> contextlib.AbstractContextManager[list[int]]:
-    """Only a command listens for signals. The library sees Ctrl-C as a KeyboardInterrupt."""
+    """Collects stop signals in a command. In the library, Ctrl-C raises KeyboardInterrupt."""
     scope = _current.get()
     return scope.listen() if scope and scope.listen else contextlib.nullcontext([])

@@ -1,4 +1,4 @@
-"""Local stand-ins for folders that may be remote, since `modeling` knows only local paths."""
+"""Scratch folders, and local copies of remote files, because `modeling` reads only local paths."""
 
 import contextlib
 import functools
@@ -22,16 +22,18 @@ COMPANIONS = re.compile(
     r"|(modules|sentence_bert_config|config_sentence_transformers)\.json"
 )
 TORCH_FILES = re.compile(r"pytorch_model.*\.bin(\.index\.json)?")
+MODULE_FOLDER = re.compile(r"\d+_\w+")
 
 
 def scratch() -> str:
-    """A local folder that lasts as long as the command, or the call of the library."""
+    """Creates a local folder that is removed when the command or the library call ends."""
     folder = tempfile.mkdtemp(prefix="bertkit-")
     scope.defer(functools.partial(shutil.rmtree, folder, ignore_errors=True))
     return folder
 
 
 def local_file(path: str) -> str:
+    """Returns the path itself if it is local, and otherwise the path of a temporary copy."""
     if not files.is_remote(path):
         return path
     files.require_file(path)
@@ -40,47 +42,57 @@ def local_file(path: str) -> str:
 
 
 def open_pretrained(source: str) -> Pretrained:
-    """Opens any checkpoint. Of a remote one, only the files that it needs are copied."""
+    """Opens any checkpoint. If it is remote, only the files that it needs are copied."""
     transaction.recover(source)
     if not files.is_remote(source):
         return Pretrained(source)
     path = source.rstrip("/")
-    if path.lower().endswith(".zip"):
-        local = local_file(path)
-    else:
-        if files.is_file(os.path.join(path, "model", "config.json")):
-            path = os.path.join(path, "model")
-        folder, prefix = os.path.split(path) if files.is_file(f"{path}.index") else (path, "")
-        names = files.list_names(folder)
-        indexes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
-        prefix = prefix or max(indexes, key=step_order, default="")
-        wanted = _needed(names, prefix)
-        if not prefix and not any(name.endswith((".safetensors", ".bin")) for name in wanted):
-            raise UsageError(f"There is no checkpoint at {source}. Check the path.")
-        local = scratch()
-        modules = [name for name in names if re.fullmatch(r"\d+_\w+", name)]
-        for module in modules if "modules.json" in names else ():
-            os.mkdir(os.path.join(local, module))
-            own = _needed(files.list_names(os.path.join(folder, module)))
-            wanted += [f"{module}/{name}" for name in own]
-        for name in wanted:
-            gfile.copy(os.path.join(folder, name), os.path.join(local, name))
+    local = local_file(path) if path.lower().endswith(".zip") else _copy_checkpoint(source)
     checkpoint = Pretrained(local)
     checkpoint.name = source
     return checkpoint
 
 
+def _copy_checkpoint(source: str) -> str:
+    """Copies a remote folder or TF1 checkpoint to a scratch folder, and returns that folder."""
+    path = source.rstrip("/")
+    if files.is_file(os.path.join(path, "model", "config.json")):
+        path = os.path.join(path, "model")
+    folder, prefix = os.path.split(path) if files.is_file(f"{path}.index") else (path, "")
+    names = files.list_names(folder)
+    prefix = prefix or _latest_tf1_prefix(names)
+    needed = _needed(names, prefix)
+    if not prefix and not any(name.endswith((".safetensors", ".bin")) for name in needed):
+        raise UsageError(f"There is no checkpoint at {source}. Check the path.")
+
+    local = scratch()
+    if "modules.json" in names:  # sentence-transformers has subfolders, such as 1_Pooling
+        for module in filter(MODULE_FOLDER.fullmatch, names):
+            os.mkdir(os.path.join(local, module))
+            in_module = _needed(files.list_names(os.path.join(folder, module)))
+            needed += [f"{module}/{name}" for name in in_module]
+    for name in needed:
+        gfile.copy(os.path.join(folder, name), os.path.join(local, name))
+    return local
+
+
+def _latest_tf1_prefix(names: Sequence[str]) -> str:
+    prefixes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
+    return max(prefixes, key=step_order, default="")
+
+
 def _needed(names: Sequence[str], tf1_prefix: str = "") -> list[str]:
-    found = [*filter(COMPANIONS.fullmatch, names)]
+    needed = [*filter(COMPANIONS.fullmatch, names)]
     if tf1_prefix:
-        return found + [name for name in names if name.startswith(f"{tf1_prefix}.")]
-    has_weights = any(name.endswith(".safetensors") for name in found)
-    return found if has_weights else found + [*filter(TORCH_FILES.fullmatch, names)]
+        return needed + [name for name in names if name.startswith(f"{tf1_prefix}.")]
+    if any(name.endswith(".safetensors") for name in needed):
+        return needed
+    return needed + [*filter(TORCH_FILES.fullmatch, names)]
 
 
 @contextlib.contextmanager
 def drafting(folder: str) -> Iterator[str]:
-    """A local folder for the files that will go to this locked one. It is on the same disk."""
+    """Yields a local folder for files that will move to the locked `folder`, on the same disk."""
     draft = scratch() if files.is_remote(folder) else os.path.join(folder, ".bertkit-draft")
     files.remove(draft)
     os.makedirs(draft)
@@ -92,6 +104,6 @@ def drafting(folder: str) -> Iterator[str]:
 
 
 def made_in(draft: str) -> list[str]:
-    """The files in a local folder, by their paths from it."""
+    """Returns the relative paths of all files in a local folder."""
     paths = filter(Path.is_file, Path(draft).rglob("*"))
     return sorted(path.relative_to(draft).as_posix() for path in paths)

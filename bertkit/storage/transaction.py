@@ -1,12 +1,12 @@
-"""Replacing several files of a folder at once: all of them change, or none does.
+"""Replaces several files of a folder atomically: either all of them change, or none does.
 
-1. Each new file is put beside its place, as .NAME.new. A full disk shows here.
-2. A journal lists the files, and says which of them exist.
-3. The old files are renamed to .NAME.old, and then the new ones to their names. So a reader may
-   find files missing for a moment, but never old and new ones together.
-4. The journal is removed. From then on the change has happened.
+1. Each new file is written next to its target, as .NAME.new. A full disk fails at this step.
+2. A journal lists the files, and records which of them already exist.
+3. The old files are renamed to .NAME.old, and then the new files to their final names. A reader
+   may briefly find files missing, but never sees old and new files together.
+4. The journal is removed. This commits the change.
 
-A failure is undone at once. After a kill, whoever opens the folder next finds the journal.
+An error is rolled back at once. After a kill, the next process to open the folder rolls it back.
 """
 
 import contextlib
@@ -24,16 +24,16 @@ JOURNAL = ".bertkit-journal"
 
 
 def commit(folder: str, drafts: Mapping[str, str], removed: Iterable[str] = ()) -> None:
-    """Moves local `drafts` to their names in a locked folder, and removes the other names."""
+    """Moves local `drafts` into a locked folder, by name, and deletes the `removed` files."""
     paths = {name: os.path.join(folder, name) for name in (*drafts, *removed)}
     journal = os.path.join(folder, JOURNAL)
     try:
         for path in paths.values():
-            _clear(path)
+            _remove_temporaries(path)
         for name, draft in drafts.items():
             files.gfile.makedirs(os.path.dirname(paths[name]))
-            bring = files.gfile.copy if files.is_remote(folder) else shutil.move
-            bring(draft, files.hidden(paths[name], "new"))
+            transfer = files.gfile.copy if files.is_remote(folder) else shutil.move
+            transfer(draft, files.hidden(paths[name], "new"))
         existed = {name: files.is_file(path) for name, path in paths.items()}
         files.write_json(journal, existed)
         for name in filter(existed.get, paths):
@@ -42,19 +42,21 @@ def commit(folder: str, drafts: Mapping[str, str], removed: Iterable[str] = ()) 
             files.gfile.rename(files.hidden(paths[name], "new"), paths[name])
         files.remove(journal)
     finally:
-        with contextlib.suppress(OSError, tf.errors.OpError):  # the journal stays for another try
-            _undo(folder)
+        with contextlib.suppress(
+            OSError, tf.errors.OpError
+        ):  # the journal stays, for a later retry
+            _roll_back(folder)
             for path in paths.values():
-                _clear(path)
+                _remove_temporaries(path)
 
 
-def _clear(path: str) -> None:
+def _remove_temporaries(path: str) -> None:
     for purpose in ("new", "old"):
-        if files.is_file(spare := files.hidden(path, purpose)) or files.is_link(spare):
-            files.remove(spare)
+        if files.is_file(temporary := files.hidden(path, purpose)) or files.is_link(temporary):
+            files.remove(temporary)
 
 
-def _undo(folder: str) -> None:
+def _roll_back(folder: str) -> None:
     if not files.is_file(journal := os.path.join(folder, JOURNAL)):
         return
     for name, existed in files.read_json(journal).items():
@@ -65,24 +67,30 @@ def _undo(folder: str) -> None:
             files.gfile.rename(old, path, overwrite=True)
         elif not existed and not files.is_file(files.hidden(path, "new")) and files.is_file(path):
             files.remove(path)
-        _clear(path)
+        _remove_temporaries(path)
     files.remove(journal)
 
 
 def is_inside(name: str) -> bool:
-    """A stored list of files may have been copied from anywhere."""
+    """Whether a name stays inside its folder. A stored list of files cannot be trusted."""
     return not os.path.isabs(name) and ".." not in name.split("/")
 
 
 def recover(source: str, *, writes: bool = False) -> None:
-    """Undoes what a kill left half done, in the folder that is or holds this model."""
-    for folder in [source] if writes else [source, os.path.dirname(source.rstrip("/"))]:
+    """Rolls back a change that a killed process left unfinished.
+
+    A reader also checks the parent of `source`, which may be the model/ of an output folder.
+    """
+    folders = [source]
+    if not writes:
+        folders.append(os.path.dirname(source.rstrip("/")))
+    for folder in folders:
         if not files.is_file(os.path.join(folder, JOURNAL)):
             continue
-        if files.is_remote(folder) and not writes:  # no lock tells whether the writer is alive
+        if files.is_remote(folder) and not writes:  # without a lock, the writer may still be alive
             raise UsageError(
-                f"The files of {folder} are being replaced. Wait; or, if the command that writes "
-                "them was killed, run it again."
+                f"The files of {folder} are being replaced. Wait for the command that writes them, "
+                "or run that command again if it was killed."
             )
         if lock := take_lock(folder):
             lock.release()
@@ -99,7 +107,7 @@ def locked(folder: str) -> Iterator[None]:
 
 
 def take_lock(folder: str) -> filelock.BaseFileLock | None:
-    """Makes the folder this process's, and whole. A bucket cannot be locked."""
+    """Locks a folder, and rolls back any unfinished change. A remote folder cannot be locked."""
     lock = None
     if not files.is_remote(folder):
         path = os.path.join(folder, ".lock")
@@ -115,5 +123,5 @@ def take_lock(folder: str) -> filelock.BaseFileLock | None:
                 f"Another process is using {folder}. Wait for it, or choose another "
                 f"{flag('output_dir')}."
             ) from None
-    _undo(folder)
+    _roll_back(folder)
     return lock

@@ -125,7 +125,7 @@ def test_it_is_refused_if_answers_change_on_text_that_did_not_choose_the_tokens(
     corpus = write_lines(tmp_path / "a.txt", texts * 2)
     flags = {"input_file": corpus, "input_format": "sentences", "output_dir": tmp_path / "small"}
     message = refusal("shrink", source, **flags)
-    assert "held-out rows, and 99.0% are needed, so nothing was written" in message
+    assert "held-out rows, but 99.0% are needed, so nothing was written" in message
     assert not (tmp_path / "small").exists()
     printed = run("shrink", source, message.split()[-1].removesuffix("."), **flags)
     assert f" of {len({*texts})} held-out rows" in printed and "Wrote" in printed
