@@ -1,13 +1,14 @@
-"""Learns a WordPiece vocabulary from a corpus (§3). It keeps case and accents unless told not to.
+"""Learns a WordPiece vocabulary from a corpus (§3). By default it keeps case and accents.
 
     python create_vocab.py --input_file=corpus.txt --output_file=vocab/vocab.txt --vocab_size=30000
 
-The casing is written to tokenizer_config.json beside it, where the other scripts find it.
+The casing is saved in tokenizer_config.json beside the vocabulary, where the other scripts read it.
 
     python create_vocab.py --input_file=docs/ --init_checkpoint=google-bert/bert-base-uncased \\
         --output_file=words.txt
 
-With a model, it lists the words that its vocabulary splits worst instead, for --add_tokens.
+With a model, the script instead lists the words that the model's vocabulary splits into the most
+pieces. Pass that list to --add_tokens.
 """
 
 import dataclasses
@@ -15,7 +16,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from bertkit import flags
-from bertkit.flags import UsageError, log, option, report_fit
+from bertkit.flags import UsageError, flag, log, option, report_fit
 
 CASING = ("do_lower_case", "strip_accents", "keep_underscores")
 
@@ -23,27 +24,35 @@ CASING = ("do_lower_case", "strip_accents", "keep_underscores")
 @dataclasses.dataclass
 class Options(flags.CorpusOptions, flags.VocabularyOptions):
     input_file: str = option(
-        None, "The text: files, folders or patterns, with commas between.", required=True
+        None, "The corpus: files, folders or glob patterns, separated by commas.", required=True
     )
     output_file: str = option(
-        "output/vocab/vocab.txt", "The vocabulary to write, one token a line.", required=True
+        "output/vocab/vocab.txt", "The vocabulary file to write, one token per line.", required=True
     )
     vocab_size: int = 30000
     do_lower_case: bool = option(False, "Lower-case the text.")
     strip_accents: bool = False
     keep_underscores: bool = False
-    init_checkpoint: str | None = option(None, "A model to propose words for, and learn nothing.")
-    num_words: int = option(500, "The most words to propose.", least=1)
+    init_checkpoint: str | None = option(
+        None, "Propose words to add to this model's vocabulary, instead of learning a new one."
+    )
+    num_words: int = option(500, "The maximum number of words to propose.", least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in filter(self.is_given, ("vocab_size", *CASING) if self.init_checkpoint else ()):
+        if self.init_checkpoint:
+            for name in ("vocab_size", *CASING):
+                if self.is_given(name):
+                    raise UsageError(
+                        f"{flag(name)} is for a new vocabulary, but {flag('init_checkpoint')} "
+                        f"proposes words for an existing one. Remove {flag(name)}, and set the "
+                        f"number of words with {flag('num_words')}."
+                    )
+        elif self.is_given("num_words"):
             raise UsageError(
-                f"--{name} is for a new vocabulary. With --init_checkpoint, words are proposed for "
-                "that model's, and --num_words says how many."
+                f"{flag('num_words')} needs a model to propose words for. Add "
+                f"{flag('init_checkpoint')}."
             )
-        if self.is_given("num_words") and not self.init_checkpoint:
-            raise UsageError("--num_words needs a model to propose them for: --init_checkpoint.")
 
 
 def run(options: Options) -> None:
@@ -60,8 +69,10 @@ def run(options: Options) -> None:
     )
     if not options.init_checkpoint:
         require_replaceable(options.output_file)
-    elif not files.is_empty(options.output_file):  # such a list is for its user to edit
-        raise UsageError(f"{options.output_file} is there already. Choose another --output_file.")
+    elif not files.is_empty(options.output_file):  # the user may have edited an earlier list
+        raise UsageError(
+            f"{options.output_file} is there already. Choose another {flag('output_file')}."
+        )
     first, documents = corpus_checks.peek(corpus.read_sources(sources))
     corpora.require_no_markup(first, sources[0])
     sentences = itertools.chain.from_iterable(documents)
@@ -83,14 +94,14 @@ def propose(options: Options, sentences: Iterable[str]) -> None:
     words, tokens = worst_split(vocabulary, sentences)
     if not (words := words[: options.num_words]):
         raise UsageError(
-            f"{checkpoint} splits no word that this text has {LEAST_USES} times or more, so there "
-            "are none to add. Use its vocabulary as it is."
+            f"{checkpoint} splits no word that occurs {LEAST_USES} times or more in this text, so "
+            "there are no words to add. Use its vocabulary as it is."
         )
     files.write_text(options.output_file, "".join(f"{word.text}\n" for word in words))
     saved = sum(word.uses * (len(word.pieces) - 1) for word in words)
     log.info(
-        f"Wrote {len(words):,} words to {options.output_file}. As --add_tokens, they make this "
-        f"text {saved / tokens:.1%} shorter. The first are:"
+        f"Wrote {len(words):,} words to {options.output_file}. Passing them to "
+        f"{flag('add_tokens')} makes this text {saved / tokens:.1%} shorter. The first are:"
     )
     for word in words[:10]:
         log.info(f"  {word.text:24} {word.uses:>9,} times, as {' '.join(word.pieces)}")
@@ -107,14 +118,14 @@ def learn(options: Options, sentences: Iterable[str], sample: list[str]) -> None
     log.info(f"Wrote {len(vocabulary):,} tokens ({vocabulary.casing}) to {options.output_file}.")
     if len(vocabulary) < options.vocab_size:
         log.warning(
-            f"That is fewer than {options.vocab_size:,}, because it already spells every word of "
-            "the corpus as one piece. A larger vocabulary needs more text."
+            f"That is fewer than {options.vocab_size:,}, because every word of the corpus is "
+            "already a single token. A larger vocabulary needs more text."
         )
     ids = Tokenizer(vocabulary)(sample).ids.values.numpy()
     report_fit("On the start of the corpus", count_pieces(vocabulary, ids), is_new=True)
     if (share := share_losing_accents(vocabulary, sample)) > 0.05:
         log.warning(
-            f"{share:.0%} of these words lose accents. Leave out --strip_accents to keep them."
+            f"{share:.0%} of these words lose accents. Remove {flag('strip_accents')} to keep them."
         )
 
 

@@ -1,6 +1,6 @@
 """From files to batches: the tokenizer, the readers, and each task's encoding and decoding.
 
-Whatever a SavedModel does is written here once, as batched core TensorFlow ops. Training and
+Everything that a SavedModel does is written here once, as batched core TensorFlow ops. Training and
 evaluation call the same code.
 """
 

@@ -1,7 +1,7 @@
-"""Finding a checkpoint's added tokens in an array of code points, before words are split.
+"""Finds a checkpoint's added tokens in an array of code points, before words are split.
 
-Each match becomes one private-use character, which is a word by itself and an entry of WordPiece's
-table:
+Each match is replaced by one private-use character, its stand-in. A stand-in is a word by itself
+and has an entry in the WordPiece table:
 
     text     a [ E 1 ] b        points   a ① b        firsts   0 1 5        lasts   0 4 5
 """
@@ -14,7 +14,7 @@ import tensorflow as tf
 from ..io import ragged
 from .tokenizer_settings import AddedToken
 
-FIRST_STAND_IN, OTHER_PRIVATE = 0x100000, 0x10FFFD  # Unicode's last plane
+FIRST_STAND_IN, OTHER_PRIVATE = 0x100000, 0x10FFFD  # in Unicode's last plane
 MOST_TOKENS = OTHER_PRIVATE - FIRST_STAND_IN
 WORD_CHARACTER = r"[\pL\pN\pM\p{Pc}]"
 CODE_POINTS = 0x110000
@@ -31,10 +31,15 @@ def is_stand_in(points: tf.Tensor) -> tf.Tensor:
 def replace_matches(
     points: tf.Tensor, blocked: tf.Tensor, tokens: Mapping[str, tuple[int, AddedToken]]
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The new points, and the first and last old point of each.
+    """Replaces each match by its stand-in. The leftmost match wins, then the longest.
 
-    `tokens` has each one's index, by the text to look for. No match covers a `blocked` point. The
-    leftmost match wins, and of those the longest.
+    Args:
+        points: the code points to search.
+        blocked: the points that no match may cover.
+        tokens: maps the text to search for to the token's index and the token.
+
+    Returns:
+        The new points, and for each the index of the first and the last old point that it covers.
     """
     size = tf.size(points)
     starts, ends, which = _longest_matches(tf.where(blocked, -1, points), list(tokens))
@@ -56,9 +61,12 @@ def replace_matches(
 
 
 def _longest_matches(points: tf.Tensor, texts: list[str]) -> tuple[tf.Tensor, ...]:
-    """Walks a trie of the texts from every point at once. A negative point matches nothing."""
-    nodes: dict[int, int] = {}  # by edge: parent × CODE_POINTS + point. The root is 0.
-    spelled: dict[int, int] = {}  # the text that a node completes
+    """Returns the start, end and text index of the longest match at each point that has one.
+
+    Walks a trie of the texts from every point at once. A negative point matches nothing.
+    """
+    nodes: dict[int, int] = {}  # edge (parent × CODE_POINTS + point) -> child. The root is 0.
+    spelled: dict[int, int] = {}  # node -> the index of the text that ends there
     for index, text in enumerate(texts):
         node = 0
         for character in text:
@@ -72,11 +80,11 @@ def _longest_matches(points: tf.Tensor, texts: list[str]) -> tuple[tf.Tensor, ..
     def step(depth: tf.Tensor, active: tf.Tensor, node: tf.Tensor, best: tf.Tensor) -> list[Any]:
         key = node * CODE_POINTS + tf.gather(padded, active + depth)
         edge = tf.minimum(tf.searchsorted(keys, key), len(edges) - 1)
-        going = ragged.where(tf.gather(keys, edge) == key)
-        active, edge = tf.gather(active, going), tf.gather(edge, going)
-        whole = ragged.where(tf.gather(completed, edge) >= 0)
-        found = tf.gather(completed, tf.gather(edge, whole))
-        best = tf.tensor_scatter_nd_update(best, tf.gather(active, whole)[:, None], found)
+        continuing = ragged.where(tf.gather(keys, edge) == key)
+        active, edge = tf.gather(active, continuing), tf.gather(edge, continuing)
+        complete = ragged.where(tf.gather(completed, edge) >= 0)
+        matched = tf.gather(completed, tf.gather(edge, complete))
+        best = tf.tensor_scatter_nd_update(best, tf.gather(active, complete)[:, None], matched)
         return [depth + 1, active, tf.gather(children, edge), best]
 
     *_, best = tf.while_loop(
@@ -91,7 +99,10 @@ def _longest_matches(points: tf.Tensor, texts: list[str]) -> tuple[tf.Tensor, ..
 
 
 def _left_to_right(starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """The first match, the first that begins after its end, and so on. Each round doubles them."""
+    """Selects the first match, the first one that starts after its end, and so on.
+
+    Each round doubles the length of the chain.
+    """
     count = tf.size(starts)
     _, chain = tf.while_loop(
         lambda _, chain: chain[-1] < count,

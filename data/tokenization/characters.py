@@ -1,7 +1,7 @@
-"""What Google's tokenizer does with each Unicode character, as tables that a graph can hold.
+"""Lookup tables for what Google's tokenizer does with each Unicode character.
 
-Core TensorFlow has no Unicode categories, case mapping or normal forms that agree with Python's,
-so we ask Python once, here, about every character.
+Core TensorFlow has no Unicode categories, case mapping or normal forms that agree with Python's, so
+the tables are computed with Python's `unicodedata` and stored in the graph.
 """
 
 import functools
@@ -18,9 +18,9 @@ SPACE = 2
 CONTROL = 3  # dropped
 ACCENT = 4  # dropped, but counted as part of the character before it
 KIND = 7  # the bits of an entry that hold its kind
-# For Greek's final sigma: a character that has case, and one that the rule looks past.
+# Flags for Greek's final sigma rule: the character has case, or the rule skips over it.
 CASED, TRANSPARENT = 8, 16
-REPLACEMENT_SHIFT = 5  # the remaining bits: a row of `replacements`, or 0 to stay as it is
+REPLACEMENT_SHIFT = 5  # the higher bits are a row of `replacements`, or 0 for no change
 
 BLOCK_BITS = 7
 MARKS = range(0x300, 0x370)  # Combining Diacritical Marks
@@ -81,7 +81,7 @@ def character_tables(
 
 
 def in_blocks(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Most blocks are alike, so keeping each once takes a table from 4 MB to 0.2 MB."""
+    """Stores each distinct block once, which shrinks a table from 4 MB to 0.2 MB."""
     blocks: dict[bytes, int] = {}
     rows = entries.reshape(-1, 1 << BLOCK_BITS)
     starts = [blocks.setdefault(row.tobytes(), len(blocks)) << BLOCK_BITS for row in rows]
@@ -107,7 +107,7 @@ def without_accents(text: str) -> str:
 
 @functools.cache
 def decomposition_tables() -> tuple[np.ndarray, np.ndarray]:
-    """Each code point's entry, and the rows of up to four points that NFD makes of them.
+    """Returns each code point's entry, and the rows of NFD decompositions (up to four points).
 
     An entry is its row × 512 + 256 if NFC never keeps it + its canonical combining class.
     """
@@ -123,17 +123,23 @@ def decomposition_tables() -> tuple[np.ndarray, np.ndarray]:
 
 
 class Compositions(NamedTuple):
-    """What NFC joins, in every script. A mark is whatever can follow the letter that it changes."""
+    """The pairs that NFC composes, in every script.
+
+    A mark is any character that can follow a letter and modify it.
+    """
 
     marks: np.ndarray  # sorted code points
     classes: np.ndarray  # each one's canonical combining class
-    keys: np.ndarray  # sorted: letter × len(marks) + the mark's place in `marks`
-    composed: np.ndarray  # the one character that NFC makes of each key
+    keys: np.ndarray  # sorted: letter × len(marks) + the mark's index in `marks`
+    composed: np.ndarray  # the character that NFC composes from each key
 
 
 @functools.cache
 def composition_tables() -> Compositions:
-    """Unicode's own list of pairs would not do: it has no ê + dot below, only ẹ + circumflex."""
+    """Lists every letter and mark that NFC composes into one character.
+
+    Unicode's list of pairs is not enough: it has ẹ + circumflex, but not ê + dot below.
+    """
     characters = [chr(point) for span in VARIED[:-1] for point in range(*span)]
     letters, joining, pairs = set(), {*map(chr, MARKS)}, {}
     for character in characters:

@@ -1,6 +1,7 @@
 """SentencePiece's normalization table, applied as the `tokenizers` library applies it.
 
-It is close to NFKC, but a grapheme of under 6 bytes is replaced whole if its start is in the table:
+The result is close to NFKC, except that a grapheme under 6 bytes is replaced as a whole if it
+starts with a key of the table:
 
     x ² ,   →   x 2 ,            ² ◌́ ,   →   2 ,
 """
@@ -15,8 +16,8 @@ from ..io import ragged
 from . import code_points
 from .code_points import BREAK, Characters, before
 
-SHORT = 5  # bytes, and so three characters at most
-# What a character is to a grapheme. The rules that are left out make only longer ones.
+SHORT = 5  # bytes, which is at most three characters
+# A character's role in a grapheme. The omitted Unicode rules only affect longer graphemes.
 BASE, MARK, PREFIX, CONTROL = range(4)
 GRAPHEMES = {
     MARK: r"\p{GCB=Extend}\p{GCB=ZWJ}\p{GCB=SpacingMark}",
@@ -29,15 +30,15 @@ SAME, DROPPED = 0, 1  # the first two rows of replacements
 
 @functools.lru_cache(4)
 def read(charsmap: str) -> dict[str, str]:
-    """The short keys that begin with no other, and their replacements.
+    """Returns the replacement for each short key that has no other key as a prefix.
 
-    The table is the size of a trie, that trie as Darts' double array, and then the replacements.
+    The stored table is the size of a trie, the trie as a Darts double array, and the replacements.
     """
     content = base64.b64decode(charsmap)
     size = 4 + int.from_bytes(content[:4], "little")
     units, texts = np.frombuffer(content, "<u4", size // 4 - 1, 4).astype(np.int64), content[size:]
     offsets = units >> 10 << ((units & 512) >> 6)
-    labels, found = np.arange(1, 256), {}
+    labels, replacements = np.arange(1, 256), {}
     keys, nodes = np.zeros((1, 0), np.uint8), offsets[:1]
     for _ in range(SHORT):
         children = nodes[:, None] ^ labels
@@ -46,9 +47,9 @@ def read(charsmap: str) -> dict[str, str]:
         children = children[parent, label]
         nodes, is_leaf = children ^ offsets[children], units[children] & 256 > 0
         for key, start in zip(keys[is_leaf], units[nodes[is_leaf]] & 0x7FFFFFFF, strict=True):
-            found[key.tobytes().decode()] = texts[start : texts.index(0, start)].decode()
+            replacements[key.tobytes().decode()] = texts[start : texts.index(0, start)].decode()
         keys, nodes = keys[~is_leaf], nodes[~is_leaf]
-    return found
+    return replacements
 
 
 class Normalizer:
@@ -81,7 +82,10 @@ class Normalizer:
         return text._replace(points=tf.where(rows == SAME, text.points, replaced))
 
     def _by_graphemes(self, text: Characters, entries: tf.Tensor) -> tuple[tf.Tensor, Characters]:
-        """Each character's row. The first of a grapheme that is replaced stands for all of it."""
+        """Returns each character's replacement row, and the text with updated end offsets.
+
+        The first character of a replaced grapheme represents the whole grapheme.
+        """
         points, rows = text.points, tf.bitwise.right_shift(entries, KIND_BITS)
         kinds = entries & (1 << KIND_BITS) - 1
         previous = before(kinds, CONTROL)
@@ -94,10 +98,12 @@ class Normalizer:
         places = firsts[:, None] + tf.range(4)  # [graphemes, 4]
         is_inside = tf.gather(tf.pad(joins, [[0, 3]]), places) | (tf.range(4) == 0)
         inside = tf.math.cumprod(tf.cast(is_inside, tf.int32), 1)
-        own = tf.gather(tf.pad(points, [[0, 3]], constant_values=BREAK), places) * inside
-        extra = tf.reduce_sum(tf.cast(own[:, :, None] >= [0x80, 0x800, 0x10000], tf.int32), 2)
+        grapheme = tf.gather(tf.pad(points, [[0, 3]], constant_values=BREAK), places) * inside
+        extra = tf.reduce_sum(tf.cast(grapheme[:, :, None] >= [0x80, 0x800, 0x10000], tf.int32), 2)
         whole = tf.gather(rows, firsts)
-        prefixes = tf.cumsum(tf.cast(own[:, :3], tf.int64) * 2 ** (POINT_BITS * np.arange(3)), 1)
+        prefixes = tf.cumsum(
+            tf.cast(grapheme[:, :3], tf.int64) * 2 ** (POINT_BITS * np.arange(3)), 1
+        )
         for key in (prefixes[:, 1], prefixes[:, 2]):
             place = tf.searchsorted(self.keys, key, side="right") - 1
             is_key = (whole == SAME) & (tf.gather(self.keys, place) == key)
@@ -107,8 +113,10 @@ class Normalizer:
         firsts, sizes, whole = code_points.keep(
             is_replaced, firsts, tf.reduce_sum(inside, 1), whole
         )
-        rest = ragged.ranges(firsts + 1, sizes - 1)
-        rows = tf.tensor_scatter_nd_update(rows, rest[:, None], tf.zeros_like(rest) + DROPPED)
+        absorbed = ragged.ranges(firsts + 1, sizes - 1)
+        rows = tf.tensor_scatter_nd_update(
+            rows, absorbed[:, None], tf.zeros_like(absorbed) + DROPPED
+        )
         rows = tf.tensor_scatter_nd_update(rows, firsts[:, None], whole)
         ends = tf.gather(text.ends, firsts + sizes - 1)
         return rows, text._replace(

@@ -1,4 +1,4 @@
-"""A batch of texts as one array of code points, each of which remembers where it came from."""
+"""A batch of texts as one array of code points, with the original offset of each."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,11 +10,12 @@ import tensorflow as tf
 from ..io import ragged
 from . import characters as table
 
-BREAK = 0x110000  # ends each text. A point beyond it is the added token point - BREAK - 1.
+# Ends each text. A larger point encodes the added token with id point - BREAK - 1.
+BREAK = 0x110000
 
 
 class Characters(NamedTuple):
-    """Each came from starts[i]:ends[i] of all texts, end to end."""
+    """Point i came from characters starts[i]:ends[i] of the concatenated texts."""
 
     points: tf.Tensor
     starts: tf.Tensor
@@ -24,7 +25,10 @@ class Characters(NamedTuple):
         return Characters(*(tf.gather(values, places) for values in self))
 
     def with_before(self, wanted: tf.Tensor, point: int) -> tuple["Characters", tf.Tensor]:
-        """Inserts `point` before the wanted ones, at their place. Also tells which are new."""
+        """Inserts `point` before each wanted character, with that character's offsets.
+
+        Also returns a mask of the inserted characters.
+        """
         places = ragged.where(wanted)
         places += tf.range(tf.size(places))
         is_new = marked(places, tf.size(wanted) + tf.size(places))
@@ -33,7 +37,7 @@ class Characters(NamedTuple):
 
 
 class Table:
-    """An integer for each code point, and one for all from BREAK on."""
+    """Maps each code point to an integer. All points from BREAK on map to `beyond`."""
 
     def __init__(self, entries: np.ndarray, beyond: int) -> None:
         whole = np.append(entries, [beyond] * 2**table.BLOCK_BITS).astype(np.int32)
@@ -44,17 +48,17 @@ class Table:
 
 
 def classes(patterns: dict[int, str]) -> np.ndarray:
-    """For each code point, the key of the last pattern that matches it, or else 0."""
+    """Returns, for each code point, the key of the last pattern that matches it, or 0."""
     every = np.arange(BREAK, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    found = np.zeros(BREAK, np.int32)
+    kinds = np.zeros(BREAK, np.int32)
     for kind, pattern in patterns.items():
         for match in regex.finditer(f"[{pattern}]+", every):
-            found[match.start() : match.end()] = kind
-    return found
+            kinds[match.start() : match.end()] = kind
+    return kinds
 
 
 def decode(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Where each text begins, and the points."""
+    """Returns the text boundaries and the code points."""
     return tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
 
 
@@ -79,7 +83,7 @@ def after(values: tf.Tensor, last: int | bool | tf.Tensor) -> tf.Tensor:
 
 
 def compose(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Joins letters to the marks after them, as NFC does: a mark a round, three at most."""
+    """Composes letters with the marks after them, as NFC does: one mark a round, up to three."""
     marks, classes, keys, composed = map(tf.constant, table.composition_tables())
 
     def find(sorted_values: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -90,13 +94,17 @@ def compose(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
         places = ragged.where(points[1:] >= table.MARKS.start) + 1
         is_mark, mark = find(marks, tf.gather(points, places))
         places, mark = keep(is_mark, places, mark)  # [marks]
-        own = tf.gather(classes, mark)
-        # A mark reaches its letter past marks of a lower class, as Arabic's hamza does a vowel.
-        before = tf.gather(tf.scatter_nd(places[:, None] + 1, own, tf.shape(points) + 1), places)
-        run = tf.cumsum(tf.cast(before == 0, tf.int32)) - 1
-        letters = tf.gather(keep(before == 0, places)[0], run) - 1
+        mark_class = tf.gather(classes, mark)
+        # A mark composes across marks of a lower class, as Arabic's hamza does across a vowel.
+        previous_class = tf.gather(
+            tf.scatter_nd(places[:, None] + 1, mark_class, tf.shape(points) + 1), places
+        )
+        run = tf.cumsum(tf.cast(previous_class == 0, tf.int32)) - 1
+        letters = tf.gather(keep(previous_class == 0, places)[0], run) - 1
         joins, row = find(keys, tf.gather(points, letters) * tf.size(marks) + mark)
-        places, letters, row = keep(joins & ((before == 0) | (before < own)), places, letters, row)
+        places, letters, row = keep(
+            joins & ((previous_class == 0) | (previous_class < mark_class)), places, letters, row
+        )
         is_first = letters != tf.pad(letters, [[1, 0]], constant_values=-1)[:-1]
         places, letters, row = keep(is_first, places, letters, row)
 
@@ -115,7 +123,10 @@ def compose(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
 
 
 def to_nfc(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """All of NFC: it also replaces the likes of the Ohm sign, and puts marks in order."""
+    """Applies full NFC.
+
+    Unlike `compose`, this also replaces singletons such as the Ohm sign, and reorders marks.
+    """
     entries, rows = table.decomposition_tables()
     entry_of = Table(entries, 0)
 
@@ -132,7 +143,7 @@ def to_nfc(points: tf.Tensor, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
     is_plain = tf.reduce_all(entry_of(points) & 511 == 0)
     joined, places = compose(*tf.cond(is_plain, lambda: (points, starts), decomposed))
-    return joined, tf.sort(places)  # so that the spans still follow one another
+    return joined, tf.sort(places)  # keeps the offsets in ascending order
 
 
 def keep(condition: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:

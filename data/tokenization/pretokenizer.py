@@ -1,6 +1,6 @@
 """The tokenizer's first half: clean, lower-case, strip accents, split at spaces and punctuation.
 
-Each character that survives keeps its place in the text as it was given:
+Each remaining character keeps its offsets in the original text:
 
     text     C a f e ◌́ ,        characters   c a f e ,       words   cafe ,
                                 starts       0 1 2 3 5
@@ -27,7 +27,7 @@ class Words(NamedTuple):
     text_splits: tf.Tensor  # [texts + 1]: where each text's characters begin
     starts: tf.Tensor  # [characters]
     ends: tf.Tensor  # [characters]
-    text_lengths: tf.Tensor  # [texts]: in characters, as given
+    text_lengths: tf.Tensor  # [texts]: in characters of the original text
 
 
 class WordSplitter(tf.Module):
@@ -51,14 +51,14 @@ class WordSplitter(tf.Module):
             return table.without_accents(text) if strip_accents else text
 
         numbered = list(enumerate(added))
-        self._found_as_typed = {t.content: (i, t) for i, t in numbered if not t.normalized}
-        self._found_normalized = {
+        self._raw_tokens = {t.content: (i, t) for i, t in numbered if not t.normalized}
+        self._normalized_tokens = {
             text: (i, t) for i, t in numbered if t.normalized and (text := normalized(t.content))
         }
         self._has_added = bool(added)
 
     def __call__(self, texts: tf.Tensor) -> Words:
-        # All texts become one array. The space after each keeps them from touching.
+        # All texts become one array, with a space after each to separate them.
         bounds, points = decode(texts + " ")
         size = tf.size(points)
         starts = tf.range(size)
@@ -67,13 +67,13 @@ class WordSplitter(tf.Module):
             return tf.gather(bounds, tf.searchsorted(bounds, places, side="right")) == places + 1
 
         if self._has_added:
-            is_taken = added_token_matching.is_stand_in(points)
-            points = tf.where(is_taken, added_token_matching.OTHER_PRIVATE, points)
+            is_reserved = added_token_matching.is_stand_in(points)
+            points = tf.where(is_reserved, added_token_matching.OTHER_PRIVATE, points)
         if self.composes:
             points, starts = compose(points, starts)
-        if self._found_as_typed:
+        if self._raw_tokens:
             points, firsts, _ = added_token_matching.replace_matches(
-                points, ends_a_text(starts), self._found_as_typed
+                points, ends_a_text(starts), self._raw_tokens
             )
             starts = tf.gather(starts, firsts)
         if self.do_lower_case:
@@ -91,10 +91,10 @@ class WordSplitter(tf.Module):
         starts, ends = tf.gather(starts, sources), tf.gather(ends, sources)
 
         kinds = look_up(self.tables, points) & table.KIND
-        if self._found_normalized:
+        if self._normalized_tokens:
             spaced = tf.where(kinds == table.SPACE, ord(" "), points)
             points, firsts, lasts = added_token_matching.replace_matches(
-                spaced, ends_a_text(starts), self._found_normalized
+                spaced, ends_a_text(starts), self._normalized_tokens
             )
             kinds, starts = tf.gather(kinds, firsts), tf.gather(starts, firsts)
             ends = tf.gather(ends, lasts)
@@ -116,7 +116,7 @@ class WordSplitter(tf.Module):
         return Words(text, word_splits, text_splits, starts - origins, ends - origins, lengths)
 
     def _replace(self, points: tf.Tensor, entries: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The new characters, and which old one each came from. 한 becomes three."""
+        """Returns the replaced characters and the source index of each. 한 becomes three."""
         replacements = self.tables[2]
         width = replacements.shape[1]
         if width == 1 and replacements.shape[0] == 1:
@@ -129,7 +129,7 @@ class WordSplitter(tf.Module):
         return tf.gather(flat, used), used // width
 
     def _mark_final_sigmas(self, points: tf.Tensor) -> tf.Tensor:
-        """Σ is the one letter whose lower case depends on its neighbours: ς ends a word."""
+        """Replaces Σ by ς at the end of a word. No other lower case depends on the context."""
 
         def mark() -> tf.Tensor:
             entries = look_up(self.tables, points)

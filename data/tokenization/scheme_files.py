@@ -1,12 +1,19 @@
-"""Reading the files of a BPE or a Unigram: tokenizer.json, DeBERTa's own, or PhoBERT's two."""
+"""Reads and writes the files of BPE and Unigram tokenizers.
 
+These are tokenizer.json, DeBERTa's spm.model, and PhoBERT's vocab.txt with bpe.codes.
+"""
+
+import base64
 import os
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from google.protobuf import empty_pb2, message, unknown_fields
+
 from ..errors import DataError
 from ..io import files
-from . import charsmap, sentencepiece_file, tokenizer_settings
+from . import charsmap, tokenizer_settings
 from .schemes import (
     BYTE_TOKENS,
     BYTES,
@@ -20,6 +27,7 @@ from .schemes import (
     Template,
 )
 from .tokenizer_settings import (
+    GENERIC_CLASSES,
     HONOURED,
     ROLE_KEYS,
     SPECIAL_TOKENS,
@@ -28,27 +36,27 @@ from .tokenizer_settings import (
     refusal,
 )
 
-WHOLE, CODES = "tokenizer.json", "bpe.codes"
+JSON_FILE, SENTENCEPIECE_FILE, CODES = "tokenizer.json", "spm.model", "bpe.codes"
 USUAL_ROLES = Roles("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 CLASSES = {BYTES: "RobertaTokenizer", UNIGRAM: "XLMRobertaTokenizer", WORDS: "PhobertTokenizer"}
-# The classes that make their own parts in Transformers, and the kind that each is for.
+# The Transformers classes that build their own pipeline, and the kind of scheme of each.
 KINDS = {name: kind for kind, name in CLASSES.items() if kind != WORDS} | {
     "CamembertTokenizer": UNIGRAM,
     "DebertaV2Tokenizer": UNIGRAM,
 }
-# The file says what a tokenizer is, so any of these may be named. Others split words elsewhere.
+# These classes follow tokenizer.json. Other classes split words differently, and are refused.
 ANY_CLASS = (
     *(name + ending for name in [*KINDS, "GemmaTokenizer"] for ending in ("", "Fast")),
     *tokenizer_settings.CLASSES,
 )
-# Where the keys of tokenizer_config.json mean something else than for WordPiece.
+# The keys of tokenizer_config.json whose rules differ from WordPiece's.
 SETTINGS: dict[str, dict[str, Any]] = {
     BYTES: {"add_prefix_space": HONOURED},
     UNIGRAM: {"add_prefix_space": (True, None), "split_by_punct": (False, None)},
     LETTERS: {},
     WORDS: {"do_lower_case": (False, None), "tokenizer_class": (CLASSES[WORDS], None)},
 }
-# Of tokenizer.json's parts: the values that we implement. One that is left out has the first.
+# The supported values in each part of tokenizer.json. A missing key has the first value.
 MODELS: dict[str, dict[str, tuple[Any, ...]]] = {
     BYTES: {
         "type": ("BPE",),
@@ -75,7 +83,7 @@ PRE_TOKENIZERS: dict[str, dict[str, dict[str, tuple[Any, ...]]]] = {
 NORMALIZERS: dict[str, dict[str, dict[str, tuple[Any, ...]]]] = {
     BYTES: {NFC: {}},
     LETTERS: {"Replace": {"pattern": ({"String": " "},), "content": (WORD_MARK,)}},
-    # The last two change only whitespace, at which words are split anyway.
+    # Strip and Replace change only whitespace, where words are split anyway.
     UNIGRAM: {
         "Precompiled": {},
         NFC: {},
@@ -98,17 +106,15 @@ class Stored(NamedTuple):
 
 
 def read(path: str) -> Stored | None:
-    """None if it is a WordPiece vocabulary. Old files do not name their model's type."""
+    """Reads a BPE or Unigram tokenizer. Returns None for a WordPiece vocabulary."""
     folder, name = os.path.split(path)
     try:
         if name == "vocab.txt" and files.is_file(os.path.join(folder, CODES)):
-            return _read_phoberts(path)
-        whole = tokenizer_settings.read_object(path) if name.endswith(".json") else {}
-        whole = sentencepiece_file.as_whole(path) if name == sentencepiece_file.NAME else whole
-        model = whole["model"] if isinstance(whole.get("model"), dict) else {}
-        if "merges" in model or isinstance(model.get("vocab"), list):
-            pairs = LETTERS if model.get("byte_fallback") else BYTES
-            return _read_whole(path, whole, pairs if "merges" in model else UNIGRAM)
+            return _read_phobert(path)
+        if name == SENTENCEPIECE_FILE:
+            return _read_json(path, _sentencepiece_as_json(path))
+        if name.endswith(".json"):
+            return _read_json(path, tokenizer_settings.read_object(path))
     except DataError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError):
@@ -119,7 +125,7 @@ def read(path: str) -> Stored | None:
 def _settings(path: str, kind: str) -> dict[str, Any]:
     rules = dict.fromkeys(ROLE_KEYS, HONOURED) | {"tokenizer_class": ANY_CLASS}
     settings = tokenizer_settings.read_settings(path, rules | SETTINGS[kind])
-    # The other classes ignore it.
+    # Only DeBERTa's class reads do_lower_case. The other classes ignore it.
     if settings.get("do_lower_case") and str(settings.get("tokenizer_class")).startswith("Deberta"):
         raise refusal(path, "do_lower_case", True, False)
     return settings
@@ -129,123 +135,147 @@ def _stored(
     path: str,
     pieces: Sequence[str],
     scheme: Scheme,
-    usual: Roles[str],
+    defaults: Roles[str],
     template: Template,
     settings: dict[str, Any],
-    whole: Mapping[str, Any],
+    spec: Mapping[str, Any],
 ) -> Stored:
+    """Combines a tokenizer's pieces with the special and added tokens that its settings name."""
     named = (tokenizer_settings.content(settings.get(key)) for key in ROLE_KEYS)
-    roles = Roles(*(name or other for name, other in zip(named, usual, strict=True)))
-    if whole:  # whose ids are the ones that frame a text
-        roles = roles._replace(first=usual.first, separator=usual.separator)
+    roles = Roles(*(name or default for name, default in zip(named, defaults, strict=True)))
+    if spec:  # the post-processor decides which tokens frame a text, whatever the settings say
+        roles = roles._replace(first=defaults.first, separator=defaults.separator)
     if scheme.kind == UNIGRAM:
-        roles = roles._replace(unknown=usual.unknown)
-    added = tokenizer_settings.added_tokens(path, settings, whole)
+        roles = roles._replace(unknown=defaults.unknown)
+    added = tokenizer_settings.added_tokens(path, settings, spec)
     placed = {token.content for token, index in added.items() if index is not None}
     if roles.mask not in placed and roles.mask not in pieces:  # Transformers then appends it
-        added[AddedToken(roles.mask)] = (
-            max([len(pieces) - 1, *(i or 0 for i in added.values())]) + 1
-        )
+        last_id = max([len(pieces) - 1, *(index or 0 for index in added.values())])
+        added[AddedToken(roles.mask)] = last_id + 1
     return Stored(tuple(pieces), scheme, roles, template, added, settings)
 
 
-def _read_phoberts(path: str) -> Stored:
-    """Each line of vocab.txt is a token and a count, and each of bpe.codes a merge and a count."""
-
-    def rows(name: str, width: int) -> list[str]:
-        lines = [line.split() for line in files.read_lines(name)]
-        if not any(lines):
-            raise DataError(f"{name} is empty. Copy the file again.")
-        for number, parts in enumerate(lines, 1):
-            if len(parts) != width and not (
-                parts[:1] == ["#version:"] or (width == 3 and not parts)
-            ):
-                raise DataError(
-                    f"{name}, line {number}: it must have {width} parts with spaces between, the "
-                    "last a count, as PhoBERT's has. Copy the file again."
-                )
-        return [" ".join(parts[:-1]) for parts in lines if len(parts) == width]
-
-    settings, usual = _settings(path, WORDS), USUAL_ROLES
-    first = {
-        "bos_token": usual.first,
-        "pad_token": usual.padding,
-        "eos_token": usual.separator,
-        "unk_token": usual.unknown,
+def _read_phobert(path: str) -> Stored:
+    """Reads vocab.txt (a token and a count per line) and bpe.codes (a merge and a count)."""
+    settings = _settings(path, WORDS)
+    unlisted = {
+        "bos_token": USUAL_ROLES.first,
+        "pad_token": USUAL_ROLES.padding,
+        "eos_token": USUAL_ROLES.separator,
+        "unk_token": USUAL_ROLES.unknown,
     }
-    pieces = [tokenizer_settings.content(settings.get(key)) or name for key, name in first.items()]
-    pieces += rows(path, 2)
+    pieces = [tokenizer_settings.content(settings.get(k)) or name for k, name in unlisted.items()]
+    pieces += _lines_without_counts(path, 2)
     if len({*pieces}) < len(pieces):
-        raise DataError(f"{path} has a token twice, so its ids are in doubt. Copy the file again.")
-    scheme = Scheme(WORDS, len(pieces), tuple(rows(os.path.join(os.path.dirname(path), CODES), 3)))
-    return _stored(path, pieces, scheme, usual, ROBERTAS_TEMPLATE, settings, {})
+        raise DataError(f"{path} has a token twice, so its ids are ambiguous. Copy the file again.")
+    merges = _lines_without_counts(os.path.join(os.path.dirname(path), CODES), 3)
+    scheme = Scheme(WORDS, len(pieces), tuple(merges))
+    return _stored(path, pieces, scheme, USUAL_ROLES, ROBERTAS_TEMPLATE, settings, {})
 
 
-def _read_whole(path: str, whole: Mapping[str, Any], kind: str) -> Stored:
-    settings, model = _settings(path, kind), whole["model"]
-    named = settings.get("tokenizer_class")
-    is_generic = bool(named) and KINDS.get(str(named).removesuffix("Fast")) != kind
+def _lines_without_counts(path: str, width: int) -> list[str]:
+    lines = [line.split() for line in files.read_lines(path)]
+    if not any(lines):
+        raise DataError(f"{path} is empty. Copy the file again.")
+    for number, parts in enumerate(lines, 1):
+        is_skipped = parts[:1] == ["#version:"] or (width == 3 and not parts)
+        if len(parts) != width and not is_skipped:
+            raise DataError(
+                f"{path}, line {number}: in PhoBERT's format, a line must have {width} parts "
+                "separated by spaces, the last of them a count. Copy the file again."
+            )
+    return [" ".join(parts[:-1]) for parts in lines if len(parts) == width]
+
+
+def _kind_of(model: Any) -> str | None:
+    """Infers the scheme from a model's contents, because old files do not name its type."""
+    if not isinstance(model, dict):
+        return None
+    if "merges" in model:
+        return LETTERS if model.get("byte_fallback") else BYTES
+    return UNIGRAM if isinstance(model.get("vocab"), list) else None
+
+
+def _read_json(path: str, spec: Mapping[str, Any]) -> Stored | None:
+    """Reads `spec`, the contents of a tokenizer.json. Returns None if it describes WordPiece."""
+    kind = _kind_of(spec.get("model"))
+    if kind is None:
+        return None
+    settings, model = _settings(path, kind), spec["model"]
+    class_name = settings.get("tokenizer_class")
+    # A generic class follows the file exactly. A family's class builds some of the steps itself.
+    is_generic = bool(class_name) and KINDS.get(str(class_name).removesuffix("Fast")) != kind
     _require(path, "model", model, MODELS[kind])
-    normalizers = _steps(path, whole, "normalizer", NORMALIZERS[kind])
-    splitters = _steps(path, whole, "pre_tokenizer", PRE_TOKENIZERS[kind])
-    needed = [*PRE_TOKENIZERS[kind]]
-    has_single_spaces = "Replace" in normalizers or path.endswith(sentencepiece_file.NAME)
-    if [*splitters] not in (needed, needed[-1:] if has_single_spaces or not is_generic else needed):
-        raise refusal(path, "pre_tokenizer", [*splitters], needed)
-    first, separator, template = _template(path, whole.get("post_processor"), is_generic)
-    usual = SPECIAL_TOKENS if first == SPECIAL_TOKENS.first else USUAL_ROLES
-    usual, form = (
-        usual._replace(first=first, separator=separator),
-        NFC if NFC in normalizers else "",
-    )
+    normalizers = _steps(path, spec, "normalizer", NORMALIZERS[kind])
+    splitters = _steps(path, spec, "pre_tokenizer", PRE_TOKENIZERS[kind])
+    has_single_spaces = "Replace" in normalizers or path.endswith(SENTENCEPIECE_FILE)
+    _require_splitters(path, kind, [*splitters], has_single_spaces or not is_generic)
+    first, separator, template = _template(path, spec.get("post_processor"), is_generic)
+    defaults = SPECIAL_TOKENS if first == SPECIAL_TOKENS.first else USUAL_ROLES
+    defaults = defaults._replace(first=first, separator=separator)
+    normalization = _normalization(normalizers)
 
     if kind == UNIGRAM:
         pieces, scores = zip(*model["vocab"], strict=True)
-        table = normalizers.get("Precompiled", {}).get("precompiled_charsmap") or ""
-        if table:
-            charsmap.read(table)
-        scheme = Scheme(kind, len(pieces), scores=tuple(map(float, scores)), charsmap=table or form)
-        return _stored(
-            path,
-            pieces,
-            scheme,
-            usual._replace(unknown=pieces[model["unk_id"]]),
-            template,
-            settings,
-            whole,
-        )
+        scheme = Scheme(kind, len(pieces), scores=tuple(map(float, scores)), charsmap=normalization)
+        defaults = defaults._replace(unknown=pieces[model["unk_id"]])
+        return _stored(path, pieces, scheme, defaults, template, settings, spec)
 
-    by_id = {index: token for token, index in model["vocab"].items()}
-    if not 0 <= min(by_id) <= max(by_id) < 2 * len(by_id):
-        raise ValueError
-    pieces = tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
-    merges = tuple(m if isinstance(m, str) else " ".join(m) for m in model["merges"])
-    if not all(
-        m.count(" ") == 1 and m.strip(" ") == m and m.replace(" ", "") in model["vocab"]
-        for m in merges
-    ):
-        raise ValueError
-    needed = [
-        own for byte, own in enumerate(BYTE_TOKENS) if byte > 127 or chr(byte) not in model["vocab"]
-    ]
-    if kind == LETTERS and not {*needed} <= model["vocab"].keys():
-        raise refusal(path, "model.vocab", "short of some bytes", "a token for each")
+    pieces, merges = _bpe_pieces(model["vocab"]), _bpe_merges(model)
+    if kind == LETTERS:
+        _require_byte_tokens(path, model["vocab"])
     has_prefix = is_generic and splitters.get("ByteLevel", {}).get("add_prefix_space")
     has_prefix = kind == BYTES and bool(settings.get("add_prefix_space", has_prefix))
-    scheme = Scheme(kind, len(pieces), merges, charsmap=form, prefix_space=has_prefix)
-    stored = _stored(path, pieces, scheme, usual, template, settings, whole)
-    for token in [
-        *whole.get("added_tokens", []),
-        *settings.get("added_tokens_decoder", {}).values(),
-    ]:
-        if token["content"] not in stored.roles:
-            _require(
-                path,
-                f"added token {token['content']}",
-                token,
-                {"lstrip": (False,), "rstrip": (False,)},
-            )
+    scheme = Scheme(kind, len(pieces), merges, charsmap=normalization, prefix_space=has_prefix)
+    stored = _stored(path, pieces, scheme, defaults, template, settings, spec)
+    _require_no_stripping(path, spec, stored)
     return stored
+
+
+def _require_splitters(path: str, kind: str, names: list[str], last_is_enough: bool) -> None:
+    needed = [*PRE_TOKENIZERS[kind]]
+    if names != needed and not (last_is_enough and names == needed[-1:]):
+        raise refusal(path, "pre_tokenizer", names, needed)
+
+
+def _normalization(normalizers: Mapping[str, Any]) -> str:
+    """Returns the value of `Scheme.charsmap`."""
+    if table := normalizers.get("Precompiled", {}).get("precompiled_charsmap"):
+        charsmap.read(table)  # fails now if the table is damaged
+        return table
+    return NFC if NFC in normalizers else ""
+
+
+def _bpe_pieces(ids: Mapping[str, int]) -> tuple[str, ...]:
+    by_id = {index: token for token, index in ids.items()}
+    if not 0 <= min(by_id) <= max(by_id) < 2 * len(by_id):
+        raise ValueError("the ids are negative or mostly unused")
+    return tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
+
+
+def _bpe_merges(model: Mapping[str, Any]) -> tuple[str, ...]:
+    merges = tuple(m if isinstance(m, str) else " ".join(m) for m in model["merges"])
+    for merge in merges:
+        is_pair = merge.count(" ") == 1 and merge.strip(" ") == merge
+        if not is_pair or merge.replace(" ", "") not in model["vocab"]:
+            raise ValueError("a merge is not two symbols that form a token")
+    return merges
+
+
+def _require_byte_tokens(path: str, ids: Mapping[str, int]) -> None:
+    for byte, token in enumerate(BYTE_TOKENS):
+        is_a_character = byte < 128 and chr(byte) in ids
+        if not is_a_character and token not in ids:
+            raise refusal(path, "model.vocab", "missing some bytes", "a token for each byte")
+
+
+def _require_no_stripping(path: str, spec: Mapping[str, Any], stored: Stored) -> None:
+    """Refuses added tokens that absorb the spaces around them, which BPE would otherwise keep."""
+    from_settings = stored.settings.get("added_tokens_decoder", {}).values()
+    rules = {"lstrip": (False,), "rstrip": (False,)}
+    for token in [*spec.get("added_tokens", []), *from_settings]:
+        if token["content"] not in stored.roles:
+            _require(path, f"added token {token['content']}", token, rules)
 
 
 def _require(
@@ -264,9 +294,9 @@ def _flattened(part: Any) -> list[Any]:
 
 
 def _steps(
-    path: str, whole: Mapping[str, Any], name: str, known: Mapping[str, Any]
+    path: str, spec: Mapping[str, Any], name: str, known: Mapping[str, Any]
 ) -> dict[str, Any]:
-    for step in (steps := _flattened(whole.get(name))):
+    for step in (steps := _flattened(spec.get(name))):
         if step["type"] not in known:
             raise refusal(path, f"{name}.type", step["type"], [*known] or None)
         _require(path, name, step, known[step["type"]])
@@ -274,35 +304,197 @@ def _steps(
 
 
 def _template(path: str, processor: Any, is_generic: bool) -> tuple[str, str, Template]:
-    """The first token and the separator too."""
+    """Returns the first token, the separator and the template of a post-processor."""
     steps = [step for step in _flattened(processor) if step["type"] != "ByteLevel"]
     if not steps and not is_generic:
         return USUAL_ROLES.first, USUAL_ROLES.separator, ROBERTAS_TEMPLATE
-    named = {"RobertaProcessing": ROBERTAS_TEMPLATE, "BertProcessing": Template()}
-    for step in steps if len(steps) == 1 else ():
-        if step["type"] in named:
-            return step["cls"][0], step["sep"][0], named[step["type"]]
-        if step["type"] == "TemplateProcessing":
-            parts = [next(iter(part.values())) for part in step["pair"]]
-            found = (
-                parts[0]["id"],
-                parts[-1]["id"],
-                Template(len(parts) - 4, parts[-1]["type_id"] == 1),
-            )
-            if found[2].separators > 0 and framing(*found).items() <= step.items():
-                return found
+    if len(steps) == 1 and (parsed := _parse_processor(steps[0])):
+        return parsed
     kinds = [step["type"] for step in steps] or None
     raise refusal(path, "post_processor", kinds, "<s> A </s> B </s>, with one </s> or two")
 
 
-def framing(first: str, separator: str, template: Template) -> dict[str, Any]:
+def _parse_processor(step: Mapping[str, Any]) -> tuple[str, str, Template] | None:
+    named = {"RobertaProcessing": ROBERTAS_TEMPLATE, "BertProcessing": Template()}
+    if step["type"] in named:
+        return step["cls"][0], step["sep"][0], named[step["type"]]
+    if step["type"] != "TemplateProcessing":
+        return None
+    parts = [next(iter(part.values())) for part in step["pair"]]
+    first, separator = parts[0]["id"], parts[-1]["id"]
+    template = Template(len(parts) - 4, parts[-1]["type_id"] == 1)
+    if template.separators > 0 and _framing(first, separator, template).items() <= step.items():
+        return first, separator, template
+    return None
+
+
+def _framing(first: str, separator: str, template: Template) -> dict[str, Any]:
     def part(kind: str, name: str, segment: int = 0) -> dict[str, Any]:
         return {kind: {"id": name, "type_id": segment}}
 
+    segment_of_b = int(template.has_segments)
     a = [part("SpecialToken", first), part("Sequence", "A"), part("SpecialToken", separator)]
-    b = [part("Sequence", "B", n := int(template.has_segments)), part("SpecialToken", separator, n)]
+    b = [part("Sequence", "B", segment_of_b), part("SpecialToken", separator, segment_of_b)]
     return {
         "type": "TemplateProcessing",
         "single": a,
         "pair": a + a[-1:] * (template.separators - 1) + b,
+    }
+
+
+class _Proto:
+    """The field numbers and enum values of sentencepiece_model.proto."""
+
+    PIECE, TRAINER, NORMALIZER = 1, 2, 3  # fields of the model
+    TEXT, SCORE, TYPE = 1, 2, 3  # fields of a piece
+    MODEL_TYPE, CHARSMAP = 3, 2  # fields of the trainer and of the normalizer
+    UNIGRAM = 1  # a model type
+    UNKNOWN, CONTROL = 2, 3  # piece types
+
+
+def _proto_fields(content: bytes) -> list[tuple[int, Any]]:
+    try:
+        parsed = empty_pb2.Empty.FromString(content)
+    except message.DecodeError:
+        raise ValueError("not a protocol buffer") from None
+    return [(field.field_number, field.data) for field in unknown_fields.UnknownFieldSet(parsed)]
+
+
+def _sentencepiece_as_json(path: str) -> dict[str, Any]:
+    """Converts DeBERTa's spm.model to the tokenizer.json that Transformers would make of it."""
+    with files.gfile.GFile(path, "rb") as file:
+        fields = _proto_fields(file.read())
+    pieces = [dict(_proto_fields(content)) for number, content in fields if number == _Proto.PIECE]
+    trainer = dict(_proto_fields(dict(fields)[_Proto.TRAINER]))
+    normalizer = dict(_proto_fields(dict(fields)[_Proto.NORMALIZER]))
+    texts = [piece[_Proto.TEXT].decode() for piece in pieces]
+    score_bits = (struct.pack("<I", piece.get(_Proto.SCORE, 0)) for piece in pieces)
+    scores = [struct.unpack("<f", bits)[0] for bits in score_bits]
+    types = [piece.get(_Proto.TYPE) for piece in pieces]
+    table = base64.b64encode(normalizer.get(_Proto.CHARSMAP, b"")).decode()
+    is_unigram = trainer.get(_Proto.MODEL_TYPE, _Proto.UNIGRAM) == _Proto.UNIGRAM
+    return {
+        "added_tokens": [
+            {"id": index, "content": text, "special": True}
+            for index, text in enumerate(texts)
+            if types[index] == _Proto.CONTROL
+        ],
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": table},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": WORD_MARK},
+        "model": {
+            "type": "Unigram" if is_unigram else "another",
+            "unk_id": types.index(_Proto.UNKNOWN),
+            "vocab": [*zip(texts, scores, strict=True)],
+        },
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]"], "sep": ["[SEP]"]},
+    }
+
+
+# Writing, in the form that Transformers reads.
+
+
+class TokenTable(NamedTuple):
+    """A vocabulary's tokens and their roles, which is all that writing needs besides the scheme."""
+
+    by_id: Sequence[str]
+    ids: Mapping[str, int]
+    added: Sequence[AddedToken]
+    roles: Roles[str]
+    template: Template
+
+    def added_entries(self) -> dict[int, dict[str, Any]]:
+        """Returns the JSON entries of the special and added tokens, by id."""
+        present = [name for name in self.roles if name in self.ids]
+        special = [AddedToken(name, normalized=False, special=True) for name in present]
+        entries = {}
+        for token in sorted([*special, *self.added], key=lambda token: self.ids[token.content]):
+            stripping = {"lstrip": token.content == self.roles.mask, "rstrip": False}
+            entries[self.ids[token.content]] = token.to_json() | stripping
+        return entries
+
+    def post_processor(self) -> dict[str, Any]:
+        ends = self.roles.first, self.roles.separator
+        special = {name: {"id": name, "ids": [self.ids[name]], "tokens": [name]} for name in ends}
+        return _framing(*ends, self.template) | {"special_tokens": special}
+
+
+def file_names(scheme: Scheme) -> list[str]:
+    return ["vocab.txt", CODES] if scheme.kind == WORDS else [JSON_FILE]
+
+
+def write(folder: str, scheme: Scheme, tokens: TokenTable, max_length: int | None) -> None:
+    settings = _settings_to_write(scheme, tokens, max_length)
+    files.write_json(os.path.join(folder, tokenizer_settings.SETTINGS_FILE), settings)
+    if scheme.kind != WORDS:
+        files.write_json(os.path.join(folder, JSON_FILE), to_json(scheme, tokens), indent=None)
+        return
+    # PhoBERT's files omit the first four tokens, and no reader uses their counts.
+    for name, lines in (("vocab.txt", tokens.by_id[4 : scheme.size]), (CODES, scheme.merges)):
+        files.write_text(os.path.join(folder, name), "".join(f"{line} 1\n" for line in lines))
+
+
+def _class_name(scheme: Scheme, tokens: TokenTable) -> str:
+    """Returns the family's class if it tokenizes as this scheme does, else a generic class."""
+    if tokens.template != ROBERTAS_TEMPLATE or scheme.charsmap == NFC:
+        return GENERIC_CLASSES[0]
+    if scheme.kind == UNIGRAM and tokens.ids[tokens.roles.unknown] != 3:  # XLM-R's class assumes 3
+        return GENERIC_CLASSES[0]
+    return CLASSES.get(scheme.kind, GENERIC_CLASSES[0])
+
+
+def _settings_to_write(
+    scheme: Scheme, tokens: TokenTable, max_length: int | None
+) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "tokenizer_class": _class_name(scheme, tokens),
+        **dict(zip(ROLE_KEYS, tokens.roles, strict=True)),
+        "bos_token": tokens.roles.first,
+        "eos_token": tokens.roles.separator,
+    }
+    if scheme.kind == BYTES:
+        settings["add_prefix_space"] = scheme.prefix_space
+    if settings["tokenizer_class"] in GENERIC_CLASSES:
+        settings["model_input_names"] = [
+            name
+            for name in tokenizer_settings.INPUT_NAMES
+            if tokens.template.has_segments or name != "token_type_ids"
+        ]
+    if max_length:
+        settings["model_max_length"] = max_length
+    settings["added_tokens_decoder"] = tokens.added_entries()
+    return settings
+
+
+def to_json(scheme: Scheme, tokens: TokenTable) -> dict[str, Any]:
+    """Returns the contents of tokenizer.json, for any scheme except PhoBERT's."""
+    pieces, template = tokens.by_id[: scheme.size], tokens.post_processor()
+    added = [{"id": index, **entry} for index, entry in tokens.added_entries().items()]
+    table = {"type": "Precompiled", "precompiled_charsmap": scheme.charsmap}
+    normalizer = {"": None, NFC: {"type": NFC}}.get(scheme.charsmap, table)
+    common = {"version": "1.0", "added_tokens": added, "normalizer": normalizer}
+    ids = {token: index for index, token in enumerate(pieces) if token}
+    bpe = {"type": "BPE", "vocab": ids, "merges": scheme.merges}
+    if scheme.kind == BYTES:
+        step = {"type": "ByteLevel", "add_prefix_space": scheme.prefix_space, "trim_offsets": True}
+        return common | {
+            "pre_tokenizer": step,
+            "model": bpe,
+            "post_processor": {"type": "Sequence", "processors": [step, template]},
+            "decoder": step,
+        }
+    step = {"type": "Metaspace", "replacement": WORD_MARK, "prepend_scheme": "always"}
+    if scheme.kind == LETTERS:
+        return common | {
+            "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": WORD_MARK},
+            "pre_tokenizer": step,
+            "model": bpe | {"byte_fallback": True, "unk_token": tokens.roles.unknown},
+            "post_processor": template,
+            "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, step]},
+        }
+    scored = [*zip(pieces, scheme.scores, strict=True)]
+    return common | {
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, step]},
+        "model": {"type": "Unigram", "unk_id": tokens.ids[tokens.roles.unknown], "vocab": scored},
+        "post_processor": template,
+        "decoder": step,
     }

@@ -1,4 +1,7 @@
-"""The tokenizer: batched, with character offsets, in core ops. WordPiece is Google's own."""
+"""A batched tokenizer with character offsets, in core TensorFlow ops.
+
+Its WordPiece gives the same tokens as Google's tokenizer.
+"""
 
 import itertools
 import unicodedata
@@ -16,11 +19,11 @@ from .subwords import Subwords
 from .vocabulary import Vocabulary
 from .wordpiece import EMPTY, MAX_WORD, WordPiece
 
-BATCH_CHARACTERS = 2**20  # tokenized at a time, which bounds the memory
+BATCH_CHARACTERS = 2**20  # tokenized at a time, to bound memory use
 
 
 class Tokens(NamedTuple):
-    """Each is [texts, (tokens)]. Token i of a text came from text[starts[i]:ends[i]]."""
+    """Each field is [texts, (tokens)]. Token i of a text came from text[starts[i]:ends[i]]."""
 
     ids: tf.RaggedTensor
     starts: tf.RaggedTensor
@@ -28,14 +31,16 @@ class Tokens(NamedTuple):
 
 
 class Tokenizer(tf.Module):
-    """Turns text into word pieces.
+    """Splits text into tokens.
 
     Args:
-        vocab_file: a `vocab.txt`, a `tokenizer.json`, or a `Vocabulary`, which has its own casing.
-        do_lower_case: left out, as the `tokenizer_config.json` beside the file says, or else as the
-            vocabulary shows. True also strips accents, unless told otherwise.
-        strip_accents: found in the same way.
-        normalize: composes decomposed letters, as NFC does.
+        vocab_file: the path of a `vocab.txt` or `tokenizer.json`, or a `Vocabulary`. A `Vocabulary`
+            keeps its own casing.
+        do_lower_case: whether to lower-case the text. By default, read from the
+            `tokenizer_config.json` beside the file, or else inferred from the tokens.
+        strip_accents: whether to remove accents. By default, read from the same file, or else the
+            same as `do_lower_case`. If neither is set, inferred from the tokens.
+        normalize: whether to compose decomposed letters, as NFC does.
     """
 
     def __init__(
@@ -54,7 +59,7 @@ class Tokenizer(tf.Module):
         self.strip_accents = vocab_file.strip_accents
         if vocab_file.scheme:
             function: Any = Subwords(vocab_file, normalize)
-            self.table = function.model.table  # which a SavedModel must track
+            self.table = function.model.table  # a SavedModel must track the lookup table
         else:
             self.split_words = WordSplitter(
                 self.do_lower_case,
@@ -73,7 +78,7 @@ class Tokenizer(tf.Module):
         return [self.vocabulary.tokens[index] for index in self([text]).ids.values.numpy()]
 
     def __call__(self, texts: Sequence[str] | tf.Tensor) -> Tokens:
-        """Tokenizes a list of strings of any size, or a [texts] tensor, in a graph or not."""
+        """Tokenizes a list of strings, or a [texts] tensor. Works eagerly and inside a graph."""
         if isinstance(texts, tf.Tensor):
             *values, lengths = self._graph(texts)
         else:
@@ -83,8 +88,8 @@ class Tokenizer(tf.Module):
         return Tokens(*(ragged.rows(column, row_splits) for column in values))
 
     def _tokenize(self, texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        # What lies between two spaces is tokenized alike everywhere, and most of it repeats.
-        # So the work is done on the distinct chunks, and their tokens are then copied into place.
+        # A chunk between two spaces is always tokenized the same way, and most chunks repeat. So
+        # each distinct chunk is tokenized once, and its tokens are copied into place.
         if any(" " in token.content for token in self.vocabulary.added):
             chunks = ragged.rows(texts, tf.range(tf.size(texts) + 1))  # a token may span a space
         else:
@@ -111,7 +116,7 @@ class Tokenizer(tf.Module):
 
 
 def as_tensor(texts: Sequence[str]) -> tf.Tensor:
-    """Half of a surrogate pair, which JSON can hold and UTF-8 cannot, becomes one "?"."""
+    """Converts texts to a tensor. A lone surrogate (valid in JSON, not in UTF-8) becomes "?"."""
     return tf.constant([text.encode("utf-8", "replace") for text in texts], tf.string)
 
 
@@ -129,13 +134,13 @@ def batches(texts: Iterable[str]) -> Iterator[list[str]]:
 
 
 def count_pieces(vocabulary: Vocabulary, ids: np.ndarray, texts: int = 0) -> dict[str, int]:
-    """The counts that show how well a vocabulary suits so many texts."""
+    """Returns counts that show how well a vocabulary fits the `ids` of `texts` texts."""
     uses = np.bincount(ids, minlength=len(vocabulary))[: len(vocabulary)]  # a config may have more
     continuing = uses[vocabulary.continues | vocabulary.is_continued].sum()
-    # A text's first word has no space to show that it is one.
+    # The first word of a text has no leading space, so it looks like a continuation.
     continuing -= min(texts * len(vocabulary.gap), continuing)
     unknown = uses[vocabulary.special.unknown]
-    # Segmenting puts one underscore between syllables. Several are code, or a blank to fill in.
+    # Word segmenters put a single underscore between syllables. A run of them is code or a blank.
     marks = np.pad(ids == vocabulary.ids.get("_", -1), 1)
     underscores = np.count_nonzero(marks[1:-1] & ~marks[:-2] & ~marks[2:])
     return {
@@ -151,7 +156,7 @@ def _first_words(texts: Iterable[str]) -> list[str]:
 
 
 def share_losing_accents(vocabulary: Vocabulary, texts: Iterable[str]) -> float:
-    """Of the first words of some texts."""
+    """Returns the fraction of words that lose an accent, measured on the start of `texts`."""
     if not vocabulary.strip_accents:
         return 0.0
     words = _first_words(texts)

@@ -1,9 +1,8 @@
-"""A `tokenizer.json` that the `tokenizers` library can use alone."""
+"""Builds a self-contained `tokenizer.json` for the `tokenizers` library."""
 
 from typing import Any
 
-from . import scheme_writing
-from .scheme_files import framing
+from . import scheme_files
 from .schemes import WORDS
 from .tokenizer_settings import CONTINUATION, FROM_NORMALIZER
 from .vocabulary import Vocabulary
@@ -13,20 +12,23 @@ MARKS_BUT_UNDERSCORE = r"[[\p{P}!-/:-@\[-`{-~]&&[^_]]"
 
 
 def plain(vocabulary: Vocabulary) -> dict[str, Any] | None:
-    """That library cannot express PhoBERT's, whose merges pass through pieces that have no id."""
+    """Returns the contents of the file, or None for PhoBERT's tokenizer.
+
+    The library cannot express that tokenizer, whose merges pass through pieces that have no id.
+    """
     if not vocabulary.scheme:
         return _wordpiece(vocabulary)
     if vocabulary.scheme.kind == WORDS:
         return None
-    return scheme_writing.whole(vocabulary, vocabulary.scheme)
+    return scheme_files.to_json(vocabulary.scheme, vocabulary.for_writing())
 
 
 def compose(vocabulary: Vocabulary, length: int, *, is_fixed: bool) -> dict[str, Any] | None:
-    """The same, but it also cuts and pads."""
-    if not (whole := plain(vocabulary)):
+    """Like `plain`, but the tokenizer also truncates to `length` and pads."""
+    if not (spec := plain(vocabulary)):
         return None
     padding = vocabulary.special.padding
-    return whole | {
+    return spec | {
         "truncation": {
             "direction": "Right",
             "max_length": length,
@@ -45,8 +47,7 @@ def compose(vocabulary: Vocabulary, length: int, *, is_fixed: bool) -> dict[str,
 
 
 def _wordpiece(vocabulary: Vocabulary) -> dict[str, Any]:
-    ends = vocabulary.roles.first, vocabulary.roles.separator
-    special = {name: {"id": name, "ids": [vocabulary.ids[name]], "tokens": [name]} for name in ends}
+    tokens = vocabulary.for_writing()
     settings = {theirs: getattr(vocabulary, ours) for theirs, ours in FROM_NORMALIZER.items()}
     apart = {token.content for token in vocabulary.added if not token.is_piece}
     marks = {
@@ -59,8 +60,7 @@ def _wordpiece(vocabulary: Vocabulary) -> dict[str, Any]:
     return {
         "version": "1.0",
         "added_tokens": [
-            {"id": i, **entry, "lstrip": False}
-            for i, entry in scheme_writing.added(vocabulary).items()
+            {"id": i, **entry, "lstrip": False} for i, entry in tokens.added_entries().items()
         ],
         "normalizer": {
             "type": "Sequence",
@@ -79,6 +79,6 @@ def _wordpiece(vocabulary: Vocabulary) -> dict[str, Any]:
                 token: i for token, i in vocabulary.ids.items() if token and token not in apart
             },
         },
-        "post_processor": framing(*ends, vocabulary.template) | {"special_tokens": special},
+        "post_processor": tokens.post_processor(),
         "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
     }

@@ -15,7 +15,7 @@ from .bpe import Pieces
 from .code_points import after, before, keep, marked
 from .vocabulary import Vocabulary
 
-UNKNOWN_PENALTY = 10.0  # below the lowest score, for a character that is no token
+UNKNOWN_PENALTY = 10.0  # subtracted from the lowest score, for a character that has no token
 POINTS = 2**21
 FLAT = tf.TensorShape([None])
 
@@ -49,26 +49,32 @@ class Unigram(tf.Module):
         return ids, firsts, after(firsts, tf.size(points)) - 1
 
     def _tokens_ending_at(self, points: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
-        """[characters, sizes]: id + 1, or 0. It walks the trie from every character at once."""
+        """Returns [characters, sizes]: the id + 1 of the token of that size that ends there, or 0.
+
+        Walks the trie from every character at once.
+        """
         size, points = tf.size(points), tf.cast(points, tf.int64)
         goes_on = ~marked(bounds[1:] - 1, size)
 
         def step(
-            depth: tf.Tensor, at: tf.Tensor, nodes: tf.Tensor, found: tf.Tensor
+            depth: tf.Tensor, at: tf.Tensor, nodes: tf.Tensor, matches: tf.Tensor
         ) -> list[tf.Tensor]:
             nodes = self.table.lookup(nodes * POINTS + tf.gather(points, at))
-            ends, tokens = keep((own := tf.gather(self.completed, nodes)) > 0, at, own)
-            found = tf.concat([found, tf.stack([ends, tf.zeros_like(ends) + depth, tokens], 1)], 0)
+            completed = tf.gather(self.completed, nodes)
+            ends, tokens = keep(completed > 0, at, completed)
+            matches = tf.concat(
+                [matches, tf.stack([ends, tf.zeros_like(ends) + depth, tokens], 1)], 0
+            )
             at, nodes = keep((nodes > 0) & tf.gather(goes_on, at), at, nodes)
-            return [depth + 1, at + 1, nodes, found]
+            return [depth + 1, at + 1, nodes, matches]
 
-        *_, found = tf.while_loop(
+        *_, matches = tf.while_loop(
             lambda _, at, *__: tf.size(at) > 0,
             step,
             [1, tf.range(size), tf.zeros_like(points), tf.zeros([0, 3], tf.int32)],
             shape_invariants=[tf.TensorShape([]), FLAT, FLAT, tf.TensorShape([None, 3])],
         )
-        ends, sizes, tokens = tf.unstack(found, axis=1)
+        ends, sizes, tokens = tf.unstack(matches, axis=1)
         width = tf.maximum(tf.reduce_max(sizes), 1)
         grid = tf.scatter_nd(tf.stack([ends, width - sizes], 1), tokens, [size, width])
         return tf.concat(
@@ -76,10 +82,13 @@ class Unigram(tf.Module):
         )
 
     def _best_columns(self, tokens: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
-        """Viterbi: the last token of the best split up to each character; on a tie, the longer."""
+        """Viterbi: returns the last token of the best split up to each character.
+
+        On a tie, the longer token wins.
+        """
         lengths, order = tf.math.top_k(ragged.differences(bounds), tf.size(bounds) - 1)
         firsts, steps = tf.gather(bounds, order), tf.maximum(tf.reduce_max(lengths), 1)
-        # The longest words come first, so those that reach a step are the first so many.
+        # Words are sorted longest first, so the words that reach a step are a prefix of them.
         reaching = tf.searchsorted(-lengths, -tf.range(steps))
 
         def step(place: tf.Tensor, totals: tf.Tensor, chosen: tf.TensorArray) -> list[tf.Tensor]:
@@ -101,21 +110,27 @@ class Unigram(tf.Module):
 
 
 def _trace_back(links: tf.Tensor, lasts: tf.Tensor) -> tf.Tensor:
-    """All that `links` lead to from `lasts`, in order; -1 ends a chain. Each round doubles it."""
+    """Follows `links` from `lasts`, and returns all positions visited, in order.
 
-    def double(_: tf.Tensor, links: tf.Tensor, found: tf.Tensor) -> list[tf.Tensor]:
-        (new,) = keep((reached := tf.gather(links, found)) >= 0, reached)
+    A link of -1 ends a chain. Each round doubles the length of the chains.
+    """
+
+    def double(_: tf.Tensor, links: tf.Tensor, visited: tf.Tensor) -> list[tf.Tensor]:
+        (new,) = keep((reached := tf.gather(links, visited)) >= 0, reached)
         links = tf.gather(tf.concat([[-1], links], 0), links + 1)
-        return [tf.size(new) > 0, links, tf.concat([found, new], 0)]
+        return [tf.size(new) > 0, links, tf.concat([visited, new], 0)]
 
-    *_, found = tf.while_loop(
+    *_, visited = tf.while_loop(
         lambda grew, *_: grew, double, [True, links, lasts], [tf.TensorShape([]), FLAT, FLAT]
     )
-    return ragged.where(marked(found, tf.size(links)))
+    return ragged.where(marked(visited, tf.size(links)))
 
 
 def _trie(pieces: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Edge i, which is parent × POINTS + point, leads to node i + 1. And each node's id + 1."""
+    """Returns the edges of a trie, and for each node the id + 1 of the token that ends there.
+
+    Edge i is parent × POINTS + point, and leads to node i + 1.
+    """
     points = np.frombuffer("".join(pieces).encode("utf-32-le", "surrogatepass"), "<u4")
     lengths = np.array([*map(len, pieces)])
     firsts, nodes = np.cumsum(lengths) - lengths, np.zeros(len(pieces), np.int64)

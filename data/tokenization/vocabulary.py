@@ -1,4 +1,4 @@
-"""A vocabulary, with all that decides how text is split into it, and WordPiece's files."""
+"""The Vocabulary class: the tokens, and every setting that decides how text is split."""
 
 import dataclasses
 import functools
@@ -12,13 +12,7 @@ import numpy as np
 
 from ..errors import DataError, flag
 from ..io import files
-from . import (
-    added_token_matching,
-    scheme_files,
-    scheme_writing,
-    sentencepiece_file,
-    tokenizer_settings,
-)
+from . import added_token_matching, scheme_files, tokenizer_settings
 from .characters import without_accents
 from .schemes import BYTES, ROBERTAS_TEMPLATE, Scheme, Template
 from .tokenizer_settings import CONTINUATION, SETTINGS_FILE, SPECIAL_TOKENS, AddedToken, Roles
@@ -26,7 +20,7 @@ from .tokenizer_settings import CONTINUATION, SETTINGS_FILE, SPECIAL_TOKENS, Add
 log = logging.getLogger("bertkit")
 UNDERSCORES_SETTING = "bertkit_keep_underscores"
 RESERVED = re.compile(r"\[.+\]|<.+>")  # [CLS], [unused0], <S>
-# A settings file with other keys than these is not one that `create_vocab.py` wrote.
+# A settings file with any other key was not written by `create_vocab.py`.
 OWN_SETTINGS = {"tokenizer_class", "do_lower_case", "strip_accents", UNDERSCORES_SETTING}
 
 
@@ -35,9 +29,9 @@ class Vocabulary:
     tokens: tuple[str, ...]
     do_lower_case: bool
     strip_accents: bool
-    keep_underscores: bool = False  # as letters, for word-segmented text: con_chó của tôi
+    keep_underscores: bool = False  # treat _ as a letter, for word-segmented text: con_chó của tôi
     tokenize_chinese_chars: bool = True  # each ideograph is a word
-    added: tuple[AddedToken, ...] = ()  # those of `tokens` that are found before any splitting
+    added: tuple[AddedToken, ...] = ()  # the tokens that are matched before any splitting
     max_length: int | None = dataclasses.field(default=None, compare=False, repr=False)
     scheme: Scheme | None = None  # None for WordPiece
     roles: Roles[str] = SPECIAL_TOKENS
@@ -52,52 +46,55 @@ class Vocabulary:
 
     @functools.cached_property
     def special(self) -> Roles[int]:
-        """Padding is masked, so a vocabulary need not have a token for it. BERT's is 0."""
+        """The ids of the special tokens.
+
+        Padding is masked, so a vocabulary does not need a padding token. BERT pads with id 0.
+        """
         is_berts = not self.scheme and self.roles == SPECIAL_TOKENS
         padding = 0 if is_berts else self.ids.get(self.roles.padding, 0)
         return Roles(padding, *(self.ids[token] for token in self.roles[1:]))
 
     def pieces(self) -> dict[str, int]:
-        """The tokens that the scheme may give. No text gives a control token."""
-        own = enumerate(self.tokens[: self.scheme.size if self.scheme else None])
-        return {token: index for index, token in own if token and token not in self.roles}
+        """Returns the ids of the tokens that the scheme can produce. Excludes control tokens."""
+        numbered = enumerate(self.tokens[: self.scheme.size if self.scheme else None])
+        return {token: index for index, token in numbered if token and token not in self.roles}
 
     @functools.cached_property
     def continues(self) -> np.ndarray:
-        """Whether each token shows that it continues a word."""
+        """For each token, whether it continues the word of the previous token."""
         if self.scheme:
             return np.array([*map(self.scheme.continues, self.tokens)])
         return np.array([token.startswith(CONTINUATION) for token in self.tokens])
 
     @functools.cached_property
     def is_continued(self) -> np.ndarray:
-        """Whether each token shows that the next one continues its word, as PhoBERT's do."""
+        """For each token, whether it is marked as continued by the next one, as in PhoBERT."""
         return np.array([bool(self.scheme and self.scheme.is_continued(t)) for t in self.tokens])
 
     def joins(self, ids: np.ndarray) -> np.ndarray:
-        """Whether each of a text's tokens is in the word of the one before it."""
-        found = self.continues[ids] | np.append(False, self.is_continued[ids])[:-1]
-        return found & np.append(True, ids != self.special.separator)[:-1]
+        """Returns whether each of a text's tokens is in the same word as the previous token."""
+        joined = self.continues[ids] | np.append(False, self.is_continued[ids])[:-1]
+        return joined & np.append(True, ids != self.special.separator)[:-1]
 
     @property
     def gap(self) -> str:
-        """To put before a word or a sentence that is tokenized apart from the one before it."""
+        """The prefix for a word or sentence that is tokenized separately from the one before."""
         return " " if self.scheme and self.scheme.kind == BYTES else ""
 
     def for_words(self) -> Self:
-        """For a model that was trained on words given apart, each after the `gap`."""
+        """Returns the vocabulary for a model trained on separate words, each prefixed by `gap`."""
         if not (self.scheme and self.gap):
             return self
         return dataclasses.replace(self, scheme=self.scheme._replace(prefix_space=True))
 
     def readable(self) -> list[str]:
-        """The tokens, as the text that they stand for."""
+        """Returns the tokens as the text that they represent."""
         pieces = self.pieces() if self.scheme else {}
         return [self.scheme.readable(t) if self.scheme and t in pieces else t for t in self.tokens]
 
     @property
     def file_names(self) -> list[str]:
-        return scheme_writing.names(self.scheme) if self.scheme else ["vocab.txt"]
+        return scheme_files.file_names(self.scheme) if self.scheme else ["vocab.txt"]
 
     @property
     def casing(self) -> str:
@@ -112,7 +109,10 @@ class Vocabulary:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """Without idle fields. Runs store a checksum of this, so it must not change."""
+        """Returns the fields as JSON, omitting those that a plain WordPiece does not use.
+
+        Runs store a checksum of the result, so the format must not change.
+        """
         names = ["tokens", "do_lower_case", "strip_accents", "keep_underscores"]
         if self.scheme or self.template != Template():
             names += ["tokenize_chinese_chars", "added", "scheme", "roles", "template"]
@@ -123,12 +123,12 @@ class Vocabulary:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         added = tuple(AddedToken(*token) for token in fields.get("added", ()))
-        whole: dict[str, Any] = {**fields, "tokens": tuple(fields["tokens"]), "added": added}
+        values: dict[str, Any] = {**fields, "tokens": tuple(fields["tokens"]), "added": added}
         if "roles" in fields:
-            whole |= {"roles": Roles(*fields["roles"]), "template": Template(*fields["template"])}
+            values |= {"roles": Roles(*fields["roles"]), "template": Template(*fields["template"])}
         if parts := fields.get("scheme"):
-            whole["scheme"] = Scheme._make(tuple(p) if isinstance(p, list) else p for p in parts)
-        return cls(**whole)
+            values["scheme"] = Scheme._make(tuple(p) if isinstance(p, list) else p for p in parts)
+        return cls(**values)
 
     @classmethod
     def read(
@@ -139,38 +139,49 @@ class Vocabulary:
     ) -> Self:
         """Reads a `vocab.txt`, or Transformers' `tokenizer.json`.
 
-        A setting left out comes from the `tokenizer_config.json` beside it, else from the tokens.
+        An argument that is None is read from the `tokenizer_config.json` beside the file, or else
+        inferred from the tokens.
         """
         path = os.fspath(path)
-        if other := scheme_files.read(path):
-            if do_lower_case or strip_accents:
-                raise DataError(
-                    f"{path} is cased, and keeps accents. Leave out {flag('do_lower_case')}."
-                )
-            return cls._of_scheme(path, other)
-        beside = tokenizer_settings.read(path)
-        pieces, stored = _read_pieces(path, beside.pieces), beside.settings
-        tokens, added = _with_added(path, pieces, beside.added, beside.roles)
-        if stored.get("split_special_tokens"):
+        stored = scheme_files.read(path)
+        if stored is None:
+            return cls._read_wordpiece(path, do_lower_case, strip_accents)
+        if do_lower_case or strip_accents:
+            raise DataError(f"{path} is cased and keeps accents. Remove {flag('do_lower_case')}.")
+        return cls._of_scheme(path, stored)
+
+    @classmethod
+    def _read_wordpiece(
+        cls, path: str, do_lower_case: bool | None, strip_accents: bool | None
+    ) -> Self:
+        stored = tokenizer_settings.read(path)
+        pieces, settings = _read_pieces(path, stored.pieces), stored.settings
+        tokens, added = _with_added(path, pieces, stored.added, stored.roles)
+        if settings.get("split_special_tokens"):
             added = [token for token in added if not token.special]
         if do_lower_case is None:
-            do_lower_case = stored.get("do_lower_case")
+            do_lower_case = settings.get("do_lower_case")
         if strip_accents is None:
-            strip_accents = stored.get("strip_accents")
+            strip_accents = settings.get("strip_accents")
         if strip_accents is None:
-            strip_accents = do_lower_case  # Google's one switch does both
-        shown = cls.from_tokens(pieces) if do_lower_case is None else None
-        template = Template(has_segments=tokenizer_settings.gives_segments(stored))
+            strip_accents = do_lower_case  # in Google's code, do_lower_case does both
+        if do_lower_case is None:
+            inferred = cls.from_tokens(pieces)
+            do_lower_case = inferred.do_lower_case
+            if strip_accents is None:
+                strip_accents = inferred.strip_accents
+        underscores = settings.get(UNDERSCORES_SETTING) if settings else _shows_underscores(pieces)
+        template = Template(has_segments=tokenizer_settings.gives_segments(settings))
         return cls(
             tokens,
-            shown.do_lower_case if shown else bool(do_lower_case),
-            shown.strip_accents if shown and strip_accents is None else bool(strip_accents),
-            bool(stored.get(UNDERSCORES_SETTING)) if stored else _shows_underscores(pieces),
-            bool(stored.get("tokenize_chinese_chars", True)),
-            tuple(added),
-            _max_length(stored),
-            roles=beside.roles,
-            template=template if beside.roles == SPECIAL_TOKENS else ROBERTAS_TEMPLATE,
+            do_lower_case=bool(do_lower_case),
+            strip_accents=bool(strip_accents),
+            keep_underscores=bool(underscores),
+            tokenize_chinese_chars=bool(settings.get("tokenize_chinese_chars", True)),
+            added=tuple(added),
+            max_length=_max_length(settings),
+            roles=stored.roles,
+            template=template if stored.roles == SPECIAL_TOKENS else ROBERTAS_TEMPLATE,
         )
 
     @classmethod
@@ -193,7 +204,10 @@ class Vocabulary:
 
     @classmethod
     def from_tokens(cls, tokens: Sequence[str]) -> Self:
-        """With the casing that the tokens show: no capitals, and then also no accents."""
+        """Makes a WordPiece vocabulary, and infers its casing from the tokens.
+
+        It lower-cases if no token has a capital, and also strips accents if no token has one.
+        """
         text = " ".join(token for token in tokens if not RESERVED.fullmatch(token))
         lower = text == text.lower()
         return cls(
@@ -205,24 +219,46 @@ class Vocabulary:
 
     @classmethod
     def find(cls, folder: files.PathLike, do_lower_case: bool | None = None) -> Self | None:
-        """The vocabulary in a model's folder, if there is one."""
-        for name in ("vocab.txt", "tokenizer.json", sentencepiece_file.NAME):
+        """Reads the vocabulary in a model's folder. Returns None if there is none."""
+        for name in ("vocab.txt", scheme_files.JSON_FILE, scheme_files.SENTENCEPIECE_FILE):
             if files.is_file(path := os.path.join(folder, name)):
                 return cls.read(path, do_lower_case)
         for name in ("merges.txt", "sentencepiece.bpe.model"):
             if files.is_file(os.path.join(folder, name)):
                 raise DataError(
-                    f"{folder} has {name}, but no tokenizer.json. To write that, open the folder "
-                    "with Transformers' AutoTokenizer, and call save_pretrained."
+                    f"{folder} has {name}, but no tokenizer.json. To create tokenizer.json, load "
+                    "the folder with Transformers' AutoTokenizer and call save_pretrained."
                 )
         return None
 
+    def for_writing(self) -> scheme_files.TokenTable:
+        return scheme_files.TokenTable(self.tokens, self.ids, self.added, self.roles, self.template)
+
     def write(self, path: str, max_length: int | None = None) -> None:
-        """Writes the tokens, and beside them the settings in the form that Transformers reads."""
+        """Writes the tokens to `path`, and the settings beside them in Transformers' format.
+
+        BPE and Unigram files have fixed names, so for those only the folder of `path` is used.
+        """
         folder, name = os.path.split(path)
-        if self.scheme:  # whose files have names of their own
-            scheme_writing.write(folder, self, max_length)
+        if self.scheme:
+            scheme_files.write(folder, self.scheme, self.for_writing(), max_length)
             return
+        settings_path = os.path.join(folder, SETTINGS_FILE)
+        has_settings = not files.is_file(settings_path) or tokenizer_settings.belong_to(path)
+        if not has_settings and (inferred := self.from_tokens(self.tokens)) != self:
+            raise DataError(
+                f"{settings_path} belongs to another vocabulary, and without its own settings "
+                f"{path} would be read as {inferred.casing}. Write it to a folder of its own."
+            )
+        pieces = list(self.tokens)
+        added_only = {token.content for token in self.added if not token.is_piece}
+        while pieces[-1] in added_only:
+            pieces.pop()
+        files.write_text(path, "".join(token + "\n" for token in pieces))
+        if has_settings:
+            files.write_json(settings_path, self._wordpiece_settings(name, max_length))
+
+    def _wordpiece_settings(self, file_name: str, max_length: int | None) -> dict[str, Any]:
         kind = "Bert" if self.template.has_segments else "DistilBert"
         settings: dict[str, Any] = {
             "tokenizer_class": f"{kind if self.roles == SPECIAL_TOKENS else 'MPNet'}Tokenizer",
@@ -234,38 +270,23 @@ class Vocabulary:
         if not self.tokenize_chinese_chars:
             settings["tokenize_chinese_chars"] = False
         if self.added:
-            options = tokenizer_settings.ADDED_OPTIONS
             settings["added_tokens_decoder"] = {
-                self.ids[token.content]: {name: getattr(token, name) for name in options}
-                for token in self.added
+                self.ids[token.content]: token.to_json() for token in self.added
             }
         if max_length:
             settings["model_max_length"] = max_length
-        if name != "vocab.txt":
-            settings["bertkit_vocab_file"] = name  # a folder may hold several vocabularies
-
-        settings_path = os.path.join(folder, SETTINGS_FILE)
-        has_settings = not files.is_file(settings_path) or tokenizer_settings.belong_to(path)
-        if not has_settings and (shown := self.from_tokens(self.tokens)) != self:
-            raise DataError(
-                f"{settings_path} belongs to another vocabulary, and without it {path} would be "
-                f"read as {shown.casing}. Write it to a folder of its own."
-            )
-        pieces, apart = list(self.tokens), {t.content for t in self.added if not t.is_piece}
-        while pieces[-1] in apart:
-            pieces.pop()
-        files.write_text(path, "".join(token + "\n" for token in pieces))
-        if has_settings:
-            files.write_json(settings_path, settings)
+        if file_name != "vocab.txt":
+            settings["bertkit_vocab_file"] = file_name  # a folder may hold several vocabularies
+        return settings
 
 
 def require_replaceable(path: str) -> None:
-    """Fails if a new vocabulary at `path` would replace anything but an earlier one."""
+    """Raises if writing a vocabulary to `path` would overwrite anything but an earlier one."""
     folder = os.path.dirname(path)
     names = files.list_names(folder or ".")
     if not files.is_empty(path):
         if SPECIAL_TOKENS.unknown.encode() not in files.read_start(path, 2**20):
-            raise DataError(f"{path} is there, and is not a vocabulary. Choose another output.")
+            raise DataError(f"{path} exists and is not a vocabulary. Choose another output.")
         if any(name.endswith((".safetensors", ".index", "pytorch_model.bin")) for name in names):
             raise DataError(f"{path} belongs to the model beside it. Choose another output.")
     settings_path = os.path.join(folder, SETTINGS_FILE)
@@ -274,7 +295,7 @@ def require_replaceable(path: str) -> None:
         if files.is_link(settings_path) or not {"tokenizer_class"} <= keys <= OWN_SETTINGS:
             raise DataError(
                 f"{settings_path} is not from create_vocab.py, and the new vocabulary's settings "
-                "would replace it. Write the vocabulary to a folder of its own."
+                "would overwrite it. Write the vocabulary to a folder of its own."
             )
 
 
@@ -284,27 +305,31 @@ def _max_length(settings: Mapping[str, Any]) -> int | None:
 
 
 def _shows_underscores(tokens: Sequence[str]) -> bool:
-    """Whether many tokens have one between letters. Otherwise no text could give those tokens."""
+    """Returns whether over 1% of the tokens have an underscore between letters.
+
+    No text could produce those tokens unless underscores are kept inside words.
+    """
     joined = re.compile(r"[^\W_]+_[^\W_]")
     return sum(1 for token in tokens if joined.match(token)) > len(tokens) / 100
 
 
-def _read_pieces(path: str, of_json: Mapping[str, int]) -> tuple[str, ...]:
-    by_id = {index: token for token, index in of_json.items() if isinstance(index, int)}
-    tokens = [by_id.get(index, "") for index in range(len(by_id) and max(by_id) + 1)]
+def _read_pieces(path: str, json_ids: Mapping[str, int]) -> tuple[str, ...]:
+    by_id = {index: token for token, index in json_ids.items() if isinstance(index, int)}
+    json_tokens = [by_id.get(index, "") for index in range(max(by_id, default=-1) + 1)]
     if path.endswith(".json"):
         files.require_file(path)
-        if not tokens:
-            raise DataError(f"{path} holds no WordPiece vocabulary. Name a vocab.txt.")
-    else:
-        theirs, tokens = tokens, [line.strip(" \t") for line in files.read_lines(path)]
-        while tokens and not tokens[-1]:
-            tokens.pop()
-        if any(other and other != own for own, other in zip(tokens, theirs, strict=False)):
-            log.warning(
-                f"{path} differs from the tokenizer.json beside it. bertkit reads the first, and "
-                "Transformers the second: remove the one that is out of date."
-            )
+        if not json_tokens:
+            raise DataError(f"{path} holds no WordPiece vocabulary. Pass a vocab.txt.")
+        return tuple(json_tokens)
+    tokens = [line.strip(" \t") for line in files.read_lines(path)]
+    while tokens and not tokens[-1]:
+        tokens.pop()
+    if any(other and other != token for token, other in zip(tokens, json_tokens, strict=False)):
+        log.warning(
+            f"{path} differs from the tokenizer.json beside it. bertkit reads "
+            f"{os.path.basename(path)}, but Transformers reads tokenizer.json. Remove the file "
+            "that is out of date."
+        )
     return tuple(tokens)
 
 
@@ -314,36 +339,40 @@ def _with_added(
     added: Mapping[AddedToken, int | None],
     roles: Roles[str],
 ) -> tuple[tuple[str, ...], list[AddedToken]]:
-    """All tokens by id, and those to find before splitting. A typed [SEP] is never one of them."""
+    """Returns all tokens by id, and the added tokens to match before splitting.
+
+    Control tokens are never matched: a [SEP] typed in a text is ordinary text.
+    """
     by_id, ids = dict(enumerate(pieces)), {token: index for index, token in enumerate(pieces)}
-    found = []
+    matched = []
     for token, index in sorted(added.items(), key=lambda item: (item[1] is None, item[1] or 0)):
         if index is None:
             if token.content in roles:
                 continue
             index = ids.get(token.content, len(by_id))
-        if not 0 <= index <= len(pieces) + len(added) or by_id.get(index) not in (
-            token.content,
-            None,
-            "",
-        ):
+        is_free = by_id.get(index) in (token.content, None, "")
+        if not (0 <= index <= len(pieces) + len(added) and is_free):
             raise DataError(
                 f"The files beside {path} add the token {token.content!r} as id {index}, which "
-                "does not fit that vocabulary. Use the files that belong together."
+                "does not fit that vocabulary. Use tokenizer files that belong together."
             )
         by_id[index] = token.content
         if token.content and token.content not in roles:
-            found.append(token._replace(is_piece=token.content in ids))
-    if len(found) > added_token_matching.MOST_TOKENS:
+            matched.append(token._replace(is_piece=token.content in ids))
+    if len(matched) > added_token_matching.MOST_TOKENS:
         raise DataError(
-            f"The files beside {path} add {len(found):,} tokens, and the limit is "
+            f"The files beside {path} add {len(matched):,} tokens, and the limit is "
             f"{added_token_matching.MOST_TOKENS:,}. Use a model whose words are in its vocabulary."
         )
-    tokens = [by_id.get(index, "") for index in range(max(by_id, default=-1) + 1)]
+    tokens = tuple(by_id.get(index, "") for index in range(max(by_id, default=-1) + 1))
+    _require_special_tokens(path, tokens, roles)
+    return tokens, matched
+
+
+def _require_special_tokens(path: str, tokens: Sequence[str], roles: Roles[str]) -> None:
     if missing := [token for token in roles[1:] if token not in tokens]:
         cause = f"has no {', '.join(missing)}" if tokens else "is empty"
         raise DataError(
-            f"{path} {cause}. A BERT vocabulary has one token a line, these among them: "
-            f"{' '.join(roles)}. create_vocab.py makes one."
+            f"{path} {cause}. A BERT vocabulary has one token per line, including "
+            f"{' '.join(roles)}. You can create one with create_vocab.py."
         )
-    return tuple(tokens), found

@@ -1,4 +1,4 @@
-"""Adding a domain's words to a vocabulary. They go at its end, so old ids keep their meaning."""
+"""Adds domain words to a vocabulary. They are appended, so existing ids keep their meaning."""
 
 import dataclasses
 import logging
@@ -16,8 +16,8 @@ from .vocabulary_learning import count_words
 from .wordpiece import MAX_WORD
 
 log = logging.getLogger("bertkit")
-LEAST_USES = 3  # of a word to propose: a rarer one's embedding could not be learned
-UNKNOWN_COST = 4  # in pieces, of a word that becomes [UNK] and so loses all its meaning
+LEAST_USES = 3  # to propose a word: the embedding of a rarer one could not be learned
+UNKNOWN_COST = 4  # the cost, in pieces, of a word that becomes [UNK] and loses its meaning
 
 
 class Word(NamedTuple):
@@ -35,12 +35,15 @@ def _require_wordpiece(vocabulary: Vocabulary) -> None:
 
 
 def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vocabulary:
-    """Adds a file's words, one a line, cased as the vocabulary is. ## marks a later piece."""
+    """Adds the words in a file, one per line, converted to the vocabulary's casing.
+
+    A ## prefix marks a piece that continues a word.
+    """
     _require_wordpiece(vocabulary)
     numbered = enumerate(map(str.strip, files.read_lines(path, encoding)), 1)
     lines = {number: line for number, line in numbered if line}
     if not lines:
-        raise DataError(f"{path} is empty. It needs a word on each line.")
+        raise DataError(f"{path} is empty. It needs one word per line.")
     bare = [line.removeprefix(CONTINUATION) for line in lines.values()]
     words = Tokenizer(dataclasses.replace(vocabulary, added=())).split_words(as_tensor(bare))
     split = ragged.rows(words.text, tf.searchsorted(words.word_splits, words.text_splits)).to_list()
@@ -48,9 +51,9 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
     for (number, line), parts in zip(lines.items(), split, strict=True):
         if len(parts) != 1 or len(parts[0].decode()) > MAX_WORD:
             raise DataError(
-                f"{path}, line {number}: no text can give the token {line[:40]!r}. A token is one "
-                f"word of up to {MAX_WORD} characters, with no space or punctuation, or one CJK "
-                "character. Put each part on a line of its own."
+                f"{path}, line {number}: no text can give the token {line[:40]!r}. A token must be "
+                f"one word of up to {MAX_WORD} characters, without spaces or punctuation, or one "
+                "CJK character. Put each part on its own line."
             )
         tokens[CONTINUATION * line.startswith(CONTINUATION) + parts[0].decode()] = None
     new = [token for token in tokens if token not in vocabulary.ids]
@@ -59,7 +62,7 @@ def add_tokens(vocabulary: Vocabulary, path: str, encoding: str = "utf-8") -> Vo
 
 
 def spell(vocabulary: Vocabulary, tokens: Sequence[str]) -> list[list[int]]:
-    """The ids of the pieces that the vocabulary makes of each token."""
+    """Returns the ids of the pieces into which the vocabulary splits each token."""
     rows = Tokenizer(vocabulary)(
         [token.removeprefix(CONTINUATION) for token in tokens]
     ).ids.to_list()
@@ -67,7 +70,7 @@ def spell(vocabulary: Vocabulary, tokens: Sequence[str]) -> list[list[int]]:
 
 
 def worst_split(vocabulary: Vocabulary, sentences: Iterable[str]) -> tuple[list[Word], int]:
-    """The words that would save the most pieces as tokens of their own, and the text's tokens."""
+    """Ranks words by the pieces that adding them would save. Also returns the token count."""
     _require_wordpiece(vocabulary)
     tokenizer = Tokenizer(dataclasses.replace(vocabulary, added=()))
     counts = count_words(sentences, tokenizer.split_words)

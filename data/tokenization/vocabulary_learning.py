@@ -1,4 +1,4 @@
-"""Learning a WordPiece vocabulary of an exact size, with tensorflow-text's learner."""
+"""Learns a WordPiece vocabulary of an exact size, with tensorflow-text's learner."""
 
 import collections
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from .tokenizer import as_tensor, batches
 from .tokenizer_settings import CONTINUATION
 from .vocabulary import SPECIAL_TOKENS, Vocabulary
 
-MAX_PIECE = 50  # characters; longer words add their characters, but no pieces
+MAX_PIECE = 50  # characters; longer words contribute their characters, but no pieces
 
 
 def count_words(sentences: Iterable[str], splitter: WordSplitter) -> collections.Counter[str]:
@@ -31,7 +31,7 @@ def learn_vocabulary(
     strip_accents: bool = False,
     keep_underscores: bool = False,
 ) -> Vocabulary:
-    """`size` tokens, or fewer if that already makes every word of the text one piece."""
+    """Learns `size` tokens, or fewer if every word of the text is then already one piece."""
     try:
         from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
     except ImportError:
@@ -56,18 +56,18 @@ def learn_vocabulary(
     )
 
     def pieces(threshold: int) -> list[str]:
-        """The pieces of two characters or more that occur that often, most frequent first."""
+        """Returns the multi-character pieces that reach `threshold`, most frequent first."""
         learned = learner.learn_with_thresh(words, threshold, settings)
         return [piece for piece in learned if len(piece.removeprefix(CONTINUATION)) > 1]
 
-    # The learner's own search can stop a quarter short of the size. So find the highest threshold
-    # that gives enough pieces, to within a tenth, and drop the rarest of them.
+    # The learner's own search can stop 25% short of the size. Instead, find the highest threshold
+    # that gives enough pieces, to within 10%, and drop the rarest pieces.
     wanted = size - len(SPECIAL_TOKENS) - len(alphabet)
     low, high, best = 1, max(counts.values()) + 1, None
     while high > max(low + 1, low * 1.1):
         middle = max(low + 1, int((low * high) ** 0.5))
-        if len(found := pieces(middle)) >= wanted:
-            low, best = middle, found
+        if len(candidates := pieces(middle)) >= wanted:
+            low, best = middle, candidates
         else:
             high = middle
     chosen = (pieces(1) if best is None else best)[:wanted]
@@ -76,7 +76,10 @@ def learn_vocabulary(
 
 
 def _alphabet(counts: collections.Counter[str], size: int) -> list[str]:
-    """The one-character pieces, which spell any word. Rare ones get half of the size at most."""
+    """Returns the one-character pieces, which can spell any word.
+
+    Rare characters are added only until the alphabet fills half of `size`.
+    """
     seen: collections.Counter[str] = collections.Counter()
     inner: set[str] = set()
     for word, count in counts.items():
@@ -92,7 +95,7 @@ def _alphabet(counts: collections.Counter[str], size: int) -> list[str]:
         left -= count
     if (least := len(alphabet) + len(SPECIAL_TOKENS)) > size:
         raise DataError(
-            f"{size} tokens cannot spell this corpus: its characters alone take {least}. Raise "
-            f"{flag('vocab_size')}."
+            f"{size} tokens cannot spell this corpus: its characters alone take {least} tokens. "
+            f"Increase {flag('vocab_size')}."
         )
     return sorted(alphabet, key=lambda piece: (len(piece), piece))

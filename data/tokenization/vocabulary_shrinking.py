@@ -1,4 +1,4 @@
-"""Leaving out the tokens that a corpus does not use. It is then split exactly as it was."""
+"""Removes the tokens that a corpus does not use, without changing how the corpus is split."""
 
 import collections
 import dataclasses
@@ -11,11 +11,14 @@ from .tokenizer import Tokenizer, batches
 from .tokenizer_settings import CONTINUATION
 from .vocabulary import Vocabulary
 
-FIXED_IDS = 4  # RoBERTa counts its positions from the id of its padding, which is among them
+FIXED_IDS = 4  # these ids must not move: RoBERTa numbers positions from its padding id, one of them
 
 
 def count_uses(tokenizer: Tokenizer, texts: Iterable[str]) -> np.ndarray:
-    """Of each token. Where a space changes a text's first word, both forms are counted."""
+    """Counts the uses of each token.
+
+    If a leading space changes a text's first word, both forms are counted.
+    """
     vocabulary = tokenizer.vocabulary
     uses = np.zeros(len(vocabulary), np.int64)
     for batch in batches(gap + text for text in texts for gap in {"", vocabulary.gap}):
@@ -24,9 +27,9 @@ def count_uses(tokenizer: Tokenizer, texts: Iterable[str]) -> np.ndarray:
 
 
 def shrunk(vocabulary: Vocabulary, is_used: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
-    """Also gives the old id of each token that is left.
+    """Returns the smaller vocabulary, and the old id of each of its tokens.
 
-    The single characters stay, so that any text that could be spelled still can.
+    Single characters are kept, so that any text that could be spelled still can be.
     """
     tokens, scheme = vocabulary.tokens, vocabulary.scheme
     always = {*vocabulary.roles, *(token.content for token in vocabulary.added), *BYTE_TOKENS}
@@ -41,33 +44,33 @@ def shrunk(vocabulary: Vocabulary, is_used: np.ndarray) -> tuple[Vocabulary, np.
         )
     ids = np.flatnonzero(is_kept)
     if scheme:
-        own = ids[ids < scheme.size]
-        scores = (*(scheme.scores[index] for index in own),) if scheme.scores else ()
-        scheme = scheme._replace(size=len(own), scores=scores)
+        piece_ids = ids[ids < scheme.size]
+        scores = (*(scheme.scores[index] for index in piece_ids),) if scheme.scores else ()
+        scheme = scheme._replace(size=len(piece_ids), scores=scores)
     return dataclasses.replace(vocabulary, tokens=(*(tokens[i] for i in ids),), scheme=scheme), ids
 
 
 def _bare(token: str, scheme: Scheme | None) -> str:
-    """Without the mark of where it stands in a word, if that is no token by itself."""
+    """Returns the token without its word-position marker, unless that is a token by itself."""
     if not scheme:
         return token.removeprefix(CONTINUATION)
     return token.removesuffix(GOES_ON) if scheme.kind == WORDS else token
 
 
 def _symbol(token: str, scheme: Scheme) -> str:
-    """As the merges spell it."""
+    """Returns the token as it is written in the merges."""
     if scheme.kind != WORDS:
         return token
     return token.removesuffix(GOES_ON) if token.endswith(GOES_ON) else token + WORD_END
 
 
 def _with_parts(symbols: set[str], scheme: Scheme) -> set[str]:
-    """These, and all that BPE may pass through on its way to them."""
+    """Returns the symbols, and every intermediate symbol that BPE may merge to reach them."""
     parts = collections.defaultdict[str, list[str]](list)
     for merge in scheme.merges:
         parts[merge.replace(" ", "")] += merge.split(" ")
-    found, new = set[str](), symbols
+    needed, new = set[str](), symbols
     while new:
-        found |= new
-        new = {part for symbol in new for part in parts.get(symbol, ())} - found
-    return found
+        needed |= new
+        new = {part for symbol in new for part in parts.get(symbol, ())} - needed
+    return needed

@@ -1,6 +1,6 @@
 """The tokenizer's second half: greedy longest-match WordPiece, on all words at once.
 
-The result has a slot for each character, and a piece's id goes in the slot of its first:
+The result has one slot per character. A piece's id goes in the slot of its first character:
 
     word     u   n  a  f    f  o     r  d
     slots    una -  -  ##ff -  ##ord -  -
@@ -41,7 +41,7 @@ class WordPiece(tf.Module):
             done: tf.Tensor,
             prefix: tf.Tensor,
         ) -> list[tf.Tensor]:
-            """Each active word, of which `done` characters are matched, gives its next piece."""
+            """Matches the next piece of each active word, after its first `done` characters."""
             left = tf.gather(lengths, active) - done
             tries = tf.minimum(left, self.longest)
             owner, sizes = ragged.row_of_each(tries), ragged.ranges(tf.ones_like(tries), tries)
@@ -78,7 +78,7 @@ class WordPiece(tf.Module):
             shape_invariants=[tf.TensorShape([None])] * 4 + [tf.TensorShape([])],
         )
 
-        # A word that cannot be matched to its end is one [UNK], whatever matched before.
+        # A word that cannot be matched to its end becomes a single [UNK].
         sizes = tf.gather(lengths, failed)
         places = ragged.ranges(tf.gather(firsts, failed), sizes)
         ids = tf.where(ragged.ranges(tf.zeros_like(sizes), sizes) == 0, self.unknown, EMPTY)
