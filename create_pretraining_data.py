@@ -3,9 +3,9 @@
     python create_pretraining_data.py --input_file=corpus.txt --vocab_file=vocab/vocab.txt \\
         --output_file=records/train.tfrecord --holdout_fraction=0.1
 
-The text has one sentence a line, and a blank line between documents; or it is prose, a document a
-file; or JSON Lines, a table or Parquet. The records are in Google's format, and
-the same seed gives the same bytes. If the job is killed, rerun it to continue.
+The input can be text with one sentence per line and a blank line between documents, prose with one
+document per file, JSON Lines, a table, or Parquet. The records are in Google's format, and the same
+seed gives the same bytes. If the job is interrupted, rerun the command to continue.
 """
 
 import dataclasses
@@ -13,45 +13,56 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import UsageError, log, option, report_fit
+from bertkit.flags import UsageError, flag, log, option, report_fit
 
 
 @dataclasses.dataclass
 class Options(flags.ExampleOptions):
     input_file: str = option(
-        None, "The text: files, folders or patterns, with commas between.", required=True
+        None, "The corpus: files, folders or glob patterns, separated by commas.", required=True
     )
     output_file: str = option(
-        None, "The records to write. Commas share them among files.", required=True
+        None,
+        "The TFRecord file to write. With several comma-separated names, the records are "
+        "distributed among them.",
+        required=True,
     )
     vocab_file: str | None = option(None, "The vocab.txt of the model to train.")
-    do_lower_case: bool | None = option(
-        None, "Lower-case the text. Default: as the vocabulary needs."
-    )
+    do_lower_case: bool | None = option(None, "Lower-case the text. Default: match the vocabulary.")
     max_seq_length: int = option(
-        128, "Tokens in an example, with [CLS] and [SEP].", least=5, most=2**16
+        128,
+        "The maximum number of tokens per example, including [CLS] and [SEP].",
+        least=5,
+        most=2**16,
     )
-    max_predictions_per_seq: int = option(20, "The most tokens to predict in one example.", least=1)
+    max_predictions_per_seq: int = option(
+        20, "The maximum number of masked tokens per example.", least=1
+    )
     masked_lm_prob: float = 0.15
     do_whole_word_mask: bool = False
     short_seq_prob: float = 0.1
     dupe_factor: int = 10
-    seed: int = option(12345, "Decides the pairs, masks and order.", least=0, alias="random_seed")
+    seed: int = option(
+        12345,
+        "The random seed for sentence pairs, masks and record order.",
+        least=0,
+        alias="random_seed",
+    )
     holdout_fraction: float = option(
         0.0,
-        "The share of documents to set aside, as *.holdout.*, for --eval_file.",
+        "The fraction of documents to hold out. They are written to *.holdout.*, for --eval_file.",
         least=0,
         below=1,
     )
     num_workers: int | None = None
     beam_options: str | None = option(
-        None, 'Work on an Apache Beam cluster, with these flags: "--runner=…".'
+        None, 'Run on Apache Beam with these pipeline options, such as "--runner=…".'
     )
     init_checkpoint: str | None = option(
         None,
-        "The model that the records are for. Its vocabulary is used, in place of --vocab_file.",
+        "The model that the records are for. Its vocabulary is used instead of --vocab_file.",
     )
-    add_tokens: str | None = option(None, "A file of words, one a line, to add to the vocabulary.")
+    add_tokens: str | None = option(None, "A file of words to add to the vocabulary, one per line.")
     mask_rate: float = 0.8
     keep_rate: float = 0.1
     random_rate: float = 0.1
@@ -60,16 +71,16 @@ class Options(flags.ExampleOptions):
         super().__post_init__()
         if bool(self.vocab_file) == bool(self.init_checkpoint):
             raise UsageError(
-                "--vocab_file is required, or else --init_checkpoint, but not both: the records "
-                "need the vocabulary of the model to train."
+                f"{flag('vocab_file')} is required, or else {flag('init_checkpoint')}, but not "
+                "both. The records need the vocabulary of the model to train."
             )
-        if self.vocab_file:  # or else the checkpoint may have no next-sentence task
+        if self.vocab_file:  # with a checkpoint, `run` checks this once next_sentence is known
             self.require_packable()
         changed = self.changed((*flags.MASKING, "max_predictions_per_seq"))
-        for name in changed if self.dynamic_masking else ():
+        if self.dynamic_masking and changed:
             raise UsageError(
-                f"With --dynamic_masking the records have no masks. Give --{name} to "
-                "run_pretraining.py, which draws them."
+                f"With {flag('dynamic_masking')} the records have no masks. Give "
+                f"{flag(changed[0])} to run_pretraining.py, which draws the masks."
             )
 
 
@@ -89,17 +100,11 @@ def run(options: Options) -> None:
     inputs = [str(path) for source in sources for path in source.paths]
     inputs += filter(None, [options.vocab_file, options.add_tokens])
     record_making.require_replaceable(options.output_file, options.holdout_fraction > 0, inputs)
-    checkpoint = (
-        None if options.vocab_file else staging.open_pretrained(options.init_checkpoint or "")
-    )
-    if checkpoint and not checkpoint.family.has_next_sentence:
-        options = options.filled({"next_sentence": False})
-        if options.next_sentence:
-            raise UsageError(f"{checkpoint} has no next-sentence task. Leave out --next_sentence.")
-    options.require_packable()
-    if options.dynamic_masking:
-        options = options.filled({"dupe_factor": 1, "trim_pairs": False})
-    else:
+    checkpoint = None
+    if options.init_checkpoint:
+        checkpoint = staging.open_pretrained(options.init_checkpoint)
+    options = resolve(options, checkpoint)
+    if not options.dynamic_masking:
         corpora.warn_of_few_predictions(options)
     recipe = Recipe.of(choose_vocabulary(options, checkpoint), options)
 
@@ -110,10 +115,10 @@ def run(options: Options) -> None:
     )
     groups = [[source] for source in sources] if weights else [sources]
     seen, fraction = holding_out.Seen(), options.holdout_fraction
-    with corpora.without_repeats(options, groups, recipe) as onces:
+    with corpora.without_repeats(options, groups, recipe) as repeat_filters:
         sided = []
-        for group, once in zip(groups, onces, strict=True):
-            text = corpora.checked(corpus.read_sources(group, once), group[0], recipe)
+        for group, repeat_filter in zip(groups, repeat_filters, strict=True):
+            text = corpora.checked(corpus.read_sources(group, repeat_filter), group[0], recipe)
             sided.append(holding_out.sides(text, group, fraction, recipe.seed, seen))
         written, passes = record_making.write_records(
             sided, options.output_file, recipe, fraction > 0, mapper, weights
@@ -130,29 +135,41 @@ def run(options: Options) -> None:
     log.info(f"The first record:\n{describe_first(options.output_file.split(',')[0].strip())}")
 
 
-def choose_vocabulary(options: Options, checkpoint: Any = None) -> Any:
+def resolve(options: Options, checkpoint: Any) -> Options:
+    """Fills in the defaults that depend on the checkpoint, if there is one, and on the masking."""
+    if checkpoint and not checkpoint.family.has_next_sentence:
+        options = options.filled({"next_sentence": False})
+        if options.next_sentence:
+            raise UsageError(
+                f"{checkpoint} has no next-sentence task. Remove {flag('next_sentence')}."
+            )
+    options.require_packable()
+    if options.dynamic_masking:
+        return options.filled({"dupe_factor": 1, "trim_pairs": False})
+    return options
+
+
+def choose_vocabulary(options: Options, checkpoint: Any) -> Any:
+    """Returns the Vocabulary of the checkpoint or of --vocab_file, with any added tokens."""
     from bertkit.data import Vocabulary
     from bertkit.data.tokenization import vocabulary_extension
-    from bertkit.storage import staging
 
     source = options.vocab_file or options.init_checkpoint or ""
-    checkpoint = None if options.vocab_file else checkpoint or staging.open_pretrained(source)
 
-    def read(lower: bool | None) -> Any:
-        return (
-            Vocabulary.find(checkpoint.folder, lower)
-            if checkpoint
-            else Vocabulary.read(source, lower)
-        )
+    def read(do_lower_case: bool | None) -> Any:
+        if checkpoint:
+            return Vocabulary.find(checkpoint.folder, do_lower_case)
+        return Vocabulary.read(source, do_lower_case)
 
-    own, vocabulary = read(None), read(options.do_lower_case)
-    if not own:
+    stored, vocabulary = read(None), read(options.do_lower_case)
+    if not stored:
         raise UsageError(
-            f"{source} has no vocab.txt or tokenizer.json. Name one with --vocab_file."
+            f"{source} has no vocab.txt or tokenizer.json. Pass one with {flag('vocab_file')}."
         )
-    if vocabulary.do_lower_case != own.do_lower_case:
+    if vocabulary.do_lower_case != stored.do_lower_case:
         log.warning(
-            f"{source} is {own.casing}, but --do_lower_case makes the text {vocabulary.casing}."
+            f"{source} is {stored.casing}, but {flag('do_lower_case')} makes the text "
+            f"{vocabulary.casing}."
         )
     if options.add_tokens:
         return vocabulary_extension.add_tokens(vocabulary, options.add_tokens, options.encoding)

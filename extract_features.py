@@ -1,10 +1,12 @@
-"""Writes each token's vectors from some layers of a fixed BERT: the feature-based approach (§5.3).
+"""Writes each token's vectors from chosen layers of a frozen BERT: feature extraction (§5.3).
 
     python extract_features.py --input_file=sentences.txt --output_file=out.jsonl --layers=-1,-2
 
-Each line is a text, or two with " ||| " between them. The output is Google's JSON Lines or, if its
-name ends in .npz, arrays: `values` [tokens, layers, hidden], and each one's `tokens` and `lines`.
-A name that ends in .npy gets one vector for each line: an embedding model's own, or else the mean.
+Each input line is a text, or two texts separated by " ||| ". The output's name decides its format:
+
+    *.npz    the arrays `values` [tokens, layers, hidden], `tokens` and `lines` (one per token)
+    *.npy    one vector per line: an embedding model's sentence vector, or else the tokens' mean
+    other    Google's JSON Lines
 """
 
 import dataclasses
@@ -14,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, log, option, progress
+from bertkit.flags import Tensors, UsageError, flag, log, option, progress
 
 BATCHES_AT_ONCE = 4
 
@@ -22,20 +24,22 @@ BATCHES_AT_ONCE = 4
 @dataclasses.dataclass
 class Options(flags.DeviceOptions, flags.TextOptions):
     input_file: str = option(
-        None, 'A text, or a pair with " ||| " between, on each line.', required=True
+        None, 'A file with one text per line, or a pair separated by " ||| ".', required=True
     )
     output_file: str = option(None, "The JSON Lines, .npz or .npy file to write.", required=True)
     layers: str = option(
         "-1,-2,-3,-4",
-        "The layers, with commas between: 0 is the first, -1 the last.",
+        "The layers to extract, separated by commas: 0 is the first, and -1 the last.",
         required=True,
     )
-    batch_size: int = option(32, "Lines computed at a time.", least=1)
+    batch_size: int = option(32, "The number of lines per batch.", least=1)
     use_one_hot_embeddings: bool = option(
-        False, "Accepted for Google's commands. It changes nothing."
+        False, "Has no effect. Accepted for compatibility with Google's commands."
     )
     init_checkpoint: str | None = "google-bert/bert-base-uncased"
-    prompt_name: str | None = option(None, "For .npy: the embedding model's prompt, such as query.")
+    prompt_name: str | None = option(
+        None, "For .npy output only: the name of the embedding model's prompt, such as query."
+    )
 
 
 def run(options: Options) -> None:
@@ -43,7 +47,6 @@ def run(options: Options) -> None:
     import tensorflow as tf
 
     from bertkit.data.features import classification
-    from bertkit.data.io import files
     from bertkit.modeling import BertModel
     from bertkit.storage import staging
     from bertkit.tasks.embedding import line_vectors
@@ -55,34 +58,24 @@ def run(options: Options) -> None:
         line_vectors.write(options, devices)
         return
     if options.prompt_name:
-        raise UsageError("--prompt_name is for an --output_file that ends in .npy. Leave it out.")
-    lines = [
-        line.strip().rpartition(" ||| ")
-        for line in files.read_lines(options.input_file, options.encoding)
-    ]
-    if not any(map(any, lines)):
-        raise UsageError(f"{options.input_file} is empty. It needs a text on each line.")
-    files.require_writable(options.output_file, inputs=[options.input_file])
-    if not files.is_empty(options.output_file):
-        begins = files.read_start(options.output_file, 50)
-        if not begins.startswith(b'{"linex_index"') and b"tokens.npy" not in begins:
-            raise UsageError(
-                f"{options.output_file} is there, and holds no features. Choose another output."
-            )
+        raise UsageError(
+            f"{flag('prompt_name')} is for an {flag('output_file')} that ends in .npy. Remove "
+            f"{flag('prompt_name')}, or change the output."
+        )
+    texts, pairs = read_texts(options)
+    require_replaceable(options)
     start = open_start(options, staging.open_pretrained(options.init_checkpoint or ""))
     options = fit_length(options, start.config)
     layers = choose_layers(options, start.config.num_hidden_layers)
 
-    texts = [a if bar else b for a, bar, b in lines]
-    pairs = [b if bar else "" for _, bar, b in lines]
     features, cut = classification.encode(
         start.tokenizer, texts, pairs, options.max_seq_length, pad=True
     )
     start.describe("the text", features, texts=texts)
     if count := int(cut.numpy().sum()):
         log.warning(
-            f"{count:,} lines are cut to {options.max_seq_length} tokens. --max_seq_length keeps "
-            "more."
+            f"{count:,} lines are cut to {options.max_seq_length} tokens. Increase "
+            f"{flag('max_seq_length')} to keep more."
         )
     model, _ = start.build(BertModel, devices.strategy, options.precision, pooler=False)
 
@@ -100,33 +93,56 @@ def run(options: Options) -> None:
     ]
 
     def vectors() -> Iterator[np.ndarray]:
-        """[tokens, layers, hidden] for each line. Only a few batches are in memory at a time."""
+        """Yields [tokens, layers, hidden] for each line. Only a few batches are kept in memory."""
         size = BATCHES_AT_ONCE * options.batch_size
-        with progress("Extracting", len(lines), "line") as bar:
-            for first in range(0, len(lines), size):
-                some = Arrays(
+        with progress("Extracting", len(texts), "line") as bar:
+            for first in range(0, len(texts), size):
+                chunk = Arrays(
                     {name: value[first : first + size] for name, value in features.items()}
                 )
-                for row, values in enumerate(
-                    predict(some, options.batch_size, quiet=True)["values"], first
-                ):
+                outputs = predict(chunk, options.batch_size, quiet=True)
+                for row, values in enumerate(outputs["values"], first):
                     yield values[real[row]]
-                bar.update(some.count)
+                bar.update(chunk.count)
 
-    write = write_arrays if options.output_file.lower().endswith(".npz") else write_json_lines
-    local = f"{staging.scratch()}/features" if files.is_remote(options.output_file) else None
     if devices.is_chief:
-        with files.replacing(options.output_file) as draft:
-            write(local or draft, tokens, layers, vectors())
-            if local:
-                files.gfile.copy(local, draft, overwrite=True)
+        write_output(options.output_file, tokens, layers, vectors())
         log.info(
             f"Wrote layers {', '.join(map(str, layers))} of {int(real.sum()):,} tokens, from "
-            f"{len(lines):,} lines, to {options.output_file}."
+            f"{len(texts):,} lines, to {options.output_file}."
         )
     else:
-        sum(1 for _ in vectors())  # every worker computes its share
+        for _ in vectors():  # every worker computes its share
+            pass
     devices.agree()
+
+
+def read_texts(options: Options) -> tuple[list[str], list[str]]:
+    """Returns each line's first text, and its second text or an empty string."""
+    from bertkit.data.io import files
+
+    texts, pairs = [], []
+    for line in files.read_lines(options.input_file, options.encoding):
+        first, separator, last = line.strip().rpartition(" ||| ")
+        texts.append(first if separator else last)
+        pairs.append(last if separator else "")
+    if not any(texts):
+        raise UsageError(f"{options.input_file} is empty. It needs one text per line.")
+    return texts, pairs
+
+
+def require_replaceable(options: Options) -> None:
+    """Raises if the output would overwrite anything other than earlier features."""
+    from bertkit.data.io import files
+
+    files.require_writable(options.output_file, inputs=[options.input_file])
+    if files.is_empty(options.output_file):
+        return
+    start = files.read_start(options.output_file, 50)
+    if not start.startswith(b'{"linex_index"') and b"tokens.npy" not in start:
+        raise UsageError(
+            f"{options.output_file} exists and holds no features. Choose another output."
+        )
 
 
 def choose_layers(options: Options, depth: int) -> list[int]:
@@ -135,6 +151,20 @@ def choose_layers(options: Options, depth: int) -> list[int]:
         return layers[:depth]
     options.require_layers("layers", layers, depth)
     return layers
+
+
+def write_output(path: str, tokens: list[Any], layers: list[int], vectors: Iterable[Any]) -> None:
+    from bertkit.data.io import files
+    from bertkit.storage import staging
+
+    write = write_arrays if path.lower().endswith(".npz") else write_json_lines
+    with files.replacing(path) as draft:
+        if files.is_remote(path):
+            local = f"{staging.scratch()}/features"
+            write(local, tokens, layers, vectors)
+            files.gfile.copy(local, draft, overwrite=True)
+        else:
+            write(draft, tokens, layers, vectors)
 
 
 def write_json_lines(
@@ -153,9 +183,8 @@ def write_json_lines(
                     names.tolist(), values.astype(float).round(6).tolist(), strict=True
                 )
             ]
-            file.write(
-                json.dumps({"linex_index": line, "features": features}) + "\n"
-            )  # Google's spelling
+            record = {"linex_index": line, "features": features}  # "linex" is Google's spelling
+            file.write(json.dumps(record) + "\n")
 
 
 def write_arrays(path: str, tokens: list[Any], layers: list[int], vectors: Iterable[Any]) -> None:

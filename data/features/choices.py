@@ -1,4 +1,4 @@
-"""Multiple choice (§4.4): a sequence for each ending of an example, and the choice among them."""
+"""Multiple choice (§4.4): encodes one sequence per ending, and decodes the chosen ending."""
 
 import tensorflow as tf
 
@@ -15,7 +15,10 @@ def encode(
     *,
     pad: bool = False,
 ) -> tuple[Features, tf.Tensor]:
-    """[rows] and [rows, choices] strings → [rows, choices, length]; and which rows were cut."""
+    """Encodes [rows] contexts and [rows, choices] endings as [rows, choices, length] features.
+
+    Also returns which rows were truncated.
+    """
     rows, choices = tf.shape(endings)[0], tf.shape(endings)[1]
     flat, cut = classification.encode(
         tokenizer, tf.repeat(contexts, choices), tf.reshape(endings, [-1]), max_length, pad=pad

@@ -1,4 +1,4 @@
-"""Texts and pairs as BERT's input, for GLUE and users' own tables alike (§4.1)."""
+"""Encodes texts and pairs for classification (§4.1), and decodes the logits."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -15,7 +15,10 @@ Texts: TypeAlias = Sequence[str] | tf.Tensor
 def encode(
     tokenizer: Tokenizer, texts: Texts, pairs: Texts | None, max_length: int, *, pad: bool = False
 ) -> tuple[Features, tf.Tensor]:
-    """The features, padded to the longest row or with `pad` to `max_length`; and which were cut."""
+    """Returns the features, and which rows were truncated.
+
+    Rows are padded to the longest row or, with `pad`, to `max_length`.
+    """
     first = Spans.of(tokenizer(texts).ids)
     second = None if pairs is None else Spans.of(tokenizer(pairs).ids)
     return cut_and_frame(tokenizer.vocabulary, first, second, max_length, pad=pad)
@@ -37,11 +40,11 @@ def decode_class(logits: tf.Tensor, labels: Sequence[str]) -> Features:
 def decode_set(
     logits: tf.Tensor, labels: Sequence[str], thresholds: Sequence[float] | float = 0.5
 ) -> Features:
-    """Each label has its own probability, and those over their thresholds are `chosen`."""
-    own = {"probabilities": tf.sigmoid(logits), "chosen": tf.greater(logits, cutoffs(thresholds))}
-    return decode_class(logits, labels) | own
+    """Decodes multi-label logits. A label is `chosen` if its probability exceeds its threshold."""
+    probabilities, chosen = tf.sigmoid(logits), tf.greater(logits, cutoffs(thresholds))
+    return decode_class(logits, labels) | {"probabilities": probabilities, "chosen": chosen}
 
 
 def cutoffs(thresholds: Sequence[float] | float) -> np.ndarray:
-    """The logits of those probabilities."""
+    """Converts probability thresholds to logits."""
     return np.asarray(np.log(thresholds) - np.log1p(-np.array(thresholds)), np.float32)

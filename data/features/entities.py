@@ -20,7 +20,7 @@ from .entity_words import Parts
 
 
 class Entities(NamedTuple):
-    """Words are counted over all sentences, end to end."""
+    """`start` and `end` are word indices into the concatenated sentences."""
 
     start: tf.Tensor
     end: tf.Tensor
@@ -28,18 +28,18 @@ class Entities(NamedTuple):
 
 
 def _meanings(tag_ids: tf.Tensor, labels: Sequence[str]) -> tuple[list[str], tf.Tensor, tf.Tensor]:
-    """Each label's type; and for each tag its type's index, or -1, and whether it opens one."""
+    """Returns the labels' types, each tag's type index (-1 for O), and which tags open one."""
     types = ["" if label == "O" else re.sub("^[BIESLUM]-", "", label) for label in labels]
     kind = tf.gather([types.index(name) if name else -1 for name in types], tag_ids)
     return types, kind, tf.gather([label[:2] in ("B-", "S-", "U-") for label in labels], tag_ids)
 
 
 def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str]) -> Entities:
-    """As conlleval does. So an I- tag with no entity to continue opens one."""
+    """Groups tags into entities as conlleval does: an I- tag with nothing to continue opens one."""
     types, kind, opens = _meanings(tag_ids, labels)
     closes = tf.gather([label[:2] in ("E-", "S-", "L-", "U-") for label in labels], tag_ids)
 
-    # Between each two words, and at both ends: is there a boundary?
+    # Whether there is a boundary between each two words, and at both ends.
     size = tf.size(tag_ids)
     boundary = (
         tf.math.unsorted_segment_sum(tf.ones_like(sentence_splits), sentence_splits, size + 1) > 0
@@ -55,12 +55,12 @@ def group(tag_ids: tf.Tensor, sentence_splits: tf.Tensor, labels: Sequence[str])
 
 
 def _attached(parts: Parts, tag_ids: tf.Tensor, labels: Sequence[str]) -> tf.Tensor:
-    """Whether each part stays with the one before it, and so needs no tag of its own.
+    """Returns whether each part is attached to the previous part, and so needs no tag of its own.
 
-    Nothing stays with a word's start that is no entity, as in "ex-Google". After an entity, a
-    connector holds ("London-based"), unless it is an O between a place or an organization and
-    another entity ("Paris-London"). Any other mark holds only if the entity goes on through it
-    ("AC/DC").
+    Nothing attaches to the start of a word that is not an entity, as in "ex-Google". After an
+    entity, a connector attaches ("London-based"), unless it is tagged O and lies between a place or
+    organization and another entity ("Paris-London"). Any other mark attaches only if the entity
+    continues through it ("AC/DC").
     """
 
     def previous(values: tf.Tensor) -> tf.Tensor:
@@ -84,24 +84,24 @@ def in_texts(
     probabilities: tf.Tensor,
     labels: Sequence[str],
 ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-    """The columns of the entities that the parts' tags make, and where each text's begin."""
+    """Groups the parts' tags into entities. Returns their columns, and the splits by text."""
     is_head = ~_attached(parts, tag_ids, labels)
     heads = ragged.where(is_head)
-    found = group(
+    grouped = group(
         tf.gather(tf.where(parts.is_mark, len(labels), tag_ids), heads),
         ragged.count_before(is_head, tf.gather(parts.word_splits, parts.paragraph_splits)),
         [*labels, "O"],
     )
-    sizes = found.end - found.start
-    scores = tf.gather(probabilities, tf.gather(heads, ragged.ranges(found.start, sizes)))
-    first = tf.gather(heads, found.start)
-    last = tf.gather(tf.concat([heads, [tf.size(is_head)]], 0), found.end) - 1
+    sizes = grouped.end - grouped.start
+    scores = tf.gather(probabilities, tf.gather(heads, ragged.ranges(grouped.start, sizes)))
+    first = tf.gather(heads, grouped.start)
+    last = tf.gather(tf.concat([heads, [tf.size(is_head)]], 0), grouped.end) - 1
     start, end = tf.gather(parts.starts, first), tf.gather(parts.ends, last)
     splits = tf.searchsorted(first, parts.text_splits)
     owners = ragged.row_of_each(ragged.differences(splits))
     columns = {
         "text": ragged.characters(texts, owners, start, end),
-        "type": found.type,
+        "type": grouped.type,
         "start": start,
         "end": end,
         "score": tf.math.segment_mean(scores, ragged.row_of_each(sizes)),
@@ -112,7 +112,7 @@ def in_texts(
 
 
 def find(tags: Sequence[str], sentence_lengths: Sequence[int]) -> list[tuple[int, int, str]]:
-    """The (start, end, type) of each entity."""
+    """Returns the (start, end, type) of each entity."""
     labels, ids = np.unique(tags, return_inverse=True)
     splits = ragged.splits(tf.constant(sentence_lengths))
     start, end, kind = group(tf.constant(ids, tf.int32), splits, labels.tolist())
@@ -131,7 +131,7 @@ def in_file(data: Tagged) -> list[tuple[int, int, str]]:
 
 
 def label_names(data: Tagged) -> tuple[str, ...]:
-    """The labels of a model for this training set: IOB2, whatever scheme the file is in."""
+    """Returns the labels for this training set, in IOB2 whatever scheme the file uses."""
     types = sorted({kind for *_, kind in in_file(data)})
     if not types:
         raise DataError(
@@ -140,33 +140,36 @@ def label_names(data: Tagged) -> tuple[str, ...]:
     folded = [kind.casefold() for kind in types]
     if twins := [kind for kind in types if folded.count(kind.casefold()) > 1]:
         line = next(
-            n
-            for s in data.sentences
-            for n, tag in zip(s.lines, s.tags, strict=True)
+            line
+            for sentence in data.sentences
+            for line, tag in zip(sentence.lines, sentence.tags, strict=True)
             if tag[2:] == twins[-1]
         )
         raise DataError(
             f"{line_of(data.path, line)}: the types {' and '.join(twins[:2])} differ only in case. "
-            "Write each one way."
+            "Use one spelling for each type."
         )
     return ("O", *(f"{prefix}-{kind}" for kind in types for prefix in "BI"))
 
 
 def tag_ids(data: Tagged, labels: Sequence[str]) -> np.ndarray:
-    """Each word's label, with the file's entities written again in the scheme of `labels`."""
+    """Returns each word's label id, after converting the tags to the scheme of `labels`."""
     ids = {label: index for index, label in enumerate(labels)}
     result = np.full(len(data.all("words")), ids.get("O", 0), np.int32)
     for start, end, kind in in_file(data):
-        # Each word takes the first of these prefixes that the labels have.
-        wishes = ["SUBI"] if end - start == 1 else ["BI", *["IMB"] * (end - start - 2), "ELIMB"]
-        for word, prefixes in enumerate(wishes, start):
-            options = [ids[label] for prefix in prefixes if (label := f"{prefix}-{kind}") in ids]
-            if not options:
+        # For each word, the prefixes in order of preference. The first that the labels have is
+        # used.
+        preferences = (
+            ["SUBI"] if end - start == 1 else ["BI", *["IMB"] * (end - start - 2), "ELIMB"]
+        )
+        for word, prefixes in enumerate(preferences, start):
+            candidates = [ids[label] for prefix in prefixes if (label := f"{prefix}-{kind}") in ids]
+            if not candidates:
                 line = [line for sentence in data.sentences for line in sentence.lines][word]
                 known = ", ".join(sorted({label[2:] for label in labels if label != "O"}))
                 raise DataError(
                     f"{line_of(data.path, line)}: the type {kind!r} is not one that the model is "
                     f"trained on ({known}). Correct the tag."
                 )
-            result[word] = options[0]
+            result[word] = candidates[0]
     return result

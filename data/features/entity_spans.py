@@ -1,10 +1,10 @@
-"""Character spans as tags on words. The words are those that the model will tag when it is served.
+"""Converts character spans to tags on words, split as the served model will split them.
 
 text    Ann Lee's bakery        spans   0:7 PER, 12:16 ORG
 words   Ann   Lee   's  bakery
 tags    B-PER I-PER O   B-ORG           (the second span cuts a word, and takes all of it)
 
-`by_parts`, a word with marks in it, such as sales/Ann, has a tag for each of its parts.
+With `by_parts`, a word that contains punctuation, such as sales/Ann, gets a tag for each part.
 """
 
 import bisect
@@ -29,7 +29,7 @@ Offsets = tuple[list[int], list[int]]  # the starts and the ends of a text's wor
 
 
 class TaggedParts(Tagged):
-    """Its `words` are the parts of its texts' words."""
+    """Tagged sentences whose `words` are parts of words."""
 
     @property
     def texts(self) -> list[str]:
@@ -37,34 +37,41 @@ class TaggedParts(Tagged):
 
 
 def learn_rules(data: Spanned) -> Rules:
-    """Splits words at a mark, or in a script, if that spares over one span in a hundred a cut."""
+    """Learns word-splitting rules under which few spans cut through a word.
+
+    Words are split at a punctuation mark, or by character in a script, if that fixes more than 1%
+    of the spans.
+    """
     labelled = [text for text in data.texts if text.spans]
     sizes = itertools.accumulate((len(text.text) for text in labelled), initial=0)
     sample = [text for text, size in zip(labelled, sizes, strict=False) if size < SAMPLE_CHARACTERS]
-    whole, enough = "".join(text.text for text in sample), sum(len(t.spans) for t in sample) / 100
+    all_text = "".join(text.text for text in sample)
+    least_gain = sum(len(text.spans) for text in sample) / 100
 
-    def cuts(rules: Rules) -> int:
-        found = zip(sample, _offsets(sample, rules), strict=True)
-        return sum(_locate(s, offsets)[2] for text, offsets in found for s in text.spans)
-
-    best, least = Rules(), cuts(Rules())
+    best, best_cuts = Rules(), _count_cuts(sample, Rules())
     scripts = [name for name in entity_words.SCRIPTS if name not in ("latin", "digits")]
     for name in [*entity_words.JOINERS, *scripts]:
-        if least > enough and re.search(
-            f"[{entity_words.SCRIPTS.get(name) or re.escape(name)}]", whole
-        ):
-            change = (
-                {"by_character": (*best.by_character, name)}
-                if name in scripts
-                else {"joiners": best.joiners.replace(name, "")}
-            )
-            if least - (count := cuts(rules := best._replace(**change))) > enough:
-                best, least = rules, count
+        characters = entity_words.SCRIPTS.get(name) or re.escape(name)
+        if best_cuts <= least_gain or not re.search(f"[{characters}]", all_text):
+            continue
+        if name in scripts:
+            rules = best._replace(by_character=(*best.by_character, name))
+        else:
+            rules = best._replace(joiners=best.joiners.replace(name, ""))
+        cuts = _count_cuts(sample, rules)
+        if best_cuts - cuts > least_gain:
+            best, best_cuts = rules, cuts
     return best
 
 
+def _count_cuts(texts: Sequence[Text], rules: Rules) -> int:
+    """Counts the spans that start or end inside a word."""
+    with_offsets = zip(texts, _offsets(texts, rules), strict=True)
+    return sum(_locate(span, offsets)[2] for text, offsets in with_offsets for span in text.spans)
+
+
 def has_paragraphs(data: Tagged) -> bool:
-    """Whether any of its texts has a blank line between two words."""
+    """Returns whether any text has a blank line between two words."""
     sources = (sentence.source for sentence in data.sentences if sentence.source)
     return any(_has_blank_line(text, starts, ends) for text, starts, ends in sources)
 
@@ -75,56 +82,65 @@ def _has_blank_line(text: str, starts: Sequence[int], ends: Sequence[int]) -> bo
 
 
 def tagged(data: Spanned, rules: Rules, *, by_parts: bool = False) -> Tagged:
+    """Splits each text into words and tags them. Warns of spans that tags cannot express."""
     sentences, faults = [], collections.defaultdict[str, list[str]](list)
     for text, (starts, ends) in zip(data.texts, _offsets(data.texts, rules, by_parts), strict=True):
-        tags = ["O"] * len(starts)
-        for span in sorted(text.spans, key=lambda span: (span.start - span.end, span.start)):
-            first, end, is_cut = _locate(span, (starts, ends))
-            where = f"{text.text[span.start : span.end][:40]!r} ({line_of(data.path, text.line)})"
-            if first >= end:
-                faults["hold no word, and are left out"].append(where)
-            elif {*tags[first:end]} != {"O"}:
-                faults["overlap a longer or an earlier one, and are left out"].append(where)
-            else:
-                if is_cut:
-                    faults["cut a word, and are widened to whole words"].append(where)
-                if _has_blank_line(text.text, starts[first:end], ends[first:end]):
-                    faults["cross a blank line, where a predicted entity always ends"].append(where)
-                tags[first:end] = _tags(span.type, end - first)
+        tags, text_faults = _tag_words(text, (starts, ends))
+        for fault, span in text_faults:
+            excerpt = text.text[span.start : span.end][:40]
+            faults[fault].append(f"{excerpt!r} ({line_of(data.path, text.line)})")
         words = [text.text[start:end] for start, end in zip(starts, ends, strict=True)]
         sentence = Sentence(words, tags if data.is_labelled else [], [text.line] * len(words), 0)
         sentence.source = text.text, starts, ends
         sentences.append(sentence)
     total = sum(len(text.spans) for text in data.texts)
     for fault, places in faults.items():
-        if places:
-            log.warning(
-                f"{data.path}: {len(places):,} of {total:,} spans {fault}, such as {places[0]}."
-            )
+        log.warning(
+            f"{data.path}: {len(places):,} of {total:,} spans {fault}, such as {places[0]}."
+        )
     if not any(sentence.words for sentence in sentences):
         raise DataError(f"{data.path} has no text with words in it. Check the file.")
     return (TaggedParts if by_parts else Tagged)(data.path, sentences, marks_documents=False)
 
 
+def _tag_words(text: Text, offsets: Offsets) -> tuple[list[str], list[tuple[str, Span]]]:
+    """Returns a text's tags, and the (description, span) of each fault. Longer spans go first."""
+    starts, ends = offsets
+    tags, faults = ["O"] * len(starts), []
+    for span in sorted(text.spans, key=lambda span: (span.start - span.end, span.start)):
+        first, end, is_cut = _locate(span, offsets)
+        if first >= end:
+            faults.append(("hold no word, and are left out", span))
+        elif {*tags[first:end]} != {"O"}:
+            faults.append(("overlap a longer or an earlier one, and are left out", span))
+        else:
+            if is_cut:
+                faults.append(("cut a word, and are widened to whole words", span))
+            if _has_blank_line(text.text, starts[first:end], ends[first:end]):
+                faults.append(("cross a blank line, where a predicted entity always ends", span))
+            tags[first:end] = _tags(span.type, end - first)
+    return tags, faults
+
+
 def spans_of(data: Tagged) -> Spanned:
-    """The texts that `tagged` was given, with the spans that it kept."""
+    """The inverse of `tagged`: returns the texts, with the spans that were kept."""
     firsts = [0, *itertools.accumulate(len(sentence.words) for sentence in data.sentences)]
     sources = [sentence.source for sentence in data.sentences if sentence.source]
     texts = [
         Text(text, [], sentence.lines[0] if sentence.lines else 0)
         for (text, *_), sentence in zip(sources, data.sentences, strict=True)
     ]
-    for start, end, kind in entities.in_file(data) if data.has_tags else ():
-        row = bisect.bisect(firsts, start) - 1
-        _, starts, ends = sources[row]
-        texts[row].spans.append(
-            Span(starts[start - firsts[row]], ends[end - 1 - firsts[row]], kind)
-        )
+    if data.has_tags:
+        for start, end, kind in entities.in_file(data):
+            row = bisect.bisect(firsts, start) - 1
+            _, starts, ends = sources[row]
+            span = Span(starts[start - firsts[row]], ends[end - 1 - firsts[row]], kind)
+            texts[row].spans.append(span)
     return Spanned(data.path, texts, data.has_tags)
 
 
 def tags_of(sentence: Sentence, spans: Iterable[Span]) -> list[str]:
-    """Spans that were predicted in its text, as tags on its words."""
+    """Converts spans predicted in a sentence's text to tags on its words."""
     assert sentence.source
     tags = ["O"] * len(sentence.words)
     for span in spans:
@@ -138,8 +154,10 @@ def _tags(kind: str, count: int) -> list[str]:
 
 
 def _offsets(texts: Sequence[Text], rules: Rules, by_parts: bool = False) -> Iterator[Offsets]:
+    if not texts:
+        return
     split = entity_words.split_parts if by_parts else entity_words.split
-    for batch in batches(text.text for text in texts) if texts else ():
+    for batch in batches(text.text for text in texts):
         words = split(as_tensor(batch), rules)
         starts, ends = words.starts.numpy().tolist(), words.ends.numpy().tolist()
         for first, last in itertools.pairwise(words.text_splits.numpy().tolist()):
@@ -147,7 +165,7 @@ def _offsets(texts: Sequence[Text], rules: Rules, by_parts: bool = False) -> Ite
 
 
 def _locate(span: Span, offsets: Offsets) -> tuple[int, int, bool]:
-    """Its first word, the one after its last, and whether it takes only a part of either."""
+    """Returns a span's first word, the word after its last, and whether it cuts either end."""
     starts, ends = offsets
     first, end = bisect.bisect_right(ends, span.start), bisect.bisect_left(starts, span.end)
     return first, end, first < end and (starts[first] < span.start or ends[end - 1] > span.end)

@@ -1,4 +1,4 @@
-"""Splitting raw text into the words that an NER model tags, the way its training data was split.
+"""Splits raw text into the words that an NER model tags, the way its training data was split.
 
 On 31/7, the U.S. Bộ Y_tế's view.   →   On | 31/7 | , | the | U.S. | Bộ | Y_tế | 's | view | .
 """
@@ -15,8 +15,8 @@ from ...runtime import word_parts, word_rules
 from ...runtime.word_rules import CUT, JOINERS, POSSESSIVE, SCRIPTS, SPACES
 from ..io import ragged
 
-# A model is published with its rules, and so must not hold its user's words. Of those that end in a
-# mark, it keeps only initials and these.
+# The rules are published with the model, so they must not leak words of the training data. Of the
+# words that end in a period, they keep only initials and these abbreviations.
 ABBREVIATIONS = frozenset(
     f"{word}."
     for word in """
@@ -38,11 +38,12 @@ class Rules(word_rules.Rules):
             search = re.compile(pattern).search
             return sum(count for word, count in counts.items() if search(word))
 
-        # A mark splits words only if the data shows it: often alone, and hardly ever inside one.
+        # A mark splits words only if it often stands alone in the data, and is rarely inside a
+        # word.
         joiners = [
             c for c in JOINERS if counts[c] < 10 or 100 * total(rf"\w{re.escape(c)}\w") > counts[c]
         ]
-        # A word keeps a last mark that it has more often than not: "Mr.", but no stray "said.".
+        # An abbreviation keeps its final period if it has one more often than not.
         whole = [w for w, n in counts.most_common() if is_abbreviation(w) and n > counts[w[:-1]]]
         by_character = _tagged_by_character(counts)
         return cls(
@@ -75,7 +76,7 @@ def _tagged_by_character(counts: Mapping[str, int]) -> tuple[str, ...]:
 
 
 class RawWords(NamedTuple):
-    """All texts' words, end to end. Offsets count characters from the start of each text."""
+    """All texts' words, concatenated. Offsets count characters from the start of each text."""
 
     words: tf.Tensor
     text_splits: tf.Tensor
@@ -84,26 +85,26 @@ class RawWords(NamedTuple):
 
 
 def split(texts: tf.Tensor, rules: Rules) -> RawWords:
-    # These two steps turn one character into one, so offsets still hold.
+    # These steps replace one character by one character, so offsets stay valid.
     text = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
     text = tf.strings.regex_replace(text, f"{SPACES}|{word_parts.BLANKS}", " ")
     if rules.splits_possessives:
         text = tf.strings.regex_replace(text, POSSESSIVE, rf"\1{CUT}\2")
-    found = _matches(text, rules.pattern())
+    matches = _matches(text, rules.pattern())
 
-    words = tf.strings.regex_replace(found.words, f"^{word_parts.INVISIBLE}", "")
-    starts = found.ends - _length(words)
+    words = tf.strings.regex_replace(matches.words, f"^{word_parts.INVISIBLE}", "")
+    starts = matches.ends - _length(words)
     words = tf.strings.regex_replace(words, f"{word_parts.INVISIBLE}$", "")
-    return _without_blanks(RawWords(words, found.text_splits, starts, starts + _length(words)))
+    return _without_blanks(RawWords(words, matches.text_splits, starts, starts + _length(words)))
 
 
 class Parts(NamedTuple):
-    """The parts of all texts' words, end to end. `runtime.word_parts` says what they are."""
+    """The parts of all texts' words, concatenated. `runtime.word_parts` defines a part."""
 
     words: RawWords
-    word: tf.Tensor  # [parts]: its index among the words
-    offsets: tf.Tensor  # [parts]: where it starts in its word
-    starts: tf.Tensor  # [parts]: and in its text
+    word: tf.Tensor  # [parts]: the index of the part's word
+    offsets: tf.Tensor  # [parts]: where the part starts in its word
+    starts: tf.Tensor  # [parts]: where the part starts in its text
     ends: tf.Tensor  # [parts]
     is_mark: tf.Tensor  # [parts]
     is_connector: tf.Tensor  # [parts]
@@ -144,7 +145,7 @@ def _length(texts: tf.Tensor) -> tf.Tensor:
 
 
 def _matches(texts: tf.Tensor, pattern: str) -> RawWords:
-    """Cuts each text after each match of a pattern that leaves no character out."""
+    """Splits each text into the matches of `pattern`, which must cover every character."""
     pieces = tf.strings.split(tf.strings.regex_replace(texts, pattern, rf"\0{CUT}"), CUT)
     bounds, lengths = tf.cast(pieces.row_splits, tf.int32), _length(pieces.values)
     places = ragged.splits(lengths)
@@ -154,9 +155,9 @@ def _matches(texts: tf.Tensor, pattern: str) -> RawWords:
     return RawWords(pieces.values, bounds, starts, starts + lengths)
 
 
-def _without_blanks(found: RawWords) -> RawWords:
-    is_word = (found.words != "") & (found.words != " ")
+def _without_blanks(matches: RawWords) -> RawWords:
+    is_word = (matches.words != "") & (matches.words != " ")
     words, starts, ends = (
-        tf.gather(x, ragged.where(is_word)) for x in (found.words, found.starts, found.ends)
+        tf.gather(x, ragged.where(is_word)) for x in (matches.words, matches.starts, matches.ends)
     )
-    return RawWords(words, ragged.count_before(is_word, found.text_splits), starts, ends)
+    return RawWords(words, ragged.count_before(is_word, matches.text_splits), starts, ends)

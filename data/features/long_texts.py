@@ -1,4 +1,4 @@
-"""Classifying a text that is too long for one row. With room for 4 tokens:
+"""Encodes texts that are too long for one row, for classification. With room for 4 tokens:
 
     text            a b c d e f g h i j
     head            a b c d
@@ -7,7 +7,7 @@
                           d e f g             (their logits are pooled)
                                 g h i j
 
-A text that fits is one row in every way. Of a pair, the longer side gives way first.
+A text that fits gives the same single row in every mode. In a pair, the longer side is cut first.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ POOLINGS = {"max": tf.math.unsorted_segment_max, "mean": tf.math.unsorted_segmen
 
 
 class Reading(NamedTuple):
-    """The names are the flags."""
+    """How long texts are encoded. The fields have the names of the flags."""
 
     max_seq_length: int = 128
     long_texts: str = "head"
@@ -33,8 +33,8 @@ class Reading(NamedTuple):
 
 class Rows(NamedTuple):
     features: Features  # [rows, length]
-    counts: tf.Tensor  # [texts]: the rows of each, which follow one another
-    lost: tf.Tensor  # [texts]: the tokens that are in none of them
+    counts: tf.Tensor  # [texts]: the number of rows of each text, which are consecutive
+    lost: tf.Tensor  # [texts]: the number of tokens that are in no row
     tokens: tf.Tensor  # [texts]
 
     @property
@@ -64,7 +64,7 @@ def encode(
 
 
 def _head_and_tail(whole: Spans, kept: tf.Tensor) -> Spans:
-    """A quarter from the start and the rest from the end, as Sun et al. (2019) found best."""
+    """Keeps a quarter from the start and the rest from the end, as in Sun et al. (2019)."""
     head, tail = kept // 4, kept - kept // 4
     starts = tf.stack([whole.starts, whole.starts + whole.lengths - tail], 1)
     places = ragged.ranges(tf.reshape(starts, [-1]), tf.reshape(tf.stack([head, tail], 1), [-1]))
@@ -72,28 +72,32 @@ def _head_and_tail(whole: Spans, kept: tf.Tensor) -> Spans:
 
 
 def _windows_needed(whole: Spans, kept: tf.Tensor) -> tf.Tensor:
-    """For neighbours to share a quarter of their tokens, or more."""
+    """Returns how many windows it takes for neighbours to overlap by at least a quarter."""
     stride = tf.maximum(kept * 3 // 4, 1)
     return 1 + (whole.lengths - kept + stride - 1) // stride
 
 
 def _windows(whole: Spans, kept: tf.Tensor, counts: tf.Tensor) -> Spans:
-    """Evenly spaced, from the text's start to its end."""
+    """Returns windows that are evenly spaced from the start of each text to its end."""
     text, number = ragged.row_of_each(counts), ragged.ranges(tf.zeros_like(counts), counts)
-    way, last = tf.gather(whole.lengths - kept, text), tf.maximum(tf.gather(counts, text) - 1, 1)
-    offsets = way // last * number + way % last * number // last  # way × number would overflow
+    distance, last = (
+        tf.gather(whole.lengths - kept, text),
+        tf.maximum(tf.gather(counts, text) - 1, 1),
+    )
+    # Distance × number would overflow.
+    offsets = distance // last * number + distance % last * number // last
     return Spans(whole.values, tf.gather(whole.starts, text) + offsets, tf.gather(kept, text))
 
 
 def pool(logits: tf.Tensor, text_of_row: tf.Tensor, texts: tf.Tensor | int, how: str) -> tf.Tensor:
-    """[rows, labels] → [texts, labels]. A row of text -1 is left out."""
+    """Pools [rows, labels] to [texts, labels]. Rows whose text is -1 are ignored."""
     return POOLINGS[how](logits, text_of_row, texts)
 
 
 def as_rows(batch: Features, *, drop_empty: bool) -> Features:
-    """A batch of [texts, windows, length] inputs as [rows, length], with each `text_of_row`.
+    """Flattens [texts, windows, length] inputs to [rows, length], and adds `text_of_row`.
 
-    A text's first window always counts, so that even the filler of a batch has logits.
+    The first window of a text is always kept, so that the filler texts of a batch have logits too.
     """
     texts, (windows, length) = tf.shape(batch["input_mask"])[0], batch["input_mask"].shape[1:]
     is_real = tf.reshape((batch["input_mask"][:, :, 0] == 1) | (tf.range(windows) == 0), [-1])

@@ -1,4 +1,7 @@
-"""Texts with [MASK] in them, for a pre-trained model to fill. Only here is it a control token."""
+"""Encodes texts that contain [MASK], for a pre-trained model to fill in.
+
+This is the only place where a typed [MASK] becomes a control token.
+"""
 
 import re
 
@@ -17,11 +20,11 @@ MASK = SPECIAL_TOKENS.mask
 def _tokenize(
     tokenizer: Tokenizer, texts: tf.Tensor
 ) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
-    """Each text's ids; where the masks are among all ids; and where each text's masks begin."""
+    """Returns each text's ids, the masks' indices among all ids, and the mask splits by text."""
     mask = tokenizer.vocabulary.special.mask
-    # [MASK] works in every model, as the model's own token does. Each stands for a space before it.
-    own = re.escape(tokenizer.vocabulary.roles.mask)
-    texts = tf.strings.regex_replace(texts, rf"\s*(?:{re.escape(MASK)}|{own})", MASK)
+    # Every model accepts [MASK] as well as its own mask token. A mask absorbs the spaces before it.
+    model_mask = re.escape(tokenizer.vocabulary.roles.mask)
+    texts = tf.strings.regex_replace(texts, rf"\s*(?:{re.escape(MASK)}|{model_mask})", MASK)
     parts = tf.strings.split(texts, MASK).with_row_splits_dtype(tf.int32)
     pieces = tokenizer(parts.values).ids
     # A mask goes between each two parts of a text.
@@ -42,7 +45,7 @@ def _tokenize(
 def encode(
     tokenizer: Tokenizer, texts: tf.Tensor, max_length: int
 ) -> tuple[tagging.Rows, tf.Tensor]:
-    """The windows that hold a mask, with each mask's place; and where each text's masks begin."""
+    """Returns the windows that hold a mask, with the masks' places, and the mask splits by text."""
     ids, masks, mask_splits = _tokenize(tokenizer, texts)
     rows = tagging.cover(tokenizer.vocabulary, ids, masks, max_length)
     used, row = tf.unique(rows.places[:, 0])
@@ -51,13 +54,13 @@ def encode(
 
 
 def frame_whole(tokenizer: Tokenizer, text: str, text_pair: str = "") -> Features:
-    """One text or pair as one row, however long it is."""
+    """Encodes one text or pair as a single row, without truncation."""
     first, second = (Spans.of(_tokenize(tokenizer, as_tensor([t]))[0]) for t in (text, text_pair))
     return frame(tokenizer.vocabulary, first, second)
 
 
 def decode(logits: tf.Tensor, mask_splits: tf.Tensor, tokens: tf.Tensor) -> dict[str, tf.Tensor]:
-    """[masks, vocabulary] → the best tokens of each text's masks, [texts, masks, TOP_TOKENS]."""
+    """Returns the best tokens for each mask: [masks, vocabulary] → [texts, masks, TOP_TOKENS]."""
     known = tf.nn.softmax(logits)[:, : tokens.shape[0]]  # a config may have spare rows
     probabilities, ids = tf.math.top_k(known, min(TOP_TOKENS, tokens.shape[0]))
     return {

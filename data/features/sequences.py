@@ -1,6 +1,6 @@
-"""Framing tokens as BERT's input: [CLS] A [SEP], or [CLS] A [SEP] B [SEP] (§3).
+"""Frames tokens as BERT's input: [CLS] A [SEP], or [CLS] A [SEP] B [SEP] (§3).
 
-The vocabulary says what those tokens are, and how many go between A and B.
+The vocabulary defines the special tokens, and how many separators go between A and B.
 """
 
 from typing import NamedTuple, Self
@@ -34,7 +34,7 @@ class Spans(NamedTuple):
         )
 
     def placed_at(self, offsets: tf.Tensor) -> tf.Tensor:
-        """The values at [rows, width] offsets into each row; 0 outside the row."""
+        """Returns the values at [rows, width] offsets into each row, or 0 outside the row."""
         inside = (offsets >= 0) & (offsets < self.lengths[:, None])
         places = tf.where(inside, self.starts[:, None] + offsets + 1, 0)
         return tf.gather(tf.concat([[0], self.values], 0), places)
@@ -43,7 +43,7 @@ class Spans(NamedTuple):
 def share_room(
     first: tf.Tensor, second: tf.Tensor, room: tf.Tensor | int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The lengths left by cutting a token at a time from the longer side, B on a tie."""
+    """Returns the lengths after removing one token at a time from the longer side (B on a tie)."""
     first = tf.minimum(first, tf.maximum(room - second, (room + 1) // 2))
     return first, tf.minimum(second, room - first)
 
@@ -54,8 +54,9 @@ def frame(
     """Pads to `width`, or to the longest row. A row whose B is empty is framed as A alone."""
     second = second or first.at_most(0)
     middle = first.lengths[:, None] + 1  # the first [SEP]
-    begin = middle + vocabulary.template.separators  # of B
-    end = tf.where(second.lengths[:, None] > 0, begin + second.lengths[:, None], middle)  # the last
+    begin = middle + vocabulary.template.separators  # where B starts
+    # The last [SEP].
+    end = tf.where(second.lengths[:, None] > 0, begin + second.lengths[:, None], middle)
     columns = tf.range(width or tf.maximum(tf.reduce_max(end), 1) + 1)[None, :]
     ids = first.placed_at(columns - 1) + second.placed_at(columns - begin)
     special = vocabulary.special
@@ -73,14 +74,14 @@ def frame(
 
 
 def room_in(vocabulary: Vocabulary, max_length: int, second: Spans) -> tf.Tensor:
-    """For the tokens of A and B."""
+    """Returns how many tokens of A and B fit beside the special tokens."""
     return max_length - tf.where(second.lengths > 0, vocabulary.template.framing, 2)
 
 
 def cut_and_frame(
     vocabulary: Vocabulary, first: Spans, second: Spans | None, max_length: int, *, pad: bool
 ) -> tuple[Features, tf.Tensor]:
-    """Frames texts or pairs within `max_length`. Also tells which rows lost tokens."""
+    """Frames texts or pairs within `max_length`. Also returns which rows were truncated."""
     second = second or first.at_most(0)
     room = room_in(vocabulary, max_length, second)
     a, b = share_room(first.lengths, second.lengths, room)

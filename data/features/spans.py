@@ -1,4 +1,4 @@
-"""Choosing the answer (§4.2, §4.3): the best span, over all of a question's windows."""
+"""Chooses the answer (§4.2, §4.3): the best span over all of a question's windows."""
 
 from typing import NamedTuple
 
@@ -10,20 +10,20 @@ from .windows import Windows
 
 
 class Candidates(NamedTuple):
-    """Each question's spans, the best first, end to end. `start` and `end` count characters."""
+    """The spans of all questions, concatenated, best first. `start` and `end` count characters."""
 
     splits: tf.Tensor  # [questions + 1]
     start: tf.Tensor
     end: tf.Tensor
     start_logit: tf.Tensor
     end_logit: tf.Tensor
-    null_logits: tf.Tensor  # [questions, 2]: those of "no answer", the span at [CLS]
+    null_logits: tf.Tensor  # [questions, 2]: the logits of "no answer", which is the span at [CLS]
 
 
 def rank_spans(
     windows: Windows, outputs: Features, n_best_size: int, max_answer_length: int
 ) -> Candidates:
-    """As Google's code does, pairs the `n_best_size` best starts and ends of each window."""
+    """Pairs the `n_best_size` best starts and ends of each window, as Google's code does."""
     start_logits, end_logits = outputs["start_logits"], outputs["end_logits"]
     k = tf.minimum(n_best_size, tf.shape(start_logits)[1])
     (start_scores, firsts) = tf.math.top_k(start_logits, k)
@@ -49,7 +49,7 @@ def rank_spans(
     questions = tf.size(windows.context.ids.row_splits) - 1
     counts = tf.math.unsorted_segment_sum(tf.ones_like(question), question, questions)
 
-    # "No answer" is scored in the window that believes it least.
+    # "No answer" gets its lowest score over the question's windows.
     nulls = tf.stack([start_logits[:, 0], end_logits[:, 0]], 1)
     null, numbers = tf.reduce_sum(nulls, 1), tf.range(tf.size(windows.question))
     least = tf.gather(tf.math.segment_min(null, windows.question), windows.question)
@@ -62,21 +62,21 @@ def rank_spans(
 def best_answers(
     candidates: Candidates, contexts: tf.Tensor, null_threshold: float | None
 ) -> Features:
-    """One answer for each question. With no threshold (SQuAD 1.1), "no answer" is never preferred.
+    """Returns one answer per question. Without a threshold (SQuAD 1.1), any span beats no answer.
 
-    `score` is the answer's probability among the candidates, and `null_odds` the score of "no
-    answer" less that of the best span.
+    `score` is the answer's probability among the candidates. `null_odds` is the score of "no
+    answer" minus the score of the best span.
     """
     counts = ragged.differences(candidates.splits)
-    found, first = counts > 0, tf.where(counts > 0, candidates.splits[:-1] + 1, 0)
+    has_span, first = counts > 0, tf.where(counts > 0, candidates.splits[:-1] + 1, 0)
     scores = candidates.start_logit + candidates.end_logit
     start, end, best = (
         tf.gather(tf.pad(column, [[1, 0]]), first)
         for column in (candidates.start, candidates.end, scores)
     )
     null = tf.reduce_sum(candidates.null_logits, 1)
-    null_odds = tf.where(found, null - best, 10000.0)
-    answered = found if null_threshold is None else found & (null_odds <= null_threshold)
+    null_odds = tf.where(has_span, null - best, 10000.0)
+    answered = has_span if null_threshold is None else has_span & (null_odds <= null_threshold)
 
     top = best if null_threshold is None else tf.maximum(best, null)
     owner = ragged.row_of_each(counts)

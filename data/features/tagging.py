@@ -3,7 +3,7 @@
     document   it rained . | ann ##a left . | so did bo .
     window        rained .   ANN ##a LEFT .   so             (the capitals are labelled)
 
-A sentence too long for one window is cut into parts, each with the text around it as context.
+A sentence that is too long for one window is cut into parts, each with its neighbours as context.
 """
 
 from typing import NamedTuple
@@ -31,9 +31,11 @@ def encode(
     pad: bool = False,
     parts: tuple[tf.Tensor, tf.Tensor] | None = None,
 ) -> Rows:
-    """`words` is all sentences end to end. `documents` numbers each sentence's, from 0 upward.
+    """Encodes sentences as windows, and locates the position that tags each word.
 
-    `parts` are tagged in place of the words: the index of each one's word, and its offset in it.
+    `words` holds all sentences, concatenated. `documents` is each sentence's document number, from
+    0 upward. If `parts` is given, parts of words are tagged instead of words: it holds each part's
+    word index and its offset in that word.
     """
     gap = tokenizer.vocabulary.gap
     tokens = tokenizer(tf.add(gap, words) if gap else words)
@@ -47,11 +49,12 @@ def encode(
     wanted = firsts[:-1]
     if parts is not None:
         word, offsets = parts
-        # Offsets in all words end to end. A part's piece is the first that ends after its start.
+        # Offsets are into the concatenated words. A part is tagged at the first piece that ends
+        # after the part starts.
         origins = ragged.splits(tf.strings.length(words, unit="UTF8_CHAR") + len(gap) + 1)
         ends = tokens.ends.values + tf.gather(origins, ragged.row_of_each(pieces.lengths))
-        found = tf.searchsorted(ends, tf.gather(origins, word) + len(gap) + offsets, side="right")
-        within = tf.minimum(found - tf.gather(pieces.starts, word), tf.gather(sizes, word) - 1)
+        piece = tf.searchsorted(ends, tf.gather(origins, word) + len(gap) + offsets, side="right")
+        within = tf.minimum(piece - tf.gather(pieces.starts, word), tf.gather(sizes, word) - 1)
         wanted = tf.gather(firsts, word) + tf.where(offsets > 0, within, 0)
     return cover(tokenizer.vocabulary, sentences, wanted, max_length, documents, pad=pad)
 
@@ -65,7 +68,7 @@ def cover(
     *,
     pad: bool = False,
 ) -> Rows:
-    """Windows over all the tokens, and the place of each of the `wanted` ones."""
+    """Covers all tokens with windows, and returns the place of each `wanted` token."""
     ids, bounds = sentences.values, sentences.row_splits
     starts, ends, room = bounds[:-1], bounds[1:], max_length - 2
     left, right = starts, ends
@@ -103,6 +106,6 @@ def with_labels(rows: Rows, tag_ids: tf.Tensor) -> Features:
 
 
 def decode(rows: Rows, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each word's label, and its probability."""
+    """Returns each word's label id and its probability."""
     probabilities = tf.nn.softmax(tf.gather_nd(logits, rows.places))
     return tf.argmax(probabilities, 1, output_type=tf.int32), tf.reduce_max(probabilities, 1)

@@ -33,15 +33,15 @@ class Sizes(NamedTuple):
                 else f"Lower {flag('max_query_length')}"
             )
             raise DataError(
-                f"{flag('doc_stride', self.doc_stride)} would skip text: beside a question of "
-                f"{flag('max_query_length', self.max_query_length)}, a row of "
-                f"{flag('max_seq_length', self.max_seq_length)} has room for {max(room, 0)} "
-                f"tokens. {fix}, or raise {flag('max_seq_length')}."
+                f"{flag('doc_stride', self.doc_stride)} would skip text: with "
+                f"{flag('max_query_length', self.max_query_length)} and "
+                f"{flag('max_seq_length', self.max_seq_length)}, a row has room for only "
+                f"{max(room, 0)} tokens of context. {fix}, or raise {flag('max_seq_length')}."
             )
 
 
 class Windows(NamedTuple):
-    """All are [windows] or [windows, length], but for `context`, which is by question."""
+    """Fields are [windows] or [windows, length], except `context`, which is per question."""
 
     features: Features
     question: tf.Tensor
@@ -86,9 +86,9 @@ def slide(
 
 
 def answer_positions(windows: Windows, starts: tf.Tensor, ends: tf.Tensor) -> Features:
-    """Each answer's characters → its first and last position in each window.
+    """Converts each answer's character span to its first and last position in each window.
 
-    A window that lacks some of the answer, like a question that has none, points at [CLS].
+    The positions point at [CLS] if the window lacks part of the answer, or there is no answer.
     """
     context = windows.context
     owner = ragged.row_of_each(ragged.differences(context.ids.row_splits))
@@ -97,10 +97,10 @@ def answer_positions(windows: Windows, starts: tf.Tensor, ends: tf.Tensor) -> Fe
     )
     size = tf.math.unsorted_segment_sum(tf.cast(overlaps, tf.int32), owner, tf.size(starts))
     in_answer = tf.gather(tf.concat([[False], overlaps], 0), windows.token + 1)
-    found = tf.reduce_sum(tf.cast(in_answer, tf.int32), 1)
-    is_whole = (found > 0) & (found == tf.gather(size, windows.question))
+    covered = tf.reduce_sum(tf.cast(in_answer, tf.int32), 1)
+    is_whole = (covered > 0) & (covered == tf.gather(size, windows.question))
     first = tf.argmax(tf.cast(in_answer, tf.int32), 1, output_type=tf.int32)
     return {
         "start_positions": tf.where(is_whole, first, 0),
-        "end_positions": tf.where(is_whole, first + found - 1, 0),
+        "end_positions": tf.where(is_whole, first + covered - 1, 0),
     }

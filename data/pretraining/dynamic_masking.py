@@ -1,6 +1,6 @@
-"""Task #1, masked LM (§3.1), for a whole batch at once and in core ops, as training needs it.
+"""Task #1, masked LM (§3.1): masks a whole batch during training, in core TensorFlow ops.
 
-The rule is that of `masked_lm`, but the random numbers depend only on a key of two integers.
+The rule is the same as in `masked_lm`, but the random numbers depend only on a key of two integers.
 The axes are batch, length and predictions.
 """
 
@@ -15,7 +15,7 @@ from .masked_lm import RATES
 
 
 class Masking(NamedTuple):
-    """The names are the flags."""
+    """How masks are drawn. The fields have the names of the flags."""
 
     max_predictions_per_seq: int = 20
     masked_lm_prob: float = 0.15
@@ -27,15 +27,15 @@ class Masking(NamedTuple):
 def draw_masks(
     batch: Features, key: tf.Tensor, masking: Masking, vocabulary: Vocabulary
 ) -> Features:
-    """The batch with its `input_ids` masked, and the `masked_lm_*` features."""
+    """Returns the batch with its `input_ids` masked, and with the `masked_lm_*` features."""
     ids = unmasked(batch)
     length, most = ids.shape[1], masking.max_predictions_per_seq
     is_ordinary = np.ones(len(vocabulary), bool)
     is_ordinary[[*vocabulary.special]] = False
     is_ordinary[[vocabulary.ids[t.content] for t in vocabulary.added if t.special]] = False
-    # A row's numbers do not depend on how many rows follow it.
+    # A row's random numbers do not depend on how many rows follow it.
     noise = tf.random.stateless_uniform([tf.shape(ids)[0], 3, length], key, alg="philox")
-    order, fate, stray = tf.unstack(noise, 3, axis=1)
+    order, action_noise, id_noise = tf.unstack(noise, 3, axis=1)
 
     is_free = (batch["input_mask"] == 1) & tf.gather(is_ordinary, ids)
     starts_word = is_free
@@ -48,9 +48,9 @@ def draw_masks(
     is_chosen = _choose(is_free, starts_word, order, quota)
 
     ordinary = np.flatnonzero(is_ordinary).astype(np.int32)
-    random_ids = tf.gather(ordinary, tf.cast(stray * len(ordinary), tf.int32) % len(ordinary))
-    shown = tf.where(fate < masking.mask_rate + masking.keep_rate, ids, random_ids)
-    shown = tf.where(fate < masking.mask_rate, vocabulary.special.mask, shown)
+    random_ids = tf.gather(ordinary, tf.cast(id_noise * len(ordinary), tf.int32) % len(ordinary))
+    shown = tf.where(action_noise < masking.mask_rate + masking.keep_rate, ids, random_ids)
+    shown = tf.where(action_noise < masking.mask_rate, vocabulary.special.mask, shown)
 
     places = tf.pad(
         tf.where(is_chosen, tf.range(length), length), [[0, 0], [0, most]], constant_values=length
@@ -74,7 +74,10 @@ def draw_changing_masks(
     final: float,
     steps: int,
 ) -> Features:
-    """Their share moves in a line to `final` at the last step. The key ends with the step."""
+    """Like `draw_masks`, but the masked fraction moves linearly to `final` at the last step.
+
+    The second integer of `key` is the step.
+    """
     done = tf.minimum(tf.cast(key[1], tf.float64) / max(steps - 1, 1), 1)
     share = masking.masked_lm_prob + done * (final - masking.masked_lm_prob)
     return draw_masks(batch, key, masking._replace(masked_lm_prob=share), vocabulary)
@@ -83,33 +86,34 @@ def draw_changing_masks(
 def _choose(
     is_free: tf.Tensor, starts_word: tf.Tensor, order: tf.Tensor, quota: tf.Tensor
 ) -> tf.Tensor:
-    """Takes words in a random order, but for those that would exceed the quota of tokens.
+    """Chooses words in a random order, skipping any that would exceed the quota of tokens.
 
     With sizes 2 3 1 1 in that order and a quota of 4, the first round takes the 2 and stops at the
-    3. The second no longer considers the 3, and takes both 1s.
+    3. The second round no longer considers the 3, and takes both 1s.
     """
     rows, length = tf.shape(is_free)[0], is_free.shape[1]
-    word = tf.cumsum(tf.cast(starts_word, tf.int32), 1) % length  # of each token, in its row
+    # Each token's word, within its row.
+    word = tf.cumsum(tf.cast(starts_word, tf.int32), 1) % length
     turn = tf.gather(tf.argsort(order), word, batch_dims=1) + tf.range(rows)[:, None] * length
     sizes = tf.math.unsorted_segment_sum(tf.cast(is_free, tf.int32), turn, rows * length)
-    sizes = tf.reshape(sizes, [-1, length])  # of the words, by their turn
+    sizes = tf.reshape(sizes, [-1, length])  # the words' sizes, in the random order
 
-    def fitting(taken: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        left = quota[:, None] - tf.reduce_sum(taken, 1, keepdims=True)
-        return tf.where(sizes <= left, sizes - taken, 0), left
+    def fitting(chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        left = quota[:, None] - tf.reduce_sum(chosen, 1, keepdims=True)
+        return tf.where(sizes <= left, sizes - chosen, 0), left
 
-    def take(taken: tf.Tensor) -> list[tf.Tensor]:
-        offered, left = fitting(taken)
-        return [taken + tf.where(tf.cumsum(offered, 1) <= left, offered, 0)]
+    def take(chosen: tf.Tensor) -> list[tf.Tensor]:
+        offered, left = fitting(chosen)
+        return [chosen + tf.where(tf.cumsum(offered, 1) <= left, offered, 0)]
 
-    (taken,) = tf.while_loop(
-        lambda taken: tf.reduce_any(fitting(taken)[0] > 0), take, [tf.zeros_like(sizes)]
+    (chosen,) = tf.while_loop(
+        lambda chosen: tf.reduce_any(fitting(chosen)[0] > 0), take, [tf.zeros_like(sizes)]
     )
-    return is_free & (tf.gather(tf.reshape(taken, [-1]), turn) > 0)
+    return is_free & (tf.gather(tf.reshape(chosen, [-1]), turn) > 0)
 
 
 def unmasked(batch: Features) -> tf.Tensor:
-    """The ids of records that have masks of their own, as they were before those."""
+    """Returns the `input_ids` with any masks that are stored in the records undone."""
     ids = tf.convert_to_tensor(batch["input_ids"])
     if "masked_lm_positions" not in batch:
         return ids

@@ -1,4 +1,4 @@
-"""Which documents of a corpus are set aside, to score a model on text that it has not seen."""
+"""Holds out documents of a corpus, to evaluate a model on text that it was not trained on."""
 
 import itertools
 import random
@@ -8,21 +8,25 @@ from ..io import files
 from ..readers import repeats
 from ..readers.corpus import Document, Source
 
-Sided = Iterator[tuple[int, Document]]  # 0 to train on, 1 held out
-BITS = 2**28  # that remember the training documents, however many there are: 32 MB
-SHORTEST_COPY = 20  # characters. A shorter sentence may be said twice by chance.
+Sided = Iterator[tuple[int, Document]]  # each document with its side: TRAIN or HELD_OUT
+TRAIN, HELD_OUT = 0, 1
+BITS = 2**28  # in the Bloom filter of training documents: 32 MB for a corpus of any size
+SHORTEST_COPY = 20  # characters. A shorter sentence can repeat by chance.
 
 
 class Seen:
-    """The documents so far, of all sources. A copy must not fall on the other side."""
+    """The documents seen so far in all sources, to keep duplicates from landing on both sides."""
 
     def __init__(self) -> None:
         self.held_out: set[int] = set()
-        self.copies = 0  # of held-out documents or sentences, which are left out
+        self.copies = 0  # the number of dropped duplicates of held-out documents or sentences
         self._trained = bytearray(BITS // 8)
 
     def is_new(self, digest: int) -> bool:
-        """A Bloom filter. Where it errs, a new document is only passed over for holding out."""
+        """Adds a digest to the Bloom filter, and returns whether it was absent.
+
+        A false positive only makes a new document ineligible for holding out.
+        """
         places = [divmod(part % BITS, 8) for part in divmod(digest, BITS)]
         is_new = not all(self._trained[byte] >> bit & 1 for byte, bit in places)
         for byte, bit in places:
@@ -43,28 +47,36 @@ def sides(
     *,
     never_none: bool = False,
 ) -> Sided:
-    """Prose that was only recognized has no sure documents. So copies are sought by the sentence,
-    and one file gives its start: a single cut can part only one article."""
+    """Assigns each document to a side.
+
+    In text that was auto-detected as prose, the document boundaries are guesses. Duplicates are
+    then found sentence by sentence. If the text is a single file, its start is held out, because a
+    single cut splits at most one article.
+    """
     if not (seen and fraction and any(source.form.part_size for source in sources)):
         return evenly(documents, fraction, seed, seen, never_none=never_none)
-    rest, paths = iter(documents), [path for source in sources for path in source.paths]
-    first, wanted = [*itertools.islice(rest, 1)], fraction * files.version(paths[0])[0]
-    documents = itertools.chain(first, rest)
-    if paths[1:] or sum(len(sentence) for own in first for sentence in own) > 4 * wanted:
-        return _apart(evenly(documents, fraction, seed, seen, never_none=True), seen)
-    return _apart(_from_start(documents, wanted), seen)
+    paths = [path for source in sources for path in source.paths]
+    remaining = iter(documents)
+    first = [*itertools.islice(remaining, 1)]
+    documents = itertools.chain(first, remaining)
+    wanted_bytes = fraction * files.version(paths[0])[0]
+    first_size = sum(len(sentence) for document in first for sentence in document)
+    if len(paths) > 1 or first_size > 4 * wanted_bytes:
+        return _separate_sentences(evenly(documents, fraction, seed, seen, never_none=True), seen)
+    return _separate_sentences(_from_start(documents, wanted_bytes), seen)
 
 
-def _from_start(documents: Iterable[Document], wanted: float) -> Sided:
-    size = 0
+def _from_start(documents: Iterable[Document], wanted_bytes: float) -> Sided:
+    """Holds out the first documents: about `wanted_bytes` of them, and at least one."""
+    total = 0
     for document in documents:
-        own = sum(len(sentence.encode("utf-8", "replace")) for sentence in document)
-        yield int(not size or size + own / 2 < wanted), document
-        size += own
+        size = sum(len(sentence.encode("utf-8", "replace")) for sentence in document)
+        yield int(not total or total + size / 2 < wanted_bytes), document
+        total += size
 
 
-def _apart(sided: Sided, seen: Seen) -> Sided:
-    """Each sentence stays on the side where it was first met."""
+def _separate_sentences(sided: Sided, seen: Seen) -> Sided:
+    """Keeps each sentence on the side where it first occurred."""
     for side, document in sided:
         parts: tuple[Document, Document] = [], []
         for sentence in document:
@@ -73,9 +85,10 @@ def _apart(sided: Sided, seen: Seen) -> Sided:
                 seen.copies += 1
             elif key is None or seen.is_new(key):
                 parts[side].append(sentence)
-                seen.held_out.update([key] if side and key else [])
+                if side == HELD_OUT and key:
+                    seen.held_out.add(key)
             else:
-                parts[0].append(sentence)
+                parts[TRAIN].append(sentence)
         yield from filter(lambda part: part[1], enumerate(parts))
 
 
@@ -87,43 +100,64 @@ def evenly(
     *,
     never_none: bool = False,
 ) -> Sided:
-    """They are evenly spaced from a random start, which gives the exact fraction.
+    """Holds out evenly spaced documents from a random start, which gives the exact fraction.
 
-    With `seen`, only the first of a document's copies counts. With `never_none`, a corpus of too
-    few documents gives the end of its last one, up to that fraction of the whole.
+    With `seen`, only the first copy of a document can be held out. With `never_none`, if the corpus
+    has too few documents to hold one out, the end of its last document is held out instead, up to
+    `fraction` of the corpus.
     """
-    phase, index, size, has_some = random.Random(seed).random(), 0, 0, False
-    # Until one is held out, the newest distinct document waits with its copies, for it may be cut.
+    if not fraction:
+        yield from zip(itertools.repeat(TRAIN), documents)
+        return
+    next_sides, size, needs_one = _spaced_sides(fraction, seed), 0, never_none
+    # While `needs_one`, the newest distinct document may turn out to be the last, and then has to
+    # be cut. So it waits here, with its copies.
     waiting: list[Document] = []
-    last = 0
+    waiting_key = None
     for document in documents:
-        key = digest(document) if seen and fraction else 0
+        key = digest(document) if seen else 0
         size += sum(map(len, document))
         if seen and key in seen.held_out:
             seen.copies += 1
-        elif seen and fraction and not seen.is_new(key):
-            if waiting and key == last:
+            continue
+        if seen and not seen.is_new(key):
+            if key == waiting_key:
                 waiting.append(waiting[0])
             else:
-                yield 0, document
-        else:
-            yield from zip(itertools.repeat(0), waiting)
-            side = int(phase + (index + 1) * fraction) - int(phase + index * fraction)
-            index, has_some, last = index + 1, has_some or bool(side), key
-            waiting = [document] if never_none and fraction > 0 and not has_some else []
-            if side and seen:
+                yield TRAIN, document
+            continue
+        yield from zip(itertools.repeat(TRAIN), waiting)
+        waiting, waiting_key = [], None
+        side = next(next_sides)
+        if side == HELD_OUT:
+            needs_one = False
+            if seen:
                 seen.held_out.add(key)
-            if not waiting:
-                yield side, document
+        if needs_one:
+            waiting, waiting_key = [document], key
+        else:
+            yield side, document
     if waiting:
-        tails = itertools.accumulate(map(len, reversed(document := waiting[0])))
-        count = max(sum(tail <= size * fraction for tail in tails), 1)
-        head, tail = document[:-count], document[-count:]
-        if seen:
-            seen.held_out.add(last)
-            held = {sentence for sentence in tail if len(sentence) >= SHORTEST_COPY}
-            head = [sentence for sentence in head if sentence not in held]
-            seen.copies += len(document) - count - len(head)
-        if head:
-            yield from [(0, head)] * len(waiting)
-        yield 1, tail
+        yield from _hold_out_end(waiting, size * fraction, seen)
+
+
+def _spaced_sides(fraction: float, seed: int) -> Iterator[int]:
+    phase = random.Random(seed).random()
+    for index in itertools.count():
+        yield int(phase + (index + 1) * fraction) - int(phase + index * fraction)
+
+
+def _hold_out_end(copies: list[Document], most_characters: float, seen: Seen | None) -> Sided:
+    """Holds out a document's last sentences, at least one. Each copy trains on the others."""
+    document = copies[0]
+    tail_sizes = itertools.accumulate(map(len, reversed(document)))
+    count = max(sum(size <= most_characters for size in tail_sizes), 1)
+    head, tail = document[:-count], document[-count:]
+    if seen:
+        seen.held_out.add(digest(document))
+        held_out = {sentence for sentence in tail if len(sentence) >= SHORTEST_COPY}
+        head = [sentence for sentence in head if sentence not in held_out]
+        seen.copies += len(document) - count - len(head)
+    if head:
+        yield from [(TRAIN, head)] * len(copies)
+    yield HELD_OUT, tail

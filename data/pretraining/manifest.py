@@ -1,4 +1,4 @@
-"""The manifest beside our pre-training records. It is written last, so it says they are whole."""
+"""The manifest beside pre-training records. It is written last, so it marks them as complete."""
 
 import dataclasses
 import os
@@ -11,7 +11,7 @@ from ..tokenization.vocabulary import Vocabulary
 
 FORMAT_VERSION = 3
 SUFFIX = ".manifest.json"
-UNFINISHED_SUFFIX = ".unfinished"  # the folder in which records are made
+UNFINISHED_SUFFIX = ".unfinished"  # of the work folder in which records are built
 
 
 @dataclasses.dataclass
@@ -35,7 +35,7 @@ class Manifest:
 
     @classmethod
     def find(cls, name: str) -> Self | None:
-        """The manifest of the records that were written as `name`, if they have one."""
+        """Reads the manifest of the records written as `name`. Returns None if there is none."""
         path, folder = name + SUFFIX, os.path.dirname(name)
         if not files.is_file(path):
             return None

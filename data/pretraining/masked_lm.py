@@ -1,4 +1,4 @@
-"""Task #1, masked LM (§3.1): choosing the tokens to predict, and what to show in their place."""
+"""Task #1, masked LM (§3.1): chooses the tokens to predict, and what replaces them."""
 
 import functools
 import random
@@ -9,8 +9,7 @@ import numpy as np
 
 from ..tokenization.vocabulary import Vocabulary
 
-MASK_RATE = 0.8
-RATES = (MASK_RATE, 0.1, 0.1)  # the chosen tokens that become [MASK], stay, and become random
+RATES = (0.8, 0.1, 0.1)  # the fractions of chosen tokens that are masked, kept, and made random
 UNCHANGED = -1
 
 
@@ -26,7 +25,7 @@ def whole_words(positions: Sequence[int], continues: Sequence[bool]) -> list[lis
 
 
 def shuffle(items: list[Any], rng: random.Random) -> None:
-    """`rng.shuffle(items)`, draw for draw, without its two Python calls for each item."""
+    """Equivalent to `rng.shuffle(items)`, draw for draw, but without two Python calls per item."""
     draw = rng.getrandbits
     for last, bits in _swaps(len(items)):
         while (other := draw(bits)) > last:
@@ -46,9 +45,9 @@ def choose_predictions(
     rng: random.Random,
     rates: Sequence[float] = RATES,
 ) -> list[tuple[int, int]]:
-    """Takes words in a random order, but for those that would exceed the quota of tokens.
+    """Chooses words in a random order, skipping any that would exceed the quota of tokens.
 
-    Returns each chosen position, in order, with the id to show there or UNCHANGED.
+    Returns each chosen position, in order, with its replacement id or UNCHANGED.
     """
     shuffle(words, rng)
     chosen: list[int] = []
@@ -58,18 +57,26 @@ def choose_predictions(
         if len(chosen) == quota:
             break
     mask, size, draw = vocabulary.special.mask, len(vocabulary), rng.random
-    masked, kept = rates[0], rates[1] / (rates[1] + rates[2] or 1)  # kept, of those not masked
-    shown = [
-        mask if draw() < masked else UNCHANGED if draw() < kept else rng.randrange(size)
-        for _ in chosen
-    ]
+    mask_rate = rates[0]
+    keep_rate = rates[1] / (rates[1] + rates[2] or 1)  # among the tokens that are not masked
+    shown = []
+    for _ in chosen:
+        if draw() < mask_rate:
+            shown.append(mask)
+        elif draw() < keep_rate:
+            shown.append(UNCHANGED)
+        else:
+            shown.append(rng.randrange(size))
     return sorted(zip(chosen, shown, strict=True))
 
 
 def apply_predictions(
     input_ids: np.ndarray, positions: np.ndarray, shown: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The masked `input_ids` and the `masked_lm_*` features. Position 0 marks an unused slot."""
+    """Returns the masked `input_ids` and the `masked_lm_*` features.
+
+    Position 0 marks an unused slot.
+    """
     used = positions > 0
     originals = np.take_along_axis(input_ids, positions, axis=1)
     masked = input_ids.copy()
@@ -85,7 +92,7 @@ def apply_predictions(
 
 
 def next_tokens(input_ids: np.ndarray, input_mask: np.ndarray) -> dict[str, np.ndarray]:
-    """The same features for a left-to-right model (§5.1): each token predicts the one after it."""
+    """Returns those features for a left-to-right model (§5.1): each token predicts the next."""
     used = input_mask[:, 1:]
     return {
         "masked_lm_positions": np.arange(used.shape[1]) * used,

@@ -3,8 +3,8 @@
 1. The corpus is streamed into pieces of text, and held-out documents are set aside.
 2. Each piece is tokenized.                                          (in parallel)
 3. For each pass, the documents are dealt at random among shards.
-4. Each shard becomes records; its random Bs come from its own documents.   (in parallel)
-5. The shards are put in place, and the manifest is written.
+4. Each shard becomes records. Its random Bs come from its own documents.   (in parallel)
+5. The shards are moved into place, and the manifest is written.
 """
 
 import collections
@@ -26,22 +26,24 @@ from ..io import files, tfrecords
 from ..io.tfrecords import RecordFile
 from ..readers.corpus import Document
 from . import holding_out, manifest, mixing, shards
+from .holding_out import HELD_OUT, TRAIN
 from .shards import Bundle, Recipe, Shard
 
 log = logging.getLogger("bertkit")
 PIECE_CHARACTERS = 2**22
-SHARD_TOKENS = 2**23  # a corpus that fits in one, with all its passes, gets Google's very records
-MOST_SHARDS_IN_ONE_FILE = 8  # up to here, about 600 MB, the records are one file, as Google's are
+# If all passes over the corpus fit in one shard, the records are identical to Google's.
+SHARD_TOKENS = 2**23
+# Up to this size, about 600 MB, the records are one file, like Google's.
+MOST_SHARDS_IN_ONE_FILE = 8
 
-# Calls a function on each item, for the files that it writes. The last argument labels the work.
+# Calls a function on each item. The function writes files, and the last argument labels the
+# progress.
 Mapper = Callable[[Callable[[Any], None], Sequence[Any], str], None]
 
 Counts = collections.Counter[str]
 
 
-class Made(NamedTuple):
-    """A shard that has been written."""
-
+class WrittenShard(NamedTuple):
     file: RecordFile
     counts: Counts
 
@@ -58,25 +60,32 @@ def holdout_name(output_file: str) -> str:
 
 
 def require_replaceable(output_file: str, holds_out: bool, inputs: Sequence[str]) -> None:
-    """Fails if the records would take the place of an input, or of anything but earlier records."""
-    names = [*_names(output_file), *([holdout_name(output_file)] if holds_out else [])]
+    """Raises if the records would overwrite an input, or anything other than earlier records."""
+    given_names = _names(output_file)
+    names = [*given_names, holdout_name(output_file)] if holds_out else given_names
+    work = names[0] + manifest.UNFINISHED_SUFFIX
     for name in names:
         files.require_writable(name, inputs)
         files.require_writable(listing := name + manifest.SUFFIX, inputs)
         if not files.is_empty(listing) and b'"format_version"' not in files.read_start(listing, 99):
             raise DataError(f"{listing} is not bertkit's. Move it, or choose another output.")
-        # Only the names that the user gave may replace records that are not ours.
-        is_ours = files.is_file(listing) or files.gfile.isdir(names[0] + manifest.UNFINISHED_SUFFIX)
-        may_replace = is_ours or name in _names(output_file)
-        feature = b"input_ids" if is_ours else b"masked_lm_"  # ours may have no masks
-        for path in [name, *_shards_named(name)]:
-            if not files.is_empty(path) and not (may_replace and holds_records(path, feature)):
-                raise DataError(
-                    f"{path} is not from create_pretraining_data.py, and the records would replace "
-                    "it. Move it, or choose another output."
-                )
-    if files.is_link(work := names[0] + manifest.UNFINISHED_SUFFIX) or files.is_file(work):
+        is_ours = files.is_file(listing) or files.gfile.isdir(work)
+        _require_only_records(name, is_ours, is_given=name in given_names)
+    if files.is_link(work) or files.is_file(work):
         raise DataError(f"{work} is not bertkit's. Move it, or choose another output.")
+
+
+def _require_only_records(name: str, is_ours: bool, is_given: bool) -> None:
+    """Records from another program may be overwritten only under a name that the user gave."""
+    feature = b"input_ids" if is_ours else b"masked_lm_"  # bertkit's records may have no masks
+    for path in [name, *_shards_named(name)]:
+        if not files.is_empty(path) and not (
+            (is_ours or is_given) and holds_records(path, feature)
+        ):
+            raise DataError(
+                f"{path} is not from create_pretraining_data.py, and the records would overwrite "
+                "it. Move it, or choose another output."
+            )
 
 
 def _shards_named(name: str) -> list[str]:
@@ -87,7 +96,7 @@ def _shards_named(name: str) -> list[str]:
 
 def holds_records(path: str, feature: bytes = b"masked_lm_") -> bool:
     start = files.read_start(path, 2**22)
-    return feature in start and not any(start[5:8])  # a record's length comes first
+    return feature in start and not any(start[5:8])  # the high bytes of the first record's length
 
 
 def work_folder(output_file: str) -> str:
@@ -95,7 +104,7 @@ def work_folder(output_file: str) -> str:
 
 
 def clear_unfinished(name: str) -> None:
-    """Removes what a job that was stopped had made towards these records."""
+    """Removes the work files that an interrupted job left for these records."""
     if files.gfile.isdir(work := name + manifest.UNFINISHED_SUFFIX) and not files.is_link(work):
         _clear(work)
 
@@ -115,7 +124,10 @@ def make_records(
     holdout_fraction: float = 0.0,
     mapper: Mapper = one_by_one,
 ) -> dict[str, Counts]:
-    """Returns the counts of `output_file` and, with a `holdout_fraction`, of its `holdout_name`."""
+    """Writes the records of one source.
+
+    Returns the counts of `output_file` and, with a `holdout_fraction`, of its `holdout_name`.
+    """
     sided = holding_out.evenly(documents, holdout_fraction, recipe.seed, holding_out.Seen())
     return write_records([sided], output_file, recipe, holdout_fraction > 0, mapper)[0]
 
@@ -128,83 +140,100 @@ def write_records(
     mapper: Mapper = one_by_one,
     weights: Sequence[float] = (),
 ) -> tuple[dict[str, Counts], list[float]]:
-    """Several sources need `weights`, their shares of the records. Also gives their passes."""
-    outputs = [output_file, *([holdout_name(output_file)] if holds_out else [])]
+    """Writes the records, and returns the counts of each output and the passes over each source.
+
+    Several sources need `weights`, which are their shares of the records.
+    """
     work = work_folder(output_file)
-    resuming = files.gfile.isdir(work)
-    counts = [Counts() for _ in outputs]
+    is_resuming = files.gfile.isdir(work)
+    counts, held_out_counts = Counts(), Counts()
     try:
-        pieces = [_split(source, recipe, work) for source in sources]
-        every = list(dict.fromkeys(piece for own in pieces for side in own for piece in side))
-        mapper(functools.partial(shards.tokenize_piece, recipe), every, "Tokenizing")
-        plans = [
-            _plan([piece for own in pieces for piece in own[side]], recipe, counts[side], side)
-            for side in range(len(outputs))
-        ]
+        train_pieces, held_out_pieces = _tokenize(sources, recipe, work, mapper)
+        train_plan = _plan([*itertools.chain(*train_pieces)], recipe, counts, TRAIN)
+        held_out_plan = []
+        if holds_out:
+            held_out_plan = _plan(held_out_pieces, recipe, held_out_counts, HELD_OUT)
     except DataError:
-        if not resuming:
+        if not is_resuming:
             _clear(work)
         raise
 
-    def write(plan: list[Shard]) -> list[Made]:
-        mapper(functools.partial(shards.write_shard, recipe), plan, "Writing records")
-        results = (files.read_json(f"{shard.path}.json") for shard in plan)
-        return [Made(RecordFile(**r["index"]), Counts(r["counts"])) for r in results]
+    # One call writes both sides, so that they share the workers. `_mix` plans its own shards.
+    written = _write_shards(held_out_plan + ([] if weights else train_plan), recipe, mapper)
+    held_out_shards, train_shards = written[: len(held_out_plan)], written[len(held_out_plan) :]
+    passes: list[float] = [recipe.dupe_factor]
+    if weights:
+        mixed, passes = _mix(train_pieces, weights, recipe, mapper, counts)
 
-    held_out = plans[1] if holds_out else []
-    made = write(held_out + ([] if weights else plans[0]))
-    mixed = weights and _mix([own[0] for own in pieces], weights, recipe, write, counts[0])
-
-    # Until the end, the folder of work and the lack of a manifest tell readers to keep out.
-    for name in [*_names(output_file), *outputs[1:]]:
-        _withdraw(name)
-    if not holds_out and files.is_file(holdout_name(output_file) + manifest.SUFFIX):
-        log.warning(
-            f"{holdout_name(output_file)} is from an earlier job, and is kept. Its documents may "
-            "be among these records: do not take it for held out."
-        )
-    for side, own in ((1, made[: len(held_out)]), (0, made[len(held_out) :])):
-        for shard in own:
-            counts[side].update(shard.counts)
-        if own:
-            _publish([shard.file for shard in own], _names(outputs[side]), recipe)
-    if mixed:
-        _publish_stream(mixed[0], _names(output_file), recipe)
+    # Until the end, readers refuse the records: the work folder exists, and the manifest does not.
+    _withdraw_outputs(output_file, holds_out)
+    counts_by_output = {output_file: counts}
+    if holds_out:
+        counts_by_output[holdout_name(output_file)] = held_out_counts
+        _publish(held_out_shards, [holdout_name(output_file)], recipe, held_out_counts)
+    if weights:
+        _publish_stream(mixed, _names(output_file), recipe)
+    else:
+        _publish(train_shards, _names(output_file), recipe, counts)
     _clear(work)
-    return dict(zip(outputs, counts, strict=True)), mixed[1] if mixed else [recipe.dupe_factor]
+    return counts_by_output, passes
+
+
+def _tokenize(
+    sources: Sequence[holding_out.Sided], recipe: Recipe, work: str, mapper: Mapper
+) -> tuple[list[list[str]], list[str]]:
+    """Tokenizes the corpus. Returns each source's training pieces, and all held-out pieces."""
+    pieces = [_split(source, recipe, work) for source in sources]
+    distinct = dict.fromkeys(piece for sides in pieces for side in sides for piece in side)
+    mapper(functools.partial(shards.tokenize_piece, recipe), list(distinct), "Tokenizing")
+    held_out = [piece for sides in pieces for piece in sides[HELD_OUT]]
+    return [sides[TRAIN] for sides in pieces], held_out
+
+
+def _write_shards(plan: list[Shard], recipe: Recipe, mapper: Mapper) -> list[WrittenShard]:
+    mapper(functools.partial(shards.write_shard, recipe), plan, "Writing records")
+    results = (files.read_json(f"{shard.path}.json") for shard in plan)
+    return [WrittenShard(RecordFile(**r["index"]), Counts(r["counts"])) for r in results]
 
 
 def _mix(
     pieces: list[list[str]],
     weights: Sequence[float],
     recipe: Recipe,
-    write: Callable[[list[Shard]], list[Made]],
+    mapper: Mapper,
     counts: Counts,
 ) -> tuple[Iterator[bytes], list[float]]:
-    """The sources' records in turns, and their passes. None gets fewer than `dupe_factor`."""
+    """Returns the sources' records, interleaved, and the number of passes over each source.
 
-    def make(source: int, passes: int, seed: int) -> list[Made]:
-        own = dataclasses.replace(recipe, dupe_factor=passes, seed=recipe.seed + seed)
-        return write(_plan(pieces[source], own, Counts(), 0)) if passes else []
+    Every source gets at least `dupe_factor` passes. The records' counts are added to `counts`.
+    """
 
-    # One pass shows how many records a source gives. It goes last, where a part of it may be left.
-    order, lasts = mixing.turns(weights), [make(i, 1, 1) for i in range(len(pieces))]
-    sizes = [sum(shard.file.count for shard in last) for last in lasts]
-    total = max(size * sum(weights) / weight for size, weight in zip(sizes, weights, strict=True))
-    wanted = mixing.taken(order, total := math.ceil(total * recipe.dupe_factor))
+    def write(source: int, passes: int, seed_offset: int) -> list[WrittenShard]:
+        if not passes:
+            return []
+        varied = dataclasses.replace(recipe, dupe_factor=passes, seed=recipe.seed + seed_offset)
+        return _write_shards(_plan(pieces[source], varied, Counts(), TRAIN), recipe, mapper)
+
+    # One pass measures how many records a source gives. That pass is read last, and maybe in part.
+    last_passes = [write(source, passes=1, seed_offset=1) for source in range(len(pieces))]
+    sizes = [sum(shard.file.count for shard in last_pass) for last_pass in last_passes]
+    per_pass = max(size * sum(weights) / w for size, w in zip(sizes, weights, strict=True))
+    order, total = mixing.turns(weights), math.ceil(per_pass * recipe.dupe_factor)
+    wanted = mixing.taken(order, total)
     streams = []
     for source, (size, count) in enumerate(zip(sizes, wanted, strict=True)):
-        made = make(source, max(math.ceil(count / size - 0.01) - 1, 0), 0) + lasts[source]
-        every = sum((shard.counts for shard in made), Counts())
-        counts.update({name: round(n * count / every["records"]) for name, n in every.items()})
-        streams.append(_read(itertools.cycle(shard.file for shard in made)))
+        earlier_passes = max(math.ceil(count / size - 0.01) - 1, 0)
+        written = write(source, earlier_passes, seed_offset=0) + last_passes[source]
+        totals = sum((shard.counts for shard in written), Counts())
+        counts.update({name: round(n * count / totals["records"]) for name, n in totals.items()})
+        streams.append(_read(itertools.cycle(shard.file for shard in written)))
     turns = itertools.islice(itertools.cycle(order.tolist()), total)
     passes = [count / size for count, size in zip(wanted, sizes, strict=True)]
     return (next(streams[source]) for source in turns), passes
 
 
-def _read(made: Iterable[RecordFile]) -> Iterator[bytes]:
-    return itertools.chain.from_iterable(tfrecords.read(file.path) for file in made)
+def _read(record_files: Iterable[RecordFile]) -> Iterator[bytes]:
+    return itertools.chain.from_iterable(tfrecords.read(file.path) for file in record_files)
 
 
 def _names(output_file: str) -> list[str]:
@@ -216,8 +245,11 @@ def _digest(*parts: object) -> str:
 
 
 def _split(documents: holding_out.Sided, recipe: Recipe, work: str) -> list[list[str]]:
-    """The pieces for training, and those held out. A piece is named after all that it depends on,
-    so whatever an earlier job left under that name can be used."""
+    """Writes the documents to pieces of text, and returns the pieces' paths for each side.
+
+    A piece's name is a hash of everything it depends on, so a piece that an earlier job left under
+    that name can be reused.
+    """
     pieces: list[list[str]] = [[], []]
     pending: list[list[Document]] = [[], []]
     sizes = [0, 0]
@@ -236,76 +268,100 @@ def _split(documents: holding_out.Sided, recipe: Recipe, work: str) -> list[list
         sizes[side] += sum(map(len, document))
         if sizes[side] >= PIECE_CHARACTERS:
             flush(side)
-    for side in (0, 1):
+    for side in (TRAIN, HELD_OUT):
         if pending[side]:
             flush(side)
     return pieces
 
 
-def _plan(
-    pieces: list[str], recipe: Recipe, counts: collections.Counter[str], side: int
-) -> list[Shard]:
+def _plan(pieces: list[str], recipe: Recipe, counts: Counts, side: int) -> list[Shard]:
+    """Deals one side's documents among shards, and adds the pieces' counts to `counts`."""
     bundles: list[Bundle] = []
     for piece in pieces:
-        found, piece_counts = shards.read_bundles(piece)
-        bundles += found
+        piece_bundles, piece_counts = shards.read_bundles(piece)
+        bundles += piece_bundles
         counts.update(piece_counts)
     if not bundles:
-        raise DataError(
-            f"No document was held out. Raise {flag('holdout_fraction')}, or put blank lines "
-            "between documents. Leave out a source that only repeats another: "
-            f"{flag('input_weights')} gives that one more weight."
-            if side
-            else f"No text is left to train on. Check the files, and {flag('holdout_fraction')}. "
-            f"Leave out a source that only repeats another, or give {flag('input_weights')}."
-        )
+        raise _nothing_left(side)
 
     rng = random.Random(recipe.seed + side)
-    deals: list[tuple[list[Bundle], int]] = []
-    if (
-        passes := SHARD_TOKENS // counts["tokens"]
-    ) >= 1:  # a shard holds the corpus, maybe many times
+    deals: list[tuple[list[Bundle], int]] = []  # each shard's bundles and passes
+    passes = SHARD_TOKENS // counts["tokens"]
+    if passes >= 1:  # a shard holds the whole corpus, `passes` times
         deals = [(bundles, min(passes, left)) for left in range(recipe.dupe_factor, 0, -passes)]
     else:
-        # Two bundles at least, so that a shard has another document for its random Bs.
-        hands = max(1, min(math.ceil(counts["tokens"] / SHARD_TOKENS), len(bundles) // 2))
+        # A shard gets at least two bundles, so that it has another document for its random Bs.
+        per_pass = max(1, min(math.ceil(counts["tokens"] / SHARD_TOKENS), len(bundles) // 2))
         for _ in range(recipe.dupe_factor):
-            deck = rng.sample(bundles, len(bundles))
-            deals += [(deck[hand::hands], 1) for hand in range(hands)]
+            shuffled = rng.sample(bundles, len(bundles))
+            deals += [(shuffled[first::per_pass], 1) for first in range(per_pass)]
     stem = os.path.join(os.path.dirname(pieces[0]), f"shard-{_digest(recipe, pieces)}")
     seeds = (recipe.seed + (2 * index + side << 64) for index in itertools.count())
     return [Shard(f"{stem}-{index}", *deal, next(seeds)) for index, deal in enumerate(deals)]
 
 
+def _nothing_left(side: int) -> DataError:
+    advice = (
+        f"If a source only repeats another, remove it, and use {flag('input_weights')} to give the "
+        "other more weight."
+    )
+    if side == HELD_OUT:
+        return DataError(
+            f"No document was held out. Increase {flag('holdout_fraction')}, or put blank lines "
+            f"between documents. {advice}"
+        )
+    return DataError(
+        f"No text is left to train on. Check the files and {flag('holdout_fraction')}. {advice}"
+    )
+
+
+def _withdraw_outputs(output_file: str, holds_out: bool) -> None:
+    for name in _names(output_file):
+        _withdraw(name)
+    held_out = holdout_name(output_file)
+    if holds_out:
+        _withdraw(held_out)
+    elif files.is_file(held_out + manifest.SUFFIX):
+        log.warning(
+            f"{held_out} is from an earlier job, and is kept. Its documents may be among the new "
+            "records, so do not use it as held-out data."
+        )
+
+
 def _withdraw(name: str) -> None:
-    """Removes the records that an earlier job wrote under this name, the manifest first."""
+    """Removes the records that an earlier job wrote under this name, starting with the manifest."""
     try:
         earlier = manifest.Manifest.find(name)
     except DataError:
-        return  # a damaged manifest does not say what was written
-    if earlier:
-        files.remove(name + manifest.SUFFIX)
-    for file in earlier.files if earlier else []:
-        is_there = files.is_file(file.path) and not files.is_link(file.path)
-        if is_there and files.gfile.stat(file.path).length == file.size:
+        return  # a damaged manifest does not say which files were written
+    if not earlier:
+        return
+    files.remove(name + manifest.SUFFIX)
+    for file in earlier.files:
+        exists = files.is_file(file.path) and not files.is_link(file.path)
+        if exists and files.gfile.stat(file.path).length == file.size:
             files.remove(file.path)
 
 
-def _publish(made: list[RecordFile], names: list[str], recipe: Recipe) -> None:
-    if len(names) > 1 or 1 < len(made) <= MOST_SHARDS_IN_ONE_FILE:
-        _publish_stream(_read(made), names, recipe)
+def _publish(written: list[WrittenShard], names: list[str], recipe: Recipe, counts: Counts) -> None:
+    """Moves or merges the shards into the output files, and adds their counts to `counts`."""
+    for shard in written:
+        counts.update(shard.counts)
+    shard_files = [shard.file for shard in written]
+    if len(names) > 1 or 1 < len(written) <= MOST_SHARDS_IN_ONE_FILE:
+        _publish_stream(_read(shard_files), names, recipe)
         return
     placed = []
-    for index, file in enumerate(made):
-        number = f"-{index:05}-of-{len(made):05}" if len(made) > 1 else ""
+    for index, file in enumerate(shard_files):
+        number = f"-{index:05}-of-{len(written):05}" if len(written) > 1 else ""
         placed.append(dataclasses.replace(file, path=names[0] + number))
-        files.remove(f"{file.path}.json")  # so a job killed here makes this shard again
+        files.remove(f"{file.path}.json")  # so that a job killed here writes this shard again
         files.gfile.rename(file.path, placed[-1].path, overwrite=True)
     _finish(names[0], placed, recipe)
 
 
 def _publish_stream(records: Iterable[bytes], names: list[str], recipe: Recipe) -> None:
-    """Several names take the records in turn, as in Google's script."""
+    """Writes the records to the files in round-robin order, as Google's script does."""
     for file in reversed(tfrecords.write_in_turn(names, records)):
         _finish(file.path, [file], recipe)
 

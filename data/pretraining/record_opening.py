@@ -1,4 +1,4 @@
-"""Opening pre-training records, ours or Google's, and checking them before anything trains."""
+"""Opens pre-training records, bertkit's or Google's, and checks them before training starts."""
 
 import dataclasses
 import itertools
@@ -20,10 +20,11 @@ from ..io.tfrecords import RecordFile
 from ..tokenization.vocabulary import Vocabulary
 from . import manifest
 from .dynamic_masking import unmasked
+from .manifest import Manifest
 
 log = logging.getLogger("bertkit")
 PREDICTIONS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
-# In bytes. Larger or remote records are not read through if they have a manifest.
+# Records that have a manifest are not scanned if they are remote, or larger than this many bytes.
 TRUSTED_SIZE = 2**30
 AGAIN = "Create the records again with create_pretraining_data.py."
 
@@ -38,7 +39,8 @@ class PretrainingRecords:
     largest_id: int = 0
     objective: str = "masked_lm"
     next_sentence: bool = True
-    sources: dict[str, list[RecordFile]] = dataclasses.field(default_factory=dict)  # of `files`
+    # `files`, by source.
+    sources: dict[str, list[RecordFile]] = dataclasses.field(default_factory=dict)
 
     @property
     def has_masks(self) -> bool:
@@ -61,7 +63,7 @@ class PretrainingRecords:
         }
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
-        """The first records, with `text_ids`: their ids as they were before masking."""
+        """Returns the first records, plus `text_ids`: their ids before masking."""
         stream = itertools.chain.from_iterable(tfrecords.read(file.path) for file in self.files)
         parsed = tfrecords.parse(tf.constant([*itertools.islice(stream, count)]), self.shapes)
         batch = {name: value.numpy() for name, value in parsed.items()}
@@ -81,7 +83,7 @@ class PretrainingRecords:
             )
 
     def require_apart(self, held_out: "PretrainingRecords") -> None:
-        """Held-out records must be comparable, and not among these."""
+        """Raises if the held-out records use another vocabulary, or are among these records."""
         if self.vocabulary and held_out.vocabulary and self.vocabulary != held_out.vocabulary:
             raise DataError(
                 f"{self.name} and {held_out.name} were made with different vocabularies. {AGAIN}"
@@ -89,16 +91,15 @@ class PretrainingRecords:
         ours, theirs = ({os.path.realpath(file.path) for file in r.files} for r in (self, held_out))
         if ours != theirs and ours & theirs:
             raise DataError(
-                f"{self.name} takes in the held-out {min(ours & theirs)}. Name the training "
-                "records alone."
+                f"{self.name} takes in the held-out {min(ours & theirs)}. Pass only the training "
+                "records."
             )
 
 
 def are_records(name: str, paths: Callable[[], Sequence[str]]) -> bool:
-    """Whether a name is of records, and not of text. `paths` finds its files."""
-    if files.is_file(name + manifest.SUFFIX) or files.gfile.isdir(
-        name + manifest.UNFINISHED_SUFFIX
-    ):
+    """Returns whether `name` refers to records rather than text. `paths` lists its files."""
+    is_unfinished = files.gfile.isdir(name + manifest.UNFINISHED_SUFFIX)
+    if is_unfinished or files.is_file(name + manifest.SUFFIX):
         return True
     path = paths()[0]
     if re.search(
@@ -111,82 +112,112 @@ def are_records(name: str, paths: Callable[[], Sequence[str]]) -> bool:
 
 
 def peek(name: str) -> PretrainingRecords:
-    """What the first record and its manifest say. It has no `files`, since it reads no further."""
+    """Describes records from their first record and manifest alone. The result has no `files`."""
     first = next(iter(_expand([(name, name)])))
-    found = manifest.Manifest.find(first)
-    opened = _open_first(found.files[0].path if found else first, found)
-    return dataclasses.replace(opened, name=name, vocabulary=found.vocabulary if found else None)
+    listing = Manifest.find(first)
+    opened = _open_first(first, listing)
+    vocabulary = listing.vocabulary if listing else None
+    return dataclasses.replace(opened, name=name, vocabulary=vocabulary)
 
 
 def open_records(names: str) -> PretrainingRecords:
-    """Opens comma-separated files, patterns, folders, and names that records were written as."""
+    """Opens comma-separated files, patterns, folders, or names that records were written as."""
     return open_sources([(name, name) for name in map(str.strip, names.split(",")) if name], names)
 
 
 def open_sources(sources: Sequence[tuple[str, str]], names: str) -> PretrainingRecords:
-    """Each source is what to call it, and the name of its records. `names` is for all of them."""
-    listed: dict[str, RecordFile | None] = {}  # path: its entry in a manifest
-    vocabularies, lengths, firsts, source_of = set(), set(), [], dict[str, str]()
-    if not (expanded := _expand(sources)):
-        raise DataError(f"{names!r} names no file. Name the records.")
-    for name, source in expanded.items():
-        if found := manifest.Manifest.find(name):
-            listed |= {file.path: file for file in found.files}
-            vocabularies.add(found.vocabulary)
-            lengths.add((found.max_seq_length, found.max_predictions_per_seq))
-        else:
-            listed.setdefault(name, None)
-        firsts.append((found.files[0].path if found else name, found))
-        for path in [file.path for file in found.files] if found else [name]:
-            source_of.setdefault(path, source)
-    if len(vocabularies) > 1:
-        raise DataError(f"{names} names records made with different vocabularies. {AGAIN}")
-    for path, entry in listed.items():
-        files.require_file(path)
-        if entry and (size := files.gfile.stat(path).length) != entry.size:
-            raise DataError(
-                f"{path} is damaged: it has {size:,} bytes, and its manifest says {entry.size:,}. "
-                f"{AGAIN}"
-            )
+    """Opens and checks the records of several sources.
 
-    opened, *others = itertools.starmap(_open_first, firsts)
-    kinds = {
-        "objective": "objective",
-        "next_sentence": "next_sentence",
-        "dynamic_masking": "has_masks",
-    }
+    Args:
+        sources: each source's label, and the name of its records.
+        names: what messages call all of the records together.
+    """
+    source_of_name = _expand(sources)
+    if not source_of_name:
+        raise DataError(f"{names!r} names no file. Pass the path of the records.")
+    listings = {name: Manifest.find(name) for name in source_of_name}
+    manifests = [listing for listing in listings.values() if listing]
+    if len({listing.vocabulary for listing in manifests}) > 1:
+        raise DataError(f"{names} names records made with different vocabularies. {AGAIN}")
+    entries, source_of_path = _list_files(listings, source_of_name)
+    _require_complete(entries)
+
+    opened, *others = itertools.starmap(_open_first, listings.items())
     for other in others:
-        for option, field in kinds.items():
-            if getattr(other, field) != getattr(opened, field):
-                raise DataError(
-                    f"{opened.name} and {other.name} were made with different {flag(option)}. Use "
-                    "one kind at a time."
-                )
-    if len(lengths) > 1:
+        _require_same_kind(opened, other)
+    if len({(m.max_seq_length, m.max_predictions_per_seq) for m in manifests}) > 1:
         raise DataError(f"{names} names records of different lengths. Use one length at a time.")
-    opened.name, opened.vocabulary = names, next(iter(vocabularies), None)
-    trusted = sum(entry.size for entry in listed.values() if entry) > TRUSTED_SIZE
-    trusted |= all(entry and files.is_remote(path) for path, entry in listed.items())
-    for path, entry in listed.items():
-        opened.files.append(entry if entry and trusted else _scan(path, opened))
-        opened.sources.setdefault(source_of[path], []).append(opened.files[-1])
-    if trusted and opened.vocabulary:
+    opened.name, opened.vocabulary = names, manifests[0].vocabulary if manifests else None
+
+    is_trusted = _trusts_manifests(entries)
+    for path, entry in entries.items():
+        file = entry if entry and is_trusted else _scan(path, opened)
+        opened.files.append(file)
+        opened.sources.setdefault(source_of_path[path], []).append(file)
+    if is_trusted and opened.vocabulary:
         opened.largest_id = max(opened.largest_id, len(opened.vocabulary) - 1)
     return opened
 
 
+def _list_files(
+    listings: Mapping[str, Manifest | None], source_of_name: Mapping[str, str]
+) -> tuple[dict[str, RecordFile | None], dict[str, str]]:
+    """Returns, by path, each file's manifest entry (or None), and each file's source."""
+    entries: dict[str, RecordFile | None] = {}
+    source_of_path: dict[str, str] = {}
+    for name, listing in listings.items():
+        if listing:
+            for file in listing.files:
+                entries[file.path] = file
+                source_of_path.setdefault(file.path, source_of_name[name])
+        else:
+            entries.setdefault(name, None)
+            source_of_path.setdefault(name, source_of_name[name])
+    return entries, source_of_path
+
+
+def _require_complete(entries: Mapping[str, RecordFile | None]) -> None:
+    for path, entry in entries.items():
+        files.require_file(path)
+        if entry and (size := files.gfile.stat(path).length) != entry.size:
+            raise DataError(
+                f"{path} is damaged: it has {size:,} bytes, but its manifest says {entry.size:,}. "
+                f"{AGAIN}"
+            )
+
+
+def _require_same_kind(first: PretrainingRecords, other: PretrainingRecords) -> None:
+    field_of_option = {
+        "objective": "objective",
+        "next_sentence": "next_sentence",
+        "dynamic_masking": "has_masks",
+    }
+    for option, field in field_of_option.items():
+        if getattr(other, field) != getattr(first, field):
+            raise DataError(
+                f"{first.name} and {other.name} were made with different {flag(option)}. Use one "
+                "kind at a time."
+            )
+
+
+def _trusts_manifests(entries: Mapping[str, RecordFile | None]) -> bool:
+    """Returns whether the files are too large or too remote to scan."""
+    is_large = sum(entry.size for entry in entries.values() if entry) > TRUSTED_SIZE
+    return is_large or all(entry and files.is_remote(path) for path, entry in entries.items())
+
+
 def describe_first(name: str) -> str:
-    """The first of the records that we wrote as `name`, decoded."""
-    found = manifest.Manifest.find(name)
-    assert found
-    opened = _open_first(found.files[0].path, found)
-    opened.files = found.files
+    """Returns the first record that bertkit wrote as `name`, as readable text."""
+    listing = Manifest.find(name)
+    assert listing
+    opened = _open_first(name, listing)
+    opened.files = listing.files
     row = {name: values[0] for name, values in opened.sample(1).items()}
-    return describe_row(row, found.vocabulary.tokens, opened.objective)
+    return describe_row(row, listing.vocabulary.tokens, opened.objective)
 
 
 def describe_row(row: Mapping[str, np.ndarray], tokens: Sequence[str], objective: str) -> str:
-    """What the model is shown, and what it must predict."""
+    """Returns a record's input and labels as readable text."""
     text = " ".join(tokens[i] for i in row["input_ids"][row["input_mask"] == 1])
     lines = [f"Input:  {text}"]
     if objective == "left_to_right":
@@ -200,26 +231,18 @@ def describe_row(row: Mapping[str, np.ndarray], tokens: Sequence[str], objective
 
 
 def _expand(sources: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """Each file or written name, with its source."""
-    expanded: dict[str, tuple[str, str]] = {}  # by where they really are
+    """Expands patterns and folders. Returns the source of each file or output name."""
+    expanded: dict[str, tuple[str, str]] = {}  # by resolved path
     for source, name in sources:
         if files.is_file(name + manifest.SUFFIX):
             paths = [name]
         elif files.gfile.isdir(name + manifest.UNFINISHED_SUFFIX):
-            paths = [name + manifest.UNFINISHED_SUFFIX + os.sep]
+            raise _unfinished(name)
         else:
             paths = files.find_files(name)
         earlier = set(expanded)
         for path in paths:
-            begun, unfinished, _ = path.partition(manifest.UNFINISHED_SUFFIX + os.sep)
-            if not unfinished and (shard := re.fullmatch(r"(.*)-\d{5,}-of-\d{5,}", path)):
-                begun = shard[1]
-            if unfinished or (
-                begun != path and files.gfile.isdir(begun + manifest.UNFINISHED_SUFFIX)
-            ):
-                raise DataError(
-                    f"{begun} is unfinished. Rerun its create_pretraining_data.py command."
-                )
+            _require_finished(path)
             path = path.removesuffix(manifest.SUFFIX)
             if files.resolved(path) in earlier:
                 log.warning(f"{path} is named twice, and is read once.")
@@ -227,36 +250,53 @@ def _expand(sources: Sequence[tuple[str, str]]) -> dict[str, str]:
     return dict(expanded.values())
 
 
+def _require_finished(path: str) -> None:
+    """Refuses a file in a work folder, and a shard of records that still have a work folder."""
+    name, is_work_file, _ = path.partition(manifest.UNFINISHED_SUFFIX + os.sep)
+    if is_work_file:
+        raise _unfinished(name)
+    shard = re.fullmatch(r"(.*)-\d{5,}-of-\d{5,}", path)
+    if shard and files.gfile.isdir(shard[1] + manifest.UNFINISHED_SUFFIX):
+        raise _unfinished(shard[1])
+
+
+def _unfinished(name: str) -> DataError:
+    return DataError(f"{name} is unfinished. Rerun its create_pretraining_data.py command.")
+
+
 def _is_masked(features: Any) -> bool:
-    """Left-to-right records have no next sentence, and predict from [CLS], where no mask goes."""
+    """Tells masked-LM records from left-to-right ones.
+
+    Left-to-right records have no next-sentence label, and predict from [CLS], which is never
+    masked.
+    """
     first = features["masked_lm_positions"].int64_list.value[:1]
     first += features["masked_lm_weights"].float_list.value[:1]
     return "next_sentence_labels" in features or first != [0, 1.0]
 
 
-def _open_first(path: str, found: manifest.Manifest | None) -> PretrainingRecords:
-    """What a file's first record says about all of them."""
+def _open_first(name: str, listing: Manifest | None) -> PretrainingRecords:
+    """Infers the lengths and the objective of all records from the first one."""
+    path = listing.files[0].path if listing else name
     try:
         features = tfrecords.read_first(path)
     except StopIteration:
         raise DataError(f"{path} is empty. {AGAIN}") from None
     except (tf.errors.DataLossError, DecodeError):
         raise DataError(
-            f"{path} is damaged, or is not a TFRecord file. If it is text, make records of it "
-            "with create_pretraining_data.py, or rename it to end in .txt."
+            f"{path} is damaged, or is not a TFRecord file. If it is text, convert it with "
+            "create_pretraining_data.py, or rename it to end in .txt."
         ) from None
-    has_masks = not found or found.max_predictions_per_seq > 0
-    for name in (*INPUTS, *PREDICTIONS) if has_masks else INPUTS:
-        if name not in features:
-            raise DataError(
-                f"{path} does not hold pre-training records: they have no {name}. {AGAIN}"
-                + (
-                    f" If {flag('dynamic_masking')} made them, name them as then, beside their "
-                    "manifest."
-                    if name in PREDICTIONS
-                    else ""
-                )
+    has_masks = not listing or listing.max_predictions_per_seq > 0
+    required = (*INPUTS, *PREDICTIONS) if has_masks else INPUTS
+    if missing := [feature for feature in required if feature not in features]:
+        problem = f"{path} does not hold pre-training records: they have no {missing[0]}. {AGAIN}"
+        if missing[0] in PREDICTIONS:
+            problem += (
+                f" If they were made with {flag('dynamic_masking')}, keep them beside their "
+                "manifest, and pass the name that they were written as."
             )
+        raise DataError(problem)
     length, predictions = (
         len(features[name].int64_list.value) for name in ("input_ids", "masked_lm_ids")
     )
@@ -293,8 +333,8 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
     except tf.errors.InvalidArgumentError:
         raise DataError(
             f"{path} has records that are not of length {opened.max_seq_length} with "
-            f"{opened.max_predictions_per_seq} predictions, as the first is. Use one length at a "
-            "time."
+            f"{opened.max_predictions_per_seq} predictions, like the first record. Use one length "
+            "at a time."
         ) from None
     if not index.count:
         raise DataError(f"{path} is empty. {AGAIN}")
@@ -302,6 +342,7 @@ def _scan(path: str, opened: PretrainingRecords) -> RecordFile:
 
 
 def _is_sound(batch: dict[str, np.ndarray]) -> np.ndarray:
+    """Returns whether each record has valid ids and flags, and no prediction on padding."""
     mask = batch["input_mask"]
     positions, answers = (batch.get(name, mask[:, :0]) for name in PREDICTIONS[:2])
     switches = np.column_stack(

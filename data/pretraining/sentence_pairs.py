@@ -1,4 +1,4 @@
-"""Task #2, next-sentence prediction (§3.1): choosing the spans A and B of each example.
+"""Task #2, next-sentence prediction (§3.1): chooses the spans A and B of each example.
 
 Here and in `masked_lm`, random numbers are drawn in the order in which Google's script draws them,
 so that the same seed gives the same examples.
@@ -16,12 +16,12 @@ import numpy as np
 
 class TokenizedCorpus(NamedTuple):
     ids: np.ndarray  # [tokens]
-    sentences: list[int]  # the token at which each sentence begins, and then the end
-    documents: list[int]  # the sentence at which each document begins, and then the end
+    sentences: list[int]  # the token at which each sentence starts, plus the total
+    documents: list[int]  # the sentence at which each document starts, plus the total
 
 
 class Pair(NamedTuple):
-    a: range  # of the corpus's `ids`
+    a: range  # indices into the corpus's `ids`
     b: range
     is_random_next: bool
 
@@ -39,8 +39,9 @@ def sentence_pairs(
 
     Without `next_sentence`, B always follows A, and is empty in an example of one sentence.
 
-    Google's pairs are trimmed to fit, and what is trimmed is lost to that pass. With `longest_a`,
-    which no sentence may exceed, only B gives way, and its cut sentence opens the next example:
+    As in Google's script, a pair is trimmed to fit, and the trimmed tokens are lost for that pass.
+    If `longest_a` is given, no sentence may be longer than it. Then only B is trimmed, and the
+    sentence that was cut starts the next example:
 
         s1 s2 | s3 s4 s5…     then     s5 s6 | …
     """
@@ -48,7 +49,7 @@ def sentence_pairs(
     rng.shuffle(documents)
 
     def reach(first: int, tokens: int, limit: int) -> int:
-        """The end of the fewest sentences from `first`, one at least, that have so many tokens."""
+        """Returns the end of the shortest non-empty run of sentences that reaches `tokens`."""
         return bisect.bisect_left(bounds, bounds[first] + tokens, first + 1, limit)
 
     def other_than(document: tuple[int, int]) -> tuple[int, int]:
@@ -75,13 +76,13 @@ def sentence_pairs(
                 end -= len(first) + len(second) > room
             else:
                 yield Pair(*_trim(first, second, room, rng), is_random)
-            a = middle if is_random else end  # the true B, if unused, opens the next example
+            a = middle if is_random else end  # an unused true B starts the next example
 
 
 def in_short_sentences(
     corpus: TokenizedCorpus, continues: np.ndarray, most: int
 ) -> TokenizedCorpus:
-    """Cuts each sentence of over `most` tokens into about equal parts, between words."""
+    """Cuts each sentence longer than `most` tokens into roughly equal parts, between words."""
     bounds, cuts = np.array(corpus.sentences), []
     for sentence in np.flatnonzero(np.diff(bounds) > most).tolist():
         start, end = corpus.sentences[sentence : sentence + 2]
@@ -95,7 +96,7 @@ def in_short_sentences(
 
 
 def _trim(a: range, b: range, room: int, rng: random.Random) -> tuple[range, range]:
-    """Takes a token at a time from the longer span, from its front or its back at random."""
+    """Removes one token at a time from the longer span, from its front or its back at random."""
     starts, lengths = [a.start, b.start], [len(a), len(b)]
     for _ in range(len(a) + len(b) - room):
         longer = lengths[1] >= lengths[0]
@@ -105,7 +106,7 @@ def _trim(a: range, b: range, room: int, rng: random.Random) -> tuple[range, ran
 
 
 def packed(corpus: TokenizedCorpus, separator: int, passes: int, rng: random.Random) -> np.ndarray:
-    """The ids of every document, `passes` times in a random order, each followed by a [SEP]."""
+    """Concatenates the documents `passes` times in random order, each followed by a [SEP]."""
     bounds = [corpus.sentences[sentence] for sentence in corpus.documents]
     documents, end = list(itertools.pairwise(bounds)), np.array([separator], corpus.ids.dtype)
     order = (span for _ in range(passes) for span in rng.sample(documents, len(documents)))
@@ -113,7 +114,7 @@ def packed(corpus: TokenizedCorpus, separator: int, passes: int, rng: random.Ran
 
 
 def full_rows(is_separator: np.ndarray, continues: np.ndarray, room: int) -> Iterator[Pair]:
-    """Cuts packed documents between words into rows of up to `room` tokens, and loses none.
+    """Cuts packed documents between words into rows of up to `room` tokens. No token is lost.
 
     With room for 4, `a b | c ##d e | f |` gives `a b`, `c ##d e` and `f`.
     """
@@ -121,6 +122,6 @@ def full_rows(is_separator: np.ndarray, continues: np.ndarray, room: int) -> Ite
     while start < total:
         end = min(start + room, total)
         end = next((place for place in range(end, start, -1) if not continues[place]), end)
-        end -= int(is_separator[end - 1])  # the row's own [SEP] stands for it
+        end -= int(is_separator[end - 1])  # the row's closing [SEP] replaces it
         yield Pair(range(start, end), range(0), False)
         start = end + int(is_separator[end])

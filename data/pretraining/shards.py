@@ -1,7 +1,7 @@
 """The two steps of making pre-training records that run in parallel.
 
-Each reads files and writes files, depends on nothing but its arguments, and does nothing if its
-result is already there. So any number of workers can run them, in any order, and start again.
+Each step reads and writes files, depends only on its arguments, and does nothing if its result
+exists. So any number of workers can run the steps in any order, and a job can be restarted.
 
 A file of tokens is a stream of int32: ids, with a mark after each sentence and each document.
 """
@@ -39,7 +39,7 @@ TOKENS_AT_ONCE = 2**19
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """All that decides the records, but for the text. The names are the script's flags."""
+    """Everything besides the text that determines the records. Fields are named after flags."""
 
     vocabulary: Vocabulary
     max_seq_length: int = 128
@@ -59,8 +59,8 @@ class Recipe:
     trim_pairs: bool = True
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, options: Any) -> "Recipe":
-        """From whichever of its fields the options have a value for."""
+    def of(cls, vocabulary: Vocabulary, options: object) -> "Recipe":
+        """Copies each field that `options` has a value for. The others keep their defaults."""
         values = {f.name: getattr(options, f.name, None) for f in dataclasses.fields(cls)}
         return cls(vocabulary, **{name: v for name, v in values.items() if v is not None})
 
@@ -81,7 +81,7 @@ class Recipe:
 
 
 class Bundle(NamedTuple):
-    """Neighbouring documents in a file of tokens, enough to be worth a read of their own."""
+    """Consecutive documents in a token file, large enough to be worth a separate read."""
 
     path: str
     start: int
@@ -99,7 +99,7 @@ _tokenizer = functools.lru_cache(maxsize=1)(Tokenizer)
 
 
 def tokenize_piece(recipe: Recipe, path: str) -> None:
-    """From the documents in `path`.text, writes `path`.tokens and then its index, `path`.json."""
+    """Tokenizes the documents in `path`.text. Writes `path`.tokens, then its index `path`.json."""
     if files.is_file(f"{path}.json"):
         return
     documents = files.read_json(f"{path}.text")
@@ -107,7 +107,7 @@ def tokenize_piece(recipe: Recipe, path: str) -> None:
     sentences = [gap + s if i else s for document in documents for i, s in enumerate(document)]
     ids = _tokenizer(recipe.vocabulary)(sentences).ids
     tokens, bounds = ids.values.numpy(), ids.row_splits.numpy()
-    # A sentence or document with no tokens ends where the one before it does, and so is no more.
+    # An empty sentence or document ends where the previous one does, so it is dropped here.
     sentence_ends = np.setdiff1d(bounds, [0])
     document_ends = np.setdiff1d(bounds[np.cumsum([len(d) for d in documents])], [0])
     marks = np.where(np.isin(sentence_ends, document_ends), DOCUMENT_END, SENTENCE_END)
@@ -124,7 +124,7 @@ def tokenize_piece(recipe: Recipe, path: str) -> None:
 
 
 def read_bundles(path: str) -> tuple[list[Bundle], dict[str, int]]:
-    """The bundles and the counts of a tokenized piece."""
+    """Returns the bundles and the counts of a tokenized piece."""
     index = files.read_json(f"{path}.json")
     spans = itertools.pairwise(index["cuts"])
     return [Bundle(f"{path}.tokens", start, end - start) for start, end in spans], index["counts"]
@@ -132,7 +132,7 @@ def read_bundles(path: str) -> tuple[list[Bundle], dict[str, int]]:
 
 def write_shard(recipe: Recipe, shard: Shard) -> None:
     """Writes one file of shuffled records, and then its index and counts, as `.json`."""
-    shard = Shard(*shard)  # which may have come through JSON
+    shard = Shard(*shard)  # it may have been serialized as JSON
     if files.is_file(f"{shard.path}.json"):
         return
     corpus, rng = _load([*itertools.starmap(Bundle, shard.bundles)]), random.Random(shard.seed)
@@ -142,10 +142,18 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
         ids = packed(corpus, separator := vocabulary.special.separator, shard.passes, rng)
         pairs = full_rows(ids == separator, vocabulary.joins(ids), recipe.max_seq_length - 2)
     else:
-        longest = None if recipe.trim_pairs else max(room * 3 // 4, 1)  # which leaves room for a B
-        corpus = in_short_sentences(corpus, vocabulary.joins(ids), longest) if longest else corpus
-        how = recipe.short_seq_prob, shard.passes, rng, recipe.has_next_sentence, longest
-        pairs = sentence_pairs(corpus, room, *how)
+        longest = None if recipe.trim_pairs else max(room * 3 // 4, 1)  # leaves room for a B
+        if longest:
+            corpus = in_short_sentences(corpus, vocabulary.joins(ids), longest)
+        pairs = sentence_pairs(
+            corpus,
+            room,
+            recipe.short_seq_prob,
+            shard.passes,
+            rng,
+            recipe.has_next_sentence,
+            longest,
+        )
     table = _draw_examples(ids, pairs, recipe, rng)
     order = list(range(len(table)))
     rng.shuffle(order)
@@ -161,7 +169,7 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
     def examples() -> Iterator[bytes]:
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             begun = (pool.submit(encode, first) for first in range(0, len(order), rows))
-            # Each batch is awaited once the next has begun, so two are made at a time.
+            # A batch is awaited only after the next one is submitted, so two are encoded at a time.
             for batch, _ in itertools.pairwise(itertools.chain(begun, [None])):
                 serialized, tally = batch.result()  # type: ignore[union-attr]
                 counts.update(tally)
@@ -174,7 +182,11 @@ def write_shard(recipe: Recipe, shard: Shard) -> None:
 def _draw_examples(
     ids: np.ndarray, pairs: Iterable[Pair], recipe: Recipe, rng: random.Random
 ) -> np.ndarray:
-    """A row for each example: A's start and length, B's, its label, then (position, id shown)s."""
+    """Returns one row per example.
+
+    A row holds A's start and length, B's start and length, the next-sentence label, and then a
+    (position, replacement id) pair for each prediction.
+    """
     if recipe.left_to_right or recipe.dynamic_masking:
         rows = ((a.start, len(a), b.start, len(b), is_random) for a, b, is_random in pairs)
         return np.fromiter(rows, np.dtype((np.intc, 5)))
@@ -199,7 +211,7 @@ def _draw_examples(
 
 
 def _unused(table: np.ndarray, tokens: int) -> int:
-    """How many tokens are in no example, because their pair was cut to fit."""
+    """Counts the tokens that are in no example, because their pair was trimmed to fit."""
     starts, lengths = table[:, [0, 2]].ravel(), table[:, [1, 3]].ravel()
     order = np.argsort(starts)
     reached = np.maximum.accumulate((starts + lengths)[order])
