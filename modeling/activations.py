@@ -1,7 +1,7 @@
-"""GELU is x·Φ(x), where Φ is the normal distribution's CDF, or Google's approximation of it.
+"""Activation functions. GELU is x·Φ(x), where Φ is the normal CDF or Google's approximation of it.
 
-Its input is the widest tensor of a layer. Left to itself, autodiff would keep up to five of that
-size for the backward pass. With the derivative written out, it keeps one.
+GELU's input is the widest tensor of a layer. Autodiff would keep up to five tensors of that size
+for the backward pass. With a custom gradient, only one is kept.
 """
 
 import math
@@ -18,7 +18,8 @@ A, B = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
 
 def _gelu(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """The tanh form. (1 + tanh u) / 2 is sigmoid(2u)."""
-    square = ops.minimum(ops.square(x), 1e4)  # Φ is 0 or 1 long before, and float16 overflows
+    # Avoids float16 overflow; Φ is 0 or 1 well before this.
+    square = ops.minimum(ops.square(x), 1e4)
     cdf = ops.sigmoid(x * (A + B * square))
     y = x * cdf
     return y, lambda upstream: (cdf + y * (1 - cdf) * (A + 3 * B * square)) * upstream

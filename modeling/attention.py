@@ -14,7 +14,7 @@ from .padding import Tensor
 from .visibility import Visibility
 
 FUSING_BACKENDS = ("jax", "torch")  # TensorFlow has no fused kernel for attention
-LONG = 1024  # keys. At 8,192, the scores of twelve heads would take 3 GB for each row.
+LONG = 1024  # keys. At 8,192 keys, the scores of twelve heads would take 3 GB per row.
 Drop = Callable[[Tensor], Tensor]
 
 
@@ -42,11 +42,11 @@ class Attention(Block):
     def queries_and_keys(
         self, queries: Tensor, tokens: Tensor, sees: Visibility, dropout: Dropout
     ) -> tuple[Tensor, Tensor, Visibility]:
-        """Each is [tokens, hidden]."""
+        """Returns the queries and keys, each [tokens, hidden], and the visibility to use."""
         return self.query(queries), self.key(tokens), sees
 
     def probabilities(self, tokens: Tensor, sees: Visibility) -> Tensor:
-        """How much each token attends to each other, before dropout."""
+        """Returns the attention probabilities, before dropout."""
         q, k, sees = self.queries_and_keys(tokens, tokens, sees, Dropout(None))
         q = sees.queries.layout.spread_heads(q * self.scale, self.heads)
         return _probabilities(q, sees.keys.layout.spread_heads(k, self.heads), sees.bias)
@@ -56,7 +56,7 @@ class Attention(Block):
 def attend(
     q: Tensor, k: Tensor, v: Tensor, sees: Visibility, heads: int, scale: float, drop: Drop | None
 ) -> Tensor:
-    """softmax(Q·Kᵀ / √width)·V. It takes and gives [tokens, hidden]."""
+    """Computes softmax(Q·Kᵀ / √width)·V. Inputs and output are [tokens, hidden]."""
     queries, keys, width = sees.queries.layout, sees.keys.layout, q.shape[-1] // heads
     q = queries.spread_heads(q * scale, heads)  # [batch, heads, length, width]
     k, v = keys.spread_heads(k, heads), keys.spread_heads(v, heads)
@@ -75,27 +75,27 @@ def attend(
 
 
 def _probabilities(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
-    """[…, queries, keys], in float32."""
+    """Returns […, queries, keys], in float32."""
     return ops.softmax(ops.cast(ops.matmul(q, ops.swapaxes(k, -2, -1)), "float32") + bias)
 
 
 def _in_one_kernel(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """On a GPU that can be flash attention. It has no dropout."""
+    """Uses the backend's fused kernel, which may be flash attention. It has no dropout."""
     bias = ops.cast(bias, q.dtype) + ops.zeros_like(q[:, :1, :, :1])  # a row for each query
     q, k, v = (ops.swapaxes(x, 1, 2) for x in (q, k, v))
     return ops.swapaxes(ops.dot_product_attention(q, k, v, bias, scale=1.0), 1, 2)
 
 
 def _head_by_head(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """Only the scores of one head of one row are in memory."""
+    """Computes attention with only one head's scores, for one row, in memory at a time."""
     batch, heads = ops.shape(q)[:2]
 
     def of_head(_: Tensor, number: Tensor) -> tuple[Tensor, Tensor]:
         row, head = number // heads, number % heads
-        own_bias = bias[row, head % ops.shape(bias)[1]]
-        weights = _probabilities(q[row, head], k[row, head], own_bias)
+        head_bias = bias[row, head % ops.shape(bias)[1]]
+        weights = _probabilities(q[row, head], k[row, head], head_bias)
         context = ops.matmul(ops.cast(weights, v.dtype), v[row, head])
         return context, context
 
-    each = ops.scan(of_head, q[0, 0], ops.arange(batch * heads, dtype="int32"))[1]
-    return ops.reshape(each, ops.shape(q))
+    contexts = ops.scan(of_head, q[0, 0], ops.arange(batch * heads, dtype="int32"))[1]
+    return ops.reshape(contexts, ops.shape(q))

@@ -1,4 +1,4 @@
-"""What the encoder and every head share: opening checkpoints, and saving."""
+"""The base class of the encoder and of every head: loading and saving checkpoints."""
 
 import contextlib
 import dataclasses
@@ -31,11 +31,11 @@ ARCHITECTURES = {"BertModel", *(f"BertFor{head}" for head in HEADS.split())}
 
 
 class Bert(Block, keras.Model):
-    architecture: str  # the class that opens this model in Transformers
+    architecture: str  # the Transformers class that opens this model
     input_rank = 2
-    ties_words = False  # whether the word table is also its output layer
-    other_files: tuple[str, ...] = ()  # that `save_pretrained` may write
-    stored_apart: tuple[str, ...] = ()  # the layers that model.safetensors does not hold
+    ties_words = False  # whether the word embeddings are also the output layer
+    other_files: tuple[str, ...] = ()  # further files that `save_pretrained` may write
+    stored_apart: tuple[str, ...] = ()  # layers that are saved outside model.safetensors
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -44,7 +44,10 @@ class Bert(Block, keras.Model):
 
     @classmethod
     def is_stock(cls) -> bool:
-        """A class of the user's own may have layers, even an encoder's, that no checkpoint has."""
+        """Returns whether this class is built in.
+
+        A custom subclass may have layers that no checkpoint has, even in its encoder.
+        """
         return cls.__module__.startswith("bertkit.modeling")
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
@@ -52,11 +55,11 @@ class Bert(Block, keras.Model):
         self.seeds = keras.random.SeedGenerator(next_seed())
 
     def make_dropout(self, training: bool | None) -> Dropout:
-        """Dropout for callers, such as `fit`, that bring no seeds of their own."""
+        """Returns dropout for callers that do not supply seeds, such as Keras's `fit`."""
         return Dropout(self.seeds.next() if training else None)
 
     def make_weights(self) -> None:
-        """A stock Keras layer in a head of the user's own has no weights until it is called."""
+        """Builds any Keras layers of a custom head, which have no weights until first called."""
         if unbuilt := [layer for layer in self._flatten_layers() if not layer.built]:
             for value in (value for layer in unbuilt for value in vars(layer).values()):
                 is_drawn = isinstance(value, keras.Initializer) and hasattr(value, "seed")
@@ -74,7 +77,7 @@ class Bert(Block, keras.Model):
     ) -> Self:
         """Opens a TF1 checkpoint, a Hugging Face name or folder, or an output folder.
 
-        A head that the checkpoint lacks starts from random weights, and a warning names it.
+        If the checkpoint lacks the head, the head starts from random weights and a warning says so.
         """
         checkpoint = source if isinstance(source, Pretrained) else Pretrained(source)
         arguments = cls.arguments_for(checkpoint, cls.own_arguments(checkpoint) | kwargs)
@@ -88,26 +91,26 @@ class Bert(Block, keras.Model):
 
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
-        """The constructor's arguments, completed from a checkpoint."""
+        """Returns the constructor's arguments: those `given`, completed from the checkpoint."""
         return given
 
     @classmethod
     def own_arguments(cls, checkpoint: Pretrained) -> dict[str, Any]:
-        """Those that a script gave this class, if it is the user's own and wrote the checkpoint."""
+        """Returns the saved constructor arguments, if this custom class wrote the checkpoint."""
         is_ours = checkpoint.field("own_head") == cls.__name__
         return dict(checkpoint.settings.get("head_arguments", {})) if is_ours else {}
 
     def load_pretrained(self, checkpoint: Pretrained) -> list[str]:
-        """Takes the checkpoint's weights. Returns the heads that it left at random weights."""
+        """Loads the checkpoint's weights. Returns the heads that are still randomly initialized."""
         self.make_weights()
         return weights.load(self, checkpoint, skip=self.foreign_heads(checkpoint))
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
-        """The checkpoint's layers that have one of our names but another meaning."""
+        """Returns the layers not to load: the checkpoint uses their names for something else."""
         return ()
 
     def save_pretrained(self, folder: str | os.PathLike[str], **settings: Any) -> None:
-        """Writes `config.json` and the weights. `settings` are kept for the scripts."""
+        """Writes `config.json` and the weights. `settings` are stored for the scripts to reuse."""
         if any(getattr(layer, "quantization_mode", None) for layer in self._flatten_layers()):
             raise ModelError(
                 "This model is quantized, and save_pretrained writes float32 weights. Call it "
@@ -115,7 +118,7 @@ class Bert(Block, keras.Model):
             )
         self.make_weights()
         (path := Path(folder)).mkdir(parents=True, exist_ok=True)
-        # A model that is there stays whole until all of this one is written.
+        # An existing model stays intact until the new one is completely written.
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=path) as draft:
             self.write_files(Path(draft), settings)
             _replace_files(path, Path(draft))
@@ -123,9 +126,9 @@ class Bert(Block, keras.Model):
     def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
         (config := folder / "config.json").write_text(self.config_json(**settings), "utf-8")
         name = weight_file(self.transformers_config())
-        more = weights.save(self, folder / name, self.stored_apart)
-        more |= self.config.traits.spelled_out
-        config.write_text(_to_json(read_fields(config) | more), "utf-8")
+        extra_fields = weights.save(self, folder / name, self.stored_apart)
+        extra_fields |= self.config.traits.spelled_out
+        config.write_text(_to_json(read_fields(config) | extra_fields), "utf-8")
 
     def config_json(self, **settings: Any) -> str:
         fields = self.transformers_config()
@@ -139,8 +142,9 @@ class Bert(Block, keras.Model):
     def transformers_config(self) -> dict[str, Any]:
         name = self.config.traits.their_class(self.architecture)
         fields = {"architectures": [name], **self.config.to_transformers()}
-        has_own = any(name.startswith(OWN) for name in weights.named_weights(self))
-        if has_own or self.architecture not in ARCHITECTURES:  # only its class can compute it
+        has_custom_weights = any(name.startswith(OWN) for name in weights.named_weights(self))
+        # Transformers cannot compute this model.
+        if has_custom_weights or self.architecture not in ARCHITECTURES:
             fields |= {"model_type": OWN_MODEL_TYPE, "own_head": type(self).__name__}
         return fields
 
@@ -162,10 +166,10 @@ def _to_json(fields: dict[str, Any]) -> str:
 
 
 def _replace_files(folder: Path, draft: Path) -> None:
-    """Moves a model's files into `folder`, and those of the model that was there into `draft`.
+    """Moves the new files from `draft` into `folder`, and the old model's files into `draft`.
 
-    All old files leave before a new one comes, so no reader finds a config beside another model's
-    weights. A failure moves everything back.
+    All old files are moved out before any new file is moved in, so a reader never finds one model's
+    config beside another's weights. On failure, everything is moved back.
     """
     made = [file.relative_to(draft) for file in draft.rglob("*") if file.is_file()]
     names = {*made, Path(WEIGHT_FILE), Path(OWN_WEIGHT_FILE)}

@@ -1,4 +1,4 @@
-"""The sizes of a BERT (§3), and the two JSON dialects that store them."""
+"""The sizes of a BERT (§3), read and written in Google's and Transformers' JSON formats."""
 
 import dataclasses
 import json
@@ -20,7 +20,8 @@ PRESETS = {
     "large": (24, 1024),
 }
 
-# ours: Transformers'. As in Google's code, our "gelu" is the tanh form; theirs is the erf form.
+# bertkit's name: Transformers' name. As in Google's code, bertkit's "gelu" is the tanh
+# approximation. Transformers' "gelu" is the exact erf form.
 ACTIVATION_NAMES = {
     "gelu": "gelu_pytorch_tanh",
     "gelu_erf": "gelu",
@@ -33,15 +34,15 @@ FROM_TRANSFORMERS = {"gelu_new": "gelu", "swish": "silu"} | {
     v: k for k, v in ACTIVATION_NAMES.items()
 }
 
-OWN_MODEL_TYPE = "bertkit"  # of the models that Transformers' BERT would compute wrongly
-# Transformers' classes only warn of another type, so the weights of those models are hidden too.
+OWN_MODEL_TYPE = "bertkit"  # for models that Transformers' BERT would compute incorrectly
+# Transformers only warns about an unknown model_type, so those models use another weight file too.
 WEIGHT_FILE, OWN_WEIGHT_FILE = "model.safetensors", "model-bertkit.safetensors"
-FAMILY_KEY = "bertkit_family"  # in config.json, where the model_type may be our own
-MEAN_LAYER = "bertkit_mean_layer"  # there too: the last layer only takes the tokens' mean
-MEAN_POOLING = "bertkit_mean_pooling"  # the same head, in a family that needs no such layer
+FAMILY_KEY = "bertkit_family"  # a key of config.json, needed if the model_type is OWN_MODEL_TYPE
+MEAN_LAYER = "bertkit_mean_layer"  # a key of config.json: the last layer only averages the tokens
+MEAN_POOLING = "bertkit_mean_pooling"  # a key of config.json: mean pooling without such a layer
 PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
-# Every key that Transformers' BERT reads from config.json. A family has rules for its own.
+# Every key that Transformers' BERT reads from config.json. Each family adds rules for its own keys.
 SETTINGS: Rules = {
     "vocab_size": HONOURED,
     "hidden_size": HONOURED,
@@ -70,11 +71,11 @@ SETTINGS: Rules = {
     "pruned_heads": ({}, None),
     "per_layer_config": (None, {}),
     "quantization_config": (None,),
-    "auto_map": (None, {}),  # the model is code of its own
-    "embedding_size": HARMLESS,  # it turns a check off
+    "auto_map": (None, {}),  # otherwise the model is custom code
+    "embedding_size": HARMLESS,  # it only disables a check
     "label2id": HARMLESS,
-    "num_labels": HARMLESS,  # the weights show it
-    "pad_token_id": HONOURED,  # where it moves the positions. Padding itself is masked.
+    "num_labels": HARMLESS,  # taken from the weights' shape
+    "pad_token_id": HONOURED,  # in families that offset positions by it. Padding itself is masked.
     "bos_token_id": HARMLESS,
     "eos_token_id": HARMLESS,
     "dtype": HARMLESS,  # weights are read as float32
@@ -88,7 +89,7 @@ SETTINGS: Rules = {
     "return_dict": HARMLESS,
     "transformers_version": HARMLESS,
 }
-# Models to use in place of one that is refused, by how the name of its class ends.
+# Models to suggest in place of an unsupported one, by the suffix of its class name.
 EMBEDDERS = (
     "an embedding model such as sentence-transformers/all-mpnet-base-v2 or, for other languages, "
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -109,9 +110,9 @@ SUBSTITUTES = {
 class BertConfig:
     """The fields of Google's `bert_config.json`. The defaults are BASE.
 
-    With `left_to_right` (§5.1), no position attends to a later one, and C is the last token's.
-    `max_position_embeddings` is the longest row. Its table has `position_offset` more, unused.
-    `own` has the settings of its family that BERT lacks, by Transformers' names.
+    With `left_to_right` (§5.1), no position attends to a later one, and C is read at the end.
+    `max_position_embeddings` is the maximum row length. The position table has `position_offset`
+    further, unused rows. `own` holds the family-specific settings, under Transformers' names.
     """
 
     vocab_size: int = 30522
@@ -127,9 +128,11 @@ class BertConfig:
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     left_to_right: bool = False
-    classifier_dropout: float | None = None  # before a head's last layer; None for the hidden one
+    # Before a head's last layer; None means hidden_dropout_prob.
+    classifier_dropout: float | None = None
     family: str = "bert"
     position_offset: int = 0
+    # Saved .keras models store this name.
     own: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -141,19 +144,11 @@ class BertConfig:
         if (self.position_offset > 0) != self.traits.counts_from_padding:
             raise ModelError(f"A {self.family} has no position_offset of {self.position_offset}.")
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.name in ("position_offset", *self.traits.fixed):
-                continue
-            if field.type is int and not (type(value) is int and value > 0):
-                raise ModelError(f"{field.name} must be a whole number above 0, not {value!r}.")
-            is_rate = field.type is float or (field.type == float | None and value is not None)
-            if is_rate and not (isinstance(value, int | float) and 0 <= value < 1):
-                raise ModelError(f"{field.name} must be at least 0 and under 1, not {value!r}.")
-            if field.type is bool and type(value) is not bool:
-                raise ModelError(f"{field.name} must be true or false, not {value!r}.")
-        object.__setattr__(self, "own", {**self.traits.own, **self.own})
+            if field.name not in ("position_offset", *self.traits.fixed):
+                _require_valid_field(field, getattr(self, field.name))
+        object.__setattr__(self, "own", {**self.traits.extras, **self.own})
         for name, value in self.own.items():
-            _require_own(self.family, name, value)
+            _require_valid_family_setting(self.family, name, value)
         if self.hidden_act not in list(ACTIVATION_NAMES):
             known = ", ".join(ACTIVATION_NAMES)
             raise ModelError(f"hidden_act must be one of {known}, not {self.hidden_act!r}.")
@@ -165,7 +160,7 @@ class BertConfig:
 
     @classmethod
     def from_preset(cls, name: str, **changes: Any) -> Self:
-        """One of the released sizes, from "tiny" to "large"."""
+        """Returns the config of a released size, from "tiny" to "large"."""
         if name.lower() not in PRESETS:
             raise ModelError(f"There is no model size {name!r}. Choose from {', '.join(PRESETS)}.")
         layers, hidden = PRESETS[name.lower()]
@@ -175,20 +170,21 @@ class BertConfig:
             "num_attention_heads": hidden // 64,
             "intermediate_size": 4 * hidden,
         }
-        family = FAMILIES.get(changes.get("family", "bert"))  # the config refuses an unknown one
+        # `__post_init__` refuses an unknown family.
+        family = FAMILIES.get(changes.get("family", "bert"))
         return cls(**{**sizes, **(family.preset(hidden) if family else {}), **changes})
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any], source: str = "config") -> Self:
-        """Reads Transformers' dialect if there is a `model_type`, else Google's."""
+        """Reads Transformers' format if there is a `model_type`, and otherwise Google's."""
         require_bert(fields, source)
-        fields = _in_berts_words(fields, source)
+        fields = _with_bert_keys(fields, source)
         for name in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads"):
             if name not in fields:
                 raise ModelError(f"{source} is not a BERT config: it has no {name}.")
         known = {f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields}
         known["own"] = {
-            name: fields[name] for name in FAMILIES[fields["family"]].own if name in fields
+            name: fields[name] for name in FAMILIES[fields["family"]].extras if name in fields
         }
         if "model_type" in fields:
             activation = str(known.get("hidden_act", "gelu"))
@@ -204,7 +200,10 @@ class BertConfig:
         return cls.from_dict(read_fields(Path(path)), str(path))
 
     def to_transformers(self) -> dict[str, Any]:
-        """The fields of a `config.json`. Transformers refuses an integer for a float."""
+        """Returns the fields of a `config.json`.
+
+        Float fields are converted explicitly, because Transformers refuses an integer for them.
+        """
         fields = dataclasses.asdict(self)
         fields |= {
             f.name: float(fields[f.name]) for f in dataclasses.fields(self) if f.type is float
@@ -238,7 +237,7 @@ class BertConfig:
 
     @property
     def pools_mean(self) -> bool:
-        """Whether its family's classifier reads the mean of the tokens, in place of [CLS]."""
+        """Whether the family's classifier reads the mean of the tokens instead of [CLS]."""
         return self.own.get("classifier_pooling") == "mean"
 
     @property
@@ -247,8 +246,8 @@ class BertConfig:
 
     @property
     def head_dropout(self) -> float:
-        own = self.classifier_dropout
-        return self.hidden_dropout_prob if own is None else own
+        rate = self.classifier_dropout
+        return self.hidden_dropout_prob if rate is None else rate
 
     def with_dropout(self, rate: float) -> Self:
         return dataclasses.replace(
@@ -260,20 +259,36 @@ class BertConfig:
         )
 
 
-def _require_own(family: str, name: str, value: Any) -> None:
+def _require_valid_field(field: dataclasses.Field[Any], value: Any) -> None:
+    if field.type is int and not (type(value) is int and value > 0):
+        raise ModelError(f"{field.name} must be a whole number above 0, not {value!r}.")
+    if field.type is float or (field.type == float | None and value is not None):
+        _require_rate(field.name, value)
+    if field.type is bool and type(value) is not bool:
+        raise ModelError(f"{field.name} must be true or false, not {value!r}.")
+
+
+def _require_rate(name: str, value: Any) -> None:
+    if not (isinstance(value, int | float) and 0 <= value < 1):
+        raise ModelError(f"{name} must be at least 0 and under 1, not {value!r}.")
+
+
+def _require_valid_family_setting(family: str, name: str, value: Any) -> None:
+    """Checks a value of `BertConfig.own` against the type of its default."""
     traits = FAMILIES[family]
-    if name not in traits.own:
+    if name not in traits.extras:
         raise ModelError(f"A {family} has no setting {name}.")
-    default = traits.own[name]
+    default = traits.extras[name]
+    if default is None:
+        return
     if isinstance(default, str):
-        is_valid, needed = value in traits.settings[name], " or ".join(traits.settings[name])
+        if value not in traits.settings[name]:
+            raise ModelError(f"{name} must be {' or '.join(traits.settings[name])}, not {value!r}.")
     elif name.endswith("_dropout"):
-        is_valid = isinstance(value, int | float) and 0 <= value < 1
-        needed = "at least 0 and under 1"
-    elif default is not None:  # whose -1 means none
-        is_valid = type(value) in (int, type(default)) and (value > 0 or default < 0)
+        _require_rate(name, value)
+    # If the default is -1, a value of 0 or less disables the setting.
+    elif not (type(value) in (int, type(default)) and (value > 0 or default < 0)):
         needed = "a whole number above 0" if isinstance(default, int) else "above 0"
-    if default is not None and not is_valid:
         raise ModelError(f"{name} must be {needed}, not {value!r}.")
 
 
@@ -282,44 +297,47 @@ def weight_file(fields: Mapping[str, Any]) -> str:
 
 
 def family_of(fields: Mapping[str, Any]) -> str:
-    """Of a config that `require_bert` has passed."""
+    """Returns the name of the family that a config file describes."""
     kind = fields.get("model_type", "bert")
     return str(fields.get(FAMILY_KEY, "bert") if kind == OWN_MODEL_TYPE else kind)
 
 
-def _in_berts_words(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
+def _with_bert_keys(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """Translates a family's config to BERT's keys, and fills in the family's defaults."""
     family = FAMILIES[name := family_of(fields)]
-    found = {**family.defaults, **fields, **family.fixed, "family": name, "position_offset": 0}
-    found |= {ours: found[theirs] for ours, theirs in family.keys.items() if theirs in found}
-    found |= family.read(found)
-    if found.get(MEAN_LAYER) and type(found.get("num_hidden_layers")) is int:
-        found["num_hidden_layers"] -= 1
+    values = {**family.defaults, **fields, **family.fixed, "family": name, "position_offset": 0}
+    values |= {ours: values[theirs] for ours, theirs in family.keys.items() if theirs in values}
+    values |= family.read(values)
+    if values.get(MEAN_LAYER) and type(values.get("num_hidden_layers")) is int:
+        values["num_hidden_layers"] -= 1
     if family.counts_from_padding:
-        padding, rows = found["pad_token_id"], found.get("max_position_embeddings", 512)
+        padding, rows = values["pad_token_id"], values.get("max_position_embeddings", 512)
         if type(padding) is not int or type(rows) is not int or padding < 0:
-            raise ModelError(f"{source}: pad_token_id and its positions must be whole numbers.")
-        found |= {"position_offset": padding + 1, "max_position_embeddings": rows - padding - 1}
-    return found
+            raise ModelError(
+                f"{source}: pad_token_id and max_position_embeddings must be whole numbers."
+            )
+        values |= {"position_offset": padding + 1, "max_position_embeddings": rows - padding - 1}
+    return values
 
 
 def require_bert(
     fields: Mapping[str, Any], source: str, has_file: Callable[[str], bool] = lambda name: False
 ) -> None:
-    """Refuses what we would compute wrongly, and points to a model of the same kind."""
+    """Raises if the model is unsupported, and suggests a supported one for the same task."""
     if not (cause := _why_unsupported(fields)):
         return
     classes = str(fields.get("architectures"))
-    advice = next((own for ending, own in SUBSTITUTES.items() if ending in classes), ENCODERS)
+    advice = next((models for ending, models in SUBSTITUTES.items() if ending in classes), ENCODERS)
     if "ForSequenceClassification" in classes and len(fields.get("id2label") or ()) == 1:
         advice = RERANKERS
-    elif has_file("modules.json"):  # sentence-transformers' list
+    elif has_file("modules.json"):  # a sentence-transformers model
         advice = EMBEDDERS
     raise ModelError(f"{source} is not a BERT: {cause}. Use {advice}.")
 
 
 def _why_unsupported(fields: Mapping[str, Any]) -> str | None:
     if (kind := family_of(fields)) not in FAMILIES:
-        return f"its model_type is {kind!r:.60}, and those that work are {', '.join(FAMILIES)}"
+        return f"its model_type is {kind!r:.60}, and the supported types are {', '.join(FAMILIES)}"
     family = FAMILIES[kind]
     fields = {**family.defaults, **fields}
     for name, rule in {**SETTINGS, **family.settings}.items():
@@ -335,7 +353,7 @@ def _why_unsupported(fields: Mapping[str, Any]) -> str | None:
 
 
 def read_fields(path: Path) -> dict[str, Any]:
-    """The JSON object in a config file."""
+    """Reads the JSON object in a config file."""
     try:
         fields = json.loads(path.read_bytes())
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Functions whose gradient is written out, where autodiff would be slow or keep much."""
+"""Custom gradients, for functions where autodiff would be slow or use much memory."""
 
 import contextlib
 import contextvars
@@ -13,7 +13,7 @@ _predicts = contextvars.ContextVar("predicts", default=False)
 
 @contextlib.contextmanager
 def predicting() -> Iterator[None]:
-    """Within it they are plain ops, which a graph optimizer or a converter can fuse."""
+    """Disables custom gradients, leaving plain ops that an optimizer or converter can fuse."""
     token = _predicts.set(True)
     try:
         yield
@@ -29,12 +29,17 @@ def written_out(
     function: Callable[..., tuple[Tensor, Callable[[Tensor], Any]]],
     plain: Callable[..., Tensor] | None = None,
 ) -> Callable[..., Tensor]:
-    """`function` gives its value, and what turns that value's gradient into its inputs'."""
+    """Wraps a function that supplies its own gradient.
+
+    Args:
+        function: returns its value, and a function from the value's gradient to the inputs'.
+        plain: computes the value alone, for use within `predicting`.
+    """
 
     @ops.custom_gradient
     def with_gradient(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
         value, back = function(*inputs)
-        # Keras's backends pass the gradient so far either as the one argument, or by name.
+        # Depending on the backend, Keras passes the upstream gradient by position or by name.
         return value, lambda *given, upstream=None: back(
             ops.convert_to_tensor(given[0] if upstream is None else upstream)
         )

@@ -18,10 +18,10 @@ from .padding import Tensor
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertEmbedder(Head):
-    """Gives `sentence_embedding`: [batch, length] inputs → [batch, size].
+    """Computes `sentence_embedding`: [batch, length] inputs → [batch, size].
 
     Inputs of [batch, texts, length], such as queries with their passages, give [batch, texts,
-    size]. A `pooler` is only kept, for other uses of the checkpoint: nothing trains it.
+    size]. With `pooler`, the pooler is kept for other uses of the checkpoint, but is not trained.
     """
 
     architecture = "BertModel"
@@ -56,7 +56,7 @@ class BertEmbedder(Head):
         return {"sentence_embedding": ops.reshape(vectors, (*texts, vectors.shape[-1]))}
 
     def pool(self, tokens: Tensor, input_mask: Tensor) -> Tensor:
-        """[batch, length, hidden], which is zero at padding → [batch, size]."""
+        """Pools [batch, length, hidden] tokens, which are zero at padding, to [batch, size]."""
         modules, tokens = self.modules, ops.cast(tokens, "float32")
         is_real = (input_mask != 0)[:, :, None]
         if modules.pooling == "cls":
@@ -82,7 +82,7 @@ class BertEmbedder(Head):
         return super().load_pretrained(checkpoint)
 
     def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
-        """Also writes the files with which sentence-transformers opens it."""
+        """Also writes the files that sentence-transformers needs to open the model."""
         super().write_files(folder, settings)
         length = settings.get("max_seq_length", self.modules.max_seq_length)
         modules = dataclasses.replace(self.modules, max_seq_length=length)
@@ -100,11 +100,11 @@ class BertEmbedder(Head):
         }
 
     def get_config(self) -> dict[str, Any]:
-        own = {
+        arguments = {
             "modules": dataclasses.asdict(self.modules),
             "pooler": self.encoder.pooler is not None,
         }
-        return super().get_config() | own
+        return super().get_config() | arguments
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -28,7 +28,10 @@ class Embeddings(Block):
         self.norm = self.make_norm("norm", size, self.has_biases)
 
     def make_table(self, name: str, rows: int, size: int) -> Tensor:
-        """In float32 at any precision: a cast would be of the whole table, for a few rows."""
+        """Adds an embedding table.
+
+        It stays float32 at any precision, because reading a few rows would cast the whole table.
+        """
         return self.add_weight((rows, size), self.initializer(), autocast=False, name=name)
 
     def call(
@@ -45,7 +48,7 @@ class Embeddings(Block):
         summed = look_up(ids) if look_up else ops.take(self.words, ids, axis=0)
         if self.config.type_vocab_size > 1:
             summed += ops.take(self.segments, layout.pack(segment_ids), axis=0)
-        elif self.segments is not None:  # every token is in the one segment
+        elif self.segments is not None:  # there is only one segment
             summed += self.segments
         if self.has_positions:
             places = ops.arange(layout.length, dtype="int32") + self.config.position_offset
@@ -58,5 +61,5 @@ class Embeddings(Block):
         return self.config.hidden_dropout_prob
 
     def relate(self, sees: Visibility) -> Visibility:
-        """Tells attention of the positions. BERT's needs nothing: they are in its input."""
+        """Adds relative positions to `sees`. BERT needs none: positions are in its input."""
         return sees

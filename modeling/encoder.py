@@ -16,7 +16,7 @@ from .layers import Block, Dropout
 from .padding import Layout, RealTokens, SharedLines, Tensor
 from .visibility import Places, Visibility
 
-# An optional input: the output of the frozen layers, [batch, length, hidden], computed earlier.
+# An optional input: the precomputed output of the frozen layers, [batch, length, hidden].
 FROZEN_OUTPUT = "frozen_output"
 
 
@@ -37,7 +37,7 @@ class EncoderLayer(Block):
     def call(
         self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
     ) -> Tensor:
-        """The new values of `queries`, which are all of `tokens` or some of them."""
+        """Returns the new values of `queries`, which are all of `tokens` or a subset of them."""
         rate = self.config.hidden_dropout_prob
         attended = self.attention(queries, tokens, sees=sees, dropout=dropout)
         x = self.attention_norm(queries + dropout(attended, rate))
@@ -50,10 +50,10 @@ class EncoderLayer(Block):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertModel(Bert):
-    """The encoder alone, to use as it is or as a layer of another Keras model.
+    """The encoder without a head. Use it directly, or as a layer of another Keras model.
 
-    It takes a dict of [batch, length] integers: `input_ids` and, optionally, `input_mask` and
-    `segment_ids`. It gives a dict of:
+    The input is a dict of [batch, length] integers: `input_ids` and, optionally, `input_mask` and
+    `segment_ids`. The output is a dict of:
 
         sequence_output   [batch, length, hidden], the paper's T; zero at padding
         pooled_output     [batch, hidden], the paper's C, if the model has a pooler
@@ -77,7 +77,7 @@ class BertModel(Bert):
         self.pooler = self.make_dense("pooler", hidden, hidden) if pooler else None
 
     def freeze_lower_layers(self, count: int) -> None:
-        """The embeddings and the first `count` layers are not trained, and have no dropout."""
+        """Disables training and dropout in the embeddings and the first `count` layers."""
         self.frozen_layers = count
         for layer in (self.embeddings, *self.stack[:count]):
             layer.trainable = False
@@ -97,12 +97,12 @@ class BertModel(Bert):
         """Encodes a batch.
 
         Args:
-            dropout: the masks to use, for a caller that chooses its own seeds.
-            real_tokens: what `find_real_tokens` or `share_lines` gives. With it, no arithmetic is
-                spent on padding.
+            dropout: the source of dropout masks, for a caller that chooses its own seeds.
+            real_tokens: the result of `find_real_tokens` or `share_lines`. If given, no arithmetic
+                is spent on padding.
             positions: [batch, chosen], starting with the `pooled_position`. The last layer
                 then computes only these, and `sequence_output` is [batch, chosen, hidden].
-            look_up: gives the words' vectors, for a trainer that holds only some of the table.
+            look_up: maps ids to word vectors, for a trainer that holds only part of the table.
         """
         dropout = dropout or self.make_dropout(training)
         ids, mask, segments = self._unpack(inputs)
@@ -150,7 +150,7 @@ class BertModel(Bert):
             outputs["pooled_output"] = ops.tanh(self.pooler(summary))
         if all_layers:
             outputs["hidden_states"] = [*map(to_grid, states[:-1]), last]
-        if attentions:  # computed again, so that no other call pays for keeping them
+        if attentions:  # recomputed here, so that other calls do not have to keep them
             real, cropped = ops.cast(visible != 0, "float32"), ops.shape(ids)[1] - layout.length
             sees_all = seen_from(Places.whole(layout, visible))
             outputs["attentions"] = [
@@ -163,7 +163,11 @@ class BertModel(Bert):
         return outputs
 
     def pooled_position(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """[batch, 1]: [CLS] or, left to right, the last token, which alone has seen the text."""
+        """Returns the position of C, [batch, 1].
+
+        That is [CLS] or, in a left-to-right model, the last token, which alone has seen all the
+        text.
+        """
         ids, mask, _ = self._unpack(inputs)
         if not self.config.left_to_right:
             return ops.zeros_like(ids[:, :1])

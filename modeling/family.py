@@ -1,6 +1,6 @@
-"""What a family of encoders declares: its layers, and its names for BERT's weights and settings.
+"""Describes a family of encoders: its layers, and its names for BERT's weights and settings.
 
-Each has a file in families/.
+Each family has a file in families/.
 """
 
 import re
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 CLASSES, CHOICES = "BertForSequenceClassification", "BertForMultipleChoice"
 TAGS, SPANS, MASKS = "BertForTokenClassification", "BertForQuestionAnswering", "BertForPreTraining"
 
-# A key of config.json is honoured, or is harmless: it changes no output. Or it has a tuple of the
-# values that we compute, and any other is refused.
+# The rule for a key of config.json: it is honoured, or it is harmless (it changes no output), or a
+# tuple lists its supported values and any other value is refused.
 HONOURED, HARMLESS = "honoured", "harmless"
 Rules = Mapping[str, str | tuple[Any, ...]]
 
@@ -21,44 +21,46 @@ def head_dropout(config: Any) -> float:
 
 
 class Readout(NamedTuple):
-    """A head's own hidden layer, which takes the place of the pooler."""
+    """A hidden layer in a head, which replaces the pooler."""
 
     activation: str
     weights: Mapping[str, str] = {}
     dropout_before: Callable[[Any], float] = lambda config: 0.0
     dropout_after: Callable[[Any], float] = head_dropout
-    is_normalized: bool = False  # by a LayerNorm. Then neither has a bias.
+    is_normalized: bool = False  # followed by a LayerNorm, in which case neither has a bias
 
 
 class Family(NamedTuple):
-    """In each table of names, BERT's comes first and the family's second."""
+    """How a family differs from BERT. Tables of names map BERT's name to the family's."""
 
-    classes: str  # how the names of its classes begin in Transformers
+    classes: str  # the prefix of its class names in Transformers
     embeddings: type
     layer: type
 
     # Its weights.
     weights: Mapping[str, str] = {}
     weights_by_head: Mapping[str, Mapping[str, str]] = {}
-    joined: Mapping[str, Sequence[str]] = {}  # the matrices that its files stack in one
+    joined: Mapping[str, Sequence[str]] = {}  # matrices that its files concatenate
     in_encoder: Mapping[str, str] = {}  # the attribute of each weight that BERT lacks
     in_layer: Mapping[str, str] = {}
 
     # Its config.json.
     keys: Mapping[str, str] = {}
-    defaults: Mapping[str, Any] = {}  # Transformers', where they are not BERT's
-    fixed: Mapping[str, Any] = {}  # BERT's settings that it has no choice of
-    own: Mapping[str, Any] = {}  # the settings that BERT lacks, with their defaults
-    settings: Rules = {}  # for its other keys
-    spelled_out: Mapping[str, Any] = {}  # defaults that text-embeddings-inference must be told
-    read: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda fields: {}  # says them anew
-    preset: Callable[[int], Mapping[str, Any]] = lambda hidden: {}  # of a new model of that width
+    defaults: Mapping[str, Any] = {}  # Transformers' defaults, where they differ from BERT's
+    fixed: Mapping[str, Any] = {}  # BERT settings that have a fixed value in this family
+    extras: Mapping[str, Any] = {}  # the settings that BERT lacks, with their defaults
+    settings: Rules = {}  # the rules for its other keys
+    spelled_out: Mapping[str, Any] = {}  # defaults that text-embeddings-inference needs stated
+    # Checks and converts keys.
+    read: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda fields: {}
+    # A new model's settings, by width.
+    preset: Callable[[int], Mapping[str, Any]] = lambda hidden: {}
 
-    readouts: Mapping[str, Readout] = {}  # by the head
-    counts_from_padding: bool = False  # the first position's row is the one after pad_token_id
+    readouts: Mapping[str, Readout] = {}  # by architecture
+    counts_from_padding: bool = False  # position ids start at pad_token_id + 1
     has_pooler: bool = True
-    has_next_sentence: bool = False  # and so needs two segments to tell A from B
-    has_position_bias: bool = False  # in the scores of every layer
+    has_next_sentence: bool = False  # such a family needs two segments to tell A from B
+    has_position_bias: bool = False  # added to the attention scores of every layer
     transform_activation: str | None = None  # of the masked-LM head, if not the encoder's
 
     def readout(self, architecture: str) -> Readout | None:
@@ -72,7 +74,7 @@ class Family(NamedTuple):
         tables = [
             self.weights,
             *(readout.weights for readout in self.readouts.values()),
-            *(self.weights_by_head.get(self.our_class(str(own)), {}) for own in architectures),
+            *(self.weights_by_head.get(self.our_class(str(head)), {}) for head in architectures),
         ]
         return _renamed(name, {theirs: ours for table in tables for ours, theirs in table.items()})
 
@@ -84,10 +86,11 @@ class Family(NamedTuple):
 
 
 def _renamed(name: str, table: Mapping[str, str]) -> str:
-    """Replaces whole parts between dots, the longest first."""
+    """Replaces whole dot-separated parts of a name, trying the longest first."""
     parts = "|".join(map(re.escape, sorted(table, key=len, reverse=True)))
-    return re.sub(rf"\b({parts})\b", lambda found: table[found[0]], name) if table else name
+    return re.sub(rf"\b({parts})\b", lambda match: table[match[0]], name) if table else name
 
 
-# By model_type. families/__init__.py fills it, since their layers need the config that reads it.
+# By model_type. Filled by families/__init__.py, because the layers import config.py, which reads
+# it.
 FAMILIES: dict[str, Family] = {}

@@ -20,7 +20,7 @@ from .padding import Layout, Tensor
 @dataclasses.dataclass(frozen=True)
 class FeatureBased:
     layers: Sequence[int]  # of `hidden_states`: 0 is the embeddings, and 1 the first layer
-    weighted: bool = False  # a learned weighted sum of the layers, in place of their concatenation
+    weighted: bool = False  # take a learned weighted sum of the layers instead of concatenating
     lstm_size: int = 768  # in each direction
     trains_encoder: bool = False
 
@@ -44,7 +44,7 @@ class FeatureReader(Block):
                     choice.lstm_size,
                     kernel_initializer=keras.initializers.GlorotUniform(seed=next_seed()),
                     recurrent_initializer=keras.initializers.Orthogonal(seed=next_seed()),
-                    seed=0,  # of its own dropout, which is off
+                    seed=0,  # for the LSTM's built-in dropout, which is off
                     go_backwards=back,
                     **how,
                 )

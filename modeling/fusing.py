@@ -1,4 +1,4 @@
-"""Functions that an exporter may write as one op of its runtime, in place of their arithmetic."""
+"""Marks functions that an exporter may replace by one fused op of its runtime."""
 
 import contextlib
 import contextvars
@@ -20,7 +20,7 @@ def fusable(function: Function) -> Function:
 
 @contextlib.contextmanager
 def fusing(forms: Mapping[Function, Function]) -> Iterator[None]:
-    """Within it, this thread calls each of those `fusable` functions in its other form."""
+    """In this thread, redirects calls of each `fusable` key of `forms` to its value."""
     token = _forms.set(forms)
     try:
         yield

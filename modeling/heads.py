@@ -1,6 +1,6 @@
 """The heads: pre-training's two (§3.1), and one small layer for each kind of task (§4, §5.3).
 
-Each model takes the encoder's inputs and arguments, and gives a dict of float32 logits.
+Each model takes the encoder's inputs and arguments, and returns a dict of float32 logits.
 """
 
 import dataclasses
@@ -28,7 +28,7 @@ FEATURES = "feature_based"  # in config.json
 
 
 class Head(Bert):
-    """An encoder, and a `logits` method that says what to do with it."""
+    """An encoder with a task head. A subclass implements `logits`."""
 
     reads_pooler = True
     frozen = False
@@ -49,10 +49,10 @@ class Head(Bert):
         )
         pooler = pooler and not self.has_readout
         self.encoder = BertModel(config, pooler, name="bert", **self.inherited())
-        if own := self._readout():
-            has_bias = not own.is_normalized
+        if hidden_layer := self._readout():
+            has_bias = not hidden_layer.is_normalized
             self.family_readout = self.make_dense("family_readout", hidden, hidden, has_bias)
-            if own.is_normalized:
+            if hidden_layer.is_normalized:
                 self.family_readout_norm = self.make_norm("family_readout_norm", has_bias=False)
         if frozen:
             self.freeze_encoder()
@@ -84,7 +84,7 @@ class Head(Bert):
         return self.encoder(inputs, **how | ({"dropout": Dropout(None)} if self.frozen else {}))
 
     def pooled(self, inputs: Features, **how: Any) -> Tensor:
-        """C, after dropout. Nothing else of the last layer is computed."""
+        """Returns C, after dropout. The last layer computes only the positions that C needs."""
         dropout, config, readout = how["dropout"], self.config, self._readout()
         if config.pools_mean:
             summary = self.mean(inputs, **how)
@@ -98,10 +98,10 @@ class Head(Bert):
         return dropout(self.read_out(summary), readout.dropout_after(config))
 
     def mean(self, inputs: Features, **how: Any) -> Tensor:
-        """Of each row's tokens, [batch, hidden].
+        """Returns the mean of each row's tokens, [batch, hidden].
 
-        Where the family has no such pooling, it is normalized, as the layer that stands for it in
-        Transformers' files makes it.
+        In families without built-in mean pooling, the mean is normalized, to match the extra layer
+        that is saved for Transformers (see checkpoints/mean_layer.py).
         """
         total = ops.sum(ops.cast(self.encode(inputs, **how)["sequence_output"], "float32"), 1)
         if self.config.pools_mean:
@@ -111,7 +111,7 @@ class Head(Bert):
         return total * ops.rsqrt(ops.mean(ops.square(total), -1, keepdims=True) + 1e-12)
 
     def read_out(self, x: Tensor) -> Tensor:
-        """Through the hidden layer that the family gives this head, if it gives one."""
+        """Applies the family's hidden layer for this head, if there is one."""
         if not (readout := self._readout()):
             return x
         x = ACTIVATIONS[readout.activation](self.family_readout(x))
@@ -129,11 +129,11 @@ class Head(Bert):
 class BertPretrainer(Head):
     """Masked LM and next-sentence prediction.
 
-    Gives `masked_lm_logits` [batch, predictions, vocabulary] for the input's `masked_lm_positions`
-    (without them, for every position) and `next_sentence_logits` [batch, 2].
+    Returns `masked_lm_logits` [batch, predictions, vocabulary] at the input's `masked_lm_positions`
+    (or at every position, if those are absent), and `next_sentence_logits` [batch, 2].
 
-    The ablations of §5.1 have `next_sentence=False`, and so no pooler either: nothing would train
-    it. Left to right, a position's logits are for the token after it.
+    The ablations of §5.1 use `next_sentence=False`. They have no pooler either, since nothing would
+    train it. In a left-to-right model, the logits at a position predict the next token.
     """
 
     architecture = "BertForPreTraining"
@@ -169,7 +169,7 @@ class BertPretrainer(Head):
         return logits
 
     def word_logits(self, tokens: Tensor) -> Tensor:
-        """[tokens, hidden] → [tokens, vocabulary], through the input embeddings: they are tied."""
+        """Maps [tokens, hidden] to [tokens, vocabulary], through the tied input embeddings."""
         activation = ACTIVATIONS[self.config.traits.transform_activation or self.config.hidden_act]
         if self.has_readout:
             x = self.read_out(tokens)
@@ -192,7 +192,7 @@ class BertPretrainer(Head):
 
 
 class LabelHead(Head):
-    """A head with one logit for each label. Give the `labels`, or only their number."""
+    """A head with one logit per label. Pass the `labels`, or only `num_labels`."""
 
     def __init__(
         self,
@@ -238,9 +238,9 @@ class LabelHead(Head):
 class BertClassifier(LabelHead):
     """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels].
 
-    With one label it is a regression or, given the `score_activation` that makes a score of its
-    logit, a reranker. With `multi_label`, each label has a sigmoid of its own. With `mean_pooling`,
-    the pooler takes the normalized mean of all tokens in place of [CLS].
+    With one label, the model is a regressor. It is a reranker if it also has a `score_activation`,
+    which turns the logit into a score. With `multi_label`, each label has its own sigmoid. With
+    `mean_pooling`, the pooler takes the normalized mean of all tokens instead of [CLS].
     """
 
     architecture = "BertForSequenceClassification"
@@ -254,9 +254,9 @@ class BertClassifier(LabelHead):
         mean_pooling: bool = False,
         **kwargs: Any,
     ) -> None:
-        if mean_pooling and "classifier_pooling" in config.own:  # its family has a way
-            own = {**config.own, "classifier_pooling": "mean"}
-            config = dataclasses.replace(config, own=own)
+        # The family has built-in mean pooling.
+        if mean_pooling and "classifier_pooling" in config.own:
+            config = dataclasses.replace(config, own={**config.own, "classifier_pooling": "mean"})
         super().__init__(config, *args, **kwargs)
         self.multi_label, self.score_activation = multi_label, score_activation
         self.mean_pooling = mean_pooling
@@ -265,7 +265,7 @@ class BertClassifier(LabelHead):
         return {"logits": self.classifier(self.head_input(inputs, **how))}
 
     def head_input(self, inputs: Features, **how: Any) -> Tensor:
-        """What the last layer reads, [batch, hidden]."""
+        """Returns the input of the last layer, [batch, hidden]."""
         if self.config.pools_mean or not self.mean_pooling:
             return self.pooled(inputs, **how)
         layer, activation = self.pooling_layer()
@@ -273,7 +273,7 @@ class BertClassifier(LabelHead):
         return how["dropout"](pooled, self.config.head_dropout)
 
     def pooling_layer(self) -> tuple[Any, str]:
-        """The dense layer before the classifier, and its activation."""
+        """Returns the dense layer before the classifier, and the name of its activation."""
         readout = self._readout()
         return (
             (self.family_readout, readout.activation) if readout else (self.encoder.pooler, "tanh")
@@ -299,13 +299,14 @@ class BertClassifier(LabelHead):
 
     @classmethod
     def score_activation_of(cls, checkpoint: Pretrained) -> str | None:
-        """If it is a cross-encoder: one logit, of which its config does not say otherwise."""
+        """Returns the score activation of a cross-encoder, or None for any other checkpoint.
+
+        A cross-encoder has one logit, no `problem_type` and no custom head.
+        """
         is_one = checkpoint.head_size(cls.architecture) == 1 and not checkpoint.problem_type()
-        return (
-            sentence_modules.score_activation(checkpoint)
-            if is_one and not checkpoint.field("own_head")
-            else None
-        )
+        if is_one and not checkpoint.field("own_head"):
+            return sentence_modules.score_activation(checkpoint)
+        return None
 
     def transformers_config(self) -> dict[str, Any]:
         fields = super().transformers_config()
@@ -320,19 +321,19 @@ class BertClassifier(LabelHead):
         return fields | {"sentence_transformers": {"activation_fn": name}}
 
     def get_config(self) -> dict[str, Any]:
-        own = {n: getattr(self, n) for n in ("multi_label", "score_activation", "mean_pooling")}
-        return super().get_config() | {name: value for name, value in own.items() if value}
+        names = ("multi_label", "score_activation", "mean_pooling")
+        return super().get_config() | {n: getattr(self, n) for n in names if getattr(self, n)}
 
 
 class TokenHead(Head):
     """A head that reads each token's Tᵢ.
 
-    With `features`, a BiLSTM over some of the encoder's layers gives the Tᵢ, and the encoder is
-    frozen unless they say otherwise.
+    With `features`, a BiLSTM over some of the encoder's layers computes the Tᵢ, and the encoder is
+    frozen unless `features.trains_encoder` is set.
     """
 
     reads_pooler = False
-    last_layer: str  # its name in a checkpoint
+    last_layer: str  # the name of the output layer in a checkpoint
 
     def make_reader(self, features: FeatureBased | None) -> None:
         self.features, self.reader = features, None
@@ -357,9 +358,8 @@ class TokenHead(Head):
     @classmethod
     def arguments_for(cls, checkpoint: Pretrained, given: dict[str, Any]) -> dict[str, Any]:
         features = cls.features_of(checkpoint)
-        return ({"features": features} if features else {}) | super().arguments_for(
-            checkpoint, given
-        )
+        arguments = super().arguments_for(checkpoint, given)
+        return {"features": features} | arguments if features else arguments
 
     def foreign_heads(self, checkpoint: Pretrained) -> tuple[str, ...]:
         if self.features != self.features_of(checkpoint):
@@ -373,13 +373,15 @@ class TokenHead(Head):
         return fields | {"model_type": OWN_MODEL_TYPE, FEATURES: dataclasses.asdict(self.features)}
 
     def get_config(self) -> dict[str, Any]:
-        own = {"features": dataclasses.asdict(self.features)} if self.features else {}
-        return super().get_config() | own
+        features = {"features": dataclasses.asdict(self.features)} if self.features else {}
+        return super().get_config() | features
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        own = {"features": FeatureBased(**config["features"])} if config.get("features") else {}
-        return super().from_config(config | own)
+        features = (
+            {"features": FeatureBased(**config["features"])} if config.get("features") else {}
+        )
+        return super().from_config(config | features)
 
 
 @keras.saving.register_keras_serializable("bertkit")

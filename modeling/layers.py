@@ -1,4 +1,4 @@
-"""Stock Keras parts, set to BERT's arithmetic where Keras's defaults differ."""
+"""Standard Keras layers, configured for BERT's arithmetic where Keras's defaults differ."""
 
 import contextlib
 import contextvars
@@ -22,7 +22,7 @@ _is_loading = contextvars.ContextVar("is_loading", default=False)
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Decides the weights that this thread makes within it."""
+    """Seeds the initializers of the weights that this thread creates inside the context."""
     token = _seeds.set(random.Random(seed))
     try:
         yield
@@ -32,7 +32,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def loading(is_loading: bool = True) -> Iterator[None]:
-    """Within it, weights that every checkpoint has are not drawn, which takes BASE 4 seconds."""
+    """Skips the random initialization of weights that every checkpoint has (4 s for BASE)."""
     token = _is_loading.set(is_loading)
     try:
         yield
@@ -41,12 +41,16 @@ def loading(is_loading: bool = True) -> Iterator[None]:
 
 
 def next_seed() -> int:
-    """Given none, Keras would draw it in this way from Python's `random`, which threads share."""
+    """Returns a seed for an initializer.
+
+    Outside `seeded`, it is drawn as Keras would draw it: from Python's `random`, which threads
+    share.
+    """
     return (_seeds.get() or random).randint(1, 10**9)
 
 
 class LayerNormalization(keras.layers.LayerNormalization):
-    """Keras's, with its gradient written out: fewer passes over the tokens, and less kept."""
+    """Keras's layer with a custom gradient, which takes fewer passes and less memory."""
 
     def call(self, inputs: Tensor) -> Tensor:
         given = (inputs, self.gamma, self.beta) if self.center else (inputs, self.gamma)
@@ -56,7 +60,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
 
 @fusable
 def normalize(epsilon: float, *tensors: Tensor) -> Tensor:
-    """Takes x, gamma and, if there is one, beta."""
+    """Applies LayerNorm. The tensors are x, gamma and, optionally, beta."""
 
     @written_out
     def function(x: Tensor, gamma: Tensor, *beta: Tensor) -> tuple[Tensor, Any]:
@@ -75,8 +79,11 @@ def normalize(epsilon: float, *tensors: Tensor) -> Tensor:
 
 
 class WideDense(keras.layers.Dense):
-    """TensorFlow fuses a matmul with the addition after it, and at BASE's feed-forward width that
-    kernel takes up to twice as long as the two on some CPUs. It fuses no subtraction."""
+    """A dense layer that subtracts the negated bias, to prevent kernel fusion.
+
+    TensorFlow fuses a matmul with the addition after it. At BASE's feed-forward width, the fused
+    kernel takes up to twice as long on some CPUs. A subtraction is never fused.
+    """
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return _subtract(ops.matmul(inputs, self.kernel), ops.multiply(self.bias, -1.0))
@@ -92,13 +99,13 @@ def _mean(x: Tensor) -> Tensor:
 
 
 def _sum_of_rows(x: Tensor) -> Tensor:
-    """On a CPU a matmul adds them faster than a sum does."""
+    """Sums the rows with a matmul, which on a CPU is faster than a reduction."""
     x = ops.reshape(x, (-1, x.shape[-1]))
     return ops.matmul(ops.ones((1, ops.shape(x)[0]), x.dtype), x)[0]
 
 
 class Block(keras.layers.Layer):
-    """A layer that makes its weights at once: the config fixes their shapes."""
+    """A layer that creates its weights in its constructor, since the config fixes their shapes."""
 
     is_in_every_checkpoint = False
 
@@ -108,11 +115,11 @@ class Block(keras.layers.Layer):
         self.built = True
 
     def inherited(self) -> dict[str, Any]:
-        """What Keras does not pass down to the layers that are made inside a constructor."""
+        """Returns the arguments that Keras does not pass on to layers created in a constructor."""
         return {"dtype": self.dtype_policy, "trainable": self.trainable}
 
     def initializer(self) -> keras.Initializer:
-        """A new one for each weight: a Keras initializer gives the same values at every call."""
+        """Returns a new initializer. A reused one would give every weight the same values."""
         drawn = keras.initializers.TruncatedNormal(0.0, self.config.initializer_range, next_seed())
         is_loaded = self.is_in_every_checkpoint and _is_loading.get()
         return keras.initializers.Zeros() if is_loaded else drawn
@@ -148,7 +155,7 @@ class Dropout(keras.random.SeedGenerator):
     """
 
     def __init__(self, seed: Tensor | None) -> None:
-        # Keras takes a tensor as a seed only from a SeedGenerator. This one has no variable.
+        # Keras accepts a tensor seed only from a SeedGenerator. This subclass has no variable.
         self.seed: Tensor = seed
         self.drawn = 0
 
@@ -162,7 +169,7 @@ class Dropout(keras.random.SeedGenerator):
     def __call__(self, x: Tensor, rate: float) -> Tensor:
         if not self.drops(rate):
             return x
-        # Drawing is the slow part, so each random number serves two places, with 16 bits each.
+        # Drawing random numbers is the slow part, so each 32-bit number serves two elements.
         size, dropped = math.prod(ops.shape(x)), min(round(rate * 2**16), 2**16 - 1)
         bits = keras.random.randint(((size + 1) // 2, 1), -(2**31), 2**31 - 1, seed=self)
         noise = ops.reshape(ops.reshape(ops.view(bits, "int16"), (-1,))[:size], ops.shape(x))

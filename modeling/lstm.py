@@ -1,7 +1,7 @@
-"""A BiLSTM's arithmetic, on the weights of Keras's layer.
+"""A faster BiLSTM, computed on the weights of Keras's layer.
 
-Keras's own loop multiplies padding too, and adds up a gradient of each kernel at every position.
-Here a loop holds one matmul, and all the others are done once, outside it.
+Keras's loop also multiplies padding, and accumulates a gradient for each kernel at every position.
+Here the loop has a single matmul, and all other matmuls run once, outside the loop.
 """
 
 from typing import Any
@@ -32,7 +32,7 @@ def read_both_ways(
 
 
 def _cell(gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Any]:
-    """The output, the next memory, and what turns their gradients into those of the arguments."""
+    """Returns the output, the next memory, and a function that backpropagates through the cell."""
     admit, keep, new, show = ops.split(gates, 4, axis=-1)
     admit, keep, new, show = ops.sigmoid(admit), ops.sigmoid(keep), ops.tanh(new), ops.sigmoid(show)
     following = keep * memory + admit * new
@@ -52,12 +52,15 @@ def _cell(gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Any]:
 
 
 def _recurrence(is_real: Tensor, backwards: bool) -> Any:
-    """A function from the inputs' share of the gates, [longest, batch, 4 × units], and the
-    recurrent kernel, to the outputs. Padding passes the state on as it is."""
+    """Returns a function that runs the LSTM in one direction. Padding leaves the state unchanged.
+
+    The function takes the inputs' contribution to the gates, [longest, batch, 4 × units], and the
+    recurrent kernel, and returns the outputs.
+    """
 
     @written_out
     def recur(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Any]:
-        # A scan collects only what has the form of its state, so the gates are a part of that.
+        # A scan can only collect values shaped like its state, so the gates are part of the state.
         no_gates = ops.zeros_like(inputs[0])
         zeros = no_gates[:, : kernel.shape[0]]
         positions, start = ops.arange(ops.shape(inputs)[0], dtype="int32"), (zeros, zeros, no_gates)

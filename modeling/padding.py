@@ -26,9 +26,9 @@ class RealTokens(NamedTuple):
 def find_real_tokens(input_mask: Tensor, sizes: int | None = None, multiple: int = 1) -> RealTokens:
     """Locates the real tokens. The sizes depend on the mask's values, so call it outside XLA.
 
-    XLA compiles each shape anew. For it, give `sizes`: the number of tokens is then rounded up to
-    one of that many values, and the longest row to one of half as many. oneDNN prepares a matmul
-    for each shape too, but quickly. For it, a small `multiple` to round the tokens up to is enough.
+    XLA compiles again for every shape. For XLA, pass `sizes`: the number of tokens is then rounded
+    up to one of that many values, and the longest row to one of half as many. oneDNN also prepares
+    a matmul for each shape, but quickly, so rounding the tokens up to a small `multiple` is enough.
     """
     length = ops.shape(input_mask)[-1]
     positions = ops.arange(length, dtype="int32")
@@ -64,10 +64,10 @@ class SharedLines(NamedTuple):
 
 
 def share_lines(input_mask: Tensor, multiple: int = 1) -> SharedLines:
-    """What `find_real_tokens` gives without `sizes`, for rows whose lengths differ widely.
+    """Like `find_real_tokens` without `sizes`, but faster for rows whose lengths differ widely.
 
-    A row takes a line, or a half, quarter or eighth of one. With the larger shares first, none
-    crosses the end of a line.
+    A row takes a whole line, or a half, quarter or eighth of one. The larger shares are placed
+    first, so that no row crosses the end of a line.
     """
     indices, rows = find_real_tokens(input_mask)
     longest = ops.shape(rows)[1]
@@ -79,8 +79,7 @@ def share_lines(input_mask: Tensor, multiple: int = 1) -> SharedLines:
     starts = ops.take(ops.cumsum(ops.take(shares, order)), ops.argsort(order)) - shares
     places = ops.take(starts, row) + position  # [tokens]
 
-    # There is always an empty place and a filler token, and each gather takes the one for the
-    # other.
+    # There is always an empty place and a filler token. The two gathers map them to each other.
     count = ops.size(places)
     size = ops.maximum(ops.sum(shares), count + 1)
 
@@ -118,7 +117,7 @@ class Layout:
         self.batch, self.length = ops.shape(grid if real_tokens is None else real_tokens.rows)[:2]
 
     def gathers(self) -> RealTokens:
-        """Those that make its two moves."""
+        """Returns the two gathers that `pack` and `spread` are equivalent to."""
         if self.real_tokens is not None:
             return RealTokens(*self.real_tokens[:2])
         indices = ops.arange(self.batch * self.length, dtype="int32")
@@ -167,8 +166,11 @@ class Layout:
 
 
 class LinesLayout(Layout):
-    """Of `SharedLines.lines`. Neither its empty places nor its fillers get a gradient, so each
-    gather's gradient is the other gather, which is faster than the sum that autodiff would make."""
+    """The layout of `SharedLines.lines`.
+
+    Empty places and filler tokens get no gradient, so the gradient of each gather is the other
+    gather. That is faster than the scatter-add that autodiff would use.
+    """
 
     def spread_heads(self, tokens: Tensor, heads: int) -> Tensor:
         width = tokens.shape[-1] // heads

@@ -14,7 +14,7 @@ class Places(NamedTuple):
     layout: Layout
     positions: Tensor  # [batch or 1, length]
     input_mask: Tensor | None = None  # [batch, length]
-    owners: Tensor | None = None  # [batch, length]: whose each place is, where rows share a line
+    owners: Tensor | None = None  # [batch, length]: each place's row, if rows share a line
 
     @classmethod
     def whole(cls, layout: Layout, input_mask: Tensor, owners: Tensor | None = None) -> Self:
@@ -28,7 +28,7 @@ class Places(NamedTuple):
 class Visibility:
     """No query sees padding. If it is `causal`, none sees a later position either."""
 
-    relative: Any = None  # what a family's layers need to know of the distances
+    relative: Any = None  # relative-position data, for the families that use it
 
     def __init__(self, queries: Places, keys: Places, causal: bool) -> None:
         self.queries, self.keys, self.causal = queries, keys, causal
@@ -44,7 +44,7 @@ class Visibility:
 
     @classmethod
     def among(cls, layout: Layout, input_mask: Tensor, causal: bool) -> Self:
-        """Every token attends. Where rows share a line, each sees only its own part of it."""
+        """Returns the visibility for self-attention. Rows that share a line stay separate."""
         shared, owners = layout.real_tokens, None
         if isinstance(shared, SharedLines):
             input_mask = ops.take(layout.pack(input_mask), shared.lines.rows, axis=0)
@@ -53,16 +53,17 @@ class Visibility:
         return cls(places, places, causal)
 
     def distances(self) -> Tensor:
-        """[batch or 1, queries, keys]: how far each key is after each query."""
+        """Returns how far each key is after each query, [batch or 1, queries, keys]."""
         return self.keys.positions[:, None, :] - self.queries.positions[:, :, None]
 
     def plus(self, bias: Tensor) -> Self:
-        """With a further bias, of [batch or 1, heads or 1, queries, keys]."""
+        """Returns a copy with a [batch or 1, heads or 1, queries, keys] bias added."""
         changed = copy.copy(self)
         changed.bias, changed.hides_only_padding = self.bias + ops.cast(bias, "float32"), False
         return changed
 
     def knowing(self, relative: Any) -> Self:
+        """Returns a copy that carries a family's relative-position data."""
         changed = copy.copy(self)
         changed.relative = relative
         return changed

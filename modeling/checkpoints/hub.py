@@ -1,4 +1,4 @@
-"""Fetching a model from Hugging Face, a file at a time: a mirror may not list its repositories."""
+"""Downloads a model from Hugging Face, file by file, because a mirror may not list files."""
 
 import contextlib
 import logging
@@ -16,15 +16,18 @@ from ..errors import ModelError
 log = logging.getLogger("bertkit")
 NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
 TORCH_FILE = "pytorch_model.bin"
-SHARD_INDEX = ".index.json"  # follows the name that the whole file would have
+SHARD_INDEX = ".index.json"  # appended to the name of the unsharded file
 TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 VOCABULARIES = ("tokenizer.json", "vocab.txt")
-# The first is DeBERTa's. The others only show that a message should say how to convert them.
+# spm.model is DeBERTa's. The others are fetched only so that an error can say how to convert them.
 OLD_VOCABULARIES = ("spm.model", "merges.txt", "sentencepiece.bpe.model")
 
 
 def download(name: str) -> Path:
-    """The cache's folder for `repository` or `repository@revision`. Its name is the commit."""
+    """Downloads `repository` or `repository@revision`.
+
+    Returns the cache folder, whose name is the commit.
+    """
     repository, _, revision = name.partition("@")
     try:
         config = huggingface_hub.hf_hub_download(
@@ -32,7 +35,7 @@ def download(name: str) -> Path:
         )
     except Exception as error:  # the library passes on whatever its HTTP client raises
         raise _explain(name, "config.json", error) from None
-    # The config comes first, so that no weights are fetched for a model that is not a BERT.
+    # The config is checked first, so that no weights are downloaded for an unsupported model.
     fields, folder = read_fields(Path(config)), Path(config).parent
     require_bert(fields, name, _Commit(name, folder).may_have)
     is_bert = BertConfig.from_dict(fields, name).family == "bert"
@@ -50,7 +53,10 @@ def download(name: str) -> Path:
 
 
 def fetcher(name: str, folder: Path) -> Callable[[str], None]:
-    """For further files of the model in `folder`, which opens without them if the hub is down."""
+    """Returns a function that downloads further files of the model in `folder`.
+
+    If the hub is unavailable, the function logs a warning instead of raising.
+    """
     commit = _Commit(name, folder, is_lenient=True)
 
     def fetch(file: str) -> None:
@@ -70,21 +76,22 @@ def shard_names(index: Path) -> list[str]:
 
 
 class _Commit:
-    """The files of one commit. What it lacks is noted, for opening it offline."""
+    """Downloads the files of one commit, and records the absent ones for later offline use."""
 
     def __init__(self, name: str, folder: Path, is_lenient: bool = False) -> None:
         self.name, self.folder, self.is_lenient = name, folder, is_lenient
         self.repository = name.partition("@")[0]
-        # The library notes an absent file only if the hub names the commit, and a mirror may not.
+        # huggingface_hub records an absent file only if the server names the commit. A mirror may
+        # not.
         self.absent = Path(constants.HF_ASSETS_CACHE, "bertkit", "absent", folder.name)
-        # Another program may have cached a usable model, and noted nothing.
+        # Another program may have cached a usable model without recording the absent files.
         self.was_usable = any([*folder.glob("*.safetensors"), *folder.glob("*.bin")]) and any(
             (folder / file).exists() for file in (*VOCABULARIES, OLD_VOCABULARIES[0])
         )
         self.unchecked: list[str] = []
 
     def fetch(self, file: str) -> bool:
-        """Whether the commit has this file, which is then in the folder."""
+        """Downloads a file into the folder. Returns whether the commit has the file."""
         if (self.folder / file).exists():
             return True
         is_known = huggingface_hub.try_to_load_from_cache(
@@ -92,7 +99,8 @@ class _Commit:
         )
         if is_known or (self.absent / file).exists():
             return False
-        if self.unchecked:  # each try would wait through the library's retries
+        # The hub is down, and every attempt would wait through the library's retries.
+        if self.unchecked:
             self.unchecked.append(file)
             return False
         try:
@@ -112,7 +120,7 @@ class _Commit:
         return False
 
     def fetch_weights(self, file: str) -> bool:
-        """Whole, or in shards."""
+        """Downloads a weight file or its shards. Returns whether the commit has either."""
         if self.fetch(file):
             return True
         if not self.fetch(file + SHARD_INDEX):
@@ -120,12 +128,13 @@ class _Commit:
         for shard in shard_names(self.folder / (file + SHARD_INDEX)):
             if not self.fetch(shard):
                 raise ModelError(
-                    f"{self.name} lacks {shard}, a part of its weights. Tell its owner."
+                    f"{self.name} lacks {shard}, a shard of its weights. Report this to the "
+                    "model's owner."
                 )
         return True
 
     def may_have(self, file: str) -> bool:
-        """For wording a refusal, which no failure of the network should replace."""
+        """Like `fetch`, but never raises, so that a network error cannot hide another error."""
         with contextlib.suppress(ModelError):
             return self.fetch(file)
         return False
@@ -133,14 +142,14 @@ class _Commit:
     def warn_of_unchecked(self) -> None:
         if self.unchecked:
             log.warning(
-                f"Hugging Face is out of reach, so {self.name} is opened as it is cached, without "
-                f"{', '.join(self.unchecked)}. If it has those, they may change its results: open "
-                "it once with a network."
+                f"Hugging Face is out of reach, so {self.name} is opened from the cache, without "
+                f"{', '.join(self.unchecked)}. If the model has those files, they may change its "
+                "results. Open it once with a network connection to check."
             )
 
 
 def _response(error: BaseException) -> Any:
-    """The server's answer. From a mirror, it is in the cause of an error about the cache."""
+    """Returns the HTTP response. With a mirror, it is attached to the cause of a cache error."""
     responses = (getattr(e, "response", None) for e in (error, error.__cause__))
     return next((response for response in responses if response is not None), None)
 
@@ -150,7 +159,7 @@ def _status(error: BaseException) -> int | None:
 
 
 def _is_absent(error: Exception) -> bool:
-    """The hub also answers 404 for a repository that the token may not see, and says which."""
+    """Tells a missing file from a repository that the token cannot access. Both give a 404."""
     if _status(error) != 404:
         return False
     return _response(error).headers.get("X-Error-Code") in (None, "EntryNotFound")
@@ -173,5 +182,5 @@ def _explain(name: str, file: str, error: Exception) -> ModelError:
     return ModelError(
         f"{name} is not a path on this machine, and fetching it from Hugging Face failed at {file} "
         f"({cause}). Check the name and the network, or copy the model's files to a folder and "
-        "name that."
+        "pass its path."
     )

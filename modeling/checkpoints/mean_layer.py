@@ -1,19 +1,21 @@
-"""The extra layer with which Transformers' plain classifier pools the mean of the tokens.
+"""An extra encoder layer that makes Transformers' standard classifier pool the mean of the tokens.
 
-With no queries or keys, attention takes the mean. The layer multiplies it by 2²³, so that the
-residual is lost in rounding, and its [CLS] is then the LayerNorm of the mean.
+With zero queries and keys, attention computes the mean. The layer multiplies the mean by 2²³, so
+that the residual is lost in rounding, and its output at [CLS] is the LayerNorm of the mean.
 
-float16 holds neither that factor nor the product. So the factor is split between the values and the
-attention's output, and the LayerNorm before the layer is scaled down until the product fits. All
-three are powers of two, so the trained weights are recovered exactly.
+Neither that factor nor the product fits in float16. So the factor is split between the value and
+output projections, and the preceding LayerNorm is scaled down until the product fits. All three
+factors are powers of two, so the trained weights can be recovered exactly.
+
+MPNet is the exception: Transformers must run its extra layer in float32. See `_weights`.
 """
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from ..config import BertConfig
 from .weight_files import Stored
 
 SCALE = "bertkit_mean_scale"  # in config.json: the factor of the last trained LayerNorm
@@ -21,13 +23,13 @@ VALUE_FACTOR, OUTPUT_FACTOR = 2.0**11, 2.0**12
 LARGEST_PRODUCT = 2.0**15  # half of float16's range
 
 
-def _last_norm(config: Any) -> list[str]:
-    """The names of its weight and bias."""
+def _last_norm(config: BertConfig) -> list[str]:
+    """Returns the names of the weight and bias of the last trained LayerNorm."""
     layer = f"bert.encoder.layer.{config.num_hidden_layers - 1}"
     return [f"{layer}.output.LayerNorm.weight", f"{layer}.output.LayerNorm.bias"]
 
 
-def add(tensors: dict[str, np.ndarray], config: Any) -> float:
+def add(tensors: dict[str, np.ndarray], config: BertConfig) -> float:
     """Adds the layer to a model's weights, and scales its last LayerNorm. Returns that scale."""
     gamma, beta = (np.abs(tensors[name].astype(float)) for name in _last_norm(config))
     # No entry of a normalized vector exceeds the square root of its length.
@@ -41,8 +43,8 @@ def add(tensors: dict[str, np.ndarray], config: Any) -> float:
     return scale
 
 
-def remove(weights: Mapping[str, Stored], config: Any, scale: float) -> dict[str, Stored]:
-    """The weights as they were trained."""
+def remove(weights: Mapping[str, Stored], config: BertConfig, scale: float) -> dict[str, Stored]:
+    """The inverse of `add`: returns the weights as they were trained."""
 
     def unscaled(stored: Stored) -> Stored:
         return Stored(stored.shape, lambda: stored.read() / np.float32(scale))
@@ -55,7 +57,7 @@ def remove(weights: Mapping[str, Stored], config: Any, scale: float) -> dict[str
     }
 
 
-def _weights(config: Any) -> dict[str, np.ndarray]:
+def _weights(config: BertConfig) -> dict[str, np.ndarray]:
     hidden, inner = config.hidden_size, config.intermediate_size
     matrices = {
         "attention.self.query": np.zeros((hidden, hidden)),
@@ -70,8 +72,9 @@ def _weights(config: Any) -> dict[str, np.ndarray]:
     layer = {f"{name}.weight": weight for name, weight in matrices.items()}
     layer |= {f"{name}.bias": np.zeros(len(weight)) for name, weight in matrices.items()}
     if config.traits.has_position_bias:
-        # All layers share the bias, so it cannot be scaled down. It is lost in the rounding of
-        # scores that are all equal and huge. Those do not fit in float16.
+        # All layers share the position bias, so it cannot be zeroed or scaled down for this one.
+        # Instead, the scores are made equal and so large that adding the bias does not change them.
+        # In float32 that takes scores over 2²⁴ times the bias, which overflow float16.
         for name in ("query", "key"):
             layer[f"attention.self.{name}.bias"] = np.full(hidden, 2.0**17)
     return layer

@@ -1,4 +1,4 @@
-"""The files with which sentence-transformers says how a text's tokens become one vector."""
+"""Reads and writes the sentence-transformers files that define how tokens are pooled."""
 
 import dataclasses
 import json
@@ -14,8 +14,9 @@ from .hub import TORCH_FILE
 from .sources import Pretrained
 from .weight_files import Stored, open_files
 
-KEY = "bertkit_sentence_modules"  # in config.json, for training checkpoints, which have no modules
-DENSE = "sentence_dense"  # the name of that layer's weights, inside bertkit
+# A key of config.json, for training checkpoints, which have no module files.
+KEY = "bertkit_sentence_modules"
+DENSE = "sentence_dense"  # bertkit's name for the Dense module's weights
 LIST = "modules.json"
 LENGTH = "sentence_bert_config.json"
 PROMPTS = "config_sentence_transformers.json"
@@ -23,8 +24,8 @@ POOLING_FILE = "1_Pooling/config.json"
 DENSE_FILE = "2_Dense/config.json"
 DENSE_WEIGHTS = "2_Dense/model.safetensors"
 FILES = (LIST, LENGTH, PROMPTS, POOLING_FILE, DENSE_FILE, DENSE_WEIGHTS)
-ORDER = ("Transformer", "Pooling", "Dense", "Normalize")  # the last two may be left out
-# Ours: the older of the two ways to name it.
+ORDER = ("Transformer", "Pooling", "Dense", "Normalize")  # the last two are optional
+# bertkit's name: the key in sentence-transformers' older format.
 POOLINGS = {
     "mean": "pooling_mode_mean_tokens",
     "cls": "pooling_mode_cls_token",
@@ -37,7 +38,7 @@ ACTIVATIONS = {
     "gelu_erf": "torch.nn.modules.activation.GELU",
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
 }
-# Settings that would change the vectors, and the values that we compute.
+# Settings that would change the vectors, with their supported values.
 FIXED: dict[str, tuple[Any, ...]] = {
     "transformer_task": ("feature-extraction",),
     "module_input_name": ("sentence_embedding",),
@@ -53,24 +54,24 @@ FOR_TEXT = {"method": "forward", "method_output_name": "last_hidden_state"}
 
 @dataclasses.dataclass(frozen=True)
 class SentenceModules:
-    """What follows the encoder. The defaults are for a checkpoint that does not say."""
+    """The modules that follow the encoder. The defaults are for a checkpoint that lists none."""
 
     pooling: str = "mean"
     dense_size: int | None = None
     dense_activation: str = "tanh"
     normalize: bool = False
-    truncate_dim: int | None = None  # only so many of a vector's first numbers are kept
+    truncate_dim: int | None = None  # keep only this many leading dimensions of a vector
     max_seq_length: int | None = None
-    prompts: Mapping[str, str] = dataclasses.field(default_factory=dict)  # put before a text
+    # Prefixes for texts, by name.
+    prompts: Mapping[str, str] = dataclasses.field(default_factory=dict)
     default_prompt_name: str | None = None
     similarity_fn_name: str = "cosine"
-    do_lower_case: bool = False  # whatever the tokenizer does
+    do_lower_case: bool = False  # lower-case the text before the tokenizer sees it
 
     def __post_init__(self) -> None:
         if self.pooling not in list(POOLINGS):
             raise ModelError(
-                f"its pooling is {self.pooling!r:.60}, and those that work are "
-                f"{', '.join(POOLINGS)}"
+                f"its pooling is {self.pooling!r:.60}, but only {', '.join(POOLINGS)} are supported"
             )
         for name in ("dense_size", "truncate_dim", "max_seq_length"):
             if (size := getattr(self, name)) is not None and not (type(size) is int and size > 0):
@@ -78,45 +79,41 @@ class SentenceModules:
         if not isinstance(self.prompts, Mapping) or not all(
             isinstance(p, str | None) for p in self.prompts.values()
         ):
-            raise ModelError("its prompts must be texts, by name")
+            raise ModelError("its prompts must be a mapping from names to strings")
         prompts = {"query": "", "document": ""} | {n: p or "" for n, p in self.prompts.items()}
         object.__setattr__(self, "prompts", prompts)
         if self.default_prompt_name not in (None, *prompts):
-            raise ModelError(f"it has no prompt {self.default_prompt_name!r:.60}, its default")
+            raise ModelError(
+                f"it has no prompt {self.default_prompt_name!r:.60}, which is its "
+                "default_prompt_name"
+            )
 
     def prompt(self, name: str | None = None) -> str:
-        """With no name, the default one."""
+        """Returns the named prompt, or the default prompt if there is no name."""
         return self.prompts.get(name or self.default_prompt_name or "", "")
 
 
 def read(checkpoint: Pretrained) -> SentenceModules | None:
-    """None if the checkpoint is not an embedding model."""
+    """Reads a checkpoint's modules. Returns None if it is not an embedding model."""
     folders = _folders(checkpoint)
     if not folders:
-        return SentenceModules(**own) if (own := checkpoint.field(KEY)) else None
+        fields = checkpoint.field(KEY)
+        return SentenceModules(**fields) if fields else None
     encoder, general = _settings(checkpoint, LENGTH), _settings(checkpoint, PROMPTS)
-    pooling, dense = (
-        _settings(checkpoint, f"{folders[kind]}/config.json", needed=True)
-        if kind in folders
-        else {}
-        for kind in ("Pooling", "Dense")
-    )
-    names = {theirs: ours for ours, theirs in POOLINGS.items()}
-    modes = [names.get(n, n) for n, on in pooling.items() if n.startswith("pooling_mode_") and on]
-    mode: Any = pooling.get("pooling_mode") or modes or "mean"
+    pooling = _settings(checkpoint, f"{folders['Pooling']}/config.json", needed=True)
+    dense = {}
+    if "Dense" in folders:
+        dense = _settings(checkpoint, f"{folders['Dense']}/config.json", needed=True)
+    optional = ("prompts", "default_prompt_name", "truncate_dim", "similarity_fn_name")
     try:
         modules = SentenceModules(
-            pooling=mode[0] if isinstance(mode, list) and len(mode) == 1 else mode,
+            pooling=_pooling_mode(pooling),
             dense_size=dense.get("out_features", 0) if dense else None,
             dense_activation=activation(dense.get("activation_function", ACTIVATIONS["tanh"])),
             normalize="Normalize" in folders,
             max_seq_length=encoder.get("max_seq_length"),
             do_lower_case=bool(encoder.get("do_lower_case")),
-            **{
-                n: general[n]
-                for n in ("prompts", "default_prompt_name", "truncate_dim", "similarity_fn_name")
-                if general.get(n)
-            },
+            **{name: general[name] for name in optional if general.get(name)},
         )
         if pooling.get("include_prompt") is False and any(modules.prompts.values()):
             raise ModelError("its pooling leaves out the prompt (include_prompt is false)")
@@ -125,8 +122,16 @@ def read(checkpoint: Pretrained) -> SentenceModules | None:
     return modules
 
 
+def _pooling_mode(settings: Mapping[str, Any]) -> Any:
+    """Reads the mode in either format. Several modes stay a list, which SentenceModules refuses."""
+    names = {theirs: ours for ours, theirs in POOLINGS.items()}
+    enabled = [key for key, is_on in settings.items() if key.startswith("pooling_mode_") and is_on]
+    mode = settings.get("pooling_mode") or [names.get(key, key) for key in enabled] or "mean"
+    return mode[0] if isinstance(mode, list) and len(mode) == 1 else mode
+
+
 def activation(name: object) -> str:
-    """Ours, for a class of PyTorch's."""
+    """Returns bertkit's name for a PyTorch activation class."""
     for ours, theirs in ACTIVATIONS.items():
         if str(name) in (theirs, f"torch.nn.{theirs.rpartition('.')[2]}"):
             return ours
@@ -135,13 +140,16 @@ def activation(name: object) -> str:
 
 def _refusal(checkpoint: Pretrained, cause: str, what: str = "vectors") -> ModelError:
     return ModelError(
-        f"bertkit cannot give the {what} of {checkpoint}: {cause}. Use another model, or open "
+        f"bertkit cannot compute the {what} of {checkpoint}: {cause}. Use another model, or open "
         "this one with sentence-transformers."
     )
 
 
 def _folders(checkpoint: Pretrained) -> dict[str, str]:
-    """Each module's, by its kind. A cross-encoder has a list too, with no pooling in it."""
+    """Returns each module's folder, by kind of module.
+
+    The result is empty without a pooling module, as in a cross-encoder's list.
+    """
     if not (path := checkpoint.file(LIST)):
         return {}
     try:
@@ -156,7 +164,7 @@ def _folders(checkpoint: Pretrained) -> dict[str, str]:
         if package.split(".")[0] != "sentence_transformers" or kind not in may_follow:
             raise _refusal(
                 checkpoint,
-                f"it has the module {name[:100]}, and those that work are {', '.join(ORDER)}, in "
+                f"it has the module {name[:100]}, but only {', '.join(ORDER)} are supported, in "
                 "that order",
             )
         if bool(folder) != bool(folders) or Path(folder).name != folder or folder == "..":
@@ -176,31 +184,32 @@ def _settings(checkpoint: Pretrained, name: str, needed: bool = False) -> dict[s
     text = modalities.get("text") if isinstance(modalities, dict) else None
     text = text if isinstance(text, dict) else {}
     for key, value in FOR_TEXT.items():
-        if (found := text.get(key, value)) != value:
+        if (stated := text.get(key, value)) != value:
             raise _refusal(
-                checkpoint, f"in {name}, its modality_config has the {key} {found!r:.60}"
+                checkpoint, f"in {name}, its modality_config has the {key} {stated!r:.60}"
             )
     return fields
 
 
 def dense_weights(checkpoint: Pretrained) -> dict[str, Stored]:
-    """Those of its Dense module, if it has one. One without a bias gets a bias of zero."""
+    """Returns the weights of the Dense module, if any. A missing bias becomes zeros."""
     if not (folder := _folders(checkpoint).get("Dense")):
         return {}
     name = f"{folder}/model.safetensors"
     if not (path := checkpoint.file(name) or checkpoint.file(f"{folder}/{TORCH_FILE}")):
         raise ModelError(f"{checkpoint} lacks {name}. Copy or download it again, with its folders.")
-    found = {name.replace("linear.", f"{DENSE}."): w for name, w in open_files([path]).items()}
-    if not (weight := found.get(f"{DENSE}.weight")):
+    weights = {name.replace("linear.", f"{DENSE}."): w for name, w in open_files([path]).items()}
+    if not (weight := weights.get(f"{DENSE}.weight")):
         raise ModelError(f"{path} lacks linear.weight. Copy or download it again.")
     shape = weight.shape[:1]
-    return {f"{DENSE}.bias": Stored(shape, lambda: np.zeros(shape, np.float32))} | found
+    return {f"{DENSE}.bias": Stored(shape, lambda: np.zeros(shape, np.float32))} | weights
 
 
 def files_of(checkpoint: Pretrained) -> dict[str, Path]:
-    """All of sentence-transformers' that it has, by their paths in its folder."""
+    """Returns the checkpoint's sentence-transformers files, by path relative to its folder."""
     folders = _folders(checkpoint)
-    names = [LIST, LENGTH, PROMPTS, *(f"{own}/config.json" for own in folders.values() if own)]
+    configs = [f"{folder}/config.json" for folder in folders.values() if folder]
+    names = [LIST, LENGTH, PROMPTS, *configs]
     if dense := folders.get("Dense"):
         weights = f"{dense}/model.safetensors"
         names.append(weights if checkpoint.file(weights) else f"{dense}/{TORCH_FILE}")
@@ -208,7 +217,7 @@ def files_of(checkpoint: Pretrained) -> dict[str, Path]:
 
 
 def score_activation(checkpoint: Pretrained) -> str:
-    """What sentence-transformers applies to the one logit of a cross-encoder."""
+    """Returns the activation that sentence-transformers applies to a cross-encoder's logit."""
     general = _settings(checkpoint, PROMPTS)
     if prompt := (general.get("prompts") or {}).get(general.get("default_prompt_name")):
         cause = f"its default_prompt_name puts {prompt!r:.60} before each query"
@@ -225,7 +234,7 @@ def score_activation(checkpoint: Pretrained) -> str:
 
 
 def write(folder: Path, modules: SentenceModules, hidden: int) -> None:
-    """All but the weights, in the form that every release of sentence-transformers reads."""
+    """Writes the module files, except weights, in a format that every library release reads."""
     kinds = [*ORDER[:2]]
     if modules.dense_size:
         kinds.append("Dense")

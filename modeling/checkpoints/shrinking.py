@@ -1,4 +1,4 @@
-"""Copying a checkpoint with fewer rows in its word table. It keeps any head as it is."""
+"""Copies a checkpoint with fewer word embeddings. Any head is copied unchanged."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ def require_copyable(checkpoint: Pretrained) -> None:
 
 
 def write(checkpoint: Pretrained, ids: Sequence[int], folder: Path) -> int:
-    """Keeps the words of these ids, in that order. Returns the number of parameters."""
+    """Writes a copy with only the tokens `ids`, in that order. Returns its parameter count."""
     fields = _config(checkpoint, ids)
     (folder / "config.json").write_text(
         json.dumps(fields, indent=2, ensure_ascii=False) + "\n", "utf-8"
@@ -29,7 +29,8 @@ def write(checkpoint: Pretrained, ids: Sequence[int], folder: Path) -> int:
     values, tables = {}, set()
     for name, stored in sorted(checkpoint.as_stored.items(), key=lambda item: "decoder" in item[0]):
         table = whole_of.get(standard_name(checkpoint.family.our_weight(name, ())))
-        if name.endswith(("_ids", "global_step")) or table in tables:  # no weight, or a tied copy
+        # Not a weight, or a tied copy.
+        if name.endswith(("_ids", "global_step")) or table in tables:
             continue
         values[name] = stored.read()[ids] if table else stored.read()
         tables |= {table} - {None}
@@ -49,6 +50,6 @@ def _config(checkpoint: Pretrained, ids: Sequence[int]) -> dict[str, Any]:
     new_ids = {int(old): new for new, old in enumerate(ids)}
     for name in [name for name in fields if name.endswith("_token_id")]:
         fields[name] = new_ids.get(fields[name]) if isinstance(fields[name], int) else None
-    fields.pop("tokenizer_class", None)  # the tokenizer's own settings name it
+    fields.pop("tokenizer_class", None)  # tokenizer_config.json names the class
     types = dict.fromkeys(fields.keys() & {"dtype", "torch_dtype"}, "float32")
     return fields | types | {"vocab_size": len(ids)}

@@ -1,4 +1,4 @@
-"""Finding a checkpoint, and what comes with it, from whatever the user names."""
+"""Locates and opens a checkpoint, given a path or a Hugging Face name."""
 
 import dataclasses
 import functools
@@ -40,11 +40,11 @@ class Pretrained:
     """A TF1 checkpoint (prefix, folder or zip), a Hugging Face name or folder, or an output folder.
 
     Attributes:
-        folder: where the config and the vocabulary are, if it has them.
-        revision: the commit, of a model from Hugging Face. `name@revision` asks for one.
-        weights: by the names that Transformers has for them in a BERT.
-        as_stored: all that its files hold, by the names that they have there.
-        settings: what the script that trained it wanted remembered, such as the length.
+        folder: the folder that holds the config and the vocabulary, if there are any.
+        revision: for a model from Hugging Face, the commit. Request one with `name@revision`.
+        weights: the weights, under the names that they have in Transformers' BERT.
+        as_stored: all tensors, under the names that they have in the files.
+        settings: the values saved by the script that trained it, such as `max_seq_length`.
     """
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
@@ -52,7 +52,8 @@ class Pretrained:
         self.revision: str | None = None
         path = self._locate()
         self.folder = path if path.is_dir() else path.parent
-        if (theirs := self.folder / "config.json").exists():  # a GPT-2, say, is refused at once
+        # Refuses an unsupported model, such as GPT-2, early.
+        if (theirs := self.folder / "config.json").exists():
             require_bert(read_fields(theirs), str(theirs), lambda n: (self.folder / n).exists())
         self.weights: dict[str, Stored]
         self.tf1_prefix: str | None = None
@@ -67,21 +68,28 @@ class Pretrained:
         self._config_file = next(filter(Path.exists, configs), configs[0])
         self.as_stored = dict(self.weights)
         if not self.tf1_prefix:
-            self.weights = dict(
-                _in_berts_names(self.weights, self.family, self.field("architectures") or ())
-            )
-        if self.field(MEAN_LAYER) and not self.tf1_prefix:
-            scale = self.field(mean_layer.SCALE, 1.0)
-            self.weights = mean_layer.remove(self.weights, self.config(), scale)
-        for name, others in TIED.items():
-            for other in filter(self.weights.__contains__, others):
-                self.weights.setdefault(name, self.weights.pop(other))
+            self._convert_to_bert()
+        self._merge_tied_weights()
         self.settings: dict[str, Any] = dict(self._fields.get("bertkit", {}))
         if self.settings.pop("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{self} was written by a newer bertkit. Upgrade bertkit to open it.")
 
     def __str__(self) -> str:
         return self.name
+
+    def _convert_to_bert(self) -> None:
+        """Gives the weights BERT's names, and removes the mean-pooling layer if there is one."""
+        architectures = self.field("architectures") or ()
+        self.weights = dict(_in_berts_names(self.weights, self.family, architectures))
+        if self.field(MEAN_LAYER):
+            scale = self.field(mean_layer.SCALE, 1.0)
+            self.weights = mean_layer.remove(self.weights, self.config(), scale)
+
+    def _merge_tied_weights(self) -> None:
+        for name, aliases in TIED.items():
+            for alias in aliases:
+                if alias in self.weights:
+                    self.weights.setdefault(name, self.weights.pop(alias))
 
     def _locate(self) -> Path:
         path = Path(self.name).expanduser()
@@ -105,7 +113,7 @@ class Pretrained:
         raise ModelError(f"There is no checkpoint at {self}. Check the path.")
 
     def file(self, name: str) -> Path | None:
-        """One that only some uses of a checkpoint need, and so is downloaded only now."""
+        """Returns the path of an optional file, downloading it if necessary, or None."""
         if self.revision:
             self._fetch(name)
         return path if (path := self.folder / name).is_file() else None
@@ -117,45 +125,44 @@ class Pretrained:
         fields = read_fields(self._config_file)
         require_bert(fields, str(self._config_file))
         if self._config_file.name == "config.json":
-            # Early Transformers wrote no model_type, but meant the same "gelu" as it does today.
+            # Early Transformers wrote no model_type, but its "gelu" meant the same as it does
+            # today.
             fields = {"model_type": "bert", **fields}
-        return (
-            fields
-            if FAMILIES[family_of(fields)].has_next_sentence
-            else fields | {"next_sentence": False}
-        )
+        if not FAMILIES[family_of(fields)].has_next_sentence:
+            fields["next_sentence"] = False
+        return fields
 
     @property
     def family(self) -> Family:
         return FAMILIES[family_of(self._fields)]
 
     def config(self, given: BertConfig | None = None) -> BertConfig:
-        """The config to build the model with: `given`, or else the checkpoint's own."""
+        """Returns the config to build the model with: `given`, or else the checkpoint's."""
         if not self._fields:
             if given is None:
                 raise ModelError(
-                    f"{self} has no {self._config_file.name} beside it. Put it there, or name it "
-                    f"with {flag('bert_config_file')}."
+                    f"{self} has no {self._config_file.name} beside it. Put the config there, or "
+                    f"pass it with {flag('bert_config_file')}."
                 )
             return given
-        own = BertConfig.from_dict(self._fields, str(self._config_file))
-        if given and given.family != own.family:
+        stored = BertConfig.from_dict(self._fields, str(self._config_file))
+        if given and given.family != stored.family:
             raise ModelError(
-                f"{self} is a {own.family}, but the config given is of a {given.family}. Leave the "
-                "config out: the checkpoint has its own."
+                f"{self} is a {stored.family}, but the config given is of a {given.family}. Omit "
+                "the config, to use the checkpoint's."
             )
-        # Any other difference in size shows in the weights' shapes.
-        if given and given.num_attention_heads != own.num_attention_heads:
+        # Any other difference in size is caught by the weights' shapes.
+        if given and given.num_attention_heads != stored.num_attention_heads:
             raise ModelError(
-                f"{self} has {own.num_attention_heads} attention heads, but the config given has "
-                f"{given.num_attention_heads}. Leave the config out: the checkpoint has its own."
+                f"{self} has {stored.num_attention_heads} attention heads, but the config given "
+                f"has {given.num_attention_heads}. Omit the config, to use the checkpoint's."
             )
-        if given and own.left_to_right:  # which no weight's shape would show
+        if given and stored.left_to_right:  # the weights' shapes would not reveal this
             return dataclasses.replace(given, left_to_right=True)
-        return given or own
+        return given or stored
 
     def field(self, name: str, default: Any = None) -> Any:
-        """An entry of its config that describes the head."""
+        """Returns an entry of the checkpoint's config file."""
         return self._fields.get(name, default)
 
     @property
@@ -163,18 +170,19 @@ class Pretrained:
         return bool(self.field(MEAN_LAYER) or self.field(MEAN_POOLING))
 
     def problem_type(self) -> str | None:
-        """What its classifier's outputs mean, if it has a classifier of texts and says so."""
+        """Returns the config's `problem_type`, if the checkpoint is a sequence classifier."""
         size = self.head_size("BertForSequenceClassification")
         stated = self.field("problem_type") if size else None
         if stated == "regression" and size != 1:
             raise ModelError(
-                f"{self} has the problem_type 'regression' with {size} outputs, and bertkit "
-                "regresses on one. Train a new head on its encoder, with run_classifier.py."
+                f"{self} has the problem_type 'regression' with {size} outputs, but bertkit "
+                "supports regression with only one. Train a new head on its encoder with "
+                "run_classifier.py."
             )
         return stated
 
     def may_be(self, architecture: str) -> bool:
-        """Whether nothing says that it is another of Transformers' classes."""
+        """Returns whether the config names this Transformers class, or names no class."""
         stated = self._fields.get("architectures") or [architecture]
         stated = [*stated, *(self.family.our_class(str(name)) for name in stated)]
         return architecture in stated or (
@@ -182,19 +190,19 @@ class Pretrained:
         )
 
     def head_size(self, architecture: str) -> int | None:
-        """The number of outputs of its classifier, if it has one of that kind."""
+        """Returns the number of outputs of the classifier, if it is of that architecture."""
         weight = self.weights.get("classifier.weight")
         return weight.shape[0] if weight and self.may_be(architecture) else None
 
     def labels(self, architecture: str) -> tuple[str, ...] | None:
-        """The names of those outputs, if it has better ones than LABEL_0, LABEL_1, …."""
+        """Returns the classifier's label names, unless they are just LABEL_0, LABEL_1, …."""
         names = self._fields.get("id2label") or {}
         labels = tuple(str(names.get(str(index))) for index in range(len(names)))
         unnamed = all(re.fullmatch(r"LABEL_\d+", label) for label in labels)
         return None if unnamed or len(labels) != self.head_size(architecture) else labels
 
     def name_labels(self, labels: Sequence[str]) -> None:
-        """Only here in memory."""
+        """Sets the label names in memory. The files do not change."""
         self._fields["id2label"] = {str(index): label for index, label in enumerate(labels)}
 
 
@@ -208,7 +216,7 @@ def _in_berts_names(
     for name, stored in weights.items():
         if not name.startswith(OWN):
             name = standard_name(family.our_weight(name, architectures))
-        if whole := next((own for own in family.joined if f".{own}." in name), None):
+        if whole := next((joined for joined in family.joined if f".{joined}." in name), None):
             for index, part in enumerate(parts := family.joined[whole]):
                 yield name.replace(whole, part), part_of(stored, index, len(parts))
         else:
@@ -216,11 +224,12 @@ def _in_berts_names(
 
 
 def _weight_files(path: Path) -> list[Path]:
-    """Safetensors if it has them. Else PyTorch's, unless it has a TF1 checkpoint."""
+    """Returns the weight files, preferring safetensors, then TF1 (no files), then PyTorch."""
     if path.suffix in (".safetensors", ".bin") and path.is_file():
         return [path]
-    found = _whole_or_shards(path, WEIGHT_FILE) or sorted(path.glob("model-*.safetensors"))
-    return found if found or any(path.glob("*.index")) else _whole_or_shards(path, hub.TORCH_FILE)
+    if shards := _whole_or_shards(path, WEIGHT_FILE) or sorted(path.glob("model-*.safetensors")):
+        return shards
+    return [] if any(path.glob("*.index")) else _whole_or_shards(path, hub.TORCH_FILE)
 
 
 def _whole_or_shards(folder: Path, name: str) -> list[Path]:
@@ -234,7 +243,7 @@ def _whole_or_shards(folder: Path, name: str) -> list[Path]:
 
 
 def _tf1_prefix(path: Path) -> Path:
-    """The prefix that `path` names; in a folder, the one with the highest step."""
+    """Returns the checkpoint prefix for `path`. In a folder, the highest step wins."""
     if not path.is_dir():
         return Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))
     if indexes := list(path.glob("*.index")):

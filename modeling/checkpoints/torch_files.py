@@ -1,7 +1,7 @@
-"""Reading `pytorch_model.bin` without PyTorch, and without running any of its code.
+"""Reads `pytorch_model.bin` without PyTorch, and without running any code from the file.
 
-It is a pickle, which may name any function for the reader to call. Ours knows the few names that
-describe tensors, gives stand-ins of its own for them, and imports nothing.
+The file is a pickle, which can name any function for the reader to call. This reader accepts only
+the few names that describe tensors, substitutes its own functions for them, and imports nothing.
 """
 
 import collections
@@ -19,7 +19,7 @@ import numpy as np
 
 from ..errors import ModelError
 
-MAGIC = 0x1950A86A20F9469CFC6C  # begins a file from before PyTorch 1.6, which is no zip
+MAGIC = 0x1950A86A20F9469CFC6C  # starts a file from before PyTorch 1.6, which is not a zip
 ZIP_HEADER = struct.Struct("<26x2H")  # ends with the lengths of the two fields before a file's data
 TYPES = {
     "DoubleStorage": "<f8",
@@ -33,21 +33,21 @@ TYPES = {
     "ByteStorage": "u1",
     "BoolStorage": "?",
 }
-# The second is for a parameter that has attributes, which are no weights.
+# The second builds a parameter that has extra attributes, which are not weights.
 PARAMETER_BUILDERS = ("_rebuild_parameter", "_rebuild_parameter_with_state")
 
 
 class Storage(NamedTuple):
     kind: str  # a key of TYPES
     key: str
-    size: int  # in numbers
+    size: int  # in elements
 
 
 ReadBytes = Callable[[Storage], np.ndarray]
 
 
 class Tensor(NamedTuple):
-    """A view of a storage, which others may share. All is counted in numbers, not bytes."""
+    """A view of a storage, which other tensors may share. Units are elements, not bytes."""
 
     storage: Storage
     offset: int
@@ -65,7 +65,7 @@ class _Unpickler(pickle.Unpickler):
         self.path, self.storages = path, dict[str, Storage]()
 
     def find_class(self, module: str, name: str) -> Any:
-        """A pickle can also set attributes of what it gets, so each function is a new one."""
+        """Returns a new function on each call, because a pickle can set its attributes."""
         if (module, name) == ("collections", "OrderedDict"):
             return collections.OrderedDict
         if module == "torch" and name in TYPES:
@@ -90,7 +90,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_index(path: Path) -> dict[str, tuple[Tensor, Callable[[], np.ndarray]]]:
-    """Each tensor by its name, and a function that reads it."""
+    """Returns, by name, each tensor and a function that reads its values."""
     damaged = ModelError(f"{path} is damaged, or is not PyTorch's. Copy or download it again.")
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
@@ -102,11 +102,12 @@ def read_index(path: Path) -> dict[str, tuple[Tensor, Callable[[], np.ndarray]]]
         except Exception:  # a pickle fails in many ways
             raise damaged from None
     if not isinstance(tensors, dict) or not all(
-        isinstance(name, str) and isinstance(own, Tensor) and isinstance(own.storage, Storage)
-        for name, own in tensors.items()
+        isinstance(name, str) and isinstance(tensor, Tensor) and isinstance(tensor.storage, Storage)
+        for name, tensor in tensors.items()
     ):
         raise ModelError(
-            f"{path} is not a table of weights by name. Use the file that save_pretrained writes."
+            f"{path} is not a table of weights by name (a state dict). Use the file that "
+            "save_pretrained writes."
         )
 
     def read(tensor: Tensor) -> np.ndarray:
@@ -122,19 +123,20 @@ def read_index(path: Path) -> dict[str, tuple[Tensor, Callable[[], np.ndarray]]]
 
 
 def _mapped(path: Path, start: int, end: int) -> np.ndarray:
-    """Bytes of a file, of which only those that are used get read: a storage may hold a whole
-    model, with each weight a view of it."""
+    """Memory-maps a range of a file, so that only the bytes that are used get read.
+
+    One storage may hold a whole model, with each weight a view of it.
+    """
     return np.memmap(path, np.uint8, "r")[start:end]
 
 
 def _open_zip(file: IO[bytes], path: Path) -> tuple[Any, ReadBytes]:
-    """One folder, with data.pkl and a file for each storage."""
+    """Opens the zip format: one folder, with data.pkl and a file for each storage."""
     with zipfile.ZipFile(file) as archive:
         members = {member.filename: member for member in archive.infolist()}
         folder = archive.namelist()[0].partition("/")[0]
-        if (order := f"{folder}/byteorder") in archive.namelist() and archive.read(
-            order
-        ) != b"little":
+        byte_order = f"{folder}/byteorder"
+        if byte_order in members and archive.read(byte_order) != b"little":
             raise ModelError(f"{path} is big-endian. Use a copy that has model.safetensors.")
         with archive.open(f"{folder}/data.pkl") as index:
             tensors = _Unpickler(index, path).load()
@@ -151,14 +153,18 @@ def _open_zip(file: IO[bytes], path: Path) -> tuple[Any, ReadBytes]:
         member = members[f"{folder}/data/{storage.key}"]
         if member.compress_type == zipfile.ZIP_STORED:
             return _mapped(path, *checked_span(member))
-        with zipfile.ZipFile(path) as archive:  # PyTorch compresses nothing, but it reads this
+        with zipfile.ZipFile(path) as archive:  # PyTorch never compresses, but can read such files
             return np.frombuffer(archive.read(member), np.uint8)
 
     return tensors, read_bytes
 
 
 def _open_stream(file: IO[bytes], path: Path) -> tuple[Any, ReadBytes]:
-    """Five pickles, of which the last lists the storages. Each then follows 8 bytes of its size."""
+    """Opens the format from before PyTorch 1.6.
+
+    It has five pickles, the last of which lists the storages. Each storage then follows, after 8
+    bytes that give its size.
+    """
     if _Unpickler(file, path).load() != MAGIC:
         raise ValueError
     readers = [_Unpickler(file, path) for _ in range(4)]

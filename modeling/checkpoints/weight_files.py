@@ -1,4 +1,4 @@
-"""Reading TF1 checkpoints, safetensors and PyTorch's files into Transformers' names and layout."""
+"""Reads TF1 checkpoints, safetensors and PyTorch files, in Transformers' names and layout."""
 
 import glob
 import re
@@ -14,9 +14,9 @@ import safetensors
 from ..errors import ModelError
 from . import torch_files
 
-OWN = "own."  # begins the names of a user's own weights, which are never renamed or transposed
+OWN = "own."  # the prefix of a custom head's weights, which are never renamed or transposed
 FLOATS = ("F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16")
-# Applied in order, these turn a name of Google's, or an old one of Transformers', into today's.
+# Applied in order, these convert Google's names and old Transformers names to current ones.
 RENAMES = [
     (r"/", "."),
     (r"^(?=embeddings\.|encoder\.|pooler\.)", "bert."),
@@ -30,7 +30,7 @@ RENAMES = [
 
 
 class Stored(NamedTuple):
-    """A weight in a file. It is read only when asked for, so that one copy is in memory."""
+    """A weight in a file. It is read on demand, so that only one copy is in memory."""
 
     shape: tuple[int, ...]
     read: Callable[[], np.ndarray]
@@ -45,8 +45,8 @@ def standard_name(name: str) -> str:
 
 
 def open_files(paths: Sequence[Path]) -> dict[str, Stored]:
-    """The weights in safetensors or PyTorch's files, by the names that they have there."""
-    found: dict[str, Stored] = {}
+    """Opens safetensors or PyTorch files. Returns the weights under their stored names."""
+    all_weights: dict[str, Stored] = {}
     for path in paths:
         weights, types = (_open_safetensors if path.suffix == ".safetensors" else _open_torch)(path)
         for name, kind in types.items():
@@ -54,8 +54,8 @@ def open_files(paths: Sequence[Path]) -> dict[str, Stored]:
                 raise ModelError(
                     f"{path} has quantized weights ({kind}). Use the model that they came from."
                 )
-        found |= weights
-    return found
+        all_weights |= weights
+    return all_weights
 
 
 def _open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
@@ -67,8 +67,8 @@ def _open_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
         with safetensors.safe_open(path, "numpy") as file:
             slices = {name: file.get_slice(name) for name in list(file.keys())}
             return (
-                {n: Stored((*own.get_shape(),), partial(read, n)) for n, own in slices.items()},
-                {name: own.get_dtype() for name, own in slices.items()},
+                {n: Stored((*view.get_shape(),), partial(read, n)) for n, view in slices.items()},
+                {name: view.get_dtype() for name, view in slices.items()},
             )
     except safetensors.SafetensorError as error:
         raise ModelError(f"{path} is damaged ({error}). Copy or download it again.") from None
@@ -83,26 +83,26 @@ def _open_torch(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
 
 
 def tf1_name(name: str, flipped: bool) -> str:
-    """A name in Google's style, which `standard_name` turns back into `name`."""
+    """Converts a name to Google's style. `standard_name` is the inverse."""
     if name.startswith(OWN):
-        return name  # with no slash, so that it cannot be taken for a kernel of Google's
-    name = re.sub(r"\.layer\.(\d+)", r".layer_\1", name).replace(
-        "_embeddings.weight", "_embeddings"
-    )
-    name = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace(
-        "LayerNorm.bias", "LayerNorm.beta"
-    )
-    return (name.replace(".weight", ".kernel") if flipped else name).replace(".", "/")
+        return name  # it has no slash, so it cannot be mistaken for one of Google's kernels
+    name = re.sub(r"\.layer\.(\d+)", r".layer_\1", name)
+    name = name.replace("_embeddings.weight", "_embeddings")
+    name = name.replace("LayerNorm.weight", "LayerNorm.gamma")
+    name = name.replace("LayerNorm.bias", "LayerNorm.beta")
+    if flipped:
+        name = name.replace(".weight", ".kernel")
+    return name.replace(".", "/")
 
 
 def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
-    """The weights or, with a `slot` such as "/adam_m", the optimizer's value for each."""
-    import tensorflow as tf  # only here, so that the other backends can do without it
+    """Returns the weights or, with a `slot` such as "/adam_m", the optimizer's state for each."""
+    import tensorflow as tf  # imported here, so that the other backends do not need it
 
     failures = (tf.errors.OpError, IndexError, RuntimeError, ValueError)
 
     def explain(error: Exception) -> Exception:
-        # The reader keeps only the text of most errors. These say nothing about the checkpoint.
+        # The reader loses the type of most errors. These messages mean an I/O failure, not damage.
         if re.search("HTTP|libcurl|retry attempts|Permission denied|Too many open", str(error)):
             return OSError(f"Cannot read {prefix}: {error}")
         return ModelError(
@@ -110,7 +110,8 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
             "again."
         )
 
-    # The reader takes a path both for a pattern and as it is, so it cannot open run[1]/model.ckpt.
+    # The reader uses a path both as a glob and literally, so it cannot open run[1]/model.ckpt. Such
+    # a checkpoint is read through temporary links.
     is_pattern = "://" not in prefix and glob.escape(prefix) != prefix
     links = tempfile.TemporaryDirectory() if is_pattern else None
     if links:
@@ -123,7 +124,8 @@ def open_tf1(prefix: str, slot: str = "") -> dict[str, Stored]:
         raise explain(error) from None
 
     def stored(name: str) -> Stored:
-        flipped = name.endswith("/kernel" + slot)  # [inputs, outputs] there, [outputs, inputs] here
+        # TF1 has [inputs, outputs]; Transformers the reverse.
+        flipped = name.endswith("/kernel" + slot)
 
         def read(keep_alive: object = links) -> np.ndarray:
             try:

@@ -1,4 +1,4 @@
-"""The stored name of each of our variables, and moving values to and from them."""
+"""Maps a model's variables to their stored names, and loads and saves their values."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ from . import mean_layer
 from .sources import Pretrained
 from .weight_files import OWN, Stored
 
-# Transformers' name: our attribute.
+# Transformers' name: bertkit's attribute.
 EMBEDDINGS = {
     "word_embeddings.weight": "words",
     "token_type_embeddings.weight": "segments",
@@ -32,7 +32,7 @@ LAYER = {
     "output.dense": "contract",
     "output.LayerNorm": "output_norm",
 }
-# A checkpoint may lack any of these parts, but not a piece of one.
+# A checkpoint may lack any of these parts, but only as a whole.
 HEADS = {
     "pooler": {"bert.pooler.dense": "pooler"},
     "masked-LM head": {
@@ -56,55 +56,64 @@ KERAS_RECORDS = ("_self_", "_inbound", "_outbound", "_auto_config", "_tracked")
 
 class Weight(NamedTuple):
     variable: Any
-    part: str  # "encoder", "BiLSTM", a key of HEADS, or a layer of the user's own
-    flipped: bool = False  # Keras has a dense kernel as [inputs, outputs], the files the other way
+    part: str  # "encoder", "BiLSTM", a key of HEADS, or a layer of a custom head
+    flipped: bool = False  # a dense kernel is [inputs, outputs] in Keras, and transposed in files
 
 
 def named_weights(model: keras.Model) -> dict[str, Weight]:
-    """Every weight of a model, by the name that Transformers has for it in a BERT.
+    """Returns every weight of a model, under the name that it has in Transformers' BERT.
 
-    Those that no table above names go by their attributes: `self.extra` has own.extra.kernel.
+    Weights that are in none of the tables above are named after their attributes. For example, the
+    kernel of `self.extra` is own.extra.kernel.
     """
-
-    def entries(owner: Any, prefix: str, table: dict[str, str], part: str) -> Iterator[Any]:
-        for name, attribute in table.items():
-            found = functools.reduce(_step, attribute.split("."), owner)
-            is_ours = part == "encoder" or attribute == "family_readout"  # and so may have no bias
-            if (
-                isinstance(found, keras.layers.Dense)
-                and found.built
-                and (found.use_bias or is_ours)
-            ):
-                yield f"{prefix}{name}.weight", Weight(found.kernel, part, flipped=True)
-                if found.use_bias:
-                    yield f"{prefix}{name}.bias", Weight(found.bias, part)
-            elif isinstance(found, keras.layers.LayerNormalization):
-                yield f"{prefix}{name}.weight", Weight(found.gamma, part)
-                if found.center:
-                    yield f"{prefix}{name}.bias", Weight(found.beta, part)
-            elif isinstance(found, keras.Variable):
-                yield prefix + name, Weight(found, part)
-
     encoder = getattr(model, "encoder", model)
-    named = dict(entries(encoder.embeddings, "bert.embeddings.", EMBEDDINGS, "encoder"))
     family = encoder.config.traits
+    named = dict(_in_table(encoder.embeddings, "bert.embeddings.", EMBEDDINGS, "encoder"))
     for index, layer in enumerate(encoder.stack):
-        named.update(
-            entries(layer, f"bert.encoder.layer.{index}.", LAYER | family.in_layer, "encoder")
-        )
-    named.update(entries(encoder, "bert.", family.in_encoder, "encoder"))
+        prefix = f"bert.encoder.layer.{index}."
+        named.update(_in_table(layer, prefix, LAYER | family.in_layer, "encoder"))
+    named.update(_in_table(encoder, "bert.", family.in_encoder, "encoder"))
     for part, table in HEADS.items():
-        named.update(entries(encoder if part == "pooler" else model, "", table, part))
+        named.update(_in_table(encoder if part == "pooler" else model, "", table, part))
     reader: Any = getattr(model, "reader", None)
     if hasattr(reader, "named_variables"):
         named |= {name: Weight(variable, "BiLSTM") for name, variable in reader.named_variables()}
+    return named | _custom_weights(model, named.values())
 
-    known = {id(weight.variable) for weight in named.values()}
-    left = {id(variable): variable for variable in model.weights if id(variable) not in known}
-    for path, variable in _by_attribute(model, (), set()) if left else ():
-        if left.pop(id(variable), None) is not None:
+
+def _in_table(
+    owner: Any, prefix: str, table: Mapping[str, str], part: str
+) -> Iterator[tuple[str, Weight]]:
+    """Yields the weights of those attributes in `table` that `owner` has."""
+    for name, attribute in table.items():
+        member = functools.reduce(_step, attribute.split("."), owner)
+        # Any other dense layer without a bias belongs to a custom head, whatever its name.
+        may_lack_bias = part == "encoder" or attribute == "family_readout"
+        is_dense = isinstance(member, keras.layers.Dense) and member.built
+        if is_dense and (member.use_bias or may_lack_bias):
+            yield f"{prefix}{name}.weight", Weight(member.kernel, part, flipped=True)
+            if member.use_bias:
+                yield f"{prefix}{name}.bias", Weight(member.bias, part)
+        elif isinstance(member, keras.layers.LayerNormalization):
+            yield f"{prefix}{name}.weight", Weight(member.gamma, part)
+            if member.center:
+                yield f"{prefix}{name}.bias", Weight(member.beta, part)
+        elif isinstance(member, keras.Variable):
+            yield prefix + name, Weight(member, part)
+
+
+def _custom_weights(model: keras.Model, standard: Iterable[Weight]) -> dict[str, Weight]:
+    """Names the model's weights that are not among the `standard` ones."""
+    known = {id(weight.variable) for weight in standard}
+    unnamed = {id(variable): variable for variable in model.weights if id(variable) not in known}
+    if not unnamed:
+        return {}
+    named = {}
+    for path, variable in _by_attribute(model, (), set()):
+        if unnamed.pop(id(variable), None) is not None:
             named[OWN + ".".join(path)] = Weight(variable, f"layer {path[0]!r}")
-    for index, variable in enumerate(left.values()):  # made by add_weight, and kept by no attribute
+    # The remaining ones were made by add_weight, and not assigned to an attribute.
+    for index, variable in enumerate(unnamed.values()):
         named[f"{OWN}{index}"] = Weight(variable, f"weight {variable.name}")
     return named
 
@@ -114,8 +123,11 @@ def _step(owner: Any, name: str) -> Any:
 
 
 def _by_attribute(owner: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[Any]:
-    """Each variable below a layer. Keras's own names would not do: they count the layers that the
-    process has made, so dense_3 may be dense_7 when it is loaded."""
+    """Yields each variable below a layer, with its path of attributes.
+
+    Keras's names are not stable: they count the layers that the process has made, so dense_3 may be
+    dense_7 when it is loaded.
+    """
     if isinstance(owner, keras.Variable):
         yield path, owner
     elif id(owner) not in seen:
@@ -124,7 +136,7 @@ def _by_attribute(owner: Any, path: tuple[str, ...], seen: set[int]) -> Iterator
         if isinstance(owner, keras.Sequential):
             children = enumerate(owner.layers)
         elif isinstance(owner, keras.Layer):
-            # Keras's lists of all layers and variables come last, after the attributes' own names.
+            # Keras's internal lists come last, so that a variable is named by its attribute.
             children = sorted(vars(owner).items(), key=lambda item: item[0].endswith(KERAS_LISTS))
         elif isinstance(owner, Mapping):
             children = owner.items()
@@ -142,33 +154,15 @@ def copy_weights(source: keras.Model, target: keras.Model) -> None:
 
 
 def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -> list[str]:
-    """Assigns a checkpoint's weights, but for the layers in `skip`. Returns the heads it lacks."""
+    """Loads a checkpoint's weights, except the layers in `skip`. Returns the heads it lacks."""
     named = named_weights(model)
-    own = {n: s.shape for n, s in checkpoint.weights.items() if n.startswith(OWN)}
-    if any(n not in named or shape != tuple(named[n].variable.shape) for n, shape in own.items()):
-        skip = [*skip, "classifier", "qa_outputs", "own"]  # they are parts of another class's head
+    if _has_foreign_custom_head(checkpoint, named):
+        skip = [*skip, "classifier", "qa_outputs", "own"]  # all are parts of that head
     skipped = tuple(f"{layer}." for layer in skip)
     stored = {n: s for n, s in checkpoint.weights.items() if not n.startswith(skipped)}
-    found = {"encoder"} | {weight.part for name, weight in named.items() if name in stored}
-    wanted = {name: weight for name, weight in named.items() if weight.part in found}
-    advice = "Use the config that came with this checkpoint."
-
-    if missing := [name for name in wanted if name not in stored]:
-        raise ModelError(
-            f"{checkpoint} lacks {len(missing)} of the model's weights, starting with "
-            f"{missing[0]}. It is incomplete, not a BERT, or smaller than the config. {advice}"
-        )
-    if extra := [name for name in stored if name.startswith("bert.encoder.") and name not in named]:
-        raise ModelError(
-            f"{checkpoint} has {min(extra)}, and the config has no such weight. {advice}"
-        )
-    for name, (variable, _, flipped) in wanted.items():
-        shape = tuple(variable.shape)[:: -1 if flipped else 1]
-        if stored[name].shape != shape:
-            raise ModelError(
-                f"In {checkpoint}, {name} has shape {list(stored[name].shape)}, but the config "
-                f"makes it {list(shape)}. {advice}"
-            )
+    present = {"encoder"} | {weight.part for name, weight in named.items() if name in stored}
+    wanted = {name: weight for name, weight in named.items() if weight.part in present}
+    _require_match(checkpoint, stored, wanted)
     for name, (variable, _, flipped) in wanted.items():
         value = stored[name].read()
         if not np.isfinite(value).all():
@@ -177,11 +171,44 @@ def load(model: keras.Model, checkpoint: Pretrained, skip: Sequence[str] = ()) -
                 "checkpoint, or train it again with a lower learning rate."
             )
         variable.assign(value.T if flipped else value)
-    return list(dict.fromkeys(weight.part for weight in named.values() if weight.part not in found))
+    parts = dict.fromkeys(weight.part for weight in named.values())
+    return [part for part in parts if part not in present]
+
+
+def _has_foreign_custom_head(checkpoint: Pretrained, named: Mapping[str, Weight]) -> bool:
+    """Returns whether the checkpoint has custom weights that do not fit this model."""
+    return any(
+        name not in named or stored.shape != tuple(named[name].variable.shape)
+        for name, stored in checkpoint.weights.items()
+        if name.startswith(OWN)
+    )
+
+
+def _require_match(
+    checkpoint: Pretrained, stored: Mapping[str, Stored], wanted: Mapping[str, Weight]
+) -> None:
+    """Raises if a weight is missing or has the wrong shape, or the encoder has an extra one."""
+    advice = "Use the config that came with this checkpoint."
+    if missing := [name for name in wanted if name not in stored]:
+        raise ModelError(
+            f"{checkpoint} lacks {len(missing)} of the model's weights, starting with "
+            f"{missing[0]}. It is incomplete, not a BERT, or smaller than the config. {advice}"
+        )
+    if extra := [n for n in stored if n.startswith("bert.encoder.") and n not in wanted]:
+        raise ModelError(
+            f"{checkpoint} has {min(extra)}, but the config has no such weight. {advice}"
+        )
+    for name, (variable, _, flipped) in wanted.items():
+        shape = tuple(variable.shape)[:: -1 if flipped else 1]
+        if stored[name].shape != shape:
+            raise ModelError(
+                f"In {checkpoint}, {name} has shape {list(stored[name].shape)}, but the config "
+                f"makes it {list(shape)}. {advice}"
+            )
 
 
 def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]]) -> None:
-    """From id `first` on, gives an opened checkpoint new words, each the mean of some old ones."""
+    """Adds word embeddings in memory, from id `first` on. Each is the mean of its `pieces`."""
 
     def grown(stored: Stored) -> Stored:
         def read() -> np.ndarray:
@@ -197,8 +224,11 @@ def add_words(checkpoint: Pretrained, first: int, pieces: Sequence[Sequence[int]
 
 
 def add_labels(checkpoint: Pretrained, known: Sequence[str], added: Sequence[str]) -> None:
-    """Gives an opened checkpoint's head further rows. Each is the mean of the others, so its logit
-    is never the highest, and no answer changes until it is trained."""
+    """Adds labels to a checkpoint's classifier, in memory.
+
+    Each new row is the mean of the old rows. Its logit is thus never the highest, and no prediction
+    changes until the model is trained.
+    """
 
     def grown(stored: Stored) -> Stored:
         def read() -> np.ndarray:
@@ -218,9 +248,9 @@ def drop_head(checkpoint: Pretrained) -> None:
 
 
 def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> dict[str, Any]:
-    """Under the names of the model's family, but for the layers in `leave_out`.
+    """Saves the weights under the names of the model's family, except the layers in `leave_out`.
 
-    Returns the entries that the config needs for these weights to be read again.
+    Returns the entries that the config needs in order to read these weights back.
     """
     fields = {}
     tensors, family = {}, model.config.traits
@@ -232,23 +262,22 @@ def save(model: keras.Model, path: Path, leave_out: Sequence[str] = ()) -> dict[
         fields[mean_layer.SCALE] = mean_layer.add(tensors, model.config)
     for index in range(model.config.num_hidden_layers):
         for whole, parts in family.joined.items():
-            first, *others = (f"bert.encoder.layer.{index}.{own}.weight" for own in (whole, *parts))
-            tensors[first] = np.concatenate([*map(tensors.pop, others)])
+            prefix = f"bert.encoder.layer.{index}."
+            stacked = np.concatenate([tensors.pop(f"{prefix}{part}.weight") for part in parts])
+            tensors[f"{prefix}{whole}.weight"] = stacked
     readout = family.readout(model.architecture) if getattr(model, "has_readout", False) else None
-    write(
-        {
-            name
-            if name.startswith(OWN)
-            else family.their_weight(name, model.architecture, readout): value
-            for name, value in tensors.items()
-        },
-        path,
-    )
+
+    def stored_name(name: str) -> str:
+        if name.startswith(OWN):
+            return name
+        return family.their_weight(name, model.architecture, readout)
+
+    write({stored_name(name): value for name, value in tensors.items()}, path)
     return fields
 
 
 def write(values: Mapping[str, Any], path: Path) -> None:
-    """In float32, beside a config.json."""
+    """Writes the values as float32 safetensors. A config.json must exist in the same folder."""
     arrays = {
         name: keras.ops.convert_to_numpy(v) if keras.ops.is_tensor(v) else v
         for name, v in values.items()
@@ -258,5 +287,5 @@ def write(values: Mapping[str, Any], path: Path) -> None:
         safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
     except safetensors.SafetensorError as error:
         raise OSError(f"Cannot write {path}: {error}") from None
-    # The library writes for the owner only. Whoever may read the config may read the weights.
+    # safetensors makes the file readable only by its owner. Use the config's permissions instead.
     path.chmod(path.with_name("config.json").stat().st_mode)

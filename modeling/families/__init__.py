@@ -1,4 +1,4 @@
-"""BERT and its relatives, by their model_type. A file has what differs from the paper's BERT."""
+"""BERT and its relatives, by model_type. Each file defines how a family differs from BERT."""
 
 from ..embeddings import Embeddings
 from ..encoder import EncoderLayer
@@ -18,6 +18,6 @@ FAMILIES |= {
     "camembert": ROBERTA._replace(classes="Camembert"),
     "mpnet": MPNET,
     "electra": ELECTRA,
-    "deberta-v2": DEBERTA,  # which is what DeBERTa-v3 calls itself
+    "deberta-v2": DEBERTA,  # DeBERTa-v3 has this model_type too
     "modernbert": MODERNBERT,  # and Ettin and mmBERT
 }

@@ -1,4 +1,4 @@
-"""DeBERTa-v3 (He et al. 2021): positions are not in the input, but in every score.
+"""DeBERTa-v3 (He et al. 2021): positions enter every attention score instead of the input.
 
     score(i, j) = (qᵢ·kⱼ + qᵢ·key(r) + kⱼ·query(r)) / √(3 × width)
 
@@ -21,18 +21,18 @@ from ..layers import Dropout
 from ..padding import Tensor
 from ..visibility import Visibility
 
-SPARE = 8  # a line that rows share may be this much longer than they
+SPARE = 8  # a line that several rows share can be this much longer than the longest row
 
 
 def _reach(config: BertConfig) -> tuple[int, int]:
-    """The farthest distance that is told apart, and half the table's rows."""
+    """Returns the largest distance that is distinguished, and half the table's row count."""
     farthest, buckets = config.own["max_relative_positions"], config.own["position_buckets"]
     farthest = farthest if farthest > 0 else config.max_position_embeddings
     return farthest, buckets if buckets > 0 else farthest
 
 
 def _rows(config: BertConfig, most: int) -> np.ndarray:
-    """The table's row for each i - j from -most to most."""
+    """Returns the table row for each i - j from -most to most."""
     (farthest, half), distances = _reach(config), np.arange(-most, most + 1)
     if config.own["position_buckets"] > 0:
         exact, size = half // 2, np.abs(distances)
@@ -43,8 +43,8 @@ def _rows(config: BertConfig, most: int) -> np.ndarray:
 
 
 class Distances(NamedTuple):
-    vectors: Tensor  # [distances, hidden]: only those rows that a batch this long can have
-    for_queries: Tensor  # [batch, queries, keys]: a place in [the queries' tokens × distances]
+    vectors: Tensor  # [distances, hidden]: only the rows that a batch of this length can use
+    for_queries: Tensor  # [batch, queries, keys]: an index into [query tokens × distances]
     for_keys: Tensor
 
 
@@ -87,7 +87,7 @@ class DisentangledAttention(Attention):
         return q, k, sees.plus(ops.transpose(scores, (0, 3, 1, 2)))
 
     def _products(self, tokens: Tensor, vectors: Tensor, places: Tensor) -> Tensor:
-        """Of each token with each distance, picked for [batch, queries, keys, heads]."""
+        """Multiplies each token by each distance, and gathers [batch, queries, keys, heads]."""
         shape = (-1, self.heads, tokens.shape[-1] // self.heads)
         tokens = ops.transpose(ops.reshape(tokens, shape), (1, 0, 2))
         vectors = ops.transpose(ops.reshape(vectors, shape), (1, 2, 0))
@@ -100,12 +100,14 @@ class DisentangledLayer(EncoderLayer):
 
 
 def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """These keys may only repeat the width."""
+    """Checks the keys that are supported only if they agree with `hidden_size`."""
     hidden = fields["hidden_size"]
-    sizes = dict.fromkeys(["embedding_size", "pooler_hidden_size"], hidden)
-    for name, size in (
-        sizes | {"attention_head_size": hidden // fields["num_attention_heads"]}
-    ).items():
+    sizes = {
+        "embedding_size": hidden,
+        "pooler_hidden_size": hidden,
+        "attention_head_size": hidden // fields["num_attention_heads"],
+    }
+    for name, size in sizes.items():
         if fields.get(name, size) != size:
             raise ModelError(f"its {name} is {fields[name]!r:.60}, not {size}")
     return {}
@@ -136,7 +138,7 @@ DEBERTA = Family(
         "norm_rel_ebd": "none",
     },
     fixed={"type_vocab_size": 0},
-    own={"position_buckets": -1, "max_relative_positions": -1, "pooler_dropout": 0.0},
+    extras={"position_buckets": -1, "max_relative_positions": -1, "pooler_dropout": 0.0},
     settings={
         "relative_attention": (True,),
         "position_biased_input": (False,),
@@ -145,7 +147,7 @@ DEBERTA = Family(
         "norm_rel_ebd": ("layer_norm",),
         "type_vocab_size": (0,),
         "pooler_hidden_act": ("gelu",),
-        "legacy": (True,),  # the names of the masked-LM head
+        "legacy": (True,),  # selects the weight names of the masked-LM head
         "conv_kernel_size": (0,),  # DeBERTa-v2 has a convolution, and v3 has none
         **dict.fromkeys(["conv_act", "conv_groups"], HARMLESS),
         **dict.fromkeys(["embedding_size", "pooler_hidden_size", "attention_head_size"], HONOURED),

@@ -1,6 +1,6 @@
-"""ELECTRA (Clark et al. 2020): BERT's layers, over embeddings that may be narrower than they.
+"""ELECTRA (Clark et al. 2020): BERT's layers, with embeddings that may be narrower.
 
-A discriminator is the one to fine-tune. Only a generator has a masked-LM head.
+Fine-tune the discriminator. Only the generator has a masked-LM head.
 """
 
 from typing import Any
@@ -36,7 +36,7 @@ ELECTRA = Family(
     },
     in_encoder={"embeddings.projection": "embeddings.widen"},
     defaults={"intermediate_size": 1024},
-    own={"embedding_size": 128, "summary_last_dropout": 0.1},
+    extras={"embedding_size": 128, "summary_last_dropout": 0.1},
     settings={
         "summary_type": ("first",),
         "summary_use_proj": (True,),

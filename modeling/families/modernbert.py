@@ -31,10 +31,10 @@ USUAL_HEAD = {"classifier_activation": "gelu", "classifier_bias": False, "decode
 
 
 class Rotation(NamedTuple):
-    """Number i of a head and number i + width / 2 are a point, which turns with the position."""
+    """Rotary positions: a head's dimensions i and i + width / 2 rotate together by position."""
 
     cos: Tensor  # [tokens, hidden]
-    sin: Tensor  # negative for the first of a point's two
+    sin: Tensor  # negated for the first dimension of each pair
     half: int
 
     @classmethod
@@ -48,19 +48,22 @@ class Rotation(NamedTuple):
         return cls(cos, sin, half)
 
     def __call__(self, x: Tensor) -> Tensor:
-        own = ops.cast(x, "float32")
-        other = ops.reshape(ops.flip(ops.reshape(own, (-1, 2, self.half)), 1), (-1, x.shape[-1]))
-        return ops.cast(own * self.cos + other * self.sin, x.dtype)
+        values = ops.cast(x, "float32")
+        partners = ops.reshape(
+            ops.flip(ops.reshape(values, (-1, 2, self.half)), 1), (-1, x.shape[-1])
+        )
+        return ops.cast(values * self.cos + partners * self.sin, x.dtype)
 
 
 def nearby(sees: Visibility, radius: int) -> Visibility:
+    """Restricts attention to the keys within `radius` of each query."""
     if sees.queries is sees.keys and sees.keys.layout.at_most > 3 * radius:
         sees = _in_blocks(sees, max(radius, 1))
     return sees.plus(ops.cast(ops.abs(sees.distances()) > radius, "float32")[:, None] * -20000.0)
 
 
 def _in_blocks(sees: Visibility, radius: int) -> Visibility:
-    """Each block becomes a row of attention's grid. A batch of short rows has one for each."""
+    """Makes each block a row of attention's grid. If all rows are short, each is one block."""
     places, length = sees.keys, sees.keys.layout.length
     indices, rows = places.layout.gathers()
 
@@ -80,11 +83,11 @@ def _in_blocks(sees: Visibility, radius: int) -> Visibility:
 
     def at(columns: Tensor, width: Tensor) -> Places:
         grids = rows, places.positions + ops.zeros_like(rows), places.input_mask, places.owners
-        own_rows, *others = (
+        block_rows, *others = (
             grid if grid is None else ops.reshape(ops.take(grid, columns, axis=1), (-1, width))
             for grid in grids
         )
-        return Places(Layout(own_rows, RealTokens(indices, own_rows), 3 * radius), *others)
+        return Places(Layout(block_rows, RealTokens(indices, block_rows), 3 * radius), *others)
 
     return Visibility(at(queries, size), at(keys, span), sees.causal)
 
@@ -97,18 +100,16 @@ class RotaryEmbeddings(Embeddings):
         return float(self.config.own["embedding_dropout"])
 
     def relate(self, sees: Visibility) -> Visibility:
-        """Gives a Visibility for each kind of layer, with the rotations of its queries and keys."""
-        config, kinds = self.config, {}
-        for kind, own in {
-            GLOBAL: sees,
-            LOCAL: nearby(sees, config.own["local_attention"] // 2),
-        }.items():
+        """Adds a Visibility for each kind of layer, with the rotations of its queries and keys."""
+        config = self.config
+        kinds = {GLOBAL: sees, LOCAL: nearby(sees, config.own["local_attention"] // 2)}
+        for kind in (GLOBAL, LOCAL):
             theta = config.own[THETAS[kind]]
             keys = Rotation.of(sees.keys, config, theta)
             queries = (
                 keys if sees.queries is sees.keys else Rotation.of(sees.queries, config, theta)
             )
-            kinds[kind] = own.knowing((queries, keys))
+            kinds[kind] = kinds[kind].knowing((queries, keys))
         return sees.knowing(kinds)
 
 
@@ -121,7 +122,7 @@ class RotaryAttention(Attention):
 
 
 class ModernLayer(Block):
-    """The first layer's input is normalized already. The last one normalizes its output."""
+    """A pre-norm layer. The first layer skips its input norm, and the last adds a final norm."""
 
     is_in_every_checkpoint = True
 
@@ -144,8 +145,8 @@ class ModernLayer(Block):
         self, queries: Tensor, tokens: Tensor, *, sees: Visibility, dropout: Dropout
     ) -> Tensor:
         config, keys = self.config, self._normalized(tokens)
-        own = keys if sees.queries is sees.keys else self._normalized(queries)
-        attended = self.attention(own, keys, sees=sees.relative[self.kind], dropout=dropout)
+        inputs = keys if sees.queries is sees.keys else self._normalized(queries)
+        attended = self.attention(inputs, keys, sees=sees.relative[self.kind], dropout=dropout)
         x = queries + dropout(attended, config.attention_probs_dropout_prob)
 
         normalized = self.middle_norm(x)
@@ -161,36 +162,50 @@ class ModernLayer(Block):
 
 
 def _read(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Transformers 5 has new keys for the period and the rotations. Every release reads the old."""
-    found, width = dict[str, Any](), fields["hidden_size"] // fields["num_attention_heads"]
+    """Converts Transformers 5's keys for layer types and rotations to the older keys.
+
+    Every release of Transformers reads the older keys. Raises for unsupported settings.
+    """
+    width = fields["hidden_size"] // fields["num_attention_heads"]
     if fields.get("head_dim") not in (None, width):
         raise ModelError(f"its head_dim is {fields['head_dim']!r:.60}, not {width}")
-    if kinds := fields.get("layer_types"):
-        found[PERIOD] = period = [*kinds, GLOBAL].index(GLOBAL, 1)
-        if kinds != [LOCAL if i % period else GLOBAL for i in range(fields["num_hidden_layers"])]:
-            raise ModelError(f"its layer_types are not {GLOBAL} in one layer of every few")
+    # A bare encoder's config may describe a head that it lacks. A new head is the usual one.
+    if fields.get("architectures") != ["ModernBertModel"]:
+        for name, value in USUAL_HEAD.items():
+            if fields.get(name, value) != value:
+                raise ModelError(f"its {name} is {fields[name]!r:.60}, not {value!r}")
+    return _read_period(fields) | _read_thetas(fields)
+
+
+def _read_period(fields: Mapping[str, Any]) -> dict[str, Any]:
+    kinds = fields.get("layer_types")
+    if not kinds:
+        return {}
+    period = [*kinds, GLOBAL].index(GLOBAL, 1)
+    if kinds != [LOCAL if i % period else GLOBAL for i in range(fields["num_hidden_layers"])]:
+        raise ModelError(f"its layer_types do not have {GLOBAL} at regular intervals")
+    return {PERIOD: period}
+
+
+def _read_thetas(fields: Mapping[str, Any]) -> dict[str, Any]:
+    thetas = {}
     if fields.get(THETAS[LOCAL], 0) is None:
-        found[THETAS[LOCAL]] = fields.get(THETAS[GLOBAL], MODERNBERT.own[THETAS[GLOBAL]])
-    # A bare encoder's config may describe a head that it lacks. One that is added is the usual one.
-    for name, value in (
-        USUAL_HEAD.items() if fields.get("architectures") != ["ModernBertModel"] else ()
-    ):
-        if fields.get(name, value) != value:
-            raise ModelError(f"its {name} is {fields[name]!r:.60}, not {value!r}")
+        thetas[THETAS[LOCAL]] = fields.get(THETAS[GLOBAL], MODERNBERT.extras[THETAS[GLOBAL]])
     for kind, rope in (fields.get("rope_parameters") or {}).items():
         others = dict(rope or {}) if kind in THETAS else {kind: rope}
         if kind in THETAS and "rope_theta" in others:
-            found[THETAS[kind]] = others.pop("rope_theta")
+            thetas[THETAS[kind]] = others.pop("rope_theta")
         if others not in ({}, {"rope_type": "default"}):
             raise ModelError(f"its rope_parameters have {others!r:.80}")
-    return found
+    return thetas
 
 
 def _preset(hidden: int) -> dict[str, Any]:
-    """Its three feed-forward matrices have about the weights of BERT's two.
+    """Returns the settings of a new model of this width.
 
-    Its first weights shrink with the width (Nguyen and Salazar 2019). BERT's 0.02 is about right at
-    768, and so small at 128 that attention is slow to start.
+    The three feed-forward matrices have about as many weights as BERT's two. The initializer's
+    range shrinks as the width grows (Nguyen and Salazar 2019): BERT's 0.02 is about right at 768,
+    but at 128 it is so small that attention is slow to start learning.
     """
     return {
         "initializer_range": round((0.4 / hidden) ** 0.5, 3),
@@ -240,14 +255,14 @@ MODERNBERT = Family(
         **dict.fromkeys(["mlp_dropout", "attention_dropout", "classifier_dropout"], 0.0),
     },
     fixed={"type_vocab_size": 0},
-    own={
+    extras={
         "local_attention": 128,
         PERIOD: 3,
         THETAS[GLOBAL]: 160_000.0,
         THETAS[LOCAL]: 10_000.0,
         "embedding_dropout": 0.0,
         "classifier_pooling": "cls",
-        # Only written back. Transformers' defaults for them may lie outside the vocabulary.
+        # Unused, but written back: Transformers' defaults for these may lie outside the vocabulary.
         **{f"{role}_token_id": None for role in ("pad", "bos", "eos", "cls", "sep")},
     },
     settings={

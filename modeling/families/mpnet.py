@@ -1,7 +1,7 @@
 """MPNet (Song et al. 2020): RoBERTa, with a learned bias for the distance from a query to a key.
 
-All layers share it. As in T5, there is a bucket for each distance under 8, and then two for each
-doubling, up to 128. Keys after the query have 16 buckets of their own.
+All layers share the bias. As in T5, there is one bucket for each distance under 8, and then two for
+each doubling, up to 128. Keys after the query have 16 separate buckets.
 """
 
 from typing import Any
@@ -20,12 +20,12 @@ BUCKETS, EXACT, FARTHEST = 32, 8, 128
 
 
 def _buckets() -> np.ndarray:
-    """Of the distances from -FARTHEST to FARTHEST."""
+    """Returns the bucket of each distance from -FARTHEST to FARTHEST."""
     distances = np.arange(-FARTHEST, FARTHEST + 1)
     size = np.abs(distances)
     coarse = EXACT + np.floor(2 * np.log2(np.maximum(size, EXACT) / EXACT))
-    own = np.where(size < EXACT, size, np.minimum(coarse, BUCKETS // 2 - 1))
-    return np.where(distances > 0, own + BUCKETS // 2, own).astype(np.int32)
+    bucket = np.where(size < EXACT, size, np.minimum(coarse, BUCKETS // 2 - 1))
+    return np.where(distances > 0, bucket + BUCKETS // 2, bucket).astype(np.int32)
 
 
 class BiasedEmbeddings(Embeddings):
@@ -56,7 +56,7 @@ MPNET = Family(
     in_encoder={"encoder.relative_attention_bias.weight": "embeddings.by_bucket"},
     defaults={"pad_token_id": 1},
     fixed={"type_vocab_size": 0},
-    # Transformers computes with these two values, whatever the config has.
+    # Transformers always uses these two values, whatever the config says.
     settings={"relative_attention_num_buckets": (BUCKETS,), "pad_token_id": (1,)},
     spelled_out={"relative_attention_num_buckets": BUCKETS},
     readouts={CLASSES: CLASSIFIER},

@@ -234,7 +234,7 @@ print(json.dumps(found))
 def test_every_key_that_transformers_reads_has_a_rule():
     for kind, keys in json.loads(in_peers(KEYS_IN_TRANSFORMERS, *modeling.FAMILIES)).items():
         family = modeling.FAMILIES[kind]
-        known = {*modeling.config.SETTINGS, *family.settings, *family.own, *family.keys.values()}
+        known = {*modeling.config.SETTINGS, *family.settings, *family.extras, *family.keys.values()}
         assert {key for key in keys if not key.startswith("_")} - known == set(), kind
 
 
