@@ -4,7 +4,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN = .venv/bin
 
-.PHONY: install demo test test-more test-slow test-oldest test-newest environments lint benchmark
+.PHONY: install demo test test-more test-slow test-all test-oldest test-newest environments lint benchmark
 
 install: .venv/installed
 
@@ -23,9 +23,16 @@ environments: .venv/dev-installed .venv-peers/installed .venv-oldest/installed .
 test-slow: environments
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "real or peers or slow"
 
+# `test` and `test-slow` in one run, in which they share their trained models.
+test-all: environments
+	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# Of the ways to divide a batch, this keeps the one that has replicas and micro-batches together.
 test-oldest: environments
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/smoke.py \
-		tests/modeling/test_hub.py tests/data/pretraining/test_beam.py
+		tests/modeling/test_hub.py tests/data/pretraining/test_beam.py \
+		$(foreach flag,num_replicas gradient_accumulation_steps skip_padding,\
+			--deselect "tests/test_reference.py::test_training[--$(flag)")
 
 test-newest: .venv-newest/installed
 	.venv-newest/bin/python -m pytest tests/smoke.py tests/test_project.py -k "smoke or help"

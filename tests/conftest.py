@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import gc
 import os
@@ -11,6 +12,7 @@ from bertkit.cli import process
 os.environ.pop("TF_CONFIG", None)
 process.import_tensorflow(to_train=True)
 
+import shortcuts  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from helpers import ORIGINAL, TASK_FILES, TRAINED, run, saved_models  # noqa: E402
 
@@ -25,6 +27,7 @@ tf.config.list_logical_devices()  # starts it, whichever test comes first
 # Tracing makes many objects, and each search for garbage would go through TensorFlow's own too.
 gc.freeze()
 gc.set_threshold(100_000)
+shortcuts.record_no_stacks()
 
 
 @pytest.fixture(autouse=True)
@@ -45,28 +48,33 @@ def saved_models_if_opened(request):
         yield
 
 
-def pytest_runtest_setup(item):
-    """Optimizing a small model's graphs takes longer than running them, so most tests do not.
+def pytest_collection_modifyitems(items):
+    """Starts the longest tests first, so that no core is left to finish one alone."""
+    longest = {
+        "test_a_released_model_gives_transformers_answers",
+        "test_every_script_on_two_workers_with_micro_batches",
+        "test_ten_trainings_do_not_grow_the_process",
+        "test_the_demo",
+        "test_tiny_retrieves_squads_paragraphs",
+    }
+    items.sort(key=lambda item: item.name not in longest)
 
-    The reference, the manual's pages, real data and the peers get the graphs that users do.
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The reference, the manual's pages, real data and the peers get the graphs that users get.
+
     As a fixture, this would come too late for a module's fixtures, whose bits tests compare.
     """
     whole = {"optimized", "real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
-    is_quick = not whole & {*item.keywords}
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_quick})
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    with contextlib.nullcontext() if whole & {*item.keywords} else shortcuts.compiling_less():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_runtest_call(item):
-    """Python keeps its frames in chunks of 16 KB, and maps one for each call that crosses an end,
-    as tracing does 100,000 times a test. A frame of over 512 KB gets 1 MB, with room for all."""
-    test = item.runtest
-
-    def with_room():
-        test()
-
-    with_room.__code__ = with_room.__code__.replace(co_stacksize=2**16)
-    item.runtest = with_room
+def pytest_runtest_setup(item):
+    item.setup, item.runtest = shortcuts.with_room(item.setup), shortcuts.with_room(item.runtest)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -132,7 +140,7 @@ def trained(tmp_path_factory, commands):
         records = {"input_file": ORIGINAL / "examples.tfrecord"}
         script, files = commands.get(kind) or ("run_pretraining", records)
         if not (root / kind).exists():
-            with saved_models(True):
+            with saved_models(True), shortcuts.compiling_less():  # whichever test asks first
                 run(script, output_dir=root / kind, **files, **TRAINED[kind])
         return root / kind
 

@@ -213,16 +213,7 @@ def test_the_demo(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_pretraining_with_no_corpus_says_so(tmp_path):
-    printed = run(
-        "run_pretraining", "--num_train_steps=5 --num_warmup_steps=1", output_dir=tmp_path
-    )
-    assert "No --input_file, so this is a short run on the embedded corpus" in printed
-    assert read_json(tmp_path / "model" / "config.json")["hidden_size"] == 128
-
-
-@pytest.mark.slow
-def test_the_installed_package(tmp_path):
+def test_the_installed_package_pretrains_with_no_corpus(tmp_path):
     """The new environment borrows the dependencies of this one, but not bertkit."""
 
     def call(*command, cwd=tmp_path):
@@ -246,7 +237,7 @@ def test_the_installed_package(tmp_path):
 
     elsewhere.mkdir()
     (elsewhere / "data.py").write_text("raise SystemExit('the wrong data')")
-    call(
+    printed = call(
         environment / "bin" / "bertkit",
         "run_pretraining",
         "--num_train_steps=5",
@@ -254,6 +245,8 @@ def test_the_installed_package(tmp_path):
         "--output_dir=out",
         cwd=elsewhere,
     )
+    assert "No --input_file, so this is a short run on the embedded corpus" in printed
+    assert read_json(elsewhere / "out" / "model" / "config.json")["hidden_size"] == 128
     code = (
         "import bertkit; print(bertkit.__file__, len(bertkit.load('out')('The [MASK] "
         "statement')[0].tokens))"

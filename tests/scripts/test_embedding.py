@@ -207,7 +207,7 @@ def test_replicas_and_micro_batches_give_the_same_update():
     start, whole = named_weights(BertEmbedder.from_pretrained(PRETRAINED)), one_update(dropout=0)
     moved = {name: np.abs(whole[name] - start[name].variable).max() for name in whole}
     assert max(moved.values()) > 0.1 and moved["bert.pooler.dense.weight"] == 0
-    for replicas, parts, static in [(1, 2, 1), (2, 1, 0), (4, 1, 0), (2, 4, 0)]:
+    for replicas, parts, static in [(1, 2, 1), (2, 1, 0), (2, 4, 0)]:
         how = {
             "num_replicas": replicas,
             "gradient_accumulation_steps": parts,

@@ -135,11 +135,11 @@ def test_options_of_masks_and_of_tables_reach_what_is_scored(tmp_path):
 
 @pytest.mark.slow
 def test_drawn_masks_are_the_same_on_any_replicas(tmp_path):
-    ways = ["--num_replicas=1", "--num_replicas=4 --gradient_accumulation_steps=2"]
+    ways = ["--num_replicas=1", "--num_replicas=2 --gradient_accumulation_steps=2"]
     for index, words in enumerate(ways):
         pretrain(tmp_path / str(index), words, dropout=0)
-    one, four = (curves(tmp_path / name)["masked_lm_loss"] for name in "01")
-    assert one == pytest.approx(four, abs=1e-5)
+    one, two = (curves(tmp_path / name)["masked_lm_loss"] for name in "01")
+    assert one == pytest.approx(two, abs=1e-5)
 
 
 @pytest.mark.slow

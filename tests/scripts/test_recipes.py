@@ -1,5 +1,7 @@
 """The paper's experiments as flag files, and sweeps over them."""
 
+import contextlib
+import io
 import json
 import os
 import re
@@ -23,7 +25,7 @@ from helpers import (
 
 from bertkit import flags
 from bertkit.__main__ import script
-from bertkit.cli import sweeps
+from bertkit.cli import children, sweeps
 from bertkit.data.readers import glue
 from bertkit.training.folder import read_curves
 
@@ -213,7 +215,23 @@ def test_a_sweep_survives_a_kill_and_a_run_that_fails(commands, tmp_path):
     assert "could not start" in message and "no nowhere column" in message and not good.exists()
 
 
+@pytest.fixture
+def runs_in_this_process(monkeypatch):
+    """Starts no process for a sweep's runs. The test above covers the processes."""
+
+    def run_here(main, arguments):
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):  # which is not the sweep's
+                main(arguments)
+        except SystemExit as error:
+            return str(error.__context__)
+        return None
+
+    monkeypatch.setattr(children, "run_apart", run_here)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("runs_in_this_process")
 def test_a_sweep_compares_checkpoints(commands, trained, tmp_path):
     starts = [str(PRETRAINED), str(trained("classifier"))]
     given = commands["classifier"][1] | {
@@ -234,7 +252,7 @@ def test_a_sweep_compares_checkpoints(commands, trained, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.saved_models(False)
+@pytest.mark.usefixtures("runs_in_this_process")
 def test_a_sweep_keeps_its_models_until_it_has_replaced_them(commands, tmp_path):
     given = commands["classifier"][1] | {"init_checkpoint": PRETRAINED, "output_dir": tmp_path}
     words = "run_classifier --num_train_epochs=1"

@@ -31,7 +31,7 @@ import bertkit
 from bertkit import flags
 from bertkit.cli import console
 from bertkit.data.io import files
-from bertkit.training import batches, gradients, loop, steps, strategy
+from bertkit.training import batches, gradients, loop, optimizer, steps, strategy
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -83,6 +83,8 @@ def choose(arguments):
 @pytest.mark.saved_models(True)
 def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if name == "pod":  # its step is the same, and a test below runs it on another host
+        monkeypatch.setattr(loop.Trainer, "train", lambda _: None)
     printed = run("run_pretraining", f"--tpu={name} --num_train_steps=4")
     assert tpu.calls == [
         ("resolve", name, None, None),
@@ -155,6 +157,7 @@ def test_a_tpu_that_fails_is_never_replaced_by_the_cpu(tpu, tmp_path, closed_por
 def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
     kind, commands, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(optimizer, "MOST_COMPILED_TOGETHER", 64)  # which most tests lower
     updates, streams, make_update, distribute = [], [], steps.make_update, batches.distribute
     monkeypatch.setattr(
         steps, "make_update", lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1]
@@ -328,11 +331,13 @@ from bertkit.__main__ import script
 from bertkit.cli import process
 
 process.import_tensorflow()
-import tensorflow as tf
+sys.path.append("tests")
+import shortcuts
 
-tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-for name, *arguments in json.loads(sys.argv[1]):
-    script(name).main(arguments)
+shortcuts.record_no_stacks()
+with shortcuts.compiling_less():
+    for name, *arguments in json.loads(sys.argv[1]):
+        shortcuts.with_room(script(name).main)(arguments)
 """
 
 

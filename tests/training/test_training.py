@@ -406,7 +406,10 @@ def test_googles_command_with_no_vocabulary_exports_ids_only(tmp_path):
 
 @pytest.mark.slow
 def test_no_network(tmp_path, closed_port):
+    # The hub's client would wait 23 seconds between its attempts.
+    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep = lambda _: None")
     env = {"HF_ENDPOINT": f"http://127.0.0.1:{closed_port}", "HF_HOME": str(tmp_path)}
+    env["PYTHONPATH"] = str(tmp_path)
     process = start(
         "run_classifier",
         env=env,
