@@ -25,7 +25,7 @@ from helpers import (
 
 from bertkit import flags
 from bertkit.__main__ import script
-from bertkit.cli import children, sweeps
+from bertkit.cli import sweeps, workers
 from bertkit.data.readers import glue
 from bertkit.training.folder import read_curves
 
@@ -227,7 +227,7 @@ def runs_in_this_process(monkeypatch):
             return str(error.__context__)
         return None
 
-    monkeypatch.setattr(children, "run_apart", run_here)
+    monkeypatch.setattr(workers, "run_in_child", run_here)
 
 
 @pytest.mark.slow
