@@ -6,4 +6,4 @@ __all__ = ["DataError", "flag"]
 
 
 class DataError(ValueError):
-    """A file cannot be used. The message gives the place, the cause and the fix."""
+    """The input cannot be used. The message gives the file, the line, the cause and the fix."""

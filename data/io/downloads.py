@@ -1,4 +1,4 @@
-"""The public data sets. They are looked up under $BERTKIT_DATA, and downloaded there if missing."""
+"""Finding the public data sets under $BERTKIT_DATA, and downloading any that are missing."""
 
 import contextlib
 import logging
@@ -26,7 +26,7 @@ _MRPC = "https://dl.fbaipublicfiles.com/senteval/senteval_data"
 _SQUAD = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
 _SWAG = "https://raw.githubusercontent.com/rowanz/swagaf/master/data"
 
-# By their place under $BERTKIT_DATA: a file, or the folder that a zip holds.
+# By path under $BERTKIT_DATA. The path is a file, or the folder that a zip file unpacks to.
 SOURCES = {
     "glue/CoLA": Source(
         f"{_GLUE}/CoLA.zip", "f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff"
@@ -105,7 +105,7 @@ def data_root() -> str:
 
 
 def fetch(name: str) -> str:
-    """The path of a file such as "squad/dev-v1.1.json". One that is there is used as it is."""
+    """Returns the path of a file such as "squad/dev-v1.1.json". Existing files are not checked."""
     path = os.path.join(data_root(), name)
     folder, base = name.rsplit("/", 1)
     if files.is_file(path):
@@ -119,32 +119,32 @@ def fetch(name: str) -> str:
         _unpack(folder)
     else:
         raise DataError(
-            f"{path} does not exist, and bertkit has no address for it. Put it there, or give "
+            f"{path} does not exist, and bertkit has no URL for it. Put the file there, or pass "
             f"{flag('data_dir')}."
         )
     return path
 
 
 @contextlib.contextmanager
-def _download(name: str, by_hand: str) -> Iterator[str]:
-    """Gives the checked file, in a temporary folder."""
+def _download(name: str, manual_step: str) -> Iterator[str]:
+    """Downloads a source to a temporary folder, verifies its hash, and yields its path."""
     address, sha256 = SOURCES[name]
     files.require_writable(os.path.join(data_root(), f"{name}.download"))
     log.info(f"Downloading {address}")
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as after:
-        after.callback(pooch.get_logger().setLevel, pooch.get_logger().level)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
+        cleanup.callback(pooch.get_logger().setLevel, pooch.get_logger().level)
         pooch.get_logger().setLevel(logging.WARNING)
         try:
             path = pooch.retrieve(address, f"sha256:{sha256}", "download", folder, progressbar=True)
         except OSError as error:
             raise DataError(
                 f"Cannot download {address} ({type(error).__name__}). Check the network, or get it "
-                f"elsewhere and {by_hand}."
+                f"elsewhere and {manual_step}."
             ) from None
         except ValueError:
             raise DataError(
-                f"What came from {address} is not the known file: its SHA-256 differs. Try again, "
-                f"or get it elsewhere and {by_hand}."
+                f"The download from {address} is not the expected file: its SHA-256 differs. Try "
+                f"again, or get it elsewhere and {manual_step}."
             ) from None
         yield path
 
@@ -155,7 +155,7 @@ def _copy(source: str, path: str) -> None:
 
 
 def _unpack(name: str) -> None:
-    """Adds a zip's tables to its folder, but never over a file that is there."""
+    """Downloads a zip file and extracts its tables, without replacing any existing file."""
     folder = os.path.join(data_root(), name)
     with (
         _download(name, f"unzip it into {os.path.dirname(folder)}") as download,
@@ -173,7 +173,7 @@ def _unpack(name: str) -> None:
 
 
 def _assemble_mrpc(path: str, parts: list[str]) -> None:
-    """GLUE does not ship MRPC. Its dev set is those of Microsoft's training pairs that it lists."""
+    """Builds a split of MRPC from Microsoft's files. GLUE provides only the dev set's ids."""
     header, *rows = (line.split("\t") for line in files.read_lines(parts[0]) if line)
     if path.endswith("test.tsv"):
         header = ["index", *header[1:]]

@@ -1,4 +1,4 @@
-"""The one way in and out for text. Paths are strings, so that `gs://` ones stay whole."""
+"""Finding, reading and writing files. Paths are strings, because pathlib would break `gs://`."""
 
 import contextlib
 import gzip
@@ -22,10 +22,10 @@ from .inputs import IN_MEMORY, InMemory, Input
 log = logging.getLogger("bertkit")
 gfile = tf.io.gfile
 PathLike = str | os.PathLike[str]
-MAX_LINE = 2**27  # characters; the whole of SQuAD's training set, on one line, is a third of it
+MAX_LINE = 2**27  # characters; three times SQuAD's training set, which is a single line
 NOT_TEXT = (".arrow", ".doc", ".docx", ".numbers", ".ods", ".odt", ".parquet", ".pdf", ".xlsx")
-HOLD_TEXT = (".arrow", ".parquet", ".xlsx")  # of those, the ones that a corpus may be
-# What Hugging Face's datasets and Spark write beside a table's own files.
+BINARY_TABLES = (".arrow", ".parquet", ".xlsx")  # not text files, but they can hold a corpus
+# The metadata files that Hugging Face's datasets and Spark write beside a table.
 BOOKKEEPING = re.compile(r"(dataset_(dict|infos?)|state)\.json|cache-\w+\.arrow|_SUCCESS")
 MEDIA_AND_PROGRAMS = tuple(
     f".{ending}"
@@ -35,7 +35,7 @@ MEDIA_AND_PROGRAMS = tuple(
         tar.gz tar.zst tgz tif tiff ttf wav webm webp woff woff2 xls xz zip
     """.split()  # noqa: SIM905
 )
-MAX_NESTING = 200  # levels of JSON. What `json` itself refuses depends on Python's version.
+MAX_NESTING = 200  # levels of JSON. The limit of `json` itself depends on the Python version.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
@@ -56,12 +56,12 @@ def is_link(path: str) -> bool:
 
 
 def is_empty(path: str) -> bool:
-    """Whether there is nothing at `path` to lose."""
+    """Returns whether `path` is an empty file, or is not a file at all."""
     return not is_file(path) or not gfile.stat(path).length
 
 
 def resolved(path: Input) -> str:
-    """The same for every name of one file."""
+    """Returns a canonical path, which is the same for every name of one file."""
     if isinstance(path, InMemory):
         return f"{IN_MEMORY}/{path}"
     return path.rstrip("/") if is_remote(path) else os.path.realpath(path)
@@ -74,22 +74,23 @@ def require_file(path: str) -> None:
 
 
 def require_writable(path: str, inputs: Sequence[str] = ()) -> None:
-    """Fails now if writing `path` would fail later, or would destroy an input or a link."""
+    """Raises now if writing to `path` would fail later, or would replace an input or a link."""
     if not os.path.basename(path) or (not is_remote(path) and os.path.isdir(path)):
         raise DataError(f"{path!r} is a folder. Name a file to write.")
     if resolved(path) in map(resolved, inputs):
         raise DataError(f"{path} is both an input and the output. Choose another output.")
     if is_link(path):
         raise DataError(f"{path} is a link, which the output would replace. Name another file.")
-    # Each worker of a job checks the same path, at the same time.
-    write_bytes(probe := hidden(path, secrets.token_hex(4)), b"")
+    # The name is random, because all the workers of a job check the same path at the same time.
+    probe = hidden(path, secrets.token_hex(4))
+    write_bytes(probe, b"")
     remove(probe)
 
 
 def find_files(names: str, *, text_only: bool = False) -> list[str]:
-    """The files that comma-separated paths, patterns and folders name. Each must name some.
+    """Expands comma-separated paths, patterns and folders to files. Each must match at least one.
 
-    With `text_only`, folders and patterns pass over what is plainly something else.
+    With `text_only`, files such as images are skipped unless they are named directly.
     """
     return [path for paths in find_each(split_names(names), text_only) for path in paths]
 
@@ -97,37 +98,52 @@ def find_files(names: str, *, text_only: bool = False) -> list[str]:
 def find_each(
     names: Sequence[str], text_only: bool = False, skip: Callable[[str], bool] = lambda _: False
 ) -> list[list[str]]:
-    """The files of each name. One that is named twice belongs to the first."""
-    found: list[list[str]] = []
-    places, repeated, others = set(), [], []  # where the files really are
+    """Returns the files of each name. A file that matches twice belongs to the first name.
+
+    Files for which `skip` is true are left out, unless a name matches no other file.
+    """
+    files_by_name, real_paths = [], set()
+    duplicates, non_text = [], []
     for name in names:
-        paths = [name] if is_file(name) or gfile.isdir(name) else glob(name)
-        # A pattern with ** matches a folder, and also the files in it.
-        named = [*dict.fromkeys(file for path in paths for file in _under(path) if is_file(file))]
-        if not (named := [file for file in named if not skip(file)] or named):
-            cause = "is an empty folder" if paths else "matches no file"
-            raise DataError(f"{name} {cause}. Check the path.")
-        found.append([])
-        for file in named:
-            is_other = _is_not_text(file) and not file.lower().endswith(HOLD_TEXT)
-            if text_only and file != name and (is_other or is_bookkeeping(file)):
-                others.append(file)
-            elif (place := resolved(file)) in places:
-                repeated.append(file)
+        matches, kept = _expand(name), []
+        for path in list(itertools.filterfalse(skip, matches)) or matches:
+            if text_only and path != name and not _could_hold_text(path):
+                non_text.append(path)
+            elif resolved(path) in real_paths:
+                duplicates.append(path)
             else:
-                places.add(place)
-                found[-1].append(file)
-    if not places and others:
+                real_paths.add(resolved(path))
+                kept.append(path)
+        files_by_name.append(kept)
+    if non_text and not real_paths:
         raise DataError(
-            f"{','.join(names)} names no text, only files such as {others[0]}. Check the path."
+            f"{','.join(names)} matches no text files, only files such as {non_text[0]}. Check "
+            "the path."
         )
-    if others:
-        log.warning(f"Passed over {len(others):,} files that are not text, such as {others[0]}.")
-    if repeated:
+    if non_text:
+        log.warning(f"Skipped {len(non_text):,} files that are not text, such as {non_text[0]}.")
+    if duplicates:
         log.warning(
-            f"{len(repeated):,} files are named twice, such as {repeated[0]}. Each is read once."
+            f"{len(duplicates):,} files are named twice, such as {duplicates[0]}. Each is read "
+            "only once."
         )
-    return found
+    return files_by_name
+
+
+def _expand(name: str) -> list[str]:
+    """Returns the files of a path, a pattern or a folder. Raises if there are none."""
+    roots = [name] if is_file(name) or gfile.isdir(name) else glob(name)
+    paths = [path for root in roots for path in _walk(root) if is_file(path)]
+    if not paths:
+        cause = "is an empty folder" if roots else "matches no file"
+        raise DataError(f"{name} {cause}. Check the path.")
+    return list(dict.fromkeys(paths))  # a pattern with ** matches both a folder and its files
+
+
+def _could_hold_text(path: str) -> bool:
+    if is_bookkeeping(path):
+        return False
+    return not _is_not_text(path) or path.lower().endswith(BINARY_TABLES)
 
 
 def is_bookkeeping(path: str) -> bool:
@@ -139,47 +155,50 @@ def _is_not_text(path: str) -> bool:
 
 
 def list_names(folder: str) -> list[str]:
-    """What a folder holds, in order. A folder that is not there holds nothing."""
+    """Returns the sorted names in a folder, or [] if it is not a folder."""
     if is_file(folder) or not gfile.isdir(folder):
         return []
     return sorted({name.strip("/") for name in gfile.listdir(folder)})
 
 
 def glob(pattern: str) -> list[str]:
-    """`**` stands for any number of folders, or none."""
-    top, stars, rest = f"/{pattern}".partition("/**/")
+    """Returns the sorted matches of a pattern, in which `**` matches zero or more folders."""
+    prefix, stars, suffix = f"/{pattern}".partition("/**/")
     if stars:
-        top = top[1:] or "."
-        tops = [top] if gfile.isdir(top) else glob(top)
-        folders = [path for top in tops for path in _under(top) if not is_file(path)]
-        # What is found is no pattern, whatever its name holds.
+        prefix = prefix[1:] or "."
+        roots = [prefix] if gfile.isdir(prefix) else glob(prefix)
+        folders = [path for root in roots for path in _walk(root) if not is_file(path)]
+        # The name of a real folder may contain characters that are special in a pattern.
         escaped = (re.sub(r"[\[\]*?\\]", r"\\\g<0>", folder) for folder in folders)
-        return sorted({path for folder in escaped for path in glob(f"{folder}/{rest}")})
+        return sorted({path for folder in escaped for path in glob(f"{folder}/{suffix}")})
     try:
         return sorted(gfile.glob(pattern))
     except tf.errors.NotFoundError:
         return []
 
 
-def _under(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """A path, and all that is visible below it. A link to a folder above is not entered."""
-    if (place := resolved(path)) not in above:
-        yield path
-        for name in list_names(path):
-            if not name.startswith("."):
-                yield from _under(os.path.join(path, name), (*above, place))
+def _walk(path: str, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yields a path and everything below it, except hidden files and links to an ancestor."""
+    real_path = resolved(path)
+    if real_path in ancestors:
+        return
+    yield path
+    for name in list_names(path):
+        if not name.startswith("."):
+            yield from _walk(os.path.join(path, name), (*ancestors, real_path))
 
 
 def version(path: Input) -> tuple[int, int]:
-    """The size and the time of the last change. TensorFlow rounds that of a local file."""
+    """Returns a file's size and its modification time in nanoseconds."""
     if isinstance(path, InMemory):
         return path.version
     stat = gfile.stat(path)
+    # TensorFlow rounds the time of a local file.
     return stat.length, stat.mtime_nsec if is_remote(path) else os.stat(path).st_mtime_ns
 
 
 def split_names(names: str) -> list[str]:
-    """The paths and patterns between commas, unless the whole of it is one path."""
+    """Splits comma-separated paths and patterns, unless the whole string is an existing path."""
     parts = [names] if gfile.exists(names) else map(str.strip, names.split(","))
     return list(filter(None, parts))
 
@@ -196,14 +215,14 @@ def read_start(path: str, size: int) -> bytes:
 
 
 def plain_name(path: Input) -> str:
-    """In lower case, and without the ending of its compression: A.JSONL.zst → a.jsonl"""
+    """Lower-cases a path and removes any compression suffix: A.JSONL.zst → a.jsonl"""
     if isinstance(path, InMemory):
-        return f"{path}.jsonl"  # whose rules its rows follow
+        return f"{path}.jsonl"  # rows in memory are read like JSON Lines
     return re.sub(r"\.(gz|zst)$", "", path.lower())
 
 
 class Binary(io.RawIOBase):
-    """A local or remote file, as Python's and Arrow's readers expect one."""
+    """A local or remote file, with the interface that Python's and Arrow's readers expect."""
 
     def __init__(self, path: str) -> None:
         self._file = gfile.GFile(path, "rb")
@@ -229,7 +248,7 @@ class Binary(io.RawIOBase):
 
 
 def read_lines(path: str, encoding: str = "utf-8", newline: str | None = None) -> Iterator[str]:
-    """Streams a file's lines, without their endings or a byte-order mark. It may be .gz or .zst.
+    """Streams the lines of a text, .gz or .zst file, without line endings or a byte-order mark.
 
     With `newline=""`, a line keeps its carriage return.
     """
@@ -250,30 +269,33 @@ def read_lines(path: str, encoding: str = "utf-8", newline: str | None = None) -
         except (OSError, EOFError, zlib.error) as error:
             if "too much memory" in str(error):
                 raise DataError(
-                    f"{path} needs a window of over 128 MB. Unpack it with `zstd -d --long=31`."
+                    f"{path} was compressed with a window of more than 128 MB. Decompress it with "
+                    "`zstd -d --long=31`."
                 ) from None
             raise DataError(
-                f"{path} is not a whole {kind} file ({error}). Copy it again."
+                f"{path} is not a valid {kind} file ({error}). Copy it again."
             ) from None
 
 
 def decode_lines(file: Any, name: str, encoding: str, newline: str | None = None) -> Iterator[str]:
-    """Of a binary file, which is left open."""
-    text, done = io.TextIOWrapper(file, encoding, newline=newline), 0
+    """Yields the lines of an open binary file, and leaves it open. `name` is used in messages."""
+    text, count = io.TextIOWrapper(file, encoding, newline=newline), 0
     try:
         while line := text.readline(MAX_LINE + 1):
-            if len(line := line.removesuffix("\n")) > MAX_LINE:
+            line = line.removesuffix("\n")
+            count += 1
+            if len(line) > MAX_LINE:
                 raise DataError(
-                    f"{name}, line {done + 1}: a line may have {MAX_LINE:,} characters. Split it."
+                    f"{name}, line {count}: a line may have at most {MAX_LINE:,} characters. "
+                    "Split it."
                 )
-            done += 1
-            yield line.removeprefix("\ufeff") if done == 1 else line
+            yield line.removeprefix("\ufeff") if count == 1 else line
     except UnicodeError as error:
-        good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        number = done + good.count(b"\n") + 1
+        valid_bytes = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        number = count + valid_bytes.count(b"\n") + 1
         raise DataError(
             f"{name}, line {number}: this is not {encoding.upper()} text. Save it as UTF-8, or "
-            f"name its encoding, such as {flag('encoding', 'cp1252')} or "
+            f"pass its encoding, such as {flag('encoding', 'cp1252')} or "
             f"{flag('encoding', 'utf-16')}."
         ) from None
     finally:
@@ -285,7 +307,7 @@ def read_json(path: str, encoding: str = "utf-8") -> Any:
 
 
 def read_json_lines(path: Input, encoding: str = "utf-8") -> Iterator[tuple[int, Any]]:
-    """Each line's number and value. Leave the values as they are."""
+    """Yields each line's number and value. Do not modify a value, since the caller may own it."""
     if isinstance(path, InMemory):
         return enumerate(path.rows, 1)
     numbered = enumerate(read_lines(path, encoding), 1)
@@ -293,12 +315,12 @@ def read_json_lines(path: Input, encoding: str = "utf-8") -> Iterator[tuple[int,
 
 
 def parse_json(text: str, path: str, first_line: int = 1) -> Any:
-    """NaN and Infinity, which are not JSON but are what Python writes for a gap, become None."""
+    """Parses JSON. NaN and Infinity, which Python writes for missing values, become None."""
     if not text.strip():
         raise DataError(f"{path} is empty. Check the path.")
     too_deep = (
         f"{path}, line {first_line}: this JSON nests too deeply (the limit is {MAX_NESTING} "
-        "levels) or has too long a number. Check the file."
+        "levels), or has a number that is too long. Check the file."
     )
     try:
         value = _DECODER.decode(text)
@@ -307,21 +329,31 @@ def parse_json(text: str, path: str, first_line: int = 1) -> Any:
         raise DataError(f"{place}: this is not valid JSON ({error.msg}). Correct it.") from None
     except (RecursionError, ValueError):
         raise DataError(too_deep) from None
-    level = [value] if len(text) > 2 * MAX_NESTING else []
+    if len(text) > 2 * MAX_NESTING and _nests_too_deeply(value):
+        raise DataError(too_deep)
+    return value
+
+
+def _nests_too_deeply(value: Any) -> bool:
+    level = [value]
     for _ in range(MAX_NESTING + 1):
-        if not (level := [v for v in level if isinstance(v, list | dict)]):
-            return value
-        level = [inner for v in level for inner in (v.values() if isinstance(v, dict) else v)]
-    raise DataError(too_deep)
+        containers = [item for item in level if isinstance(item, list | dict)]
+        if not containers:
+            return False
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    return True
 
 
 def hidden(path: str, purpose: str) -> str:
+    """Returns the path of a hidden sibling: a/b.txt, "draft" → a/.b.txt.draft"""
     return os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.{purpose}")
 
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """Gives a path to write to, which takes the place of `path` only once it is whole."""
+    """Yields a temporary path, which replaces `path` only if the block finishes successfully."""
     if os.path.dirname(path):
         gfile.makedirs(os.path.dirname(path))
     if is_link(draft := hidden(path, "draft")):
@@ -334,7 +366,7 @@ def replacing(path: str) -> Iterator[str]:
 
 
 def write_parts(path: str, parts: Iterable[str | bytes]) -> None:
-    """Writes in place, a part at a time."""
+    """Writes the parts directly to `path`. Use `replacing` to make the write atomic."""
     with gfile.GFile(path, "wb") as file:
         file.write(b"")
         for part in parts:
@@ -342,7 +374,7 @@ def write_parts(path: str, parts: Iterable[str | bytes]) -> None:
 
 
 def parts_of(content: Any) -> Iterator[str | bytes]:
-    """Text or bytes, and a stream of them, stay as they are. Anything else becomes JSON."""
+    """Returns text, bytes or a stream of them as parts to write. Other values become JSON."""
     if isinstance(content, str | bytes):
         return iter([content])
     return content if isinstance(content, Iterator) else json_parts(content)
@@ -369,7 +401,7 @@ def write_json(path: str, value: Any, indent: int | None = 2) -> None:
 
 
 def remove(path: str) -> None:
-    """Removes a file or a folder, if it is there. Of a link, it removes only the link."""
+    """Removes a file or folder if it exists. For a link, it removes only the link."""
     with contextlib.suppress(tf.errors.NotFoundError, FileNotFoundError, NotADirectoryError):
         if is_remote(path):
             (gfile.remove if is_file(path) else gfile.rmtree)(path)

@@ -1,4 +1,4 @@
-"""Index arithmetic for rows of different lengths that are stored end to end."""
+"""Index arithmetic for ragged rows, which are stored concatenated in one flat tensor."""
 
 import tensorflow as tf
 
@@ -27,7 +27,7 @@ def row_of_each(lengths: tf.Tensor) -> tf.Tensor:
 
 
 def count_before(flags: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """How many flags are set before each place: [T, F, T], [0, 1, 3] → [0, 1, 2]"""
+    """Counts the true flags before each index: [T, F, T], [0, 1, 3] → [0, 1, 2]"""
     return tf.gather(splits(tf.cast(flags, tf.int32)), places)
 
 
@@ -41,7 +41,7 @@ def rows(values: tf.Tensor, row_splits: tf.Tensor) -> tf.RaggedTensor:
 
 
 def characters(texts: tf.Tensor, which: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """texts[which][starts:ends], counted as the tokenizer counts: a bad byte is one U+FFFD."""
+    """Returns texts[which][starts:ends]. As in the tokenizer, an invalid byte is one U+FFFD."""
     bounds, points = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
     chosen = tf.gather(points, ranges(tf.gather(bounds, which) + starts, ends - starts))
     return tf.raw_ops.UnicodeEncode(

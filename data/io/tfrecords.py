@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example`s: writing them, indexing them, reading any block of one."""
+"""Writing, indexing and reading TFRecord files of `tf.train.Example`s."""
 
 import contextlib
 import dataclasses
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from . import files
 
-BLOCK = 1024  # records. Where each block begins is known, so reading can start at any of them.
+BLOCK = 1024  # records. The index has each block's offset, so reading can start at any block.
 FRAMING = 16  # bytes around each record: its length and two checksums
 
 
@@ -35,7 +35,7 @@ class RecordFile:
 
 
 def serialize(features: Mapping[str, Any]) -> list[bytes]:
-    """One Example for each row. It is built a field at a time, for all rows at once."""
+    """Returns one serialized Example per row. Each field is encoded for all rows at once."""
 
     def message(kind: str, **fields: Any) -> tf.Tensor:
         values = [tf.reshape(value, [len(value), -1]) for value in fields.values()]
@@ -59,7 +59,7 @@ def serialize(features: Mapping[str, Any]) -> list[bytes]:
 
 
 def parse(records: tf.Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tf.Tensor]:
-    """Weights are floats. All else is stored as int64 and used as int32, which a TPU needs."""
+    """Parses Examples. Weights are floats. Other features are cast to int32, as TPUs require."""
     spec = {
         name: tf.io.FixedLenFeature(shape, tf.float32 if name.endswith("_weights") else tf.int64)
         for name, shape in shapes.items()
@@ -73,6 +73,7 @@ def write(path: str, records: Iterable[bytes]) -> RecordFile:
 
 
 def write_in_turn(paths: Sequence[str], records: Iterable[bytes]) -> list[RecordFile]:
+    """Writes the records to the files round-robin, and returns each file's index."""
     indexes = [RecordFile(path) for path in paths]
     with contextlib.ExitStack() as stack:
         drafts = [stack.enter_context(files.replacing(path)) for path in paths]
@@ -86,13 +87,13 @@ def write_in_turn(paths: Sequence[str], records: Iterable[bytes]) -> list[Record
 
 
 def read(path: str) -> Iterator[bytes]:
-    """Raises `tf.errors.DataLossError` at a damaged record."""
+    """Yields a file's records. Raises `tf.errors.DataLossError` at a damaged one."""
     for batch in tf.data.TFRecordDataset(path).batch(BLOCK).as_numpy_iterator():
         yield from batch
 
 
 def read_first(path: str) -> Any:
-    """The features of a file's first Example."""
+    """Returns the features of a file's first Example."""
     first = next(tf.data.TFRecordDataset(path).take(1).as_numpy_iterator())
     return tf.train.Example.FromString(first).features.feature
 
@@ -102,7 +103,10 @@ def read_block(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:
 
 
 def read_from(path: tf.Tensor, offset: tf.Tensor) -> tf.data.Dataset:
-    """For use inside `flat_map`: at the top of a pipeline, TensorFlow cannot serialize this op."""
+    """Returns the records from a byte offset on.
+
+    Call it inside `flat_map`, because TensorFlow cannot serialize this op at the top of a pipeline.
+    """
     reader = tf.raw_ops.TFRecordDatasetV2(
         filenames=path, compression_type="", buffer_size=2**18, byte_offsets=offset
     )

@@ -6,12 +6,12 @@ import functools
 import itertools
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..errors import DataError, flag
 from ..io.inputs import Input, line_of
-from . import conll_layout, label_names
-from .conll_layout import DOCUMENT_MARK, TAG, Block, Layout, as_tag, cells, is_mark
+from . import conll_layout, label_names, tables
+from .conll_layout import DOCUMENT_MARK, TAG, Block, Layout, as_tag, cells, is_document_mark
 from .splits import Places
 
 log = logging.getLogger("bertkit")
@@ -27,21 +27,23 @@ PLACES = Places(
         "test": ["test.txt", "eng.testb", ".*testb.*", r".*test\..*", ".*test.*"],
     },
     advice=NO_DATA,
-    has_forms=True,
+    allows_json_copies=True,
 )
 
 
 @dataclasses.dataclass
 class Sentence:
     words: list[str]
-    tags: list[str]  # as in the file; empty if it has none
-    lines: list[int]
+    tags: list[str]  # in the file's tagging scheme; empty if the file has no tags
+    lines: list[int]  # the line number of each word
     document: int
-    source: tuple[str, list[int], list[int]] | None = None  # a text, and its words' offsets
+    source: tuple[str, list[int], list[int]] | None = None  # a text, and its words' starts and ends
 
 
 @dataclasses.dataclass
 class Tagged:
+    """The sentences of a file, with any tags."""
+
     path: Input
     sentences: list[Sentence]
     marks_documents: bool
@@ -64,7 +66,7 @@ class Tagged:
         return ((" ".join(sentence.words),) for sentence in self.sentences if sentence.words)
 
     def parts(self, size: int) -> list[int]:
-        """Where to cut it into parts of about `size` sentences. A document stays whole."""
+        """Returns the end of each part of about `size` sentences. Documents are never split."""
         ends = [0]
         for end, (last, following) in enumerate(itertools.pairwise(self.sentences), 1):
             may_cut = not self.marks_documents or last.document != following.document
@@ -73,7 +75,7 @@ class Tagged:
         return [*ends[1:], len(self.sentences)]
 
     def all(self, name: str) -> list[str]:
-        """The "words" or the "tags" of all sentences, end to end."""
+        """Returns the "words" or the "tags" of all sentences as one list."""
         return [value for sentence in self.sentences for value in getattr(sentence, name)]
 
 
@@ -85,107 +87,163 @@ def read(
     names: Sequence[str] = (),
     column: int | None = None,
 ) -> Tagged:
-    """`names` are those of numbered tags. `column` is the tags', from 1."""
-    name_of, left_out = label_names.namer(names), collections.Counter[str]()
+    """Reads a CoNLL file. `names` are the names of numbered tags, and `column` is --tag_column."""
+    name_of = label_names.namer(names)
     tag_of = functools.cache(lambda cell: as_tag(name_of(cell) or cell))
-    blocks = [*conll_layout.blocks(path, encoding, left_out)]
-    rows = [(n, cells(line)) for block in blocks for n, line in block if not is_mark(line)]
-    usual, is_numbered, _ = layout = conll_layout.find(path, rows)
-    if len(blocks) == 1 and not layout.has_ids:
-        conll_layout.require_no_later_ids(path, [row for _, row in rows])
-    if is_numbered:
-        what = "the sentences' ids" if layout.has_ids else "numbers"
-        log.info(f"{path}: the first column holds {what}, so the words are read from the second.")
-    if column and column > usual and not needs_tags:
-        column = None
-    if column and not 1 + is_numbered < column <= usual:
-        raise DataError(
-            f"{path} has {usual} columns, with its words in column {1 + is_numbered}, so "
-            f"{flag('tag_column', column)} names no tags. Correct that."
-        )
-    column = column or conll_layout.tag_column(path, [row for _, row in rows], layout, tag_of)
-    if column < usual:
-        log.info(f"{path}: the tags are read from column {column} of {usual}.")
-    if skipped := ", ".join(f"{count:,} {what}" for what, count in left_out.items() if count):
-        log.info(f"{path}: left out {skipped}.")
-    widths = {len(row): line for line, row in reversed(rows)}  # the first line that has each
-    sentences: list[Sentence] = []
-    document, marks_documents = 0, False
-    for lines in (lines for block in blocks for lines in _sentences(block, layout)):
-        if is_mark(lines[0][1]):
-            document, marks_documents = document + 1, True
-            continue
-        sentences.append(sentence := Sentence([], [], [], document))
-        for number, text in lines:
-            word, *others = _mended(text, usual, is_numbered)
-            if column < usual != 1 + is_numbered + len(others):
-                raise DataError(
-                    f"{line_of(path, number)}: it has {len(cells(text))} columns, where the others "
-                    f"have {usual}. Give it the same."
-                )
-            others = others[: max(len(others) - (usual - column), 0)]
-            if is_numbered and others[-1:] in (["_"], ["*"]) and not cells(text)[0].isdigit():
-                continue  # CoNLL-U's 1-2 stands for the two words that follow it
-            sentence.words.append(word)
-            sentence.tags.append(tag_of(others[-1]) if others else "")
-            sentence.lines.append(number)
+    left_out = collections.Counter[str]()
+    blocks = list(conll_layout.read_blocks(path, encoding, left_out))
+    lines = itertools.chain.from_iterable(blocks)
+    numbered_rows = [(number, cells(line)) for number, line in lines if not is_document_mark(line)]
+    rows = [row for _, row in numbered_rows]
 
-    data = Tagged(path, sentences, marks_documents)
-    if not needs_tags and not any(map(TAG.fullmatch, data.all("tags"))):
-        if len(widths) > 1 or max(widths) > 4:
-            raise DataError(
-                f"{line_of(path, widths[max(widths)])}: lines must have one word each, and the "
-                "same columns. For running text, use `bertkit predict`."
-            )
-        if max(widths) > 1 + is_numbered:
-            log.warning(
-                f"{path} has no tags, so only its column of words is read. If it is running text, "
-                "use `bertkit predict`."
-            )
-        for sentence in sentences:
+    layout = conll_layout.detect(path, numbered_rows)
+    if len(blocks) == 1 and not layout.has_sentence_ids:
+        conll_layout.require_no_id_column(path, rows)
+    column = _checked_tag_column(path, column, layout, needs_tags)
+    column = column or conll_layout.detect_tag_column(path, rows, layout, tag_of)
+    _log_layout(path, layout, column, left_out)
+
+    data = _read_sentences(path, blocks, layout, column, tag_of)
+    if needs_tags or any(map(TAG.fullmatch, data.all("tags"))):
+        _require_valid_tags(data)
+    else:
+        _require_one_word_per_line(path, numbered_rows, layout)
+        for sentence in data.sentences:
             sentence.tags = []
-    for sentence in sentences:
-        for line, word, tag in zip(sentence.lines, sentence.words, sentence.tags, strict=False):
-            if not TAG.fullmatch(tag):
-                cause = f"{tag[:30]!r} is not a tag" if tag else f"{word[:30]!r} has no tag"
-                raise DataError(
-                    f"{line_of(path, line)}: {cause}. End each line with a space or tab and a tag "
-                    "such as O, B-PER or I-PER, or name the tags' column with "
-                    f"{flag('tag_column')}."
-                )
     return data
 
 
-def _sentences(block: Block, layout: Layout) -> list[Block]:
-    """A file may lack its blank lines, if its first column shows where sentences start."""
-    found: list[Block] = []
-    for are_marks, lines in itertools.groupby(block, lambda row: is_mark(row[1])):
-        first = None
-        for row in lines:
-            own = cells(row[1])[0] if layout.is_numbered and not are_marks else ""
-            is_new = own != first if layout.has_ids else own == first and own in ("0", "1")
-            if first is None or is_new:
-                found.append([])
-                first = own
-            found[-1].append(row)
-    return found
+def _checked_tag_column(
+    path: str, column: int | None, layout: Layout, needs_tags: bool
+) -> int | None:
+    """Validates --tag_column. A file that needs no tags may lack that column."""
+    if not column or (column > layout.width and not needs_tags):
+        return None
+    if not layout.word_column < column <= layout.width:
+        raise DataError(
+            f"{path} has {layout.width} columns, with the words in column {layout.word_column}, so "
+            f"{flag('tag_column', column)} is not a column of tags. Choose one after the words."
+        )
+    return column
 
 
-def _mended(line: str, usual: int, is_numbered: bool) -> list[str]:
-    """A line's cells from its word on. A space may be the word, or be inside it or the tag."""
-    row, first = cells(line), int(is_numbered)
-    if len(row) == usual - 1 and (is_numbered or line[0] in " \t") and TAG.fullmatch(row[-1]):
-        row.insert(first, " ")
-    elif len(row) > usual > 1 and "\t" not in line:
-        if TAG.fullmatch(tag := as_tag(" ".join(row[usual - 1 :]))):
-            row[usual - 1 :] = [tag]
-        elif usual == first + 2 and not any(map(TAG.fullmatch, row[first + 1 : -1])):
-            row[first:-1] = [" ".join(row[first:-1])]
-    return row[first:] or row
+def _log_layout(
+    path: str, layout: Layout, tag_column: int, left_out: collections.Counter[str]
+) -> None:
+    if layout.is_numbered:
+        what = "sentence ids" if layout.has_sentence_ids else "numbers"
+        log.info(f"{path}: the first column holds {what}, so the words are read from the second.")
+    if tag_column < layout.width:
+        log.info(f"{path}: the tags are read from column {tag_column} of {layout.width}.")
+    if counts := tables.format_counts(left_out):
+        log.info(f"{path}: left out {counts}.")
+
+
+def _read_sentences(
+    path: str, blocks: list[Block], layout: Layout, tag_column: int, tag_of: Callable[[str], str]
+) -> Tagged:
+    sentences, document = [], 0
+    for block in blocks:
+        for lines in _split_sentences(block, layout):
+            if is_document_mark(lines[0][1]):
+                document += 1
+                continue
+            sentence = Sentence([], [], [], document)
+            for number, line in lines:
+                word, tag = _word_and_tag(path, number, line, layout, tag_column)
+                if not _is_multiword_token(line, tag, layout):
+                    sentence.words.append(word)
+                    sentence.tags.append(tag_of(tag) if tag else "")
+                    sentence.lines.append(number)
+            sentences.append(sentence)
+    return Tagged(path, sentences, marks_documents=document > 0)
+
+
+def _split_sentences(block: Block, layout: Layout) -> Iterator[Block]:
+    """Splits a block at document marks, and wherever the first column shows a new sentence."""
+    for are_marks, group in itertools.groupby(block, lambda row: is_document_mark(row[1])):
+        lines = list(group)
+        if are_marks or not layout.is_numbered:
+            yield lines
+            continue
+        first_cells = [cells(line)[0] for _, line in lines]
+        start = 0
+        for index, cell in enumerate(first_cells[1:], 1):
+            if layout.has_sentence_ids:
+                is_new_sentence = cell != first_cells[start]
+            else:
+                is_new_sentence = cell == first_cells[start] and cell in ("0", "1")
+            if is_new_sentence:
+                yield lines[start:index]
+                start = index
+        yield lines[start:]
+
+
+def _word_and_tag(
+    path: str, number: int, line: str, layout: Layout, tag_column: int
+) -> tuple[str, str]:
+    """Returns a line's word, and the cell of its tag, which is "" if the line has only a word."""
+    word, *annotations = _cells_from_word(line, layout)
+    if tag_column == layout.width:
+        return word, annotations[-1] if annotations else ""
+    if layout.word_column + len(annotations) != layout.width:
+        raise DataError(
+            f"{line_of(path, number)}: the line has {len(cells(line))} columns, but the other "
+            f"lines have {layout.width}. Use the same columns on every line."
+        )
+    return word, annotations[tag_column - layout.word_column - 1]
+
+
+def _cells_from_word(line: str, layout: Layout) -> list[str]:
+    """Returns a line's cells from the word on. Restores spaces that were taken for separators."""
+    row, width, word = cells(line), layout.width, layout.word_column - 1
+    could_lack_word = layout.is_numbered or line[0] in " \t"
+    if len(row) == width - 1 and could_lack_word and TAG.fullmatch(row[-1]):
+        row.insert(word, " ")  # the word is a space
+    elif len(row) > width > 1 and "\t" not in line:
+        if TAG.fullmatch(tag := as_tag(" ".join(row[width - 1 :]))):
+            row[width - 1 :] = [tag]  # as in "Ann B-Full name"
+        elif width == word + 2 and not any(map(TAG.fullmatch, row[word + 1 : -1])):
+            row[word:-1] = [" ".join(row[word:-1])]  # as in "New York B-LOC"
+    return row[word:] or row
+
+
+def _is_multiword_token(line: str, tag: str, layout: Layout) -> bool:
+    """In CoNLL-U, an untagged token with a number like 1-2 repeats the words that follow it."""
+    return layout.is_numbered and tag in ("_", "*") and not cells(line)[0].isdigit()
+
+
+def _require_valid_tags(data: Tagged) -> None:
+    for sentence in data.sentences:
+        for line, word, tag in zip(sentence.lines, sentence.words, sentence.tags, strict=True):
+            if not TAG.fullmatch(tag):
+                cause = f"{tag[:30]!r} is not a tag" if tag else f"{word[:30]!r} has no tag"
+                raise DataError(
+                    f"{line_of(data.path, line)}: {cause}. End each line with a space or tab and a "
+                    "tag such as O, B-PER or I-PER, or select the column of tags with "
+                    f"{flag('tag_column')}."
+                )
+
+
+def _require_one_word_per_line(
+    path: str, numbered_rows: list[tuple[int, list[str]]], layout: Layout
+) -> None:
+    """Raises if a file with no tags looks like running text."""
+    widest_line, widest_row = max(numbered_rows, key=lambda numbered_row: len(numbered_row[1]))
+    if len(widest_row) > 4 or any(len(row) < len(widest_row) for _, row in numbered_rows):
+        raise DataError(
+            f"{line_of(path, widest_line)}: lines must have one word each, and the same number of "
+            "columns. For running text, use `bertkit predict`."
+        )
+    if len(widest_row) > layout.word_column:
+        log.warning(
+            f"{path} has no tags, so only its column of words is read. If it is running text, "
+            "use `bertkit predict`."
+        )
 
 
 def prediction_lines(data: Tagged, predicted: Sequence[str]) -> Iterator[str]:
-    """Each word, its tag if it has one, and the predicted tag: the form that conlleval reads."""
+    """Yields lines in conlleval's format: the word, any gold tag, and the predicted tag."""
     tags, document = iter(predicted), 0
     for sentence in data.sentences:
         if sentence.document != document:

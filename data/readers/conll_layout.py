@@ -1,4 +1,4 @@
-"""How a CoNLL file is laid out: which of its lines are words, and what each column holds."""
+"""Detecting the layout of a CoNLL file: which lines are words, and what each column holds."""
 
 import collections
 import itertools
@@ -12,129 +12,180 @@ from ..io import files
 
 DOCUMENT_MARK = "-DOCSTART-"
 TAG = re.compile(r"O|[BIESLUM]-\S+( (?!(O|[BIESLUM]-\S+)( |$))\S+)*")  # B-PER, B-Full name
-NUMBER = re.compile(r"\d+([-.]\d+)?")  # of a token
-KEYED_COMMENT = re.compile(r"\s*(# ?[\w.]+ ?= |# newdoc)")  # as in CoNLL-U
+TOKEN_NUMBER = re.compile(r"\d+([-.]\d+)?")
+CONLLU_COMMENT = re.compile(r"\s*(# ?[\w.]+ ?= |# newdoc)")
 MARKUP = re.compile(r"\s*</?(s|p|doc|titles?|editor)\b[^>]*>")  # as in VLSP 2016
-Block = list[tuple[int, str]]  # lines, with their numbers
+Block = list[tuple[int, str]]  # consecutive lines, with their line numbers
 
 
 class Layout(NamedTuple):
-    width: int
-    is_numbered: bool  # the words are in the second column
-    has_ids: bool  # the first is then each sentence's id, and not each token's number
+    width: int  # the usual number of columns
+    is_numbered: bool  # the first column has numbers or ids, and the second has the words
+    has_sentence_ids: bool  # the first column identifies the sentence, and not the token
+
+    @property
+    def word_column(self) -> int:
+        """The column of the words, counted from 1."""
+        return 2 if self.is_numbered else 1
 
 
-def blocks(path: str, encoding: str, left_out: collections.Counter[str]) -> Iterator[Block]:
-    """The lines between blank ones and markup, without the comments above them."""
-    block, beside = Block(), list[str]()
-    for number, line in enumerate(itertools.chain(files.read_lines(path, encoding), [""]), 1):
-        line = line.removeprefix("\ufeff")  # of files that were joined
-        markup = MARKUP.match(line)
-        rest = line[markup.end() :] if markup else line
-        if markup and rest[:1].isspace() and _kind(cells(line)) == "tag":  # it is a word
-            markup, rest = None, line
-        if block and (markup or not line.strip()):
-            beside = next((cells(x) for _, x in block if not x.lstrip().startswith("#")), beside)
-            words = [*itertools.dropwhile(lambda row: _is_comment(row[1], beside), block)]  # noqa: B023
-            left_out["comments"] += len(block) - len(words)
-            yield from filter(None, [words])
+def cells(line: str) -> list[str]:
+    """Splits a line at tabs, or at spaces if it has no tabs."""
+    parts = line.split("\t" if "\t" in line.strip(" \t") else " ")
+    return [cell for part in parts if (cell := part.strip(" \t"))]
+
+
+def is_document_mark(line: str) -> bool:
+    return line.split(None, 1)[0] == DOCUMENT_MARK
+
+
+def as_tag(cell: str) -> str:
+    """Capitalizes a tag's prefix: o → O, b-PER → B-PER"""
+    return unicodedata.normalize("NFC", cell[:1].upper() + cell[1:])
+
+
+def read_blocks(path: str, encoding: str, left_out: collections.Counter[str]) -> Iterator[Block]:
+    """Yields the groups of lines between blank lines and markup, without their leading comments."""
+    word_row: list[str] = []  # a recent line that is certainly not a comment
+    for block in _split_at_gaps(path, encoding, left_out):
+        word_row = next((cells(line) for _, line in block if not _has_hash(line)), word_row)
+        start = 0
+        while start < len(block) and _is_comment(block[start][1], word_row):
+            start += 1
+        left_out["comments"] += start
+        if start < len(block):
+            yield block[start:]
+
+
+def _split_at_gaps(path: str, encoding: str, left_out: collections.Counter[str]) -> Iterator[Block]:
+    block: Block = []
+    for number, line in enumerate(files.read_lines(path, encoding), 1):
+        has_markup, text = _strip_markup(line.removeprefix("\ufeff"))  # joined files have many BOMs
+        if block and (has_markup or not text.strip()):
+            yield block
             block = []
-        if markup and _kind(cells(rest)) != "tag":
+        if has_markup and _annotation_kind(cells(text)) != "tag":
             left_out["lines of markup"] += 1
-        elif rest.strip():
-            block.append((number, rest))
+        elif text.strip():
+            block.append((number, text))
+    if block:
+        yield block
 
 
-def _kind(row: list[str]) -> str:
-    """Of what follows a line's word."""
+def _strip_markup(line: str) -> tuple[bool, str]:
+    """Returns whether the line starts with markup such as <s>, and the text after the markup."""
+    markup = MARKUP.match(line)
+    if not markup:
+        return False, line
+    text = line[markup.end() :]
+    if text[:1].isspace() and _annotation_kind(cells(line)) == "tag":  # <s> is a tagged word here
+        return False, line
+    return True, text
+
+
+def _annotation_kind(row: list[str]) -> str:
+    """Returns what follows the word on a line: "tag", "number", or "" for neither."""
     if any(TAG.fullmatch(as_tag(cell)) for cell in row[1:]):
         return "tag"
     return "number" if row[1:] and row[-1].isdigit() else ""
 
 
-def _is_comment(line: str, beside: list[str]) -> bool:
-    """A hashtag is a word, if the rest of its line is like the line `beside` it."""
-    if not line.lstrip().startswith("#") or len(own := cells(line)) == 1:
+def _has_hash(line: str) -> bool:
+    return line.lstrip().startswith("#")
+
+
+def _is_comment(line: str, word_row: list[str]) -> bool:
+    """A line that starts with # is a hashtag, not a comment, if it has `word_row`'s columns."""
+    if not _has_hash(line) or len(row := cells(line)) == 1:
         return False
-    is_alike = _kind(own) == _kind(beside or own) and len(own) == len(beside)
-    return bool(KEYED_COMMENT.match(line)) or not (is_alike or TAG.fullmatch(own[1]))
+    if CONLLU_COMMENT.match(line):
+        return True
+    has_same_columns = len(row) == len(word_row) and _annotation_kind(row) == _annotation_kind(
+        word_row
+    )
+    return not has_same_columns and not TAG.fullmatch(row[1])
 
 
-def cells(line: str) -> list[str]:
-    """Between tabs, a cell may hold spaces."""
-    parts = line.split("\t" if "\t" in line.strip(" \t") else " ")
-    return [cell for cell in (cell.strip(" \t") for cell in parts) if cell]
-
-
-def is_mark(line: str) -> bool:
-    return line.split(None, 1)[0] == DOCUMENT_MARK
-
-
-def as_tag(cell: str) -> str:
-    """o and b-PER are O and B-PER."""
-    return unicodedata.normalize("NFC", cell[:1].upper() + cell[1:])
-
-
-def find(path: str, rows: list[tuple[int, list[str]]]) -> Layout:
-    """From the cells of each line of words."""
+def detect(path: str, rows: list[tuple[int, list[str]]]) -> Layout:
+    """Detects the layout from the line number and cells of every word."""
     if not rows:
         raise DataError(f"{path} is empty. It needs a word and its tag on each line.")
-    widths = collections.Counter(len(row) for _, row in rows)
-    # No type can have made a line longer that ends in O.
-    outside = collections.Counter(len(row) for _, row in rows if row[-1] == "O")
-    width = max(outside or widths, key=lambda width: ((outside or widths)[width], width))
-    if width <= 1 + bool(outside):
-        return Layout(width, False, False)
+    # Lines tagged O are the best evidence, because an entity type with a space adds a cell.
+    outside_widths = collections.Counter(len(row) for _, row in rows if row[-1] == "O")
+    widths = outside_widths or collections.Counter(len(row) for _, row in rows)
+    width = max(widths, key=lambda width: (widths[width], width))
+    if width <= (2 if outside_widths else 1):
+        return Layout(width, is_numbered=False, has_sentence_ids=False)
     repeats = sum(a[0] == b[0] for (_, a), (_, b) in itertools.pairwise(rows))
     if repeats > max(len(rows) / 2, 1):
-        return Layout(width, True, True)
-    others = [line for line, row in rows if len(row) == 1 or not NUMBER.fullmatch(row[0])]
-    is_numbered = len(rows) - len(others) > max(0.9 * len(rows), 1)
-    if is_numbered and others:
+        return Layout(width, is_numbered=True, has_sentence_ids=True)
+    return Layout(width, is_numbered=_has_token_numbers(path, rows), has_sentence_ids=False)
+
+
+def _has_token_numbers(path: str, rows: list[tuple[int, list[str]]]) -> bool:
+    unnumbered = [line for line, row in rows if len(row) == 1 or not TOKEN_NUMBER.fullmatch(row[0])]
+    is_numbered = len(rows) - len(unnumbered) > max(0.9 * len(rows), 1)
+    if is_numbered and unnumbered:
         raise DataError(
-            f"{path}, line {others[0]}: the other lines start with their token's number, and this "
-            "one does not. Give it one, or remove it."
+            f"{path}, line {unnumbered[0]}: the other lines start with a token number, but this "
+            "line does not. Add the number, or remove the line."
         )
-    return Layout(width, is_numbered, False)
+    return is_numbered
 
 
-def tag_column(
+def detect_tag_column(
     path: str, rows: list[list[str]], layout: Layout, tag_of: Callable[[str], str]
 ) -> int:
-    """From 1: the last that holds tags, unless it has the entities within another's."""
-    whole, types = [row for row in rows if len(row) == layout.width], dict[int, set[str]]()
-    for column in range(2 + layout.is_numbered, layout.width + 1):
-        counts = collections.Counter(row[column - 1] for row in whole)
-        tags = [cell for cell in counts if TAG.fullmatch(tag_of(cell))]
-        own = {tag_of(cell)[2:] for cell in tags} - {""}
-        is_chunks = column < layout.width and own & {"NP", "VP"}
-        if sum(counts[cell] for cell in tags) > 0.9 * len(whole) and not is_chunks:
-            types[column] = own
-    *earlier, last = types or [layout.width]
-    for rival in reversed(earlier):
-        pairs = [(tag_of(row[rival - 1]) != "O", tag_of(row[last - 1]) != "O") for row in whole]
-        tagged = collections.Counter(pairs)  # by whether each of the two has an entity
-        shares_types = types[rival] & (types[last] or types[rival])
-        encloses = tagged[True, False] and tagged[True, True] > tagged[False, True]
-        if not shares_types and not encloses:
-            continue
-        # With other types, the enclosing column may hold the outer entities, or phrases.
-        is_outer = tagged[True, False] > tagged[True, True] >= 9 * tagged[False, True]
-        if not (shares_types and is_outer):
+    """Returns the column of the tags, counted from 1.
+
+    This is the last column that holds tags, unless its entities are nested in an earlier column's.
+    """
+    rows = [row for row in rows if len(row) == layout.width]
+    types = _entity_types_by_column(rows, layout, tag_of)
+    *earlier_columns, chosen = types or [layout.width]
+    for earlier in reversed(earlier_columns):
+        counts = collections.Counter(
+            (tag_of(row[earlier - 1]) != "O", tag_of(row[chosen - 1]) != "O") for row in rows
+        )
+        both, only_earlier, only_chosen = (
+            counts[True, True],
+            counts[True, False],
+            counts[False, True],
+        )
+        shares_types = types[earlier] & (types[chosen] or types[earlier])
+        encloses = only_earlier and both > only_chosen
+        if shares_types and only_earlier > both >= 9 * only_chosen:
+            chosen = earlier
+        elif shares_types or encloses:  # with other types, it could hold phrases and not entities
             raise DataError(
-                f"{path}: columns {rival} and {last} could each be the tags. If the last has "
-                f"nested or predicted entities, give {flag('tag_column', rival)}; else give "
-                f"{flag('tag_column', last)}."
+                f"{path}: columns {earlier} and {chosen} could each be the tags. If column "
+                f"{chosen} has nested or predicted entities, pass {flag('tag_column', earlier)}. "
+                f"Otherwise pass {flag('tag_column', chosen)}."
             )
-        last = rival
-    return last
+    return chosen
 
 
-def require_no_later_ids(path: str, rows: list[list[str]]) -> None:
-    """Of a file with no blank line, whose sentences a column other than the first may number."""
-    for number, column in enumerate([*zip(*rows, strict=False)][1:], 2):
+def _entity_types_by_column(
+    rows: list[list[str]], layout: Layout, tag_of: Callable[[str], str]
+) -> dict[int, set[str]]:
+    """Returns the entity types of each column that holds tags, except for syntactic chunks."""
+    types_by_column = {}
+    for column in range(layout.word_column + 1, layout.width + 1):
+        counts = collections.Counter(row[column - 1] for row in rows)
+        tag_cells = [cell for cell in counts if TAG.fullmatch(tag_of(cell))]
+        types = {tag_of(cell)[2:] for cell in tag_cells} - {""}
+        is_chunks = column < layout.width and types & {"NP", "VP"}
+        if sum(counts[cell] for cell in tag_cells) > 0.9 * len(rows) and not is_chunks:
+            types_by_column[column] = types
+    return types_by_column
+
+
+def require_no_id_column(path: str, rows: list[list[str]]) -> None:
+    """Raises if a column after the first numbers the sentences of a file with no blank lines."""
+    columns = list(zip(*rows, strict=False))
+    for number, column in enumerate(columns[1:], 2):
         ids = [int(cell) for cell in column if cell.isdecimal() and len(cell) < 20]
-        if len(ids) == len(rows) > 2 * len({*ids}) > 2 and ids == sorted(ids):
+        if len(ids) == len(rows) > 2 * len(set(ids)) > 2 and ids == sorted(ids):
             raise DataError(
                 f"{path}: column {number} seems to number the sentences. Name the columns, as in "
                 f"{flag('columns', 'word,tag,sentence_id')}."

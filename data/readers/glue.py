@@ -1,4 +1,4 @@
-"""The GLUE tasks (§4.1, B.1) and Google's XNLI, as one table."""
+"""The files, columns and labels of the GLUE tasks (§4.1, B.1) and of Google's XNLI."""
 
 import logging
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from ..errors import DataError, flag
 from ..io.inputs import Input
 from .labelled import Labelled, from_table
 from .splits import Places
-from .tables import Hints, key, read_table
+from .tables import Hints, Table, key, read_table
 
 log = logging.getLogger("bertkit")
 BINARY, ENTAILMENT = ("0", "1"), ("entailment", "not_entailment")
 NLI = ("contradiction", "entailment", "neutral")  # Google's order
 REGRESSION = ("score",)
-# split: file. One with a second word, such as "dev mismatched", may be missing from a --data_dir.
+# The file of each split. A split with two words, such as "dev mismatched", is optional.
 FILES = MappingProxyType({"train": "train.tsv", "dev": "dev.tsv", "test": "test.tsv"})
 MNLI_FILES = {
     "train": "train.tsv",
@@ -33,7 +33,7 @@ XNLI_FILES = {
 
 
 class Task(NamedTuple):
-    """A column may have several names, with | between them."""
+    """A benchmark task. Alternative names of a column are separated by |."""
 
     name: str
     text: str
@@ -42,7 +42,7 @@ class Task(NamedTuple):
     labels: tuple[str, ...]
     best_by: str = "accuracy"
     files: Mapping[str, str] = FILES
-    headless: tuple[str, ...] = ()  # the columns of its files that have no header
+    headless: tuple[str, ...] = ()  # the column names for the task's files that have no header
 
 
 TASKS = [
@@ -77,18 +77,19 @@ def find_task(name: str) -> Task:
         if key(task.name) == key(name):
             return task
     raise DataError(
-        f"There is no task {name!r}. Choose from {', '.join(task.name for task in TASKS)}; for "
-        f"data of your own, leave out {flag('task_name')} and give {flag('train_file')}."
+        f"There is no task {name!r}. Choose from {', '.join(task.name for task in TASKS)}. For "
+        f"your own data, replace {flag('task_name')} with {flag('train_file')}."
     )
 
 
 def places(task: Task, language: str) -> Places:
-    """The folder may be the task's or GLUE's, whose script keeps the diagnostic set apart."""
+    """Returns where to look for the splits. --data_dir may be the task's folder or GLUE's."""
     patterns = {}
     for split, template in task.files.items():
         name = template.format(language)
-        apart = [f"../diagnostic/{name}", "AX.tsv"] if "diagnostic" in split else []
-        patterns[split] = [name, f"{task.name}/{name}", *apart]
+        patterns[split] = [name, f"{task.name}/{name}"]
+        if "diagnostic" in split:  # GLUE's download script puts it in a separate folder
+            patterns[split] += [f"../diagnostic/{name}", "AX.tsv"]
     return Places(patterns, f"glue/{task.name}")
 
 
@@ -101,28 +102,38 @@ def read(
     needs_labels: bool,
     hints: Hints | None = None,
 ) -> Labelled:
-    text, pair, label = (
-        names.split("|") if names else [] for names in (task.text, task.pair, task.label)
+    """Reads one split of a task. `language` selects the rows of XNLI."""
+    text_names, label_names = task.text.split("|"), task.label.split("|")
+    table = read_table(
+        path, text_names, encoding, raw_tabs=True, headless=task.headless, hints=hints
     )
-    table = read_table(path, text, encoding, raw_tabs=True, headless=task.headless, hints=hints)
-    if task.name == "XNLI" and (found := table.find(["language"])):
-        languages = table.cells(found[0])
-        table = table.where([row for row, code in enumerate(languages) if code == language])
-        if not table.rows:
-            raise DataError(
-                f"{path} has no rows in {language!r}. Set {flag('xnli_language')} to one of "
-                f"{', '.join(sorted(set(languages)))}."
-            )
+    if task.name == "XNLI":
+        table = _rows_in_language(table, language)
     fix = (
-        f"Keep {task.name}'s own header, or leave out {flag('task_name')} and give the file as "
-        f"{flag('train_file')}."
+        f"Keep the original header of {task.name}, or remove {flag('task_name')} and pass the file "
+        f"as {flag('train_file')}."
     )
-    first, second = table.column(text, fix), table.column(pair, fix) if pair else None
-    gold = table.column(label, fix) if needs_labels or table.find(label) else None
-    if any(table.left_out.values()):  # otherwise it is the task's file, whose columns are known
-        roles = {"text": first, "second text": second, "label": gold}
-        log.info(table.account(len(table.rows), roles))
-    data = from_table(table, first, second, gold, needs_labels=needs_labels)
+    text = table.column(text_names, fix)
+    pair = table.column(task.pair.split("|"), fix) if task.pair else None
+    label = table.column(label_names, fix) if needs_labels or table.find(label_names) else None
+    if any(table.left_out.values()):  # the columns are standard, so report only what is unusual
+        log.info(
+            table.summary(len(table.rows), {"text": text, "second text": pair, "label": label})
+        )
+    data = from_table(table, text, pair, label, needs_labels=needs_labels)
     if task.name == "XNLI" and data.labels:
-        data.labels = [label.replace("contradictory", "contradiction") for label in data.labels]
+        data.labels = [name.replace("contradictory", "contradiction") for name in data.labels]
     return data
+
+
+def _rows_in_language(table: Table, language: str) -> Table:
+    """XNLI's dev and test files mix all languages. A training file has only one."""
+    if not (columns := table.find(["language"])):
+        return table
+    languages = table.cells(columns[0])
+    if language not in languages:
+        raise DataError(
+            f"{table.path} has no rows in {language!r}. Set {flag('xnli_language')} to one of "
+            f"{', '.join(sorted(set(languages)))}."
+        )
+    return table.where([row for row, code in enumerate(languages) if code == language])

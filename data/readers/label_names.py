@@ -1,4 +1,4 @@
-"""A file of names for labels that the data gives as numbers."""
+"""Reading --label_names_file, which names the labels that a data set gives as numbers."""
 
 import re
 import unicodedata
@@ -7,40 +7,34 @@ from collections.abc import Callable, Sequence
 from ..errors import DataError
 from ..io import files
 
+TWO_COLUMNS = re.compile(r"\d+ ?[\t,;:]\s*\D|.*\t")
+FIX = "Write one label name per line, starting with label 0."
+
 
 def read(path: str | None, encoding: str = "utf-8") -> tuple[str, ...]:
-    """Label 0 is on the first line. With no file there are no names."""
+    """Returns the names, starting with label 0, or () if there is no file."""
     if not path:
         return ()
-    names = [
-        unicodedata.normalize("NFC", line.strip()) for line in files.read_lines(path, encoding)
-    ]
+    lines = files.read_lines(path, encoding)
+    names = [unicodedata.normalize("NFC", line.strip()) for line in lines]
     while names and not names[-1]:
         names.pop()
-    lines: dict[str, int] = {}
+    first_lines: dict[str, int] = {}
     for line, name in enumerate(names, 1):
-        first = lines.setdefault(name.casefold(), line)
-        if not name or first != line or re.match(r"\d+ ?[\t,;:]\s*\D|.*\t", name):
-            cause = (
-                "is empty"
-                if not name
-                else f"repeats line {first}"
-                if first != line
-                else "has two columns"
-            )
-            raise DataError(
-                f"{path}, line {line}: it {cause}. Give each label's name alone on a line, "
-                "label 0 first."
-            )
+        first_line = first_lines.setdefault(name.casefold(), line)
+        if not name:
+            raise DataError(f"{path}, line {line}: the line is empty. {FIX}")
+        if first_line != line:
+            raise DataError(f"{path}, line {line}: the name repeats line {first_line}. {FIX}")
+        if TWO_COLUMNS.match(name):
+            raise DataError(f"{path}, line {line}: the line has two columns. {FIX}")
     if len(names) < 2:
-        raise DataError(
-            f"{path} names under two labels. Give each one's name on a line of its own."
-        )
+        raise DataError(f"{path} names fewer than two labels. {FIX}")
     return tuple(names)
 
 
 def namer(names: Sequence[str]) -> Callable[[str], str | None]:
-    """A function from a label, by its number or in any case, to its name."""
-    known = {str(number): name for number, name in enumerate(names)}
-    known |= {name.casefold(): name for name in names if not name.isdigit()}
-    return lambda label: known.get(label.casefold())
+    """Returns a function that looks up a label's name by its number, or by its name in any case."""
+    lookup = {str(number): name for number, name in enumerate(names)}
+    lookup |= {name.casefold(): name for name in names if not name.isdigit()}
+    return lambda label: lookup.get(label.casefold())

@@ -1,80 +1,54 @@
-"""Texts or pairs of texts with labels: finding them in a table, and numbering their labels."""
+"""Reading texts or text pairs with their labels from a table.
 
-import collections
+This module also exports the functions of `labelled_data`, so that a task needs only one import.
+"""
+
 import dataclasses
 import logging
-import math
-import random
-import re
 import unicodedata
-import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from ..errors import DataError, flag
-from ..io.inputs import Input, line_of
-from . import (
-    class_exports,
-    dialects,
-    label_columns,
-    label_names,
-    label_sets,
-    loose_texts,
-    printed_lists,
-    prodigy,
-)
-from .label_columns import LABEL_NAMES as LABEL_NAMES
-from .label_columns import OTHER_LABEL_NAMES as OTHER_LABEL_NAMES
-from .label_columns import Columns as Columns
+from ..io.inputs import Input
+from . import class_exports, label_columns, label_sets, labelling_tools, loose_texts, values
+from .label_columns import LABEL_NAMES, OTHER_LABEL_NAMES, Columns
 from .label_sets import Labels
-from .tables import NUMBER, Hints, Table, as_text, key, read_table
+from .labelled_data import (
+    INTEGER,
+    NO_GOLD_LABEL,
+    Labelled,
+    class_ids,
+    class_names,
+    has_scores,
+    hold_out,
+    indicators,
+    parted,
+    plain,
+    scores,
+    with_names,
+)
+from .tables import Hints, Table, key, read_table
+
+__all__ = [
+    "INTEGER",
+    "OTHER_LABEL_NAMES",
+    "Columns",
+    "Labelled",
+    "class_ids",
+    "class_names",
+    "from_table",
+    "has_scores",
+    "hold_out",
+    "indicators",
+    "parted",
+    "plain",
+    "read_labelled",
+    "scores",
+    "with_names",
+]
 
 log = logging.getLogger("bertkit")
-
-INTEGER = re.compile(r"[-+]?\d{1,18}([.,]0+)?")
-NO_GOLD_LABEL = ("-", "-1")  # as SNLI and Hugging Face mark such a row
-
-
-@dataclasses.dataclass
-class Labelled:
-    table: Table
-    texts: list[str]
-    pairs: list[str] | None
-    labels: list[str] | None
-    _: dataclasses.KW_ONLY  # so that a subclass may add fields with no default
-    label_name: str | None = None
-    # In place of `labels`, where a row has any number of them.
-    sets: list[Labels] | None = None
-    names: Labels = ()  # all the classes, if their order is stated
-    text_names: Labels = ()  # of columns that were joined
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    @property
-    def path(self) -> Input:
-        return self.table.path
-
-    @property
-    def checksum(self) -> int:
-        return zlib.crc32(ascii([self.texts, self.pairs, self.sets or self.labels]).encode())
-
-    def inputs(self) -> Iterator[tuple[str, ...]]:
-        return zip(*filter(None, [self.texts, self.pairs]), strict=True)
-
-    def place(self, row: int) -> str:
-        return line_of(self.table.path, self.table.lines[row])
-
-    def where(self, rows: Sequence[int]) -> "Labelled":
-        columns = {name: getattr(self, name) for name in ("texts", "pairs", "labels", "sets")}
-        picked: dict[str, Any] = {n: v and [v[row] for row in rows] for n, v in columns.items()}
-        return dataclasses.replace(self, table=self.table.where(rows), **picked)
-
-    def each(self) -> list[Labels]:
-        """Every row's labels."""
-        return self.sets or [(label,) for label in self.labels or []]
+NOT_SCORED = "Until this is fixed, the file is predicted but not scored."
 
 
 def read_labelled(
@@ -85,7 +59,10 @@ def read_labelled(
     needs_labels: bool,
     hints: Hints | None = None,
 ) -> Labelled:
-    """Reads a user's own file."""
+    """Reads texts and labels from a table, or from a labelling tool's export.
+
+    Without `needs_labels`, every row is kept, and the labels are read only if all are usable.
+    """
     table = read_table(
         path,
         label_columns.text_headers(columns),
@@ -95,135 +72,155 @@ def read_labelled(
         needs_labels=needs_labels,
         hints=hints,
     )
-    # Predictions are written beside the cells as they were, whatever is made of those here.
-    as_read = None if needs_labels else dataclasses.replace(table, rows=[*map(list, table.rows)])
-    table, names = class_exports.with_labels(table, LABEL_NAMES, columns.label, needs_labels)
+    if needs_labels:
+        return _read_examples(table, columns, needs_labels=True)
+    # Reading converts cells in place, but predictions are written beside the original cells.
+    original = dataclasses.replace(table, rows=[list(row) for row in table.rows])
+    data = _read_examples(table, columns, needs_labels=False)
+    original.form = data.table.form
+    return dataclasses.replace(data, table=original)
+
+
+def _read_examples(table: Table, columns: Columns, needs_labels: bool) -> Labelled:
+    table, label_names = class_exports.with_label_column(
+        table, LABEL_NAMES, columns.label, needs_labels
+    )
     _check_first_row(table, columns, needs_labels)
     first, second = label_columns.find_texts(table, columns)
-    label = label_columns.find_labels(table, columns, names, first + second, needs_labels)
-    if len(label) == 1 and not columns.is_literal:
-        table.parse(label[0], printed_lists.of_texts)
-    if len({*first, *second, *label}) < len(first + second + label):
-        raise DataError(
-            f"{path}: one column is named for two things. Its columns are {table.names()}."
-        )
-    are_sets = len(label) > 1 or columns.are_sets
-    if len(label) == 1:
-        table, are_sets = prodigy.with_answers(
-            table, first + second, label[0], are_sets, columns.skips, needs_labels
-        )
+    texts = first + second
+    label = label_columns.find_labels(table, columns, label_names, texts, needs_labels)
+    table.require_distinct(texts + label)
+
+    table, is_multi_label = _parse_labels(table, columns, texts, label, needs_labels)
     if needs_labels:
-        table = dialects.labelled_rows(table, first + second, label)
-    elif label and (unlabelled := dialects.without_labels(table, label)):
-        log.warning(
-            f"{line_of(path, table.lines[min(unlabelled)])}: this is one of {len(unlabelled):,} "
-            f"{unlabelled[min(unlabelled)]}, so the file is predicted, but not scored."
-        )
+        table = labelling_tools.keep_labelled_rows(table, texts, label)
+    elif label and not _can_be_scored(table, label):
         label = []
-    if label and are_sets is None:
-        are_sets = label_sets.has_lists(table, label[0])
-    is_fasttexts = table.form == loose_texts.FASTTEXT  # which itself trains on no such line
-    if (columns.skips or is_fasttexts) and needs_labels:
-        table = _fully_labelled(table, label, bool(are_sets))
+    if label and is_multi_label is None:
+        is_multi_label = label_sets.has_lists(table, label[0])
+    # fastText itself ignores a line that has no label.
+    if needs_labels and (columns.skips or table.form == loose_texts.FASTTEXT):
+        table = _drop_unlabelled(table, label, bool(is_multi_label))
     roles = {"text": first, "second text": second, "label": label}
-    reserved = {"group, time or weight": table.find(columns.reserved)}
-    log.info(table.account(len(table.rows), roles | reserved))
-    single = label[0] if label and not are_sets else None
-    data = from_table(table, first, second or None, single, needs_labels=needs_labels)
-    dialects.require_texts(path, table.lines, data.texts)
+    roles["group, time or weight"] = table.find(columns.reserved)
+    log.info(table.summary(len(table.rows), roles))
+
+    single_label = label[0] if label and not is_multi_label else None
+    data = from_table(table, first, second or None, single_label, needs_labels=needs_labels)
+    _require_real_texts(data)
     if len(first) > 1:
         data.text_names = tuple(table.header[column] for column in first)
-    if label and are_sets:
-        data.label_name = ",".join(table.header[column] for column in label)
-        _add_sets(data, label, columns, needs_labels)
-    if as_read:
-        as_read.form = table.form
-    data.names = _stated_classes(data) or data.names
-    for row, (texts, labels) in enumerate(zip(data.inputs(), data.sets or (), strict=False)):
-        if needs_labels and not any([*texts, *labels]):
-            raise DataError(
-                f"{data.place(row)}: the row has neither a text nor a label. Remove it."
-            )
-    return dataclasses.replace(data, table=as_read or table)
+    if label and is_multi_label:
+        _add_label_sets(data, label, columns, needs_labels)
+    data.names = _listed_classes(data) or data.names
+    return data
 
 
 def _check_first_row(table: Table, columns: Columns, needs_labels: bool) -> None:
-    """A file that is said to have no header may start with one, or with a title."""
-    if len(columns.all) < 2 or table.header != [*columns.all] or table.lines[:1] != [1]:
+    """Checks that a file read with --columns does not start with a header or a title."""
+    if len(columns.all) < 2 or table.header != list(columns.all) or table.lines[:1] != [1]:
         return
-    names = [*label_columns.text_headers(Columns()), *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]
-    usual, place = set(map(key, names)), line_of(table.path, 1)
-    if all(isinstance(cell, str) and key(cell) in usual for cell in table.rows[0]):
-        raise DataError(f"{place}: this looks like a header. Leave out {flag('columns')}.")
-    if needs_labels and not any(map(as_text, table.rows[0][1:])):
-        log.warning(f"{place}: it has one cell, and is read as a row. If it is a title, remove it.")
+    known_names = [*label_columns.text_headers(Columns()), *LABEL_NAMES, *OTHER_LABEL_NAMES, "id"]
+    known_keys = set(map(key, known_names))
+    if all(isinstance(cell, str) and key(cell) in known_keys for cell in table.rows[0]):
+        raise DataError(f"{table.place(0)}: this looks like a header. Remove {flag('columns')}.")
+    if needs_labels and not any(map(values.as_text, table.rows[0][1:])):
+        log.warning(
+            f"{table.place(0)}: the line has only one cell, and is read as a row. If it is a "
+            "title, remove it."
+        )
 
 
-def _fully_labelled(table: Table, label: list[int], are_sets: bool) -> Table:
-    """Leaves out and counts the rows that lack their label, or an entry of a 0/1 column."""
+def _parse_labels(
+    table: Table, columns: Columns, texts: list[int], label: list[int], needs_labels: bool
+) -> tuple[Table, bool | None]:
+    """Returns the table with parsed label cells, and whether it is multi-label, if known yet."""
+    if len(label) != 1:
+        return table, len(label) > 1
+    if not columns.is_literal:
+        table.parse(label[0], values.parse_string_list)
+    return class_exports.apply_binary_answers(
+        table,
+        texts,
+        label[0],
+        multi_label=columns.are_sets,
+        skip_unlabelled=columns.skips,
+        needs_labels=needs_labels,
+    )
+
+
+def _can_be_scored(table: Table, label: list[int]) -> bool:
+    """Returns False, with a warning, if a labelling tool marks any row as unlabelled."""
+    reasons = labelling_tools.unlabelled_rows(table, label)
+    if reasons:
+        row = min(reasons)
+        log.warning(
+            f"{table.place(row)}: this is one of {len(reasons):,} {reasons[row]}, so the file is "
+            "predicted but not scored."
+        )
+    return not reasons
+
+
+def _drop_unlabelled(table: Table, label: list[int], is_multi_label: bool) -> Table:
+    """Drops and counts the rows that have no label, or an empty cell in a 0/1 column."""
     if len(label) > 1:
-        gaps = {row for column in label for row in label_sets.gaps(table, column)}
-        table.left_out["rows with an empty cell among their labels"] = len(gaps)
-    elif are_sets:
+        dropped = {row for column in label for row in label_sets.unannotated_rows(table, column)}
+        table.left_out["rows with an empty cell among their labels"] = len(dropped)
+    elif is_multi_label:
         return table
     else:
-        gaps = {row for row, cell in enumerate(table.cells(label[0])) if not cell}
-        table.left_out["rows with no label"] = len(gaps)
-    return table.where([row for row in range(len(table.rows)) if row not in gaps])
+        dropped = {row for row, cell in enumerate(table.cells(label[0])) if not cell}
+        table.left_out["rows with no label"] = len(dropped)
+    return table.where([row for row in range(len(table.rows)) if row not in dropped])
 
 
-def _stated_classes(data: Labelled) -> Labels:
-    """The classes that the file lists for its label column, if the rows agree with that list."""
-    stated = data.table.class_names.get(data.label_name or "", ())
-    names = tuple(unicodedata.normalize("NFC", name.strip()) for name in stated)
-    if names == tuple(map(str, range(len(names)))):  # a ClassLabel that only counts its classes
+def _require_real_texts(data: Labelled) -> None:
+    if all(map(labelling_tools.UPLOAD_PATH.fullmatch, data.texts)):
+        raise labelling_tools.missing_texts_error(data.path, data.table.lines[0], data.texts[0])
+
+
+def _listed_classes(data: Labelled) -> Labels:
+    """Returns the classes that the file lists for its label column, if the rows use no others."""
+    listed = data.table.class_names.get(data.label_name or "", ())
+    names = tuple(unicodedata.normalize("NFC", name.strip()) for name in listed)
+    if names == tuple(map(str, range(len(names)))):  # a ClassLabel with only a number of classes
         return ()
     used = {plain(label) for labels in data.each() for label in labels}
     return names if used <= {*map(plain, names), *NO_GOLD_LABEL} else ()
 
 
-def _add_sets(data: Labelled, label: list[int], columns: Columns, needs_labels: bool) -> None:
+def _add_label_sets(data: Labelled, label: list[int], columns: Columns, needs_labels: bool) -> None:
+    table = data.table
+    data.label_name = ",".join(table.header[column] for column in label)
     try:
-        sets, data.names = (
-            label_sets.from_columns(data.table, label)
-            if len(label) > 1
-            else label_sets.from_cells(data.table, label[0], columns.separator, columns.is_literal)
-        )
+        if len(label) > 1:
+            sets, data.names = label_sets.from_columns(table, label)
+        else:
+            sets, data.names = label_sets.from_cells(
+                table, label[0], columns.separator, columns.is_literal
+            )
     except DataError as error:
         if needs_labels:
             raise
-        log.warning(f"{error} Until then this file is predicted, but not scored.")
+        log.warning(f"{error} {NOT_SCORED}")
         return
-    if any(sets) and not all(sets) and not needs_labels:
-        log.info(
-            f"{data.path}: {sets.count(()):,} rows have no label, and are scored as having none."
-        )
-    if any(sets):
-        data.sets = [tuple(dict.fromkeys(map(plain, labels))) for labels in sets]
-    elif needs_labels:
-        raise DataError(f"{data.path}: no row has a label. Check {flag('label_column')}.")
+    if not any(sets):
+        if needs_labels:
+            raise DataError(f"{data.path}: no row has a label. Check {flag('label_column')}.")
+        return
+    data.sets = [tuple(dict.fromkeys(map(plain, labels))) for labels in sets]
+    if needs_labels:
+        _require_no_empty_rows(data)
+    elif () in sets:
+        log.info(f"{data.path}: {sets.count(()):,} rows have no label, and are scored as such.")
 
 
-def with_names(data: Labelled, names: Labels, path: str) -> Labelled:
-    """Replaces each number with the name that the file at `path` gives it."""
-    name_of = label_names.namer(names)
-    sets = [tuple(name_of(plain(label)) or "" for label in labels) for labels in data.each()]
-    for row, (labels, found) in enumerate(zip(data.each(), sets, strict=True)):
-        if "" in found:
+def _require_no_empty_rows(data: Labelled) -> None:
+    for row, (texts, labels) in enumerate(zip(data.inputs(), data.each(), strict=True)):
+        if not any([*texts, *labels]):
             raise DataError(
-                f"{data.place(row)}: {path} has no name for the label "
-                f"{labels[found.index('')][:40]!r}. Its lines are the labels 0 to {len(names) - 1}."
+                f"{data.place(row)}: the row has neither a text nor a label. Remove it."
             )
-    if data.sets:
-        return dataclasses.replace(data, sets=sets, names=names)
-    return dataclasses.replace(data, labels=[label for (label,) in sets] or None, names=names)
-
-
-def _joined(table: Table, columns: int | Sequence[int]) -> list[str]:
-    each = [table.cells(column) for column in ([columns] if isinstance(columns, int) else columns)]
-    return (
-        each[0] if len(each) == 1 else [" ".join(filter(None, c)) for c in zip(*each, strict=True)]
-    )
 
 
 def from_table(
@@ -234,183 +231,62 @@ def from_table(
     *,
     needs_labels: bool,
 ) -> Labelled:
+    """Reads the given columns. If `text` or `pair` is several columns, their cells are joined."""
+    labels = None if label is None else _read_labels(table, label, needs_labels)
+    text_columns = _as_list(text)
+    texts = _join_cells(table, text_columns)
+    pairs = None if pair is None else _join_cells(table, _as_list(pair))
+    if not any(texts):
+        raise DataError(
+            f"{table.path} has no text in its column {table.names(text_columns)}. Check the file."
+        )
+    if labels and not _are_usable(table, labels, needs_labels):
+        labels = None
+    for cells in (texts, pairs or []):
+        if "" in cells:
+            log.warning(
+                f"{table.place(cells.index(''))}: a text is empty ({cells.count(''):,} in total). "
+                "These rows are kept."
+            )
+    label_name = None if label is None else table.header[label]
+    return Labelled(table, texts, pairs, labels, label_name=label_name)
+
+
+def _as_list(columns: int | Sequence[int]) -> Sequence[int]:
+    return [columns] if isinstance(columns, int) else columns
+
+
+def _join_cells(table: Table, columns: Sequence[int]) -> list[str]:
+    if len(columns) == 1:
+        return table.cells(columns[0])
+    rows = zip(*map(table.cells, columns), strict=True)
+    return [" ".join(filter(None, cells)) for cells in rows]
+
+
+def _read_labels(table: Table, column: int, needs_labels: bool) -> list[str] | None:
     try:
-        cells = None if label is None else table.cells(label)
+        return [unicodedata.normalize("NFC", cell) for cell in table.cells(column)]
     except DataError as error:
         if needs_labels:
             raise
-        log.warning(f"{error} Until then this file is predicted, but not scored.")
-        cells = None
-    labels = cells and [unicodedata.normalize("NFC", cell) for cell in cells]
-    data = Labelled(
-        table, _joined(table, text), None if pair is None else _joined(table, pair), labels
-    )
-    data.label_name = None if label is None else table.header[label]
-    if not any(data.texts):
-        raise DataError(
-            f"{table.path} has no text in its column "
-            f"{table.names([text] if isinstance(text, int) else text)}. Check the file."
-        )
-    if labels and not needs_labels and set(map(plain, labels)) in ({"-"}, {"-1"}):
-        log.info(f"{table.path} hides its labels, so it is predicted, but not scored.")
-        data.labels = None
-    if labels and "" in labels:
-        if needs_labels:
-            raise DataError(
-                f"{data.place(labels.index(''))}: the row has no label. Give it one, or leave such "
-                f"rows out with {flag('skip_unlabelled')}; or, if a row may have any number, give "
-                f"{flag('multi_label')}."
-            )
-        if any(labels):
-            log.warning(
-                f"{data.place(labels.index(''))}: the row has no label, so this file is not scored."
-            )
-        data.labels = None
-    for texts in (data.texts, data.pairs or []):
-        if "" in texts:
-            log.warning(
-                f"{data.place(texts.index(''))}: a text is empty ({texts.count(''):,} in all). "
-                "Such rows are kept."
-            )
-    return data
+        log.warning(f"{error} {NOT_SCORED}")
+        return None
 
 
-def has_scores(data: Labelled) -> bool:
-    """Decimals are scores to regress on. Whole numbers are classes, even when written as 1.0.
-
-    Refuses whole numbers that look like quantities, such as prices.
-    """
-    labels = [] if data.names else data.labels or []
-    numbers = [plain(label) for label in labels if NUMBER.fullmatch(label)]
-    # A stray word among scores should be reported as that, and not make every score a class.
-    if 2 * len(numbers) <= len(labels):
+def _are_usable(table: Table, labels: list[str], needs_labels: bool) -> bool:
+    """Returns False if labels are hidden or missing. Raises if a needed label is missing."""
+    if not needs_labels and set(map(plain, labels)) in ({"-"}, {"-1"}):
+        log.info(f"{table.path} hides its labels, so it is predicted but not scored.")
         return False
-    if not all(map(INTEGER.fullmatch, numbers)):
+    if "" not in labels:
         return True
-    counts = collections.Counter(map(int, numbers))
-    are_class_ids = min(counts) >= -1 and max(counts) <= 2 * len(counts)
-    seldom_repeat = len(counts) >= 10 and 2 * [*counts.values()].count(1) >= len(counts)
-    is_wide_scale = len(counts) > 20 and key(data.label_name or "") in label_columns.SCORE_NAMES
-    if (seldom_repeat and not are_class_ids) or is_wide_scale:
+    place = table.place(labels.index(""))
+    if needs_labels:
         raise DataError(
-            f"{data.place(0)}: {data.label_name!r} has {len(counts):,} different whole numbers in "
-            f"{len(data):,} rows, from {min(counts)} to {max(counts)}, which may be scores or "
-            f"classes. Give {flag('regression')} for scores, or {flag('regression', False)} for "
-            "classes."
+            f"{place}: the row has no label. Add one, or leave such rows out with "
+            f"{flag('skip_unlabelled')}. If a row can have any number of labels, pass "
+            f"{flag('multi_label')}."
         )
+    if any(labels):
+        log.warning(f"{place}: the row has no label, so this file is not scored.")
     return False
-
-
-def scores(data: Labelled, fix: str = "") -> np.ndarray:
-    fix = fix or f"Correct it, or give {flag('regression', False)} for classes."
-    labels = data.labels or []
-    values = []
-    for row, label in enumerate(labels):
-        values.append(float(label.replace(",", ".")) if NUMBER.fullmatch(label) else math.inf)
-        if abs(values[-1]) > 1e15:
-            raise DataError(f"{data.place(row)}: the score {label!r} is not a usable number. {fix}")
-    with_commas = [label for label in labels if "," in label]
-    if (
-        with_commas
-        and data.table.separator != ";"
-        and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label) for label in with_commas)
-    ):
-        raise DataError(
-            f"{data.place(labels.index(with_commas[0]))}: in {with_commas[0]!r} the comma may mark "
-            "decimals or thousands. Write decimals with a point, and thousands with nothing."
-        )
-    return np.array(values, np.float32)
-
-
-def plain(label: str) -> str:
-    """2.0 and 2.00E+00 → 2"""
-    if re.fullmatch(r"-?\d(\.\d{1,20})?[eE]\+0\d", label) and float(label).is_integer():
-        return str(int(float(label)))
-    return re.sub(r"[.,]0+$", "", label) if INTEGER.fullmatch(label) else label
-
-
-def class_names(data: Labelled) -> tuple[str, ...]:
-    """The labels of a training set: in their stated order, else by value or by the alphabet."""
-    spellings: dict[str, str] = {}
-    for row, label in ((row, plain(x)) for row, labels in enumerate(data.each()) for x in labels):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            raise DataError(
-                f"{data.place(row)}: the labels {label!r} and {other!r} differ only in case. Write "
-                "each class one way."
-            )
-    names = sorted(spellings.values())
-    if len(names) == 1 and not data.sets:
-        raise DataError(
-            f"{data.table.path} has only one class, {names[0]!r}. A classifier needs two; check "
-            f"{flag('label_column')}."
-        )
-    if data.names:
-        if unused := [name for name in data.names if plain(name).casefold() not in spellings]:
-            shown = ", ".join(map(repr, unused[:10])) + (", …" if len(unused) > 10 else "")
-            log.warning(
-                f"No row of {data.path} has {shown}, so the model cannot learn those labels."
-            )
-        stated = {plain(name).casefold() for name in data.names}
-        return (*data.names, *(name for name in names if name.casefold() not in stated))
-    if len(names) > max(sum(map(len, data.each())) / 2, 50):
-        raise DataError(
-            f"{data.table.path} has {len(names):,} classes in {len(data):,} rows. Check "
-            f"{flag('label_column')}, or give {flag('regression')} for scores."
-        )
-    return tuple(sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else names)
-
-
-def _ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
-    """Matches by name, in any case. If no class is named by a number, 0, 1, … mean places, which
-    the model's answers must then confirm."""
-    ids, each = {plain(name).casefold(): index for index, name in enumerate(names)}, data.each()
-    are_numbers = all(INTEGER.fullmatch(label) for labels in each for label in labels)
-    if not any(map(INTEGER.fullmatch, names)) and are_numbers:
-        ids = {str(index): index for index in range(len(names))}
-    found = [[ids.get(plain(label).casefold(), -1) for label in labels] for labels in each]
-    for row, own in enumerate(found):
-        if -1 in own:
-            raise DataError(
-                f"{data.place(row)}: the label {each[row][own.index(-1)][:40]!r} is not one that "
-                f"the model is trained on ({', '.join(names[:20])}). Correct it, or remove the row."
-                + (f" If it is several, give {flag('label_separator')}." if data.sets else "")
-            )
-    return found
-
-
-def class_ids(data: Labelled, names: Sequence[str]) -> np.ndarray:
-    return np.array(_ids(data, names), np.int32).reshape(-1)
-
-
-def indicators(data: Labelled, names: Sequence[str]) -> np.ndarray:
-    """[rows, labels]: 1 where the row has the label."""
-    found = np.zeros((len(data), len(names)), np.int32)
-    for row, ids in enumerate(_ids(data, names)):
-        found[row, ids] = 1
-    return found
-
-
-def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled, Labelled]:
-    """Splits off a random tenth, but never a class's last training row."""
-    labels = [plain(label) for label in label_sets.rarest(data.each())]
-    left = collections.Counter(labels)
-    held: set[int] = set()
-    for row in random.Random(seed).sample(range(len(data)), len(data)):
-        if len(held) < max(round(len(data) / 10), 1) and (
-            left[labels[row]] > 1 or not keep_classes
-        ):
-            left[labels[row]] -= 1
-            held.add(row)
-    return parted(data, held)
-
-
-def parted(data: Labelled, held: set[int]) -> tuple[Labelled, Labelled]:
-    """The rows to train on, and those that are `held` out."""
-    if len(held) in (0, len(data)):
-        raise DataError(
-            f"{data.table.path} has too few rows to hold some out. Add rows, or give "
-            f"{flag('eval_file')}."
-        )
-    return data.where([row for row in range(len(data)) if row not in held]), data.where(
-        sorted(held)
-    )

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, streamed a page at a time, however large their row groups are."""
+"""Reading Parquet and Arrow files a page at a time, so that large row groups need little memory."""
 
 import contextlib
 import json
@@ -9,17 +9,13 @@ from ..errors import DataError, flag
 from ..io import files
 from . import shards, values
 
-ROWS_AT_ONCE = 64  # each may be a book
+ROWS_AT_ONCE = 64  # kept small, because one row may hold a whole book
 CELL_ERRORS = (ValueError, LookupError, TypeError, OverflowError)
 
 
-class Unreadable(dict[str, str]):
-    """Stands for a cell that has no form in JSON. It is an error only if its column is read."""
-
-
 @contextlib.contextmanager
-def _opened(path: str, column: str | None = None) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """The file's schema, and its record batches: of every column, or at least of this one."""
+def _open(path: str, column: str | None = None) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Yields the schema and the record batches. With `column`, other columns may be left out."""
     import pyarrow.parquet
 
     files.require_file(path)
@@ -27,7 +23,7 @@ def _opened(path: str, column: str | None = None) -> Iterator[tuple[Any, Iterato
     try:
         with files.Binary(path) as file:
             source = pyarrow.PythonFile(file, "r")
-            if kind == "Arrow":  # a stream, as `Dataset.save_to_disk` writes it
+            if kind == "Arrow":  # the streaming format, which `Dataset.save_to_disk` writes
                 stream = pyarrow.ipc.open_stream(source)
                 yield stream.schema, iter(stream)
             else:
@@ -37,32 +33,32 @@ def _opened(path: str, column: str | None = None) -> Iterator[tuple[Any, Iterato
                 yield table.schema_arrow, batches
     except (OSError, UnicodeError, pyarrow.ArrowException) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise DataError(f"{path} is not a whole {kind} file ({cause}). Copy it again.") from None
+        raise DataError(f"{path} is not a valid {kind} file ({cause}). Copy it again.") from None
 
 
 def column_names(path: str) -> list[str]:
-    with _opened(path) as (schema, _):
+    with _open(path) as (schema, _):
         return list(schema.names)
 
 
 def class_names(pattern: str) -> dict[str, list[str]]:
-    """The classes of each ClassLabel column, in the order that the shards state."""
-    found: dict[str, list[str]] = {}
+    """Returns the classes of each ClassLabel column, in the order that the shards list them."""
+    classes: dict[str, list[str]] = {}
     for path in shards.paths(pattern):
-        with _opened(path) as (schema, _):
-            for column, names in _label_names(schema).items():
-                found[column] = list(dict.fromkeys([*found.get(column, []), *names]))
-    return found
+        with _open(path) as (schema, _):
+            for column, names in _class_labels(schema).items():
+                classes[column] = list(dict.fromkeys([*classes.get(column, []), *names]))
+    return classes
 
 
 def read_rows(pattern: str) -> Iterator[dict[str, Any]]:
-    """Of one file, or of all the shards that a pattern matches. Numbered labels get their names."""
+    """Yields the rows of a file, or of a pattern's shards. ClassLabel ids become names."""
     for path in shards.paths(pattern):
-        with _opened(path) as (schema, batches):
-            names = _label_names(schema)
+        with _open(path) as (schema, batches):
+            classes = _class_labels(schema)
             for batch in batches:
                 columns = [
-                    _cells(column, names.get(name))
+                    _cells(column, classes.get(name))
                     for name, column in zip(schema.names, batch.columns, strict=True)
                 ]
                 for cells in zip(*columns, strict=True):
@@ -70,38 +66,37 @@ def read_rows(pattern: str) -> Iterator[dict[str, Any]]:
 
 
 def _cells(column: Any, names: list[str] | None) -> list[Any]:
-    """An Arrow array's values, in JSON's types."""
+    """Converts an Arrow array to JSON's types. If that fails, it converts each cell separately."""
     try:
         return [values.plain(values.with_names(cell, names)) for cell in column.to_pylist()]
     except CELL_ERRORS as error:
         if len(column) == 1:
-            return [Unreadable(unreadable=str(error))]
+            return [values.Unreadable(unreadable=str(error))]
     return [_cells(column.slice(row, 1), names)[0] for row in range(len(column))]
 
 
-def _label_names(schema: Any) -> dict[str, list[str]]:
-    """As Hugging Face's datasets stores them, for a label or for a list of labels."""
-    found = {}
+def _class_labels(schema: Any) -> dict[str, list[str]]:
+    """Returns the class names in Hugging Face's metadata, for columns of labels or label lists."""
+    classes = {}
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     for column, feature in metadata.get("info", {}).get("features", {}).items():
-        inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if isinstance(inner, dict) and inner.get("_type") == "ClassLabel" and inner.get("names"):
-            found[column] = inner["names"]
-    return found
+        item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(item, dict) and item.get("_type") == "ClassLabel" and item.get("names"):
+            classes[column] = item["names"]
+    return classes
 
 
 def read_texts(path: str, column: str) -> Iterator[str]:
-    """A null is an empty text, and a list of texts is a document's paragraphs."""
-    with _opened(path, column) as (_, batches):
+    """Yields a column's texts. Null is an empty text, and a list is joined as paragraphs."""
+    with _open(path, column) as (_, batches):
         cells = (cell for batch in batches for cell in batch.column(column).to_pylist())
         for row, cell in enumerate(cells, 1):
-            parts = [
-                part for part in (cell if isinstance(cell, list) else [cell]) if part is not None
-            ]
+            items = cell if isinstance(cell, list) else [cell]
+            paragraphs = [item for item in items if item is not None]
             try:
-                yield "\n\n".join(p.decode() if isinstance(p, bytes) else p for p in parts)
+                yield "\n\n".join(p.decode() if isinstance(p, bytes) else p for p in paragraphs)
             except (TypeError, UnicodeError):
                 raise DataError(
                     f"{path}, row {row}: {column!r} holds {cell!r:.40}, which is not UTF-8 text. "
-                    f"Name the text's column with {flag('text_key')}."
+                    f"Name the text column with {flag('text_key')}."
                 ) from None

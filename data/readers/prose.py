@@ -1,4 +1,4 @@
-"""From running text to sentences. sentencex finds the boundaries, a paragraph at a time."""
+"""Splitting running text into paragraphs, and paragraphs into sentences with sentencex."""
 
 import re
 import unicodedata
@@ -7,27 +7,27 @@ from collections.abc import Iterable, Iterator
 import sentencex
 
 WIDEST_WRAP = 200  # characters. A longer line is a whole paragraph, not a part of one.
-AT_ONCE = 2**15  # characters of a paragraph
-# Vietnamese titles and places, which sentencex takes for a sentence's end: TP. Hồ Chí Minh.
+AT_ONCE = 2**15  # characters that are passed to sentencex in one call
+# Vietnamese abbreviations that sentencex mistakes for the end of a sentence: TP. Hồ Chí Minh.
 ABBREVIATION = re.compile(
     r"\b(?:TP|Tp|TX|TT|GS|PGS|TS|TSKH|ThS|Th\.S|BS|KS|KTS|LS|NXB|Nxb|P|Q|tr)\.$"
 )
 WIKI_MARKUP = re.compile(r"[=*#;:|!•]|\{\||- ")
 SENTENCE_END = re.compile(r"[.!?…。！？।؟][\"'”’»)\] ]*(?:\[\d+\])*$")
 INNER_END = re.compile(r"(?:\w{3}|[ )\]\"”’])[.!?…।؟][\"'”’»)]* +\S|[。！？][^”’」）]")
-SHORTEST_PROSE = 40  # characters. WikiExtractor puts a full stop after a heading too.
+SHORTEST_PROSE = 40  # characters. This excludes headings, which WikiExtractor ends with a period.
 
 
 def is_running(lines: Iterable[str]) -> bool:
-    """Whether these are paragraphs, or are hard-wrapped: many sentences end inside a line."""
+    """Returns whether many sentences end inside a line, as in paragraphs or hard-wrapped text."""
     filled = [line for line in map(str.strip, lines) if line]
-    inner = sum(len(INNER_END.findall(line)) for line in filled)
-    at_ends = sum(bool(SENTENCE_END.search(line[-SHORTEST_PROSE:])) for line in filled)
-    return inner > max(at_ends / 2, len(filled) / 10, 4)
+    inner_ends = sum(len(INNER_END.findall(line)) for line in filled)
+    line_ends = sum(bool(SENTENCE_END.search(line[-SHORTEST_PROSE:])) for line in filled)
+    return inner_ends > max(line_ends / 2, len(filled) / 10, 4)
 
 
 def paragraphs(lines: Iterable[str]) -> Iterator[str]:
-    """Joins hard-wrapped lines. A blank line ends a paragraph, and so does a long one."""
+    """Joins hard-wrapped lines. A blank line ends a paragraph, and a long line is one by itself."""
     wrapped: list[str] = []
     for line in map(str.strip, lines):
         if 0 < len(line) <= WIDEST_WRAP:
@@ -40,7 +40,7 @@ def paragraphs(lines: Iterable[str]) -> Iterator[str]:
 
 
 def is_article_prose(line: str) -> bool:
-    """Whether a line of Wikipedia is a paragraph, and not a heading, list item or table row."""
+    """Returns whether a Wikipedia line is a paragraph, not a heading, list item or table row."""
     line = unicodedata.normalize("NFC", line.strip())
     is_whole = len(line) >= SHORTEST_PROSE and SENTENCE_END.search(line[-SHORTEST_PROSE:])
     return bool(is_whole and not WIKI_MARKUP.match(line))
@@ -58,7 +58,7 @@ def sentences(paragraph: str, language: str = "en") -> Iterator[str]:
 
 
 def _chunks(text: str) -> Iterator[str]:
-    """Cuts a very long paragraph at a full stop, or else at a space, to keep the time linear."""
+    """Splits a very long paragraph at a period, or else at a space, to keep the time linear."""
     start = 0
     while start < len(text):
         limit = start + AT_ONCE

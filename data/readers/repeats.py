@@ -1,4 +1,4 @@
-"""Knowing a text again, whatever its case and spacing, and reading it only once."""
+"""Detecting duplicate texts, and dropping them from a corpus."""
 
 import collections
 import hashlib
@@ -9,63 +9,65 @@ from typing import TypeVar
 
 import regex
 
-SHORTEST_PARAGRAPH = 40  # bytes. A shorter one, such as a line of dialogue, may recur by chance.
-# A sign or a separator in a number is part of it: -5 is not 5, and 1.5 is not 15.
+MIN_PARAGRAPH = 40  # bytes. A shorter paragraph, such as a line of dialogue, may recur by chance.
+# Spaces and punctuation, except inside a number: -5 differs from 5, and 1.5 from 15.
 IGNORED = regex.compile(r"(?V1)(?!(?<=\d)[.,:/]\d|(?<!\w)-\d)[\p{P}\p{Cf}\s]")
 Key = TypeVar("Key", bound=Hashable)
 
 
 def bare(text: str) -> str:
+    """Returns the text with its case, spacing and Unicode form normalized."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def copy_key(text: str) -> str:
-    """Is the same for texts that differ only in case, spaces or punctuation."""
+    """Returns the same key for texts that differ only in case, spaces or punctuation."""
     return IGNORED.sub("", unicodedata.normalize("NFKC", text).casefold()) or bare(text)
 
 
 def digest(texts: Iterable[str], key: Callable[[str], str] = bare) -> int:
-    """64 bits, which are the same in any process."""
+    """Returns a 64-bit hash of the normalized texts, which is the same in every process."""
     joined = "\n".join(map(key, texts)).encode("utf-8", "replace")
     return int.from_bytes(hashlib.blake2b(joined, digest_size=8).digest())
 
 
 def copy_digest(texts: Iterable[str]) -> int:
-    """Is the same for rows whose texts are copies of each other."""
+    """Returns the same hash for rows whose texts have the same `copy_key`."""
     return digest(texts, copy_key)
 
 
 def leaders(links: Iterable[tuple[Key, Key]]) -> Callable[[Key], Key]:
-    """A function that gives the same key for all keys that are joined through any links."""
-    above: dict[Key, Key] = {}
+    """Union-find: returns a function that maps all connected keys to one representative."""
+    parents: dict[Key, Key] = {}
 
     def leader(key: Key) -> Key:
-        while (parent := above.setdefault(key, key)) != key:
-            above[key] = above[parent]  # which halves the way for the next search
-            key = above[key]
+        while (parent := parents.setdefault(key, key)) != key:
+            parents[key] = parents[parent]  # path halving
+            key = parents[key]
         return key
 
     for first, second in links:
-        above[leader(first)] = leader(second)
+        parents[leader(first)] = leader(second)
     return leader
 
 
 class Once:
-    """Drops each document and paragraph that it has met before. Close it afterwards.
+    """A filter that drops repeated documents and paragraphs. Call `close` when finished.
 
-    The digests are in a temporary file, of about 15 bytes for each, so memory does not grow.
-    A Bloom filter would need no file, but would drop some text that is new.
+    The hashes are kept in a temporary file, at about 15 bytes each, so memory use does not grow.
+    A Bloom filter would need no file, but would also drop some new text.
     """
 
     def __init__(self) -> None:
-        self.counts = collections.Counter[str]()  # of what was dropped, and all that was "read"
+        # The "documents", "paragraphs" and "characters" dropped, and the characters "read".
+        self.counts = collections.Counter[str]()
         self._met = sqlite3.connect("")
         self._met.execute("CREATE TABLE met (digest INTEGER PRIMARY KEY)")
 
     def __call__(self, paragraphs: list[str]) -> list[str]:
-        """Those of a document that are left."""
+        """Returns the paragraphs of a document that have not been seen before."""
         if self._is_new("", *paragraphs):
-            kept = [own for own in paragraphs if _is_short(own) or self._is_new(own)]
+            kept = [text for text in paragraphs if _is_short(text) or self._is_new(text)]
             self.counts["paragraphs"] += len(paragraphs) - len(kept)
         else:
             kept = []
@@ -83,4 +85,4 @@ class Once:
 
 
 def _is_short(paragraph: str) -> bool:
-    return len(paragraph.encode("utf-8", "replace")) < SHORTEST_PARAGRAPH
+    return len(paragraph.encode("utf-8", "replace")) < MIN_PARAGRAPH

@@ -1,4 +1,4 @@
-"""Data sets for search that are no table of queries and passages, as such a table."""
+"""Converting BEIR's qrels and NLI data to a table of queries and passages."""
 
 import collections
 import dataclasses
@@ -8,77 +8,90 @@ from typing import Any
 
 from ..errors import DataError
 from ..io import files
-from ..io.inputs import line_of
-from . import label_names, labelled, splits
-from .tables import NUMBER, Table, as_text, open_table
+from . import label_names, labelled_data, splits
+from .tables import Table, open_table
+from .values import NUMBER, as_text
 
-QRELS = ("query-id", "corpus-id")  # BEIR's columns
-NLI = {"entailment", "neutral", "contradiction", "not_entailment", "", "-", "-1"}
+QRELS_COLUMNS = ("query-id", "corpus-id")
+NLI_LABELS = {"entailment", "neutral", "contradiction", "not_entailment", "", "-", "-1"}
+EXAMPLE_ROW = 'Example row: {"_id": "d1", "title": "…", "text": "…"}.'
 
 
 def with_title(title: Any, text: Any) -> str:
-    """As BEIR and Tevatron join them."""
+    """Joins a passage's title and text, as BEIR and Tevatron do."""
     return f"{as_text(title)} {as_text(text)}".strip()
 
 
-def of_qrels(table: Table, encoding: str) -> tuple[Table, list[str]]:
-    """BEIR's judgements, with the texts of their ids; and all the passages of its corpus."""
-    queries, corpus = (_by_id(str(table.path), name, encoding) for name in ("queries", "corpus"))
-    columns = [table.cells(table.column([name])) for name in (*QRELS, "score")]
+def from_qrels(table: Table, encoding: str) -> tuple[Table, list[str]]:
+    """Replaces the ids in BEIR's qrels with their texts. Also returns the whole corpus."""
+    queries = _texts_by_id(str(table.path), "queries", encoding)
+    corpus = _texts_by_id(str(table.path), "corpus", encoding)
+    columns = [table.cells(table.column([name])) for name in (*QRELS_COLUMNS, "score")]
     kept, rows = [], []
-    for row, (query, passage, score) in enumerate(zip(*columns, strict=True)):
+    for row, (query_id, passage_id, score) in enumerate(zip(*columns, strict=True)):
         if not NUMBER.fullmatch(score):
-            place = line_of(table.path, table.lines[row])
-            raise DataError(f"{place}: the score {score[:30]!r} is not a number. Correct it.")
+            raise DataError(
+                f"{table.place(row)}: the score {score[:30]!r} is not a number. Correct it."
+            )
         if float(score.replace(",", ".")) <= 0:
             table.left_out["passages judged not relevant"] += 1
-        elif not (queries.get(query) and corpus.get(passage)):
+        elif not (queries.get(query_id) and corpus.get(passage_id)):
             table.left_out["judgements whose ids have no text"] += 1
         else:
             kept.append(row)
-            rows.append([queries[query], corpus[passage]])
+            rows.append([queries[query_id], corpus[passage_id]])
     if not rows or table.left_out["judgements whose ids have no text"] > len(rows):
         raise DataError(
-            f"{table.path}: too few of its rows name a query and a relevant passage of the files "
-            "beside it. Check that they belong together."
+            f"{table.path}: too few rows match a query and a relevant passage in the queries and "
+            "corpus files. Check that the files are from the same data set."
         )
-    form = f"BEIR's form, among {len(corpus):,} passages"
-    found = dataclasses.replace(
+    form = f"BEIR's format, with a corpus of {len(corpus):,} passages"
+    pairs = dataclasses.replace(
         table.where(kept), header=["query", "passage"], rows=rows, form=form
     )
-    return found, [*filter(None, corpus.values())]
+    return pairs, list(filter(None, corpus.values()))
 
 
-def _by_id(qrels: str, name: str, encoding: str) -> dict[str, str]:
-    folders = [os.path.dirname(qrels) or ".", os.path.join(os.path.dirname(qrels), "..")]
-    if files.is_remote(qrels):
-        folders[1] = os.path.dirname(folders[0])
-    found = next(filter(None, (splits.tables_named(name, folder) for folder in folders)), [])
-    if not found:
-        raise DataError(
-            f"{qrels} has only ids. Put {name}.jsonl in the folder above it, as BEIR does."
-        )
-    if len({os.path.splitext(files.plain_name(path))[0] for path in found if "*" not in path}) > 1:
-        raise DataError(f"{' and '.join(found[:10])} could each be the {name}. Keep only one.")
-    table, rows = open_table(found[0], ["text"], encoding)
-    texts, fix = {}, 'A row is such as {"_id": "d1", "title": "…", "text": "…"}.'
-    columns: list[int] = []
+def _texts_by_id(qrels_path: str, name: str, encoding: str) -> dict[str, str]:
+    """Reads BEIR's "queries" or "corpus"."""
+    table, rows = open_table(_find_beir_table(qrels_path, name), ["text"], encoding)
+    texts: dict[str, str] = {}
     for line, row in rows:
-        columns = columns or [table.column(["_id"], fix), table.column(["text"], fix)]
-        has_title = name == "corpus" and "title" in table.header
-        title = table.text(line, row, table.header.index("title")) if has_title else ""
-        texts[as_text(row[columns[0]])] = with_title(title, table.text(line, row, columns[1]))
+        if not texts:  # the header of a JSON file is known only after its first row
+            id_column = table.column(["_id"], EXAMPLE_ROW)
+            text_column = table.column(["text"], EXAMPLE_ROW)
+        title = ""
+        if name == "corpus" and "title" in table.header:
+            title_column = table.header.index("title")
+            title = table.text(line, row[title_column], title_column)
+        text = table.text(line, row[text_column], text_column)
+        texts[as_text(row[id_column])] = with_title(title, text)
     return texts
 
 
-def of_nli(table: Table, columns: Sequence[int], names: Sequence[str]) -> Table | None:
-    """A premise's entailments are its passages, and its contradictions its negatives.
+def _find_beir_table(qrels_path: str, name: str) -> str:
+    """Looks for the table in the folder of the qrels, and then in its parent."""
+    folder = os.path.dirname(qrels_path)
+    parent = os.path.dirname(folder) if files.is_remote(folder) else os.path.join(folder, "..")
+    paths = splits.tables_named(name, folder or ".") or splits.tables_named(name, parent)
+    if not paths:
+        raise DataError(
+            f"{qrels_path} has only ids. Put {name}.jsonl in the folder above it, as BEIR does."
+        )
+    if len({os.path.splitext(files.plain_name(path))[0] for path in paths if "*" not in path}) > 1:
+        raise DataError(f"{' and '.join(paths[:10])} could each be the {name}. Keep only one.")
+    return paths[0]
 
-    `columns` are the premise's, the hypothesis's and the label's. None if the labels are others.
+
+def from_nli(table: Table, columns: Sequence[int], names: Sequence[str]) -> Table | None:
+    """Converts NLI to triplets: a premise, one entailment, and all its contradictions.
+
+    `columns` are the premise, hypothesis and label columns, and `names` are the names of numbered
+    labels. Returns None if the labels are not NLI's.
     """
     name_of = label_names.namer(names)
-    labels = [(name_of(labelled.plain(x)) or x).lower() for x in table.cells(columns[2])]
-    if "entailment" not in labels or not NLI.issuperset(labels):
+    labels = [(name_of(labelled_data.plain(c)) or c).lower() for c in table.cells(columns[2])]
+    if "entailment" not in labels or not NLI_LABELS.issuperset(labels):
         return None
     premises, hypotheses = map(table.cells, columns[:2])
     contradictions = collections.defaultdict(list)
@@ -86,8 +99,11 @@ def of_nli(table: Table, columns: Sequence[int], names: Sequence[str]) -> Table 
         if label == "contradiction":
             contradictions[premise].append(hypothesis)
     kept = [row for row, label in enumerate(labels) if label == "entailment"]
-    used = len(kept) + sum(len(contradictions[premise]) for premise in {premises[r] for r in kept})
-    table.left_out["pairs that are neither an entailment nor its negative"] = len(labels) - used
+    kept_premises = {premises[row] for row in kept}
+    used_count = len(kept) + sum(len(contradictions[premise]) for premise in kept_premises)
+    table.left_out["pairs that are neither an entailment nor its negative"] = (
+        len(labels) - used_count
+    )
     rows = [[premises[row], hypotheses[row], contradictions[premises[row]]] for row in kept]
     header = ["premise", "entailment", "contradictions"]
-    return dataclasses.replace(table.where(kept), header=header, rows=rows, form="NLI's triplets")
+    return dataclasses.replace(table.where(kept), header=header, rows=rows, form="NLI triplets")

@@ -1,6 +1,6 @@
-"""A table that is stored as several files, as Hugging Face's datasets and Spark write one.
+"""Tables that are stored as several files, as Hugging Face's datasets and Spark write them.
 
-Such a table is named by a pattern, as in data/train-*-of-00002*.parquet, or by its folder.
+Such a table is named by its folder, or by a pattern such as data/train-*-of-00002*.parquet.
 """
 
 import fnmatch
@@ -10,45 +10,48 @@ import re
 from ..errors import DataError
 from ..io import files
 
-ENDING = r"(?i:\.(?:parquet|arrow|(?:csv|tsv|jsonl?|ndjson)(?:\.gz|\.zst)?))"
-NUMBERED = re.compile(rf"(?P<stem>.+)-\d+(?P<total>-of-\d+).*?(?P<ending>{ENDING})")
-UNNAMED = re.compile(rf"(?:(?P<stem>part[-.])\d+.*?|\d+)(?P<ending>{ENDING})")
+EXTENSION = r"(?i:\.(?:parquet|arrow|(?:csv|tsv|jsonl?|ndjson)(?:\.gz|\.zst)?))"
+# train-00000-of-00002.parquet
+COUNTED_SHARD = re.compile(rf"(?P<stem>.+)-\d+(?P<total>-of-\d+).*?(?P<extension>{EXTENSION})")
+# part-00000-….csv, or 0000.parquet
+NUMBERED_SHARD = re.compile(rf"(?:(?P<stem>part[-.])\d+.*?|\d+)(?P<extension>{EXTENSION})")
 
 
 def pattern_of(name: str) -> str:
-    """train-00000-of-00002.parquet → train-*-of-00002*.parquet. A whole table keeps its name."""
-    if shard := NUMBERED.fullmatch(name):
-        return f"{shard['stem']}-*{shard['total']}*{shard['ending']}"
-    if shard := UNNAMED.fullmatch(name):
-        return f"{shard['stem'] or ''}*{shard['ending']}"
+    """train-00000-of-00002.parquet → train-*-of-00002*.parquet. Other names are unchanged."""
+    if shard := COUNTED_SHARD.fullmatch(name):
+        return f"{shard['stem']}-*{shard['total']}*{shard['extension']}"
+    if shard := NUMBERED_SHARD.fullmatch(name):
+        return f"{shard['stem'] or ''}*{shard['extension']}"
     return name
 
 
 def tables_in(folder: str) -> list[str]:
-    """The names and patterns of the tables whose files are directly in a folder."""
-    names = [
-        name
+    """Returns the name or pattern of each table whose files are directly in the folder."""
+    patterns = [
+        pattern_of(name)
         for name in files.list_names(folder)
-        if re.fullmatch(rf"[^._].*{ENDING}", name) and not files.is_bookkeeping(name)
+        if re.fullmatch(rf"[^._].*{EXTENSION}", name)
+        and not files.is_bookkeeping(name)
+        and files.is_file(os.path.join(folder, name))
     ]
-    found = (pattern_of(name) for name in names if files.is_file(os.path.join(folder, name)))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(patterns))
 
 
-def of_folder(folder: str) -> str | None:
-    """The pattern of the one table that a folder holds in shards, if that is all it holds."""
-    found, names = tables_in(folder), files.list_names(folder)
-    if len(found) != 1 or not ("*" in found[0] or "state.json" in names):
+def pattern_of_folder(folder: str) -> str | None:
+    """Returns the pattern of a sharded table, if that table is all that the folder contains."""
+    patterns, names = tables_in(folder), files.list_names(folder)
+    if len(patterns) != 1 or not ("*" in patterns[0] or "state.json" in names):
         return None
-    others = (name for name in names if pattern_of(name) != found[0])
-    if not all(name.startswith((".", "_")) or files.is_bookkeeping(name) for name in others):
+    other_names = (name for name in names if pattern_of(name) != patterns[0])
+    if not all(name.startswith((".", "_")) or files.is_bookkeeping(name) for name in other_names):
         return None
     if "_delta_log" in names:
         raise DataError(
-            f"{folder} is a Delta table, whose files also hold rows that were deleted or replaced. "
-            "Write it as plain Parquet."
+            f"{folder} is a Delta table, whose files also contain deleted and replaced rows. "
+            "Export it as plain Parquet."
         )
-    return os.path.join(folder, found[0])
+    return os.path.join(folder, patterns[0])
 
 
 def is_pattern(path: str) -> bool:
@@ -56,17 +59,19 @@ def is_pattern(path: str) -> bool:
 
 
 def paths(pattern: str) -> list[str]:
-    """The files of a table, in order. None of its numbered shards may be missing."""
+    """Returns the files of a table in order. Raises if a numbered shard is missing."""
     if not is_pattern(pattern):
         return [pattern]
-    folder, name = os.path.split(pattern)
-    # A folder's own name is no pattern, even if it has brackets.
-    names = fnmatch.filter(files.list_names(folder or "."), name)
-    found = [os.path.join(folder, own) for own in names] or files.glob(pattern)
-    found = [path for path in found if not os.path.basename(path).startswith((".", "_"))]
-    if not found:
+    folder, name_pattern = os.path.split(pattern)
+    # Try the folder literally first, because its name may contain brackets.
+    names = fnmatch.filter(files.list_names(folder or "."), name_pattern)
+    matches = [os.path.join(folder, name) for name in names] or files.glob(pattern)
+    matches = [path for path in matches if not os.path.basename(path).startswith((".", "_"))]
+    if not matches:
         raise DataError(f"{pattern} matches no file. Check the path.")
-    stated = re.search(r"-of-(\d+)", name)
-    if stated and int(stated[1]) != len(found):
-        raise DataError(f"{pattern} has {len(found)} of {int(stated[1])} shards. Add the others.")
-    return found
+    total = re.search(r"-of-(\d+)", name_pattern)
+    if total and int(total[1]) != len(matches):
+        raise DataError(
+            f"{pattern} has {len(matches)} of {int(total[1])} shards. Add the missing shards."
+        )
+    return matches

@@ -1,50 +1,54 @@
-"""Reading SWAG (§4.4), in both of its layouts."""
+"""Reading SWAG (§4.4) in its regular layout or its full layout."""
 
 import dataclasses
 import logging
 import random
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import cast
 
+from ...runtime.columns import ENDING_NAMES
 from ..errors import DataError
-from ..io.inputs import Input, line_of
-from .labelled import Labelled
+from ..io.inputs import Input
+from .labelled_data import Labelled
 from .splits import TABLES, Places
-from .tables import Hints, read_table
+from .tables import Hints, Table, read_table
 
 log = logging.getLogger("bertkit")
 FILES = {"train": "train.csv", "dev": "val.csv", "test": "test.csv"}
 PLACES = Places(
-    {n: [name, name.replace(".", "_full."), *TABLES.patterns[n]] for n, name in FILES.items()},
+    {
+        split: [name, name.replace(".", "_full."), *TABLES.patterns[split]]
+        for split, name in FILES.items()
+    },
     "swag",
 )
-ENDINGS = [f"ending{index}" for index in range(4)]
+ENDINGS, FULL_ENDINGS = map(list, ENDING_NAMES)
 LABELS = ("0", "1", "2", "3")
-NO_LABEL = {"", "-", "-1"}  # the last two in Hugging Face's copy
-ROW = (
-    'A row is such as {"sent1": "She sat.", "sent2": "She", "ending0": "ate.", '
+NO_LABEL = {"", "-", "-1"}  # the copy on Hugging Face uses the last two
+EXAMPLE_ROW = (
+    'Example row: {"sent1": "She sat.", "sent2": "She", "ending0": "ate.", '
     '"ending1": "sank.", "ending2": "rang.", "ending3": "flew.", "label": 0}.'
 )
-FULL_ENDINGS = ["gold-ending", "distractor-0", "distractor-1", "distractor-2"]
 
 
 @dataclasses.dataclass
 class Choices(Labelled):
-    """The `texts` are sent1."""
+    """Multiple-choice questions. `texts` holds sent1."""
 
-    endings: list[list[str]]  # each begins with sent2
+    endings: list[list[str]]  # four per row, each prefixed with sent2
 
     @property
     def checksum(self) -> int:
         return zlib.crc32(ascii(self.endings).encode(), super().checksum)
 
     def where(self, rows: Sequence[int]) -> "Choices":
-        some: Any = super().where(rows)
-        return dataclasses.replace(some, endings=[self.endings[row] for row in rows])
+        subset = cast(Choices, super().where(rows))
+        return dataclasses.replace(subset, endings=[self.endings[row] for row in rows])
 
     def inputs(self) -> Iterator[tuple[str, ...]]:
-        return ((text, *sorted(own)) for text, own in zip(self.texts, self.endings, strict=True))
+        rows = zip(self.texts, self.endings, strict=True)
+        return ((text, *sorted(endings)) for text, endings in rows)
 
 
 def read(
@@ -52,37 +56,51 @@ def read(
 ) -> Choices:
     table = read_table(path, ["sent1"], encoding, labels=["label"], hints=hints)
     is_full = bool(table.find(FULL_ENDINGS[:1]))
-    contexts, starts, *columns = (
-        table.cells(table.column([name], ROW))
-        for name in ("sent1", "sent2", *(FULL_ENDINGS if is_full else ENDINGS))
-    )
+    names = ["sent1", "sent2", *(FULL_ENDINGS if is_full else ENDINGS)]
+    contexts, prefixes, *columns = (table.cells(table.column([n], EXAMPLE_ROW)) for n in names)
     if any(table.left_out.values()):
-        names = ["sent1", "sent2", *(FULL_ENDINGS if is_full else ENDINGS), "label"]
-        log.info(table.account(len(table.rows), {n: i for n in names for i in table.find([n])}))
+        roles = {name: table.find([name]) for name in [*names, "label"]}
+        log.info(table.summary(len(table.rows), roles))
     endings = [list(row) for row in zip(*columns, strict=True)]
-    for line, row in zip(table.lines, endings, strict=True):
-        if "" in row:
-            raise DataError(f"{line_of(path, line)}: an ending is empty. Each row needs four.")
+    for row, choices in enumerate(endings):
+        if "" in choices:
+            raise DataError(f"{table.place(row)}: an ending is empty. Each row needs four endings.")
 
-    labels = None
+    labels: list[str] | None
     if is_full:
-        # There the true ending is always first, so a model with four equal scores would be right.
-        labels = random.Random(0).choices(LABELS, k=len(endings))
-        for row, label in zip(endings, labels, strict=True):
-            row.insert(int(label), row.pop(0))
-        # In the regular layout, so that a predicted number can be read against its row.
+        labels = _move_true_endings(endings)
+        # Convert the table to the regular layout, so that a predicted index matches its row.
         table.header = ["sent1", "sent2", *ENDINGS, "label"]
-        table.rows = [
-            [a, b, *row, n] for a, b, row, n in zip(contexts, starts, endings, labels, strict=True)
-        ]
-    elif needs_labels or {c for i in table.find(["label"]) for c in table.cells(i)} - NO_LABEL:
-        labels = [cell.removesuffix(".0") for cell in table.cells(table.column(["label"], ROW))]
-        for line, label in zip(table.lines, labels, strict=True):
-            if label not in LABELS:
-                raise DataError(
-                    f"{line_of(path, line)}: the label {label!r} must be 0, 1, 2 or 3. Correct it."
-                )
-    whole = [
-        [f"{start} {ending}" for ending in row] for start, row in zip(starts, endings, strict=True)
+        rows = zip(contexts, prefixes, endings, labels, strict=True)
+        table.rows = [[sent1, sent2, *choices, label] for sent1, sent2, choices, label in rows]
+    else:
+        labels = _read_labels(table, needs_labels)
+    full_endings = [
+        [f"{prefix} {ending}" for ending in choices]
+        for prefix, choices in zip(prefixes, endings, strict=True)
     ]
-    return Choices(table, contexts, None, labels, whole)
+    return Choices(table, contexts, None, labels, full_endings)
+
+
+def _move_true_endings(endings: list[list[str]]) -> list[str]:
+    """Moves each row's first ending to a random position, in place, and returns the positions.
+
+    The full layout always has the true ending first, so four equal scores would count as correct.
+    """
+    labels = random.Random(0).choices(LABELS, k=len(endings))
+    for choices, label in zip(endings, labels, strict=True):
+        choices.insert(int(label), choices.pop(0))
+    return labels
+
+
+def _read_labels(table: Table, needs_labels: bool) -> list[str] | None:
+    distinct_cells = {cell for column in table.find(["label"]) for cell in table.cells(column)}
+    if not needs_labels and distinct_cells <= NO_LABEL:
+        return None
+    labels = [cell.removesuffix(".0") for cell in table.cells(table.column(["label"], EXAMPLE_ROW))]
+    for row, label in enumerate(labels):
+        if label not in LABELS:
+            raise DataError(
+                f"{table.place(row)}: the label {label!r} must be 0, 1, 2 or 3. Correct it."
+            )
+    return labels

@@ -1,4 +1,4 @@
-"""Files that need no labels: those of the task's own form, or plain text with one text a line."""
+"""Reading files that need no labels: a table, or plain text with one text per line."""
 
 import itertools
 import logging
@@ -11,66 +11,75 @@ from ..io import files
 from ..io.inputs import InMemory, Input, line_of
 from . import label_columns, labelled, loose_texts
 from .conll_layout import MARKUP, TAG
+from .headers import HEADER_WITHIN
 from .labelled import Columns, Labelled
-from .tables import HEADER_WITHIN, Hints, Table, is_json, key
+from .tables import Hints, Table, is_json, key
 
 log = logging.getLogger("bertkit")
-NO_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]{7}")  # over a word
-COLUMN = re.compile(r"\d+|[A-Z$]{2,5}")  # a numbered tag, or a part of speech
+# More characters than one word would have, in a script that is written without spaces.
+UNSPACED_TEXT = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]{7}")
+CONLL_CELL = re.compile(r"\d+|[A-Z$]{2,5}")  # a numbered tag, or a part of speech
 
 
-def _top(path: str, encoding: str) -> list[str]:
-    return [*itertools.islice(filter(str.strip, files.read_lines(path, encoding)), HEADER_WITHIN)]
+def _top_lines(path: str, encoding: str) -> list[str]:
+    lines = filter(str.strip, files.read_lines(path, encoding))
+    return list(itertools.islice(lines, HEADER_WITHIN))
 
 
-def is_plain(path: Input, encoding: str, *own_names: str | None) -> bool:
-    """Whether it is a .txt file with no header that names a text's column."""
+def is_plain_text(path: Input, encoding: str, text_column: str | None) -> bool:
+    """Returns whether this is a .txt file with no header that names a text column."""
     if isinstance(path, InMemory) or not files.plain_name(path).endswith(".txt"):
         return False
-    names = [
-        *label_columns.TEXT_NAMES,
-        *itertools.chain(*label_columns.PAIR_NAMES),
-        *filter(None, own_names),
-    ]
-    if (top := _top(path, encoding)) and loose_texts.are_fasttexts(top):
+    top_lines = _top_lines(path, encoding)
+    if not top_lines:
+        return True
+    if loose_texts.are_fasttexts(top_lines):
         return False
-    first = [*top, ""][0]
-    cells = {key(cell.strip('"')) for cell in re.split("[\t,;]", first)}
-    return not cells & {key(part) for name in names for part in name.split(",")}
+    names = [*label_columns.TEXT_NAMES, *itertools.chain(*label_columns.PAIR_NAMES)]
+    if text_column:
+        names += text_column.split(",")
+    first_row = {key(cell.strip('"')) for cell in re.split("[\t,;]", top_lines[0])}
+    return first_row.isdisjoint(map(key, names))
 
 
 def is_running_text(path: str, encoding: str) -> bool:
-    """As against CoNLL, whose lines have one word, or a few columns that end in a tag."""
+    """Returns whether most of the first lines look like sentences, and not like CoNLL."""
+    if is_json(path):
+        return False
+    lines = [
+        line
+        for line in _top_lines(path, encoding)
+        if not line.startswith("# ") and not MARKUP.match(line)
+    ]
+    return sum(_is_sentence(line.split()) for line in lines) > len(lines) / 2
 
-    def is_text(words: list[str]) -> bool:
-        if len(words) == 1:
-            return bool(NO_SPACES.search(words[0]))
-        has_tag = any(map(TAG.fullmatch, words[-1:] if len(words) > 10 else words[1:]))
-        return not has_tag and not (len(words) <= 5 and COLUMN.fullmatch(words[-1]))
 
-    top = [] if is_json(path) else _top(path, encoding)
-    lines = [line.split() for line in top if not line.startswith("# ") and not MARKUP.match(line)]
-    return sum(map(is_text, lines)) > len(lines) / 2
+def _is_sentence(words: list[str]) -> bool:
+    """A line of CoNLL has one word, or a few columns that end in a tag."""
+    if len(words) == 1:
+        return bool(UNSPACED_TEXT.search(words[0]))
+    has_tag = any(map(TAG.fullmatch, words[-1:] if len(words) > 10 else words[1:]))
+    return not has_tag and not (len(words) <= 5 and CONLL_CELL.fullmatch(words[-1]))
 
 
 def read_lines(path: str, encoding: str, *, pairs: bool = False) -> Labelled:
-    """A pair has ||| between its texts."""
-    numbered = [
-        (n, line) for n, line in enumerate(files.read_lines(path, encoding), 1) if line.strip()
-    ]
-    if not numbered:
-        raise DataError(f"{path} is empty. It needs a text on each line.")
-    rows = [[part.strip() for part in line.split("|||", pairs)] for _, line in numbered]
-    for (number, _), row in zip(numbered, rows, strict=True):
-        if len(row) != 1 + pairs:
+    """Reads one text per line, or if `pairs`, two texts separated by |||."""
+    table = Table(path, ["text", "text_pair"] if pairs else ["text"], separator="\t")
+    for number, line in enumerate(files.read_lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        if pairs and "|||" not in line:
             raise DataError(
                 f"{line_of(path, number)}: the model takes pairs. Put ||| between the texts."
             )
-    log.info(f"{path}: {len(rows):,} lines, each read as one {'pair' if pairs else 'text'}.")
-    table = Table(path, ["text", "text_pair"][: 1 + pairs], rows, [n for n, _ in numbered], "\t")
-    return Labelled(
-        table, [row[0] for row in rows], [row[1] for row in rows] if pairs else None, None
-    )
+        texts = line.split("|||", 1) if pairs else [line]
+        table.rows.append([text.strip() for text in texts])
+        table.lines.append(number)
+    if not table.rows:
+        raise DataError(f"{path} is empty. It needs one text per line.")
+    log.info(f"{path}: {len(table.rows):,} lines, each read as one {'pair' if pairs else 'text'}.")
+    second_texts = [row[1] for row in table.rows] if pairs else None
+    return Labelled(table, [row[0] for row in table.rows], second_texts, None)
 
 
 def read_texts(
@@ -82,17 +91,19 @@ def read_texts(
     hints: Hints | None = None,
     needs_labels: bool = False,
 ) -> Labelled:
-    """`pairs` says what the model takes, if that is known."""
-    if not needs_labels and isinstance(path, str) and is_plain(path, encoding, columns.text):
-        top = _top(path, encoding)
-        if not (columns.all and top and "\t" in top[0]):
-            has_bars = all("|||" in line for line in top)
-            return read_lines(path, encoding, pairs=has_bars if pairs is None else pairs)
+    """Reads a table or plain text. `pairs` is whether the model takes pairs, or None if unknown."""
+    if not needs_labels and isinstance(path, str) and is_plain_text(path, encoding, columns.text):
+        top_lines = _top_lines(path, encoding)
+        is_headless_table = columns.all and top_lines and "\t" in top_lines[0]
+        if not is_headless_table:
+            if pairs is None:
+                pairs = all("|||" in line for line in top_lines)
+            return read_lines(path, encoding, pairs=pairs)
     data = labelled.read_labelled(path, columns, encoding, needs_labels=needs_labels, hints=hints)
-    if pairs not in (None, data.pairs is not None):
-        kinds = "pairs of texts", "single texts"
+    has_pairs = data.pairs is not None
+    if pairs is not None and pairs != has_pairs:
+        kinds = {True: "pairs of texts", False: "single texts"}
         raise DataError(
-            f"{path} has {kinds[bool(pairs)]}, and the model takes {kinds[not pairs]}. Check its "
-            "header."
+            f"{path} has {kinds[has_pairs]}, and the model takes {kinds[pairs]}. Check the header."
         )
     return data

@@ -28,7 +28,9 @@ TEXTS = [VIETNAMESE * 3, *DOCUMENTS[:3]]
 
 
 def read(folder, **form):
-    return list(corpus.read_documents(files.find_files(str(folder)), form=Form(**form)))
+    source = corpus.Source(str(folder), files.find_files(str(folder)), Form(**form))
+    corpus.require_usable([source])
+    return list(source.documents())
 
 
 def doubts(documents, input_format="sentences"):
@@ -80,7 +82,7 @@ def test_wikipedias_headings_lists_and_tables_are_dropped_and_counted(tmp_path, 
     articles = ["\n".join([*others, " ".join(VIETNAMESE)]), ""]
     (tmp_path / "wiki_00").write_text("".join(json.dumps({"text": a}) + "\n" for a in articles))
     assert read(tmp_path, input_format="jsonl", wikipedia=True) == [VIETNAMESE]
-    assert "Dropped 5 lines" in caplog.text and "Passed over 1 documents" in caplog.text
+    assert "Dropped 5 lines" in caplog.text and "Skipped 1 documents" in caplog.text
     (kept,) = read(tmp_path, input_format="jsonl")
     assert " ".join(kept).split() == articles[0].split()
 
@@ -114,13 +116,17 @@ def test_a_corpus_that_looks_wrong_for_its_format_gets_a_warning_with_the_fix(tm
     [
         ("Some prose.", "jsonl", "line 1: each line must be a JSON object.*--input_format=raw"),
         ('{"text": "a"}\n{"body": "b"}', "jsonl", "line 2: .* keys are 'body'.* --text_key"),
-        ('{"text": ["a"]}', "jsonl", "line 1: it has no text under 'text'"),
+        ('{"text": ["a"]}', "jsonl", "line 1: the object has no text under 'text'"),
         ('{"text": "a", "b": ' + "[" * 200 + "]" * 200 + "}", "jsonl", "limit is 200 levels"),
         ('{"text": ' + "[" * 10**5, "jsonl", "limit is 200 levels"),
         ("\n \n", "raw", "is empty"),
-        ("a" * 60 + "\n\n" + "a" * 60, "raw", "line 3: a document may have 100 .* a file of its"),
-        ('{"text": "' + "a" * 101 + '"}', "jsonl", "line 1: a document may have 100"),
-        ("a\n" * 101, "sentences", "line 101: a document may have 100"),
+        (
+            "a" * 60 + "\n\n" + "a" * 60,
+            "raw",
+            "line 3: a document may have at most 100 .* a file of its",
+        ),
+        ('{"text": "' + "a" * 101 + '"}', "jsonl", "line 1: a document may have at most 100"),
+        ("a\n" * 101, "sentences", "line 101: a document may have at most 100"),
     ],
     ids=range(9),
 )
@@ -211,7 +217,7 @@ def test_every_format_gives_the_same_records(tmp_path):
 
 def test_damaged_and_unusual_parquet_and_zst(tmp_path):
     save_everywhere(tmp_path, [" ".join(document) for document in DOCUMENTS])
-    for name, cause in {"dump/1.PARQUET": "whole Parquet", "a.jsonl.zst": "whole zstd"}.items():
+    for name, cause in {"dump/1.PARQUET": "valid Parquet", "a.jsonl.zst": "valid zstd"}.items():
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
         with pytest.raises(DataError, match=f"{name} is not a {cause} file"):
             read(tmp_path / name)

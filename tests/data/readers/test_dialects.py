@@ -1,4 +1,4 @@
-"""Rows as other tools write them. Each was once read wrongly, and trained on in silence."""
+"""Rows as other tools write them, which are easy to misread silently."""
 
 import json
 
@@ -47,10 +47,10 @@ def test_numbered_classes_are_not_taken_for_cosines(lines):
 
 
 def test_ids_are_not_embedded(lines):
-    with pytest.raises(DataError, match="its query column holds ids, such as 500"):
+    with pytest.raises(DataError, match="the query column holds ids, such as 500"):
         pairs(ROWS / "triplets_of_ids.jsonl")
     path = lines([{"query": "Why?", "passage": f"MED-{n}"} for n in (7, 2431)])
-    with pytest.raises(DataError, match="its passage column holds ids.* --passage_column"):
+    with pytest.raises(DataError, match="the passage column holds ids.* --passage_column"):
         pairs(path)
     assert len(pairs(path, passage_column="passage").rows) == 2
 
@@ -63,7 +63,7 @@ def test_a_printed_list_of_negatives_is_that_list(lines):
     assert pairs(lines([{"query": "q", "passage": "p", "neg": "[np.str_('a'), None]"}])).rows[0][
         3
     ] == ("a",)
-    with pytest.raises(DataError, match="its negative column holds ids"):
+    with pytest.raises(DataError, match="the negative column holds ids"):
         pairs(lines([{"query": "q", "passage": "p", "negatives": "[1, 2]"}]))
     path = lines([{"query": "q", "passage": "['p']", "negatives": cell} for cell in cells])
     assert [row[2:4] for row in pairs(path).rows] == [
@@ -134,7 +134,7 @@ def test_of_two_columns_of_tags_the_outer_entities_are_read(tmp_path):
     options = flags.parse(script("run_ner").Options, ["--tag_column=3"])
     assert len(entities.in_file(reading.read_any(path, options, None))) == 12
     assert len(entities.in_file(conll.read(path, needs_tags=True, column=4))) == 1
-    with pytest.raises(DataError, match="--tag_column=5 names no tags"):
+    with pytest.raises(DataError, match="--tag_column=5 is not a column of tags"):
         conll.read(path, needs_tags=True, column=5)
     (chunked := tmp_path / "a").write_text("Ann NNP B-NP B-PER\nleft VBD B-VP O\n")
     assert conll.read(str(chunked), needs_tags=True).all("tags") == ["B-PER", "O"]
@@ -189,7 +189,7 @@ def test_a_formulas_error_is_no_text(tmp_path):
 
     assert read(workbook()).texts == ["a", "b"]
     for row, column in [(("#N/A", "x"), "text"), (("c", "#N/A"), "label")]:
-        with pytest.raises(DataError, match=f"line 4: the row has no {column}, only a formula's"):
+        with pytest.raises(DataError, match=f"line 4: the row has no {column}, only the formula"):
             read(workbook(row))
     assert read(tmp_path / "a.xlsx", split="test").texts == ["a", "b", "c"]
 

@@ -111,7 +111,10 @@ def test_marks_that_are_no_gold_spans_are_counted(spanned, caplog):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ({"text": "Ann", "label": [[0, 9, "PER"]]}, "line 2: .* not within its 3 characters"),
+        (
+            {"text": "Ann", "label": [[0, 9, "PER"]]},
+            "line 2: .* not within the text's 3 characters",
+        ),
         ({"text": "Ann", "label": [["0", 3, "PER"]]}, "is not a span"),
         (
             {"text": "Ann Bo", "spans": [{"start": 0, "end": 3, "label": "PER", "text": "Bo"}]},

@@ -121,8 +121,8 @@ def test_every_container_gives_the_same_examples(kind, tmp_path):
     "name, form",
     [
         ("table.parquet", ""),
-        ("fasttext.txt", " of fastText's form"),
-        ("spacy_cats.jsonl", " of spaCy's form"),
+        ("fasttext.txt", " of fastText's format"),
+        ("spacy_cats.jsonl", " of spaCy's format"),
         ("label_studio_choices.json", " of Label Studio's JSON"),
     ],
 )
@@ -172,10 +172,10 @@ def test_a_folder_for_each_class(write, tmp_path, caplog):
         write(f"set/{name}", f"Of {name}\nand more.")
     found = examples("classifier", data_dir=str(tmp_path / "set"))
     assert found == [((f"Of train/{n}.txt\nand more.",), (n[0],)) for n in ("x/1", "y/2")]
-    assert "Left out: 2 files that are in no class's folder" in caplog.text
+    assert "Left out: 2 files outside the class folders" in caplog.text
     assert examples("classifier", data_dir=str(tmp_path / "set" / "train")) == found
     assert read("classifier", split="dev", data_dir=str(tmp_path / "set")).labels == ["x"]
-    with pytest.raises(DataError, match="holds further folders"):
+    with pytest.raises(DataError, match="contains more folders"):
         read("classifier", tmp_path / "set")
 
 
@@ -238,7 +238,7 @@ def test_the_outermost_of_several_columns_of_entities_is_read(write):
     lines = "Hue\tB-ORG\tB-LOC\tO\nState\tI-ORG\tI-LOC\tB-ORG\n" + "Ann\tB-LOC\tO\tO\n" * 3
     lines += "Hue\tB-ORG\tO\tO\nCo\tI-ORG\tB-ORG\tO\n"
     assert read("ner", write("a.txt", lines)).all("tags")[:3] == ["B-ORG", "I-ORG", "B-LOC"]
-    with pytest.raises(DataError, match="line 8: it has 3 columns, where the others have 4"):
+    with pytest.raises(DataError, match="line 8: the line has 3 columns, but .* have 4"):
         read("ner", write("a.txt", lines + "Bo\tB-PER\tO\n"))
 
 
@@ -329,7 +329,7 @@ def test_what_fits_two_forms_is_refused(write):
 def test_an_unknown_form_is_shown_a_row_that_is_read(task):
     with pytest.raises(DataError, match="Its columns are 'foo', 'bar'") as refusal:
         read(task, [{"foo": "a", "bar": "b"}])
-    shown = json.JSONDecoder().raw_decode(str(refusal.value).partition("A row is such as ")[2])[0]
+    shown = json.JSONDecoder().raw_decode(str(refusal.value).partition("Example row: ")[2])[0]
     assert len(read(task, [shown] * 2)) == 2
 
 

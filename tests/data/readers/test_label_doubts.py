@@ -1,4 +1,4 @@
-"""Labels that were once misread in silence: each file of a report, and others of its kind."""
+"""Ambiguous labels: the files of other projects' bug reports, and more cases of each kind."""
 
 import json
 
@@ -33,9 +33,9 @@ def with_texts(labels, column="label"):
 @pytest.mark.parametrize(
     "name, cause",
     [
-        ("score_vectors.jsonl", "line 1: .* vector .* is 0.1"),
-        ("vector_with_unknown.jsonl", "line 3: .* vector .* is -1"),
-        ("tone_mark_labels.csv", "line 5: the label 'Văn hoá' is nearly 'Văn hóa'"),
+        ("score_vectors.jsonl", "line 1: .* vector.* is 0.1"),
+        ("vector_with_unknown.jsonl", "line 3: .* vector.* is -1"),
+        ("tone_mark_labels.csv", "line 5: the label 'Văn hoá' is nearly .* 'Văn hóa'"),
         ("whole_prices.csv", "36 different whole numbers .* --regression for scores"),
         ("studio_imported_column.json", "'category', 'choice' could each be .* --label_column"),
     ],
@@ -92,7 +92,7 @@ def test_an_empty_cell_is_a_no_only_in_a_column_that_never_says_no(write):
 
 def test_a_missing_one_of_spacys_cats_is_unknown(write):
     cats = [{"a": 1, "b": 1}, {"a": 1, "b": 0}, {"a": 0}]
-    with pytest.raises(DataError, match="line 3: its cats have no value for 'b'"):
+    with pytest.raises(DataError, match="line 3: cats has no value for 'b'"):
         read(write(with_texts(cats, "cats")))
     assert read(write(with_texts([{"a": 1, "b": 1}, {"a": 1}], "cats"))).sets[1] == ("a",)
     assert read(write(with_texts([{"a": 1, "b": 0}, {"a": 1}, {"b": 1}], "cats"))).labels == [

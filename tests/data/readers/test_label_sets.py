@@ -125,10 +125,10 @@ def test_a_file_of_names(read, tmp_path):
 
     assert names("\ufeffbad \r\ngood\r\n\r\n") == ("bad", "good")
     for content, cause in {
-        "a\n\nb": "2: it is empty",
+        "a\n\nb": "2: the line is empty",
         "a\nb\nA": "repeats line 1",
         "0,a\n1,b": "two columns",
-        "a": "under two",
+        "a": "fewer than two",
     }.items():
         with pytest.raises(DataError, match=cause):
             names(content)

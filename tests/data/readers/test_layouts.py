@@ -107,12 +107,12 @@ def test_what_save_to_disk_writes(tmp_path):
     assert read("classifier", split="dev", data_dir=str(tmp_path)).texts == ["Text 3.", "Text 0."]
     with pytest.raises(DataError, match="a folder of splits as --data_dir"):
         read("classifier", tmp_path)
-    documents = corpus.read_documents(files.find_files(one, text_only=True))
+    documents = corpus.Source(one, files.find_files(one, text_only=True), corpus.Form()).documents()
     assert [*documents] == [[row["text"]] for row in rows]
 
     shard = tmp_path / "train" / "data-00001-of-00002.arrow"
     shard.write_bytes(shard.read_bytes()[:-20])
-    with pytest.raises(DataError, match="00002.arrow is not a whole Arrow file"):
+    with pytest.raises(DataError, match="00002.arrow is not a valid Arrow file"):
         read("classifier", one)
 
 
@@ -174,7 +174,7 @@ def test_a_parquet_column_that_is_not_read_stops_nothing(tmp_path):
     assert json.loads(written[0])["hash"] == "plain"
     assert json.loads(written[1])["hash"].keys() == {"unreadable"}
     for given in ({"text_column": "hash"}, {"label_column": "kind"}):
-        with pytest.raises(DataError, match="row 2: (hash|kind) holds a value that is no text"):
+        with pytest.raises(DataError, match="row 2: (hash|kind) holds a value that is not a text"):
             read("classifier", path, **given)
 
 

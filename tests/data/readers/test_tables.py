@@ -128,10 +128,14 @@ def test_input_past_a_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE", 60)
     monkeypatch.setattr(workbooks, "MAX_CELLS", 20)
     for content, name, message in [
-        (f"text\tlabel\n{'a' * 21}\t1\n", "a.tsv", "line 2: a field may have 20"),
-        (json.dumps({"text": "a" * 21, "label": 1}), "a.jsonl", "line 1: a field may have 20"),
-        ("a" * 61, "a.csv", "line 1: a line may have 60"),
-        (workbook([("text", "label")] * 8), "a.xlsx", "line 7: a sheet may have 20 cells"),
+        (f"text\tlabel\n{'a' * 21}\t1\n", "a.tsv", "line 2: a field may have at most 20"),
+        (
+            json.dumps({"text": "a" * 21, "label": 1}),
+            "a.jsonl",
+            "line 1: a field may have at most 20",
+        ),
+        ("a" * 61, "a.csv", "line 1: a line may have at most 60"),
+        (workbook([("text", "label")] * 8), "a.xlsx", "line 7: a sheet may have at most 20 cells"),
     ]:
         with pytest.raises(DataError, match=message):
             read(content, name)
@@ -262,7 +266,7 @@ def test_random_bytes_give_examples_or_our_own_error(tmp_path):
         lambda: squad.read(path, needs_answers=False),
         lambda: Vocabulary.read(path),
         *(
-            lambda form=form: [*corpus.read_documents([path], form=corpus.Form(form))]
+            lambda form=form: [*corpus.Source(path, [path], corpus.Form(form)).documents()]
             for form in ("sentences", "raw", "jsonl")
         ),
     ]
