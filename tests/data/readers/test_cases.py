@@ -32,9 +32,9 @@ def read(path, *words, split="train"):
     how = ["--do_train", f"--train_file={path}"]
     how = how if split == "train" else ["--do_predict", f"--predict_file={path}"]
     options = flags.parse(script("run_classifier").Options, [*how, *words])
-    found = reading.read_splits(options, None, {})
-    data = found.splits[split]
-    data.is_regression = found.options.regression
+    result = reading.read_splits(options, None, {})
+    data = result.splits[split]
+    data.is_regression = result.options.regression
     return data
 
 
@@ -229,10 +229,9 @@ def test_random_tables_give_exactly_their_rows_or_a_refusal(tmp_path):
         is_raw = separator == "\t" and rng.random() < 0.5
         if is_raw:  # as most programs write a TSV. A cell that is wholly in quotes is a quoted one.
             rows = [[" ".join(c.split()) + "." * (c[0] == '"') for c in row] for row in rows]
-            for row in (
-                rows if "label" in header else ()
-            ):  # with new words it would be a quoted cell
-                row[header.index("label")] = rng.choice("012")
+            if "label" in header:  # new labels would make stray quotes look like real quoting
+                for row in rows:
+                    row[header.index("label")] = rng.choice("012")
             text.write("".join("\t".join(row) + "\n" for row in [header, *rows]))
         else:
             how = {
@@ -264,7 +263,7 @@ def tagged(path):
     return conll.read(str(CASES / "conll" / path), needs_tags=True)
 
 
-def found(data):
+def entities_of(data):
     words = data.all("words")
     return [(" ".join(words[a:b]), kind) for a, b, kind in entities.in_file(data)]
 
@@ -275,17 +274,17 @@ def test_a_column_of_token_numbers(write):
 
 
 def test_tags_and_words_as_other_tools_write_them(write):
-    assert found(tagged("middle_tags.bmes"))[:2] == [("王 小 明", "NAME"), ("北 京", "LOC")]
-    assert found(tagged("type_with_space.conll"))[:2] == [
+    assert entities_of(tagged("middle_tags.bmes"))[:2] == [("王 小 明", "NAME"), ("北 京", "LOC")]
+    assert entities_of(tagged("type_with_space.conll"))[:2] == [
         ("Anna Berg", "Full name"),
         ("Lima", "LOC"),
     ]
     data = tagged("blank_word.conll")
     assert [s.words for s in data.sentences] == [["北", "京", " ", "大"]] * 8
-    assert found(data) == [("北 京", "LOC")] * 8
-    assert found(tagged(write("in O\nNew York B-LOC\n. O\n"))) == [("New York", "LOC")]
+    assert entities_of(data) == [("北 京", "LOC")] * 8
+    assert entities_of(tagged(write("in O\nNew York B-LOC\n. O\n"))) == [("New York", "LOC")]
     assert conll.read(str(write("Ann S-PER\n")), needs_tags=False).has_tags
-    assert found(tagged(write("Ann B-PER 0.9\nleft O 0.8\n"))) == [("Ann", "PER")]
+    assert entities_of(tagged(write("Ann B-PER 0.9\nleft O 0.8\n"))) == [("Ann", "PER")]
     with pytest.raises(DataError, match="line 1: '0.9' is not a tag"):
         tagged(write("Ann 0.9\nleft 0.8\n"))
 

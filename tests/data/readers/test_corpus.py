@@ -66,8 +66,8 @@ def test_every_way_to_save_a_corpus_gives_the_same_documents(tmp_path):
             name = f"{index} đàn bầu" + rng.choice([".txt", ".TXT", "", ".gz"])
             pack = gzip.compress if name.endswith(".gz") else bytes
             (folder / name).write_bytes(pack(text.encode()))
-        found = read(rng.choice([folder.parent, folder / "*"]), input_format=input_format)
-        assert [[unicodedata.normalize("NFC", s) for s in d] for d in found] == TEXTS, contents
+        documents = read(rng.choice([folder.parent, folder / "*"]), input_format=input_format)
+        assert [[unicodedata.normalize("NFC", s) for s in d] for d in documents] == TEXTS, contents
 
 
 def test_wikipedias_headings_lists_and_tables_are_dropped_and_counted(tmp_path, caplog):
@@ -203,7 +203,7 @@ def save_everywhere(folder, texts):
 def test_every_format_gives_the_same_records(tmp_path):
     texts = ["\n\n".join([" ".join(d[:2]), " ".join(d[2:])]) for d in TEXTS]
     flags = {"vocab_file": PRETRAINED / "vocab.txt", "input_format": "raw", "language": "vi"}
-    found = set()
+    records = set()
     for name in save_everywhere(tmp_path, texts):
         run(
             "create_pretraining_data",
@@ -211,8 +211,8 @@ def test_every_format_gives_the_same_records(tmp_path):
             output_file=tmp_path / "r",
             **flags,
         )
-        found.add((tmp_path / "r").read_bytes())
-    assert len(found) == 1
+        records.add((tmp_path / "r").read_bytes())
+    assert len(records) == 1
 
 
 def test_damaged_and_unusual_parquet_and_zst(tmp_path):

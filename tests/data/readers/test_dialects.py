@@ -33,7 +33,7 @@ def pairs(path, **columns):
 def spans(path, **how):
     table = tables.read_table(str(path), ())
     texts = span_exports.read(table, **{"needs_spans": True} | how).texts
-    return [[text[span.start : span.end] for span in own] for text, own, _ in texts]
+    return [[text[span.start : span.end] for span in text_spans] for text, text_spans, _ in texts]
 
 
 def test_numbered_classes_are_not_taken_for_cosines(lines):
@@ -67,7 +67,8 @@ def test_a_printed_list_of_negatives_is_that_list(lines):
         pairs(lines([{"query": "q", "passage": "p", "negatives": "[1, 2]"}]))
     path = lines([{"query": "q", "passage": "['p']", "negatives": cell} for cell in cells])
     assert [row[2:4] for row in pairs(path).rows] == [
-        ("p", own) for own in [("a", "b's"), ("😀",), (), ("[sic] it",), ("(see 'a')",), ("a", "b")]
+        ("p", negatives)
+        for negatives in [("a", "b's"), ("😀",), (), ("[sic] it",), ("(see 'a')",), ("a", "b")]
     ]
 
 
@@ -142,8 +143,8 @@ def test_of_two_columns_of_tags_the_outer_entities_are_read(tmp_path):
 
 @pytest.mark.parametrize("name", ["spans_crlf_no_quotes.jsonl", "label_studio_crlf.json"])
 def test_offsets_that_count_a_crlf_as_one(name):
-    found = spans(ROWS / name)
-    assert found[0] == ["Mara", "Lisbon"] and sum(map(len, found)) == 12
+    quotes = spans(ROWS / name)
+    assert quotes[0] == ["Mara", "Lisbon"] and sum(map(len, quotes)) == 12
 
 
 def test_offsets_that_fit_two_readings_need_a_flag(lines):
@@ -160,8 +161,8 @@ def test_offsets_that_fit_two_readings_need_a_flag(lines):
 def test_label_studio_without_its_texts_or_its_labels():
     with pytest.raises(DataError, match="the export has no texts"):
         spans(ROWS / "label_studio_text_is_path.json")
-    found = spans(ROWS / "label_studio_min_unlabelled.json")
-    assert sorted(found) == [["Ivo"], ["Mara"], ["Petra"], ["Sami"]]
+    quotes = spans(ROWS / "label_studio_min_unlabelled.json")
+    assert sorted(quotes) == [["Ivo"], ["Mara"], ["Petra"], ["Sami"]]
 
 
 def test_a_long_run_without_labels_at_the_end_is_in_doubt(lines):

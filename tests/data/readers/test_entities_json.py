@@ -182,8 +182,10 @@ def test_the_three_forms_train_and_spans_are_predicted(task_files, trained, tmp_
         output_dir=tmp_path / "out",
     )
     assert read_json(tmp_path / "out" / "test_metrics.json")["f1"] == 1
-    _, found = map(json.loads, (tmp_path / "out" / "predictions.jsonl").read_text().splitlines())
-    assert [[span["start"], span["end"], span["label"]] for span in found["spans"]] == spans
+    _, prediction = map(
+        json.loads, (tmp_path / "out" / "predictions.jsonl").read_text().splitlines()
+    )
+    assert [[span["start"], span["end"], span["label"]] for span in prediction["spans"]] == spans
     assert "LOC\t1.0\t1.0\t1.0\t1\t1" in (tmp_path / "out" / "test_class_scores.tsv").read_text()
     run(
         "run_ner",

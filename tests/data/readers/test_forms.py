@@ -81,7 +81,7 @@ def random_rows(kind, rng):
         return rng.choice([" ", " ", "\n"]).join(words())
 
     def one(number):
-        a, b, some = text(), text(), [text() for _ in range(rng.randint(0, 3))]
+        a, b, negatives = text(), text(), [text() for _ in range(rng.randint(0, 3))]
         if kind == "classifier":
             return {"text": a, "label": "xy"[number % 2]}, ((a,), ("xy"[number % 2],))
         if kind == "classifier of sets":
@@ -102,7 +102,7 @@ def random_rows(kind, rng):
             row = {"sent1": a, "sent2": b, **endings, "label": number % 4}
             return row, (a, whole, str(number % 4))
         if kind == "embedding":
-            return {"query": a, "pos": [b], "neg": some}, (a, b, tuple(some), None)
+            return {"query": a, "pos": [b], "neg": negatives}, (a, b, tuple(negatives), None)
         return {"sentence1": a, "sentence2": b, "score": number / 4}, (a, b, (), number / 4)
 
     return [[*part] for part in zip(*map(one, range(rng.randint(5, 9))), strict=True)]
@@ -127,9 +127,9 @@ def test_every_container_gives_the_same_examples(kind, tmp_path):
     ],
 )
 def test_classes_as_other_tools_write_them(name, form, caplog):
-    found = examples("classifier", ROWS / name)
-    assert len(found) == 24 and f"24 rows{form}, with" in caplog.text
-    assert all(label == ("praise" if "works" in text else "fault") for (text,), (label,) in found)
+    actual = examples("classifier", ROWS / name)
+    assert len(actual) == 24 and f"24 rows{form}, with" in caplog.text
+    assert all(label == ("praise" if "works" in text else "fault") for (text,), (label,) in actual)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +141,13 @@ def test_classes_as_other_tools_write_them(name, form, caplog):
         (
             "prodigy.jsonl",
             [
-                {"text": text, "options": [{"id": "x"}, {"id": "y"}], "accept": own, "answer": says}
-                for text, own, says in [("a", [*"xy"], "accept"), ("b", ["y"], "accept")]
+                {
+                    "text": text,
+                    "options": [{"id": "x"}, {"id": "y"}],
+                    "accept": chosen,
+                    "answer": answer,
+                }
+                for text, chosen, answer in [("a", [*"xy"], "accept"), ("b", ["y"], "accept")]
                 + [("c", ["x"], "ignore")]
             ],
         ),
@@ -158,8 +163,8 @@ def test_classes_as_other_tools_write_them(name, form, caplog):
     ],
 )
 def test_several_labels_as_other_tools_write_them(name, content, write):
-    found = examples("classifier", write(name, content))
-    assert found == [(("a",), ("x", "y")), (("b",), ("y",))]
+    actual = examples("classifier", write(name, content))
+    assert actual == [(("a",), ("x", "y")), (("b",), ("y",))]
 
 
 def test_a_line_that_fasttext_passes_over_is_counted(write, caplog):
@@ -170,10 +175,10 @@ def test_a_line_that_fasttext_passes_over_is_counted(write, caplog):
 def test_a_folder_for_each_class(write, tmp_path, caplog):
     for name in ("train/x/1.txt", "train/y/2.txt", "train/unsup/3.txt", "train/README", "val/x/4"):
         write(f"set/{name}", f"Of {name}\nand more.")
-    found = examples("classifier", data_dir=str(tmp_path / "set"))
-    assert found == [((f"Of train/{n}.txt\nand more.",), (n[0],)) for n in ("x/1", "y/2")]
+    actual = examples("classifier", data_dir=str(tmp_path / "set"))
+    assert actual == [((f"Of train/{n}.txt\nand more.",), (n[0],)) for n in ("x/1", "y/2")]
     assert "Left out: 2 files outside the class folders" in caplog.text
-    assert examples("classifier", data_dir=str(tmp_path / "set" / "train")) == found
+    assert examples("classifier", data_dir=str(tmp_path / "set" / "train")) == actual
     assert read("classifier", split="dev", data_dir=str(tmp_path / "set")).labels == ["x"]
     with pytest.raises(DataError, match="contains more folders"):
         read("classifier", tmp_path / "set")
@@ -256,8 +261,8 @@ def test_answers_in_columns_of_their_own(tmp_path):
     rows = [{"question": "Who?", "context": "It\r\nis Ann Lee."} | row for row in rows]
     pd.DataFrame(rows).to_csv(tmp_path / "a.csv")
     for train in (rows, tmp_path / "a.csv"):
-        found = [row[2:] for row in examples("squad", train)]
-        assert found == [(["Ann", "Ann Lee"], 7), (["Ann"], 7), ([], None)]
+        actual = [row[2:] for row in examples("squad", train)]
+        assert actual == [(["Ann", "Ann Lee"], 7), (["Ann"], 7), ([], None)]
 
 
 def test_a_file_to_predict_keeps_its_cells(write):
@@ -285,8 +290,8 @@ def test_search_data_as_other_tools_write_it():
 
 def test_nli_is_read_as_triplets(write):
     names = str(write("names", "entailment\nneutral\ncontradiction\n"))
-    found = examples("embedding", ROWS / "nli_numbered_labels.jsonl", label_names_file=names)
-    assert len(found) == 12 and found[0][1:3] == (
+    actual = examples("embedding", ROWS / "nli_numbered_labels.jsonl", label_names_file=names)
+    assert len(actual) == 12 and actual[0][1:3] == (
         "Someone is fixing a kettle.",
         ("Nobody touches the kettle.",),
     )
@@ -311,8 +316,8 @@ def test_beirs_queries_are_ranked_against_its_whole_corpus(tmp_path):
     model = bertkit.load(PRETRAINED)
     queries = model.encode([row.query for row in dev.rows], normalize_embeddings=True)
     cosines = queries @ model.encode(dev.corpus, batch_size=5, normalize_embeddings=True).T
-    own = [cosines[n, dev.corpus.index(row.passage)] for n, row in enumerate(dev.rows)]
-    ranks = [(row >= cosine).sum() for row, cosine in zip(cosines, own, strict=True)]
+    true_cosines = [cosines[n, dev.corpus.index(row.passage)] for n, row in enumerate(dev.rows)]
+    ranks = [(row >= cosine).sum() for row, cosine in zip(cosines, true_cosines, strict=True)]
     assert max(ranks) > 3
     metrics = read_json(tmp_path / "metrics.json")
     assert metrics["recall_at_10"] == pytest.approx(sum(rank <= 10 for rank in ranks) / 3)

@@ -66,7 +66,7 @@ def test_reserved_columns_are_neither_text_nor_label():
 
 
 @pytest.mark.parametrize(
-    "trained, own, is_found",
+    "trained, names, is_found",
     [
         ("label", ["category"], True),
         ("sentiment", ["gold_label", "rating"], True),
@@ -75,10 +75,10 @@ def test_reserved_columns_are_neither_text_nor_label():
         ("urgency", ["label"], False),  # which the user chose, perhaps over a column "label"
     ],
 )
-def test_a_test_file_may_have_another_known_label_name(trained, own, is_found):
-    rows = [{"text": "t", **dict.fromkeys(own, label)} for label in "ab"]
+def test_a_test_file_may_have_another_known_label_name(trained, names, is_found):
+    rows = [{"text": "t", **dict.fromkeys(names, label)} for label in "ab"]
     data = read(rows, needs_labels=False, label=trained)
-    assert (data.label_name, data.labels) == ((own[0], [*"ab"]) if is_found else (None, None))
+    assert (data.label_name, data.labels) == ((names[0], [*"ab"]) if is_found else (None, None))
 
 
 def test_a_test_split_with_hidden_labels_is_predicted_without_a_warning(caplog):

@@ -179,9 +179,18 @@ def test_prodigys_reject_of_one_label_is_the_other_class(write):
 
 
 def test_texts_that_prodigy_asked_of_for_each_label_have_sets(write):
-    said = {"a": "accept accept", "b": "reject accept", "c": "accept ignore", "d": "reject reject"}
+    replies = {
+        "a": "accept accept",
+        "b": "reject accept",
+        "c": "accept ignore",
+        "d": "reject reject",
+    }
     rows = answers(
-        *((text, label, said[text].split()[n]) for n, label in enumerate("xy") for text in said)
+        *(
+            (text, label, replies[text].split()[n])
+            for n, label in enumerate("xy")
+            for text in replies
+        )
     )
     data = read(write(rows))
     assert (data.texts, data.sets) == ([*"abd"], [("x", "y"), ("y",), ()])
