@@ -119,7 +119,7 @@ def fetch(name: str) -> str:
         _unpack(folder)
     else:
         raise DataError(
-            f"{path} does not exist, and bertkit has no URL for it. Put the file there, or pass "
+            f"{path} does not exist, and bertkit has no URL for it. Put the file there, or give "
             f"{flag('data_dir')}."
         )
     return path

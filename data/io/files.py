@@ -295,7 +295,7 @@ def decode_lines(file: Any, name: str, encoding: str, newline: str | None = None
         number = count + valid_bytes.count(b"\n") + 1
         raise DataError(
             f"{name}, line {number}: this is not {encoding.upper()} text. Save it as UTF-8, or "
-            f"pass its encoding, such as {flag('encoding', 'cp1252')} or "
+            f"give its encoding, such as {flag('encoding', 'cp1252')} or "
             f"{flag('encoding', 'utf-16')}."
         ) from None
     finally:

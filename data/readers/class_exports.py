@@ -257,7 +257,7 @@ def _require_all_answers(table: Table, row_answers: list[Answers], names: list[s
             raise DataError(
                 f"{table.place(row)}: the text has no answer for {missing[0]!r}, and this file "
                 "allows several labels per text. Annotate the text for every label, or leave such "
-                f"texts out with {flag('skip_unlabelled')}. For one class per text, pass "
+                f"texts out with {flag('skip_unlabelled')}. For one class per text, give "
                 f"{flag('multi_label', False)}."
             )
 

@@ -159,8 +159,8 @@ def detect_tag_column(
         elif shares_types or encloses:  # with other types, it could hold phrases and not entities
             raise DataError(
                 f"{path}: columns {earlier} and {chosen} could each be the tags. If column "
-                f"{chosen} has nested or predicted entities, pass {flag('tag_column', earlier)}. "
-                f"Otherwise pass {flag('tag_column', chosen)}."
+                f"{chosen} has nested or predicted entities, give {flag('tag_column', earlier)}. "
+                f"Otherwise give {flag('tag_column', chosen)}."
             )
     return chosen
 

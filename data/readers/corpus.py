@@ -76,7 +76,7 @@ class Source(NamedTuple):
             form = _prose_form(self.form, paths)
             log.info(
                 f"{self.name} is read as prose, because its lines are not single sentences. If "
-                f"they are, pass {flag('input_format', 'sentences')}."
+                f"they are, give {flag('input_format', 'sentences')}."
             )
         else:
             form = dataclasses.replace(self.form, input_format="sentences")
@@ -117,12 +117,12 @@ def require_usable(sources: Sequence[Source]) -> None:
     if keyed_forms and not any(f.input_format in FORMAT_BY_EXTENSION.values() for f in keyed_forms):
         raise DataError(
             f"{flag('text_key', keyed_forms[0].text_key)} is for JSON Lines or a table, but "
-            f"{sources[0].paths[0]} would be read as plain text. Pass "
+            f"{sources[0].paths[0]} would be read as plain text. Give "
             f"{flag('input_format', 'jsonl')} or table."
         )
     if all(form.wikipedia and form.input_format == "sentences" for form in forms):
         raise DataError(
-            f"{flag('wikipedia')} is for prose. Pass {flag('input_format', 'raw')} or jsonl."
+            f"{flag('wikipedia')} is for prose. Give {flag('input_format', 'raw')} or jsonl."
         )
 
 
@@ -254,7 +254,7 @@ def _require_json_objects(path: str, encoding: str, text_key: str) -> None:
     if not first_line.startswith("{"):
         raise DataError(
             f"{line_of(path, number)}: each line must be a JSON object, such as "
-            f'{{"{text_key}": "…"}}. For plain text, pass {flag("input_format", "raw")}.'
+            f'{{"{text_key}": "…"}}. For plain text, give {flag("input_format", "raw")}.'
         )
 
 

@@ -30,12 +30,12 @@ def markup_doubts(sample: list[Document], input_format: str) -> Iterator[str]:
         return
     first_line = sample[0][0]
     if input_format != "jsonl" and JSON_OBJECT.match(first_line):
-        yield f"The corpus looks like JSON Lines. If it is, pass {flag('input_format', 'jsonl')}."
+        yield f"The corpus looks like JSON Lines. If it is, give {flag('input_format', 'jsonl')}."
     if input_format in ("sentences", "raw") and TABLE_HEADER.fullmatch(first_line):
-        yield f"The corpus starts like a table. If it is one, pass {flag('input_format', 'table')}."
+        yield f"The corpus starts like a table. If it is one, give {flag('input_format', 'table')}."
     if any(document[0].startswith("<doc id=") for document in sample):
         yield (
-            "The corpus has WikiExtractor's <doc> tags. Run WikiExtractor with --json, and pass "
+            "The corpus has WikiExtractor's <doc> tags. Run WikiExtractor with --json, and give "
             f"{flag('input_format', 'jsonl')}."
         )
 
@@ -45,7 +45,7 @@ def layout_doubts(
 ) -> Iterator[str]:
     """Yields warnings about sentence and document boundaries, which only pre-training uses."""
     prose_fix = (
-        f"pass {flag('input_format', 'raw')} (one document per file) or jsonl (one per line)"
+        f"give {flag('input_format', 'raw')} (one document per file) or jsonl (one per line)"
     )
     is_prose = input_format != "sentences"
     lines = [line for document in sample for line in document]
@@ -55,7 +55,7 @@ def layout_doubts(
         )
         if is_prose:
             yield (
-                f"{problem} Join the sentences that belong together into one document, or pass "
+                f"{problem} Join the sentences that belong together into one document, or give "
                 f"{flag('next_sentence', False)}."
             )
         else:

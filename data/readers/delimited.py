@@ -86,7 +86,7 @@ def _parse_csv(
     except csv.Error as error:
         raise DataError(
             f"{path}, line {line}: this row cannot be read ({error}). Close its quotes, and write "
-            'a quote inside a quoted cell as "". If the quotes are part of the text, pass '
+            'a quote inside a quoted cell as "". If the quotes are part of the text, give '
             f"{flag('quotes', False)}."
         ) from None
 
@@ -175,12 +175,12 @@ def _resolve_quoting(
         log.warning(
             f"{path}, line {line}: a quoted cell continues on the next line, so the lines are read "
             f"as one row ({len(ambiguous_rows):,} such rows). If the quotes are part of the text, "
-            f"pass {flag('quotes', False)}."
+            f"give {flag('quotes', False)}."
         )
         return True
     raise DataError(
         f"{path}, line {line}: a quote opens here and closes on a later line. If those lines are "
-        f"one text, pass {flag('quotes')}. If each line is a row, pass {flag('quotes', False)}."
+        f"one text, give {flag('quotes')}. If each line is a row, give {flag('quotes', False)}."
     )
 
 

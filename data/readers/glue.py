@@ -110,7 +110,7 @@ def read(
     if task.name == "XNLI":
         table = _rows_in_language(table, language)
     fix = (
-        f"Keep the original header of {task.name}, or remove {flag('task_name')} and pass the file "
+        f"Keep the original header of {task.name}, or remove {flag('task_name')} and give the file "
         f"as {flag('train_file')}."
     )
     text = table.column(text_names, fix)

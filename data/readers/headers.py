@@ -219,9 +219,9 @@ def _require_unambiguous_header(
     if rival_lines:
         raise DataError(
             f"{path}: line {header_line} names a column that is required, but line "
-            f"{rival_lines[0]} also looks like part of the table. Pass the header's line number as "
+            f"{rival_lines[0]} also looks like part of the table. Give the header's line number as "
             f"{flag('header_line')}, or remove the lines above the header. If the columns have "
-            f"unusual names, pass {flag('text_column')} and {flag('label_column')}."
+            f"unusual names, give {flag('text_column')} and {flag('label_column')}."
         )
 
 
@@ -257,7 +257,7 @@ def _data_rows(grid: Grid, rows: Iterable[Row], spec: TableSpec) -> Iterator[Row
                 raise DataError(
                     f"{line_of(grid.path, line)}: this looks like a second header, with the names "
                     "in another order or spelling. Use the same header for both parts of the file. "
-                    f"If this line is data, pass the header's line number as {flag('header_line')}."
+                    f"If this line is data, give the header's line number as {flag('header_line')}."
                 )
         has_rows = True
         yield line, cells

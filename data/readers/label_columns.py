@@ -64,7 +64,7 @@ def find_texts(table: Table, columns: Columns) -> tuple[list[int], list[int]]:
                 break
     fix = (
         f"Name the text column with {flag('text_column')}, which also accepts several columns to "
-        f"join. If the file has no header, pass {flag('columns')}. {EXAMPLE_ROW}"
+        f"join. If the file has no header, give {flag('columns')}. {EXAMPLE_ROW}"
     )
     if text:
         first = table.columns(text, fix)

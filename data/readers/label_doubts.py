@@ -76,7 +76,7 @@ def require_clear_numbers(data: Labelled) -> None:
             raise _label_error(
                 data,
                 marked[0],
-                f"has a {name} that may mark decimals or thousands. Pass "
+                f"has a {name} that may mark decimals or thousands. Give "
                 f"{flag('decimal_mark', name)} for decimals, or "
                 f"{flag('decimal_mark', other_name)} for thousands.",
             )
@@ -94,9 +94,9 @@ def require_no_id_lists(data: Labelled) -> None:
         raise _label_error(
             data,
             lists[0],
-            "could be a decimal score, or a list of class numbers. For scores, pass "
-            f"{flag('decimal_mark', 'comma')}. For several labels per row, pass "
-            f"{flag('label_separator', ',')} (a comma). To read each list as one class, pass "
+            "could be a decimal score, or a list of class numbers. For scores, give "
+            f"{flag('decimal_mark', 'comma')}. For several labels per row, give "
+            f"{flag('label_separator', ',')} (a comma). To read each list as one class, give "
             f"{flag('literal_labels')}.",
         )
 
@@ -122,8 +122,8 @@ def require_single_labels(data: Labelled) -> None:
         raise _label_error(
             data,
             number_list,
-            f"looks like a list. For several labels per row, pass {flag('multi_label')}. If it is "
-            f"one class, pass {flag('literal_labels')}.",
+            f"looks like a list. For several labels per row, give {flag('multi_label')}. If it is "
+            f"one class, give {flag('literal_labels')}.",
         )
     classes = set(map(_strip_list_syntax, labels))
     for joiner, any_or_all in JOINERS.items():
@@ -137,8 +137,8 @@ def require_single_labels(data: Labelled) -> None:
                 raise _label_error(
                     data,
                     label,
-                    f"looks like several labels joined by {joiner!r}. If it is, pass "
-                    f"{flag('label_separator', joiner)}. If it is one class, pass "
+                    f"looks like several labels joined by {joiner!r}. If it is, give "
+                    f"{flag('label_separator', joiner)}. If it is one class, give "
                     f"{flag('literal_labels')}.",
                 )
 
@@ -153,7 +153,7 @@ def require_no_gaps(data: Labelled) -> None:
     if words and all(map(MISSING_NUMBER.fullmatch, words)):
         raise DataError(
             f"{_first_place(data, words[0])}: the row has no label, only {words[0]}. Add a label, "
-            f"or remove the row. If {words[0]} is a class, pass {flag('literal_labels')}."
+            f"or remove the row. If {words[0]} is a class, give {flag('literal_labels')}."
         )
 
 
@@ -196,7 +196,7 @@ def _total_evidence(value: float, others: list[float], min_count: int) -> str | 
 def _total_error(data: Labelled, row: int, evidence: str) -> DataError:
     return DataError(
         f"{data.place(row)}: this looks like a row of totals, because {data.each()[row][0]} is "
-        f"{evidence}. Remove the row. If it is an example, pass {flag('literal_labels')}."
+        f"{evidence}. Remove the row. If it is an example, give {flag('literal_labels')}."
     )
 
 
@@ -219,8 +219,8 @@ def require_no_header(data: Labelled) -> None:
     if others_are_numbers or unique_labels_are_rare:
         raise DataError(
             f"{data.place(0)}: only this row has the label {first[:40]!r}, so it looks like a "
-            f"header. Remove {flag('columns')}, and pass the header's names as "
-            f"{flag('text_column')} and {flag('label_column')}. If the row is an example, pass "
+            f"header. Remove {flag('columns')}, and give the header's names as "
+            f"{flag('text_column')} and {flag('label_column')}. If the row is an example, give "
             f"{flag('literal_labels')}."
         )
 
@@ -242,7 +242,7 @@ def require_one_spelling(data: Labelled) -> None:
                 data,
                 label,
                 f"is nearly the same as {first_spelling[:40]!r}. Use one spelling for each class. "
-                f"If these are two classes, pass {flag('literal_labels')}.",
+                f"If these are two classes, give {flag('literal_labels')}.",
             )
 
 
@@ -285,7 +285,7 @@ def without_unlabelled(
         if kept := [row for row, label in enumerate(labels) if label != marker]:
             log.warning(
                 f"{data.path}: {len(data) - len(kept):,} rows with the label {marker!r} have no "
-                f"gold label, and are left out. If it is a class, pass {flag('literal_labels')}."
+                f"gold label, and are left out. If it is a class, give {flag('literal_labels')}."
             )
             return data.where(kept)
     return data
@@ -314,6 +314,6 @@ def _require_rare(data: Labelled, labels: list[str], marker: str) -> None:
         raise DataError(
             f"{data.place(labels.index(marker))}: {count:,} of {len(data):,} rows have the label "
             f"{marker!r}, which could be a class or could mean that the row has no label. If it is "
-            f"a class, pass {flag('literal_labels')}. To leave those rows out, pass "
+            f"a class, give {flag('literal_labels')}. To leave those rows out, give "
             f"{flag('skip_unlabelled')}."
         )

@@ -112,7 +112,7 @@ def _require_binary_entries(table: Table, lists: list[list[str]]) -> None:
                 f"{table.place(row)}: the labels look like a multi-hot vector, but one entry is "
                 f"{invalid[0] or 'empty'}. Such a vector may contain only 1 and 0, so correct or "
                 "remove the row. To predict scores, put each score in a separate column and train "
-                f"one model per column. If the numbers are classes, pass {flag('literal_labels')}."
+                f"one model per column. If the numbers are classes, give {flag('literal_labels')}."
             )
 
 

@@ -284,7 +284,7 @@ def _are_usable(table: Table, labels: list[str], needs_labels: bool) -> bool:
     if needs_labels:
         raise DataError(
             f"{place}: the row has no label. Add one, or leave such rows out with "
-            f"{flag('skip_unlabelled')}. If a row can have any number of labels, pass "
+            f"{flag('skip_unlabelled')}. If a row can have any number of labels, give "
             f"{flag('multi_label')}."
         )
     if any(labels):

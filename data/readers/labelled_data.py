@@ -123,7 +123,7 @@ def has_scores(data: Labelled) -> bool:
         raise DataError(
             f"{data.place(0)}: {data.label_name!r} has {len(counts):,} different whole numbers in "
             f"{len(data):,} rows, from {min(counts)} to {max(counts)}, which could be scores or "
-            f"classes. Pass {flag('regression')} for scores, or {flag('regression', False)} for "
+            f"classes. Give {flag('regression')} for scores, or {flag('regression', False)} for "
             "classes."
         )
     return False
@@ -131,7 +131,7 @@ def has_scores(data: Labelled) -> bool:
 
 def scores(data: Labelled, fix: str = "") -> np.ndarray:
     """Returns the labels as floats. `fix` ends the error message for a label that is no number."""
-    fix = fix or f"Correct it, or pass {flag('regression', False)} if the labels are classes."
+    fix = fix or f"Correct it, or give {flag('regression', False)} if the labels are classes."
     labels = data.labels or []
     values = []
     for row, label in enumerate(labels):
@@ -162,7 +162,7 @@ def class_names(data: Labelled) -> tuple[str, ...]:
     if len(names) > max(sum(map(len, data.each())) / 2, 50):
         raise DataError(
             f"{data.path} has {len(names):,} classes in {len(data):,} rows. Check "
-            f"{flag('label_column')}, or pass {flag('regression')} if the labels are scores."
+            f"{flag('label_column')}, or give {flag('regression')} if the labels are scores."
         )
     return tuple(sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else names)
 
@@ -206,7 +206,7 @@ def _label_ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
     for row, labels in enumerate(label_rows):
         ids = [id_of.get(plain(label).casefold(), -1) for label in labels]
         if -1 in ids:
-            advice = f" If it is several labels, pass {flag('label_separator')}."
+            advice = f" If it is several labels, give {flag('label_separator')}."
             raise DataError(
                 f"{data.place(row)}: the label {labels[ids.index(-1)][:40]!r} is not one of the "
                 f"model's classes ({', '.join(names[:20])}). Correct it, or remove the row."
@@ -246,7 +246,7 @@ def parted(data: Labelled, held_out: set[int]) -> tuple[Labelled, Labelled]:
     """Returns the training rows and the held-out rows."""
     if len(held_out) in (0, len(data)):
         raise DataError(
-            f"{data.path} has too few rows to hold some out. Add rows, or pass {flag('eval_file')}."
+            f"{data.path} has too few rows to hold some out. Add rows, or give {flag('eval_file')}."
         )
     training_rows = [row for row in range(len(data)) if row not in held_out]
     return data.where(training_rows), data.where(sorted(held_out))

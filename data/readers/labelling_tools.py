@@ -151,6 +151,6 @@ def count_unlabelled_tail(has_labels: Sequence[bool]) -> int:
 def unlabelled_tail_error(path: Input, line: int, count: int, what: str) -> DataError:
     return DataError(
         f"{line_of(path, line)}: the last {count:,} texts have no {what}, so they are probably not "
-        f"labelled yet. To leave them out, pass {flag('skip_unlabelled')}. If they really have "
-        f"no {what}, pass {flag('skip_unlabelled', False)}."
+        f"labelled yet. To leave them out, give {flag('skip_unlabelled')}. If they really have "
+        f"no {what}, give {flag('skip_unlabelled', False)}."
     )

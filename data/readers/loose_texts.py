@@ -50,12 +50,12 @@ def read_folder(folder: str, encoding: str, left_out: collections.Counter[str]) 
         if name.count("/") > 1:
             raise DataError(
                 f"{folder} is read as one folder per class, but {label} contains more folders. "
-                "Pass the folder that directly contains the class folders."
+                "Give the folder that directly contains the class folders."
             )
         if files.plain_name(name).endswith(TABLE_EXTENSIONS):
             raise DataError(
-                f"{folder} is read as one text per file, but {name} is a table. Pass the table "
-                f"itself, or pass a folder of splits as {flag('data_dir')}."
+                f"{folder} is read as one text per file, but {name} is a table. Give the table "
+                f"itself, or give a folder of splits as {flag('data_dir')}."
             )
         row = {"file": name, "text": "\n".join(files.read_lines(path, encoding))}
         if has_classes:

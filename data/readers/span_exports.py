@@ -101,7 +101,7 @@ def read(
 
 def _find_text_column(table: Table) -> int:
     names = ["text"] if table.find(["text"]) else ["text", "data"]
-    return table.column(names, f"If the file has no header, pass {flag('columns')}. {EXAMPLE_ROWS}")
+    return table.column(names, f"If the file has no header, give {flag('columns')}. {EXAMPLE_ROWS}")
 
 
 def _parse_printed_cells(table: Table, text_column: int) -> None:
@@ -274,7 +274,7 @@ def _with_character_offsets(path: Input, texts: list[Text], units: str | None) -
         line = next(a.line for a, b in zip(texts, conversions[ties[0]], strict=True) if a != b)
         raise DataError(
             f"{line_of(path, line)}: the offsets may count {OFFSET_UNITS[best].description}, or "
-            f"{OFFSET_UNITS[ties[0]].description}. Pass {flag('offset_units', best)} or {ties[0]}."
+            f"{OFFSET_UNITS[ties[0]].description}. Give {flag('offset_units', best)} or {ties[0]}."
         )
     return texts
 

@@ -48,10 +48,10 @@ def require(places: Places, split: str, data_dir: str | None) -> str:
         )
     if places.advice:
         raise DataError(
-            f"No data was given. Pass {flag('data_dir')}, or {flag('train_file')} and "
+            f"No data was given. Give {flag('data_dir')}, or {flag('train_file')} and "
             f"{flag('eval_file')}. {places.advice}"
         )
-    fix = f"Pass {_flag_for(split)}"
+    fix = f"Give {_flag_for(split)}"
     if split == "dev":
         fix += f", or replace {flag('do_eval')} with {flag('do_train')}"
     raise DataError(f"There is no {split} set. {fix}.")
@@ -94,7 +94,7 @@ def _only(paths: list[str], split: str) -> str | None:
     """Returns the only path, or None if there is none. Raises if there are several."""
     if len(paths) > 1:
         raise DataError(
-            f"{' and '.join(sorted(paths)[:10])} could each be the {split} set. Pass the folder "
+            f"{' and '.join(sorted(paths)[:10])} could each be the {split} set. Give the folder "
             f"of one as {flag('data_dir')}, or its files as {_flag_for(split)}."
         )
     return paths[0] if paths else None
@@ -139,7 +139,7 @@ def _without_json_copies(names: list[str], split: str) -> list[str]:
         return names
     log.info(
         f"{' and '.join(names)} are assumed to be the same {split} set, and {chosen} is read. To "
-        f"read another, pass {_flag_for(split)}."
+        f"read another, give {_flag_for(split)}."
     )
     return [chosen]
 

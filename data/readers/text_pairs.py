@@ -174,7 +174,7 @@ def _find_text_column(
 ) -> int:
     return table.column(
         [user_name] if user_name else usual_names,
-        f"Name it with {flag(option)}. If the file has no header, pass {flag('columns')}. "
+        f"Name it with {flag(option)}. If the file has no header, give {flag('columns')}. "
         + EXAMPLE_ROW,
     )
 
@@ -273,7 +273,7 @@ def _read_scores(table: Table, column: int, columns: Columns) -> list[float]:
             f"{table.path}: {name} has {count} different whole numbers, which may be classes. For "
             "NLI, list the names (entailment, neutral, contradiction) in "
             f"{flag('label_names_file')}, one per line, starting with label 0. If a higher number "
-            f"means more similar, pass {flag('score_column', name)} or rename the column to score. "
+            f"means more similar, give {flag('score_column', name)} or rename the column to score. "
             "Otherwise keep only the pairs that belong together, and remove that column."
         )
     return list(scores.tolist())
@@ -350,7 +350,7 @@ def hold_out(
     if len(distinct_groups) < 4:
         raise DataError(
             f"{data.path} has too few {'passages' if by_passage else 'queries'} to hold some out. "
-            f"Add rows, or pass {flag('eval_file')}."
+            f"Add rows, or give {flag('eval_file')}."
         )
     count = max(round(len(distinct_groups) / 10), 2)
     dev_groups = set(random.Random(seed).sample(distinct_groups, count))
