@@ -23,8 +23,8 @@ def compiling_less():
     make_update = steps.make_update
 
     def make_cheaper_update(model, loss, adam, strategy, *arguments, **options):
-        has_xla = steps.has_xla() and strategy.num_replicas_in_sync == 1
-        with mock.patch.object(steps, "has_xla", lambda: has_xla):
+        without_xla = mock.patch.object(steps, "has_xla", lambda: False)
+        with without_xla if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext():
             return make_update(model, loss, adam, strategy, *arguments, **options)
 
     was_off = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]

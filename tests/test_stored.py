@@ -30,6 +30,7 @@ def version_1(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(False)
 def test_a_run_continues_to_the_same_scores(version_1):
     expected = read_json(version_1 / "run" / "metrics.json")
     printed = run(
@@ -95,8 +96,14 @@ def test_every_stored_model_and_export_gives_the_same_answers(release, unpack):
 @pytest.mark.parametrize(
     "name",
     [
-        *("classifier", "from_records_2", "from_records_3", "from_text", "several_labels"),
-        *("family", "student", "bilstm", "embedder", "own_head", "tagger"),
+        *("classifier", "own_head", "tagger"),  # one run of each release also writes a SavedModel
+        *(
+            pytest.param(name, marks=pytest.mark.saved_models(False))
+            for name in (
+                *("from_records_2", "from_records_3", "from_text", "several_labels"),
+                *("family", "student", "bilstm", "embedder"),
+            )
+        ),
     ],
 )
 def test_a_stored_run_continues_to_the_same_weights(name, unpack, monkeypatch, capsys):
@@ -164,6 +171,7 @@ def test_a_run_goes_on_from_the_stored_state_bit_for_bit(unpack, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(False)
 def test_the_first_runs_keep_their_rows_or_say_why_they_cannot(unpack):
     commands = {name: command.split() for name, command in unpack("e790b94")["commands"].items()}
     stored = {n: read_json(f"{n}/metrics.json") for n in ("held_out", "literal")}

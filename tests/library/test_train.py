@@ -79,6 +79,7 @@ def test_rows_in_memory_give_the_commands_weights(kind, commands, trained, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(False)
 def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
     rows = [{"text": " ".join(document)} for document in DOCUMENTS]
     (tmp_path / "text.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -100,6 +101,7 @@ def test_pretraining_on_rows_gives_the_weights_of_both_commands(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(False)
 def test_pretraining_from_nothing_but_text_and_then_on(tmp_path):
     sizes = {"vocab_size": 200, "max_seq_length": 32, "num_train_steps": 2, "num_warmup_steps": 1}
     texts = [" ".join(document) for document in DOCUMENTS]
@@ -266,7 +268,7 @@ def state():
         gc.get_freeze_count(), gc.isenabled(), csv.field_size_limit(), log.level, log.handlers[:]]
 
 before = state()
-result = bertkit.train("classifier", sys.argv[1], init_checkpoint=sys.argv[2])
+result = bertkit.train("classifier", sys.argv[1], init_checkpoint=sys.argv[2], num_train_epochs=1)
 bertkit.load(sys.argv[2]).embed("a"), result.model("a")
 assert state() == before
 assert None not in sys.modules.values()

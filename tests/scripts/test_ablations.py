@@ -228,7 +228,7 @@ def test_a_frozen_encoder_has_no_dropout_and_a_new_pooler_is_trained(
 def test_feature_based_tagging_learns_resumes_and_serves(commands, tmp_path):
     script, files = commands["ner"]
     how = "--feature_layers=all --feature_mix=weighted --lstm_size=32 --learning_rate=2e-2"
-    how += " --num_train_epochs=1000 --eval_steps=1000 --adam_bias_correction"
+    how += " --num_train_epochs=400 --eval_steps=1000 --adam_bias_correction"
     flags = files | {"output_dir": tmp_path}
     run(script, how, init_checkpoint=PRETRAINED, **flags)
     assert read_json(tmp_path / "metrics.json")["f1"] == 1

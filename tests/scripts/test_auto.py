@@ -176,7 +176,8 @@ def test_text_gets_a_learning_rate_and_records_keep_googles(tmp_path):
     def options(name, path):
         words = "--do_train --do_export=false --num_train_steps=2 --num_warmup_steps=1"
         flags = {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / name}
-        run("run_pretraining", words, input_file=ORIGINAL / path, **flags)
+        with killed_at(0):
+            run("run_pretraining", words, input_file=ORIGINAL / path, **flags)
         own = read_json(tmp_path / name / "run.json")["options"]
         return own["recipe"], own["learning_rate"], own["adam_bias_correction"]
 

@@ -137,7 +137,7 @@ def test_options_of_masks_and_of_tables_reach_what_is_scored(tmp_path):
 def test_drawn_masks_are_the_same_on_any_replicas(tmp_path):
     ways = ["--num_replicas=1", "--num_replicas=2 --gradient_accumulation_steps=2"]
     for index, words in enumerate(ways):
-        pretrain(tmp_path / str(index), words, dropout=0)
+        pretrain(tmp_path / str(index), words, dropout=0, do_eval=False, holdout_fraction=0)
     one, two = (curves(tmp_path / name)["masked_lm_loss"] for name in "01")
     assert one == pytest.approx(two, abs=1e-5)
 

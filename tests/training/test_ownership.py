@@ -63,7 +63,8 @@ def out(trained, tmp_path):
 
 @pytest.fixture
 def training(commands):
-    return commands["classifier"][1] | {"init_checkpoint": PRETRAINED, "num_train_epochs": 1}
+    briefly = {"recipe": "paper", "num_train_epochs": 1}  # with no cross-validation
+    return commands["classifier"][1] | {"init_checkpoint": PRETRAINED} | briefly
 
 
 @pytest.mark.slow
@@ -239,7 +240,7 @@ def test_the_other_commands_replace_only_their_own_kind_of_file(command, name, t
     (tmp_path / name).write_text('{"mine": 1}')
     flags = {"input_file": ORIGINAL / "corpus.txt", "output_file": tmp_path / "out"}
     flags |= {} if command == "create_vocab" else {"init_checkpoint": PRETRAINED}
-    with pytest.raises(Failed, match=f"{name} is"):
+    with pytest.raises(Failed, match=f"{name} (is|exists)"):
         run(command, "--holdout_fraction=0.3" * ("data" in command), **flags)
     assert snapshot(tmp_path) == {name: b'{"mine": 1}'}
 

@@ -439,7 +439,7 @@ def test_a_rerun_notices_another_start_and_another_dev_set(task_files, tmp_path)
         "eval_file": dev,
         "output_dir": tmp_path / "out",
     }
-    words = f"{QUICK} --keep_best --num_train_epochs=1"
+    words = f"{QUICK} --keep_best --num_train_epochs=1 --recipe=paper"
     run("run_classifier", words, init_checkpoint=start, **flags)
     flags["init_checkpoint"] = start.rename(tmp_path / "moved")
     assert "has finished" in run("run_classifier", words, **flags)

@@ -138,6 +138,7 @@ def test_save_pretrained_keeps_the_model_that_is_there(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.saved_models(False)
 def test_a_rerun_exports_the_temperature_again(commands, tmp_path):
     rows = commands["classifier"][1]["train_file"]
     flags = {"train_file": rows, "init_checkpoint": PRETRAINED, "output_dir": tmp_path}
