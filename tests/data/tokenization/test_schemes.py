@@ -30,9 +30,12 @@ print(json.dumps(results))
 """
 
 
+tokenizer_of = functools.cache(Tokenizer)  # equal vocabularies share one traced graph
+
+
 @functools.cache
 def stand_in(name):
-    return Tokenizer(Vocabulary.find(FAMILIES / name))
+    return tokenizer_of(Vocabulary.find(FAMILIES / name))
 
 
 def offsets(tokens):
@@ -48,6 +51,7 @@ def differing(cases, vocabulary):
     return [t for t, ours, theirs in cases if ours != theirs and not re.search("|".join(typed), t)]
 
 
+@functools.cache
 def random_texts(count):
     """Composed. Most characters are near one another, so that they meet in words."""
     rng = random.Random(0)
@@ -64,6 +68,7 @@ def random_texts(count):
     return [unicodedata.normalize("NFC", text) for text in texts]
 
 
+@functools.cache
 def is_alike_in_transformers(character):
     """Its WordPiece drops private use, and misses 256 ideographs and recent marks and stops."""
     if 0x2B820 <= ord(character) < 0x2B920:
@@ -224,8 +229,9 @@ def test_stand_ins_agree_on_random_text_also_as_we_write_them(tmp_path):
         in_peers(IN_TRANSFORMERS, input=json.dumps([[str(f), texts] for f in folders]))
     )
     for folder, (ids, _) in zip(folders, theirs, strict=True):
-        ours = Tokenizer(Vocabulary.find(folder))(texts).ids.to_list()
-        assert differing(zip(texts, ours, ids, strict=True), Vocabulary.find(folder)) == [], folder
+        vocabulary = Vocabulary.find(folder)
+        ours = tokenizer_of(vocabulary)(texts).ids.to_list()
+        assert differing(zip(texts, ours, ids, strict=True), vocabulary) == [], folder
 
 
 @pytest.mark.peers
