@@ -141,7 +141,8 @@ def require_replaceable(options: Options) -> None:
     start = files.read_start(options.output_file, 50)
     if not start.startswith(b'{"linex_index"') and b"tokens.npy" not in start:
         raise UsageError(
-            f"{options.output_file} exists and holds no features. Choose another output."
+            f"{options.output_file} is not a features file, and would be overwritten. Choose "
+            "another output."
         )
 
 

@@ -286,7 +286,9 @@ def require_replaceable(path: str) -> None:
     names = files.list_names(folder or ".")
     if not files.is_empty(path):
         if SPECIAL_TOKENS.unknown.encode() not in files.read_start(path, 2**20):
-            raise DataError(f"{path} exists and is not a vocabulary. Choose another output.")
+            raise DataError(
+                f"{path} is not a vocabulary, and would be overwritten. Choose another output."
+            )
         if any(name.endswith((".safetensors", ".index", "pytorch_model.bin")) for name in names):
             raise DataError(f"{path} belongs to the model beside it. Choose another output.")
     settings_path = os.path.join(folder, SETTINGS_FILE)
