@@ -1,5 +1,6 @@
-"""`bertkit.load`: from a folder or a Hugging Face name to a predictor."""
+"""`bertkit.load`: opens a folder or a Hugging Face name as a predictor."""
 
+import functools
 import math
 import numbers
 import os
@@ -23,81 +24,123 @@ from ..storage import staging, transaction
 from . import formats, serving
 from .saved_model import ABOUT_FILE, FORMAT_VERSION, WITH_TRUNCATED, describe, make_signatures
 
+MIN_SEQ_LENGTH = 5
+
 
 def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[Any]:
+    """Opens an ONNX or LiteRT export, a SavedModel, or a checkpoint."""
     if batch_size < 1:
         raise UsageError(f"batch_size must be at least 1, not {batch_size}.")
     transaction.recover(source)
     if about := formats.read_about(source):
         if settings:
             raise UsageError(
-                f"An export's settings are fixed. To change {', '.join(settings)}, export it again."
+                f"{source} is an export, whose settings are fixed. To change "
+                f"{', '.join(settings)}, export the model again."
             )
         return formats.open_folder(source, about, batch_size)
-    config = os.path.join(source, "model", "config.json")
-    has_weights = files.is_file(config)
-    if has_weights:  # only its SavedModel can compute a head whose class is not at hand
-        fields = files.read_json(config)
-        name = fields.get("own_head") or fields.get("bertkit", {}).get("task_head")
-        has_weights = not name or name in _tasks_with_own_heads()
-    for folder in [] if has_weights else [source, os.path.join(source, "saved_model")]:
-        if files.is_file(os.path.join(folder, "saved_model.pb")):
-            if settings:
-                raise UsageError(
-                    f"A SavedModel's settings are fixed. To change {', '.join(settings)}, load its "
-                    "model/ folder."
-                )
-            return _from_saved_model(folder, batch_size)
+    if not _has_usable_weights(source) and (folder := _find_saved_model(source)):
+        if settings:
+            raise UsageError(
+                f"{folder} is a SavedModel, whose settings are fixed. To change "
+                f"{', '.join(settings)}, load the run's model/ folder instead."
+            )
+        return _from_saved_model(folder, batch_size)
     return predictor_of(open_checkpoint(source, settings), batch_size, source)
 
 
+def _has_usable_weights(source: str) -> bool:
+    """Returns whether `source` has a model/ folder whose head this process can build.
+
+    A custom head whose class has not been imported can only be run from its SavedModel.
+    """
+    config = os.path.join(source, "model", "config.json")
+    if not files.is_file(config):
+        return False
+    fields = files.read_json(config)
+    head = fields.get("own_head") or fields.get("bertkit", {}).get("task_head")
+    return not head or head in _tasks_with_custom_heads()
+
+
+def _find_saved_model(source: str) -> str | None:
+    for folder in (source, os.path.join(source, "saved_model")):
+        if files.is_file(os.path.join(folder, "saved_model.pb")):
+            return folder
+    return None
+
+
 def open_checkpoint(source: str, given: Mapping[str, Any], may_adapt: bool = False) -> Task:
-    """Its task, with its model and tokenizer, and with these settings in place of its own."""
+    """Returns the checkpoint's task, with its model and tokenizer.
+
+    The `given` settings override the stored ones. If `may_adapt`, other settings are adjusted to
+    fit the sequence length, instead of being refused.
+    """
     if formats.is_export(source):
-        raise UsageError(f"{source} is an export. Name the model that it was made from.")
+        raise UsageError(f"{source} is an export. Give the model that it was exported from.")
     checkpoint = staging.open_pretrained(source)
-    task = _task_in(checkpoint, source)
+    task_class = _task_in(checkpoint, source)
     vocabulary = Vocabulary.find(checkpoint.folder)
     if vocabulary is None:
         raise UsageError(_no_vocabulary(source))
     require_fit(vocabulary, checkpoint.config())
-    model = task.open_model(checkpoint)
+    model = task_class.open_model(checkpoint)
     positions = model.config.max_position_embeddings
-    defaults = task.defaults(min(vocabulary.max_length or positions, positions))
-    if unknown := given.keys() - defaults.keys():
-        raise UsageError(f"This model has no setting {min(unknown)}. It has {', '.join(defaults)}.")
-    for name, value in given.items():
-        _require_valid(name, value, defaults[name])
-    settings = {**defaults, **task.stored_settings(checkpoint, model), **given}
+    defaults = task_class.defaults(min(vocabulary.max_length or positions, positions))
+    _require_valid_settings(given, defaults)
+    settings = {**defaults, **task_class.stored_settings(checkpoint, model), **given}
     if vocabulary.template.has_segments and not model.config.takes_pairs:
-        if settings.get("pairs") or task.needs_pairs:
+        if settings.get("pairs") or task_class.needs_pairs:
             raise UsageError(
-                f"{source} has a type_vocab_size of 1, and its input has two segments, A and B. "
-                "Use a model with 2."
+                f"{source} has a type_vocab_size of 1, but its task reads pairs of texts, which "
+                "need two segment types. Use a model with a type_vocab_size of 2."
             )
         settings["pairs"] = False
-    if not 5 <= settings["max_seq_length"] <= positions:
-        raise UsageError(f"max_seq_length must be from 5 to {positions}, the model's positions.")
-    return task(Tokenizer(vocabulary), settings, model).checked(may_adapt=may_adapt)
+    if not MIN_SEQ_LENGTH <= settings["max_seq_length"] <= positions:
+        raise UsageError(
+            f"max_seq_length must be from {MIN_SEQ_LENGTH} to {positions}, which is the model's "
+            f"max_position_embeddings, not {settings['max_seq_length']}."
+        )
+    return task_class(Tokenizer(vocabulary), settings, model).checked(may_adapt=may_adapt)
 
 
-def _tasks_with_own_heads() -> dict[str, type[Task]]:
+def _tasks_with_custom_heads() -> dict[str, type[Task]]:
     return {name: task for name, task in known_tasks().items() if not task.head.is_stock()}
 
 
 def _task_in(checkpoint: Pretrained, source: str) -> type[Task]:
-    if not (name := checkpoint.field("own_head") or checkpoint.settings.get("task_head")):
-        found = (t for t in known_tasks().values() if t.head.is_stock() and t.is_in(checkpoint))
-        return max(found, key=lambda task: task.precedence)
-    if name not in _tasks_with_own_heads():
+    """Returns the task that the checkpoint names, or else the one whose head it has weights for."""
+    head = checkpoint.field("own_head") or checkpoint.settings.get("task_head")
+    if not head:
+        stock_tasks = [task for task in known_tasks().values() if task.head.is_stock()]
+        matches = [task for task in stock_tasks if task.is_in(checkpoint)]
+        return max(matches, key=lambda task: task.precedence)
+    if head not in _tasks_with_custom_heads():
         raise UsageError(
-            f"{source} has a head of its own, which only its class can compute. Open it with "
-            f"{name}.from_pretrained, or load its saved_model folder."
+            f"{source} has a custom head, {head}, and no task for that head has been imported. "
+            f"Open the model with {head}.from_pretrained, or load its saved_model folder."
         )
-    return known_tasks()[name]
+    return known_tasks()[head]
+
+
+def _require_valid_settings(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Each setting must exist, and have the type of its default."""
+    if unknown := given.keys() - defaults.keys():
+        raise UsageError(
+            f"This model has no setting {min(unknown)}. Its settings are {', '.join(defaults)}."
+        )
+    for name, value in given.items():
+        if isinstance(defaults[name], bool):
+            is_valid, needed = value in (True, False, None), "True or False"
+        elif isinstance(defaults[name], int):
+            is_valid, needed = isinstance(value, numbers.Integral) and int(value) > 0, "1 or more"
+        else:
+            is_valid, needed = isinstance(value, numbers.Real) and not math.isnan(value), "a number"
+        if not is_valid:
+            raise UsageError(f"{name} must be {needed}, not {value!r}.")
 
 
 def predictor_of(task: Task, batch_size: int, name: str | None = None) -> Predictor[Any]:
+    """Traces the task's signatures into a predictor. The traces are freed with the predictor."""
     earlier = traces.registered()
     signatures = make_signatures(task)
     origin = serving.Origin(name, 4 * task.model.count_params(), lambda: task, _timing(signatures))
@@ -107,6 +150,7 @@ def predictor_of(task: Task, batch_size: int, name: str | None = None) -> Predic
 
 
 def origin_of(predictor: Predictor[Any]) -> serving.Origin:
+    """Returns what is needed to evaluate a predictor of any format."""
     origin = predictor.origin
     return formats.origin_of(origin) if isinstance(origin, Export) else origin
 
@@ -115,62 +159,68 @@ def _timing(signatures: Mapping[str, Any]) -> Callable[[str, int], TimedRun]:
     return lambda name, batch_size: TimedRun.of_traced(signatures[name], batch_size)
 
 
-def _require_valid(name: str, value: Any, default: Any) -> None:
-    if isinstance(default, bool):
-        is_valid, needed = value in (True, False, None), "True or False"
-    elif isinstance(default, int):
-        is_valid, needed = isinstance(value, numbers.Integral) and int(value) > 0, "1 or more"
-    else:
-        is_valid, needed = isinstance(value, numbers.Real) and not math.isnan(value), "a number"
-    if not is_valid:
-        raise UsageError(f"{name} must be {needed}, not {value!r}.")
-
-
 def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
-    if not files.is_file(path := os.path.join(folder, ABOUT_FILE)):
+    about = _read_saved_model_about(folder)
+    try:
+        loaded = tf.saved_model.load(folder)
+        # A variant that also reports truncation sorts after the plain signature, and replaces it.
+        signatures = {
+            name.removesuffix(WITH_TRUNCATED): function
+            for name, function in sorted(loaded.signatures.items())
+        }
+        predictor_class = known_tasks().get(about["model"], Task).predictor
+    except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
+        raise
+    except Exception:  # The loader passes on whatever protobuf and the checkpoint reader raise.
+        raise UsageError(_damaged(folder)) from None
+    size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
+    open_task = functools.partial(_task_of_saved_model, folder, about)
+    origin = serving.Origin(folder, size, open_task, _timing(signatures), loaded)
+    return predictor_class(about, serving.of_traced(signatures), batch_size, origin)
+
+
+def _read_saved_model_about(folder: str) -> dict[str, Any]:
+    path = os.path.join(folder, ABOUT_FILE)
+    if not files.is_file(path):
         raise UsageError(
-            f"{folder} is not one of bertkit's SavedModels. Open it with tf.saved_model.load."
+            f"The SavedModel {folder} was not written by bertkit. Open it with tf.saved_model.load."
         )
     about = files.read_json(path)
-    damaged = f"The SavedModel {folder} is damaged. Copy it again, or export it with --do_export."
     if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
-        raise UsageError(damaged)
+        raise UsageError(_damaged(folder))
     if about["format_version"] > FORMAT_VERSION:
         raise UsageError(f"{folder} was written by a newer bertkit. Upgrade bertkit to open it.")
     if about.get("takes_text") is False:
         raise UsageError(_no_vocabulary(folder))
-    try:
-        loaded = tf.saved_model.load(folder)
-        fullest = {n.removesuffix(WITH_TRUNCATED): f for n, f in sorted(loaded.signatures.items())}
-        kind = known_tasks().get(about["model"], Task).predictor
-    except (MemoryError, tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError):
-        raise
-    except Exception:  # the loader passes on whatever protobuf and the checkpoint's reader raise
-        raise UsageError(damaged) from None
+    return about
 
-    def task() -> Task:
-        extras = os.path.dirname(path)
-        for name, digest in about.get("extras", {}).items():
-            if not files.is_file(extra := os.path.join(extras, name)):
-                raise checksums.damaged(folder, f"assets.extra/{name} is missing")
-            if checksums.of_text(files.read_start(extra, -1)) != digest:
-                raise checksums.damaged(folder, f"assets.extra/{name} {checksums.CHANGED}")
-        if "head" not in about or not (vocabulary := Vocabulary.find(extras)):
-            raise UsageError(
-                f"{folder} lacks the vocabulary that scoring needs. Name its model/ folder, or "
-                "export it again."
-            )
-        task = formats.task_of_file(about, extras, Tokenizer(vocabulary))
-        require_fit(vocabulary, task.model.config)
-        return task
 
-    size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
-    origin = serving.Origin(folder, size, task, _timing(fullest), loaded)
-    return kind(about, serving.of_traced(fullest), batch_size, origin)
+def _task_of_saved_model(folder: str, about: Mapping[str, Any]) -> Task:
+    """Builds the task from the config and vocabulary in assets.extra/. Only evaluation needs it."""
+    extras = os.path.dirname(os.path.join(folder, ABOUT_FILE))
+    for name, digest in about.get("extras", {}).items():
+        path = os.path.join(extras, name)
+        if not files.is_file(path):
+            raise checksums.damaged(folder, f"assets.extra/{name} is missing")
+        if checksums.of_text(files.read_start(path, -1)) != digest:
+            raise checksums.damaged(folder, f"assets.extra/{name} {checksums.CHANGED}")
+    vocabulary = Vocabulary.find(extras) if "head" in about else None
+    if not vocabulary:
+        raise UsageError(
+            f"The SavedModel {folder} lacks the vocabulary that evaluation needs. Evaluate the "
+            "run's model/ folder instead, or export the model again."
+        )
+    task = formats.task_of_file(about, extras, Tokenizer(vocabulary))
+    require_fit(vocabulary, task.model.config)
+    return task
+
+
+def _damaged(folder: str) -> str:
+    return f"The SavedModel {folder} is damaged. Copy it again, or export it with --do_export."
 
 
 def _no_vocabulary(source: str) -> str:
     return (
-        f"{source} has no vocabulary, so it cannot take text. Export it again, with --do_export "
-        "and --vocab_file."
+        f"{source} has no vocabulary, so it cannot take text as input. Export the model again with "
+        "--do_export and --vocab_file."
     )
