@@ -1,4 +1,4 @@
-"""Predicting a large set a chunk at a time, so that its features are never all in memory."""
+"""Predicts a large data set in chunks, so that its features are never all in memory."""
 
 import contextvars
 import itertools
@@ -11,15 +11,18 @@ from ..display.reporting import progress
 
 ROWS_AT_ONCE = 2**14
 Result = TypeVar("Result")
-has_bar = contextvars.ContextVar("has_bar", default=False)  # so that a chunk shows none of its own
+# True while a progress bar covers all chunks, so that a single chunk does not show another.
+has_bar = contextvars.ContextVar("has_bar", default=False)
 
 
 def ends_of(count: int, size: int | None = None) -> list[int]:
-    return [*range(size or ROWS_AT_ONCE, count, size or ROWS_AT_ONCE), count]
+    """Returns the end of each chunk, when `count` rows are split into chunks of `size`."""
+    size = size or ROWS_AT_ONCE
+    return [*range(size, count, size), count]
 
 
 def each(ends: Sequence[int], compute: Callable[[slice], Result]) -> list[Result]:
-    """What `compute` gives for each of the chunks that end at these rows."""
+    """Calls `compute` on each of the chunks that end at these rows, and returns the results."""
     results, token = [], has_bar.set(len(ends) > 1)
     try:
         with progress("Predicting", ends[-1], "example", disable=len(ends) == 1) as bar:
@@ -32,7 +35,7 @@ def each(ends: Sequence[int], compute: Callable[[slice], Result]) -> list[Result
 
 
 def joined(count: int, compute: Callable[[slice], Any], size: int | None = None) -> np.ndarray:
-    """One array for `count` rows, from those that `compute` gives for each chunk."""
+    """Calls `compute` on each chunk of `count` rows, and returns the results as one array."""
     outputs: dict[str, np.ndarray] = {}
     each(ends_of(count, size), lambda rows: fill_rows(outputs, {"": compute(rows)}, rows, count))
     return outputs[""]
@@ -41,7 +44,10 @@ def joined(count: int, compute: Callable[[slice], Any], size: int | None = None)
 def fill_rows(
     outputs: dict[str, np.ndarray], values: Mapping[str, Any], rows: slice | np.ndarray, count: int
 ) -> None:
-    """Puts some rows in their place among `count`. Joining them later would hold them twice."""
+    """Writes `values` at `rows` of the `outputs`, which are allocated with `count` rows if needed.
+
+    Concatenating the chunks at the end would take twice the memory.
+    """
     size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
     for name, value in values.items():
         array = np.asarray(value)

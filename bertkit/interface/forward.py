@@ -1,4 +1,4 @@
-"""A model as a task sees it: a function from rows of features to outputs."""
+"""The forward pass as a task sees it: a function from rows of features to outputs."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -10,12 +10,13 @@ import tensorflow as tf
 from ..data.features.sequences import INPUTS, Features
 from . import chunks
 
-Run = Callable[[Features], Mapping[str, Any]]  # it takes any number of rows
-TOKENS_AT_ONCE = 4096  # of a long text's windows, which bounds the memory
+Run = Callable[[Features], Mapping[str, Any]]  # accepts any number of rows
+TOKENS_AT_ONCE = 4096  # limits memory when a long text has many windows
+MASKED_LOGIT = -10000  # has a probability of exactly 0 after the softmax
 
 
 class Forward:
-    """The `Run` inside a graph. Every signature calls this one trace, which keeps it small."""
+    """A `Run` inside a graph. All signatures share this one trace, which keeps the graph small."""
 
     def __init__(self, compute: Callable[[Features], Features], rank: int) -> None:
         @tf.function(autograph=False)
@@ -24,13 +25,16 @@ class Forward:
 
         specs = (tf.TensorSpec([None] * rank, tf.int32, name) for name in INPUTS)
         self.traced = ids.get_concrete_function(*specs)
-        self._function = ids  # which keeps alive the Python that an export's trace calls
+        self._function = ids  # keeps alive any Python function that the trace calls
 
     def __call__(self, features: Features) -> Features:
         return self.traced(*(features[name] for name in INPUTS))
 
     def in_chunks(self, *wanted: str) -> Run:
-        """The same, a few rows at a time, keeping only the `wanted` outputs that it has."""
+        """Returns a `Run` that computes a few rows at a time, to limit memory.
+
+        Its outputs are those of `wanted` that the model has.
+        """
         outputs = self.traced.structured_outputs
         names = [name for name in wanted if name in outputs]
 
@@ -40,9 +44,10 @@ class Forward:
             count = tf.maximum((rows + step - 1) // step, 1)
 
             def chunk(index: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, Any]:
-                found = self({n: v[index * step : (index + 1) * step] for n, v in features.items()})
+                part = slice(index * step, (index + 1) * step)
+                results = self({name: value[part] for name, value in features.items()})
                 pairs = zip(names, arrays, strict=True)
-                return index + 1, [array.write(index, found[name]) for name, array in pairs]
+                return index + 1, [array.write(index, results[name]) for name, array in pairs]
 
             arrays = [
                 tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=outputs[n].shape)
@@ -57,25 +62,25 @@ class Forward:
 
 
 class TimedRun:
-    """A `Run` that counts the `seconds` that the model takes."""
+    """A `Run` that adds up the time spent in the model, in `seconds`."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.seconds, self._is_warm = run, 0.0, False
 
     def __call__(self, features: Features) -> dict[str, np.ndarray]:
-        if not self._is_warm:  # the first call also optimizes the graph
+        if not self._is_warm:  # The first call optimizes the graph, so it is not timed.
             self._is_warm = bool(self.run({name: value[:1] for name, value in features.items()}))
         began = time.perf_counter()
-        found = {name: np.asarray(value) for name, value in self.run(features).items()}
+        outputs = {name: np.asarray(value) for name, value in self.run(features).items()}
         self.seconds += time.perf_counter() - began
-        return found
+        return outputs
 
     @classmethod
     def of_traced(cls, ids: Any, batch_size: int) -> "TimedRun":
-        """Of a signature that takes ids."""
+        """Wraps a traced signature that takes token ids."""
         inputs = [*ids.structured_input_signature[1]] or [*INPUTS]
         shapes = {name: spec.shape for name, spec in ids.structured_outputs.items()}
-        if "sentence_embedding" in shapes:  # beside which the tokens' vectors are not wanted
+        if "sentence_embedding" in shapes:  # An embedding model's token vectors are not needed.
             shapes.pop("sequence_output", None)
 
         def compute(rows: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -83,13 +88,14 @@ class TimedRun:
             return {name: outputs[name].numpy() for name in shapes}
 
         def in_batches(features: Features) -> dict[str, np.ndarray]:
-            rank = len(features["input_ids"].shape)
-            of_tokens = {n: 1 for n, shape in shapes.items() if rank == 2 and shape[1:2] == [None]}
-            return in_order_of_length(compute, features, batch_size, of_tokens)
+            token_axes = {}
+            if len(features["input_ids"].shape) == 2:
+                token_axes = {name: 1 for name, shape in shapes.items() if shape[1:2] == [None]}
+            return in_order_of_length(compute, features, batch_size, token_axes)
 
-        return cls(
-            compute if len(inputs) > len(INPUTS) else in_batches
-        )  # the others refer to padding
+        # Any further input, such as masked positions, may point into the padding, which must stay.
+        has_further_inputs = len(inputs) > len(INPUTS)
+        return cls(compute if has_further_inputs else in_batches)
 
 
 def in_order_of_length(
@@ -98,22 +104,24 @@ def in_order_of_length(
     batch_size: int,
     token_axes: Mapping[str, int],
 ) -> dict[str, np.ndarray]:
-    """Computes batches without the padding that all their rows have, and pads the outputs again."""
+    """Calls `compute` on batches of rows of similar length, each trimmed to its longest row.
+
+    The outputs are returned in the original order of the rows. `token_axes` gives the token axis
+    of each output that has one, and those outputs are padded to the full length again.
+    """
     arrays = {name: np.asarray(features[name]) for name in INPUTS if name in features}
-    mask, outputs = arrays["input_mask"], dict[str, np.ndarray]()
-    lengths = mask.sum(-1).max(tuple(range(1, mask.ndim - 1)))
+    mask = arrays["input_mask"]  # [rows, length] or [rows, choices, length]
+    lengths = mask.sum(-1).max(tuple(range(1, mask.ndim - 1)))  # [rows]
     order = np.argsort(lengths, kind="stable")
+    outputs: dict[str, np.ndarray] = {}
     for rows in np.split(order, range(batch_size, len(order), batch_size)):
         length = lengths[rows].max(initial=1)
-        for name, found in compute(
-            {n: array[rows, ..., :length] for n, array in arrays.items()}
-        ).items():
-            ends = [(0, 0)] * found.ndim
+        batch = {name: array[rows, ..., :length] for name, array in arrays.items()}
+        for name, output in compute(batch).items():
             if name in token_axes:
-                ends[token_axes[name]] = 0, mask.shape[-1] - length
-            # After the softmax, -10000 is a weight of exactly 0. A vector's padding is 0.
-            filler = 0 if name == "sequence_output" else -10000
-            chunks.fill_rows(
-                outputs, {name: np.pad(found, ends, constant_values=filler)}, rows, len(order)
-            )
+                padding = [(0, 0)] * output.ndim
+                padding[token_axes[name]] = 0, mask.shape[-1] - length
+                filler = 0 if name == "sequence_output" else MASKED_LOGIT
+                output = np.pad(output, padding, constant_values=filler)
+            chunks.fill_rows(outputs, {name: output}, rows, len(order))
     return outputs

@@ -1,7 +1,8 @@
-"""Letting go of traced functions.
+"""Frees the memory of traced functions.
 
-Each time that GELU is traced, TensorFlow registers its gradient for the life of the process. That
-holds the whole graph, and so the weights and Adam's state. There is no public way to undo it.
+Each time that GELU is traced, TensorFlow registers its gradient for the life of the process. The
+entry keeps the whole graph alive, including the weights and Adam's state. TensorFlow has no public
+way to remove an entry, so this module edits its private registry.
 """
 
 import threading
@@ -10,16 +11,17 @@ from collections.abc import Callable, Iterable
 from tensorflow.python.framework import ops
 
 _lock = threading.RLock()
-_runs: list[object] = []
-_finished: set[str] = set()
+_runs: list[object] = []  # a token for each run in progress, in any thread
+_finished: set[str] = set()  # gradients that are waiting to be removed
 
 
 def registered() -> set[str]:
+    """Returns the names of the custom gradients that are registered."""
     return {name for name in ops._gradient_registry.list() if name.startswith("CustomGradient-")}
 
 
 def begin_run() -> Callable[[], None]:
-    """Gives the function that ends it, and forgets what was traced meanwhile."""
+    """Starts a run. Returns a function that ends the run and frees the graphs traced during it."""
     with _lock:
         _runs.append(run := object())
     earlier = registered()
@@ -33,8 +35,10 @@ def begin_run() -> Callable[[], None]:
 
 
 def forget(names: Iterable[str]) -> None:
-    """No gradient can be taken through their graphs afterwards. Some may be another thread's, so
-    they wait until no run is under way."""
+    """Unregisters these gradients, after which their graphs can no longer be differentiated.
+
+    Some of them may belong to another thread's run, so removal waits until no run is in progress.
+    """
     with _lock:
         _finished.update(names)
         while _finished and not _runs:

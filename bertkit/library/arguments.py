@@ -1,4 +1,4 @@
-"""Python's arguments as a script's options, and a script's messages in the arguments' names."""
+"""Converts keyword arguments to a script's options, and spells options as arguments in messages."""
 
 import contextlib
 import difflib
@@ -23,17 +23,24 @@ SPLIT_OF_FLAG = {
     "eval_file": "dev",
     "predict_file": "test",
 }
+# For each type of option: the Python types that are accepted, and how a message describes them.
 ACCEPTED: dict[type, tuple[Any, str]] = {
     bool: (bool | np.bool_, "True or False"),
-    int: (numbers.Integral, "a whole number"),
+    int: (numbers.Integral, "an integer"),
     float: (numbers.Real, "a number"),
-    str: (str, "a text or a path"),
+    str: (str, "a string or a path"),
 }
+# Names from other libraries that are too unlike ours to be matched by spelling.
+OTHER_NAMES = {"lr": "learning_rate", "model": "init_checkpoint", "batch_size": "train_batch_size"}
 
 
 @contextlib.contextmanager
 def as_a_call(options: type[Options], verbose: bool) -> Iterator[None]:
-    """Within it, a command's code prints as the library does, and names options as arguments."""
+    """Runs a command's code as a library call.
+
+    Messages are printed, options are spelled as keyword arguments, and scratch folders and locks
+    are released at the end. A failure that the user can fix is raised as a `UsageError`.
+    """
     level = logging.INFO if verbose else logging.WARNING
     with spelling(functools.partial(as_argument, kinds_of(options))):
         try:
@@ -46,51 +53,61 @@ def as_a_call(options: type[Options], verbose: bool) -> Iterator[None]:
 
 
 def kinds_of(options: type[Options]) -> dict[str, type]:
-    """The type of each option."""
-    fields: dict[str, Any] = {n: options.__dataclass_fields__[n].type for n in options.about()}
-    return {name: (typing.get_args(kind) or [kind])[0] for name, kind in fields.items()}
+    """Returns the type of each option. The type of an `int | None` is `int`."""
+    kinds = {}
+    for name in options.about():
+        annotation: Any = options.__dataclass_fields__[name].type
+        members = typing.get_args(annotation)
+        kinds[name] = members[0] if members else annotation
+    return kinds
 
 
 def checked(given: Mapping[str, Any], options: type[Options]) -> dict[str, Any]:
-    """Each value as its flag would have given it. None leaves an option out."""
+    """Validates keyword arguments, and converts them to the values that flags would produce.
+
+    An argument that is None counts as not given.
+    """
     kinds = kinds_of(options)
     aliases = {about.alias: name for name, about in options.about().items()}
     values = {}
-    for name, value in given.items():
-        name = aliases.get(name, name)
+    for keyword, value in given.items():
+        name = aliases.get(keyword, keyword)
         if name not in kinds:
-            raise UsageError(f"There is no option {name!r}. {_suggestion(name, [*kinds])}")
-        if value is None:
-            continue
-        if kinds[name] is str and isinstance(value, list | tuple):
-            value = ",".join(map(str, value))
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        accepted, needed = ACCEPTED[kinds[name]]
-        if not isinstance(value, accepted) or (isinstance(value, bool) and kinds[name] is not bool):
-            raise UsageError(f"{name} must be {needed}, not {value!r:.60}.")
-        values[name] = kinds[name](value)
+            raise UsageError(f"There is no option {name!r}. {_suggestion(name, list(kinds))}")
+        if value is not None:
+            values[name] = _convert(name, value, kinds[name])
     return values
 
 
-def _suggestion(name: str, known: list[str]) -> str:
-    elsewhere = {
-        "lr": "learning_rate",
-        "model": "init_checkpoint",
-        "batch_size": "train_batch_size",
-    }
-    known = [*known, "train", "dev", "test", "verbose"]
-    close = (
-        [elsewhere[name]] if name in elsewhere else difflib.get_close_matches(name, known, 1, 0.7)
+def _convert(name: str, value: Any, kind: type) -> Any:
+    if kind is str and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    accepted, description = ACCEPTED[kind]
+    is_misplaced_bool = isinstance(value, bool) and kind is not bool  # Python's bool is an int
+    if is_misplaced_bool or not isinstance(value, accepted):
+        raise UsageError(f"{name} must be {description}, not {value!r:.60}.")
+    return kind(value)
+
+
+def _suggestion(name: str, option_names: list[str]) -> str:
+    if OTHER_NAMES.get(name) in option_names:
+        return f"Did you mean {OTHER_NAMES[name]!r}?"
+    known = [*option_names, "train", "dev", "test", "verbose"]
+    matches = (
+        difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+        or [other for other in known if name in other]
+        or difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     )
-    close = close or [other for other in known if name in other]
-    close = close or difflib.get_close_matches(name, known, 1, 0.5)
-    return f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(known)}."
+    return f"Did you mean {matches[0]!r}?" if matches else f"The options are {', '.join(known)}."
 
 
 def as_argument(kinds: Mapping[str, type], name: str, value: object) -> str:
-    """--quotes=false is quotes=False. An option of another command stays a flag."""
+    """Spells --quotes=false as quotes=False. An option of another command remains a flag."""
     if name not in kinds and name not in SPLIT_OF_FLAG:
         return as_flag(name, value)
-    value = True if value is None and kinds.get(name) is bool else value
+    if value is None and kinds.get(name) is bool:
+        value = True
     name = SPLIT_OF_FLAG.get(name, name)
     return name if value is None else f"{name}={value!r}"

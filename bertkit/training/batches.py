@@ -1,12 +1,12 @@
-"""Examples, and the batches made of them.
+"""Training examples, and the `tf.data` pipelines that batch them.
 
-Shuffled epochs form one endless stream, which depends only on the seed. So the batch of any step
-can be found without reading those before it. No Python runs in these pipelines: on a TPU they run
-on its hosts.
+The shuffled epochs form one endless stream that depends only on the seed, so the batch of any step
+can be found without reading the earlier ones. The pipelines call no Python, because on a TPU they
+run on the TPU's hosts.
 """
 
 import copy
-import functools
+import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self, TypeAlias
@@ -20,49 +20,52 @@ from ..data.io.tfrecords import BLOCK, RecordFile
 from ..data.pretraining import mixing
 from . import record_streams
 
-WINDOW = 256  # blocks of records that are shuffled together in memory
-READERS = 4
+WINDOW = 256  # the number of blocks of records that are shuffled together in memory
+READERS = 4  # the number of blocks that are read in parallel
 Dataset: TypeAlias = tf.data.Dataset
-plain = tf.autograph.experimental.do_not_convert  # these functions have nothing to convert
+plain = tf.autograph.experimental.do_not_convert  # for functions that need no AutoGraph
 
 
 class Examples(Protocol):
     count: int
-    shapes: Mapping[str, tuple[int, ...]]  # of one example's features
+    shapes: Mapping[str, tuple[int, ...]]  # the shape of each feature, without the batch axis
 
     @property
     def checksum(self) -> int: ...
 
     def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
-        """The endless stream, in full batches, less its first `skip` examples."""
+        """Returns the endless stream in full batches, starting after its first `skip` examples."""
 
     def in_order(self, batch_size: int) -> Dataset:
-        """Each example once. The last batch may be short."""
+        """Returns every example once, in order. The last batch may be smaller."""
 
 
 def _permutation(count: Any, seed: int, turn: Any) -> tf.Tensor:
+    """Returns a permutation of `range(count)` that depends only on the seed and the turn."""
     key = tf.stack([tf.constant(seed, tf.int64), tf.cast(turn, tf.int64)])
     return tf.random.experimental.stateless_shuffle(tf.range(count), key, alg="philox")
 
 
 class Arrays:
-    """Examples in memory: features whose first axis is the example."""
+    """Examples in memory. The first axis of every feature is the example."""
 
     def __init__(self, features: Mapping[str, Any]) -> None:
         self.features = {name: tf.convert_to_tensor(value) for name, value in features.items()}
         self.count = len(next(iter(self.features.values())))
         self.shapes: Mapping[str, tuple[int, ...]] = {
-            n: tuple(v.shape[1:]) for n, v in self.features.items()
+            name: tuple(value.shape[1:]) for name, value in self.features.items()
         }
 
     @property
     def checksum(self) -> int:
-        arrays = (np.asarray(self.features[name]) for name in sorted(self.features))
-        return functools.reduce(lambda crc, array: zlib.crc32(array.data, crc), arrays, 0)
+        crc = 0
+        for name in sorted(self.features):
+            crc = zlib.crc32(np.asarray(self.features[name]).data, crc)
+        return crc
 
     def shuffled(self, batch_size: int, seed: int, skip: int) -> Dataset:
-        first, offset = divmod(skip, self.count)
-        order = Dataset.counter(first).flat_map(
+        first_epoch, offset = divmod(skip, self.count)
+        order = Dataset.counter(first_epoch).flat_map(
             plain(lambda epoch: Dataset.from_tensor_slices(_permutation(self.count, seed, epoch)))
         )
         return self._gather(order.skip(offset).batch(batch_size, drop_remainder=True))
@@ -71,7 +74,7 @@ class Arrays:
         return self._gather(Dataset.range(self.count).batch(batch_size))
 
     def tokens(self) -> np.ndarray:
-        """The real ones of each example."""
+        """Returns the number of tokens in each example, without padding."""
         return np.asarray(self.features["input_mask"]).reshape(self.count, -1).sum(1)
 
     def subset(self, rows: np.ndarray) -> Self:
@@ -81,22 +84,31 @@ class Arrays:
         return chosen
 
     def with_features(self, features: Mapping[str, Any]) -> Self:
-        more, extended = Arrays(features), copy.copy(self)
-        extended.features = self.features | more.features
-        extended.shapes = {**self.shapes, **more.shapes}
+        """Returns a copy with these features added or replaced."""
+        added, extended = Arrays(features), copy.copy(self)
+        extended.features = self.features | added.features
+        extended.shapes = {**self.shapes, **added.shapes}
         return extended
 
     def at(self, rows: np.ndarray, batch_size: int) -> Dataset:
+        """Returns batches of the examples at these indices."""
         return self._gather(Dataset.from_tensor_slices(rows).batch(batch_size))
 
     def _gather(self, rows: Dataset) -> Dataset:
-        return rows.map(plain(lambda r: {n: tf.gather(v, r) for n, v in self.features.items()}))
+        """Maps batches of indices to batches of features."""
+
+        def gather(indices: tf.Tensor) -> Features:
+            return {name: tf.gather(value, indices) for name, value in self.features.items()}
+
+        return rows.map(plain(gather))
 
 
 class Groups(Arrays):
-    """Examples that have any number of rows. In a batch, all have as many as the largest.
+    """Examples with a variable number of rows each, such as the windows of a long text.
 
-    `rows` are stored end to end, and `features` are by example.
+    `rows` holds the rows of all examples end to end, and `counts` how many each example has.
+    `features` has one value per example. In a batch, every example is padded with rows of zeros to
+    the largest count in the data set.
     """
 
     def __init__(self, rows: Features, counts: tf.Tensor, features: Mapping[str, Any]) -> None:
@@ -104,7 +116,8 @@ class Groups(Arrays):
             {"counts": counts, "starts": tf.cumsum(counts, exclusive=True), **features}
         )
         self.rows, self.most = Arrays(rows), int(tf.reduce_max(counts))
-        self.shapes = {**self.shapes, **{n: (self.most, *s) for n, s in self.rows.shapes.items()}}
+        padded_shapes = {name: (self.most, *shape) for name, shape in self.rows.shapes.items()}
+        self.shapes = {**self.shapes, **padded_shapes}
 
     @property
     def checksum(self) -> int:
@@ -116,9 +129,11 @@ class Groups(Arrays):
     def _gather(self, rows: Dataset) -> Dataset:
         def with_rows(batch: Features) -> Features:
             is_real = tf.cast(tf.range(self.most) < batch["counts"][:, None], tf.int32)
-            places = batch["starts"][:, None] + tf.range(self.most) * is_real
-            own = self.rows.features.items()
-            return batch | {n: tf.gather(v, places) * is_real[:, :, None] for n, v in own}
+            indices = batch["starts"][:, None] + tf.range(self.most) * is_real  # [batch, most]
+            return batch | {
+                name: tf.gather(value, indices) * is_real[:, :, None]
+                for name, value in self.rows.features.items()
+            }
 
         return super()._gather(rows).map(plain(with_rows))
 
@@ -126,9 +141,9 @@ class Groups(Arrays):
 class Records:
     """Examples in TFRecord files, of any size.
 
-    Each epoch shuffles the blocks of all files, then the records within each WINDOW blocks.
-    Up to 262,144 records, that is a full shuffle. More than that, in a bucket, are better read
-    `in_streams`, which is another order: see record_streams.py.
+    Each epoch shuffles the blocks of all files, and then the records within each window of WINDOW
+    blocks. For up to 262,144 records, that is a full shuffle. Larger sets in a cloud bucket are
+    faster to read with `in_streams`, which uses a different order: see record_streams.py.
     """
 
     def __init__(
@@ -165,49 +180,46 @@ class Records:
         return windows.prefetch(1).flat_map(plain(Dataset.from_tensor_slices)).skip(offset)
 
     def _windows(self, seed: int, skip: int) -> tuple[Dataset, int]:
-        """From the one that has record `skip`; and that record's place in it."""
+        """Returns an endless data set of windows, and the offset of record `skip` in the first."""
         paths = tf.constant([file.path for file in self.files])
         blocks = [
             (index, offset, min(BLOCK, file.count - number * BLOCK))
             for index, file in enumerate(self.files)
             for number, offset in enumerate(file.block_offsets)
         ]
-        table = tf.constant(np.array(blocks, np.int64))
-        per_epoch = -(-len(blocks) // WINDOW)
+        table = tf.constant(np.array(blocks, np.int64))  # [blocks, 3]: file, byte offset, records
+        per_epoch = math.ceil(len(blocks) / WINDOW)
 
-        def order_of(window: Any) -> tf.Tensor:
-            # The windows of an epoch differ by one block at most, so that none is poorly mixed.
-            return _permutation(len(blocks), seed, window // per_epoch)[
-                window % per_epoch :: per_epoch
-            ]
+        def blocks_of(window: Any) -> tf.Tensor:
+            # An epoch's windows differ in size by at most one block, so none is poorly mixed.
+            order = _permutation(len(blocks), seed, window // per_epoch)
+            return order[window % per_epoch :: per_epoch]
 
         def read(window: tf.Tensor) -> Dataset:
-            order = order_of(window)
-            if self.fit_a_window:  # so each file is opened once, and the blocks are moved after
-                whole = [(index, 0, file.count) for index, file in enumerate(self.files)]
-                rows, each = tf.constant(whole, tf.int64), tfrecords.read_from
+            order = blocks_of(window)
+            if self.fit_a_window:
+                # Read each file once from start to end, and reorder the blocks in memory.
+                whole_files = [(index, 0, file.count) for index, file in enumerate(self.files)]
+                ranges, read_range = tf.constant(whole_files, tf.int64), tfrecords.read_from
                 sizes = tf.cast(table[:, 2], tf.int32)
-                places = ragged.ranges(
-                    *(tf.gather(x, order) for x in (tf.cumsum(sizes, exclusive=True), sizes))
-                )
+                starts = tf.cumsum(sizes, exclusive=True)
+                indices = ragged.ranges(tf.gather(starts, order), tf.gather(sizes, order))
             else:
-                rows, each = tf.gather(table, order), tfrecords.read_block
-                places = tf.range(tf.reduce_sum(rows[:, 2]))
-            size = tf.size(places, tf.int64)
-            parts = Dataset.from_tensor_slices(rows).interleave(
-                plain(lambda row: each(paths[row[0]], row[1]).batch(row[2])),
+                ranges, read_range = tf.gather(table, order), tfrecords.read_block
+                indices = tf.range(tf.reduce_sum(ranges[:, 2]))
+            parts = Dataset.from_tensor_slices(ranges).interleave(
+                plain(lambda row: read_range(paths[row[0]], row[1]).batch(row[2])),
                 READERS,
                 num_parallel_calls=READERS,
                 deterministic=True,
             )
-            shuffled = tf.gather(places, _permutation(tf.size(places), seed, -1 - window))
-            return (
-                parts.unbatch().batch(size).map(plain(lambda stored: tf.gather(stored, shuffled)))
-            )
+            shuffled = tf.gather(indices, _permutation(tf.size(indices), seed, -1 - window))
+            whole_window = parts.unbatch().batch(tf.size(indices, tf.int64))
+            return whole_window.map(plain(lambda records: tf.gather(records, shuffled)))
 
         epoch, offset = divmod(skip, self.count)
         window = epoch * per_epoch
-        while offset >= (size := int(tf.reduce_sum(tf.gather(table[:, 2], order_of(window))))):
+        while offset >= (size := int(tf.reduce_sum(tf.gather(table[:, 2], blocks_of(window))))):
             window, offset = window + 1, offset - size
         return Dataset.counter(window).flat_map(plain(read)), offset
 
@@ -223,7 +235,7 @@ class Records:
 
 
 class Mixture(Records):
-    """The records of several sources, which take turns by weight. Each has its own epochs."""
+    """Several sources of records, interleaved by weight. Each source has its own epochs."""
 
     def __init__(self, sources: Sequence[Records], weights: Sequence[float]) -> None:
         super().__init__([file for source in sources for file in source.files], sources[0].shapes)
@@ -231,16 +243,17 @@ class Mixture(Records):
 
     def _stream(self, seed: int, skip: int) -> Dataset:
         skips = zip(self.sources, mixing.taken(self.order, skip), strict=True)
-        streams = [source._stream(seed, own) for source, own in skips]
+        streams = [source._stream(seed, source_skip) for source, source_skip in skips]
         turns = Dataset.from_tensor_slices(self.order.astype(np.int64)).repeat()
         return Dataset.choose_from_datasets(streams, turns.skip(skip % len(self.order)))
 
 
 class Redrawn:
-    """Examples that `draw` changes at random, from a batch and a key of two integers.
+    """Examples with a random transformation applied to each batch, such as dynamic masking.
 
-    In training the key is made of the seed and the step, and the batch is drawn before replicas
-    share it. In order it is always the same, whatever the seed and the batch size.
+    `draw(batch, key)` transforms a batch, where `key` is a stateless seed of two integers. In
+    training, the key depends on the seed and the step, and the batch is transformed before it is
+    split among replicas. `in_order` returns the same examples for any seed and batch size.
     """
 
     def __init__(self, examples: Examples, draw: Callable[[Features, tf.Tensor], Features]) -> None:
@@ -256,24 +269,27 @@ class Redrawn:
         return self._drawn(steps, seed)
 
     def in_order(self, batch_size: int) -> Dataset:
-        return (
-            self._drawn(self.examples.in_order(BLOCK).enumerate(), -1).unbatch().batch(batch_size)
-        )
+        blocks = self.examples.in_order(BLOCK).enumerate()
+        return self._drawn(blocks, seed=-1).unbatch().batch(batch_size)
 
     def _drawn(self, numbered: Dataset, seed: int) -> Dataset:
-        own = tf.constant(seed + 2**32, tf.int64)  # the order and dropout have the seed itself
-        return numbered.map(plain(lambda number, batch: self.draw(batch, tf.stack([own, number]))))
+        # Shuffling and dropout use the seed itself. The offset keeps these draws independent.
+        key = tf.constant(seed + 2**32, tf.int64)
+        return numbered.map(plain(lambda number, batch: self.draw(batch, tf.stack([key, number]))))
 
 
 def by_length(examples: Examples) -> np.ndarray | None:
-    """The rows from the longest to the shortest, if they can be had in any order."""
+    """Returns the examples' indices, longest first, or None if they cannot be reordered."""
     if type(examples) is not Arrays or "input_mask" not in examples.features:
         return None
     return np.argsort(-examples.tokens(), kind="stable")
 
 
 def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:
-    """Adds `example_weights`, and makes each kind of weight add up to 1 over the batch."""
+    """Adds `example_weights` if missing, and scales each `*_weights` feature to sum to 1.
+
+    `epsilons` are added to the sums that the features of those names are divided by.
+    """
     batch = {"example_weights": tf.ones(tf.shape(batch["input_ids"])[:1]), **batch}
     return batch | {
         name: tf.math.divide_no_nan(value, tf.reduce_sum(value) + epsilons.get(name, 0.0))
@@ -283,20 +299,20 @@ def weigh(batch: Features, epsilons: Mapping[str, float]) -> Features:
 
 
 def split(batch: Features, parts: int, rows: int) -> Features:
-    """[batch, ...] → [parts, rows, ...]. The rows that fill it are all zero, weights included."""
+    """Reshapes [batch, ...] to [parts, rows, ...], padding with all-zero rows of weight 0."""
 
-    def one(value: tf.Tensor) -> tf.Tensor:
+    def split_feature(value: tf.Tensor) -> tf.Tensor:
         missing = parts * rows - tf.shape(value)[0]
         filled = tf.pad(value, [[0, missing]] + [[0, 0]] * (value.shape.rank - 1))
         return tf.reshape(filled, [parts, rows, *value.shape[1:]])
 
-    return {name: one(value) for name, value in batch.items()}
+    return {name: split_feature(value) for name, value in batch.items()}
 
 
 def distribute(
     strategy: tf.distribute.Strategy, make_batches: Callable[[], Dataset], batch_size: int
 ) -> Any:
-    """Gives each replica its rows of every batch. All get the same shape, always."""
+    """Splits every batch among the replicas. Each replica always gets the same shape."""
     replicas = strategy.num_replicas_in_sync
 
     def for_worker(context: tf.distribute.InputContext) -> Dataset:
@@ -307,10 +323,11 @@ def distribute(
             divided = split(batch, replicas, -(-batch_size // replicas))
             return {name: value[first : first + local] for name, value in divided.items()}
 
-        mine = make_batches().map(plain(share))  # made here, so that it lives on this worker
+        # The pipeline is built in this function so that it is placed on the worker.
+        local_batches = make_batches().map(plain(share))
         options = tf.data.Options()
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        return mine.unbatch().prefetch(2 * local).with_options(options)
+        return local_batches.unbatch().prefetch(2 * local).with_options(options)
 
     return strategy.distribute_datasets_from_function(for_worker)

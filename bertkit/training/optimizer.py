@@ -1,4 +1,4 @@
-"""The original's Adam and its schedule (A.2)."""
+"""Adam and its learning rate schedule, as in Google's BERT code (A.2)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,12 +11,15 @@ from . import muon
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
-MOST_COMPILED_TOGETHER = 64  # weights
+MOST_COMPILED_TOGETHER = 64  # the most weights whose update is compiled as one XLA program
 Terms = tuple[tf.Tensor, ...]  # a schedule as tensors, so that one graph serves any schedule
 
 
 class Rewarming(NamedTuple):
-    """From `step`, the learning rate rises in `steps` from this share of the schedule to all."""
+    """A second warm-up, for a run that continues from a lower learning rate than its schedule's.
+
+    It starts at `step` with `share` of the scheduled rate, and reaches the full rate in `steps`.
+    """
 
     step: int = 0
     steps: int = 0
@@ -24,9 +27,10 @@ class Rewarming(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """The rate rises from 0 during warm-up, then joins a line that falls from the peak to `final`.
+    """A linear warm-up from 0, followed by a linear decay from `peak` to `final`.
 
-    In the paper that line begins at step 0. It may begin later, and the rate is level until then.
+    The line of the decay starts at step `level_until`, and the rate is constant before that. In the
+    paper it starts at step 0, so the rate has already decayed a little when the warm-up ends.
     """
 
     peak: float
@@ -37,39 +41,45 @@ class Schedule(NamedTuple):
     rewarming: Rewarming = Rewarming()
 
     def rate(self, done: tf.Tensor) -> tf.Tensor:
+        """Returns the learning rate after `done` updates."""
         return _learning_rate(done, *self.terms())
 
     def terms(self) -> Terms:
-        again = self.rewarming
-        lengths = self.warmup_steps, self.steps - self.level_until, again.steps
+        """Returns the boundaries and the slopes that `_learning_rate` takes."""
+        rewarming = self.rewarming
+        lengths = self.warmup_steps, self.steps - self.level_until, rewarming.steps
         rise, fall, rise_again = (1 / np.float32(max(steps, 1)) for steps in lengths)
         fall *= np.float32(1 - self.final / (self.peak or 1))
-        steps = self.warmup_steps, self.level_until, again.step + again.steps
-        floats = self.peak, rise, fall, rise_again * (1 - again.share)
+        steps = self.warmup_steps, self.level_until, rewarming.step + rewarming.steps
+        floats = self.peak, rise, fall, rise_again * (1 - rewarming.share)
         return tf.constant(steps, tf.int64), tf.constant(floats, tf.float32)
 
     def after(self, step: int, rate: float) -> "Schedule":
-        """For a run that goes on at `step` from a lower learning rate: it warms up again."""
+        """Returns the schedule for a run that continues at `step`, and whose last rate was `rate`.
+
+        If that rate is lower than the scheduled one, the run warms up again.
+        """
         steps = min(self.warmup_steps, (self.steps - step) // 2)
-        if steps < 1 or rate >= 0.99 * (own := float(self.rate(step))):
+        scheduled = float(self.rate(step))
+        if steps < 1 or rate >= 0.99 * scheduled:
             return self
-        return self._replace(rewarming=Rewarming(step, steps, rate / own))
+        return self._replace(rewarming=Rewarming(step, steps, rate / scheduled))
 
 
 def _learning_rate(done: tf.Tensor, steps: tf.Tensor, floats: tf.Tensor) -> tf.Tensor:
-    warm, level_until, warm_again = tf.unstack(steps)
+    warmup_end, level_until, rewarming_end = tf.unstack(steps)
     peak, rise, fall, rise_again = tf.unstack(floats)
     t = tf.cast(done, tf.int64)
 
     def length(start: tf.Tensor | int, end: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.maximum(end - start, 0), tf.float32)
 
-    share = tf.where(t < warm, length(0, t) * rise, 1 - length(level_until, t) * fall)
-    return peak * share * (1 - length(t, warm_again) * rise_again)
+    share = tf.where(t < warmup_end, length(0, t) * rise, 1 - length(level_until, t) * fall)
+    return peak * share * (1 - length(t, rewarming_end) * rise_again)
 
 
 class Constants(NamedTuple):
-    """The names are the flags."""
+    """Adam's hyperparameters. Each field has the name of its flag."""
 
     adam_beta1: float = BETA_1
     adam_beta2: float = BETA_2
@@ -79,15 +89,17 @@ class Constants(NamedTuple):
 
 
 class Adam:
-    """Adam with decoupled weight decay, clipping and, as in the original, no bias correction.
+    """Adam with decoupled weight decay and gradient clipping.
 
-    With `scales_loss`, for float16, it keeps the factor by which the loss is to be multiplied. An
-    update that overflows is skipped and halves the factor; a thousand that do not double it.
-
-    The variables that are marked `by_muon` get that update. They keep both of Adam's moments, so
-    either optimizer can go on from the other's checkpoint.
-
-    A variable that has one of the `units` is trained as if it were divided by that unit.
+    Args:
+        bias_correction: Whether to correct the bias of the moments. Google's BERT code does not.
+        scales_loss: Whether to use dynamic loss scaling, for float16. The caller multiplies the
+            loss by `loss_scale()`. An update that overflows is skipped and halves the scale, and a
+            thousand updates that do not overflow double it.
+        by_muon: For each variable, whether Muon updates it instead. Such a variable still keeps
+            both of Adam's moments, so either optimizer can resume from the other's checkpoint.
+        units: For each variable, None or a scale. A variable with a scale is trained as if its
+            values were divided by that scale.
     """
 
     def __init__(
@@ -100,7 +112,8 @@ class Adam:
         by_muon: Sequence[bool] = (),
         units: Sequence[float | None] = (),
     ) -> None:
-        self.units = [unit and tf.constant(unit) for unit in units or [None] * len(variables)]
+        units = units or [None] * len(variables)
+        self.units = [unit and tf.constant(unit) for unit in units]
         self.by_muon = by_muon or [False] * len(variables)
         self.constants = constants or Constants()
         self.variables, self.schedule = list(variables), schedule
@@ -114,23 +127,26 @@ class Adam:
         return 2 ** tf.floor(self.log2_loss_scale) if self.scales_loss else 1.0
 
     def state(self) -> list[tf.Variable]:
-        """Every variable that an update changes."""
+        """Returns every variable that an update changes."""
         return [*self.variables, *self.m, *self.v, self.step, self.log2_loss_scale]
 
     def apply(
         self, gradients: Sequence[tf.Tensor], compiled: bool = False, schedule: Terms | None = None
     ) -> tf.Tensor:
-        """Updates from the whole batch's gradients. Returns their norm before clipping.
+        """Applies the gradients of a whole batch, and returns their norm before clipping.
 
-        Compiled by XLA, it reads and writes each weight once. A `schedule` replaces its own.
+        If `compiled`, XLA fuses the update so that each weight is read and written once.
+        `schedule` overrides the optimizer's schedule.
         """
-        if compiled and tf.distribute.has_strategy():  # whose variables cannot be arguments
-            return tf.function(self.apply, jit_compile=True, autograph=False)(
-                gradients, False, schedule
-            )
-        # Compiling takes seconds for many weights, which have few shapes between them.
+        if compiled and tf.distribute.has_strategy():
+            # Distributed variables cannot be passed as arguments, so the function captures them.
+            apply = tf.function(self.apply, jit_compile=True, autograph=False)
+            return apply(gradients, False, schedule)
+        # One program for many weights takes seconds to compile. The weights have few distinct
+        # shapes, so one program per shape compiles faster.
         by_shape = compiled and len(self.variables) > MOST_COMPILED_TOGETHER
-        return (_compiled_update if compiled and not by_shape else _update)(
+        update = _compiled_update if compiled and not by_shape else _update
+        return update(
             [*zip(self.variables, self.m, self.v, self.by_muon, self.units, strict=True)],
             list(gradients),
             self.step,
@@ -158,24 +174,19 @@ def _update(
     gradients = [g if unit is None else g * unit for g, unit in zip(gradients, units, strict=True)]
     norm, clip_norm = tf.linalg.global_norm(gradients), constants.max_grad_norm
     clip = clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0
-    learning_rate, fits = _learning_rate(step, *schedule), tf.math.is_finite(norm)
+    learning_rate, is_finite = _learning_rate(step, *schedule), tf.math.is_finite(norm)
     t = tf.cast(step + 1, tf.float32) if bias_correction else None
-    for own, gradient in zip(state, gradients, strict=True):
-        (_compiled_update_weight if by_shape else _update_weight)(
-            *own,
-            gradient,
-            clip,
-            learning_rate,
-            t,
-            None if log2_loss_scale is None else fits,
-            constants,
-        )
+    is_applied = None if log2_loss_scale is None else is_finite
+    update_weight = _compiled_update_weight if by_shape else _update_weight
+    for weight_state, gradient in zip(state, gradients, strict=True):
+        update_weight(*weight_state, gradient, clip, learning_rate, t, is_applied, constants)
 
     step.assign_add(1, read_value=False)
     if log2_loss_scale is None:
         return norm
-    log2_loss_scale.assign_add(tf.where(fits, 0.001, -1.0), read_value=False)
-    return tf.where(fits | (log2_loss_scale < 0), norm, 0.0)
+    log2_loss_scale.assign_add(tf.where(is_finite, 0.001, -1.0), read_value=False)
+    # An overflow is routine, and is reported as a norm of 0, until the scale has fallen below 1.
+    return tf.where(is_finite | (log2_loss_scale < 0), norm, 0.0)
 
 
 def _update_weight(
@@ -187,8 +198,8 @@ def _update_weight(
     gradient: tf.Tensor,
     clip: tf.Tensor | float,
     learning_rate: tf.Tensor,
-    t: tf.Tensor | None,  # the step, from 1, if the bias is corrected
-    fits: tf.Tensor | None,  # false skips the update
+    t: tf.Tensor | None,  # the step, counted from 1, or None without bias correction
+    is_applied: tf.Tensor | None,  # False skips the update. None without loss scaling.
     constants: Constants,
 ) -> None:
     beta_1, beta_2, epsilon, weight_decay, _ = constants
@@ -203,15 +214,15 @@ def _update_weight(
         update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)
     if unit is not None:
         update *= unit
-    if weight.shape.rank > 1:  # which leaves out exactly the biases and LayerNorm
+    if weight.shape.rank > 1:  # Biases and LayerNorm's parameters are not decayed.
         update += weight_decay * weight
     for variable, value in ((weight, weight - learning_rate * update), (m, next_m), (v, next_v)):
-        variable.assign(
-            value if fits is None else tf.where(fits, value, variable), read_value=False
-        )
+        if is_applied is not None:
+            value = tf.where(is_applied, value, variable)
+        variable.assign(value, read_value=False)
 
 
-# XLA keeps what it compiles for the life of the process. So all that differs between two runs of
-# a model is an argument, and the second run uses the first one's program.
+# XLA keeps every program that it compiles for the life of the process. Everything that differs
+# between two runs of a model is therefore an argument, so that later runs reuse the program.
 _compiled_update = tf.function(_update, jit_compile=True, autograph=False)
 _compiled_update_weight = tf.function(_update_weight, jit_compile=True, autograph=False)

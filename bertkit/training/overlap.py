@@ -1,7 +1,8 @@
-"""How many of the rows that are scored were also trained on.
+"""Counts the evaluation rows that also occur in the training set.
 
-An output folder keeps a digest of each training row, for the files that are scored later. A digest
-can confirm a guess at its text, so they lie beside model/ and not in it.
+An output folder stores a digest of each training row, so that files evaluated later can be checked.
+A digest can confirm a guess at a row's text, so the digests are kept outside model/, which may be
+published.
 """
 
 import io
@@ -18,7 +19,7 @@ from ..display.reporting import log
 from ..storage import migrations
 from .run_info import TRAINED_ROWS
 
-SCORE = "also_in_training"  # its name in metrics.json
+SCORE = "also_in_training"  # the name of the count in metrics.json
 
 
 def _digests(split: Any, key: Callable[[str], str] = repeats.copy_key) -> np.ndarray:
@@ -26,32 +27,38 @@ def _digests(split: Any, key: Callable[[str], str] = repeats.copy_key) -> np.nda
 
 
 def trained_rows(train: Any, checkpoint: str | None) -> np.ndarray | None:
-    """Of this run's training set; or with none, of the run that made the checkpoint.
+    """Returns the digests of `train`, or if it is None, those stored beside the checkpoint.
 
-    A reader's result takes part if it has `inputs`: the texts of each row.
+    Returns None if the digests are unknown. A data set has digests only if it has an `inputs`
+    method, which yields the texts of each row.
     """
     if train is not None:
         return np.unique(_digests(train)) if hasattr(train, "inputs") else None
-    path = os.path.join(re.sub(r"/+(saved_)?model/*$", "", checkpoint or ""), TRAINED_ROWS)
-    if not checkpoint or not files.is_file(path):
+    if not checkpoint:
+        return None
+    output_folder = re.sub(r"/+(saved_)?model/*$", "", checkpoint)
+    path = os.path.join(output_folder, TRAINED_ROWS)
+    if not files.is_file(path):
         return None
     try:
         return np.asarray(np.load(io.BytesIO(files.read_start(path, -1))))
     except (ValueError, EOFError):
-        log.warning(f"{path} is damaged, so rows that were trained on cannot be counted.")
+        log.warning(f"{path} is damaged, so the overlap with the training set cannot be counted.")
         return None
 
 
 def count(split: Any, trained: np.ndarray | None) -> dict[str, int]:
-    """As an entry of the scores, if it can be known."""
+    """Returns the overlap as an entry for the scores, or an empty dict if it is unknown."""
     if trained is None or not hasattr(split, "inputs"):
         return {}
     return as_score(int(np.sum(~are_unseen(split, trained))))
 
 
 def are_unseen(split: Any, *trained: np.ndarray | None) -> np.ndarray:
-    """Whether each row is in none of those."""
-    known = np.concatenate([np.empty(0, np.uint64), *(own for own in trained if own is not None)])
+    """Returns, for each row of `split`, whether its digest is absent from all of `trained`."""
+    arrays = [digests for digests in trained if digests is not None]
+    known = np.concatenate([np.empty(0, np.uint64), *arrays])
+    # Stored digests may come from an earlier release, which normalized texts differently.
     keys = (repeats.copy_key, migrations.EARLIER_COPY_KEY)
     return ~np.any([np.isin(_digests(split, key), known) for key in keys], 0)
 
@@ -61,8 +68,9 @@ def as_score(shared: int | None) -> dict[str, int]:
 
 
 def describe(path: object, scores: Mapping[str, Any]) -> None:
+    """Logs the overlap, if the scores record any."""
     if shared := scores.get(SCORE):
         log.info(
-            f"{shared:,} of the rows that are scored from {path} are also in the training set, so "
-            "new text will score lower."
+            f"{shared:,} of the rows scored in {path} are also in the training set, so expect "
+            "lower scores on new text."
         )

@@ -7,7 +7,9 @@ import seqeval.metrics
 import sklearn.metrics
 from helpers import read_json, real_data
 
+from bertkit.analysis import report
 from bertkit.data.readers import conll, squad
+from bertkit.interface import Predictions
 from bertkit.tasks.classifier import label_kinds
 from bertkit.tasks.classifier.predictions import Labels
 from bertkit.tasks.common import classes
@@ -15,14 +17,12 @@ from bertkit.tasks.ner.predictions import Comparison
 from bertkit.tasks.squad import scores as squad_scores
 
 
-def test_class_scores_are_scikit_learns():
+def test_class_scores_match_scikit_learn():
     rng = np.random.default_rng(0)
     for _ in range(100):
         count, rows = rng.integers(2, 6), rng.integers(1, 30)
-        gold, predicted = (
-            rng.integers(count, size=rows),
-            rng.integers(rng.integers(1, count + 1), size=rows),
-        )
+        gold = rng.integers(count, size=rows)
+        predicted = rng.integers(rng.integers(1, count + 1), size=rows)
         with warnings.catch_warnings(action="ignore"):
             precision, recall, f1, _ = sklearn.metrics.precision_recall_fscore_support(
                 gold, predicted, average="binary" if count == 2 else "macro", labels=np.unique(gold)
@@ -50,11 +50,9 @@ def test_correlations():
 
 
 @pytest.mark.parametrize("prefixes", ["BI", "BIES"])
-def test_entity_scores_are_seqevals(prefixes):
-    rng, tags = (
-        random.Random(0),
-        ["O", "O", *(f"{p}-{kind}" for p in prefixes for kind in ("PER", "creative-work"))],
-    )
+def test_entity_scores_match_seqeval(prefixes):
+    rng = random.Random(0)
+    tags = ["O", "O", *(f"{p}-{kind}" for p in prefixes for kind in ("PER", "creative-work"))]
     for _ in range(100):
         gold = [rng.choices(tags, k=rng.randint(1, 9)) for _ in range(rng.randint(1, 5))]
         predicted = [
@@ -68,7 +66,7 @@ def test_entity_scores_are_seqevals(prefixes):
             )
 
 
-def test_squads_measures():
+def test_squad_exact_match_and_f1():
     assert squad_scores.match("The Eiffel tower!", ["a tower", "eiffel Tower"], False) == (1, 1)
     assert squad_scores.match("red red bus", ["red car"], False) == (0, pytest.approx(0.4))
     assert squad_scores.match("", [], True) == (1, 1)
@@ -108,12 +106,12 @@ def test_the_leaderboards_score():
     )
 
 
-def test_f1_is_the_positive_classs():
+def test_f1_is_for_the_positive_class():
     gold, answers = np.array([0, 0, 0, 1, 1, 1, 1, 1]), np.array([0, 1, 1, 1, 1, 1, 1, 1])
-    found = Labels(None, gold, np.eye(2, dtype=np.float32)[answers], ["fraud", "ok"])
-    found.positive = 0
-    assert [found.scores()[name] for name in ("precision", "recall", "f1")] == [1, 1 / 3, 0.5]
-    assert found.notes() == ["f1, precision and recall are those of 'fraud'."]
+    labels = Labels(None, gold, np.eye(2, dtype=np.float32)[answers], ["fraud", "ok"])
+    labels.positive = 0
+    assert [labels.scores()[name] for name in ("precision", "recall", "f1")] == [1, 1 / 3, 0.5]
+    assert labels.notes() == ["f1, precision and recall are for the positive class, 'fraud'."]
 
 
 def test_a_label_that_no_row_has_is_named_and_not_scored():
@@ -122,4 +120,25 @@ def test_a_label_that_no_row_has_is_named_and_not_scored():
     single = Labels(None, np.array([0, 0, 2]), np.eye(3, dtype=np.float32)[[0, 1, 2]], names)
     assert sets.scores()["macro_f1"] == 1
     assert single.scores()["macro_f1"] == pytest.approx((2 / 3 + 1) / 2)
-    assert all(found.notes()[0].endswith("has them: charger.") for found in (sets, single))
+    assert all(labels.notes()[0].endswith("has them: charger.") for labels in (sets, single))
+
+
+@pytest.mark.parametrize(
+    ("best_by", "gap", "verdict"),
+    [
+        ("score", 0.2, "b is better than a"),
+        ("score", -0.2, "b is worse than a"),
+        ("-score", 0.2, "b is worse than a"),
+        ("-score", -0.2, "b is better than a"),
+        ("-score", 0.05, "within the noise"),
+    ],
+)
+def test_a_comparison_follows_the_direction_of_the_main_score(best_by, gap, verdict):
+    predictions = Predictions()
+    predictions.best_by = best_by
+    first, second = (
+        report.Report(name, "dev.csv", predictions, {"score": score}, {}, {}, size=1, speed=1.0)
+        for name, score in [("a", 0.5), ("b", 0.5 + gap)]
+    )
+    second.differences = {"score": report.Difference(gap, (gap - 0.1, gap + 0.1))}
+    assert verdict in repr(report.Comparison([first, second]))

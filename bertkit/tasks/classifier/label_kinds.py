@@ -1,13 +1,16 @@
-"""What kind of label a data set has: a class, a score, or a set of classes.
+"""The kinds of label that a classifier supports: a class, a score, or a set of classes.
 
-The kind owns all that depends on it: the targets, the loss, the decoding, the scores, and how a
-prediction is shown. Shapes: logits and values are [rows, labels], and so is a set's gold;
-any other is [rows].
+A `LabelKind` holds everything that depends on the kind: the targets, the loss, the decoding, the
+metrics, and how a prediction is written.
+
+Shapes: `logits` and `values` are [rows, labels]. `gold` is [rows] for classes and scores, and
+[rows, labels] of 0 and 1 for sets.
 """
 
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,42 +27,69 @@ from ...training import softened_cross_entropy
 from ..common import classes
 from . import calibration
 
-SMALL_CLASS = 20  # rows
-DRIFT_WEIGHT = 0.15  # at which a wrong answer's logit may still move by about 3
+SMALL_CLASS = 20  # a class with fewer training rows than this gets a margin
+DRIFT_WEIGHT = 0.15  # weak enough that a wrong answer's logit can still move by about 3
 Names = Sequence[str]
-Mistakes = tuple[list[str], list[int], list[list[Any]]]  # the columns, the rows, and their cells
+Mistakes = tuple[list[str], list[int], list[list[Any]]]  # column names, row indices, and cells
 
 
 @dataclasses.dataclass(frozen=True)
 class Supervision:
-    """What it takes to train and score a kind of label."""
+    """The functions that train and evaluate one kind of label.
+
+    Attributes:
+        targets: (data, label names) → gold.
+        losses: (logits, gold) → the loss of each row.
+        scores: (gold, logits) → the metrics by name.
+        best_by: The name of the main metric.
+        mistakes: (gold, values, label names) → the wrong rows, for errors.tsv.
+        by_class: (gold, logits, label names) → the counts of each class.
+        balanced: gold → a weight for each row that balances the classes.
+        taught: (logits, teacher's logits, temperature) → the distillation loss of each row.
+    """
 
     targets: Callable[[Labelled, Names], np.ndarray]
-    losses: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # (logits, gold) → [rows]
-    scores: Callable[[np.ndarray, np.ndarray], dict[str, float]]  # (gold, logits)
+    losses: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    scores: Callable[[np.ndarray, np.ndarray], dict[str, float]]
     best_by: str
-    mistakes: Callable[[np.ndarray, np.ndarray, Names], Mistakes]  # (gold, values)
+    mistakes: Callable[[np.ndarray, np.ndarray, Names], Mistakes]
     by_class: Callable[[np.ndarray, np.ndarray, Names], classes.ByClass] | None = None
-    balanced: Callable[[np.ndarray], np.ndarray] | None = None  # gold → a weight for each row
-    taught: Callable[..., tf.Tensor] = softened_cross_entropy  # (logits, a teacher's, temperature)
+    balanced: Callable[[np.ndarray], np.ndarray] | None = None
+    taught: Callable[..., tf.Tensor] = softened_cross_entropy
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelKind:
-    problem_type: str  # Transformers' name for it
+    """One kind of label.
+
+    Attributes:
+        problem_type: The name of this kind in Transformers.
+        decode: (logits, label names) → the outputs of a SavedModel.
+        values: logits → the probabilities or scores that test_results.tsv holds.
+        columns: The names of the columns that a prediction adds to its input row.
+        cells: (one row of values, label names) → the contents of those columns.
+        supervision: How to train and evaluate.
+        widen: The head's logits → one logit per label.
+    """
+
+    problem_type: str
     decode: Callable[[tf.Tensor, Names], Features]
-    values: Callable[[np.ndarray], Any]  # of logits: what test_results.tsv holds
-    columns: tuple[str, ...]  # that a prediction adds to its row
-    cells: Callable[[np.ndarray, Names], list[Any]]  # those, from one row of values
+    values: Callable[[np.ndarray], Any]
+    columns: tuple[str, ...]
+    cells: Callable[[np.ndarray, Names], list[Any]]
     supervision: Supervision
-    widen: Callable[[Any], Any] = lambda logits: logits  # the head's logits → one for each label
+    widen: Callable[[Any], Any] = lambda logits: logits
 
     @property
     def is_score(self) -> bool:
         return self.problem_type == "regression"
 
     def gold(self, data: Labelled, names: Names, optional: bool = False) -> np.ndarray | None:
-        """What the model should give. A test set's labels are `optional`: some are only -1."""
+        """Returns the targets, or None if the data has no labels.
+
+        If `optional`, invalid labels cause a warning and not an error. That suits test sets, whose
+        labels are often placeholders such as -1.
+        """
         if data.labels is None and data.sets is None:
             return None
         try:
@@ -67,7 +97,7 @@ class LabelKind:
         except DataError as error:
             if not optional:
                 raise
-            log.warning(f"{error} Until then this file is predicted, but not scored.")
+            log.warning(f"{error} This file is predicted but not scored.")
             return None
 
 
@@ -82,10 +112,11 @@ def _score_classes(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
     return classes.score_classes(_confusion(gold, logits)) | {"calibration_error": error}
 
 
-def _balanced(has: np.ndarray) -> np.ndarray:
-    """[rows, labels] → each row's mean of 1 / its labels' counts. Having none is a class too."""
-    has = np.column_stack([has, ~has.any(1)])
-    weights = has @ (1 / np.maximum(has.sum(0), 1)) / has.sum(1)
+def _balanced_sets(gold: np.ndarray) -> np.ndarray:
+    """Weights each row by the mean inverse frequency of its labels. "No label" counts as one."""
+    has_label = gold > 0
+    has_label = np.column_stack([has_label, ~has_label.any(1)])
+    weights = has_label @ (1 / np.maximum(has_label.sum(0), 1)) / has_label.sum(1)
     return np.asarray(weights / weights.mean(), np.float32)
 
 
@@ -95,20 +126,20 @@ def _balanced_classes(gold: np.ndarray) -> np.ndarray:
 
 
 def _wrong_classes(gold: np.ndarray, values: np.ndarray, names: Names) -> Mistakes:
-    """The wrong rows, the surest first."""
-    best, sure = values.argmax(1), values.max(1)
-    rows = [row for row in np.argsort(-sure, kind="stable").tolist() if best[row] != gold[row]]
-    cells = [[names[gold[row]], names[best[row]], round(float(sure[row]), 4)] for row in rows]
+    """Returns the wrong rows, the most confident first."""
+    best, confidence = values.argmax(1), values.max(1)
+    order = np.argsort(-confidence, kind="stable").tolist()
+    rows = [row for row in order if best[row] != gold[row]]
+    cells = [[names[gold[row]], names[best[row]], round(float(confidence[row]), 4)] for row in rows]
     return ["gold", "predicted", "confidence"], rows, cells
 
 
 def _worst_scores(gold: np.ndarray, values: np.ndarray, _: Names) -> Mistakes:
-    """The tenth of the rows that are furthest off."""
-    miss = np.abs(values[:, 0] - gold)
-    rows = np.argsort(-miss, kind="stable")[: -(-len(miss) // 10)].tolist()
-    cells = [
-        [round(float(column[row]), 4) for column in (gold, values[:, 0], miss)] for row in rows
-    ]
+    """Returns the 10% of the rows with the largest absolute error, the largest first."""
+    errors = np.abs(values[:, 0] - gold)
+    rows = np.argsort(-errors, kind="stable")[: math.ceil(len(errors) / 10)].tolist()
+    columns = gold, values[:, 0], errors
+    cells = [[round(float(column[row]), 4) for column in columns] for row in rows]
     return ["gold", "predicted", "difference"], rows, cells
 
 
@@ -128,8 +159,8 @@ CLASS = LabelKind(
         balanced=_balanced_classes,
     ),
 )
-# A reranker's one logit, z, for two classes. softmax([0, z]) is [1 - sigmoid(z), sigmoid(z)], so
-# the cross-entropy of those two is the binary cross-entropy of z.
+# Two classes from a reranker's single logit z. As softmax([0, z]) = [1 - sigmoid(z), sigmoid(z)],
+# the cross-entropy of the widened logits equals the binary cross-entropy of z.
 RELEVANCE = dataclasses.replace(CLASS, widen=lambda logits: tf.pad(logits, [[0, 0], [1, 0]]))
 SCORE = LabelKind(
     problem_type="regression",
@@ -149,54 +180,77 @@ SCORE = LabelKind(
 
 
 def standardized(deviation: float) -> LabelKind:
-    """For training on scores of any size: their errors count in standard deviations."""
-    how = SCORE.supervision
-    scaled = dataclasses.replace(
-        how,
-        losses=lambda logits, gold: how.losses(logits / deviation, gold / deviation),
-        taught=lambda logits, teachers, t: how.taught(logits / deviation, teachers / deviation, t),
-    )
-    return dataclasses.replace(SCORE, supervision=scaled)
+    """Returns regression with errors measured in standard deviations, to suit any scale."""
+    base = SCORE.supervision
+
+    def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
+        return base.losses(logits / deviation, gold / deviation)
+
+    def taught(logits: tf.Tensor, teachers: tf.Tensor, temperature: float) -> tf.Tensor:
+        return base.taught(logits / deviation, teachers / deviation, temperature)
+
+    supervision = dataclasses.replace(base, losses=losses, taught=taught)
+    return dataclasses.replace(SCORE, supervision=supervision)
 
 
 def with_margins(kind: LabelKind, counts: np.ndarray) -> LabelKind:
-    """For training on classes of these sizes: a small class must win by more (Menon et al. 2021).
+    """Adds logit adjustment (Menon et al. 2021) to the loss, given each class's number of rows.
 
-    Weights alone stop mattering once every training row is right, as few rows soon are.
+    A small class must then win by a larger margin in training. Class weights alone stop having an
+    effect once every training row is classified correctly, which happens early with few rows.
     """
-    how = kind.supervision
     offsets = np.log(counts.clip(1, SMALL_CLASS), dtype=np.float32) / 2
-    with_offsets = dataclasses.replace(how, losses=lambda z, gold: how.losses(z + offsets, gold))
-    return dataclasses.replace(kind, supervision=with_offsets)
+
+    def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
+        return kind.supervision.losses(logits + offsets, gold)
+
+    supervision = dataclasses.replace(kind.supervision, losses=losses)
+    return dataclasses.replace(kind, supervision=supervision)
 
 
 def drift(change: tf.Tensor, kind: LabelKind, untaught: Sequence[int]) -> tf.Tensor:
-    """[rows]: the loss for the `change` of a model's logits in more training.
+    """Returns each row's penalty for the `change` in logits when a classifier is trained further.
 
-    In a softmax every class competes with the untaught ones. A sigmoid stands alone.
+    The penalty protects the `untaught` classes, which the new data lacks. Under a softmax, all
+    classes compete with them, so every logit is penalized. Sigmoids are independent, so only the
+    logits of the untaught labels are.
     """
     if kind.problem_type == SET.problem_type:
         return tf.reduce_mean(tf.square(tf.gather(change, untaught, axis=1)), 1)
-    change -= tf.reduce_mean(change, 1, keepdims=True)  # which no softmax notices
+    change -= tf.reduce_mean(change, 1, keepdims=True)  # A softmax ignores a common shift.
     return DRIFT_WEIGHT * tf.reduce_sum(tf.square(change), 1)
 
 
+def _sigmoid_losses(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), 1)
+
+
+def _softened_sigmoid_losses(
+    logits: tf.Tensor, teachers: tf.Tensor, temperature: float
+) -> tf.Tensor:
+    targets = tf.sigmoid(teachers / temperature)
+    return temperature**2 * _sigmoid_losses(logits / temperature, targets)
+
+
 def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
-    """A row has each label whose own probability is over its threshold."""
-    cutoffs = classification.cutoffs(thresholds)
-    least = np.array(thresholds)
+    """Returns the multi-label kind, which predicts each label that is above its threshold."""
+    cutoffs = classification.cutoffs(thresholds)  # the thresholds as logits
+    min_values = np.array(thresholds)
 
     def scores(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
         error = calibration.error(np.asarray(tf.sigmoid(logits)), gold)
         return classes.score_sets(gold > 0, logits > cutoffs) | {"calibration_error": error}
 
     def mistakes(gold: np.ndarray, values: np.ndarray, names: Names) -> Mistakes:
-        """The wrong rows, by their surest mistake."""
-        wrong = (values > least) != gold
-        worst = (np.abs(values - gold) * wrong).max(1)
-        rows = [row for row in np.argsort(-worst, kind="stable").tolist() if wrong[row].any()]
-        shown = ([gold[row], values[row] > least] for row in rows)
-        cells = [["|".join(itertools.compress(names, has)) for has in both] for both in shown]
+        """Returns the wrong rows, ordered by their most confident wrong label."""
+        predicted = values > min_values
+        is_wrong = predicted != gold
+        worst = (np.abs(values - gold) * is_wrong).max(1)
+        rows = [row for row in np.argsort(-worst, kind="stable").tolist() if is_wrong[row].any()]
+        cells = [
+            ["|".join(itertools.compress(names, labels[row])) for labels in (gold, predicted)]
+            for row in rows
+        ]
         return ["gold", "predicted"], rows, cells
 
     return LabelKind(
@@ -204,23 +258,16 @@ def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
         decode=functools.partial(classification.decode_set, thresholds=thresholds),
         values=tf.sigmoid,
         columns=("labels",),
-        cells=lambda values, names: [[*itertools.compress(names, values > least)]],
+        cells=lambda values, names: [list(itertools.compress(names, values > min_values))],
         supervision=Supervision(
             targets=labelled.indicators,
-            losses=lambda logits, gold: tf.reduce_mean(
-                tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(gold, tf.float32), logits), 1
-            ),
+            losses=lambda logits, gold: _sigmoid_losses(logits, tf.cast(gold, tf.float32)),
             scores=scores,
             best_by="micro_f1",
             mistakes=mistakes,
             by_class=lambda gold, logits, names: classes.of_sets(gold > 0, logits > cutoffs, names),
-            balanced=lambda gold: _balanced(gold > 0),
-            taught=lambda logits, teachers, t: (
-                t**2
-                * tf.reduce_mean(
-                    tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(teachers / t), logits / t), 1
-                )
-            ),
+            balanced=_balanced_sets,
+            taught=_softened_sigmoid_losses,
         ),
     )
 
@@ -229,41 +276,42 @@ SET = label_set()
 
 
 def graded(low: float, high: float) -> LabelKind:
-    """A reranker's one logit, for grades or soft labels. Its sigmoid runs from `low` to `high`."""
+    """Returns a reranker's kind for graded relevance: a sigmoid scaled from `low` to `high`."""
 
     def values(logits: Any) -> tf.Tensor:
         return low + (high - low) * tf.sigmoid(logits)
 
     def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
-        shares = tf.clip_by_value((gold - low) / (high - low), 0, 1)
-        return tf.nn.sigmoid_cross_entropy_with_logits(shares, logits[:, 0])
+        targets = tf.clip_by_value((gold - low) / (high - low), 0, 1)
+        return tf.nn.sigmoid_cross_entropy_with_logits(targets, logits[:, 0])
 
-    how = dataclasses.replace(
+    supervision = dataclasses.replace(
         SCORE.supervision,
         losses=losses,
         scores=lambda gold, logits: SCORE.supervision.scores(gold, np.asarray(values(logits))),
-        taught=SET.supervision.taught,
+        taught=_softened_sigmoid_losses,
     )
     return dataclasses.replace(
         SCORE,
         decode=lambda logits, names: SCORE.decode(values(logits), names),
         values=values,
-        supervision=how,
+        supervision=supervision,
     )
 
 
 def abstaining(kind: LabelKind, threshold: float) -> LabelKind:
-    """A class's answer `is_sure` if its probability is over the threshold."""
+    """Adds the output `is_sure`: whether the top class's probability is above `threshold`."""
 
     def decode(logits: tf.Tensor, names: Names) -> Features:
-        found = kind.decode(logits, names)
-        return found | {"is_sure": tf.reduce_max(found["probabilities"], 1) > threshold}
+        outputs = kind.decode(logits, names)
+        return outputs | {"is_sure": tf.reduce_max(outputs["probabilities"], 1) > threshold}
 
     def scores(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
         is_sure = np.max(tf.nn.softmax(logits), 1) > threshold
-        found = kind.supervision.scores(gold, logits) | {"answered": float(is_sure.mean())}
-        right = (logits.argmax(1) == gold)[is_sure]
-        return found | ({"sure_accuracy": float(right.mean())} if len(right) else {})
+        metrics = kind.supervision.scores(gold, logits) | {"answered": float(is_sure.mean())}
+        if is_sure.any():
+            metrics["sure_accuracy"] = float((logits.argmax(1) == gold)[is_sure].mean())
+        return metrics
 
     return dataclasses.replace(
         kind,
@@ -277,24 +325,23 @@ def abstaining(kind: LabelKind, threshold: float) -> LabelKind:
 def of_head(
     size: int, problem_type: str | None = None, thresholds: Sequence[float] | None = None
 ) -> LabelKind:
-    """Of a head that has this many outputs. Unless its config says otherwise, one is a score."""
+    """Returns the kind for a head with `size` outputs. By default, one output means regression."""
     if problem_type == SET.problem_type:
         return label_set(thresholds) if thresholds else SET
     return SCORE if size == 1 else CLASS
 
 
 def of_model(size: int, problem_type: str | None, settings: Mapping[str, Any]) -> LabelKind:
-    """The same, for a head with the settings that were stored with it."""
+    """Returns the kind for a trained model, from its head and the settings stored with it."""
     if "grades" in settings:
         return graded(*settings["grades"])
-    kind = (
-        RELEVANCE
-        if "classes" in settings
-        else of_head(size, problem_type, settings.get("thresholds"))
-    )
+    if "classes" in settings:
+        kind = RELEVANCE
+    else:
+        kind = of_head(size, problem_type, settings.get("thresholds"))
     return abstaining(kind, settings["sure_above"]) if "sure_above" in settings else kind
 
 
 def is_reranked(settings: Mapping[str, Any]) -> bool:
-    """Whether a reranker's one logit stands for the labels."""
+    """Returns whether the labels are predicted from a reranker's single logit."""
     return "classes" in settings or "grades" in settings

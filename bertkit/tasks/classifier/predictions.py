@@ -1,4 +1,4 @@
-"""A classifier's predictions beside its data: their scores, and the files that show them."""
+"""A classifier's predictions, with their scores and result files."""
 
 import functools
 import itertools
@@ -18,17 +18,21 @@ from . import label_kinds
 from .label_kinds import LabelKind
 
 ROWS_AT_ONCE = 2**12
-MOST_DIFFERENCE = 0.1  # of two scores that agree, in standard deviations of all of them
+# Two models' regression outputs agree if they are within this many standard deviations.
+MAX_DIFFERENCE = 0.1
 
 
 def baseline_of(gold: np.ndarray, names: Sequence[str]) -> Baseline:
-    """`gold` is class numbers, scores, or [rows, labels] of 0 and 1."""
+    """Returns the score of always predicting the commonest label, or of guessing a score.
+
+    `gold` is [rows] of class ids, [rows] of scores, or [rows, labels] of 0 and 1.
+    """
     if gold.dtype.kind == "f":
         return Baseline("Guessing", "spearman", 0.0)
     counts = gold.sum(0) if gold.ndim == 2 else np.bincount(gold)
     what = f"Always answering {names[int(counts.argmax())]!r}"
     if gold.ndim == 1:
-        chance = max(2 / len(gold) ** 0.5, MARGIN)  # two standard errors
+        chance = max(2 / len(gold) ** 0.5, MARGIN)  # two standard errors of the MCC
         return Baseline(what, "accuracy", counts.max() / len(gold), chance_mcc=chance)
     always = np.broadcast_to(np.arange(len(counts)) == counts.argmax(), gold.shape)
     return Baseline(what, "micro_f1", classes.score_sets(gold > 0, always)["micro_f1"])
@@ -37,7 +41,11 @@ def baseline_of(gold: np.ndarray, names: Sequence[str]) -> Baseline:
 def file_names(
     data: Labelled, split: str = "test", task: glue.Task | None = None
 ) -> dict[str, str]:
-    """What is written for a test set, by its purpose."""
+    """Returns the names of the files that are written for a test set, by their purpose.
+
+    "googles" holds probabilities in the format of Google's BERT code, "leaderboard" is a GLUE
+    submission, and "rows" is the input with the predictions added.
+    """
     names = {"googles": split.replace("test", "test_results").replace(" ", "_") + ".tsv"}
     if task:
         names["leaderboard"] = f"{glue.LEADERBOARD_NAMES.get((task.name, split), task.name)}.tsv"
@@ -48,18 +56,18 @@ def file_names(
             extension = "xlsx"
         elif table.is_workbook:
             log.warning(
-                f"{table.path} has a text of over {workbooks.MAX_CELL:,} characters, which a "
-                "workbook would cut. So the predictions are written as CSV."
+                f"{table.path} has a text of more than {workbooks.MAX_CELL:,} characters, which "
+                "does not fit in an Excel cell, so the predictions are written as CSV."
             )
         names["rows"] = f"predictions.{extension}"
     return names
 
 
 class Labels(classes.WithClasses):
-    """`gold` is class numbers or scores, if the data has labels."""
+    """A classifier's logits for a data set. `gold` is None if the data has no labels."""
 
-    unknown = 0  # how many of the `labels`, at their end, the model lacks
-    positive = 1  # of two classes, the one that `f1`, `precision` and `recall` are for
+    unknown = 0  # the number of labels, at the end of `labels`, that only the data has
+    positive = 1  # with two classes, the one that `f1`, `precision` and `recall` refer to
 
     def __init__(
         self,
@@ -70,19 +78,20 @@ class Labels(classes.WithClasses):
         kind: LabelKind | None = None,
         separator: str | None = None,
     ) -> None:
-        self.separator = separator or "|"  # between the labels of a row
+        self.separator = separator or "|"  # joins multiple labels in the predictions file
         self.data, self.logits, self.labels = data, logits, labels
         self.kind = kind or label_kinds.of_head(len(labels))
         self.gold = np.empty(0) if gold is None else gold
         self.best_by = self.kind.supervision.best_by
         if self.kind.is_score:
-            self.agreement = f"a score within {MOST_DIFFERENCE} standard deviations"
+            self.agreement = f"a score within {MAX_DIFFERENCE} standard deviations"
 
     def _chunks(self) -> Iterator[slice]:
-        return (slice(at, at + ROWS_AT_ONCE) for at in range(0, len(self.logits), ROWS_AT_ONCE))
+        for start in range(0, len(self.logits), ROWS_AT_ONCE):
+            yield slice(start, start + ROWS_AT_ONCE)
 
     def _values(self, rows: slice) -> np.ndarray:
-        """Probabilities, or scores."""
+        """Returns the probabilities of these rows, or their scores in regression."""
         return np.asarray(self.kind.values(self.logits[rows]))
 
     @functools.cached_property
@@ -97,8 +106,8 @@ class Labels(classes.WithClasses):
     def agree(self, others: Any) -> Any:
         if not self.kind.is_score:
             return super().agree(others)
-        own = self.values[:, 0]
-        return np.abs(own - others) <= MOST_DIFFERENCE * own.std() + 1e-4
+        predicted = self.values[:, 0]
+        return np.abs(predicted - others) <= MAX_DIFFERENCE * predicted.std() + 1e-4
 
     def scores(self) -> dict[str, float]:
         if not len(self.gold):
@@ -108,12 +117,14 @@ class Labels(classes.WithClasses):
     @functools.cached_property
     def _losses(self) -> np.ndarray:
         losses = self.kind.supervision.losses
-        return np.concatenate([losses(self.logits[r], self.gold[r]) for r in self._chunks()])
+        return np.concatenate(
+            [losses(self.logits[rows], self.gold[rows]) for rows in self._chunks()]
+        )
 
     def _scores_of(self, rows: Any) -> dict[str, float]:
         scores = self.kind.supervision.scores(self.gold[rows], self.logits[rows])
         scores |= self._of_positive_class(rows)
-        if self.unknown:  # so the loss is infinite
+        if self.unknown:  # The loss would be infinite.
             return scores
         return scores | {"loss": float(self._losses[rows].mean(dtype=np.float64))}
 
@@ -124,8 +135,9 @@ class Labels(classes.WithClasses):
     def _of_positive_class(self, rows: Any) -> dict[str, float]:
         if not self._is_binary:
             return {}
-        gold, given = self.gold[rows] == self.positive, self.logits[rows].argmax(1) == self.positive
-        values = classes.precision_recall_f1((gold & given).sum(), given.sum(), gold.sum())
+        gold = self.gold[rows] == self.positive
+        predicted = self.logits[rows].argmax(1) == self.positive
+        values = classes.precision_recall_f1((gold & predicted).sum(), predicted.sum(), gold.sum())
         return dict(zip(("precision", "recall", "f1"), values.tolist(), strict=True))
 
     def resampler(self) -> Resampler:
@@ -147,41 +159,47 @@ class Labels(classes.WithClasses):
         return self.by_class.text() if self.by_class else ""
 
     def notes(self) -> list[str]:
-        notes, by_class = [], self.by_class
-        if absent := by_class and [*itertools.compress(self.labels, by_class.gold == 0)]:
-            notes += [f"Not scored, since none of these rows has them: {listed(absent)}."]
+        notes = []
+        if self.by_class:
+            absent = list(itertools.compress(self.labels, self.by_class.gold == 0))
+            if absent:
+                notes.append(
+                    f"These labels are not scored, because no row has them: {listed(absent)}."
+                )
         if self._is_binary:
-            notes += [f"f1, precision and recall are those of {self.labels[self.positive]!r}."]
+            positive = self.labels[self.positive]
+            notes.append(f"f1, precision and recall are for the positive class, {positive!r}.")
         return notes
 
     def errors(self) -> Errors:
-        data = self.data
         columns, rows, cells = self.kind.supervision.mistakes(self.gold, self.values, self.labels)
-        texts = {"text": data.texts} | ({"text_pair": data.pairs} if data.pairs else {})
-        lines = (
-            [data.table.lines[row], *(column[row] for column in texts.values()), *own]
-            for row, own in zip(rows, cells, strict=True)
+        inputs: dict[str, Sequence[Any]] = {"line": self.data.table.lines, "text": self.data.texts}
+        if self.data.pairs:
+            inputs["text_pair"] = self.data.pairs
+        table = (
+            [*(column[row] for column in inputs.values()), *row_cells]
+            for row, row_cells in zip(rows, cells, strict=True)
         )
-        return ["line", *texts, *columns], lines
+        return [*inputs, *columns], table
 
     def files(self, split: str, task: glue.Task | None = None) -> dict[str, Any]:
-        """Those of a test set are made as they are written."""
-        found: dict[str, Any] = {}
-        if split == "dev":
-            found |= self.errors_file()
-        else:
-            names = file_names(self.data, split, task)
-            found[names["googles"]] = self._googles_file()
-            if task:
-                found[names["leaderboard"]] = self._leaderboard_file(task)
-            if name := names.get("rows"):
-                found[name] = self._with_input_rows(name.endswith(".xlsx"))
+        contents = self.errors_file() if split == "dev" else self._test_files(split, task)
         if split in ("dev", "test") and self.by_class:
-            found |= self.by_class.files(split)
-        return found
+            contents |= self.by_class.files(split)
+        return contents
+
+    def _test_files(self, split: str, task: glue.Task | None) -> dict[str, Any]:
+        """The contents are generators, so that a large file is never all in memory."""
+        names = file_names(self.data, split, task)
+        contents: dict[str, Any] = {names["googles"]: self._googles_file()}
+        if task:
+            contents[names["leaderboard"]] = self._leaderboard_file(task)
+        if name := names.get("rows"):
+            contents[name] = self._with_input_rows(as_workbook=name.endswith(".xlsx"))
+        return contents
 
     def _googles_file(self) -> Iterator[str]:
-        """test_results.tsv: each row's probabilities, in the order of the labels, or its score."""
+        """Yields test_results.tsv: each row's probabilities in label order, or its score."""
         for rows in self._chunks():
             yield "".join("\t".join(map(str, row)) + "\n" for row in self._values(rows))
 
@@ -189,32 +207,32 @@ class Labels(classes.WithClasses):
         if self.kind.is_score:
             answers = [f"{score:.3f}" for score in self.logits[:, 0].clip(0, 5)]
         else:
-            # The leaderboard wants the task's own names, whatever the checkpoint calls its labels.
+            # The leaderboard needs GLUE's label names, whatever the checkpoint calls its labels.
             folded = [label.casefold() for label in self.labels]
             names = folded if set(folded) == set(task.labels) else list(task.labels)
             answers = [names[index] for index in self.logits.argmax(1)]
         return table_lines(["index", "prediction"], enumerate(answers))
 
     def _with_input_rows(self, as_workbook: bool) -> Iterator[str | bytes]:
-        """The input in its own format, with the predictions as further columns."""
+        """Yields the input file in its original format, with added columns for the predictions."""
         table = self.data.table
         names = list(self.kind.columns)
         while table.find(names):
             names = [f"predicted_{name}" for name in names]
 
-        def added(values: np.ndarray) -> list[Any]:
-            cells = self.kind.cells(values, self.labels)
-            return [
-                self.separator.join(c) if isinstance(c, list) and table.separator else c
-                for c in cells
-            ]
-
+        header = [*table.header, *names]
         rows = (
-            row + added(values)
-            for some in self._chunks()
-            for row, values in zip(table.rows[some], self._values(some), strict=True)
+            row + self._prediction_cells(values)
+            for chunk in self._chunks()
+            for row, values in zip(table.rows[chunk], self._values(chunk), strict=True)
         )
         if as_workbook:
-            yield workbooks.format_workbook(itertools.chain([[*table.header, *names]], rows))
+            yield workbooks.format_workbook(itertools.chain([header], rows))
         else:
-            yield from table_lines([*table.header, *names], rows, table.separator)
+            yield from table_lines(header, rows, table.separator)
+
+    def _prediction_cells(self, values: np.ndarray) -> list[Any]:
+        cells = self.kind.cells(values, self.labels)
+        if not self.data.table.separator:  # JSON can hold a list of labels.
+            return cells
+        return [self.separator.join(cell) if isinstance(cell, list) else cell for cell in cells]

@@ -1,4 +1,4 @@
-"""GLUE's measures, for classes and for scores, and the tables that show where a model errs."""
+"""Metrics for classification and regression, per-class scores, and confusion matrices."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from ...display import pictures
 from ...display.reporting import aligned
 from ...interface import Predictions
 
-MOST_IN_A_MATRIX = 20
+MAX_CLASSES_IN_PRINTED_MATRIX = 20
 NOTHING = "(none)"
 COLUMNS = ("precision", "recall", "f1", "gold", "predicted")
 RESULTS = {
@@ -20,7 +20,11 @@ RESULTS = {
 
 
 class ByClass(NamedTuple):
-    """Counts for each class. The matrix is [gold, predicted], and may end with NOTHING."""
+    """Counts for each class, and the confusion matrix.
+
+    The matrix is [gold, predicted]. For entities and multi-label data, it has an extra last row and
+    column for NOTHING: labels that were predicted without cause, or missed.
+    """
 
     names: Sequence[str]
     right: np.ndarray
@@ -29,10 +33,10 @@ class ByClass(NamedTuple):
     matrix: np.ndarray
 
     def text(self) -> str:
-        """For the terminal."""
+        """Returns the scores by class, and a small enough confusion matrix, for the terminal."""
         if len(self.matrix) == len(self.names):
             return class_report(self.matrix, self.names)
-        return by_class_table(*self[:4])
+        return by_class_table(self.names, self.right, self.predicted, self.gold)
 
     def scores(self) -> dict[str, dict[str, float]]:
         columns = [
@@ -41,18 +45,23 @@ class ByClass(NamedTuple):
             self.predicted,
         ]
         rows = zip(self.names, *(column.tolist() for column in columns), strict=True)
-        return {name: dict(zip(COLUMNS, own, strict=True)) for name, *own in rows}
+        return {name: dict(zip(COLUMNS, values, strict=True)) for name, *values in rows}
 
     def picture(self) -> bytes:
         return pictures.confusions(self.matrix, [*self.names, NOTHING][: len(self.matrix)])
 
     def files(self, split: str) -> dict[str, str | bytes]:
-        rows = ([name, *(round(x, 4) for x in own.values())] for name, own in self.scores().items())
+        rows = [
+            [name, *(round(value, 4) for value in scores.values())]
+            for name, scores in self.scores().items()
+        ]
         table = format_table(["label", *COLUMNS], rows)
         return dict(zip(RESULTS[split], (table, self.picture()), strict=True))
 
 
 class WithClasses(Predictions):
+    """Predictions that can be scored by class."""
+
     by_class: Any  # a ByClass, or None
 
     def class_scores(self) -> dict[str, dict[str, float]]:
@@ -63,15 +72,20 @@ class WithClasses(Predictions):
 
 
 def of_classes(matrix: np.ndarray, names: Sequence[str]) -> ByClass:
+    """Returns the counts for single-label data, from its confusion matrix."""
     return ByClass(names, np.diag(matrix), matrix.sum(0), matrix.sum(1), matrix)
 
 
 def of_sets(gold: np.ndarray, chosen: np.ndarray, names: Sequence[str]) -> ByClass:
-    """Both are [rows, labels] of bool. A missed label is confused with each one that its row has in
-    error, or else with NOTHING."""
+    """Returns the counts for multi-label data. `gold` and `chosen` are [rows, labels] of bool.
 
-    def or_nothing(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return np.column_stack([some, others.any(1) & ~some.any(1)]).astype(np.float32)
+    A missed label counts as confused with every label that was wrongly predicted for its row, or
+    with NOTHING if there is none.
+    """
+
+    def or_nothing(errors: np.ndarray, opposite: np.ndarray) -> np.ndarray:
+        """Adds a column for NOTHING, set in the rows that only have errors of the opposite kind."""
+        return np.column_stack([errors, opposite.any(1) & ~errors.any(1)]).astype(np.float32)
 
     missed, spurious, right = gold & ~chosen, chosen & ~gold, (gold & chosen).sum(0)
     matrix = (or_nothing(missed, spurious).T @ or_nothing(spurious, missed)).astype(np.int64)
@@ -79,8 +93,12 @@ def of_sets(gold: np.ndarray, chosen: np.ndarray, names: Sequence[str]) -> ByCla
 
 
 def score_sets(gold: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
-    """`precision` and `recall` are over all labels at once. `accuracy` needs a whole row right."""
-    counts = np.stack([gold & chosen, chosen, gold]).sum(1)
+    """Returns multi-label metrics.
+
+    `precision` and `recall` are micro averages. `accuracy` is the share of rows whose labels are
+    all correct.
+    """
+    counts = np.stack([gold & chosen, chosen, gold]).sum(1)  # [3, labels]
     precision, recall, f1 = precision_recall_f1(*counts.sum(1)).tolist()
     return {
         "micro_f1": f1,
@@ -92,14 +110,13 @@ def score_sets(gold: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
 
 
 def confusion(gold: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """[gold, predicted]"""
-    return np.bincount(gold.astype(np.int64) * classes + predicted, minlength=classes**2).reshape(
-        classes, classes
-    )
+    """Returns the confusion matrix, [gold, predicted]."""
+    cells = gold.astype(np.int64) * classes + predicted
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
 def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
-    """0 where there is no whole."""
+    """Returns `part / whole`, or 0 where both are 0."""
     return np.asarray(part) / np.where(whole, whole, 1)
 
 
@@ -110,12 +127,16 @@ def precision_recall_f1(right: np.ndarray, predicted: np.ndarray, gold: np.ndarr
 
 
 def _macro(scores: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    """The means of [scores, classes], over the classes that have gold rows to be judged by."""
+    """Averages [scores, classes] over the classes that occur in the gold labels."""
     return ratio(scores[:, gold > 0].sum(1), int(np.count_nonzero(gold)))
 
 
 def score_classes(matrix: np.ndarray) -> dict[str, float]:
-    """Of two classes, `f1`, `precision` and `recall` are the second's. Of more, they are means."""
+    """Returns single-label metrics, from a confusion matrix.
+
+    With two classes, `f1`, `precision` and `recall` are for the second class. With more, they are
+    macro averages.
+    """
     right, predicted, gold = np.diag(matrix) * 1.0, matrix.sum(0) * 1.0, matrix.sum(1) * 1.0
     total, by_class = gold.sum(), precision_recall_f1(right, predicted, gold)
     macro = _macro(by_class, gold)
@@ -134,8 +155,8 @@ def score_classes(matrix: np.ndarray) -> dict[str, float]:
 
 
 def score_regression(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """A correlation with something constant is 0."""
-    import scipy.stats  # which takes half a second
+    """Returns the Pearson and Spearman correlations. Both are 0 if either array is constant."""
+    import scipy.stats  # imported late, because that takes half a second
 
     gold, predicted = gold.astype(np.float64), predicted.astype(np.float64)
     if not (np.ptp(gold) and np.ptp(predicted)):
@@ -158,7 +179,7 @@ def by_class_table(
 
 def class_report(matrix: np.ndarray, names: Sequence[str]) -> str:
     report = by_class_table(names, np.diag(matrix), matrix.sum(0), matrix.sum(1))
-    if len(names) > MOST_IN_A_MATRIX:
+    if len(names) > MAX_CLASSES_IN_PRINTED_MATRIX:
         return report
     rows = [[name, *counts] for name, counts in zip(names, matrix.tolist(), strict=True)]
     return f"{report}\n\n" + aligned([["gold \\ predicted", *names], *rows])

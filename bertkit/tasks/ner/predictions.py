@@ -1,4 +1,4 @@
-"""Entity precision, recall and F1, as conlleval counts them: span and type must both be right."""
+"""A tagger's predictions, scored as conlleval does: an entity's span and type must both match."""
 
 import bisect
 import collections
@@ -17,26 +17,35 @@ from ...interface import Baseline
 from ...interface.predictions import Errors, Resampler
 from ..common.classes import ByClass, WithClasses, by_class_table, precision_recall_f1
 
+CONTEXT_WORDS = 30  # shown on each side of an entity in errors.tsv
+
 
 class Comparison(WithClasses):
+    """Predicted entities compared with the gold ones.
+
+    An entity is (start, end, type), where words are counted from the start of the file.
+    """
+
     best_by, unit, agreement = "f1", "sentences", "all the same tags"
 
     def __init__(
         self, data: Tagged, predicted_tags: Sequence[str], optional: Sequence[str] = ()
     ) -> None:
-        """The `optional` types are scored only if the data marks some entities of them."""
+        """The entity types in `optional` are scored only if the data has entities of that type."""
         self.data, self.tags = data, predicted_tags
         self.lengths = [len(sentence.words) for sentence in data.sentences]
         self.gold = set(entities.in_file(data) if data.has_tags else ())
         self.unscored = {*optional} - {kind for *_, kind in self.gold}
-        found_entities = entities.find(predicted_tags, self.lengths)
-        self.predicted = {entity for entity in found_entities if entity[2] not in self.unscored}
+        self.predicted = {
+            (start, end, kind)
+            for start, end, kind in entities.find(predicted_tags, self.lengths)
+            if kind not in self.unscored
+        }
         self.types = sorted({kind for *_, kind in self.gold | self.predicted})
-        found = [
-            [kind for *_, kind in group]
-            for group in (self.gold & self.predicted, self.predicted, self.gold)
-        ]
-        self.counts = np.array([[kinds.count(kind) for kind in self.types] for kinds in found])
+        # The right, the predicted and the gold entities, and their counts as [3, types].
+        self._groups = self.gold & self.predicted, self.predicted, self.gold
+        counters = [collections.Counter(kind for *_, kind in group) for group in self._groups]
+        self.counts = np.array([[counter[kind] for kind in self.types] for counter in counters])
 
     @functools.cached_property
     def answers(self) -> list[Sequence[str]]:
@@ -56,10 +65,9 @@ class Comparison(WithClasses):
 
     def resampler(self) -> Resampler:
         ends, counts = np.cumsum(self.lengths), np.zeros((3, len(self.lengths)))
-        for own, group in zip(
-            counts, (self.gold & self.predicted, self.predicted, self.gold), strict=True
-        ):
-            np.add.at(own, np.searchsorted(ends, [start for start, *_ in group], "right"), 1)
+        for sentence_counts, group in zip(counts, self._groups, strict=True):
+            sentences = np.searchsorted(ends, [start for start, *_ in group], "right")
+            np.add.at(sentence_counts, sentences, 1)
 
         def scores(rows: np.ndarray) -> dict[str, float]:
             values = precision_recall_f1(*counts[:, rows].sum(1)).tolist()
@@ -69,85 +77,79 @@ class Comparison(WithClasses):
 
     def baseline(self, train: Tagged | None) -> Baseline:
         if train is None:
-            return Baseline("Finding nothing", "f1", 0.0)
+            return Baseline("Predicting no entities", "f1", 0.0)
         counts = collections.Counter(zip(train.all("words"), train.all("tags"), strict=True))
         usual = {word: tag for (word, tag), _ in reversed(counts.most_common())}
-        found = Comparison(self.data, [usual.get(word, "O") for word in self.data.all("words")])
-        what = "Giving each word its commonest tag in training"
-        return Baseline(what, "f1", found.scores()["f1"])
+        tags = [usual.get(word, "O") for word in self.data.all("words")]
+        what = "Tagging each word with its most frequent tag in the training set"
+        return Baseline(what, "f1", Comparison(self.data, tags).scores()["f1"])
 
     def table(self) -> str:
         return by_class_table(self.types, *self.counts)
 
     def files(self, split: str) -> dict[str, Any]:
         lines = conll.prediction_lines(self.data, self.tags)
+        contents: dict[str, Any]
         if split == "dev":
-            found: dict[str, Any] = {"eval_predictions.conll": lines} | self.errors_file()
+            contents = {"eval_predictions.conll": lines} | self.errors_file()
         else:
-            found = {"predictions.conll": lines}
+            contents = {"predictions.conll": lines}
             if has_texts(self.data):
-                found["predictions.jsonl"] = _span_lines(self.data, self.tags)
-        return found | (self.by_class.files(split) if self.data.has_tags else {})
+                contents["predictions.jsonl"] = _span_lines(self.data, self.tags)
+        if self.data.has_tags:
+            contents |= self.by_class.files(split)
+        return contents
 
     @functools.cached_property
     def by_class(self) -> ByClass:
-        """Each type's scores and confusions. Other words than the gold ones are a miss."""
-        places = {kind: index for index, kind in enumerate(self.types)}
-        gold, found = (
-            {(a, b): places[kind] for a, b, kind in s} for s in (self.gold, self.predicted)
-        )
-        matrix = np.zeros((len(places) + 1,) * 2, np.int64)
-        for span in gold.keys() | found.keys():
-            matrix[gold.get(span, -1), found.get(span, -1)] += 1
-        right, predicted, wanted = self.counts
-        return ByClass(self.types, right, predicted, wanted, matrix)
+        """The counts by type. Two types count as confused only if their spans are identical."""
+        type_ids = {kind: index for index, kind in enumerate(self.types)}
+        gold_ids = {(start, end): type_ids[kind] for start, end, kind in self.gold}
+        predicted_ids = {(start, end): type_ids[kind] for start, end, kind in self.predicted}
+        matrix = np.zeros((len(type_ids) + 1,) * 2, np.int64)  # the last index is "no entity"
+        for span in gold_ids.keys() | predicted_ids.keys():
+            matrix[gold_ids.get(span, -1), predicted_ids.get(span, -1)] += 1
+        right, predicted, gold = self.counts
+        return ByClass(self.types, right, predicted, gold, matrix)
 
     def notes(self) -> list[str]:
+        if not self.unscored:
+            return []
         names = ", ".join(sorted(self.unscored))
-        return [f"Not scored, since these rows mark none of them: {names}."] if names else []
+        return [f"These entity types are not scored, because no row has them: {names}."]
 
     def errors(self) -> Errors:
-        """The missed and the spurious entities, in the order of the file."""
-        firsts = [0, *itertools.accumulate(self.lengths)]
+        """Returns the missed and the spurious entities, in the order of the file."""
+        offsets = [0, *itertools.accumulate(self.lengths)]
         rows = []
         for entity in sorted(self.gold ^ self.predicted):
-            index = bisect.bisect(firsts, entity[0]) - 1
+            start, end, kind = entity
+            index = bisect.bisect(offsets, start) - 1
             sentence = self.data.sentences[index]
-            start = entity[0] - firsts[index]
-            end = entity[1] - firsts[index]
-            around = " ".join(sentence.words[max(start - 30, 0) : end + 30])
+            start, end = start - offsets[index], end - offsets[index]
+            text = " ".join(sentence.words[start:end])
+            context = " ".join(sentence.words[max(start - CONTEXT_WORDS, 0) : end + CONTEXT_WORDS])
             error = "missed" if entity in self.gold else "spurious"
-            rows.append(
-                [
-                    sentence.lines[start],
-                    error,
-                    entity[2],
-                    " ".join(sentence.words[start:end]),
-                    around,
-                ]
-            )
+            rows.append([sentence.lines[start], error, kind, text, context])
         return ["line", "error", "type", "text", "sentence"], rows
 
 
 def has_texts(data: Tagged) -> bool:
+    """Returns whether the data was read as raw texts, and not as lists of words."""
     return data.sentences[0].source is not None
 
 
 def _span_lines(data: Tagged, tags: Sequence[str]) -> Iterator[str]:
-    """Each text with its predicted spans, in a form that is read here too."""
+    """Yields each text with its predicted spans as a JSON line, which bertkit can read back."""
     lengths = [len(sentence.words) for sentence in data.sentences]
-    found, firsts = entities.find(tags, lengths), [0, *itertools.accumulate(lengths)]
-    for sentence, (first, last) in zip(data.sentences, itertools.pairwise(firsts), strict=True):
+    predicted = entities.find(tags, lengths)  # sorted by start
+    bounds = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    for sentence, (first, last) in zip(data.sentences, bounds, strict=True):
         assert sentence.source
-        text, starts, ends = sentence.source
-        own = found[bisect.bisect_left(found, (first,)) : bisect.bisect_left(found, (last,))]
-        spans = [
-            {
-                "start": (a := starts[start - first]),
-                "end": (b := ends[end - first - 1]),
-                "label": kind,
-                "text": text[a:b],
-            }
-            for start, end, kind in own
-        ]
+        text, word_starts, word_ends = sentence.source
+        low, high = bisect.bisect_left(predicted, (first,)), bisect.bisect_left(predicted, (last,))
+        spans = []
+        for start_word, end_word, kind in predicted[low:high]:
+            start, end = word_starts[start_word - first], word_ends[end_word - first - 1]
+            spans.append({"start": start, "end": end, "label": kind, "text": text[start:end]})
         yield json.dumps({"text": text, "spans": spans}, ensure_ascii=False) + "\n"

@@ -14,18 +14,14 @@ Batch = Mapping[str, np.ndarray]
 
 
 def tally(outputs: Features, batch: Features) -> Features:
-    """Each example's sums, on the device: its logits are too many to bring back."""
+    """Returns each example's total loss, correct predictions and predictions, as [batch, 3].
+
+    The sums are computed on the device, because the logits are too large to copy to the host.
+    """
 
     def measure(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        right = tf.argmax(logits, -1, output_type=tf.int32) == labels
-        return tf.stack(
-            [
-                cross_entropy(logits, labels),
-                tf.cast(right, tf.float32),
-                tf.ones_like(labels, tf.float32),
-            ],
-            -1,
-        )
+        is_right = tf.cast(tf.argmax(logits, -1, output_type=tf.int32) == labels, tf.float32)
+        return tf.stack([cross_entropy(logits, labels), is_right, tf.ones_like(is_right)], -1)
 
     words = measure(outputs["masked_lm_logits"], batch["masked_lm_ids"])
     sums = {"masked_lm": tf.reduce_sum(words * batch["masked_lm_weights"][:, :, None], 1)}
@@ -35,6 +31,7 @@ def tally(outputs: Features, batch: Features) -> Features:
 
 
 def score(tallies: Mapping[str, np.ndarray], word_task: str = "masked_lm") -> dict[str, float]:
+    """Turns the results of `tally` into metrics. `word_task` is the prefix of the token metrics."""
     metrics: dict[str, float] = {}
     for key, task in {"masked_lm": word_task, "next_sentence": "next_sentence"}.items():
         if key in tallies:
@@ -46,6 +43,8 @@ def score(tallies: Mapping[str, np.ndarray], word_task: str = "masked_lm") -> di
 
 
 class Tallies(Predictions):
+    """The results of `tally` for a data set. `is_whole` is False if an export lacks a head."""
+
     unit = "records"
 
     def __init__(self, tallies: Mapping[str, np.ndarray], word_task: str, is_whole: bool) -> None:
@@ -53,14 +52,17 @@ class Tallies(Predictions):
         self.answers, self.best_by = tallies["masked_lm"], f"{word_task}_accuracy"
 
     def scores(self) -> dict[str, float]:
-        """A file that has no next-sentence head has no total either."""
-        found = score(self.tallies, self.word_task)
-        return {name: own for name, own in found.items() if name != "loss" or self.is_whole}
+        metrics = score(self.tallies, self.word_task)
+        if not self.is_whole:  # Without the next-sentence head, the total loss is unknown.
+            del metrics["loss"]
+        return metrics
 
     def resampler(self) -> Resampler:
         def scores(rows: np.ndarray) -> dict[str, float]:
-            found = score({name: own[rows] for name, own in self.tallies.items()}, self.word_task)
-            return {name: value for name, value in found.items() if name != "eval_examples"}
+            sample = {name: sums[rows] for name, sums in self.tallies.items()}
+            metrics = score(sample, self.word_task)
+            del metrics["eval_examples"]
+            return metrics
 
         return Resampler(len(self.answers), scores, {"next_sentence_accuracy": 1})
 
@@ -68,34 +70,40 @@ class Tallies(Predictions):
 def score_sources(
     tallies: Mapping[str, Mapping[str, np.ndarray]], word_task: str, limit: int | None = None
 ) -> dict[str, float]:
-    """The scores of the first `limit` rows of them all, and of each as "SOURCE:score"."""
-    first, *others = tallies.values()
-    joined = {key: np.concatenate([own[key] for own in tallies.values()])[:limit] for key in first}
-    return score(joined, word_task) | {
-        f"{source}:{name}": value
-        for source, own in (tallies.items() if others else ())
-        for name, value in score(own, word_task).items()
-    }
+    """Returns the scores of the first `limit` rows of all sources together.
+
+    If there are several sources, also returns the scores of each, named "SOURCE:score".
+    """
+    sources = list(tallies.values())
+    joined = {key: np.concatenate([sums[key] for sums in sources])[:limit] for key in sources[0]}
+    metrics = score(joined, word_task)
+    if len(sources) > 1:
+        for source, sums in tallies.items():
+            metrics |= {f"{source}:{name}": value for name, value in score(sums, word_task).items()}
+    return metrics
 
 
 def context_free_losses(
     train: Batch, vocabulary: Vocabulary, left_to_right: bool = False
 ) -> Callable[[Batch], np.ndarray]:
-    """A function of a batch: each loss of the best guess from the one token that is shown.
+    """Returns a baseline that ignores context: a function from a batch to each prediction's loss.
 
-    It knows how frequent each token is in `train`, and how often a chosen token is masked, kept or
-    replaced. So at a [MASK] it is a unigram model, and elsewhere it mostly copies. Left to right
-    nothing is shown.
+    The baseline makes the best possible guess from the input token at the predicted position alone.
+    From `train`, it knows each token's frequency, and how often a chosen token is masked, kept or
+    replaced. At a [MASK] it is therefore a unigram model, and elsewhere it mostly copies its input.
+    With `left_to_right`, the predicted token is never in the input, so it is a pure unigram model.
     """
 
     def chosen(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the input token and the right answer at each predicted position."""
         used = batch["masked_lm_weights"] > 0
         shown = np.take_along_axis(batch["input_ids"], batch["masked_lm_positions"], 1)
         return shown[used], batch["masked_lm_ids"][used]
 
     (shown, answers), mask = chosen(train), vocabulary.special.mask
+    # The probabilities that a chosen token is kept, and that one particular token replaces it.
     kept = np.mean(shown == answers) + 1e-6
-    stray = (np.mean((shown != answers) & (shown != mask)) + 1e-6) / len(vocabulary)  # one token's
+    replaced = (np.mean((shown != answers) & (shown != mask)) + 1e-6) / len(vocabulary)
     counts = np.bincount(train["text_ids"][train["input_mask"] == 1], minlength=len(vocabulary))
     counts[vocabulary.special.first] = 0
     if not left_to_right:
@@ -104,7 +112,7 @@ def context_free_losses(
 
     def losses(batch: Batch) -> np.ndarray:
         shown, answers = (np.minimum(ids, len(prior) - 1) for ids in chosen(batch))
-        by_bayes = (kept * (shown == answers) + stray) / (kept * prior[shown] + stray)
+        by_bayes = (kept * (shown == answers) + replaced) / (kept * prior[shown] + replaced)
         return -np.log(prior[answers] * np.where((shown == mask) | left_to_right, 1, by_bayes))
 
     return losses

@@ -1,4 +1,4 @@
-"""A SQuAD model's answers beside its questions: their scores, and Google's three files."""
+"""A SQuAD model's answers, with their scores and the result files of Google's BERT code."""
 
 import functools
 import itertools
@@ -17,6 +17,8 @@ from ...interface import Baseline, Predictions
 from ...interface.predictions import Errors, Resampler
 from . import scores
 
+SENTENCE_END = re.compile(r"(?<=[.!?。])\s")
+
 
 class Answers(Predictions):
     best_by, unit = "f1", "questions"
@@ -28,13 +30,10 @@ class Answers(Predictions):
         version_2: bool,
         n_best_size: int,
     ) -> None:
-        """From the candidates and the best answers of each chunk of the questions."""
+        """`chunks` holds the candidate spans and the best answers for each chunk of questions."""
         self.data, self.version_2, self.n_best_size = data, version_2, n_best_size
-        splits, *columns = zip(*(candidates for candidates, _ in chunks), strict=True)
-        counts = tf.concat([ragged.differences(part) for part in splits], 0)
-        candidates = [ragged.splits(counts), *(tf.concat(parts, 0) for parts in columns)]
+        self.candidates = _concatenate([candidates for candidates, _ in chunks])
         best = {name: tf.concat([best[name] for _, best in chunks], 0) for name in chunks[0][1]}
-        self.candidates = Candidates(*(column.numpy() for column in candidates))
         spans = zip(data.questions, best["start"].numpy(), best["end"].numpy(), strict=True)
         self.predictions = {
             question.id: question.context[start:end] for question, start, end in spans
@@ -48,88 +47,98 @@ class Answers(Predictions):
         return [*self.predictions.values()]
 
     def _spans(self, index: int, question: Question) -> Iterator[dict[str, Any]]:
-        """Each different text once, the best first."""
-        c, seen = self.candidates, set()
-        for row in range(c.splits[index], c.splits[index + 1]):
-            if (text := question.context[c.start[row] : c.end[row]]) not in seen:
+        """Yields a question's candidate answers, best first, without repeating a text."""
+        candidates, seen = self.candidates, set()
+        for row in range(candidates.splits[index], candidates.splits[index + 1]):
+            text = question.context[candidates.start[row] : candidates.end[row]]
+            if text not in seen:
                 seen.add(text)
                 yield {
                     "text": text,
-                    "start_logit": float(c.start_logit[row]),
-                    "end_logit": float(c.end_logit[row]),
+                    "start_logit": float(candidates.start_logit[row]),
+                    "end_logit": float(candidates.end_logit[row]),
                 }
 
     def scores(self) -> dict[str, float]:
         questions = self.data.questions
         if not self.data.has_answers:
             return {}
-        metrics = scores.score(questions, self.predictions, self.version_2)
-        metrics["character_f1"] = scores.character_f1(questions, self.predictions)
+        metrics = self._scores_of(questions)
         if self.version_2:
-            spans = {
-                q.id: next(self._spans(i, q), {"text": ""})["text"] for i, q in enumerate(questions)
+            best_spans = {
+                question.id: next(self._spans(index, question), {"text": ""})["text"]
+                for index, question in enumerate(questions)
             }
-            metrics |= scores.best_threshold(questions, spans, self.null_odds)
+            metrics |= scores.best_threshold(questions, best_spans, self.null_odds)
         return metrics
 
+    def _scores_of(self, questions: Sequence[Question]) -> dict[str, float]:
+        metrics = scores.score(questions, self.predictions, self.version_2)
+        return metrics | {"character_f1": scores.character_f1(questions, self.predictions)}
+
     @functools.cached_property
-    def _each(self) -> list[dict[str, float]]:
-        """Each question's scores."""
-        return [
-            scores.score([one], self.predictions, self.version_2)
-            | {"character_f1": scores.character_f1([one], self.predictions)}
-            for one in self.data.questions
-        ]
+    def _question_scores(self) -> list[dict[str, float]]:
+        return [self._scores_of([question]) for question in self.data.questions]
 
     def resampler(self) -> Resampler:
-        return Resampler.of_means(self._each, {"exact_match": 100})
+        return Resampler.of_means(self._question_scores, {"exact_match": 100})
 
     def errors(self) -> Errors:
-        """The questions whose answer is not exact, the worst first."""
-        pairs = sorted(zip(self.data.questions, self._each, strict=True), key=lambda x: x[1]["f1"])
-        return ["id", "question", "gold", "predicted", "f1"], (
-            [
-                one.id,
-                one.text,
-                [*(one.answers or ()), ""][0],
-                self.predictions[one.id],
-                round(own["f1"], 1),
-            ]
-            for one, own in pairs
-            if not own["exact_match"]
-        )
+        """Returns the questions whose answer is not an exact match, lowest F1 first."""
+        scored = zip(self.data.questions, self._question_scores, strict=True)
+        rows = []
+        for question, metrics in sorted(scored, key=lambda pair: pair[1]["f1"]):
+            if not metrics["exact_match"]:
+                gold = question.answers[0] if question.answers else ""
+                predicted = self.predictions[question.id]
+                rows.append([question.id, question.text, gold, predicted, round(metrics["f1"], 1)])
+        return ["id", "question", "gold", "predicted", "f1"], rows
 
     def baseline(self, train: Any) -> Baseline:
         questions = self.data.questions
-        firsts = {q.id: re.split(r"(?<=[.!?。])\s", q.context, maxsplit=1)[0] for q in questions}
-        tries = {"Always answering with the first sentence": firsts}
-        if self.version_2:
-            tries["Never answering"] = dict.fromkeys(firsts, "")
-        f1 = {
-            what: scores.score(questions, own, self.version_2)["f1"] for what, own in tries.items()
+        first_sentences = {
+            question.id: SENTENCE_END.split(question.context, maxsplit=1)[0]
+            for question in questions
         }
-        return Baseline(best := max(f1, key=f1.__getitem__), "f1", f1[best], 100.0)
+        strategies = {"Always answering with the first sentence": first_sentences}
+        if self.version_2:
+            strategies["Never answering"] = dict.fromkeys(first_sentences, "")
+        baselines = [
+            Baseline(what, "f1", scores.score(questions, answers, self.version_2)["f1"], 100.0)
+            for what, answers in strategies.items()
+        ]
+        return max(baselines, key=lambda baseline: baseline.value)
 
     def files(self, split: str) -> dict[str, Any]:
         n_best = {
-            q.id: self._n_best(index, q, self.n_best_size)
-            for index, q in enumerate(self.data.questions)
+            question.id: self._n_best(index, question)
+            for index, question in enumerate(self.data.questions)
         }
         files = {"predictions.json": self.predictions, "nbest_predictions.json": n_best}
         return files | ({"null_odds.json": self.null_odds} if self.version_2 else {})
 
-    def _n_best(self, index: int, question: Question, size: int) -> list[dict[str, Any]]:
+    def _n_best(self, index: int, question: Question) -> list[dict[str, Any]]:
         def total(entry: dict[str, Any]) -> float:
             return float(entry["start_logit"] + entry["end_logit"])
 
-        entries = list(itertools.islice(self._spans(index, question), size))
-        if self.version_2 or not entries:  # "no answer" is listed even if it is not among the best
+        entries = list(itertools.islice(self._spans(index, question), self.n_best_size))
+        if self.version_2 or not entries:
             start, end = self.candidates.null_logits[index].tolist()
             null = {"text": "", "start_logit": start, "end_logit": end}
             entries = sorted([*entries, null], key=total, reverse=True)
-            entries = entries if entries[-1] is null else entries[:size]
+            if entries[-1] is not null:  # "No answer" is listed even if it is not among the best.
+                entries = entries[: self.n_best_size]
         weights = np.exp(np.array([total(entry) for entry in entries]) - total(entries[0]))
-        shares = (weights / weights.sum()).tolist()
+        probabilities = (weights / weights.sum()).tolist()
         return [
-            {"text": e["text"], "probability": p} | e for e, p in zip(entries, shares, strict=True)
+            {"text": entry["text"], "probability": probability} | entry
+            for entry, probability in zip(entries, probabilities, strict=True)
         ]
+
+
+def _concatenate(chunks: Sequence[Candidates]) -> Candidates:
+    """Joins the candidates of several chunks of questions, as NumPy arrays."""
+    splits, *columns = zip(*chunks, strict=True)
+    counts = tf.concat([ragged.differences(part) for part in splits], 0)  # [questions]
+    tensors = [ragged.splits(counts), *(tf.concat(parts, 0) for parts in columns)]
+    return Candidates(*(tensor.numpy() for tensor in tensors))
