@@ -149,7 +149,7 @@ def _read_sentence_rows(table: Table, columns: list[int]) -> Iterator[RawSentenc
         words, tags = lists[0], lists[1] if has_tags else []
         if has_tags and len(tags) != len(words):
             raise DataError(
-                f"{line_of(table.path, line)}: the row has {len(words)} words and {len(tags)} "
+                f"{line_of(table.path, line)}: it has {len(words)} words and {len(tags)} "
                 "tags. Each word needs exactly one tag."
             )
         yield [line] * len(words), words, tags

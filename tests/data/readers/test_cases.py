@@ -312,7 +312,7 @@ def test_a_model_of_kana_finds_its_entities_in_raw_text(tmp_path):
         "train_file": CASES / "conll/kana.train.conll",
         "eval_file": CASES / "conll/kana.dev.conll",
     }
-    words = "--learning_rate=2e-3 --num_train_epochs=10 --adam_bias_correction"
+    words = "--learning_rate=2e-3 --num_train_epochs=5 --adam_bias_correction"
     run("run_ner", words, init_checkpoint=released(TINY), output_dir=tmp_path, **files)
     assert read_json(tmp_path / "metrics.json")["f1"] == 1
     for source in (tmp_path, tmp_path / "saved_model"):
