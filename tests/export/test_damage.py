@@ -20,7 +20,7 @@ SCHEMES = ["mpnet", "roberta", "xlm-roberta", "phobert", "deberta", "modernbert"
 
 
 def with_crlf(source, folder):
-    """As Git on Windows checks it out."""
+    """Copies a folder with the line endings that Git on Windows would check out."""
     shutil.copytree(source, folder)
     for path in folder.rglob("*"):
         if path.suffix in (".txt", ".json", ".codes", ".md"):
@@ -56,15 +56,15 @@ def test_an_export_with_crlf_serves_and_scores_the_same(export, tmp_path):
 
 
 @pytest.mark.slow
-def test_so_does_an_embedder_of_phoberts_kind(tmp_path):
+def test_a_phobert_embedder_with_crlf_gives_the_same_vectors(tmp_path):
     model = bertkit.modeling.BertEmbedder.from_pretrained(FAMILIES / "phobert")
     model.save_pretrained(tmp_path / "model")
     Vocabulary.find(FAMILIES / "phobert").write(str(tmp_path / "model" / "vocab.txt"))
     run("export", str(tmp_path / "model"), format="onnx", output_dir=tmp_path / "export")
     expected = plain(bertkit.load(tmp_path / "model").encode(TEXTS))
     for name in ("model", "export"):
-        found = bertkit.load(with_crlf(tmp_path / name, tmp_path / f"crlf-{name}")).encode(TEXTS)
-        assert plain(found) == pytest.approx(expected, abs=1e-4)
+        vectors = bertkit.load(with_crlf(tmp_path / name, tmp_path / f"crlf-{name}")).encode(TEXTS)
+        assert plain(vectors) == pytest.approx(expected, abs=1e-4)
     (tmp_path / "export" / "bpe.codes").unlink()  # without which it would be read as WordPiece
     with pytest.raises(ValueError, match="bpe.codes is missing"):
         bertkit.load(tmp_path / "export")

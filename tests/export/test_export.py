@@ -66,7 +66,7 @@ MODERN = DISTILBERT | {
 
 
 class OwnHead(modeling.Head):
-    """Of Keras's stock layers."""
+    """A custom head that is made of Keras's built-in layers."""
 
     def __init__(self, config, **kwargs):
         super().__init__(config, **kwargs)
@@ -163,18 +163,18 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     names, expected = {n: tensors.INPUTS[n] for n in features}, tensors.compute(model, features)
     write, sizes = module.writer(model, names, 16), []
     surveyed = int8.survey(build(name), features)
-    ways = {False, formats.FORMATS[format].can_fix_scales}
+    scale_modes = {False, formats.FORMATS[format].can_fix_scales}
     for in_int8, tolerance in [
         ({}, 1e-5),
-        *((int8.chosen(model, surveyed, (), w), 0.1) for w in ways),
+        *((int8.chosen(model, surveyed, (), w), 0.1) for w in scale_modes),
     ]:
         write(str(path := tmp_path / f"{len(sizes)}"), in_int8)
         compute = runner(format, path, model)
-        found = compute({names[n]: v for n, v in features.items()})
-        assert found.keys() == expected.keys()
+        outputs = compute({names[n]: v for n, v in features.items()})
+        assert outputs.keys() == expected.keys()
         for key, value in expected.items():
             where = mask == 1 if value.shape[:2] == mask.shape else ...
-            exact, error = value.numpy()[where], (found[key] - value.numpy())[where]
+            exact, error = value.numpy()[where], (outputs[key] - value.numpy())[where]
             assert np.linalg.norm(error) < tolerance * np.linalg.norm(exact)
         assert all(
             len(v) == 0 for v in compute({names[n]: v[:0] for n, v in features.items()}).values()
@@ -186,7 +186,7 @@ def test_a_file_computes_what_its_model_does(name, format, tmp_path):
     assert max(sizes[1:]) < sizes[0] - 20_000
 
 
-def test_an_op_that_onnx_is_not_given_is_named():
+def test_an_unsupported_op_is_named():
     class Sorting(modeling.Head):
         def logits(self, inputs, **how):
             return {"logits": keras.ops.sort(self.pooled(inputs, **how))}
@@ -197,7 +197,7 @@ def test_an_op_that_onnx_is_not_given_is_named():
 
 
 def product_of(weights, version, rows=8):
-    """Of the largest inputs that there are, as the runtime computes it."""
+    """Multiplies the largest possible inputs by the weights, in the runtime."""
     g = onnx_nodes.Graph({})
     given = g("Cast", "input_ids", to=onnx.TensorProto.UINT8)
     y = g("MatMulIntegerToFloat", given, weights, 1.0, 1.0, np.uint8(0), np.int8(0))
@@ -218,7 +218,7 @@ def test_int8_does_not_overflow_on_any_cpu(width):
         assert (product_of(values.T, FORMAT_VERSION, rows) == 255 * pairs.sum((1, 2))).all()
 
 
-def test_nor_do_the_weights_of_an_earlier_release():
+def test_the_int8_weights_of_an_earlier_release_do_not_overflow():
     assert (product_of(np.full((8, 8), 127, np.int8), version=1) == 8 * 255 * 127).all()
 
 
@@ -393,7 +393,7 @@ def test_an_export_that_differs_or_would_replace_a_file_is_not_written(
 
 
 def test_the_layer_that_suffers_most_is_left_in_float(trained, task_files, tmp_path):
-    """An outlier that the next layer ignores changes nothing in float, and drowns all in int8."""
+    """An outlier that the next layer ignores is harmless in float, but ruins int8."""
     folder = shutil.copytree(trained("classifier") / "model", tmp_path / "model")
     model = modeling.BertClassifier.from_pretrained(folder)
     layer = model.encoder.stack[0]
@@ -469,10 +469,10 @@ print(json.dumps([[[e.ids, e.attention_mask, e.type_ids] for e in batch] for bat
 @pytest.mark.peers
 def test_tokenizer_json_gives_our_ids(tmp_path):
     cased = shutil.copytree(CASES / "models" / "added_tokens", tmp_path / "cased")
-    own = dataclasses.replace(
+    cased_vocabulary = dataclasses.replace(
         Vocabulary.find(cased), do_lower_case=False, strip_accents=False, keep_underscores=True
     )
-    own.write(str(cased / "vocab.txt"))
+    cased_vocabulary.write(str(cased / "vocab.txt"))
     sources = [
         PRETRAINED,
         cased,
@@ -500,12 +500,13 @@ def test_tokenizer_json_gives_our_ids(tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.saved_models(False)
 def test_tiny_on_banking77_fits_a_phone(tmp_path):
     train, test = real_data("banking77/train.csv"), real_data("banking77/test.csv")
     how = {
         "learning_rate": 1e-3,
         "num_train_epochs": 3,
-        "max_seq_length": 64,
+        "max_seq_length": 32,  # LiteRT pads every row to this
         "adam_bias_correction": True,
     }
     bertkit.train(

@@ -1,4 +1,4 @@
-"""What text-embeddings-inference needs of a config that only the vocabulary can tell."""
+"""The token ids that text-embeddings-inference needs in a config, taken from the vocabulary."""
 
 import json
 
@@ -18,6 +18,6 @@ def test_a_new_modernbert_gets_the_ids_of_its_special_tokens(name, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(fields))
     vocabulary = Vocabulary.find(FAMILIES / name)
     add_for_other_servers(str(tmp_path), vocabulary)
-    found, special = read_json(tmp_path / "config.json"), vocabulary.special
-    ids = [found[f"{role}_token_id"] for role in ("pad", "bos", "cls", "sep", "eos")]
+    written, special = read_json(tmp_path / "config.json"), vocabulary.special
+    ids = [written[f"{role}_token_id"] for role in ("pad", "bos", "cls", "sep", "eos")]
     assert ids == [special.padding, special.first, special.first, special.separator, 7]

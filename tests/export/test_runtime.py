@@ -1,4 +1,4 @@
-"""The runtime is a second description of tokenizing and decoding. These hold it to the first."""
+"""The runtime must tokenize and decode exactly as the TensorFlow ops do."""
 
 import concurrent.futures
 import dataclasses
@@ -78,12 +78,12 @@ def require_same_tokens(source, texts, folder):
 
 
 def added(**changes):
-    found = Vocabulary.find(CASES / "models" / "added_tokens")
-    phrase = found.added[0]._replace(
+    base = Vocabulary.find(CASES / "models" / "added_tokens")
+    phrase = base.added[0]._replace(
         content="Was Good", normalized=True, single_word=True, is_piece=False
     )
     return dataclasses.replace(
-        found, tokens=(*found.tokens, phrase.content), added=(*found.added, phrase), **changes
+        base, tokens=(*base.tokens, phrase.content), added=(*base.added, phrase), **changes
     )
 
 
@@ -117,9 +117,11 @@ def test_tokens_and_their_spans_are_bertkits_on_random_text(name, tmp_path):
         "answerdotai/ModernBERT-base",
     ],
 )
-def test_and_with_released_vocabularies(name, tmp_path):
+def test_tokens_and_their_spans_are_bertkits_with_released_vocabularies(name, tmp_path):
     articles = [
-        a for own in ("en", "vi") for a in read_json(real_data(f"squad/xquad.{own}.json"))["data"]
+        a
+        for language in ("en", "vi")
+        for a in read_json(real_data(f"squad/xquad.{language}.json"))["data"]
     ]
     prose = [paragraph["context"] for article in articles for paragraph in article["paragraphs"]]
     require_same_tokens(
@@ -223,8 +225,8 @@ def export_of(name, folder, format="onnx"):
     )
     with seeded(0):
         head(config, **arguments).save_pretrained(folder / "model", max_seq_length=24, **settings)
-    own = Vocabulary.find(FAMILIES / family)
-    (own.for_words() if name == "tags" else own).write(str(folder / "model" / "vocab.txt"))
+    source = Vocabulary.find(FAMILIES / family)
+    (source.for_words() if name == "tags" else source).write(str(folder / "model" / "vocab.txt"))
     run("export", str(folder / "model"), format=format, output_dir=folder / "export")
     return bertkit.load(folder / "export")
 
@@ -234,7 +236,7 @@ def export_of(name, folder, format="onnx"):
 def test_each_head_gives_its_models_results(name, tmp_path):
     exported, model = export_of(name, tmp_path), bertkit.load(tmp_path / "model")
     for method, *arguments in CASES_OF_HEADS[name][-1]:
-        ours, expected = (getattr(own, method)(*arguments) for own in (exported, model))
+        ours, expected = (getattr(predictor, method)(*arguments) for predictor in (exported, model))
         assert [*map(type, ours)] == [*map(type, expected)]
         assert plain(ours) == pytest.approx(plain(expected), abs=1e-4)
 

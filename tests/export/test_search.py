@@ -18,6 +18,7 @@ from helpers import (
     refusal,
     released,
     run,
+    saved_models,
 )
 
 import bertkit
@@ -29,8 +30,8 @@ from bertkit.tasks.embedding import line_vectors
 TEXTS = ["The river leaves the café.", "Bees", "", " ".join(DOCUMENTS[0])]
 PROMPTS = {"prompts": {"query": "who: ", "passage": "it is "}, "default_prompt_name": "passage"}
 PAIRS = [
-    {"query": name, "passage": text, "label": int(name == own)}
-    for text, own in TOPICS[::2]
+    {"query": name, "passage": text, "label": int(name == topic)}
+    for text, topic in TOPICS[::2]
     for name in ("river", "bakery")
 ]
 
@@ -42,7 +43,7 @@ def write(folder, files):
 
 
 def save(model, folder, **fields):
-    """As someone else's, with these changes to the config."""
+    """Saves a model as a third-party checkpoint, with these changes to its config."""
     model.save_pretrained(folder)
     Vocabulary.find(PRETRAINED).write(str(folder / "vocab.txt"))
     config = read_json(folder / "config.json") | {"bertkit": None} | fields
@@ -117,9 +118,9 @@ def test_the_older_names_of_poolings(mode, folder):
     write(folder, {"modules.json": listed("Pooling"), "1_Pooling/config.json": pooling})
     write(folder, {"config_sentence_transformers.json": {"truncate_dim": 5}})
     features, _ = classification.encode(Tokenizer(folder / "vocab.txt"), TEXTS, None, 12)
-    found = modeling.BertEmbedder.from_pretrained(folder)(features)["sentence_embedding"]
+    vectors = modeling.BertEmbedder.from_pretrained(folder)(features)["sentence_embedding"]
     pooled = [tokens[0] if mode == "cls_token" else tokens.mean(0) for tokens in tokens_of(TEXTS)]
-    np.testing.assert_allclose(found, np.array(pooled)[:, :5], atol=1e-5)
+    np.testing.assert_allclose(vectors, np.array(pooled)[:, :5], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_what_cannot_be_followed_is_refused_by_name(files, cause, folder):
     write(folder, files)
     with pytest.raises(ValueError, match=cause):
         bertkit.load(folder)
-    assert modeling.BertModel.from_pretrained(folder).pooler  # its encoder is of use all the same
+    assert modeling.BertModel.from_pretrained(folder).pooler  # the encoder alone still loads
 
 
 def test_one_vector_a_line(folder, tmp_path, monkeypatch):
@@ -217,9 +218,10 @@ def test_what_we_train_opens_in_sentence_transformers(folder, cross_encoder, tmp
     how = {"learning_rate": 1e-2, "num_train_epochs": 3, "do_eval": False}
     out = tmp_path / "out"
     bertkit.train("embedding", rows, init_checkpoint=folder, output_dir=out, **how)
-    bertkit.train(
-        "classifier", PAIRS, init_checkpoint=cross_encoder, output_dir=tmp_path / "rank", **how
-    )
+    with saved_models(False):
+        bertkit.train(
+            "classifier", PAIRS, init_checkpoint=cross_encoder, output_dir=tmp_path / "rank", **how
+        )
     before, after = compare(
         TEXTS, [folder, out / "model"], [cross_encoder, tmp_path / "rank" / "model"]
     )
@@ -239,6 +241,7 @@ print(json.dumps([model.encode_query("Bees").tolist(), model.encode_document("Be
 
 
 @pytest.mark.peers
+@pytest.mark.saved_models(False)
 def test_sentence_transformers_gives_each_role_the_prompt_of_its_training(folder, tmp_path):
     rows = [{"query": name, "passage": text} for text, name in TOPICS]
     result = bertkit.train("embedding", rows, init_checkpoint=folder, do_eval=False)

@@ -125,10 +125,10 @@ def test_tensorflow_alone_gives_what_the_scripts_wrote(served, trained, size):
         q.context[r["start"] : r["end"]] for q, r in zip(QUESTIONS, rows["squad"], strict=True)
     ]
 
-    found = [
+    entities = [
         list(zip(row["text"], row["type"], strict=True))[: row["count"]] for row in rows["ner"]
     ]
-    assert found == 2 * [
+    assert entities == 2 * [
         [("bakery", "ORG"), ("Mill Street", "LOC")],
         [("river", "LOC"), ("31/7", "DAY")],
         [("café", "ORG")],
@@ -181,6 +181,13 @@ def test_exports_follow_tensorflow_servings_rules(kind, trained):
 def test_odd_rows_get_an_answer_and_spoil_no_other(kind, predictors):
     first = {name: values[0] for name, values in INPUTS[kind].items()}
     odd = [b"", b"\xff\xfe caf\xc3", b" \n", b"The [MASK] river. " * 6000]
+
+    def cell(text, normal):
+        """Returns an odd text in the shape of a normal cell. None stands for the normal cell."""
+        if text is None:
+            return normal
+        return [text[:99]] * len(normal) if isinstance(normal, list) else text
+
     for name, (*_, function) in predictors[kind].served.items():
         specs = function.structured_input_signature[1]
         if "input_ids" in specs:
@@ -189,18 +196,11 @@ def test_odd_rows_get_an_answer_and_spoil_no_other(kind, predictors):
         def call(texts, name=name, specs=specs, function=function):
             columns = {}
             for input, spec in specs.items():
-                own = first.get(input, ["The", "river"] if spec.shape.rank > 1 else "The river")
-                rows = [
-                    own
-                    if text is None
-                    else text
-                    if spec.shape.rank == 1
-                    else [text[:99]] * len(own)
-                    for text in texts
-                ]
-                columns[input] = tf.constant(
-                    rows, tf.string, [len(rows)] + [len(own)] * (spec.shape.rank - 1)
-                )
+                is_list = spec.shape.rank > 1
+                normal = first.get(input, ["The", "river"] if is_list else "The river")
+                rows = [cell(text, normal) for text in texts]
+                shape = [len(rows), len(normal)] if is_list else [len(rows)]
+                columns[input] = tf.constant(rows, tf.string, shape)
             return {output: value.numpy() for output, value in function(**columns).items()}
 
         alone, together = call([None]), call([*odd, None])

@@ -40,7 +40,7 @@ def shrink(tmp_path):
 
 @pytest.mark.parametrize(
     "source",
-    [PRETRAINED, *(pytest.param(own, marks=pytest.mark.slow) for own in SOURCES[1:])],
+    [PRETRAINED, *(pytest.param(path, marks=pytest.mark.slow) for path in SOURCES[1:])],
     ids=lambda path: path.name,
 )
 def test_the_corpus_gets_the_same_tokens_and_logits(source, shrink, tmp_path):
@@ -54,12 +54,12 @@ def test_the_corpus_gets_the_same_tokens_and_logits(source, shrink, tmp_path):
         inputs, _ = classification.encode(tokenizer, CORPUS, CORPUS[::-1], 60)
         tokens.append(np.take(tokenizer.vocabulary.tokens, inputs["input_ids"]))
         columns = [tokenizer.vocabulary.ids[token] for token in small.vocabulary.tokens]
-        found = modeling.BertPretrainer.from_pretrained(at)(inputs)["masked_lm_logits"]
-        logits.append(found.numpy()[..., columns])
+        all_logits = modeling.BertPretrainer.from_pretrained(at)(inputs)["masked_lm_logits"]
+        logits.append(all_logits.numpy()[..., columns])
     np.testing.assert_array_equal(*tokens)
     np.testing.assert_allclose(*logits, atol=1e-5)
 
-    before, after = (own(OTHER).ids.values.numpy() for own in (whole, small))
+    before, after = (tokenizer(OTHER).ids.values.numpy() for tokenizer in (whole, small))
     assert len(after) > len(before)
     assert sum(after == small.vocabulary.special.unknown) <= sum(
         before == whole.vocabulary.special.unknown
