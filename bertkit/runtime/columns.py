@@ -1,6 +1,6 @@
 """Finds a model's inputs in rows like those it was trained on: dicts, a DataFrame or a Dataset.
 
-The lists below have the common column names, which training recognizes too.
+The lists below have the common column names, and the training readers import them.
 """
 
 import itertools

@@ -6,9 +6,8 @@ import numpy as np
 import pandas
 import pytest
 
-from bertkit.data.readers import label_columns, swag, text_pairs, token_tables
 from bertkit.errors import UsageError
-from bertkit.runtime import columns, lines
+from bertkit.runtime import lines
 from bertkit.runtime.embedding import SentenceEmbedder
 from bertkit.runtime.predictor import Predictor, Served
 
@@ -128,13 +127,3 @@ def test_an_embedder_gives_both_texts_of_a_row_with_their_prompts():
     assert model([{"text": "abc"}])[0].vector.tolist() == [3]
     with pytest.raises(UsageError, match="no column 'passage'"):
         model([{"query": "a"}])
-
-
-def test_the_usual_names_are_the_readers():
-    assert (columns.TEXT_NAMES, columns.PAIR_NAMES) == (
-        label_columns.TEXT_NAMES,
-        label_columns.PAIR_NAMES,
-    )
-    assert columns.SEARCH_NAMES + columns.PAIR_NAMES == text_pairs.PAIR_NAMES
-    assert token_tables.WORD_KEYS[:2] == columns.WORD_NAMES
-    assert [*map(list, columns.ENDING_NAMES)] == [swag.ENDINGS, swag.FULL_ENDINGS]
