@@ -16,7 +16,7 @@ from helpers import PRETRAINED, TOPICS, Failed, read_json, run
 import bertkit
 from bertkit import modeling
 from bertkit.data.io import files
-from bertkit.export import loading
+from bertkit.export import loading, onnx_graph, tensors
 from bertkit.export.bundle import ModelBundle
 
 WRITES = [
@@ -57,6 +57,18 @@ def failing(turn, is_killed):
 def visible(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return {p: (folder / p).read_bytes() for p in paths if not any(s[0] == "." for s in p.parts)}
+
+
+def computed_once(function):
+    """Returns a function that repeats the result of its first call."""
+    results = []
+
+    def call(*arguments):
+        if not results:
+            results.append(function(*arguments))
+        return results[0]
+
+    return call
 
 
 def fail_each_write(write, folder, monkeypatch):
@@ -110,6 +122,8 @@ def test_each_write_of_an_export_may_fail(trained, tmp_path, monkeypatch):
     opened = loading.open_checkpoint(str(trained("classifier")), {"max_seq_length": 16})
     monkeypatch.setattr(loading, "open_checkpoint", lambda *_, **__: opened)
     monkeypatch.setattr("bertkit.export.exporter.Exporter._check", lambda _: None)
+    for owner, name in (onnx_graph, "writer"), (tensors, "outputs"):  # each traces the model
+        monkeypatch.setattr(owner, name, computed_once(getattr(owner, name)))
     assert fail_each_write(lambda: export(16), tmp_path, monkeypatch) > 20
     assert read_json(tmp_path / "bertkit.json")["max_seq_length"] == 16
 
