@@ -23,7 +23,10 @@ def read(work: str) -> list[tuple[list[str], Any]]:
     labels = [[row["label"] for row in rows] for rows in splits]
     if isinstance(labels[0][0], list):
         labels = [*map(preprocessing.MultiLabelBinarizer().fit(sum(labels, [])).transform, labels)]
-    return [([row["text"] for row in r], own) for r, own in zip(splits, labels, strict=True)]
+    return [
+        ([row["text"] for row in r], split_labels)
+        for r, split_labels in zip(splits, labels, strict=True)
+    ]
 
 
 def scores(gold: Any, predicted: Any) -> dict[str, float]:

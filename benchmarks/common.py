@@ -79,8 +79,8 @@ def encodings(squad: str, encode: Callable[[list[str]], np.ndarray], label: str)
     texts = squads_texts(squad, 64)
     calls = [[q] for q in texts["questions"][:128]], [texts["questions"]], [texts["paragraphs"]]
     return {
-        f"{label}: {kind}": lambda _, own=own: np.concatenate([*map(encode, own)])
-        for kind, own in zip(ENCODINGS, calls, strict=True)
+        f"{label}: {kind}": lambda _, batches=batches: np.concatenate([*map(encode, batches)])
+        for kind, batches in zip(ENCODINGS, calls, strict=True)
     }
 
 

@@ -122,5 +122,5 @@ def more_training(draw: random.Random) -> Figures:
 
 if __name__ == "__main__":
     name, seed = sys.argv[1:]
-    found = globals()[name](random.Random(int(seed)))
-    print(name, seed, ", ".join(f"{what} {value:.3f}" for what, value in found.items()))
+    figures = globals()[name](random.Random(int(seed)))
+    print(name, seed, ", ".join(f"{what} {value:.3f}" for what, value in figures.items()))

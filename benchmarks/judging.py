@@ -28,8 +28,8 @@ def classes() -> str:
     labels, flipped = sorted({row["label"] for row in rows}), draw.sample(range(3000), 150)
     for row in flipped:
         rows[row]["label"] = draw.choice([x for x in labels if x != rows[row]["label"]])
-    found = {suspect.row for suspect in bertkit.audit(rows)[:150]} & {*flipped}
-    return f"{len(found)} of 150 flipped labels are among the first 150 suspects"
+    caught = {suspect.row for suspect in bertkit.audit(rows)[:150]} & {*flipped}
+    return f"{len(caught)} of 150 flipped labels are among the first 150 suspects"
 
 
 def entities() -> str:
@@ -48,10 +48,10 @@ def entities() -> str:
             tags.append(tag if tag == "O" else f"{'B' if is_first else 'I'}-{kind}")
         rows.append({"tokens": words, "ner_tags": tags})
     first = bertkit.audit(rows)[: len(changed)]
-    found = [
+    caught = [
         c for c in changed if any((s.row, s.label) == c[:2] and f"[{c[2]}" in s.text for s in first)
     ]
-    return f"{len(found)} of {len(changed)} retyped entities are among as many suspects"
+    return f"{len(caught)} of {len(changed)} retyped entities are among as many suspects"
 
 
 def abstaining() -> str:

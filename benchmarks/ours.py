@@ -72,8 +72,8 @@ def steps(work: str, count: str, script: str, *flags: str) -> None:
         return train(run, job)
 
     loop.Trainer.train, built.Built.train = train_in_turns, train  # type: ignore[method-assign,assignment]
-    own = ["--recipe=paper", *(flag for flag in flags if flag != "frozen")]
-    run_script(script, *own, "--do_train", f"--output_dir={tempfile.mkdtemp(dir=work)}")
+    arguments = ["--recipe=paper", *(flag for flag in flags if flag != "frozen")]
+    run_script(script, *arguments, "--do_train", f"--output_dir={tempfile.mkdtemp(dir=work)}")
 
 
 def epoch(work: str, *flags: str) -> dict[str, Any]:
@@ -116,9 +116,9 @@ def tokenize(work: str, corpus: str, model: str) -> dict[str, Any]:
     """With the files that the peer has left."""
     from bertkit.data import Tokenizer, Vocabulary
 
-    found = Vocabulary.find(Path(work, model))
-    assert found
-    tokenizer, texts = Tokenizer(found), read_sentences(corpus)
+    stored = Vocabulary.find(Path(work, model))
+    assert stored
+    tokenizer, texts = Tokenizer(stored), read_sentences(corpus)
     seconds = time_each(tokenizer, [texts] * 4)
     return {
         "seconds": np.median(seconds[1:]),

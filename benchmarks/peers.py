@@ -165,7 +165,7 @@ def encode_exported(work: str, squad: str) -> None:
         order, sums = np.argsort([*map(len, texts)]), []
         for at in range(0, len(texts), BATCH):
             rows = tokenizer.encode_batch_fast([texts[i] for i in order[at : at + BATCH]])
-            inputs = {n: np.array([getattr(row, own) for row in rows]) for n, own in fields.items()}
+            inputs = {n: np.array([getattr(row, key) for row in rows]) for n, key in fields.items()}
             sums.append(inputs["attention_mask"][:, None].astype(np.float32) @ run(inputs)[0])
         vectors = np.concatenate(sums)[np.argsort(order), 0]
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
@@ -310,12 +310,12 @@ def classify_onnx(work: str) -> None:
         "float32": "float32/model.onnx",
         "int8": "int8/model.onnx",
     }.items():
-        own = functools.partial(
+        classify = functools.partial(
             respond, onnxruntime.InferenceSession(f"{work}/{name}", providers=providers)
         )
-        tasks |= requests(work, own, label)
-        tasks[f"{label}: unseen"] = lambda _, own=own: np.concatenate(
-            [own(unseen[at : at + BATCH]).argmax(1) for at in range(0, len(unseen), BATCH)]
+        tasks |= requests(work, classify, label)
+        tasks[f"{label}: unseen"] = lambda _, classify=classify: np.concatenate(
+            [classify(unseen[at : at + BATCH]).argmax(1) for at in range(0, len(unseen), BATCH)]
         )
     take_turns(tasks)
 
@@ -329,7 +329,9 @@ def machine(work: str) -> dict[str, Any]:
         "OpenVINO": "openvino",
         "SetFit": "setfit",
     }
-    return {"versions": {name: importlib.metadata.version(own) for name, own in names.items()}}
+    return {
+        "versions": {name: importlib.metadata.version(package) for name, package in names.items()}
+    }
 
 
 if __name__ == "__main__":

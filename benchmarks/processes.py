@@ -84,8 +84,8 @@ def in_turns(
     processes: Mapping[str, Process], tasks: Sequence[tuple[str, str]], rounds: int
 ) -> Results:
     """Each task is a process and what to ask of it. A round of warm-up comes first."""
-    each = [
+    turns = [
         {f"{p} {task}": processes[p].ask(task, turn) for p, task in tasks}
         for turn in range(rounds + 1)
     ]
-    return {name: [one[name] for one in each[1:]] for name in each[0]}
+    return {name: [one[name] for one in turns[1:]] for name in turns[0]}

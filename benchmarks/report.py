@@ -26,8 +26,8 @@ EMBEDDERS = {
     "PyTorch": ("peers", "sentence-transformers on PyTorch"),
     "OpenVINO": ("peers", "OpenVINO in float32"),
     "hub": ("peers", "Xenova's `model_quantized.onnx`"),
-    "float32": ("ours", "Our ONNX export"),
-    "int8": ("ours", "Our ONNX export in int8"),
+    "float32": ("ours", "bertkit ONNX"),
+    "int8": ("ours", "bertkit ONNX in int8"),
 }
 METHODS = {"ours": "bertkit", "tfidf": "TF-IDF", "frozen": "Frozen model", "setfit": "SetFit"}
 BASELINES = {
@@ -42,7 +42,7 @@ GOOGLES_RECORDS = 780  # a second; its script needs TensorFlow 1, so it is not r
 def spread(values: Any, unit: str = "") -> str:
     """4.81 s (4.75–4.90): the median, then the least and the most."""
     median = np.median(values)
-    places = 0 if median >= 100 else 1 if median >= 10 else 2
+    places = sum(median < bound for bound in (10, 100))  # three significant digits
     return f"{median:,.{places}f}{unit} ({min(values):,.{places}f}–{max(values):,.{places}f})"
 
 
@@ -74,14 +74,16 @@ def values(rounds: Sequence[Results], key: str = "seconds") -> np.ndarray:
 
 def versus(results: Results, ours: str, *peers: str, key: str = "seconds") -> list[str]:
     """Our time, and then each peer's with the speed-up."""
-    own = values(results[ours], key)
+    our_times = values(results[ours], key)
     theirs = [values(results[peer], key) if peer in results else None for peer in peers]
-    cells = ["" if s is None else f"{np.median(s):.3g} s; {spread(s / own, '×')}" for s in theirs]
-    return [spread(own, " s"), *cells]
+    cells = [
+        "" if s is None else f"{np.median(s):.3g} s; {spread(s / our_times, '×')}" for s in theirs
+    ]
+    return [spread(our_times, " s"), *cells]
 
 
 def gigabytes(*sizes: float) -> str:
-    return ", ".join(f"{size / 1e9:.2f}" for size in sizes)
+    return " / ".join(f"{size / 1e9:.2f}" for size in sizes)
 
 
 def steps(results: Results) -> list[str]:
@@ -91,33 +93,35 @@ def steps(results: Results) -> list[str]:
         )
 
     def of_limit(name: str, last_layer_whole: bool = True) -> str:
-        own = results[name]["ours step"]
-        operations = np.array([arithmetic([one["value"]], last_layer_whole) for one in own])
-        return spread(100 * operations / rate(name) / values(own), "%")
+        rounds = results[name]["ours step"]
+        operations = np.array([arithmetic([one["value"]], last_layer_whole) for one in rounds])
+        return spread(100 * operations / rate(name) / values(rounds), "%")
 
     labels = {
         "mrpc": "BERT-base, MRPC",
         "squad": "BERT-base, SQuAD, length 384",
         "multilingual": "Multilingual BERT, CoLA",
         "xlm-r": "XLM-R base, CoLA",
-        "pretraining": "Tiny pre-training, length 128",
+        "pretraining": "BERT-Tiny pre-training, length 128",
     }
     rows = [
         [
             label,
-            *versus(own := results[name], "ours step", "peer step", "peer grouped"),
-            gigabytes(own["memory"]["ours"], own["memory"]["peer"]),
+            *versus(rounds := results[name], "ours step", "peer step", "peer grouped"),
+            gigabytes(rounds["memory"]["ours"], rounds["memory"]["peer"]),
         ]
         for name, label in labels.items()
     ]
+    header = "One step (batch size 32), bertkit, Transformers, Grouped by length, "
+    header += "Peak GB: bertkit / Transformers"
     frozen = values(results["xlm-r"]["ours step"]) / values(results["xlm-r"]["frozen step"])
     return [
-        table("A step of 32, bertkit, Transformers, Grouped by length, Peak GB of each", rows),
-        f"The float32 matmul rate was {spread(rate('mrpc') / 1e9, ' GFLOP/s')}.\n"
-        f"The SQuAD step runs at {of_limit('squad')} of the limit, and the MRPC step at "
-        f"{of_limit('mrpc')}.\nIf the limit leaves out what we skip of the last layer, that is "
-        f"{of_limit('mrpc', False)}.\nXLM-R's step takes {spread(frozen, '×')} the time of one "
-        "with its word table frozen.",
+        table(header, rows),
+        f"The machine's float32 matmul rate was {spread(rate('mrpc') / 1e9, ' GFLOP/s')}.\n"
+        f"The SQuAD step reaches {of_limit('squad')} of the matmul limit, and the MRPC step "
+        f"{of_limit('mrpc')}.\nExcluding the part of the last layer that bertkit skips, the MRPC "
+        f"step reaches {of_limit('mrpc', False)}.\nAn XLM-R step takes {spread(frozen, '×')} as "
+        "long as a step with frozen word embeddings.",
     ]
 
 
@@ -128,7 +132,7 @@ def epoch(results: Results) -> list[str]:
         ["Accuracy", *(f"{np.median(values(side, 'accuracy')):.3f}" for side in sides)],
         ["Peak GB", *(gigabytes(np.median(values(side, "memory"))) for side in sides)],
     ]
-    return [table("One SST-2 epoch of Tiny, bertkit, Transformers, Grouped by length", rows)]
+    return [table("One SST-2 epoch of BERT-Tiny, bertkit, Transformers, Grouped by length", rows)]
 
 
 def encoding(results: Results, model: str = "") -> list[list[str]]:
@@ -136,14 +140,14 @@ def encoding(results: Results, model: str = "") -> list[list[str]]:
     for texts, count in {"paragraphs": results["count"], "questions": 8 * results["count"]}.items():
         ours, theirs = (results[f"{side} {texts}"][0]["value"] for side in ("ours", "peer"))
         np.testing.assert_allclose(ours, theirs, atol=1e-4)  # or the time does not count
-        label = f"Encoding {count:,} of SQuAD's {texts}{model}"
+        label = f"Encoding {count:,} SQuAD {texts}{model}"
         rows.append([label, *versus(results, f"ours {texts}", f"peer {texts}")])
     return rows
 
 
 def search(results: Results) -> list[str]:
     step = [
-        "A training step: 32 pairs of length 128",
+        "One training step on 32 pairs of length 128",
         *versus(results["training"], "ours step", "peer step"),
     ]
     return [table("all-MiniLM-L6-v2, bertkit, sentence-transformers", [step, *encoding(results)])]
@@ -152,35 +156,35 @@ def search(results: Results) -> list[str]:
 def families(results: Results) -> list[str]:
     ours, plain, grouped = versus(results["training"], "ours step", "peer step", "peer grouped")
     rows = [
-        ["A step of ModernBERT-base on 32 of MRPC's pairs", ours, plain],
-        ["the same, with the peer's rows grouped by length", ours, grouped],
+        ["One ModernBERT-base step on 32 MRPC pairs", ours, plain],
+        ["The same step, with Transformers grouping by length", ours, grouped],
         *encoding(results, " with MPNet"),
     ]
     longest = results["longest"]
     return [
-        table("The work, bertkit, Transformers or sentence-transformers", rows),
+        table("Benchmark, bertkit, Transformers or sentence-transformers", rows),
         f"ModernBERT-base encodes one text of {longest['tokens']:,} tokens in "
-        f"{longest['seconds']:.0f} s, and the process peaks at {gigabytes(longest['memory'])} GB.",
+        f"{longest['seconds']:.0f} s, with a peak memory of {gigabytes(longest['memory'])} GB.",
     ]
 
 
 def serving(results: Results) -> list[str]:
     def cell(label: str, kind: str) -> str:
-        own, theirs = (results[f"{SERVERS[name]} {name}: {kind}"] for name in (label, "theirs"))
+        rounds, theirs = (results[f"{SERVERS[name]} {name}: {kind}"] for name in (label, "theirs"))
         if label != "int8":  # a time counts only if the answer is the same
-            np.testing.assert_allclose(own[0]["value"], theirs[0]["value"], atol=1e-4)
-        ms = values(own) * 1000 / results["batches"][kind]
+            np.testing.assert_allclose(rounds[0]["value"], theirs[0]["value"], atol=1e-4)
+        ms = values(rounds) * 1000 / results["batches"][kind]
         return (
             spread(ms, " ms")
-            if own is theirs
-            else f"{np.median(ms):,.0f} ms; {spread(values(theirs) / values(own), '×')}"
+            if rounds is theirs
+            else f"{np.median(ms):,.0f} ms; {spread(values(theirs) / values(rounds), '×')}"
         )
 
     names = [
         "Transformers' fused ONNX export",
-        "Our ONNX export",
-        "Our ONNX export in int8",
-        "Our SavedModel",
+        "bertkit ONNX",
+        "bertkit ONNX in int8",
+        "bertkit SavedModel",
         "Transformers on PyTorch",
     ]
     rows = [
@@ -190,8 +194,8 @@ def serving(results: Results) -> list[str]:
     exact, rounded = results["unseen"]
     return [
         table(f"BERT-base from text, {', '.join(results['batches'])}", rows),
-        f"int8 gives float32's label for {np.mean(np.equal(exact, rounded)):.2%} of {len(exact):,} "
-        "comments that its export never saw.",
+        f"The int8 model agrees with float32 on {np.mean(np.equal(exact, rounded)):.2%} of "
+        f"{len(exact):,} comments that were not used to calibrate it.",
     ]
 
 
@@ -200,16 +204,16 @@ def runtime(results: Results) -> list[str]:
         return [results[f"{EMBEDDERS[label][0]} {label}: {kind}"] for kind in ENCODINGS]
 
     def row(label: str) -> list[str]:
-        vectors = [np.vstack([own[0]["value"] for own in rounds(n)]) for n in (label, "PyTorch")]
+        vectors = [np.vstack([side[0]["value"] for side in rounds(n)]) for n in (label, "PyTorch")]
         cells = [
-            spread(values(own), " s")
+            spread(values(side), " s")
             if label == "int8"
-            else f"{np.median(values(own)):.2f} s; {spread(values(own) / values(ours), '×')}"
-            for own, ours in zip(rounds(label), rounds("int8"), strict=True)
+            else f"{np.median(values(side)):.2f} s; {spread(values(side) / values(ours), '×')}"
+            for side, ours in zip(rounds(label), rounds("int8"), strict=True)
         ]
         return [EMBEDDERS[label][1], *cells, f"{np.multiply(*vectors).sum(1).min():.3f}"]
 
-    header = f"all-MiniLM-L6-v2 from text, {', '.join(ENCODINGS)}, Worst cosine"
+    header = f"all-MiniLM-L6-v2 from text, {', '.join(ENCODINGS)}, Lowest cosine"
     return [table(header, [*map(row, EMBEDDERS)])]
 
 
@@ -226,18 +230,19 @@ def records(results: Results) -> list[str]:
 
     (bucket,), orders = results["bucket"], ("streams", "blocks")
     rows = [
-        row("The default 10 passes, after start-up", "few", "seconds"),
-        row("the same, whole process", "few", "whole"),
+        row("10 passes (the default), excluding start-up", "few", "seconds"),
+        row("10 passes, whole process", "few", "whole"),
         row("60 passes, whole process", "many", "whole"),
     ]
     return [
         table(
-            f"Writing records of WikiText, A second, Against Google's {GOOGLES_RECORDS}, Peak GB",
+            f"Writing WikiText records, Records/s, Speed-up over Google's {GOOGLES_RECORDS}/s, "
+            "Peak GB",
             rows,
         ),
         table(
-            f"Reading {gigabytes(bucket['bytes'])} GB of them from a stand-in for a bucket, A "
-            "second, Times their size",
+            f"Reading {gigabytes(bucket['bytes'])} GB of records from a simulated bucket, "
+            "Records/s, Bytes downloaded / data size",
             [
                 [f"`--record_order={order}`", f"{bucket[order][0]:,.0f}", f"{bucket[order][1]:.2f}"]
                 for order in orders
@@ -256,32 +261,30 @@ def tokenizers(results: Results) -> list[str]:
         )
         return [name, *rates, spread(theirs / ours, "×")]
 
-    header = "Tokenizing WikiText with offsets, bertkit, The fast tokenizer, Speed-up"
+    header = "Tokenizing WikiText with offsets, bertkit, Hugging Face tokenizers, Speed-up"
     return [table(header, [*map(row, TOKENIZERS)])]
 
 
 def quality(section: str, results: Results) -> list[str]:
     def cell(rounds: Sequence[Results], score: str) -> str:
-        own, seconds = values(rounds, score), np.median(values(rounds, "whole"))
-        return f"{own.mean():.3f} ({own.min():.3f}–{own.max():.3f}), {seconds:,.0f} s"
+        scores, seconds = values(rounds, score), np.median(values(rounds, "whole"))
+        return f"{scores.mean():.3f} ({scores.min():.3f}–{scores.max():.3f}), {seconds:,.0f} s"
 
-    def beside_setfit(name: str) -> str:
-        ours, theirs = results[name]["ours"], results[name]["setfit"]
-        share = spread(100 * values(ours, "whole") / values(theirs, "whole"), "%")
-        hours = np.median(values(theirs, "uncapped")) / 3600
+    def setfit_note(name: str) -> str:
+        hours = np.median(values(results[name]["setfit"], "uncapped")) / 3600
         return (
-            f"- {name}: we take {share} of the time of SetFit's {SETFIT_STEPS} steps. At their "
-            f"rate, all its steps would take {hours:.1f} hours."
+            f"- {name}: SetFit was stopped after {SETFIT_STEPS} steps, and its full schedule would "
+            f"take {hours:.1f} hours."
         )
 
     methods, samples = ["ours", *BASELINES[section]], SAMPLES[section]
-    scores = {"accuracy": "accuracy", "macro_f1": "macro F1", "f1": "F1"}
+    titles = {"accuracy": "accuracy", "macro_f1": "macro F1", "f1": "F1"}
     rows = [
-        [name, scores[own.score], *(cell(results[name][method], own.score) for method in methods)]
-        for name, own in samples.items()
+        [name, titles[sample.score], *(cell(results[name][m], sample.score) for m in methods)]
+        for name, sample in samples.items()
     ]
-    notes = ["\n".join(map(beside_setfit, samples))] if "setfit" in methods else []
-    return [table(", ".join(["Data", "Score", *(METHODS[m] for m in methods)]), rows), *notes]
+    notes = ["\n".join(map(setfit_note, samples))] if "setfit" in methods else []
+    return [table(", ".join(["Data", "Metric", *(METHODS[m] for m in methods)]), rows), *notes]
 
 
 def machine(results: Results) -> list[str]:
@@ -290,7 +293,7 @@ def machine(results: Results) -> list[str]:
     versions = (
         f"{name} {version}" for name, version in (ours["versions"] | peers["versions"]).items()
     )
-    return [f"They are from {hardware}, with\n{', '.join(versions)}."]
+    return [f"Measured on {hardware}, with\n{', '.join(versions)}."]
 
 
 WRITERS: dict[str, Any] = {
@@ -306,6 +309,6 @@ def write(section: str, results: Results, page: Path) -> str:
     """Replaces the section's part of the page, and returns it."""
     for name in ("machine", section):
         text, start = "\n\n".join(WRITERS[name](results)), START.format(name)
-        before, _, rest = page.read_text("utf-8").partition(start)
-        page.write_text(f"{before}{start}\n\n{text}\n\n{END}{rest.partition(END)[2]}", "utf-8")
+        before, _, after = page.read_text("utf-8").partition(start)
+        page.write_text(f"{before}{start}\n\n{text}\n\n{END}{after.partition(END)[2]}", "utf-8")
     return text

@@ -179,17 +179,18 @@ def quality(section: str, work: str, given: Any) -> Results:
     """A run with no option but its data, and the baselines. Each round draws other rows."""
     results: Results = {}
     for name, sample in SAMPLES[section].items():
-        own = results[name] = collections.defaultdict(list)
+        by_method = results[name] = collections.defaultdict(list)
         for seed in range(1, given.rounds + 1):
             paths = sample.write(given.root, seed, work)
             ours = Process(work, "ours", "no_options", sample.script, *paths).finish()
-            own["ours"].append(ours)
+            by_method["ours"].append(ours)
             arguments = {"frozen": [ours["model"]]}
             for method in report.BASELINES[section]:
                 job = Process(work, "baselines", method, *arguments.get(method, []))
-                own[method].append(job.finish())
+                by_method[method].append(job.finish())
             scores = (
-                f"{n} {r[-1][sample.score]:.3f} in {r[-1]['whole']:.0f} s" for n, r in own.items()
+                f"{n} {r[-1][sample.score]:.3f} in {r[-1]['whole']:.0f} s"
+                for n, r in by_method.items()
             )
             print(f"{name}, seed {seed}: {', '.join(scores)}.", flush=True)
     return results
@@ -223,7 +224,7 @@ def main() -> None:
             sys.exit(f"Error: $BERTKIT_DATA has no {pattern}. Put {what} there.")
         setattr(given, name, min(root.glob(pattern)))
     given.root, chosen = root, (SAMPLES.get(name, {}) for name in given.only.split(","))
-    for path in (path for own in chosen for sample in own.values() for path in sample[:2]):
+    for path in (path for section in chosen for sample in section.values() for path in sample[:2]):
         if not (root / path).is_file():
             sys.exit(f"Error: $BERTKIT_DATA has no {path}. recipes/README.md has its source.")
 

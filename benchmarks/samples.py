@@ -37,11 +37,12 @@ def _sentences(path: Path) -> Rows:
 
 
 def _labels(rows: Rows) -> set[str]:
-    """The classes that they have, or the types of entity."""
+    """Returns the classes, or the entity types, that occur in the rows."""
     if isinstance(rows[0], str):
         return {line.split()[-1][2:] for row in rows for line in row.splitlines()}
-    each = (row["label"] for row in rows)
-    return {label for own in each for label in ([own] if isinstance(own, str) else own)}
+    if isinstance(rows[0]["label"], str):
+        return {row["label"] for row in rows}
+    return {label for row in rows for label in row["label"]}
 
 
 class Sample(NamedTuple):
@@ -60,10 +61,10 @@ class Sample(NamedTuple):
         """The training file and the dev file. The second is the same for every seed."""
         is_tagged = self.read is _sentences
         train, dev = (self.read(root / name) for name in (self.train, self.dev))
-        taken: dict[Any, Rows] = collections.defaultdict(list)
+        groups: dict[Any, Rows] = collections.defaultdict(list)
         for row in (drawn := random.Random(seed).sample(train, len(train))):
-            taken[row["label"] if self.is_of_each_class else None].append(row)
-        train = [row for rows in taken.values() for row in rows[: self.size]]
+            groups[row["label"] if self.is_of_each_class else None].append(row)
+        train = [row for rows in groups.values() for row in rows[: self.size]]
         # A dev set may have no label that training lacks. So each gets a row, in another's place.
         for place, label in enumerate(sorted(_labels(drawn) - _labels(train)), 1):
             train[-place] = next(row for row in drawn if label in _labels([row]))
@@ -83,8 +84,8 @@ CONLL = "conll2003/eng.train", "conll2003/eng.testa", _sentences, "f1"
 PHONER = "phoner/train_syllable.conll", "phoner/dev_syllable.conll", _sentences, "f1"
 SAMPLES = {  # by the benchmark's section
     "few_rows": {
-        "BANKING77, 8 rows a class": Sample(*BANKING, 8, is_of_each_class=True),
-        "SST-2, 50 rows a class": Sample(*SST, 50, is_of_each_class=True),
+        "BANKING77, 8 rows per class": Sample(*BANKING, 8, is_of_each_class=True),
+        "SST-2, 50 rows per class": Sample(*SST, 50, is_of_each_class=True),
     },
     "more_rows": {
         "BANKING77, 3,000 rows": Sample(*BANKING, 3000),

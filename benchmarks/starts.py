@@ -1,8 +1,8 @@
-"""Weighs other models as the start of a run with no options, on the first draw of its samples.
+"""Compares pre-trained models as starting points for --recipe=auto, on one benchmark sample.
 
     python benchmarks/starts.py "SST-2, 50" sentence-transformers/all-mpnet-base-v2 MODEL…
 
-The first argument begins the name of a sample in samples.py. The data is under $BERTKIT_DATA.
+The first argument is a prefix of a sample's name in samples.py. The data is under $BERTKIT_DATA.
 """
 
 import os
@@ -24,8 +24,8 @@ def main() -> None:
         paths = sample.write(Path(os.environ.get("BERTKIT_DATA", "")), 1, work)
         for model in sys.argv[2:]:
             start = f"--init_checkpoint={model}"
-            found = Process(work, "ours", "no_options", sample.script, *paths, start).finish()
-            print(f"{model}: {found[sample.score]:.3f} in {found['whole']:.0f} s", flush=True)
+            scores = Process(work, "ours", "no_options", sample.script, *paths, start).finish()
+            print(f"{model}: {scores[sample.score]:.3f} in {scores['whole']:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

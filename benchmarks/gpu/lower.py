@@ -90,18 +90,36 @@ class Job:
         return program, {name: tf.zeros(v.shape, v.dtype) for name, v in outputs.items()}
 
     def train(self, trainer: loop.Trainer) -> None:
-        job, options, adam = trainer.job, trainer.options, trainer.optimizer
+        """Stands in for Trainer.train: stores the weights, the batches and the programs."""
+        job, options = trainer.job, trainer.options
+        self.hold_weights(trainer.optimizer)
+        stored = job.examples
+        stored = stored.examples if isinstance(stored, batches.Redrawn) else stored
+        steps = int(self.words.get("steps", job.last_step))
+        rows, order = distinct_rows(stored, options.train_batch_size, options.seed, steps)
+        self.fields |= {"rows": self.put(rows), "order": store.put(self.folder, order)}
+        self.lower_steps(trainer, rows, order)
+        if options.skip_padding:
+            stream = stored.shuffled(options.train_batch_size, options.seed, 0).take(job.last_step)
+            shapes = {str([v.shape for v in layout_of(b["input_mask"]).values()]) for b in stream}
+            self.fields["whole run"] = {"steps": job.last_step, "shapes": len(shapes)}
+        if "cpu" in self.words:
+            iterator = trainer._batches()
+            self.fields["on the CPU"] = [trainer._advance(iterator, 1) for _ in range(steps)]
+        if "steps" in self.words:
+            raise Lowered
+
+    def hold_weights(self, adam: Any) -> None:
         for index, weight in enumerate(adam.variables):
             seed = {"seed": index} if "random" in self.words and weight.shape.rank > 1 else {}
             self.hold(f"weight {index}", weight, **seed)
             if seed and "cpu" in self.words:
                 weight.assign(store.get(self.folder, self.fields["state"][f"weight {index}"]))
         self.hold("step", adam.step)
-        stored = job.examples
-        stored = stored.examples if isinstance(stored, batches.Redrawn) else stored
-        steps = int(self.words.get("steps", job.last_step))
-        rows, order = distinct_rows(stored, options.train_batch_size, options.seed, steps)
-        self.fields |= {"rows": self.put(rows), "order": store.put(self.folder, order)}
+
+    def lower_steps(self, trainer: loop.Trainer, rows: Values, order: np.ndarray) -> None:
+        """Lowers the input pipeline, the gradients for each shape of batch, and the update."""
+        job, options, adam = trainer.job, trainer.options, trainer.optimizer
 
         def prepare(batch: Values) -> Values:  # what the input pipeline does
             if isinstance(job.examples, batches.Redrawn):
@@ -109,9 +127,9 @@ class Job:
                 batch = job.examples.draw(batch, key)
             return batches.weigh(batch, job.epsilons)
 
-        own = options.but(static_shapes=True)
+        static = options.but(static_shapes=True)
         of = gradients.Gradients(
-            trainer.model, job.loss, adam, own, options.seed, 1, job.unpack, trainer.rows
+            trainer.model, job.loss, adam, static, options.seed, 1, job.unpack, trainer.rows
         )
 
         def differentiate(values: Values) -> Values:
@@ -127,7 +145,9 @@ class Job:
 
         programs, by_step = {}, []
         programs["prepare"], batch = self.lower(prepare, {n: v[order[0]] for n, v in rows.items()})
-        for chosen in order if options.skip_padding else order[:1]:
+        if not options.skip_padding:  # every step then has the same shape
+            order = order[:1]
+        for chosen in order:
             layout = layout_of(rows["input_mask"][chosen]) if options.skip_padding else {}
             name = " ".join(["gradients", *(str(value.shape) for value in layout.values())])
             if name not in programs:
@@ -136,16 +156,6 @@ class Job:
         slopes = {name: value for name, value in outputs.items() if name.startswith("slope")}
         programs["update"], _ = self.lower(update, slopes)
         self.fields |= {"programs": programs, "by_step": by_step}
-
-        if options.skip_padding:
-            stream = stored.shuffled(options.train_batch_size, options.seed, 0).take(job.last_step)
-            shapes = {str([v.shape for v in layout_of(b["input_mask"]).values()]) for b in stream}
-            self.fields["whole run"] = {"steps": job.last_step, "shapes": len(shapes)}
-        if "cpu" in self.words:
-            iterator = trainer._batches()
-            self.fields["on the CPU"] = [trainer._advance(iterator, 1) for _ in range(steps)]
-        if "steps" in self.words:
-            raise Lowered
 
     def predict(self, run: built.Built, examples: Any, batch_size: int, keep: Any = None) -> None:
         """Pre-training keeps only tallies of its outputs. It is scored from its weights instead."""
@@ -159,8 +169,8 @@ class Job:
 
 
 def layout_of(mask: Any) -> Values:
-    found = find_real_tokens(tf.constant(mask), gradients.STATIC_SIZES)
-    return {name: np.asarray(value) for name, value in found._asdict().items()}
+    real_tokens = find_real_tokens(tf.constant(mask), gradients.STATIC_SIZES)
+    return {name: np.asarray(value) for name, value in real_tokens._asdict().items()}
 
 
 def distinct_rows(examples: Any, size: int, seed: int, steps: int) -> tuple[Values, np.ndarray]:
@@ -205,10 +215,9 @@ def lower(command: list[str], words: dict[str, str], path: Path) -> None:
 def finish(command: list[str], results: Values, output_dir: Path) -> None:
     def train(trainer: loop.Trainer) -> None:
         trainer.optimizer.step.assign(results.pop("step"))
-        for index, weight in enumerate(
-            trainer.optimizer.variables if "weight 0" in results else ()
-        ):
-            weight.assign(results[f"weight {index}"].astype(np.float32))
+        if "weight 0" in results:
+            for index, weight in enumerate(trainer.optimizer.variables):
+                weight.assign(results[f"weight {index}"].astype(np.float32))
 
     if "weight 0" in results:
         return run_script(command, train=train, score_start=lambda _: None)

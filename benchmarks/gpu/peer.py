@@ -24,9 +24,9 @@ from peers import DEVICE, HEADS, in_their_names, make_update  # noqa: E402
 
 def main(path: str, precision: str, compiled: str = "") -> None:
     folder, job = Path(path).parent, json.loads(Path(path).read_text("utf-8"))
-    rows = {name: store.get(folder, own) for name, own in job["rows"].items()}
+    rows = {name: store.get(folder, stored) for name, stored in job["rows"].items()}
     order = store.get(folder, job["order"])
-    batches = [in_their_names({n: v[own] for n, v in rows.items()}) for own in order]
+    batches = [in_their_names({n: v[chosen] for n, v in rows.items()}) for chosen in order]
     batches = [{name: value.to(DEVICE) for name, value in batch.items()} for batch in batches]
 
     torch.set_float32_matmul_precision("high")

@@ -42,73 +42,92 @@ def take(rows: Values, order: Any, step: Any) -> Values:
     return {name: value[order[step]] for name, value in rows.items()}
 
 
-def replay(path: Path, results: Path) -> None:
-    folder, job = path.parent, json.loads(path.read_text("utf-8"))
+class Replay:
+    """One job on the device. Its programs read and write `values`, by name."""
 
-    def load(references: Values) -> Values:
-        return {name: jax.device_put(store.get(folder, own)) for name, own in references.items()}
+    def __init__(self, path: Path) -> None:
+        self.folder, self.job = path.parent, json.loads(path.read_text("utf-8"))
+        self.values, self.rows = self.load(self.job["state"]), self.load(self.job["rows"])
+        self.order = jax.device_put(store.get(self.folder, self.job["order"]))
+        self.layouts = [self.load(step["layout"]) for step in self.job["by_step"]]
 
-    def call(name: str) -> Values:
-        program = job["programs"][name]
-        outputs = compiled(folder, program["text"])[0].execute(
-            [values[n] for n in program["inputs"]]
-        )
-        values.update(found := dict(zip(program["outputs"], outputs, strict=True)))
-        return found
+    def load(self, references: Values) -> Values:
+        return {
+            name: jax.device_put(store.get(self.folder, reference))
+            for name, reference in references.items()
+        }
 
-    def step(index: int) -> Values:
-        own = index % len(layouts)
-        values.update(take(rows, order, index) | layouts[own])
-        for name in ("prepare", job["by_step"][own]["program"], "update"):
-            call(name)
-        return {n.removeprefix("term "): v for n, v in values.items() if n.startswith("term ")}
+    def call(self, name: str) -> Values:
+        program = self.job["programs"][name]
+        executable, _ = compiled(self.folder, program["text"])
+        arrays = executable.execute([self.values[key] for key in program["inputs"]])
+        outputs = dict(zip(program["outputs"], arrays, strict=True))
+        self.values.update(outputs)
+        return outputs
 
-    def timed(index: int) -> float:
+    def step(self, index: int) -> Values:
+        """Makes one update, and returns the terms of its loss."""
+        layout = index % len(self.layouts)
+        self.values.update(take(self.rows, self.order, index) | self.layouts[layout])
+        for name in ("prepare", self.job["by_step"][layout]["program"], "update"):
+            self.call(name)
+        return {n.removeprefix("term "): v for n, v in self.values.items() if n.startswith("term ")}
+
+    def mean_step_seconds(self) -> float:
         began = time.perf_counter()
-        jax.block_until_ready(step(index))  # as the trainer does, to read the loss
-        return time.perf_counter() - began
+        for index in range(len(self.order)):
+            jax.block_until_ready(self.step(index))  # as the trainer does, to read the loss
+        return (time.perf_counter() - began) / len(self.order)
 
-    values, rows, (order,) = (
-        load(job["state"]),
-        load(job["rows"]),
-        load({"": job["order"]}).values(),
-    )
-    layouts, began = [load(own["layout"]) for own in job["by_step"]], time.perf_counter()
-    terms = jax.device_get([step(index) for index in range(len(order))])
+    def dev_outputs(self) -> Values:
+        dev, size = self.load(self.job["dev"]), self.job["dev_batch_size"]
+        count, parts = len(dev["input_ids"]), []
+        batches = jax.device_put(np.arange(count + -count % size).reshape(-1, size) % count)
+        for index in range(len(batches)):
+            self.values.update(take(dev, batches, index))
+            parts.append(self.call("predict"))
+        return {name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]}
+
+    def save(self, path: Path) -> None:
+        """Writes the dev set's outputs, or else the weights, in float16."""
+        if "dev" in self.job:
+            arrays = self.dev_outputs()
+        else:
+            arrays = {n: value for n, value in self.values.items() if n.startswith("weight ")}
+        halves: Values = {name: np.asarray(value, np.float16) for name, value in arrays.items()}
+        np.savez_compressed(path, step=self.values["step"], **halves)
+
+
+def differences(terms: Values, on_cpu: list[Values]) -> Values:
+    """Returns the largest relative difference of each term from its value on the CPU."""
+    largest = {}
+    for name in terms.keys() & on_cpu[0].keys():
+        ratios = np.divide(terms[name], [step[name] for step in on_cpu])
+        largest[f"{name}, most relative difference from the CPU's"] = np.abs(ratios - 1).max()
+    return largest
+
+
+def replay(path: Path, results: Path) -> None:
+    run = Replay(path)
+    began = time.perf_counter()
+    job, steps = run.job, jax.device_get([run.step(index) for index in range(len(run.order))])
+    terms = {name: [float(step[name]) for step in steps] for name in steps[0]}
     report: Values = {
         "device": jax.devices()[0].device_kind,
-        "terms": {name: [float(own[name]) for own in terms] for name in terms[0]},
         "seconds": time.perf_counter() - began,
-        "compiling": {n: compiled(folder, p["text"])[1] for n, p in job["programs"].items()},
+        "compiling": {n: compiled(run.folder, p["text"])[1] for n, p in job["programs"].items()},
+        "whole run": job.get("whole run"),
     }
     if job["is_timed"]:
-        seconds = [[*map(timed, range(len(order)))] for _ in range(TIMED_PASSES)]
-        report["ms a step"] = (np.mean(seconds, 1) * 1000).tolist()
+        report["ms a step"] = [1000 * run.mean_step_seconds() for _ in range(TIMED_PASSES)]
     else:
-        kept = {name: value for name, value in values.items() if name.startswith("weight ")}
-        if "dev" in job:
-            dev, size, parts = load(job["dev"]), job["dev_batch_size"], []
-            count = len(dev["input_ids"])
-            turns = jax.device_put(np.arange(count + -count % size).reshape(-1, size) % count)
-            for index in range(len(turns)):
-                values.update(take(dev, turns, index))
-                parts.append(call("predict"))
-            kept = {n: np.concatenate([part[n] for part in parts])[:count] for n in parts[0]}
-        narrow: Values = {name: np.asarray(value, np.float16) for name, value in kept.items()}
-        np.savez_compressed(results / f"{path.stem}.npz", step=values["step"], **narrow)
-    for name, expected in (job["on the CPU"][0] if "on the CPU" in job else {}).items():
-        if name in report["terms"]:
-            expected = [own[name] for own in job["on the CPU"]]
-            error = np.abs(np.divide(report["terms"][name], expected) - 1).max()
-            report[f"{name}, most relative difference from the CPU's"] = error
-    report |= {"whole run": job.get("whole run")}
-    (results / path.name).write_text(json.dumps(report), "utf-8")
-    last = {name: round(np.mean(own[-100:]), 4) for name, own in report.pop("terms").items()}
-    print(
-        path.stem,
-        json.loads(json.dumps(report | last), parse_float=lambda x: float(f"{float(x):.3g}")),
-        flush=True,
-    )
+        run.save(results / f"{path.stem}.npz")
+    if "on the CPU" in job:
+        report |= differences(terms, job["on the CPU"])
+    (results / path.name).write_text(json.dumps(report | {"terms": terms}), "utf-8")
+    last = {name: round(np.mean(series[-100:]), 4) for name, series in terms.items()}
+    rounded = json.loads(json.dumps(report | last), parse_float=lambda x: float(f"{float(x):.3g}"))
+    print(path.stem, rounded, flush=True)
 
 
 def main() -> None:
@@ -120,13 +139,9 @@ def main() -> None:
     given.results.mkdir(parents=True, exist_ok=True)
     paths = sorted(given.jobs.glob("*.json"))
     programs = (json.loads(path.read_text("utf-8"))["programs"].values() for path in paths)
+    texts = {program["text"] for of_job in programs for program in of_job}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        [
-            *pool.map(
-                functools.partial(compiled, given.jobs),
-                {p["text"] for own in programs for p in own},
-            )
-        ]
+        [*pool.map(functools.partial(compiled, given.jobs), texts)]
     with ThreadPoolExecutor(given.at_once) as pool:
         [*pool.map(functools.partial(replay, results=given.results), paths)]
 
