@@ -1,15 +1,19 @@
-"""The manual's commands, run in the order of each page, at a small size."""
+"""Runs the manual's examples at a small size, in the order of each page."""
 
+import contextlib
 import importlib
 import io
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import tensorflow as tf
 from helpers import (
     DOCUMENTS,
     FAMILIES,
@@ -20,38 +24,33 @@ from helpers import (
     TOPICS,
     python,
     released,
+    saved_models,
 )
 
 import bertkit
 from bertkit import flags
 from bertkit.__main__ import script
+from bertkit.runtime import __main__ as runtime_command
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS = (
     "make",
     "source",
     "pip",
-    "bertkit-runtime",
     "docker",
     "curl",
     "wikiextractor",
     "python benchmarks/",
 )
 ELSEWHERE = ("--tpu=", "gs://")  # commands with these are only parsed
-RELOADED = (
-    "README.md",
-    "corpora.md",
-    "pretraining.md",
-    "search.md",
-    "serving.md",
-    "vietnamese.md",
-    "own-data.md",
-    "evaluating.md",
-)
+NOT_RUN_HERE = ("results.md", "new-task.md", "api.md", "flags.md")  # each has a test of its own
+# Optimizing a small model's graphs takes longer than running them, so only these pages do it.
+OPTIMIZED = ("README.md", "tutorial.md")
 FINE_TUNING = "--num_train_epochs=0.1 --max_seq_length=64 --train_batch_size=4"
 SMALL = {
     "create_pretraining_data": "--dupe_factor=1",
-    "run_pretraining": "--num_train_steps=2 --num_warmup_steps=1 --train_batch_size=2",
+    "run_pretraining": "--num_train_steps=2 --num_warmup_steps=1 --train_batch_size=2 "
+    "--max_eval_steps=1",
     "run_classifier": FINE_TUNING,
     "run_squad": f"{FINE_TUNING} --doc_stride=24 --max_query_length=16",
     "run_ner": FINE_TUNING,
@@ -60,9 +59,11 @@ SMALL = {
     "shrink": "--min_agreement=0",
 }
 
+SMALL_IN_PYTHON = {"init_checkpoint": PRETRAINED, "num_train_epochs": 1}
+
 
 def blocks(page):
-    """Each command, and each block of Python."""
+    """Yields each shell command, and each block of Python."""
     for kind, text in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S):
         for part in [text] if kind == "python" else text.replace("\\\n", "").splitlines():
             yield kind, part
@@ -71,7 +72,8 @@ def blocks(page):
 def test_links_and_named_files_exist():
     def anchors(page):
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+        slugs = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+        return slugs | {*re.findall(r'<a id="(.*?)">', page.read_text())}
 
     for page in [*PAGES, ROOT / "recipes" / "README.md", ROOT / "benchmarks" / "README.md"]:
         prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
@@ -123,6 +125,8 @@ def users_folder(tmp_path, monkeypatch):
         "questions.csv": table("query,passage\n", '"{0:.20}","{0}"\n'),
         "judged.csv": table("query,passage,label\n", '"{0:.20}","{0}",{1}\n'),
         **{f"passages/{i}.txt": text for i, text in enumerate(texts)},
+        "train.csv": "text,category\n" + "".join(f'"{t}",{label}\n' * 10 for t, label in TOPICS),
+        "test.csv": TASK_FILES["topics.csv"].replace("text,label", "text,category"),
         "words.txt": "sandbar\n",
         "extracted/AA/wiki_00": "".join(
             json.dumps({"text": " ".join(d)}) + "\n" for d in DOCUMENTS
@@ -149,14 +153,14 @@ def users_folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def shrunk(name, arguments, exports):
-    """The flags that, typed last, make a command small and keep it offline."""
+def shrunk(name, arguments):
+    """Returns the flags to append to a command, to make it small and keep it offline."""
     if name == "sweep":
         one_run = ["--learning_rates=1e-3", "--seeds=1"]
         shared = [word for word in arguments[1:] if not re.match("--(seeds|learning_rates)", word)]
         if starts := [word for word in shared if word.startswith("--init_checkpoints")]:
             return [*SMALL[arguments[0]].split(), "--do_export=false", *one_run, *starts]
-        return shrunk(arguments[0], shared, exports) + one_run
+        return shrunk(arguments[0], shared) + one_run
     given, words = flags.parse(script(name).Options, arguments), SMALL.get(name, "").split()
     start = getattr(given, "init_checkpoint", None) or ""
     is_fine_tuning = isinstance(given, flags.FineTuningOptions)
@@ -166,8 +170,6 @@ def shrunk(name, arguments, exports):
         words += [f"--init_checkpoint={PRETRAINED}"]
     if name == "create_pretraining_data" and start:
         words += ["--max_seq_length=64"]
-    if name.startswith("run_") and not exports:
-        words += ["--do_export=false"]
     changes = {
         **dict.fromkeys([] if start else ["model_size", "train_minutes"], "--model_size=tiny"),
         "stop_at_step": "--stop_at_step=1",
@@ -177,62 +179,116 @@ def shrunk(name, arguments, exports):
 
 
 def small_train(*arguments, **options):
-    return bertkit.train(*arguments, **options | {"init_checkpoint": PRETRAINED})
+    return bertkit.train(*arguments, **options | SMALL_IN_PYTHON)
+
+
+# For each page, what replaces its large models. A function gets the `trained` fixture.
+BASE_STAND_IN = {"google-bert/bert-base-uncased": PRETRAINED}
+STAND_INS = {
+    "pretraining.md": BASE_STAND_IN,
+    "looking-inside.md": BASE_STAND_IN
+    | {"--layers=1,3,6 --heads=1,4,10,11": "--layers=1 --heads=2"},
+    "serving.md": {
+        "dslim/bert-base-NER": lambda trained: trained("ner"),
+        "deepset/bert-base-cased-squad2": lambda trained: trained("squad"),
+        "output/sst-2": lambda trained: trained("classifier"),
+        "output/squad": lambda trained: trained("squad"),
+    },
+    "search.md": {
+        "sentence-transformers/all-MiniLM-L6-v2": PRETRAINED,
+        "cross-encoder/ms-marco-MiniLM-L6-v2": lambda trained: trained("regression"),
+    },
+    "vietnamese.md": {"FacebookAI/xlm-roberta-base": FAMILIES / "xlm-roberta"},
+    "evaluating.md": {"bertkit audit": f"bertkit audit --init_checkpoint={PRETRAINED}"},
+    "small-and-fast.md": {"output/sst-2": lambda trained: trained("classifier")},
+}
+
+
+def with_stand_ins(text, page, trained):
+    stand_ins = {"google/bert_uncased_L-2_H-128_A-2": PRETRAINED} | STAND_INS.get(page.name, {})
+    for name, stand_in in stand_ins.items():
+        if name in text:
+            text = text.replace(name, str(stand_in(trained) if callable(stand_in) else stand_in))
+    return text
+
+
+def run_without_bertkit(code):
+    if not (executable := ROOT / ".venv-runtime" / "bin" / "python").exists():
+        pytest.skip("`make test-more` sets up .venv-runtime")
+    return python(code, executable=executable)
+
+
+@contextlib.contextmanager
+def eager_functions(is_eager):
+    tf.config.run_functions_eagerly(is_eager)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+def run_script(name, arguments, page):
+    """Tracing takes far longer than a step or two, so most scripts run eagerly and skip the
+    SavedModel. The exceptions are the tutorial, and commands whose SavedModel the page needs.
+    """
+    small = shrunk(name, arguments)
+    if any(sign in word for sign in ELSEWHERE for word in arguments):
+        print("Parsed.")
+        return
+    options = flags.parse(script(name).Options, arguments)
+    folder = getattr(options, "output_dir", None)
+    if getattr(options, "task_name", None) and not options.is_given("output_dir"):
+        folder = f"output/{options.task_name.lower()}"
+    is_opened = f'"{folder}/saved_model"' in page.read_text()
+    untimed = [word for word in arguments if not word.startswith("--train_minutes")]
+    is_traced = is_opened or "--do_export" in arguments or page.name == "tutorial.md"
+    with saved_models(is_traced), eager_functions(not is_traced):
+        script(name).main(untimed + small)
+
+
+def run_command(line, page, monkeypatch):
+    command, _, piped = line.partition(" < ")
+    program, target, *arguments = shlex.split(command, comments=True)
+    if piped:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(piped).read_bytes())))
+    if program == "bertkit-runtime":
+        monkeypatch.setattr(sys, "argv", [program, target, *arguments])
+        runtime_command.main()
+        return
+    assert program == "python", line
+    if target == "-m":
+        script(arguments[1]).main(arguments[2:] + SMALL.get(arguments[1], "").split())
+    else:
+        run_script(target.removesuffix(".py"), arguments, page)
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Even though the `tf.config.experimental_run_functions_eagerly`")
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if any(blocks(p)) and p.name not in ("results.md", "new-task.md")],
+    [p for p in PAGES if any(blocks(p)) and p.name not in NOT_RUN_HERE],
     ids=lambda p: p.name,
 )
 def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsys):
-    stand_ins = {"google/bert_uncased_L-2_H-128_A-2": lambda: PRETRAINED}
-    if page.name in ("pretraining.md", "looking-inside.md"):
-        stand_ins["google-bert/bert-base-uncased"] = lambda: PRETRAINED
-        stand_ins |= {"--layers=1,3,6 --heads=1,4,10,11": lambda: "--layers=1 --heads=2"}
-    if page.name == "serving.md":  # it starts from models that other pages train
-        stand_ins |= {
-            "dslim/bert-base-NER": lambda: trained("ner"),
-            "deepset/bert-base-cased-squad2": lambda: trained("squad"),
-            "output/sst-2": lambda: trained("classifier"),
-            "output/squad": lambda: trained("squad"),
-        }
-    if page.name == "search.md":
-        stand_ins["sentence-transformers/all-MiniLM-L6-v2"] = lambda: PRETRAINED
-        stand_ins["cross-encoder/ms-marco-MiniLM-L6-v2"] = lambda: trained("regression")
-    if page.name == "vietnamese.md":
-        stand_ins["FacebookAI/xlm-roberta-base"] = lambda: FAMILIES / "xlm-roberta"
-    if page.name == "evaluating.md":
-        stand_ins["bertkit audit"] = lambda: f"bertkit audit --init_checkpoint={PRETRAINED}"
-    if page.name == "small-and-fast.md":
-        stand_ins["output/sst-2"] = lambda: trained("classifier")
+    tf.config.optimizer.set_experimental_options(
+        {"disable_meta_optimizer": page.name not in OPTIMIZED}
+    )
+    monkeypatch.setitem(sys.modules, "bertkit_runtime", bertkit.runtime)
     names = {"train": small_train}
-    for kind, text in blocks(page):
-        for name, path in stand_ins.items():
-            text = text.replace(name, str(path())) if name in text else text
-        if "import tokenizers" in text:  # where nothing else is installed
-            if not (executable := ROOT / ".venv-runtime" / "bin" / "python").exists():
-                pytest.skip("`make test-more` sets up .venv-runtime")
-            assert re.fullmatch(r"\[\d \d\]\n", python(text, executable=executable))
+    for kind, original in blocks(page):
+        text = with_stand_ins(original, page, trained)
+        if "import tokenizers" in text:
+            assert re.fullmatch(r"\[\d \d\]\n", run_without_bertkit(text))
         elif kind == "python":
             exec(text.replace("bertkit.train(", "train("), names)
         elif not text.startswith(OTHER_PROGRAMS):
-            command, _, piped = text.partition(" < ")
-            program, target, *arguments = shlex.split(command, comments=True)
-            assert program == "python", text
-            if piped:
-                content = io.BytesIO((users_folder / piped).read_bytes())
-                monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(content))
-            if target == "-m":
-                script(arguments[1]).main(arguments[2:] + SMALL.get(arguments[1], "").split())
-            else:
-                small = shrunk(name := target.removesuffix(".py"), arguments, page.name in RELOADED)
-                arguments = [word for word in arguments if not word.startswith("--train_minutes")]
-                if any(sign in text for sign in ELSEWHERE):
-                    continue
-                script(name).main(arguments + small)
+            run_command(text, page, monkeypatch)
             assert capsys.readouterr().out, text
+
+
+def test_the_reference_pages_are_current():
+    for name, text in runpy.run_path(ROOT / "docs" / "make_reference.py")["pages"]().items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "Run `make docs`."
 
 
 @pytest.mark.parametrize(
