@@ -60,6 +60,7 @@ API = {
         "bertkit.runtime.choosing:Choice",
         "bertkit.runtime.embedding:Embedding",
         "bertkit.runtime.embedding:SentenceEmbedding",
+        "bertkit.runtime.embedding:Vector",
         "bertkit.runtime.embedding:VectorPair",
         "bertkit.runtime.filling:Filling",
     ],
