@@ -94,7 +94,10 @@ def run(options: Options) -> None:
     from bertkit.storage import staging
     from bertkit.tasks.pretraining import corpora
 
-    sources, names = corpora.find(options), files.split_names(options.input_file)
+    sources, names = (
+        corpora.find(options, options.input_file),
+        files.split_names(options.input_file),
+    )
     if weights := options.weights(len(names)):
         corpora.require_own_files(names, (source.name for source in sources))
     inputs = [str(path) for source in sources for path in source.paths]
@@ -105,7 +108,9 @@ def run(options: Options) -> None:
         checkpoint = staging.open_pretrained(options.init_checkpoint)
     options = resolve(options, checkpoint)
     if not options.dynamic_masking:
-        corpora.warn_of_few_predictions(options)
+        corpora.warn_of_few_predictions(
+            options, options.max_seq_length, options.max_predictions_per_seq
+        )
     recipe = Recipe.of(choose_vocabulary(options, checkpoint), options)
 
     mapper = (

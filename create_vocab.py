@@ -61,7 +61,7 @@ def run(options: Options) -> None:
     from bertkit.data.tokenization.vocabulary import require_replaceable
     from bertkit.tasks.pretraining import corpora
 
-    sources = corpora.find(options)
+    sources = corpora.find(options, options.input_file)
     if options.init_checkpoint:
         options = options.filled({"output_file": "output/vocab/words.txt"})
     files.require_writable(

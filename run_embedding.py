@@ -11,38 +11,20 @@ sentence-transformers keeps its pooling, length and prompts; any other gets the 
 
 import dataclasses
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bertkit import flags
-from bertkit.flags import Tensors, option
+from bertkit.flags import Tensors
+
+if TYPE_CHECKING:
+    from bertkit.training import Outcome
 
 DEFAULT_CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
 SCALE = 20.0  # of the cosines, which alone are too close together for a softmax
 
 
 @dataclasses.dataclass
-class Options(
-    flags.FineTuningOptions, flags.ColumnsOptions, flags.LabelNamesOptions, flags.HoldoutOptions
-):
-    query_column: str | None = option(
-        None, "The column of the query or first text, if its name is unusual.", remembered=True
-    )
-    passage_column: str | None = option(
-        None, "The column of the passage or second text, if its name is unusual.", remembered=True
-    )
-    negative_column: str | None = option(
-        None, "The column of the negative, if its name is unusual; or several.", remembered=True
-    )
-    score_column: str | None = option(
-        None, "The column of the score, if its name is unusual.", remembered=True
-    )
-    holdout_method: str | None = option(
-        None,
-        "Hold out queries with all their passages, or only passages. Default: the first.",
-        choices=("by_query", "by_passage"),
-        kept=True,
-    )
+class Options(flags.EmbeddingOptions):
     learning_rate: float = 2e-5
     num_train_epochs: float = 1.0
 
@@ -59,13 +41,15 @@ def ranking_loss(outputs: Tensors, batch: Tensors) -> Tensors:
 
     vectors, ids = tf.math.l2_normalize(outputs["sentence_embedding"], -1), batch["text_ids"]
     logits = SCALE * tf.matmul(vectors[:, 0], candidates(vectors), transpose_b=True)
-    # No negative is a passage that any row gives for the same query, or a filler, whose id is 0.
+    # A passage is not a negative if any row pairs it with this query, or if it is padding (id 0).
     same_query = tf.cast(ids[:, :1] == ids[:, 0], tf.float32)  # [rows, rows]
     same_passage = tf.cast(ids[:, 1:2] == candidates(ids), tf.float32)  # [rows, candidates]
     is_negative = (same_query @ same_passage == 0) & (candidates(ids) != 0)
-    own = tf.range(tf.shape(ids)[0])
-    logits = tf.where(is_negative | (own[:, None] == tf.range(tf.shape(logits)[1])), logits, -1e4)
-    return {"loss": weighted_sum(cross_entropy(logits, own), batch["example_weights"])}
+    answers = tf.range(tf.shape(ids)[0])
+    logits = tf.where(
+        is_negative | (answers[:, None] == tf.range(tf.shape(logits)[1])), logits, -1e4
+    )
+    return {"loss": weighted_sum(cross_entropy(logits, answers), batch["example_weights"])}
 
 
 def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
@@ -79,33 +63,24 @@ def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
     return {"loss": weighted_sum((cosines - batch["scores"]) ** 2, batch["example_weights"])}
 
 
-def run(options: Options) -> Any:
-    from bertkit.modeling import BertEmbedder, SentenceModules
-    from bertkit.tasks.common import starting_models
-    from bertkit.tasks.embedding.modules import open_modules, to_train
+def run(options: flags.EmbeddingOptions) -> "Outcome":
+    from bertkit.interface import HeadInfo
+    from bertkit.modeling import BertEmbedder
+    from bertkit.tasks.embedding import modules, reading
     from bertkit.tasks.embedding.predictions import measure_for
     from bertkit.tasks.embedding.task import Embedding
     from bertkit.training import make_plan
 
     plan = make_plan(options, "embedding", BertEmbedder, DEFAULT_CHECKPOINT)
-    splits, settings = Embedding.read_splits(plan)
-    if options.do_train:
-        passages = (row.passage for row in splits["train"].rows)
-        plan = starting_models.choose(plan, "a text's vector", passages)
-    checkpoint = plan.checkpoint
-    modules = open_modules(checkpoint) if checkpoint else SentenceModules()
-    if modules.max_seq_length and not options.is_given("max_seq_length"):
-        plan = plan.but(max_seq_length=modules.max_seq_length)
+    data = reading.read_splits(plan)
 
-    setup = plan.open()
-    head: dict[str, Any] = {"modules": to_train(modules, setup.options)}
-    if checkpoint:
-        head = BertEmbedder.arguments_for(checkpoint, head)
-    task = Embedding(setup.tokenizer, setup.stored, SimpleNamespace(**head))
+    setup, splits = plan.open(data, [modules.models_own_length]), data.splits
+    head = modules.head_arguments(setup)
+    task = Embedding(setup.tokenizer, setup.stored, head_info=HeadInfo(modules=head["modules"]))
     examples, results = task.examples(setup, splits), task.results(splits)
-    built = setup.build(examples, splits=splits, results=results, settings=settings, **head)
+    built = setup.build(examples, splits=splits, results=results, **head)
 
-    has_scores = options.do_train and splits["train"].has_scores
+    has_scores = "train" in splits and splits["train"].has_scores
     trained = built.fine_tune(
         cosine_loss if has_scores else ranking_loss,
         lambda: built.predictions("dev").scores(),
@@ -113,9 +88,9 @@ def run(options: Options) -> Any:
         is_joint=not has_scores,
         scores_start=True,
     )
-    if options.do_eval:
+    if built.options.do_eval:
         trained.report_on("dev", built.predictions("dev"))
-    if options.do_predict:
+    if built.options.do_predict:
         trained.report_on("test", built.predictions("test"))
     return trained.finish()
 

@@ -9,65 +9,20 @@ from token i to token j scores S·Tᵢ + E·Tⱼ, and "no answer" is the span at
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bertkit import flags
-from bertkit.flags import Tensors, UsageError, flag, log, option
+from bertkit.flags import Tensors
+
+if TYPE_CHECKING:
+    from bertkit.training import Outcome
 
 
 @dataclasses.dataclass
-class Options(
-    flags.FineTuningOptions, flags.ColumnsOptions, flags.BiLSTMOptions, flags.HoldoutOptions
-):
-    version_2_with_negative: bool | None = option(
-        None, "Some questions have no answer. Default: as the files show.", remembered=True
-    )
-    doc_stride: int = option(
-        128, "Tokens from one window of a long passage to the next.", least=1, remembered=True
-    )
-    max_query_length: int = option(
-        64, "The most tokens in a question. A longer one is cut.", least=1, remembered=True
-    )
-    n_best_size: int = option(
-        20,
-        "How many of the best starts and ends to pair, and how many answers to list.",
-        least=1,
-        most=512,
-        free=True,
-        remembered=True,
-    )
-    max_answer_length: int = option(
-        30, "Tokens in the longest answer.", least=1, free=True, remembered=True
-    )
-    null_score_diff_threshold: float = option(
-        0.0, "The margin by which no answer must beat the best span.", free=True, remembered=True
-    )
-    verbose_logging: bool = option(
-        False, "Accepted for Google's commands. It changes nothing.", free=True
-    )
+class Options(flags.SquadOptions):
     max_seq_length: int = 384
     eval_batch_size: int = 8
     predict_batch_size: int = 8
-    lstm_size: int = option(768, "The BiLSTM's units in each direction.", least=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.is_given("lstm_size") and not self.bilstm:
-            raise UsageError(
-                f"{flag('lstm_size')} needs {flag('bilstm')}. Add that, or leave it out."
-            )
-
-    def split_flags(self) -> dict[str, str]:
-        """Either file stands in for the other: Google's script has only --predict_file."""
-        other = {"eval_file": "predict_file", "predict_file": "eval_file"}
-        return {
-            split: name if getattr(self, name) else other.get(name, name)
-            for split, name in super().split_flags().items()
-        }
-
-    @property
-    def is_papers_task(self) -> bool:
-        return not self.train_file
 
 
 def loss(outputs: Tensors, batch: Tensors) -> Tensors:
@@ -78,41 +33,29 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     return {"loss": weighted_sum((start + end) / 2, batch["example_weights"])}
 
 
-def run(options: Options) -> Any:
+def run(options: flags.SquadOptions) -> "Outcome":
     from bertkit.modeling import BertSpanLabeler
-    from bertkit.tasks.common import bilstm, holdout, starting_models
+    from bertkit.tasks.common import bilstm
+    from bertkit.tasks.squad import reading
     from bertkit.tasks.squad.task import Squad
     from bertkit.training import make_plan
 
     plan = make_plan(options, "squad", BertSpanLabeler)
-    splits, version_2 = Squad.read_splits(plan)
-    if options.do_train:
-        contexts = [question.context for question in splits["train"].questions]
-        plan = plan.for_examples(len(contexts))
-        plan = starting_models.choose(plan, "how texts relate", contexts)
-    plan, splits = holdout.add_dev_set(plan, splits, Squad.rows_for_holdout)
+    data = reading.read_splits(plan)
 
-    setup = plan.but(version_2_with_negative=version_2).open()
+    setup, splits = plan.open(data), data.splits
     task = Squad(setup.tokenizer, setup.stored).checked()
-    log.info(
-        "As in SQuAD 2.0, a question may have no answer."
-        if version_2
-        else "As in SQuAD 1.1, every question has an answer."
-    )
-    built = setup.build(
-        task.examples(setup, splits),
-        splits=splits,
-        results=task.results(splits),
-        features=bilstm.choose(setup),
-    )
+    examples, results = task.examples(setup, splits), task.results(splits)
+    built = setup.build(examples, splits=splits, results=results, features=bilstm.choose(setup))
 
     trained = built.fine_tune(loss, lambda: built.predictions("dev").scores(), best_by="f1")
+    options = built.options
     if options.do_eval:
         answers = built.predictions("dev")
         trained.report_on("dev", answers, files={} if options.do_predict else None)
     if options.do_predict:
-        is_known = options.do_eval and splits["test"] is splits["dev"]
-        trained.report_on("test", answers if is_known else built.predictions("test"))
+        is_same_file = options.do_eval and splits["test"] is splits["dev"]
+        trained.report_on("test", answers if is_same_file else built.predictions("test"))
     return trained.finish()
 
 

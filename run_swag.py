@@ -9,14 +9,17 @@ ending. The new weights are one vector, V, and the choice is the softmax of the 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bertkit import flags
 from bertkit.flags import Tensors
 
+if TYPE_CHECKING:
+    from bertkit.training import Outcome
+
 
 @dataclasses.dataclass
-class Options(flags.FineTuningOptions, flags.ColumnsOptions, flags.HoldoutOptions):
+class Options(flags.HoldoutOptions):
     learning_rate: float = 2e-5
     train_batch_size: int = 16
     eval_batch_size: int = 8
@@ -34,27 +37,22 @@ def loss(outputs: Tensors, batch: Tensors) -> Tensors:
     return {"loss": weighted_sum(losses, batch["example_weights"])}
 
 
-def run(options: Options) -> Any:
+def run(options: Options) -> "Outcome":
     from bertkit.modeling import BertMultipleChoice
-    from bertkit.tasks.common import holdout, starting_models
     from bertkit.tasks.swag import Swag
     from bertkit.training import make_plan
 
     plan = make_plan(options, "swag", BertMultipleChoice)
-    splits = Swag.read_splits(plan)
-    if options.do_train:
-        plan = plan.for_examples(len(splits["train"]))
-        plan = starting_models.choose(plan, "how texts relate", splits["train"].texts)
-    plan, splits = holdout.add_dev_set(plan, splits, Swag.rows_for_holdout)
+    data = Swag.read_splits(plan)
 
-    setup = plan.open()
+    setup, splits = plan.open(data), data.splits
     task = Swag(setup.tokenizer, setup.stored)
     built = setup.build(task.examples(setup, splits), splits=splits, results=task.results(splits))
 
     trained = built.fine_tune(loss, lambda: built.predictions("dev").scores(), best_by="accuracy")
-    if options.do_eval:
+    if built.options.do_eval:
         trained.report_on("dev", built.predictions("dev"))
-    if options.do_predict:
+    if built.options.do_predict:
         trained.report_on("test", built.predictions("test"))
     return trained.finish()
 

@@ -10,6 +10,7 @@ plus results.md and curves.png. Rerun the command to continue, retry failed runs
 """
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -157,7 +158,10 @@ def run_all(
             log.info(f"{title} has finished.")
         else:
             log.info(f"\n== {title}")
-            folder.record(current, run_in_child(module.main, folder.command_of(current, command)))
+            script = functools.partial(
+                flags.main, module.Options, module.run, stored=folder.inherited
+            )
+            folder.record(current, run_in_child(script, folder.command_of(current, command)))
         if current.metrics:
             metric = sweeps.choose_metric(current, metric)
         runs.append(current)

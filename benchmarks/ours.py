@@ -51,13 +51,13 @@ def steps(work: str, count: str, script: str, *flags: str) -> None:
         return lambda: float(tf.matmul(a, b)[0, 0])
 
     def train_in_turns(trainer: Any) -> None:
-        options, iterator = trainer.options, trainer._batches()
+        options, iterator = trainer.options, trainer.batches()
         stream = trainer.job.examples.shuffled(options.train_batch_size, options.seed, 0)
         batches = next(stream.batch(int(count)).as_numpy_iterator())
         np.savez(Path(work, "batches.npz"), **batches)
 
         def step(turn: int) -> Any:
-            trainer._advance(iterator, 1)
+            trainer.advance(iterator, 1)
             return batches["input_mask"][turn].sum(-1)
 
         take_turns({"step": step, "rate": matmul_rate(prepare)})

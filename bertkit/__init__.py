@@ -13,6 +13,7 @@ from .errors import UsageError
 from .storage import scope
 
 if TYPE_CHECKING:
+    from .analysis.suspects import Suspects
     from .library.result import Result
     from .runtime.predictor import Predictor
 
@@ -27,10 +28,17 @@ __path__.append(str(SCRIPTS))
 def load(
     source: str | os.PathLike[str], *, batch_size: int = 32, **settings: Any
 ) -> "Predictor[Any]":
-    """Opens an output folder, an export, a checkpoint or a Hugging Face name, to predict with.
+    """Opens a model for prediction.
 
-    `settings` replace those that the model was saved with: `max_seq_length` and, for SQuAD, the
-    flags of run_squad.py that shape an answer, such as `version_2_with_negative`.
+    Args:
+        source: an output folder, an export, a SavedModel, a checkpoint or a Hugging Face name.
+        batch_size: the number of inputs to compute at a time.
+        settings: values that override those that the model was saved with: `max_seq_length` and,
+            for question answering, the flags of run_squad.py that shape an answer, such as
+            `version_2_with_negative`.
+
+    Returns:
+        The predictor of the model's task. Call it with one input or with a list of inputs.
     """
     source = os.path.expanduser(source)
     if not settings and _runs_without_tensorflow(source):
@@ -43,7 +51,7 @@ def load(
 
 
 def _runs_without_tensorflow(source: str) -> bool:
-    """A local export does, unless its task is the user's own, or its files are being replaced."""
+    """True for a local export, unless it has a custom task or its files are being replaced."""
     from .runtime.export import read_about
     from .runtime.heads import has_own_steps
 
@@ -62,19 +70,25 @@ def train(
     verbose: bool = True,
     **options: Any,
 ) -> "Result":
-    """Runs a training script in this process.
+    """Trains a model in this process, as the task's script would.
 
     Args:
-        task: "classifier", "squad", "ner", "swag", "embedding" or "pretraining"; or a script of
-            your own, as a module.
-        train, dev, test: each a path, a list of dicts, a pandas DataFrame or a Hugging Face
-            Dataset, with the fields that the task's JSON has.
+        task: "classifier", "squad", "ner", "swag", "embedding" or "pretraining", or the module of
+            your own script.
+        train: the training set: a path, a list of dicts, a pandas DataFrame or a Hugging Face
+            Dataset. Rows have the same fields as the task's JSON files.
+        dev: the dev (validation) set, in any of those forms. Without it, most tasks evaluate on
+            held-out or cross-validated training rows.
+        test: rows to predict, in any of those forms. They are also scored if they have labels.
         verbose: whether to print the log and a progress bar. Warnings are always printed.
-        options: the script's flags, such as `learning_rate=3e-5`. Without `output_dir`, no file is
-            left behind.
+        options: the script's flags, such as `learning_rate=3e-5`. Without `output_dir`, the result
+            is only in memory.
+
+    Returns:
+        A `Result` with the model and its scores.
 
     Raises:
-        ValueError: for bad input. It names the argument and the row.
+        ValueError: for bad input. The message names the argument and the row.
     """
     _import_keras()
     from .library import training
@@ -83,12 +97,16 @@ def train(
 
 
 def evaluate(model: Any, rows: Any, *, verbose: bool = False, **options: Any) -> Any:
-    """Scores a model on labelled rows, and gives a report. For a list of models, it gives a list.
+    """Evaluates a model on labelled rows, or compares several models.
 
     Args:
-        model: a predictor, or whatever `load` opens.
-        rows: as for `train`.
+        model: a predictor, a `Result`, anything that `load` opens, or a list of those.
+        rows: the labelled rows, in any form that `train` takes.
+        verbose: whether to print the log.
         options: the flags of `bertkit evaluate`. Without `output_dir`, nothing is written.
+
+    Returns:
+        A `Report`, or for a list of models a `Comparison`, which is a list of reports.
     """
     _import_keras()
     from .library import analysis
@@ -96,10 +114,16 @@ def evaluate(model: Any, rows: Any, *, verbose: bool = False, **options: Any) ->
     return analysis.evaluate(model, rows, options, verbose)
 
 
-def audit(rows: Any, *, verbose: bool = True, **options: Any) -> Any:
-    """Gives the rows whose class or entity is probably wrong, the likeliest first.
+def audit(rows: Any, *, verbose: bool = True, **options: Any) -> "Suspects":
+    """Finds the rows of a training set whose class or entities are probably mislabelled.
 
-    `rows` are as for `train`, and `options` are the flags of `bertkit audit`.
+    Args:
+        rows: the labelled rows, in any form that `train` takes.
+        verbose: whether to print the log.
+        options: the flags of `bertkit audit`.
+
+    Returns:
+        The `Suspects`: a list with the likeliest error first.
     """
     _import_keras()
     from .library import analysis
@@ -108,7 +132,7 @@ def audit(rows: Any, *, verbose: bool = True, **options: Any) -> Any:
 
 
 def _import_keras() -> None:
-    """Keras has one backend in a process, and which one is the user's to choose."""
+    """A process can use only one Keras backend, so this never overrides the user's choice."""
     backend = os.environ.get("KERAS_BACKEND") or "tensorflow"
     if "keras" not in sys.modules and backend == "tensorflow":
         state = random.getstate()  # Keras draws from it as it is imported

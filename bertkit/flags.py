@@ -1,4 +1,4 @@
-"""All of bertkit that a script imports at module level: options, the entry point and the log.
+"""What a script imports from bertkit at module level: options, the entry point and the log.
 
 It does not import TensorFlow, so that --help is quick.
 """
@@ -9,22 +9,21 @@ from .cli.command import main, parse
 from .display.reporting import log, progress, report_fit
 from .errors import UsageError, flag
 from .options import (
-    BiLSTMOptions,
     ClassifierOptions,
     ColumnsOptions,
     CorpusOptions,
     DeviceOptions,
+    EmbeddingOptions,
     ExampleOptions,
     FineTuningOptions,
     HoldoutOptions,
-    LabelNamesOptions,
-    LabelOptions,
-    ObjectiveOptions,
+    Inherit,
+    NerOptions,
     Options,
+    PretrainingOptions,
     RunOptions,
+    SquadOptions,
     TableOptions,
-    TagFileOptions,
-    TeacherOptions,
     TextOptions,
     VocabularyOptions,
     option,
@@ -35,22 +34,21 @@ Tensors = dict[str, Any]  # by name: a batch, a model's outputs, or the terms of
 
 __all__ = [
     "MASKING",
-    "BiLSTMOptions",
     "ClassifierOptions",
     "ColumnsOptions",
     "CorpusOptions",
     "DeviceOptions",
+    "EmbeddingOptions",
     "ExampleOptions",
     "FineTuningOptions",
     "HoldoutOptions",
-    "LabelNamesOptions",
-    "LabelOptions",
-    "ObjectiveOptions",
+    "Inherit",
+    "NerOptions",
     "Options",
+    "PretrainingOptions",
     "RunOptions",
+    "SquadOptions",
     "TableOptions",
-    "TagFileOptions",
-    "TeacherOptions",
     "Tensors",
     "TextOptions",
     "UsageError",

@@ -19,7 +19,7 @@ def draw(folder: Path) -> Figure:
     from bertkit.cli.process import import_tensorflow
 
     import_tensorflow()
-    from bertkit.training.folder import read_curves
+    from bertkit.storage.curves import read_curves
 
     runs = [path.parent for name in RECIPES for path in folder.glob(f"*/{name}-*/metrics.json")]
     if not (languages := sorted({run.parent for run in runs})):

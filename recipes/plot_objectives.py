@@ -51,7 +51,7 @@ def draw(folder: Path, *chosen: str) -> Figure:
     from bertkit.cli.process import import_tensorflow
 
     import_tensorflow()
-    from bertkit.training.folder import read_curves
+    from bertkit.storage.curves import read_curves
 
     curves = {}
     for name, (_, loss) in OBJECTIVES.items():

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from bertkit.__main__ import script as find_script
+from bertkit.cli import command
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "reference"
@@ -71,12 +72,19 @@ def as_flags(*words, **flags):
     return [*" ".join(words).split(), *(f"--{name}={value}" for name, value in flags.items())]
 
 
-def run(script, *words, **flags):
-    """Runs a script in this process. Returns all that it printed."""
+def run(script, *words, stored=None, **flags):
+    """Runs a script in this process. Returns all that it printed.
+
+    `stored` are values of options that only the runs of earlier releases have.
+    """
     printed = io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         try:
-            find_script(script).main(as_flags(*words, **flags))
+            module, arguments = find_script(script), as_flags(*words, **flags)
+            if stored:
+                command.main(module.Options, module.run, arguments, stored)
+            else:
+                module.main(arguments)
         except SystemExit as exit:
             raise Failed(exit.code, printed.getvalue()) from None
     return printed.getvalue()
@@ -103,11 +111,9 @@ def killed_at(step):
     """A training within it ends before the update after that step, and saves nothing more."""
     from bertkit.training.loop import Trainer
 
-    advance = Trainer._advance
+    advance = Trainer.advance
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            Trainer, "_advance", lambda t, *a: 1 / 0 if t.step == step else advance(t, *a)
-        )
+        patch.setattr(Trainer, "advance", lambda t, *a: 1 / 0 if t.step == step else advance(t, *a))
         yield
 
 
@@ -115,7 +121,7 @@ def killed_at(step):
 def saved_models(are_written):
     """Tracing one is a third of a small run, so a test that opens none may do with empty files."""
     from bertkit.export import bundle, saved_model
-    from bertkit.training.run_info import SAVED_MODEL_FILES
+    from bertkit.storage.run_info import SAVED_MODEL_FILES
 
     def write_empty_files(_, folder):
         for path in (Path(folder, name) for name in SAVED_MODEL_FILES):

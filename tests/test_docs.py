@@ -295,7 +295,7 @@ def test_the_reference_pages_are_current():
     "place, module",
     [
         ("`NAME.manifest.json`", "data.pretraining.manifest"),
-        ("`run.json`", "training.run_info"),
+        ("`run.json`", "storage.run_info"),
         ("`config.json`", "modeling.checkpoints.sources"),
         ("`assets.extra/bertkit.json`", "export.saved_model"),
         ("`sweep.json`", "cli.sweep_folder"),

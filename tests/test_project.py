@@ -104,6 +104,44 @@ def test_no_imports_make_a_circle():
         graphlib.TopologicalSorter(needs).prepare()
 
 
+def test_only_resolving_changes_a_runs_options():
+    files = [*ROOT.glob("run_*.py")]
+    files += [
+        p
+        for name in ("tasks", "training", "storage")
+        for p in (ROOT / "bertkit" / name).rglob("*.py")
+    ]
+    changers = [
+        path.name for path in files if re.search(r"\.(but|filled)\(", path.read_text("utf-8"))
+    ]
+    assert changers == ["start.py"]  # for extract_features.py, which has no run
+
+
+def test_the_folders_of_bertkit_import_only_those_below_them():
+    order = [
+        "cli",
+        "library",
+        "tasks",
+        "analysis",
+        "training",
+        "export",
+        "interface",
+        "storage",
+        "options",
+        "display",
+        "runtime",
+    ]
+    for path, package, tree in sources():
+        folder = f"{package}.".split(".")[1]
+        if package.startswith("bertkit.") and folder in order:
+            used = {
+                f"{name}.".split(".")[1]
+                for name in imports(ast.walk(tree), package)
+                if name.startswith("bertkit.")
+            }
+            assert not used & {*order[: order.index(folder)]}, path
+
+
 def test_a_head_is_named_in_few_files_and_in_none_of_the_trainers():
     texts = {
         path: path.read_text("utf-8")
@@ -161,7 +199,7 @@ def test_help_opens_with_the_most_used_flags_and_lists_each_once():
     known = set()
     for name in SCRIPTS:
         own = listed(run(name, "--help").partition("\nFlags:\n")[2])
-        assert sorted(set(own) - {"random_seed"}) == sorted(script(name).Options.about())
+        assert sorted(set(own) - {"random_seed"}) == sorted(script(name).Options.flags())
         assert len(own) == len(set(own))
         known.update(own)
     assert set(" ".join([flag_groups.BY_USE, *flag_groups.GROUPS.values()]).split()) <= known

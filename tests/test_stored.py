@@ -157,7 +157,7 @@ def test_a_run_goes_on_from_the_stored_state_bit_for_bit(unpack, monkeypatch):
     command = unpack("e790b94")["commands"]["classifier"]
     shutil.copytree("classifier/checkpoints", "released")
     monkeypatch.setattr(
-        loop.Trainer, "train", lambda trainer: (trainer._save(trainer.checkpoints), 1 / 0)
+        loop.Trainer, "train", lambda trainer: (trainer.save(trainer.checkpoints), 1 / 0)
     )
     with pytest.raises(ZeroDivisionError):
         run(*command.split())

@@ -104,8 +104,8 @@ class Job:
             shapes = {str([v.shape for v in layout_of(b["input_mask"]).values()]) for b in stream}
             self.fields["whole run"] = {"steps": job.last_step, "shapes": len(shapes)}
         if "cpu" in self.words:
-            iterator = trainer._batches()
-            self.fields["on the CPU"] = [trainer._advance(iterator, 1) for _ in range(steps)]
+            iterator = trainer.batches()
+            self.fields["on the CPU"] = [trainer.advance(iterator, 1) for _ in range(steps)]
         if "steps" in self.words:
             raise Lowered
 

@@ -93,10 +93,10 @@ def _find_in_pairs(data: Pairs, task: Task) -> Cut:
         texts_by_role = {"text": queries + passages}
     else:
         texts_by_role = {"query": queries, "passage": passages}
-    modules = getattr(task.model, "modules", None)
+    modules = task.info.modules
     prompted: list[str] = []
     for role, texts in texts_by_role.items():
-        prompt = modules.prompt(prompt_name(modules.prompts, role)) if modules else ""
+        prompt = modules.prompt(prompt_name(modules.prompts, role))
         prompted += [prompt + text for text in dict.fromkeys(texts)]
     return Cut(_are_too_long(task, prompted, None))
 

@@ -11,7 +11,7 @@ from ..errors import UsageError, flag
 from ..export import loading
 from ..export.serving import Origin
 from ..interface import Predictor, Task
-from ..options.analysis import EvaluationOptions
+from ..options import EvaluationOptions
 from ..storage import staging, transaction
 from ..storage.own_files import OwnFiles
 from ..training import overlap

@@ -11,7 +11,7 @@ from ..data.io.inputs import Input
 from ..display import notebook
 from ..display.reporting import aligned
 from ..interface.task import known_tasks
-from ..options.analysis import AuditOptions
+from ..options import AuditOptions
 
 ROWS_SHOWN = 10  # in a terminal. A notebook shows twice as many.
 MAX_TEXT_LENGTH = 2000  # characters in the table, so that a text fits in a spreadsheet cell

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 
 from ..display.reporting import log
 from ..errors import UsageError, flag
-from ..options import option
-from ..options.analysis import AuditOptions
+from ..options import AuditOptions, option
 from . import command, console
 
 

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from absl import flags
@@ -15,7 +15,7 @@ from ..options import Options
 from ..storage import scope
 from . import console, flag_groups, process
 
-AnyOptions = TypeVar("AnyOptions", bound=Options)
+OptionsT = TypeVar("OptionsT", bound=Options)
 DEFINERS: dict[object, Callable[..., object]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
@@ -26,16 +26,23 @@ HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
 def main(
-    options_class: type[AnyOptions],
-    run: Callable[[AnyOptions], object],
+    options_class: type[OptionsT],
+    run: Callable[[OptionsT], object],
     argv: Sequence[str] | None = None,
+    stored: Mapping[str, object] | None = None,
 ) -> None:
+    """Parses the flags, sets the process up for TensorFlow, and calls `run` with the options.
+
+    `stored` are a stored run's values for options that are left out. They need not be valid flags.
+    """
     arguments = list(sys.argv[1:] if argv is None else argv)
     with console.messages(), scope.opened(process.stop_requests):
         if HELP.intersection(arguments):
             console.show(_help(options_class, run.__module__))
             return
         options = parse(options_class, arguments)
+        if stored:
+            options = options.filled(stored)
         tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
         with process.lasting_imports():
             process.import_tensorflow(tpu, to_train=to_train)
@@ -48,11 +55,11 @@ def main(
 
 def _help(options_class: type[Options], module: str) -> str:
     values = _define(options_class)
-    titles = dict.fromkeys(flag_groups.titles(options_class.about()).values())
+    titles = dict.fromkeys(flag_groups.titles(options_class.flags()).values())
     return "\n".join([inspect.getdoc(sys.modules[module]) or "", *map(values.module_help, titles)])
 
 
-def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptions:
+def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     values = _define(options_class)
     try:
         # absl keeps the BOM of a --flagfile, and so takes a first line of comment for an argument.
@@ -67,7 +74,7 @@ def parse(options_class: type[AnyOptions], arguments: Sequence[str]) -> AnyOptio
         raise UsageError(
             f"{rest[0]!r} belongs to no flag. Write flags as --name=value, with no spaces."
         )
-    given = {name: values[name].value for name in options_class.about() if values[name].present}
+    given = {name: values[name].value for name in options_class.flags() if values[name].present}
     return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
 
 
@@ -76,12 +83,12 @@ def _define(options_class: type[Options]) -> flags.FlagValues:
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
     fields = {field.name: field for field in dataclasses.fields(options_class)}
-    titles = flag_groups.titles(options_class.about())
-    for name, about in options_class.about().items():
+    titles = flag_groups.titles(options_class.flags())
+    for name, about in options_class.flags().items():
         kind = (typing.get_args(fields[name].type) or [fields[name].type])[0]
-        text = about.help + (f" One of {', '.join(about.choices)}." if about.choices else "")
+        # The help text has the default. The value of a flag that is left out is never read.
         DEFINERS[kind](
-            name, fields[name].default, text, flag_values=values, module_name=titles[name]
+            name, None, options_class.help(name), flag_values=values, module_name=titles[name]
         )
         if about.alias:
             flags.DEFINE_alias(about.alias, name, flag_values=values, module_name=titles[name])

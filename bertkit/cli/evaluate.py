@@ -11,8 +11,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ..errors import UsageError
-from ..options import option
-from ..options.analysis import EvaluationOptions
+from ..options import EvaluationOptions, option
 from . import command, console
 
 

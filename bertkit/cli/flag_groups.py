@@ -10,7 +10,7 @@ BY_USE = """
     init_checkpoint model_size num_train_epochs num_train_steps learning_rate train_batch_size
     max_seq_length dry_run overwrite vocab_file
 """
-OWN = "This command's own"  # all that are in no group
+OTHER = "Specific to this command"  # all flags that are in no group
 GROUPS = {
     "What to do": "do_train do_eval do_predict do_export dry_run overwrite resume_from",
     "Reading files": """
@@ -43,10 +43,12 @@ GROUPS = {
 
 
 def titles(names: Collection[str]) -> dict[str, str]:
-    """The title that each flag stands under, in the order of the titles."""
+    """Returns the heading of each flag, in the order in which they are listed."""
     if len(names) <= MOST_UNGROUPED:
         return dict.fromkeys(names, "Flags")
-    found = dict.fromkeys([name for name in BY_USE.split() if name in names][:MOST_USED], "Flags")
-    grouped = {name: title for title, own in GROUPS.items() for name in own.split()}
-    found |= {name: OWN for name in names if name not in found and name not in grouped}
-    return found | {n: title for n, title in grouped.items() if n in names and n not in found}
+    headings = dict.fromkeys(
+        [name for name in BY_USE.split() if name in names][:MOST_USED], "Flags"
+    )
+    grouped = {name: title for title, group in GROUPS.items() for name in group.split()}
+    headings |= {name: OTHER for name in names if name not in headings and name not in grouped}
+    return headings | {n: title for n, title in grouped.items() if n in names and n not in headings}

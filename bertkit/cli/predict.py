@@ -23,8 +23,7 @@ import bertkit
 
 from ..display.reporting import set_level
 from ..errors import UsageError, flag
-from ..options import TextOptions, option
-from ..options.shared import TextColumnsOptions
+from ..options import InputOptions, TextColumnsOptions, option
 from . import command, console
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass
-class Options(TextOptions, TextColumnsOptions):
+class Options(InputOptions):
     arguments: Sequence[str] = ()
     input_file: str | None = option(None, "A file with one input per line, or a table.")
     batch_size: int = option(32, "The number of inputs to process at a time.", least=1)

@@ -19,7 +19,7 @@ def run(options: Options) -> None:
     from ..export import shrinking
     from ..tasks.pretraining import corpora
 
-    documents = corpus.read_sources(corpora.find(options))
+    documents = corpus.read_sources(corpora.find(options, options.input_file))
     shrinking.shrink(options.arguments[0], documents, options)
 
 

@@ -11,11 +11,10 @@ from ..data.io import files
 from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..options import FineTuningOptions, RunOptions
-from ..storage import migrations
+from ..storage import migrations, run_info
 from ..storage.own_files import OwnFiles, remove_if_empty
+from ..storage.stored_run import discard
 from ..storage.transaction import take_lock
-from ..training import run_info
-from ..training.folder import discard
 from .sweeps import Run
 
 FORMAT_VERSION = 5
@@ -86,7 +85,7 @@ class SweepFolder:
             options = options.but(init_checkpoint=None)
         _check_paths(name, options, starts)  # before --overwrite discards anything
         self.name, self.overwrite = name, overwrite
-        self.inherited_flags: list[str] = []  # these make a new run match the existing runs
+        self.inherited: dict[str, Any] = {}  # these options make a new run match the existing runs
         self.outdated: list[str] = []  # runs of an earlier sweep that this sweep overwrites
         self.inputs = [
             path for key, path in options.values().items() if key.endswith("_file") and path
@@ -154,9 +153,7 @@ class SweepFolder:
     def _continue(self, stored: dict[str, Any]) -> None:
         first = self._first_options(stored["runs"])
         inherited = {name: first[name] for name in self.inheritable if first.get(name) is not None}
-        self.inherited_flags = [
-            f"--{name}={value}" for name, value in inherited.items() if value != self.defaults[name]
-        ]
+        self.inherited = inherited
         if first and "holdout_seed" not in stored["options"]:  # its runs did not hold out rows
             self.state["options"].pop("holdout_seed", None)
         differences = self._differences(stored, first, inherited)
@@ -174,6 +171,8 @@ class SweepFolder:
         if stored["script"] != self.state["script"]:
             return [f"its script is {stored['script']}"]
         before = self.defaults | stored["options"]
+        if method := first.get("holdout_method"):
+            first = first | {"holdout_method": method.removesuffix(migrations.EXACT)}
         # An option may also be given the value that the first run resolved it to.
         return [
             f"{flag(name)} was {before[name]} and is now {value}"
@@ -186,10 +185,7 @@ class SweepFolder:
         run = next(filter(self._has_begun, runs), None)
         info = run_info.read(self._path(run)) if run else {"options": {}}
         chosen = info.get("chosen", {})  # the automatic recipe chooses these again for each run
-        options = {name: value for name, value in info["options"].items() if name not in chosen}
-        if method := options.get("holdout_method"):
-            options["holdout_method"], _ = migrations.holdout_rule(method, None)
-        return options
+        return {name: value for name, value in info["options"].items() if name not in chosen}
 
     def _discard(self, name: str) -> None:
         run = self._path(name)
@@ -219,7 +215,6 @@ class SweepFolder:
         return [
             *flags,
             f"--output_dir={run.folder}",
-            *self.inherited_flags,
             *["--overwrite"] * overwrites,
         ]
 

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from ..data.io import files
 from ..display.reporting import log
 from ..errors import UsageError, flag
-from ..training.folder import read_curves
-from ..training.loop import goodness
+from ..storage.curves import read_curves
+from ..training.monitoring import goodness
 
 SMOOTHED_POINTS = 40  # the training loss is averaged down to this many points
 

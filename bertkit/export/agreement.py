@@ -16,6 +16,7 @@ Z_OF_90_PERCENT = 1.282
 
 def read_rows(task: Task, options: TrialOptions) -> Any:
     """Reads --eval_file, and samples at most --max_eval_rows of its rows."""
+    assert options.eval_file
     data = task.read(options.eval_file, options)
     if not hasattr(data, "where"):
         raise UsageError(f"{data.path} holds records, but {flag('eval_file')} must hold texts.")

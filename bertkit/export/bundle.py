@@ -1,6 +1,7 @@
 """A model together with its tokenizer and settings, and the folders that it is saved as."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any, Self, cast
@@ -49,7 +50,7 @@ class ModelBundle:
     card: str = ""
     trained_rows: np.ndarray | None = None  # digests of the training rows, never published
 
-    @property
+    @functools.cached_property
     def task(self) -> Task:
         return task_of(type(self.model))(cast(Tokenizer, self.tokenizer), self.settings, self.model)
 

@@ -4,7 +4,6 @@ import functools
 import importlib
 import importlib.util
 import os
-import types
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from ..data.features.sequences import Features
 from ..data.io import files, ragged
 from ..data.tokenization.tokenizer import Tokens, as_tensor
 from ..errors import UsageError
-from ..interface import Predictor, Run, Task
+from ..interface import HeadInfo, Predictor, Run, Task
 from ..interface.forward import TimedRun, in_order_of_length
 from ..interface.task import known_tasks
 from ..modeling import BertConfig, SentenceModules
@@ -174,10 +173,7 @@ def task_of_file(about: Mapping[str, Any], folder: str, tokenizer: Tokenizer) ->
     if about["model"] not in known_tasks():
         raise UsageError(f"This export is of a {about['model']}. Import its task first.")
     fields = files.read_json(os.path.join(folder, "config.json"))
-    modules = fields.get(sentence_modules.KEY)
-    stand_in = types.SimpleNamespace(
-        **about["head"],
-        config=BertConfig.from_dict(fields),
-        modules=modules and SentenceModules(**modules),
-    )
-    return known_tasks()[about["model"]](tokenizer, about, stand_in)
+    modules = SentenceModules(**(fields.get(sentence_modules.KEY) or {}))
+    head = {name: value for name, value in about["head"].items() if value is not None}
+    info = HeadInfo(**head, modules=modules, config=BertConfig.from_dict(fields))
+    return known_tasks()[about["model"]](tokenizer, about, head_info=info)

@@ -211,7 +211,7 @@ def _task_of_saved_model(folder: str, about: Mapping[str, Any]) -> Task:
             "run's model/ folder instead, or export the model again."
         )
     task = formats.task_of_file(about, extras, Tokenizer(vocabulary))
-    require_fit(vocabulary, task.model.config)
+    require_fit(vocabulary, task.info.config)
     return task
 
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ..errors import UsageError, flag
-from ..options import CorpusOptions, LabelNamesOptions, TagFileOptions, TextOptions, option
-from ..options.shared import TextColumnsOptions
+from ..options import CorpusOptions, FileOptions, option
 
 # These flags describe --eval_file, and have no effect without it.
 EVAL_FILE_FLAGS = {
@@ -23,7 +22,7 @@ EXPORT_EVAL_FILE_FLAGS = {"header_line", "quotes", "max_eval_rows", "batch_size"
 
 
 @dataclasses.dataclass
-class TrialOptions(TextColumnsOptions, LabelNamesOptions, TagFileOptions):
+class TrialOptions(FileOptions):
     """Options for comparing the predictions of a smaller model with those of the original."""
 
     eval_file: str | None = option(
@@ -41,7 +40,6 @@ class TrialOptions(TextColumnsOptions, LabelNamesOptions, TagFileOptions):
     max_eval_rows: int = option(
         10_000, "The most rows of --eval_file to use. A larger file is sampled.", least=1
     )
-    label_column: str | None = option(None, "The label column. Default: detected by its name.")
 
     def _require_eval_file_for(self, names: Collection[str]) -> None:
         if (unused := self.given.intersection(names)) and not self.eval_file:
@@ -51,7 +49,7 @@ class TrialOptions(TextColumnsOptions, LabelNamesOptions, TagFileOptions):
 
 
 @dataclasses.dataclass
-class ExportOptions(TextOptions, TrialOptions):
+class ExportOptions(TrialOptions):
     arguments: Sequence[str] = ()
     format: str = option(None, "The export format.", choices=("onnx", "litert"), required=True)
     output_dir: str = option(None, "The folder to write.", required=True)

@@ -3,12 +3,13 @@
 from ..runtime.predictor import Predictor
 from .forward import Forward, Run
 from .predictions import Baseline, Predictions
-from .task import Card, Signature, Task, task_of
+from .task import Card, HeadInfo, Signature, Task, task_of
 
 __all__ = [
     "Baseline",
     "Card",
     "Forward",
+    "HeadInfo",
     "Predictions",
     "Predictor",
     "Run",

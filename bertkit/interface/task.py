@@ -12,12 +12,13 @@ import tensorflow as tf
 from ..data import Tokenizer, Vocabulary
 from ..data.features import classification
 from ..data.features.sequences import Features
-from ..data.io.inputs import line_of
+from ..data.io.inputs import Input, line_of
 from ..data.readers import labelled, tables
 from ..errors import UsageError, flag
-from ..modeling import Pretrained
+from ..modeling import BertConfig, Pretrained, SentenceModules
 from ..modeling.base import Bert
 from ..modeling.layers import loading, seeded
+from ..options import FileOptions, InputOptions
 from ..runtime.predictor import Predictor, Row
 from .forward import Forward, Run
 from .predictions import Predictions
@@ -44,20 +45,38 @@ class Card(NamedTuple):
     thresholds: Sequence[float] = ()  # of its labels
 
 
+class HeadInfo(NamedTuple):
+    """What a task needs to know about its model, even where it does not have the model itself."""
+
+    labels: Sequence[str] = ()
+    problem_type: str | None = None
+    score_activation: str | None = None
+    modules: SentenceModules = SentenceModules()
+    config: BertConfig = BertConfig()
+
+    @classmethod
+    def of(cls, source: object) -> Self:
+        """Takes the fields from the attributes of a model."""
+        values = {name: getattr(source, name, None) for name in cls._fields}
+        return cls(**{name: value for name, value in values.items() if value is not None})
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """A stored model is matched to its task by the class of its `head`.
+    """Reads, encodes, decodes and scores rows. A stored model finds its task by its `head`'s class.
 
-    `settings` are those that are stored with the model. Before the `model` is built, and in an
-    exported file, there is at most a stand-in with its attributes.
+    Attributes:
+        settings: those that are stored with the model.
+        model: None before the model is built, and for an exported file.
+        head_info: what `info` is when there is no `model`.
     """
 
     tokenizer: Tokenizer
     settings: Mapping[str, Any]
     model: Any = None
+    head_info: HeadInfo = HeadInfo()
 
     head: ClassVar[type[Bert]]
-    papers_sizes: ClassVar[Sequence[int]] = ()  # of its training sets, which get its recipe
 
     def __init_subclass__(cls) -> None:
         if "head" not in vars(cls):
@@ -75,15 +94,18 @@ class Task:
     def length(self) -> int:
         return int(self.settings["max_seq_length"])
 
-    # A script's own steps, such as `read_splits`, `examples` and `results`, differ by task, and
-    # nothing else calls them.
+    @functools.cached_property
+    def info(self) -> HeadInfo:
+        return self.head_info if self.model is None else HeadInfo.of(self.model)
+
+    # Steps such as `examples` and `results` differ by task, and only its script calls them.
 
     # Scoring. Training, a teacher and an exported file differ only in the `run` that they give.
 
-    def read(self, path: Any, options: Any) -> Any:
-        """A file for a trained model, in which labels are optional.
+    def read(self, path: Input, options: FileOptions) -> Any:
+        """Reads a file for a trained model. Labels are optional unless `options.needs_labels`.
 
-        The result has a length, and `where(rows)` gives some of it.
+        The result must have a length, and a method `where(rows)` that selects rows.
         """
         raise UsageError(f"This model's task reads no files. Leave out {flag('eval_file')}.")
 
@@ -94,7 +116,7 @@ class Task:
     scored_by: ClassVar[str] = "ids"  # the signature that `evaluate` is given
 
     def evaluate(self, data: Any, run: Run) -> tuple[Predictions, Mapping[str, int]]:
-        """The same, for scores alone. Also counts the labels that the model lacks, as errors."""
+        """Like `predict`, but a label that the model lacks is an error. Also counts such labels."""
         return self.predict(data, run), {}
 
     audit: ClassVar[Any] = None  # a module that can `read` a training set, and `judge` its labels
@@ -104,8 +126,10 @@ class Task:
     predictor: ClassVar[type[Predictor[Any]]] = Predictor
 
     @classmethod
-    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        """Each row of a table, as its place and its inputs, by the options of `bertkit predict`."""
+    def read_inputs(
+        cls, predictor: Any, path: str, options: InputOptions
+    ) -> Iterator[tuple[str, Row]]:
+        """Reads a table for `bertkit predict`. Yields each row's location and its inputs."""
         hints = tables.Hints(**options.hints())
         if predictor.inputs[0] != "text":
             table = tables.read_table(path, predictor.inputs, options.encoding, hints=hints)
@@ -139,16 +163,16 @@ class Task:
         return forward(features) | {"truncated": cut}
 
     def compute(self, inputs: Features, **how: Any) -> Features:
-        """The outputs of the `ids` signature, which the others call."""
+        """Returns the outputs of the `ids` signature, which the other signatures call."""
         return dict(self.model(inputs, **how))
 
     @classmethod
     def exported(cls, model: Any, inputs: Features, **how: Any) -> Features:
-        """The outputs of an ONNX or LiteRT file."""
+        """Returns the outputs of an ONNX or LiteRT file."""
         return dict(model(inputs, **how))
 
     def about(self) -> dict[str, Any]:
-        """What its predictor must know beside the settings."""
+        """Returns what the predictor must know besides the settings."""
         return {}
 
     def card(self) -> Card:
@@ -156,7 +180,7 @@ class Task:
         return Card("has a head of its own", f'("Some text."{second})')
 
     def stored_vocabulary(self, vocabulary: Vocabulary) -> Vocabulary:
-        """As Transformers must use it."""
+        """Returns the vocabulary as Transformers must use it for this task."""
         return vocabulary
 
     # Opening a checkpoint.
@@ -171,7 +195,7 @@ class Task:
 
     @classmethod
     def open_model(cls, checkpoint: Pretrained, **arguments: Any) -> Bert:
-        """No weight that it uses is random."""
+        """Returns the checkpoint's model. It fails if any weight that is used would be random."""
         model, untrained = cls.build(checkpoint, **arguments)
         if untrained:
             raise UsageError(
@@ -182,7 +206,7 @@ class Task:
 
     @classmethod
     def build(cls, checkpoint: Pretrained, **given: Any) -> tuple[Any, list[str]]:
-        """The model, and those of its parts that the checkpoint has no weights for."""
+        """Returns the model, and the names of its parts that the checkpoint has no weights for."""
         head = cls.head
         arguments = head.arguments_for(checkpoint, head.own_arguments(checkpoint) | given)
         with seeded(0), loading(head.is_stock()):
@@ -191,7 +215,7 @@ class Task:
 
     @classmethod
     def defaults(cls, length: int) -> dict[str, Any]:
-        """The settings that `bertkit.load` takes, for a model that reads so many tokens."""
+        """Returns the settings that `bertkit.load` accepts, for a model of this maximum length."""
         return {"max_seq_length": length}
 
     @classmethod
@@ -199,7 +223,7 @@ class Task:
         return checkpoint.settings
 
     def checked(self, *, may_adapt: bool = False) -> Self:
-        """Refuses settings that contradict each other, or adapts the others to the length."""
+        """Refuses contradictory settings. With `may_adapt`, it fits them to the length instead."""
         return self
 
 
@@ -214,12 +238,12 @@ def _import_tasks() -> None:
 
 
 def known_tasks() -> Mapping[str, type[Task]]:
-    """By the name of the head, as stored files have it."""
+    """Returns every task by the name of its head, which is how stored files name it."""
     _import_tasks()
     return _by_head
 
 
 def task_of(head: type) -> type[Task]:
-    """A head that no task declares has that of the class which it extends."""
+    """A head that no task declares gets the task of the class that it extends."""
     by_class = {task.head: task for task in known_tasks().values()}
     return next(by_class[kind] for kind in head.__mro__ if kind in by_class)

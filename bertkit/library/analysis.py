@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ..analysis import evaluation, suspects
 from ..analysis.report import Comparison, Report
-from ..options.analysis import AuditOptions, EvaluationOptions
+from ..options import AuditOptions, EvaluationOptions
 from . import arguments, rows
 
 CommandOptions = TypeVar("CommandOptions", EvaluationOptions, AuditOptions)

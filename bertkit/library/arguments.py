@@ -55,7 +55,7 @@ def as_a_call(options: type[Options], verbose: bool) -> Iterator[None]:
 def kinds_of(options: type[Options]) -> dict[str, type]:
     """Returns the type of each option. The type of an `int | None` is `int`."""
     kinds = {}
-    for name in options.about():
+    for name in options.flags():
         annotation: Any = options.__dataclass_fields__[name].type
         members = typing.get_args(annotation)
         kinds[name] = members[0] if members else annotation
@@ -68,7 +68,7 @@ def checked(given: Mapping[str, Any], options: type[Options]) -> dict[str, Any]:
     An argument that is None counts as not given.
     """
     kinds = kinds_of(options)
-    aliases = {about.alias: name for name, about in options.about().items()}
+    aliases = {about.alias: name for name, about in options.flags().items()}
     values = {}
     for keyword, value in given.items():
         name = aliases.get(keyword, keyword)

@@ -5,42 +5,44 @@ import json
 import os
 from typing import Any
 
-import tensorflow as tf
-
-from ..data.io import files
 from ..errors import UsageError, spelling
 from ..export.bundle import ModelBundle
 from ..export.loading import predictor_of
+from ..options import resolve
 from ..runtime.predictor import Predictor
-from ..storage import scope
+from ..storage import run_info, scope
+from ..storage.output_folder import OutputFolder
 from ..storage.own_files import OwnFiles
-from ..training import Outcome, checkpoints, run_info
-from ..training.folder import OutputFolder
-from ..training.strategy import Devices
+from ..training import Outcome
 from ..training.trained import export
 
 
 class Result:
-    """A trained model, with its scores.
+    """A trained model and its scores, as `bertkit.train` returns them.
 
     Attributes:
-        metrics, test_metrics: as in metrics.json and test_metrics.json, or None.
-        files: the results that the script wrote, such as errors.tsv, as text (or bytes) by name.
-        options: as they were resolved.
-        estimate: what a dry run found. Such a run has no scores and no model.
+        metrics: the scores on the dev set, as in metrics.json. None if nothing was evaluated.
+        test_metrics: the scores on the test set. None unless it has labels.
+        files: the contents of the result files, such as errors.tsv, by name. Pictures and
+            workbooks are bytes, and all others are text.
+        options: the options that the run used. `options.chosen` has the reason for each one that
+            bertkit chose.
+        estimate: for a dry run, the time, memory and disk space that the real run needs. A dry run
+            has no scores and no model.
     """
 
     def __init__(self, outcome: Outcome) -> None:
-        self.options = outcome.options.but(**run_info.without_rows(outcome.options))
+        options, output = outcome.options, outcome.output
+        self.options = options.but(**run_info.without_rows(options))
         self._trained, self.estimate = outcome.bundle, outcome.estimate
-        self.files = {name: _read(path) for name, path in outcome.results.items()}
+        written = [] if self.estimate else output.written
+        self.files = {name: _decoded(name, output.read(name) or b"") for name in written}
         self.metrics, self.test_metrics = (
             json.loads(self.files[name]) if name in self.files else None
             for name in ("metrics.json", "test_metrics.json")
         )
-        is_exported = self.options.do_export and not self.estimate
-        written = run_info.read(self.options.output_dir or "")["files"] if is_exported else {}
-        self._exported = {n: written[n] for n in run_info.MAY_BE_EXPORTED if n in written}
+        digests = output.run_info.get("files", {}) if options.do_export else {}
+        self._exported = {n: digests[n] for n in run_info.MAY_BE_EXPORTED if n in digests}
 
     @property
     def _bundle(self) -> ModelBundle:
@@ -55,42 +57,43 @@ class Result:
 
     @functools.cached_property
     def model(self) -> Predictor[Any]:
-        """The predictor that `bertkit.load` would give."""
+        """The trained model, as the predictor that `bertkit.load` would return."""
         bundle = self._bundle.plain()
         if bundle.tokenizer is None:
             raise UsageError("This model has no vocabulary, so it takes no text. Give vocab_file.")
         return predictor_of(bundle.task, batch_size=32)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes an output folder, which `bertkit.load` and `init_checkpoint` open.
+        """Saves the model and its results as an output folder.
 
-        It replaces an earlier result that was saved there, once the new one is whole. A run that
-        could be continued is discarded only with `overwrite`.
+        `bertkit.load` and `init_checkpoint` can open the folder. An earlier result that was saved
+        there is replaced, but only once the new one is complete.
+
+        Args:
+            folder: where to save.
+            overwrite: whether to discard a run in that folder that has checkpoints, and so could
+                be continued.
         """
         name, bundle = os.path.expanduser(folder), self._bundle
         if self._exported and all(map(OwnFiles(name, self._exported).owns, self._exported)):
             return  # it is there already
-        if checkpoints.prefixes(os.path.join(name, "checkpoints")) and not overwrite:
+        if run_info.checkpoint_prefixes(os.path.join(name, "checkpoints")) and not overwrite:
             raise UsageError(
                 f"{name} holds a run with checkpoints. Choose another folder, or give "
                 "overwrite=True to discard that run."
             )
-        actions = {"do_train": False, "do_export": True, "overwrite": True, "resume_from": None}
-        # No command has this start, so none takes the folder for a run of its own to continue.
-        options = self.options.but(**actions, output_dir=name, init_checkpoint="(in memory)")
+        options = resolve.for_saving(self.options, name)
         with scope.opened(), spelling(_as_argument):
-            output = OutputFolder(name, Devices(tf.distribute.get_strategy()))
+            output = OutputFolder(name)
             filling = output.replacing_run(options, type(bundle.model).__name__, [*self.files])
             export(bundle, output, filling, self.files)
 
 
 def _as_argument(option: str, value: object) -> str:
-    """Of `save`."""
+    """Names an option as an argument of `save`."""
     name = option.replace("output_dir", "folder")
     return name if value is None else f"{name}={value!r}"
 
 
-def _read(path: str) -> str | bytes:
-    with files.gfile.GFile(path, "rb") as file:
-        content = bytes(file.read())
-    return content if path.endswith((".xlsx", ".png")) else content.decode("utf-8", "replace")
+def _decoded(name: str, content: bytes) -> str | bytes:
+    return content if name.endswith((".xlsx", ".png")) else content.decode("utf-8", "replace")

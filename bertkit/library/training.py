@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from .. import SCRIPTS
 from ..errors import UsageError
-from ..options import SPLIT_FLAGS
-from ..storage import scope, staging
+from ..options import SPLIT_FLAGS, RunOptions
+from ..storage import scope
 from . import arguments, rows
 from .result import Result
 
@@ -53,8 +53,8 @@ def _script(task: str | ModuleType) -> Any:
 
 
 def _values(script: Any, splits: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Of the options that are given, with each split as the one that would name its file."""
-    known, given = script.Options.about(), dict(given)
+    """Returns the given options, with each split as the option that would name its file."""
+    known, given = script.Options.flags(), dict(given)
     unlabelled = given.pop("unlabelled_file", None) if "unlabelled_file" in known else None
     values = arguments.checked(given, script.Options)
     if unlabelled is not None:
@@ -70,29 +70,34 @@ def _values(script: Any, splits: Mapping[str, Any], given: Mapping[str, Any]) ->
     return values
 
 
-def _options(options: Any, values: dict[str, Any]) -> Any:
-    """What is not said follows the splits that are given."""
-    known = options.about()
+def _options(options_class: type[RunOptions], values: dict[str, Any]) -> RunOptions:
+    _require_usable_tpu(values)
+    in_memory = "output_dir" not in values
+    defaults = _default_actions(values, can_hold_out="holdout_seed" in options_class.about())
+    defaults["num_workers"] = 1  # new processes would import the caller's script again
+    if in_memory:
+        defaults["do_export"] = False
+        if values.pop("do_export", False):
+            raise UsageError("do_export needs an output_dir. Or call .save on the result.")
+    defaults = {name: value for name, value in defaults.items() if name in options_class.about()}
+    return options_class(**(defaults | values), given=frozenset(values), in_memory=in_memory)
+
+
+def _default_actions(values: Mapping[str, Any], can_hold_out: bool) -> dict[str, Any]:
+    """Trains, and evaluates and predicts whatever the given splits allow."""
+    if values.get("do_train") is False:
+        can_evaluate = bool(values.keys() & {"eval_file", "data_dir", "task_name"})
+    elif "train_file" in values and not values.keys() & {"eval_file", "data_dir"}:
+        can_evaluate = can_hold_out and "task_name" not in values
+    else:
+        can_evaluate = True
+    return {"do_train": True, "do_eval": can_evaluate, "do_predict": "predict_file" in values}
+
+
+def _require_usable_tpu(values: Mapping[str, Any]) -> None:
     on_tpu_vm = values.get("tpu") == "local" or (values.get("use_tpu") and "tpu_name" not in values)
     if on_tpu_vm and "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in os.environ:
         raise UsageError(
             "A local TPU needs a fresh process, with variables that are set before TensorFlow is "
             "imported. Run the script as a command, or set those that docs/accelerators.md names."
         )
-    # With a training set alone, only a task that can hold rows out has anything to score.
-    lacks_dev = "train_file" in values and not values.keys() & {"eval_file", "data_dir"}
-    can_score = not lacks_dev or ("holdout_seed" in known and "task_name" not in values)
-    defaults: dict[str, Any] = {
-        "do_train": True,
-        "do_eval": can_score,
-        "do_predict": "predict_file" in values,
-    }
-    defaults["num_workers"] = 1  # new processes would import the caller's script again
-    if values.get("do_train") is False:
-        defaults["do_eval"] = bool(values.keys() & {"eval_file", "data_dir", "task_name"})
-    if is_temporary := "output_dir" not in values:
-        defaults |= {"output_dir": os.path.join(staging.scratch(), "run"), "do_export": False}
-        if values.pop("do_export", False):
-            raise UsageError("do_export needs an output_dir. Or call .save on the result.")
-    chosen = {name: value for name, value in defaults.items() if name in known} | values
-    return options(**chosen, given=frozenset(values), is_temporary=is_temporary)

@@ -1,42 +1,68 @@
-"""Options as dataclasses. This package does not import TensorFlow."""
+"""The options of the scripts, and how a run resolves them. Nothing here reads a file.
 
-from .classifying import ClassifierOptions
+Start with `resolve`, which is the only place where a run's options change.
+"""
+
+from .classifier import ClassifierOptions
 from .corpus import CorpusOptions, ExampleOptions, ObjectiveOptions, VocabularyOptions
-from .fields import Options, option
-from .holdout import HoldoutOptions
-from .shared import (
+from .devices import DeviceOptions
+from .fields import Inherit, Options, option
+from .fine_tuning import (
     SPLIT_FLAGS,
     BiLSTMOptions,
-    ColumnsOptions,
-    DeviceOptions,
+    EmbeddingOptions,
     FineTuningOptions,
-    LabelNamesOptions,
+    HoldoutOptions,
     LabelOptions,
-    RunOptions,
+    NerOptions,
+    SquadOptions,
+    TeacherOptions,
+)
+from .pretraining import PretrainingOptions
+from .reading import (
+    AuditOptions,
+    ColumnsOptions,
+    EvaluationOptions,
+    FileOptions,
+    InputOptions,
+    LabelledFileOptions,
+    LabelNamesOptions,
     TableOptions,
     TagFileOptions,
-    TeacherOptions,
+    TextColumnsOptions,
     TextOptions,
 )
+from .running import RunOptions
 
 __all__ = [
-    "SPLIT_FLAGS",
+    "AuditOptions",
     "BiLSTMOptions",
     "ClassifierOptions",
     "ColumnsOptions",
     "CorpusOptions",
     "DeviceOptions",
+    "EmbeddingOptions",
+    "EvaluationOptions",
     "ExampleOptions",
+    "FileOptions",
     "FineTuningOptions",
     "HoldoutOptions",
+    "Inherit",
+    "InputOptions",
     "LabelNamesOptions",
     "LabelOptions",
+    "LabelledFileOptions",
+    "NerOptions",
     "ObjectiveOptions",
     "Options",
+    "PretrainingOptions",
     "RunOptions",
+    "SPLIT_FLAGS",
+    "SquadOptions",
     "TableOptions",
     "TagFileOptions",
     "TeacherOptions",
+    "TextColumnsOptions",
     "TextOptions",
     "VocabularyOptions",
     "option",

@@ -6,11 +6,11 @@ import re
 from typing import Any
 
 from ..errors import UsageError, flag
-from .fields import Options, option
-from .shared import TableOptions, TextOptions
+from .fields import Inherit, Options, data_option, option
+from .reading import TableOptions, TextOptions
 
 INPUT_FORMATS = ("auto", "sentences", "raw", "jsonl", "table", "parquet")
-OF_EACH_SOURCE = ("input_format", "language", "text_key")
+PER_SOURCE = ("input_format", "language", "text_key")
 RATES = ("mask_rate", "keep_rate", "random_rate")
 MASKING = ("masked_lm_prob", "do_whole_word_mask", *RATES)
 
@@ -19,17 +19,25 @@ MASKING = ("masked_lm_prob", "do_whole_word_mask", *RATES)
 class CorpusOptions(TextOptions, TableOptions):
     """How the text in --input_file is written."""
 
-    input_format: str = option(
+    input_format: str = data_option(
         "auto",
-        "sentences: one a line, with blank lines between documents. raw: prose, a document a file. "
-        "auto: whichever of those the text shows. jsonl, table or parquet: a document a row. A "
-        "file named .jsonl, .csv, .tsv, .xlsx or .parquet is always read as that. This and the "
-        "next two take one value, or one for each source, with commas between.",
+        "The layout of the text. sentences: one sentence per line, with blank lines between "
+        "documents. raw: prose, one document per file. jsonl, table or parquet: one document per "
+        "row. auto: detected. A .jsonl, .csv, .tsv, .xlsx or .parquet file is always read by its "
+        "extension. Give one value, or one per source with commas between.",
         kept=True,
     )
-    language: str = option("en", "For splitting prose into sentences: a code, such as vi or zh.")
-    text_key: str = option("text", "The key of JSON, or the column of a table, that has the text.")
-    wikipedia: bool = option(False, "Drop the headings, lists and tables of Wikipedia's articles.")
+    language: str = data_option(
+        "en",
+        "The language code for splitting prose into sentences, such as vi or zh. Give one value, "
+        "or one per source.",
+    )
+    text_key: str = data_option(
+        "text", "The JSON key or table column that has the text. Give one value, or one per source."
+    )
+    wikipedia: bool = data_option(
+        False, "Remove the headings, lists and tables from Wikipedia articles."
+    )
 
     def __post_init__(self) -> None:
         formats = [name.strip() for name in (self.input_format or "auto").lower().split(",")]
@@ -49,53 +57,64 @@ class CorpusOptions(TextOptions, TableOptions):
                 )
 
     def form(self) -> dict[str, Any]:
-        return self.values([*OF_EACH_SOURCE, "wikipedia"]) | self.hints()
+        return self.values([*PER_SOURCE, "wikipedia"]) | self.hints()
 
     def forms(self, sources: int, held_out: int = 0) -> list[dict[str, Any]]:
-        """Of each source, and then of each held-out one. As many of those share their forms."""
-        columns = {}
-        for name in OF_EACH_SOURCE:
-            values = [value.strip() for value in getattr(self, name).split(",")]
-            if name == "text_key" and sources + held_out == 1:  # a column's name may have a comma
-                values = [self.text_key]
-            if len(values) == 1 or len(values) == sources == held_out:
-                values *= (sources + held_out) // len(values)
-            if len(values) != sources + held_out:
-                raise UsageError(
-                    f"{flag(name)} has {len(values)} values, but {flag('input_file')} names "
-                    f"{sources} sources"
-                    + (f" and {flag('eval_file')} {held_out}" if held_out else "")
-                    + ". Give one value, or one for each."
-                )
-            columns[name] = values
-        rows = zip(*columns.values(), strict=True)
-        return [self.form() | dict(zip(columns, row, strict=True)) for row in rows]
+        """Returns the form of each training source, and then of each held-out source."""
+        columns = [self._value_per_source(name, sources, held_out) for name in PER_SOURCE]
+        rows = zip(*columns, strict=True)
+        return [self.form() | dict(zip(PER_SOURCE, row, strict=True)) for row in rows]
+
+    def _value_per_source(self, name: str, sources: int, held_out: int) -> list[str]:
+        count = sources + held_out
+        if name == "text_key" and count == 1:  # a column's name may contain a comma
+            return [self.text_key]
+        values = [value.strip() for value in getattr(self, name).split(",")]
+        if len(values) == 1 or len(values) == sources == held_out:
+            values *= count // len(values)
+        if len(values) != count:
+            of_eval_file = f" and {flag('eval_file')} {held_out}" if held_out else ""
+            raise UsageError(
+                f"{flag(name)} has {len(values)} values, but {flag('input_file')} names "
+                f"{sources} sources{of_eval_file}. Give one value, or one for each."
+            )
+        return values
 
 
 @dataclasses.dataclass
 class VocabularyOptions(Options):
-    """For a vocabulary that is to be learned."""
+    """For learning a new vocabulary."""
 
-    vocab_size: int = option(30000, "Tokens in a new vocabulary.", least=6)
+    vocab_size: int = option(
+        30000, "The number of tokens in a new vocabulary.", least=6, inherit=Inherit.NEVER
+    )
     strip_accents: bool = option(
-        False, "It strips accents. Google's uncased models do this and --do_lower_case."
+        False,
+        "Make a new vocabulary that strips accents. Google's uncased models use this together "
+        "with --do_lower_case.",
+        inherit=Inherit.NEVER,
     )
     keep_underscores: bool = option(
-        False, "It does not split words at underscores, for word-segmented text: con_chó của tôi."
+        False,
+        "Make a new vocabulary that does not split words at underscores, for word-segmented text "
+        "such as con_chó của tôi.",
+        inherit=Inherit.NEVER,
     )
 
 
 @dataclasses.dataclass
 class ObjectiveOptions(Options):
-    """The ablations of §5.1. run_pretraining takes its defaults from the records."""
+    """The ablations of §5.1. Pre-training takes their defaults from the records."""
 
     objective: str = option(
         "masked_lm",
-        "Predict masked tokens, or each next token from those before it.",
+        "What to predict: masked tokens, or each next token from the tokens before it.",
         choices=("masked_lm", "left_to_right"),
         required=True,
     )
-    next_sentence: bool = option(True, "Also predict whether B follows A. Off for left_to_right.")
+    next_sentence: bool = option(
+        True, "Also train next-sentence prediction (NSP). Always off for left_to_right."
+    )
 
     def __post_init__(self) -> None:
         self.objective = self.objective and self.objective.lower().replace("-", "_")
@@ -113,45 +132,56 @@ class ObjectiveOptions(Options):
 class ExampleOptions(CorpusOptions, ObjectiveOptions):
     """How text becomes examples, and how they are masked (§3.1)."""
 
-    input_weights: str | None = option(
+    input_weights: str | None = data_option(
         None,
-        "Each source's share of the examples, such as 3,1. Default: in proportion to its size.",
+        "Each source's share of the examples, such as 3,1. Default: proportional to its size.",
     )
     dynamic_masking: bool | None = option(
         None,
-        "Write each example once, unmasked, and draw new masks at every step of training. "
-        "Default: for text that run_pretraining.py is given.",
+        "Store each example once without masks, and draw new masks at every training step. "
+        "Default: true when run_pretraining.py is given text.",
     )
-    pack_documents: bool = option(
-        False, "Fill each row with documents, with [SEP] between. It needs --next_sentence=false."
+    pack_documents: bool = data_option(
+        False,
+        "Fill each sequence with whole documents, separated by [SEP]. Needs --next_sentence=false.",
     )
     trim_pairs: bool | None = option(
         None,
-        "Drop the tokens by which a pair is too long, as Google does, or else keep them for the "
-        "next. Default: for records that are written with their masks.",
+        "Discard the excess tokens of a pair that is too long, as Google's code does, instead of "
+        "keeping them for the next pair. Default: true for records that are stored with masks.",
         kept=True,
     )
     keep_repeats: bool | None = option(
         None,
-        "Keep the documents and paragraphs that repeat an earlier one. Default: for Google's "
-        "records, which are made of a sentence a line and have their masks.",
+        "Keep duplicate documents and paragraphs. Default: true only for Google's kind of records, "
+        "which are made from one sentence per line and are stored with masks.",
         kept=True,
     )
-    masked_lm_prob: float = option(0.15, "The share of the tokens to predict.", above=0, most=1)
-    do_whole_word_mask: bool = option(False, "Choose all pieces of a word together.")
-    mask_rate: float = option(0.8, "The share of the chosen tokens shown as [MASK].", least=0)
-    keep_rate: float = option(0.1, "The share that are shown as they are.", least=0)
-    random_rate: float = option(0.1, "The share that are shown as a random token.", least=0)
-    short_seq_prob: float = option(
-        0.1, "The share of documents that aim for a shorter length.", least=0, most=1
+    masked_lm_prob: float = option(0.15, "The fraction of the tokens to predict.", above=0, most=1)
+    do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
+    mask_rate: float = option(
+        0.8, "The fraction of the predicted tokens that are replaced by [MASK].", least=0
     )
-    dupe_factor: int = option(
+    keep_rate: float = option(
+        0.1, "The fraction of the predicted tokens that are left unchanged.", least=0
+    )
+    random_rate: float = option(
+        0.1, "The fraction of the predicted tokens that are replaced by a random token.", least=0
+    )
+    short_seq_prob: float = data_option(
+        0.1, "The probability of making shorter sequences from a document.", least=0, most=1
+    )
+    dupe_factor: int = data_option(
         10,
-        "Passes over the text, each with new pairs and masks. With --dynamic_masking: 1.",
+        "The number of passes over the text, each with new pairs and masks. Default: 10, or 1 "
+        "with --dynamic_masking.",
         least=1,
     )
     num_workers: int | None = option(
-        None, "Processes that write records. Default: one for each core.", least=1, free=True
+        None,
+        "The number of processes that write records. Default: one per core.",
+        least=1,
+        free=True,
     )
 
     def __post_init__(self) -> None:
@@ -168,14 +198,22 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
             )
 
     def changed(self, names: tuple[str, ...]) -> list[str]:
-        fields = self.__dataclass_fields__
-        return [name for name in names if getattr(self, name) != fields[name].default]
+        """Returns those of the options that differ from their defaults."""
+        return [name for name in names if getattr(self, name) != self.default(name)]
 
     def require_no_masks(self) -> None:
-        for name in self.changed(MASKING) + (["dynamic_masking"] if self.dynamic_masking else []):
+        unused = self.changed(MASKING)
+        if self.dynamic_masking:
+            unused.append("dynamic_masking")
+        if unused:
             raise UsageError(
-                f"{flag('objective', 'left_to_right')} masks nothing. Leave out {flag(name)}."
+                f"{flag('objective', 'left_to_right')} masks nothing. Leave out {flag(unused[0])}."
             )
+
+    @property
+    def highest_masked_share(self) -> float:
+        """The largest fraction of tokens that is masked at any step."""
+        return self.masked_lm_prob
 
     def require_packable(self) -> None:
         if self.pack_documents and self.next_sentence:
@@ -185,7 +223,7 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
             )
 
     def weights(self, sources: int) -> list[float]:
-        """Empty if none are given."""
+        """Returns each source's weight, or an empty list without --input_weights."""
         weights = self.numbers("input_weights", float, "3,1") if self.input_weights else []
         if weights and len(weights) != sources:
             raise UsageError(

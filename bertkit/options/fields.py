@@ -1,19 +1,52 @@
-"""Declaring options. A subclass changes a default by declaring the field again, plainly."""
+"""How an option is declared: its help, its limits, and how it is stored and inherited.
+
+To change only a default, a subclass declares the field again with a plain value.
+"""
 
 import copy
 import dataclasses
+import enum
 import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from ..errors import UsageError, flag
 
 PATH_ENDINGS = ("_file", "_dir", "_checkpoint", "_from", "_tokens", "teacher")
 
 
+class Inherit(enum.Enum):
+    """When a run takes an option's value from the run that --resume_from names."""
+
+    ALWAYS = enum.auto()
+    WITH_DATA = enum.auto()  # only if the new command names no training data
+    WITH_DEV_SET = enum.auto()  # only if the new run has a dev set
+    NEVER = enum.auto()
+
+
 class About(NamedTuple):
+    """The keyword arguments of `option`.
+
+    By default, an option is written to run.json, must be the same when a command is run again to
+    continue its run, and is inherited by --resume_from.
+
+    Attributes:
+        least, above, most, below, choices: the valid values.
+        alias: a second name for the flag.
+        auto: --recipe=auto may choose the value, so --help does not show it as a fixed default.
+        free: the value may change when the command is run again. Such an option is not inherited,
+            unless `inherit` says so.
+        kept: if the option is left out when the command is run again, it keeps its stored value.
+        remembered: it is also stored in model/, and is the default when that model is used.
+        inherit: when --resume_from inherits it.
+        replaced_by: it is not inherited if one of these options is given.
+        path: what it is the path of. run.json stores the absolute path of a "model". Other paths
+            are relative to the run's working folder.
+        is_flag: false for a value that only runs of earlier releases have.
+    """
+
     help: str
     least: float | None = None
     above: float | None = None
@@ -22,20 +55,48 @@ class About(NamedTuple):
     choices: tuple[str, ...] = ()
     alias: str | None = None
     required: bool = False
-    free: bool = False  # a rerun may change it and still continue the same run
-    remembered: bool = False  # stored in model/, and the default when that model is used again
-    kept: bool = False  # if it is left out, a run that has begun goes on with the value it had
+    auto: bool = False
+    free: bool = False
+    kept: bool = False
+    remembered: bool = False
+    inherit: Inherit = Inherit.ALWAYS
+    replaced_by: tuple[str, ...] = ()
+    path: Literal["model", "training data", "other data"] | None = None
+    is_flag: bool = True
 
 
 def option(default: Any, help: str, **about: Any) -> Any:
+    """Declares a field of an `Options` class. See `About` for the keyword arguments."""
+    if about.get("free"):
+        about.setdefault("inherit", Inherit.NEVER)
     return dataclasses.field(default=default, metadata={"about": About(help, **about)})
+
+
+def data_option(default: Any, help: str, **about: Any) -> Any:
+    """Declares an option that describes the training data, and is inherited only with that data."""
+    return option(default, help, inherit=Inherit.WITH_DATA, **about)
 
 
 @dataclasses.dataclass
 class Options:
-    """What the user asked for. A run reads only the frozen copies that `but` and `filled` give."""
+    """The options of a command. `given` has the names of those that the user set."""
 
     given: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
+
+    def __post_init__(self) -> None:
+        for name, about in self.about().items():
+            value = getattr(self, name)
+            if value == "":
+                value = None
+            if isinstance(value, str) and name.endswith(PATH_ENDINGS):
+                # A shell does not expand the ~ in --flag=~/path.
+                setattr(self, name, _with_home_expanded(value))
+            elif value is None:
+                setattr(self, name, None)
+            if value is None and about.required:
+                raise UsageError(f"{flag(name)} is required: {about.help}")
+            if value is not None and (requirement := _unmet_requirement(value, about)):
+                raise UsageError(f"{flag(name)} must be {requirement}, not {value}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if vars(self).get("_is_frozen"):
@@ -45,59 +106,70 @@ class Options:
         super().__setattr__(name, value)
 
     def but(self, **changes: Any) -> Self:
-        """A frozen copy, with these changes."""
+        """Returns a frozen copy with these changes."""
         if unknown := changes.keys() - self.__dataclass_fields__.keys():
             raise TypeError(f"There is no option {min(unknown)}.")
-        resolved = copy.copy(self)
-        vars(resolved).update(changes, _is_frozen=True)
-        return resolved
+        changed = copy.copy(self)
+        vars(changed).update(changes, _is_frozen=True)
+        return changed
 
     def filled(self, values: Mapping[str, Any]) -> Self:
-        """A frozen copy, with these values for the options that the user left out."""
-        known = self.__dataclass_fields__
-        return self.but(**{n: v for n, v in values.items() if n in known and not self.is_given(n)})
+        """Returns a frozen copy with these values for the options that have none yet."""
+        names = values.keys() & self.__dataclass_fields__.keys()
+        return self.but(**{name: values[name] for name in names if not self.is_given(name)})
+
+    def is_given(self, name: str) -> bool:
+        """Whether the user gave the option, or it has been resolved to other than its default."""
+        return name in self.given or getattr(self, name) != self.default(name)
 
     @classmethod
-    def remembered(cls) -> list[str]:
-        return [name for name, about in cls.about().items() if about.remembered]
+    def default(cls, name: str) -> Any:
+        return cls.__dataclass_fields__[name].default
 
     @classmethod
     def about(cls) -> dict[str, About]:
-        """Every option, the script's own first."""
-        found: dict[str, About] = {}
+        """Returns every option's declaration, with those of the subclass first."""
+        declarations: dict[str, About] = {}
         for owner in cls.__mro__:
             for name in inspect.get_annotations(owner):
-                field = owner.__dataclass_fields__.get(name)  # type: ignore[attr-defined]
-                about = field and field.metadata.get("about")
-                if about and name not in found:
-                    found[name] = about
-        return found
+                field = getattr(owner, "__dataclass_fields__", {}).get(name)
+                if field and "about" in field.metadata:
+                    declarations.setdefault(name, field.metadata["about"])
+        return declarations
 
-    def __post_init__(self) -> None:
-        for name, about in self.about().items():
-            value = getattr(self, name)
-            if value == "":
-                value = None
-                setattr(self, name, None)
-            if isinstance(value, str) and name.endswith(PATH_ENDINGS):
-                # A shell leaves the ~ of --flag=~/path alone.
-                setattr(self, name, ",".join(map(os.path.expanduser, value.split(","))))
-            if value is None and about.required:
-                raise UsageError(f"{flag(name)} is required: {about.help}")
-            if value is not None and (needed := _unmet(value, about)):
-                raise UsageError(f"{flag(name)} must be {needed}, not {value}.")
+    @classmethod
+    def flags(cls) -> dict[str, About]:
+        """Returns the declarations of the options that a user can set."""
+        return {name: about for name, about in cls.about().items() if about.is_flag}
 
-    def is_given(self, name: str) -> bool:
-        return name in self.given or getattr(self, name) != self.__dataclass_fields__[name].default
+    @classmethod
+    def names(cls, **declared: object) -> list[str]:
+        """Returns the options that were declared with these arguments, such as `kept=True`."""
+        return [
+            name
+            for name, about in cls.about().items()
+            if all(getattr(about, key) == value for key, value in declared.items())
+        ]
 
-    def fill(self, values: Mapping[str, Any]) -> None:
-        """Sets those of the options that the user left out."""
-        for name, value in values.items():
-            if name in self.__dataclass_fields__ and not self.is_given(name):
-                setattr(self, name, value)
+    @classmethod
+    def help(cls, name: str) -> str:
+        """Returns an option's help text, with its choices and its default."""
+        about, default = cls.about()[name], cls.default(name)
+        text = about.help
+        if about.choices:
+            text += f" One of {', '.join(about.choices)}."
+        if default is None or default == "" or "Default:" in text:
+            return text
+        shown = str(default).lower() if isinstance(default, bool) else default
+        if about.auto:
+            return f"{text} Default: chosen by --recipe=auto, or {shown} with --recipe=paper."
+        return f"{text} Default: {shown}."
+
+    def values(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (self.about() if names is None else names)}
 
     def numbers(self, name: str, kind: Callable[[str], Any], example: str) -> list[Any]:
-        """An option that is a list, with commas between."""
+        """Parses an option that is a comma-separated list of numbers."""
         try:
             return [kind(part) for part in getattr(self, name).split(",")]
         except ValueError:
@@ -113,11 +185,12 @@ class Options:
                 f"{depth - 1}."
             )
 
-    def values(self, names: Iterable[str] | None = None) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (self.about() if names is None else names)}
+
+def _with_home_expanded(paths: str) -> str:
+    return ",".join(map(os.path.expanduser, paths.split(",")))
 
 
-def _unmet(value: Any, about: About) -> str | None:
+def _unmet_requirement(value: Any, about: About) -> str | None:
     if isinstance(value, float) and not math.isfinite(value):
         return "a finite number"
     if about.choices and value not in about.choices:

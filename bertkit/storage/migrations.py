@@ -1,4 +1,4 @@
-"""What an earlier release stored, in today's form."""
+"""Converts what earlier releases stored to today's form. No other module knows old formats."""
 
 import os
 import re
@@ -11,10 +11,12 @@ from ..data.readers import repeats
 from ..errors import flag
 from .own_files import OwnFiles
 
-# By the kind of model: what a run did before it had these options.
+# A value of --keep_head that only stored runs have: the head is kept if the labels are the same.
+SAME_LABELS = "same_labels"
+# For each kind of model: what a run did before these options existed.
 EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
-    "BertClassifier": {"keep_head": "same_labels", "holdout_method": "random"},
-    "BertTokenClassifier": {"keep_head": "same_labels"},
+    "BertClassifier": {"keep_head": SAME_LABELS, "holdout_method": "random"},
+    "BertTokenClassifier": {"keep_head": SAME_LABELS},
     "BertEmbedder": {"holdout_method": "by_passage"},
     "BertPretrainer": {"trim_pairs": True, "keep_repeats": True, "holdout_method": "any"},
 }
@@ -36,7 +38,7 @@ FIRST_FILES = [  # of an output folder that lists none
 
 
 def run_info(info: dict[str, Any]) -> dict[str, Any]:
-    """run.json. A run goes on as it began."""
+    """Converts run.json. An option that did not exist gets the value that the run behaved as."""
     earlier = {"recipe": "paper", **EARLIER_OPTIONS.get(info["model"], {})}
     info = info | {"options": earlier | info["options"]}
     if info["format_version"] < 6:
@@ -46,21 +48,24 @@ def run_info(info: dict[str, Any]) -> dict[str, Any]:
     return info
 
 
-def _before_version_6(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _before_version_6(model: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """A classifier trained all its layers, and weighted its classes only if asked to."""
-    method = options.get("holdout_method") or ("by_query" if model == "BertEmbedder" else "")
-    found: dict[str, Any] = {}
+    method = stored.get("holdout_method") or ("by_query" if model == "BertEmbedder" else "")
+    options_then: dict[str, Any] = {}
     if model in ("BertClassifier", "BertEmbedder") and method in ("stratified", "by_query"):
-        found["holdout_method"] = method + EXACT
-    if model == "BertClassifier" and options["recipe"] == "auto":
-        found |= {"frozen_layers": 0, "class_weights": options.get("class_weights") or "none"}
-    return found
+        options_then["holdout_method"] = method + EXACT
+    if model == "BertClassifier" and stored["recipe"] == "auto":
+        options_then |= {
+            "frozen_layers": 0,
+            "class_weights": stored.get("class_weights") or "none",
+        }
+    return options_then
 
 
 def holdout_rule(
     method: str, trained: Mapping[str, Any] | None
 ) -> tuple[str, Callable[[str], str]]:
-    """The plain name of a method, and the key by which it knows the copies of a text.
+    """Returns a holdout method's name without its suffix, and its key for finding duplicate texts.
 
     `trained` are the settings of a model whose held-out rows are to be found again.
     """
@@ -69,7 +74,7 @@ def holdout_rule(
 
 
 def _first_schedule(info: dict[str, Any]) -> dict[str, Any]:
-    """The first runs stored none. Of fine-tuning's, all that is known is that it ended at 0."""
+    """Version 1 stored no schedule. For fine-tuning, all that is known is that it ended at 0."""
     options = info["options"]
     if "num_train_steps" in options:
         names = ("learning_rate", "num_train_steps", "num_warmup_steps")
@@ -81,7 +86,7 @@ def _first_schedule(info: dict[str, Any]) -> dict[str, Any]:
 def adopt_run_files(
     own_files: OwnFiles, info: Mapping[str, Any], checkpoints: Sequence[str]
 ) -> None:
-    """The first runs listed only their folders. In those, the files of the usual names are ours."""
+    """Version 1 listed only its folders. In those, the files with the usual names are bertkit's."""
     if "files" in info:
         return
     results = info.get("results", [])
@@ -101,7 +106,7 @@ def adopt_sweep_files(own_files: OwnFiles, sweep: Mapping[str, Any]) -> None:
 
 
 def why_examples_differ(folder: str, info: Mapping[str, Any]) -> str:
-    """The first runs read some tables wrongly. Empty for any later run."""
+    """Version 1 read some tables wrongly. Returns that explanation, or "" for a later run."""
     if "start_checksum" in info:
         return ""
     return (

@@ -2,27 +2,40 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from ..data.features import choices
 from ..data.features.sequences import Features
+from ..data.io.inputs import Input
 from ..data.readers import repeats, swag, tables
 from ..data.readers.swag import Choices
 from ..data.tokenization.tokenizer import as_tensor
 from ..interface import Card, Forward, Run, Signature, Task, chunks
 from ..modeling import BertMultipleChoice
+from ..options import FileOptions, HoldoutOptions, InputOptions
+from ..options.auto import Goal
+from ..options.resolve import DataFacts
 from ..runtime.choosing import Chooser
 from ..runtime.predictor import Row
-from ..training import Arrays, Plan, Setup
+from ..training import Arrays, Plan, Setup, TaskData
 from .classifier.predictions import Labels, file_names
 from .common import holdout
+from .common.language import is_english
+
+PAPERS_SIZE = 73_546  # a training set of this size is SWAG, and gets the paper's recipe
+Given = TypeVar("Given", bound=HoldoutOptions)
+
+
+def _read(path: Input, options: HoldoutOptions | InputOptions, *, needs_labels: bool) -> Choices:
+    hints = tables.Hints(**options.hints())
+    return swag.read(path, options.encoding, needs_labels=needs_labels, hints=hints)
 
 
 class Endings(Labels):
-    """An ending's place is no class, so there are no scores by class."""
+    """An ending's position is not a class, so there are no scores by class."""
 
     by_class = None
 
@@ -33,34 +46,35 @@ class Endings(Labels):
 
 class Swag(Task):
     head, predictor, needs_pairs = BertMultipleChoice, Chooser, True
-    papers_sizes = [73_546]
 
-    @staticmethod
-    def read_splits(plan: Plan[Any]) -> dict[str, Choices]:
-        encoding, hints = plan.options.encoding, tables.Hints(**plan.options.hints())
-        return {
-            split: swag.read(path, encoding, needs_labels=split != "test", hints=hints)
+    @classmethod
+    def read_splits(cls, plan: Plan[Given]) -> TaskData[Choices, Given]:
+        splits = {
+            split: _read(path, plan.options, needs_labels=split != "test")
             for split, path in holdout.paths(plan, swag.PLACES).items()
         }
+        facts = DataFacts[Given]()
+        if plan.options.do_train:
+            train = splits["train"]
+            facts = DataFacts(Goal.PAIRS, is_english(train.texts), len(train) == PAPERS_SIZE)
+        return holdout.add_dev_set(plan, TaskData(splits, facts), cls.rows_for_holdout)
 
     @staticmethod
     def rows_for_holdout(data: Choices) -> holdout.Rows:
-        """Rows with the same first sentence go together, unless nearly all share theirs."""
-        contexts = [*map(repeats.copy_key, data.texts)]
-        if len({*contexts}) < holdout.FEWEST_GROUPS:
-            return holdout.Rows([*data.inputs()], "examples")
-        return holdout.Rows([*data.inputs()], "first sentences", contexts)
+        """Rows with the same first sentence stay together, unless nearly all rows share theirs."""
+        contexts = list(map(repeats.copy_key, data.texts))
+        if len(set(contexts)) < holdout.FEWEST_GROUPS:
+            return holdout.Rows(list(data.inputs()), "examples")
+        return holdout.Rows(list(data.inputs()), "first sentences", contexts)
 
-    def read(self, path: str, options: Any) -> Choices:
-        return swag.read(
-            path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
-        )
+    def read(self, path: Input, options: FileOptions) -> Choices:
+        return _read(path, options, needs_labels=False)
 
     @classmethod
-    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        data = swag.read(
-            path, options.encoding, needs_labels=False, hints=tables.Hints(**options.hints())
-        )
+    def read_inputs(
+        cls, predictor: Any, path: str, options: InputOptions
+    ) -> Iterator[tuple[str, Row]]:
+        data = _read(path, options, needs_labels=False)
         for row, (text, endings) in enumerate(zip(data.texts, data.endings, strict=True)):
             yield data.place(row), {"context": text, "endings": endings}
 
@@ -69,12 +83,12 @@ class Swag(Task):
         texts = as_tensor(data.texts[rows])
         return choices.encode(self.tokenizer, texts, endings, self.length, pad=True)
 
-    def examples(self, setup: Setup[Any], splits: Mapping[str, Choices]) -> Arrays | None:
-        """Says how each split fits the model, and gives the training set."""
-        found = {s: setup.survey(s, d.texts, partial(self.encode, d)) for s, d in splits.items()}
+    def examples(self, setup: Setup[Given], splits: Mapping[str, Choices]) -> Arrays | None:
+        """Logs how each split fits the model, and returns the training set if there is one."""
+        features = {s: setup.survey(s, d.texts, partial(self.encode, d)) for s, d in splits.items()}
         if "train" not in splits:
             return None
-        return Arrays(found["train"] | {"label_ids": np.array(splits["train"].labels, np.int32)})
+        return Arrays(features["train"] | {"label_ids": np.array(splits["train"].labels, np.int32)})
 
     def results(self, splits: Mapping[str, Choices]) -> dict[str, list[str]]:
         tests = [*file_names(splits["test"]).values()] if "test" in splits else []

@@ -1,11 +1,11 @@
-"""A run's third step: a model that can predict, and be trained."""
+"""A run's third step: a model that can predict and be trained."""
 
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -17,51 +17,67 @@ from ..export.bundle import ModelBundle
 from ..interface import Predictions, Run, chunks
 from ..modeling import BertConfig, Pretrained
 from ..options import FineTuningOptions, RunOptions
-from . import batches, continuing, run_info, steps, used_rows
-from .folder import OutputFolder
+from ..storage import run_info
+from ..storage.output import Output
+from ..storage.output_folder import OutputFolder
+from . import batches, continuing, steps, trained_weights
+from .estimating import Pacer
 from .loop import Job, Trainer
 from .optimizer import Schedule
 from .strategy import Devices
 from .trained import Trained
+from .trained_weights import NeedsAllRows, TrainedWeights
 
 Arrays = dict[str, np.ndarray]
+Given = TypeVar("Given", bound=RunOptions)
 
 
 @dataclasses.dataclass
-class Built:
-    options: RunOptions  # frozen
+class Built(Generic[Given]):
+    """In `options`, everything is resolved.
+
+    Attributes:
+        examples: the training set.
+        repeats: how many times `examples` holds each training row, and so how many epochs one
+            pass over them counts as.
+    """
+
+    options: Given
     devices: Devices
-    folder: OutputFolder
+    output: Output
+    pacer: Pacer
     checkpoint: Pretrained | None
     bundle: ModelBundle
-    examples: batches.Examples | None  # to train on
+    examples: batches.Examples | None
     splits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         self.model = self.bundle.model
         self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
-        self.pace: Callable[[range], Iterable[int]] = iter  # gives the batches that are computed
-        if self.folder.dry_run:
-            self.pace = self.folder.dry_run.pace
+        self._pace: steps.Pace | None = self.pacer.pace if self.pacer.skips_work else None
 
     def predict(
         self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
     ) -> Arrays:
-        """The model's outputs for every example, in order; or what `keep` makes of each batch's."""
+        """Returns the model's outputs for every example, in order.
+
+        With `keep`, returns what that function makes of each batch's outputs instead.
+        """
         if keep not in self._predictors:
             self._predictors[keep] = steps.make_predict(
                 self.model, self.devices.strategy, self.options, keep
             )
-        return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self.pace)
+        return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self._pace)
 
     def runner(self, split: str) -> Run:
-        """The model on this run's devices, with the batch size of that split."""
+        """Returns the model as a function on the devices, with that split's batch size."""
         options = self.options
         assert isinstance(options, FineTuningOptions)
         return lambda features: self.predict(batches.Arrays(features), options.batch_size(split))
 
     def predictions(self, split: str) -> Predictions:
-        """What the model's task makes of a split, with the weights as they are now."""
+        """Returns the task's predictions for a split, with the current weights."""
         return self.bundle.task.predict(self.splits[split], self.runner(split))
 
     def fine_tune(
@@ -70,97 +86,103 @@ class Built:
         score: Callable[[], Mapping[str, float]] | None,
         best_by: str,
         unpack: Callable[[Features], Features] = dict,
-        **more: Any,
-    ) -> Trained:
-        """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up.
-
-        `more` are other fields of the `Job`.
-        """
-        options, examples = self.options, self.examples
-        assert isinstance(options, FineTuningOptions)
-        if examples is None:
+        **job_fields: Any,
+    ) -> Trained[Given]:
+        """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
+        if self.examples is None:
             return self.train(None)
-        scores, schedule = score if options.needs_dev else None, self.schedule_for(examples.count)
-        return self.train(Job(examples, loss, schedule, scores, best_by, unpack=unpack, **more))
+        score = score if self.options.needs_dev else None
+        schedule = self.schedule_for(self.examples.count)
+        return self.train(
+            Job(self.examples, loss, schedule, score, best_by, unpack=unpack, **job_fields)
+        )
 
     def schedule_for(self, count: int) -> Schedule:
-        """Of fine-tuning on this many examples."""
+        """Returns the schedule of fine-tuning on this many examples."""
         options = self.options
         assert isinstance(options, FineTuningOptions)
-        epochs = Fraction(str(options.num_train_epochs))
+        epochs = Fraction(str(options.num_train_epochs / self.repeats))
         total = math.ceil(count * epochs / options.train_batch_size)
         return Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
 
-    def train(self, job: Job | None) -> Trained:
-        """Trains, or continues to. With no job the model stays as it is."""
-        bundle, dry_run = self.bundle, self.folder.dry_run
+    def train(self, job: Job | None) -> Trained[Given]:
+        """Trains, or continues training. Without a job, the model stays as it is."""
+        bundle = self.bundle
         if job:
-            trainer = self._trainer(job)
-            if (job.watch or job.scores_start) and job.score and trainer.is_new:
-                trainer.score_start()
-            go = (lambda own: own.time_steps(dry_run)) if dry_run else Trainer.train
+            job = self._with_options(job)
             try:
-                go(trainer)
-            except used_rows.NeedsAllRows:
-                go(trainer := self._trainer(job, all_rows=True))
-            finally:
-                self.folder.flush()
-            bundle = bundle.at(trainer.step)
-        return Trained(self.options, self.devices, self.folder, bundle, self.splits)
+                step = self._run(job, self._weights_to_train(job))
+            except NeedsAllRows:
+                step = self._run(job, TrainedWeights(self.model))
+            bundle = bundle.at(step)
+        return Trained(self.options, self.devices, self.output, self.pacer, bundle, self.splits)
 
-    def _trainer(self, job: Job, all_rows: bool = False) -> Trainer:
-        options = self.options
-        other_run = self.checkpoint.tf1_prefix if options.resume_from and self.checkpoint else None
-        schedule = continuing.resolve(job.schedule, options, other_run)
-        job = dataclasses.replace(job, schedule=schedule, best_by=options.best_by or job.best_by)
-        if options.best_by and job.score:
+    @property
+    def _resumed_checkpoint(self) -> str | None:
+        return self.checkpoint.tf1_prefix if self.options.resume_from and self.checkpoint else None
+
+    def _with_options(self, job: Job) -> Job:
+        """Applies the options that shape any script's schedule, and --best_by."""
+        options, schedule = self.options, job.schedule
+        if options.learning_rate_schedule == "level":
+            until = schedule.steps - round(schedule.steps * options.decay_proportion)
+            schedule = schedule._replace(
+                level_until=max(until, min(schedule.warmup_steps, schedule.steps))
+            )
+        schedule = schedule._replace(final=options.final_learning_rate or schedule.final)
+        if resumed := self._resumed_checkpoint:
+            schedule = continuing.with_rewarming(schedule, resumed, self.output.stored_schedule())
+        if options.best_by and "best_by" in options.given and job.score:
             self._require_score(job.score, options.best_by)
-        share = options.train_batch_size // self.devices.replicas
-        micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
-            share, job.examples
-        )
-        divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
-        message = (
-            f"Training on {job.examples.count:,} examples: {schedule.steps:,} steps of "
-            f"{options.train_batch_size} ({share} a replica{divided}). The learning rate peaks at "
-            f"{schedule.peak:g}, after {schedule.warmup_steps:,} warm-up steps."
-        )
-        if schedule.level_until:
-            message += f" It stays level until step {schedule.level_until:,}."
-        if job.last_step < schedule.steps:
-            message += f" It stops at step {job.last_step:,}."
-        log.info(message)
-        self.folder.note(best_by=job.best_by, schedule=schedule._asdict())
-        rows = None if all_rows else self._used_rows(job, other_run)
-        trainer = Trainer(self.model, job, self.devices, self.folder, options, micro_batches, rows)
-        if job.before:
-            job.before(trainer)
-        trainer.resume(other_run)
-        if self.folder.writes:  # so that a checkpoint can be opened by itself
-            with self.folder.filling(stale=()) as draft:
-                for name in run_info.CHECKPOINT_FOLDERS[: 1 + options.keep_best]:
-                    place = os.path.join(draft, name)
-                    files.write_text(os.path.join(place, "config.json"), self.bundle.config_json())
-                    self.bundle.write_vocabulary(place)
-        return trainer
+        return dataclasses.replace(job, schedule=schedule, best_by=options.best_by or job.best_by)
 
-    def _used_rows(self, job: Job, other_run: str | None) -> used_rows.UsedRows | None:
-        """Not in float16, whose skipped updates do not decay, nor if `unpack` may change ids."""
-        keeps_ids = job.unpack is dict or isinstance(job.examples, batches.Groups)
-        if not keeps_ids or self.options.precision == "float16" or self.devices.kind == "TPU":
-            return None
-        if (ids := used_rows.find(self.model, job.examples, other_run)) is None:
-            return None
+    def _weights_to_train(self, job: Job) -> TrainedWeights:
         with self.devices.strategy.scope():
-            return used_rows.UsedRows(
-                self.model, ids, job.schedule, self.options.weight_decay, other_run
+            return trained_weights.choose(
+                self.model,
+                job.examples,
+                job.schedule,
+                self.options,
+                may_change_ids=job.unpack is not dict
+                and not isinstance(job.examples, batches.Groups),
+                resumed=self._resumed_checkpoint,
             )
 
+    def _run(self, job: Job, weights: TrainedWeights) -> int:
+        """Returns the step of the final weights."""
+        options = self.options
+        replica_batch = options.train_batch_size // self.devices.replicas
+        micro_batches = options.gradient_accumulation_steps or self._micro_batches_that_fit(
+            replica_batch, job.examples
+        )
+        log.info(_describe_job(job, options.train_batch_size, replica_batch, micro_batches))
+        self.output.note(best_by=job.best_by, schedule=job.schedule._asdict())
+        trainer = Trainer(weights, job, self.devices, self.output, options, micro_batches)
+        if job.before:
+            job.before(trainer)
+        trainer.resume(self._resumed_checkpoint)
+        self._write_checkpoint_companions()
+        try:
+            self.pacer.train(trainer)
+        finally:
+            self.output.flush()
+        return trainer.step
+
+    def _write_checkpoint_companions(self) -> None:
+        """With a config and a vocabulary beside it, a checkpoint can be opened by itself."""
+        if not isinstance(self.output, OutputFolder) or not self.output.writes:
+            return
+        with self.output.filling(stale=()) as draft:
+            for name in run_info.CHECKPOINT_FOLDERS[: 1 + self.options.keep_best]:
+                place = os.path.join(draft, name)
+                files.write_text(os.path.join(place, "config.json"), self.bundle.config_json())
+                self.bundle.write_vocabulary(place)
+
     def _require_score(self, score: Callable[[], Mapping[str, float]], name: str) -> None:
-        """Learns the scores' names now, from one batch, and not after the first epoch."""
-        pace, self.pace = self.pace, lambda batches: batches[:1]
+        """Learns the metrics' names from one batch, so that a wrong name fails before training."""
+        pace, self._pace = self._pace, lambda batches: batches[:1]
         names = [name for name, value in score().items() if isinstance(value, float)]
-        self.pace = pace
+        self._pace = pace
         if name not in names:
             raise UsageError(
                 f"{flag('best_by')} is {name}, but this task has {', '.join(names)}. Give one of "
@@ -168,23 +190,39 @@ class Built:
             )
 
     def _micro_batches_that_fit(self, rows: int, examples: batches.Examples) -> int:
-        """On a CPU, none may need more memory than 8 rows of 384 tokens do in BASE: 5 GB.
+        """On a CPU, a micro-batch may need the memory of 8 rows of 384 tokens in BERT-base: 5 GB.
 
-        Each one more costs a pass over all gradients, so padding that is skipped does not count.
+        Each further micro-batch costs a pass over all gradients, so skipped padding is not counted.
         """
-
-        def floats_kept(config: BertConfig, tokens: int, length: int) -> int:
-            each = 27 * config.hidden_size + 3 * config.num_attention_heads * length
-            return tokens * config.num_hidden_layers * each
-
         if self.devices.kind != "CPU":
             return 1
         config, shape = self.model.config, examples.shapes["input_ids"]
         tokens = math.prod(shape)
         if isinstance(examples, batches.Arrays) and self.options.skip_padding:
             tokens = max(int(examples.tokens().max()), 1)
-        each = floats_kept(config, tokens, min(tokens, shape[-1]))
+        floats_per_row = _activation_floats(config, tokens, min(tokens, shape[-1]))
         if config.left_to_right and self.model.ties_words:
-            each += 4 * shape[-1] * config.vocab_size  # every position has logits
-        fit = floats_kept(BertConfig(), 8 * 384, 384) // each
-        return math.ceil(rows / max(fit, 1))
+            floats_per_row += 4 * shape[-1] * config.vocab_size  # every position has logits
+        rows_that_fit = _activation_floats(BertConfig(), 8 * 384, 384) // floats_per_row
+        return math.ceil(rows / max(rows_that_fit, 1))
+
+
+def _activation_floats(config: BertConfig, tokens: int, length: int) -> int:
+    """Estimates how many floats the forward pass keeps for the backward pass."""
+    per_token_and_layer = 27 * config.hidden_size + 3 * config.num_attention_heads * length
+    return tokens * config.num_hidden_layers * per_token_and_layer
+
+
+def _describe_job(job: Job, batch_size: int, replica_batch: int, micro_batches: int) -> str:
+    schedule = job.schedule
+    divided = f", in {micro_batches} micro-batches" if micro_batches > 1 else ""
+    message = (
+        f"Training on {job.examples.count:,} examples: {schedule.steps:,} steps of {batch_size} "
+        f"({replica_batch} a replica{divided}). The learning rate peaks at {schedule.peak:g}, "
+        f"after {schedule.warmup_steps:,} warm-up steps."
+    )
+    if schedule.level_until:
+        message += f" It stays level until step {schedule.level_until:,}."
+    if job.last_step < schedule.steps:
+        message += f" It stops at step {job.last_step:,}."
+    return message

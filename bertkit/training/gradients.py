@@ -8,13 +8,11 @@ import tensorflow as tf
 
 from ..data.features.sequences import INPUTS, Features
 from ..modeling import find_real_tokens
-from ..modeling.base import Bert
 from ..modeling.layers import Dropout
 from ..modeling.padding import share_lines
 from ..options import DeviceOptions
 from . import batches
 from .optimizer import Adam
-from .used_rows import NeedsAllRows, UsedRows
 
 Loss = Callable[[Features, Features], Features]  # (outputs, batch) → the terms to add up
 STATIC_SIZES, TOKEN_MULTIPLE = 8, 16  # see find_real_tokens
@@ -35,19 +33,18 @@ def call(function: Callable[[Features, Any], Any], batch: Features, options: Dev
 
 @dataclasses.dataclass
 class Gradients:
-    """A batch is computed in `parts` micro-batches, each of which `unpack` makes ready."""
+    """Computes a batch in `parts` micro-batches. `unpack` turns each into the model's inputs."""
 
-    model: Bert
+    model: Callable[..., Features]
     loss: Loss
     optimizer: Adam
     options: DeviceOptions
     seed: int
     parts: int
     unpack: Callable[[Features], Features]
-    rows: UsedRows | None = None
 
     def of_sum(self, batch: Features) -> tuple[Features, list[tf.Tensor]]:
-        """The terms of a loss that is a sum over examples, and their gradients."""
+        """Returns the terms of a loss that is a sum over examples, and its gradients."""
         if self.parts == 1:
             return self._differentiate(batch, 0, self._total)
         divided = self._divided(batch)
@@ -58,33 +55,33 @@ class Gradients:
         return sum_over(tf.function(of_part, autograph=False), self.parts)
 
     def of_joint(self, batch: Features) -> tuple[Features, list[tf.Tensor]]:
-        """The same for a loss in which examples meet, by the gradient cache of Gao et al. (2021).
+        """Like `of_sum`, for a loss that compares examples: the gradient cache (Gao et al. 2021).
 
         The outputs of all micro-batches and replicas are gathered, and the loss gives each its
         gradient. Each micro-batch is then computed again, with the same dropout, to pass that back.
         """
-        if self.parts == 1:  # whose one pass can be kept
+        if self.parts == 1:  # the one forward pass need not be repeated
             with tf.GradientTape() as tape:
                 outputs = self._outputs(batch, 0)
             terms, slopes = self._slopes(outputs, batch)
-            found = tape.gradient(outputs, self.optimizer.variables, slopes, "zero")
-            return terms, self._dense(found)
+            gradients = tape.gradient(outputs, self.optimizer.variables, slopes, "zero")
+            return terms, self._dense(gradients)
 
         divided = self._divided(batch)
-        each = tf.function(lambda i: self._outputs(_part(divided, i), i), autograph=False)
-        stacked = _stack_over(each, self.parts)
+        outputs_of = tf.function(lambda i: self._outputs(_part(divided, i), i), autograph=False)
+        stacked = _stack_over(outputs_of, self.parts)
         terms, slopes = self._slopes(_joined(stacked), _joined(divided))
 
         def of_part(index: tf.Tensor) -> list[tf.Tensor]:
-            own = {
+            part_slopes = {
                 f"slope of {n}": tf.reshape(s, stacked[n].shape)[index] for n, s in slopes.items()
             }
-            return self._differentiate(_part(divided, index) | own, index, _along_slopes)[1]
+            return self._differentiate(_part(divided, index) | part_slopes, index, _along_slopes)[1]
 
         return terms, sum_over(tf.function(of_part, autograph=False), self.parts)
 
     def _slopes(self, outputs: Features, batch: Features) -> tuple[Features, Features]:
-        """This replica's share of the whole update's loss, and the gradients of its outputs."""
+        """Returns this replica's share of the whole update's loss, and its outputs' gradients."""
         replica = tf.distribute.get_replica_context()
         count = replica.num_replicas_in_sync
         facts = {n: v for n, v in batch.items() if n not in INPUTS}
@@ -99,12 +96,7 @@ class Gradients:
         return {name: term / count for name, term in terms.items()}, slopes
 
     def _total(self, outputs: Features, batch: Features) -> tuple[Features, tf.Tensor]:
-        with tf.GradientTape() as tape:
-            terms = self.loss(outputs, batch)
-        if self.rows and any(
-            variable.shape == self.rows.table.shape for variable in tape.watched_variables()
-        ):
-            raise NeedsAllRows
+        terms = self.loss(outputs, batch)
         return terms, tf.add_n(list(terms.values())) * self.optimizer.loss_scale()
 
     def _forward(self, index: Any) -> Callable[[Features, Any], Features]:
@@ -114,10 +106,7 @@ class Gradients:
         key = tf.random.fold_in(key, replica * self.parts + tf.cast(index, tf.int64), alg="philox")
 
         def forward(batch: Features, real_tokens: Any) -> Features:
-            look_up = self.rows.look_up if self.rows else None
-            return self.model(
-                batch, training=True, dropout=Dropout(key), real_tokens=real_tokens, look_up=look_up
-            )
+            return self.model(batch, training=True, dropout=Dropout(key), real_tokens=real_tokens)
 
         return forward
 
@@ -132,13 +121,13 @@ class Gradients:
         def differentiate(batch: Features, real_tokens: Any) -> Any:
             with tf.GradientTape() as tape:
                 terms, total = total_of(forward(batch, real_tokens), batch)
-            found = tape.gradient(total, self.optimizer.variables, unconnected_gradients="zero")
-            return terms, self._dense(found)
+            gradients = tape.gradient(total, self.optimizer.variables, unconnected_gradients="zero")
+            return terms, self._dense(gradients)
 
         return call(differentiate, self.unpack(part), self.options)
 
     def _dense(self, gradients: list[Any]) -> list[tf.Tensor]:
-        """Even those of the embeddings: sparse updates race, and a run would not repeat."""
+        """Makes the embeddings' gradients dense too. Sparse updates race, so runs would differ."""
         pairs = zip(gradients, self.optimizer.variables, strict=True)
         return [tf.ensure_shape(tf.convert_to_tensor(g), v.shape) for g, v in pairs]
 
@@ -155,11 +144,12 @@ class Gradients:
 
 
 def _of_all_replicas(values: Any) -> Any:
-    """Their rows, end to end. A collective op takes only a plain tensor, and forgets its shape."""
+    """Concatenates all replicas' rows. Collective ops need plain tensors, and lose shapes."""
     replica = tf.distribute.get_replica_context()
 
-    def restored(whole: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(whole, [own.shape[0] * replica.num_replicas_in_sync, *own.shape[1:]])
+    def restored(whole: tf.Tensor, local: tf.Tensor) -> tf.Tensor:
+        rows, *other_axes = local.shape
+        return tf.ensure_shape(whole, [rows * replica.num_replicas_in_sync, *other_axes])
 
     gathered = replica.all_gather(tf.nest.map_structure(tf.identity, values), 0)
     return tf.nest.map_structure(restored, gathered, values)

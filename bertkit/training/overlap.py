@@ -17,7 +17,7 @@ from ..data.io import files
 from ..data.readers import repeats
 from ..display.reporting import log
 from ..storage import migrations
-from .run_info import TRAINED_ROWS
+from ..storage.run_info import TRAINED_ROWS
 
 SCORE = "also_in_training"  # the name of the count in metrics.json
 

@@ -1,9 +1,9 @@
-"""A run's second step: a script has the tokenizer to encode its data, and builds its model."""
+"""A run's second step: the script encodes its data with the tokenizer, and builds its model."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 from ..data import Tokenizer
 from ..data.features.sequences import Features
@@ -17,12 +17,17 @@ from ..modeling import Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.sources import FORMAT_VERSION
 from ..modeling.checkpoints.weight_files import open_tf1
-from ..options import FineTuningOptions, RunOptions
-from ..storage import migrations, own_files
-from . import batches, built, overlap, recipes
-from .folder import OutputFolder
-from .results import Origin
-from .run_info import USUAL_RESULTS
+from ..options import RunOptions, resolve
+from ..options.auto import TrainingFacts
+from ..options.choices import Rule, apply_rules
+from ..options.resolve import ScheduleRule
+from ..storage import migrations, own_files, stored_run
+from ..storage.earlier_results import Origin
+from ..storage.output import Claim, Output
+from ..storage.run_info import USUAL_RESULTS
+from . import batches, overlap
+from .built import Built
+from .estimating import Pacer
 from .start import Start
 from .strategy import Devices
 
@@ -30,7 +35,7 @@ Given = TypeVar("Given", bound=RunOptions)
 
 
 class Split(Protocol):
-    """What any reader gives."""
+    """What any reader returns."""
 
     @property
     def path(self) -> Input: ...
@@ -39,12 +44,22 @@ class Split(Protocol):
     def checksum(self) -> int: ...
 
 
+def announce_choices(before: RunOptions, after: RunOptions) -> None:
+    """Logs each option that a stage of resolving has set, with its reason."""
+    for name, reason in after.reasons.items():
+        if before.reasons.get(name) != reason:
+            log.info(f"Chose {flag(name, getattr(after, name))}, {reason}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup(Generic[Given]):
-    options: Given  # frozen
+    """In `options`, all is resolved but the schedule."""
+
+    options: Given
     head: type[Bert]
     devices: Devices
-    folder: OutputFolder
+    output: Output
+    pacer: Pacer
     settings: Mapping[str, Any]
     start: Start
 
@@ -58,12 +73,12 @@ class Setup(Generic[Given]):
 
     @property
     def stored(self) -> dict[str, Any]:
-        """The settings that will be stored with the model, so far."""
-        return {**self.settings, **self.options.values(self.options.remembered())}
+        """The settings that will be stored with the model, as far as they are known."""
+        return {**self.settings, **self.options.values(self.options.names(remembered=True))}
 
     def scratch(self) -> str:
-        """A folder for this run's own use, which a TPU's hosts can read too."""
-        return self.folder.scratch(self.devices)
+        """Returns a temporary folder, which a TPU's hosts can read too."""
+        return self.devices.scratch(self.output)
 
     def describe(
         self, split: str, features: Features, cut: Any = None, texts: Iterable[str] = ()
@@ -71,9 +86,9 @@ class Setup(Generic[Given]):
         self.start.describe(split, features, cut, texts)
 
     def first_chunk(self, split: str, count: int) -> tuple[str, slice]:
-        """The rows to encode before the model is built, and what to call them.
+        """Returns a name for the rows to encode before the model is built, and those rows.
 
-        A training set is encoded whole. Any other is predicted a chunk at a time.
+        A training set is encoded whole. Other splits are predicted one chunk at a time.
         """
         if split != "train" and count > chunks.ROWS_AT_ONCE:
             return f"{split}, at its start", slice(chunks.ROWS_AT_ONCE)
@@ -82,11 +97,17 @@ class Setup(Generic[Given]):
     def survey(
         self, split: str, texts: Sequence[str], encode: Callable[[slice], tuple[Features, Any]]
     ) -> Features:
-        """Encodes those rows, and describes them."""
+        """Encodes the `first_chunk`, and logs how it fits the model."""
         name, rows = self.first_chunk(split, len(texts))
         features, cut = encode(rows)
         self.describe(name, features, cut, texts)
         return features
+
+    def with_schedule(self, rules: Iterable[Rule[Given]]) -> Self:
+        """Resolves the schedule before `build` does, for a task whose examples depend on it."""
+        options = apply_rules(self.options, rules)
+        announce_choices(self.options, options)
+        return dataclasses.replace(self, options=options)
 
     def build(
         self,
@@ -97,24 +118,26 @@ class Setup(Generic[Given]):
         settings: Mapping[str, Any] | None = None,
         format_version: int = 1,
         fits_head: bool = False,
+        schedule_rules: Sequence[ScheduleRule[Given]] = (),
         **arguments: Any,
-    ) -> built.Built:
-        """Makes the model and gives it its weights, and then claims the output folder.
+    ) -> Built[Given]:
+        """Makes the model and loads its weights, resolves the schedule, and claims the output.
 
         Args:
             examples: the training set, if this run trains.
             splits: what was read, so that no result replaces it, and a rerun knows its dev set.
-            results: for each split, the files that the script will write of it.
+            results: for each split, the files that the script will write about it.
             settings: to store with the model, beside the remembered options.
-            format_version: the least version of model/ that holds those settings.
-            fits_head: whether the script gives the head its weights before it trains.
+            format_version: the lowest version of model/ that can hold those settings.
+            fits_head: whether the script sets the head's weights itself before it trains.
+            schedule_rules: the task's rules, which take precedence over the general schedule.
             arguments: those of the head's constructor.
         """
         if format_version > FORMAT_VERSION:
             raise UsageError(
                 f"This script needs version {format_version} of model/. Upgrade bertkit."
             )
-        options, start = self.options, self.start
+        options, start, splits = self.options, self.start, splits or {}
         if options.dropout is not None:
             start = start.with_config(start.config.with_dropout(options.dropout))
         if self.checkpoint and (options.resume_from or not options.do_train):
@@ -122,108 +145,134 @@ class Setup(Generic[Given]):
         model, untrained = start.build(
             self.head, self.devices.strategy, options.precision, seed=options.seed, **arguments
         )
-        if untrained and not options.do_train:
-            raise UsageError(
-                f"{self.checkpoint} has no {' or '.join(untrained)} for this task, and a random "
-                "one would give meaningless results. "
-                + self.folder.how_to_get_a_head(self.head.__name__)
+        self._require_weights(untrained)
+
+        if examples:
+            head, width = _head_state(fits_head, untrained), start.config.hidden_size
+            facts = TrainingFacts(
+                examples.count, width, head, "dev" in splits, self.devices.replicas
             )
-        if untrained and options.resume_from:
+            options = resolve.schedule(options, facts, schedule_rules)
+            announce_choices(self.options, options)
+
+        start_checksum = start.checksum(model, untrained) if options.do_train else None
+        self.output.claim(options, self._claim(options, examples, splits, results, start_checksum))
+        if examples:
+            self.output.note(examples=examples.count)
+        self.devices.agree()
+
+        self._introduce(model, [] if fits_head else untrained)
+        bundle = self._bundle(model, arguments, settings or {}, splits.get("train"))
+        return Built(
+            options,
+            self.devices,
+            self.output,
+            self.pacer,
+            self.checkpoint,
+            bundle,
+            examples,
+            splits,
+        )
+
+    def _require_weights(self, untrained: Sequence[str]) -> None:
+        """Only a new training may start with parts that the checkpoint has no weights for."""
+        options, missing = self.options, " or ".join(untrained)
+        if missing and not options.do_train:
             raise UsageError(
-                f"{options.resume_from} has no {' or '.join(untrained)} like this run's, so it "
-                f"cannot be continued. To start from its weights, use {flag('init_checkpoint')}."
+                f"{self.checkpoint} has no {missing} for this task, and a random one would give "
+                f"meaningless results. {self.output.how_to_get_a_head(self.head.__name__)}"
+            )
+        if missing and options.resume_from:
+            raise UsageError(
+                f"{options.resume_from} has no {missing} like this run's, so it cannot be "
+                f"continued. To start from its weights, use {flag('init_checkpoint')}."
             )
         if options.resume_from and not (self.checkpoint and self.checkpoint.tf1_prefix):
             raise UsageError(
                 f"{options.resume_from} has no checkpoint with Adam's state. To start from its "
                 f"weights, use {flag('init_checkpoint')}."
             )
-        origin = start.checksum(model, untrained) if options.do_train else None
-        if examples and isinstance(options, FineTuningOptions):
-            choices = recipes.for_fine_tuning(
-                options,
-                start.config,
-                examples.count,
-                self.devices.replicas,
-                head="fitted" if fits_head else "random" if untrained else "kept",
-                has_dev="dev" in (splits or {}),
-            )
-            self = dataclasses.replace(self, options=(options := recipes.apply(options, choices)))
-        self._claim(examples, splits := splits or {}, results or {}, origin)
-        self._introduce(model, [] if fits_head else untrained)
 
-        stored = {**self.settings, **(settings or {}), **options.values(options.remembered())}
-        stored = migrations.for_publishing(stored)
-        if not options.do_train:  # these say how the model was trained, not how it is used
-            stored |= {n: v for n, v in self.settings.items() if n in ("seed", "holdout_seed")}
-        is_plain = (self.devices.kind, self.devices.replicas) == ("CPU", 1)
-        is_plain = is_plain and options.precision == "float32"
-        stored.setdefault("step", 0)
-        if not (declared := task_of(self.head).head).is_stock():
-            stored["task_head"] = declared.__name__
-        if "own_head" in model.transformers_config():
-            stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
-        tokenizer = start.tokenizer if start.vocabulary else None
-        used = self.checkpoint.name if self.checkpoint and not options.do_train else None
-        rows = overlap.trained_rows(splits.get("train") if options.do_train else None, used)
-        bundle = ModelBundle(model, arguments, tokenizer, stored, is_plain, trained_rows=rows)
-        return built.Built(
-            options, self.devices, self.folder, self.checkpoint, bundle, examples, splits
+    def _claim(
+        self,
+        options: Given,
+        examples: batches.Examples | None,
+        splits: Mapping[str, Split],
+        results: Mapping[str, Sequence[str]] | None,
+        start_checksum: int | None,
+    ) -> Claim:
+        dev = splits.get("dev") if options.keep_best else None
+        facts = {
+            "data_checksum": examples.checksum if examples else None,
+            "revision": self.checkpoint and self.checkpoint.revision,
+            "start_checksum": start_checksum,
+            "dev_checksum": None if dev is None else dev.checksum,
+        }
+        inputs = [v for name, v in options.values().items() if name.endswith(("_file", "_tokens"))]
+        inputs += [data.path for data in splits.values()]
+        vocabulary_files = self.start.vocabulary.file_names if self.start.vocabulary else ()
+        return Claim(
+            self.head.__name__,
+            facts,
+            self._planned_results(splits, results or {}),
+            [path for path in inputs if isinstance(path, str)],
+            [*vocabulary_files, "tokenizer.json", *self.head.other_files],
         )
 
+    def _planned_results(
+        self, splits: Mapping[str, Split], results: Mapping[str, Sequence[str]]
+    ) -> dict[str, Origin | None]:
+        options = self.options
+        is_written = {"dev": options.do_eval, "test": getattr(options, "do_predict", False)}
+        origins = {
+            name: self._origin(name, data) for name, data in splits.items() if name != "train"
+        }
+        planned: dict[str, Origin | None] = {}
+        for split, names in (*USUAL_RESULTS.items(), *results.items()):
+            if is_written[split.split()[0]]:  # MNLI also has "dev mismatched"
+                planned |= dict.fromkeys(names, origins.get(split))
+        return planned
+
     def _origin(self, split: str, data: Split) -> Origin:
-        """Predictions repeat a test set's other columns too, so all of its file counts."""
+        """Predictions repeat a test set's other columns too, so its whole file counts."""
         rows: object = data.checksum
         if split.startswith("test") and isinstance(data.path, InMemory):
             rows = f"{data.path.version[1]:032x}"
         elif split.startswith("test") and files.is_file(str(data.path)):
             rows = own_files.digest(str(data.path))
-        start = self.options.init_checkpoint
-        is_own = self.options.do_export or not start or self.folder.owns(start)
-        return Origin(data.path, f"{rows}" if is_own else f"{rows} {start}")
+        model, folder = self.options.init_checkpoint, self.options.output_dir
+        if self.options.do_export or not model or not folder or stored_run.contains(folder, model):
+            return Origin(data.path, f"{rows}")
+        return Origin(data.path, f"{rows} {model}")
 
-    def _claim(
+    def _bundle(
         self,
-        examples: batches.Examples | None,
-        splits: Mapping[str, Split],
-        results: Mapping[str, Sequence[str]],
-        origin: int | None,
-    ) -> None:
-        options = self.options
-        is_written = {"dev": options.do_eval, "test": getattr(options, "do_predict", False)}
-        origins = {s: self._origin(s, data) for s, data in splits.items() if s != "train"}
-        planned = {
-            name: origins.get(split)
-            for names in (USUAL_RESULTS, results)
-            for split in names
-            if is_written[split.split()[0]]
-            for name in names[split]
-        }
-        named = [v for n, v in options.values().items() if n.endswith(("_file", "_tokens")) and v]
-        self.folder.claim(
-            options,
-            self.head.__name__,
-            examples.checksum if examples else None,
-            planned,
-            [
-                path
-                for path in (*named, *(s.path for s in splits.values()))
-                if isinstance(path, str)
-            ],
-            [
-                *(self.start.vocabulary.file_names if self.start.vocabulary else ()),
-                "tokenizer.json",
-                *self.head.other_files,
-            ],
-            revision=self.checkpoint and self.checkpoint.revision,
-            start_checksum=origin,
-            dev_checksum=splits["dev"].checksum if options.keep_best and "dev" in splits else None,
-        )
-        if examples:
-            self.folder.note(examples=examples.count)
-        self.devices.agree()
+        model: Bert,
+        arguments: Mapping[str, Any],
+        settings: Mapping[str, Any],
+        train: Split | None,
+    ) -> ModelBundle:
+        options, devices = self.options, self.devices
+        remembered = options.values(options.names(remembered=True))
+        stored = migrations.for_publishing({**self.settings, **settings, **remembered})
+        if options.do_train:
+            trained_rows = overlap.trained_rows(train, None)
+        else:
+            trained_rows = overlap.trained_rows(
+                None, self.checkpoint.name if self.checkpoint else None
+            )
+            # These say how the model was trained, so using it does not change them.
+            stored |= {n: v for n, v in self.settings.items() if n in ("seed", "holdout_seed")}
+        stored.setdefault("step", 0)
+        if not (declared := task_of(self.head).head).is_stock():
+            stored["task_head"] = declared.__name__
+        if "own_head" in model.transformers_config():
+            stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
+        tokenizer = self.start.tokenizer if self.start.vocabulary else None
+        is_plain = (devices.kind, devices.replicas, options.precision) == ("CPU", 1, "float32")
+        return ModelBundle(model, arguments, tokenizer, stored, is_plain, trained_rows=trained_rows)
 
-    def _introduce(self, model: Any, untrained: list[str]) -> None:
+    def _introduce(self, model: Bert, untrained: list[str]) -> None:
         options, config = self.options, model.config
         origin = f"from {self.checkpoint}" if self.checkpoint else "all from random weights"
         log.info(
@@ -240,8 +289,11 @@ class Setup(Generic[Given]):
         compiled = ", compiled by XLA" if options.static_shapes else ""
         log.info(f"Running on {self.devices}, in {options.precision}{compiled}.")
 
-    def _freeze(self, model: Any, has_new_pooler: bool) -> int:
-        """A pooler that is new, here or in the run of --resume_from, is part of the head."""
+    def _freeze(self, model: Bert, has_new_pooler: bool) -> int:
+        """Freezes the encoder, and returns the number of parameters that are left to train.
+
+        A pooler that is new, here or in the run of --resume_from, counts as part of the head.
+        """
         if self.options.resume_from and self.checkpoint and self.checkpoint.tf1_prefix:
             trained = open_tf1(self.checkpoint.tf1_prefix, "/adam_m")
             parts = {name.split(".")[1] for name in trained if name.startswith("bert.")}
@@ -250,6 +302,12 @@ class Setup(Generic[Given]):
         if has_new_pooler:
             model.encoder.pooler.trainable = True
         return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def _head_state(fits_head: bool, untrained: Sequence[str]) -> Literal["random", "fitted", "kept"]:
+    if fits_head:
+        return "fitted"
+    return "random" if untrained else "kept"
 
 
 def _is_json(value: Any) -> bool:

@@ -26,7 +26,7 @@ from ..modeling import BertConfig, Pretrained
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import add_words, named_weights
 from ..modeling.layers import loading, seeded
-from ..options import DeviceOptions
+from ..options import DeviceOptions, RunOptions, resolve
 from ..storage import staging
 
 Given = TypeVar("Given", bound=DeviceOptions)
@@ -64,19 +64,21 @@ class Start:
         warn_of_unsuited(self.vocabulary, texts)
 
     def with_config(self, config: BertConfig) -> "Start":
-        """It keeps the tokenizer, which takes time to make."""
+        """Returns a copy with another config. It shares the tokenizer, which is slow to make."""
         changed = copy.copy(self)
         changed.config = config
         return changed
 
     def checksum(self, model: Bert, untrained: list[str]) -> int:
-        """Of all that a newly built model did not draw at random."""
+        """Returns a checksum of everything in a newly built model that was not drawn at random."""
         vocabulary = self.vocabulary and self.vocabulary.to_json()
-        found = zlib.crc32(ascii([self.config.to_transformers(), vocabulary]).encode())
-        for weight in named_weights(model).values() if self.checkpoint else ():
+        checksum = zlib.crc32(ascii([self.config.to_transformers(), vocabulary]).encode())
+        if not self.checkpoint:
+            return checksum
+        for weight in named_weights(model).values():
             if weight.part not in untrained:
-                found = zlib.crc32(np.ascontiguousarray(weight.variable.numpy()).data, found)
-        return found
+                checksum = zlib.crc32(np.ascontiguousarray(weight.variable.numpy()).data, checksum)
+        return checksum
 
     def build(
         self,
@@ -87,7 +89,7 @@ class Start:
         seed: int = 0,
         **arguments: Any,
     ) -> tuple[Bert, list[str]]:
-        """The model, and those of its heads that the checkpoint had no weights for."""
+        """Returns the model, and the names of its parts that the checkpoint has no weights for."""
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
         with (
             strategy.scope(),
@@ -102,7 +104,7 @@ class Start:
 
 @contextlib.contextmanager
 def _seeded_globally(seed: int) -> Iterator[None]:
-    """A head of the user's own may make weights that only Python's `random` decides."""
+    """Keras seeds the layers of a user's head from Python's `random`."""
     with _SEEDING:
         state = random.getstate()
         random.seed(seed)
@@ -152,21 +154,15 @@ def open_start(
 
 
 def fit_length(options: Given, config: BertConfig) -> Given:
-    """The default length is cut to the model's positions. One that the user gave must fit."""
-    positions = config.max_position_embeddings
-    if options.max_seq_length <= positions:
-        return options.but()
-    if options.is_given("max_seq_length"):
-        raise UsageError(
-            f"{flag('max_seq_length')} is {options.max_seq_length}, but the model has only "
-            f"{positions} positions. Use at most that."
-        )
-    log.info(f"The model has {positions} positions, so {flag('max_seq_length')} is {positions}.")
-    return options.but(max_seq_length=positions)
+    """For a command that only uses a model. A run's length is resolved by `Plan.open`."""
+    for name, choice in resolve.length_that_fits(options, config.max_position_embeddings).items():
+        log.info(f"Chose {flag(name, choice.value)}, {choice.reason}.")
+        options = options.but(**{name: choice.value})
+    return options
 
 
 def _with_added_words(
-    options: Any,
+    options: DeviceOptions,
     checkpoint: Pretrained,
     vocabulary: Vocabulary | None,
     config: BertConfig,
@@ -174,7 +170,12 @@ def _with_added_words(
 ) -> tuple[Vocabulary | None, BertConfig]:
     """Gives the checkpoint an embedding for each word of --add_tokens, or that the records add."""
     known = vocabulary
-    if of_records and options.do_train and not options.resume_from:
+    if (
+        of_records
+        and isinstance(options, RunOptions)
+        and options.do_train
+        and not options.resume_from
+    ):
         known = Vocabulary.find(checkpoint.folder) or vocabulary
     if path := getattr(options, "add_tokens", None):
         if vocabulary is None:
@@ -201,47 +202,73 @@ def _with_added_words(
 def _vocabulary(
     options: DeviceOptions, checkpoint: Pretrained | None, of_records: Vocabulary | None
 ) -> Vocabulary | None:
-    own = Vocabulary.find(checkpoint.folder) if checkpoint else None
-    given = Vocabulary.read(options.vocab_file) if options.vocab_file else None
-    if given and of_records and given.tokens != of_records.tokens:
+    """Returns the vocabulary of the records, of --vocab_file or of the checkpoint, which agree."""
+    of_checkpoint = Vocabulary.find(checkpoint.folder) if checkpoint else None
+    of_flag = Vocabulary.read(options.vocab_file) if options.vocab_file else None
+    if of_flag and of_records and of_flag.tokens != of_records.tokens:
         raise UsageError(
             f"The records were made with another vocabulary than {options.vocab_file}. Leave out "
             f"{flag('vocab_file')}: they name their own."
         )
-    chosen, source = (of_records, "the records") if of_records else (given, options.vocab_file)
-    if chosen and own and checkpoint:
-        # Filling the [unused] slots with words of one's own is fine. Another vocabulary is not.
-        pairs = list(zip(own.tokens, chosen.tokens, strict=False))
-        if any(a != b and not a.startswith("[unused") for a, b in pairs) or len(chosen) < len(own):
-            raise UsageError(
-                f"The vocabulary of {source} is not that of {checkpoint}. Use the checkpoint's: "
-                f"{checkpoint.folder / own.file_names[0]}"
-            )
-        if of_records and of_records.casing != own.casing:
-            raise UsageError(
-                f"The records are {of_records.casing}, but {checkpoint} is {own.casing}. Create "
-                f"them again, without {flag('do_lower_case')}."
-            )
-        if of_records and own.template.has_segments and of_records.template != own.template:
-            raise UsageError(
-                f"The records do not mark segment B as {checkpoint} needs. Create them again, with "
-                f"that {flag('init_checkpoint')}."
-            )
-        if of_records and of_records.added != own.added:
-            raise UsageError(
-                f"The records were made without the added tokens of {checkpoint}. Create them "
-                f"again, with that {flag('init_checkpoint')}."
-            )
-        chosen = dataclasses.replace(own, tokens=chosen.tokens)
-    vocabulary = chosen or own
-    if vocabulary and options.do_lower_case not in (None, vocabulary.do_lower_case):
+    vocabulary, source = (
+        (of_records, "the records") if of_records else (of_flag, options.vocab_file)
+    )
+    if checkpoint and of_checkpoint:
+        if vocabulary:
+            _require_same_tokens(vocabulary, source, of_checkpoint, checkpoint)
+            vocabulary = dataclasses.replace(of_checkpoint, tokens=vocabulary.tokens)
+        if of_records:
+            _require_same_settings(of_records, of_checkpoint, checkpoint)
+        vocabulary, source = vocabulary or of_checkpoint, str(checkpoint)
+    if not vocabulary:
+        return None
+    if options.do_lower_case not in (None, vocabulary.do_lower_case):
         raise UsageError(
-            f"{flag('do_lower_case', options.do_lower_case)} contradicts "
-            f"{checkpoint if own else source}, which is {vocabulary.casing}. Leave the flag out."
+            f"{flag('do_lower_case', options.do_lower_case)} contradicts {source}, which is "
+            f"{vocabulary.casing}. Leave the flag out."
         )
-    if vocabulary and options.do_lower_case and not of_records:
-        # Said outright, it strips accents as Google's does, unless the stored settings say not to.
-        told = Vocabulary.find(checkpoint.folder, True) if checkpoint else None
-        told = told or Vocabulary.read(options.vocab_file or "", True)
-        return dataclasses.replace(vocabulary, strip_accents=told.strip_accents)
+    if options.do_lower_case and not of_records:
+        return _with_googles_lower_casing(vocabulary, checkpoint, options.vocab_file)
     return vocabulary
+
+
+def _with_googles_lower_casing(
+    vocabulary: Vocabulary, checkpoint: Pretrained | None, vocab_file: str | None
+) -> Vocabulary:
+    """An explicit --do_lower_case strips accents too, unless the stored settings say not to."""
+    lower_cased = Vocabulary.find(checkpoint.folder, True) if checkpoint else None
+    lower_cased = lower_cased or Vocabulary.read(vocab_file or "", True)
+    return dataclasses.replace(vocabulary, strip_accents=lower_cased.strip_accents)
+
+
+def _require_same_tokens(
+    vocabulary: Vocabulary, source: str | None, expected: Vocabulary, checkpoint: Pretrained
+) -> None:
+    """New words may fill the [unused] slots, or follow the last token."""
+    pairs = zip(expected.tokens, vocabulary.tokens, strict=False)
+    has_changed = any(old != new and not old.startswith("[unused") for old, new in pairs)
+    if has_changed or len(vocabulary) < len(expected):
+        raise UsageError(
+            f"The vocabulary of {source} is not that of {checkpoint}. Use the checkpoint's: "
+            f"{checkpoint.folder / expected.file_names[0]}"
+        )
+
+
+def _require_same_settings(
+    of_records: Vocabulary, expected: Vocabulary, checkpoint: Pretrained
+) -> None:
+    if of_records.casing != expected.casing:
+        raise UsageError(
+            f"The records are {of_records.casing}, but {checkpoint} is {expected.casing}. Create "
+            f"them again, without {flag('do_lower_case')}."
+        )
+    if expected.template.has_segments and of_records.template != expected.template:
+        raise UsageError(
+            f"The records do not mark segment B as {checkpoint} needs. Create them again, with "
+            f"that {flag('init_checkpoint')}."
+        )
+    if of_records.added != expected.added:
+        raise UsageError(
+            f"The records were made without the added tokens of {checkpoint}. Create them again, "
+            f"with that {flag('init_checkpoint')}."
+        )

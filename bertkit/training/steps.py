@@ -1,7 +1,7 @@
 """What runs on the devices: an update, and a prediction."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from ..data.features.sequences import Features
 from ..display.reporting import progress
 from ..errors import UsageError, flag
 from ..interface.chunks import fill_rows
-from ..modeling.base import Bert
 from ..modeling.derivatives import predicting
 from ..modeling.padding import RealTokens
 from ..options import DeviceOptions
@@ -19,11 +18,12 @@ from . import batches
 from .gradients import Gradients, Loss, call, sum_over
 from .optimizer import Adam, Terms
 from .strategy import has_xla
-from .used_rows import UsedRows
+
+Pace = Callable[[range], Iterable[int]]  # yields those of a loop's iterations that are to be run
 
 
 def make_update(
-    model: Bert,
+    model: Callable[..., Features],
     loss: Loss,
     optimizer: Adam,
     strategy: tf.distribute.Strategy,
@@ -34,15 +34,14 @@ def make_update(
     counts_tokens: bool = False,
     unpack: Callable[[Features], Features] = dict,
     is_joint: bool = False,
-    rows: UsedRows | None = None,
 ) -> Callable[..., Features]:
-    """A function that takes a batch from an iterator, updates, and returns the loss's terms.
+    """Returns a function that makes one update from an iterator, and returns the loss's terms.
 
-    Each replica computes its share in `parts` micro-batches, each of which `unpack` makes ready.
+    Each replica computes its share in `parts` micro-batches, which `unpack` turns into inputs.
     The function's second argument, if given, replaces the optimizer's schedule.
     """
     compiles, replicas = bool(options.static_shapes) or has_xla(), strategy.num_replicas_in_sync
-    gradients = Gradients(model, loss, optimizer, options, seed, parts, unpack, rows)
+    gradients = Gradients(model, loss, optimizer, options, seed, parts, unpack)
     differentiate = gradients.of_joint if is_joint and parts * replicas > 1 else gradients.of_sum
 
     def on_replica(batch: Features, schedule: Terms | None) -> Features:
@@ -76,7 +75,7 @@ def make_predict(
     options: DeviceOptions,
     keep: Loss | None = None,
 ) -> Callable[..., dict[str, np.ndarray]]:
-    """A function that gives every example's outputs, or what `keep` makes of them."""
+    """Returns a function that computes every example's outputs, or what `keep` makes of them."""
 
     @predicting()
     def forward(batch: Features, real_tokens: RealTokens | None) -> Features:
@@ -88,25 +87,40 @@ def make_predict(
         outputs = strategy.run(lambda share: call(forward, share, options), (batch,))
         return {name: strategy.gather(value, axis=0) for name, value in outputs.items()}
 
+    @functools.lru_cache(4)  # a dev set's pipeline is slow to trace, and is read many times
+    def pipeline(examples: Any, batch_size: int) -> Any:
+        return batches.distribute(strategy, lambda: examples.in_order(batch_size), batch_size)
+
+    def batches_of(
+        examples: batches.Examples, order: np.ndarray | None, size: int
+    ) -> Iterator[Any]:
+        if not isinstance(examples, batches.Arrays):
+            return iter(pipeline(examples, size))
+        rows = np.arange(examples.count) if order is None else order
+        if type(examples) is batches.Arrays and strategy is tf.distribute.get_strategy():
+            return _padded_batches(examples.features, rows, size)
+        return iter(batches.distribute(strategy, lambda: examples.at(rows, size), size))
+
     def predict(
         examples: batches.Examples,
         batch_size: int,
         quiet: bool = False,
-        pace: Callable[[range], Iterable[int]] = iter,
+        pace: Pace | None = None,
     ) -> dict[str, np.ndarray]:
-        # Rows of like length go together. A dry run times the first batches, which must be usual.
-        order = batches.by_length(examples) if options.skip_padding and pace is iter else None
-        rows_in = examples.in_order if order is None else functools.partial(examples.at, order)  # type: ignore[attr-defined]
-        iterator = iter(batches.distribute(strategy, lambda: rows_in(batch_size), batch_size))
+        """With a `pace`, only the first batches may be computed, and they stand in for the rest."""
+        # Sorting by length saves padding, but would make the first batches untypical.
+        order = batches.by_length(examples) if options.skip_padding and not pace else None
+        iterator = batches_of(examples, order, batch_size)
         outputs: dict[str, np.ndarray] = {}
         with progress("Predicting", examples.count, "example", disable=quiet) as bar:
-            for done in pace(range(0, examples.count, batch_size)):
-                rows = min(batch_size, examples.count - done)
-                places = slice(done, done + rows) if order is None else order[done : done + rows]
+            for start in (pace or iter)(range(0, examples.count, batch_size)):
+                end = min(start + batch_size, examples.count)
+                places = slice(start, end) if order is None else order[start:end]
                 fill_rows(outputs, step(next(iterator)), places, examples.count)
-                bar.update(rows)
-        for value in outputs.values() if done + rows < examples.count else ():
-            value[:] = np.resize(value[: done + rows], value.shape)  # a dry run's stand for all
+                bar.update(end - start)
+        if end < examples.count:
+            for value in outputs.values():
+                value[:] = np.resize(value[:end], value.shape)
         if not all(np.isfinite(value).all() for value in outputs.values()):
             raise UsageError(
                 "The model's outputs are NaN. Its weights have diverged: train it with a lower "
@@ -115,3 +129,15 @@ def make_predict(
         return outputs
 
     return predict
+
+
+def _padded_batches(features: Features, rows: np.ndarray, size: int) -> Iterator[Features]:
+    """Batches for one local device, which needs no tf.data pipeline. Zeros fill the last one."""
+    arrays = {name: np.asarray(value) for name, value in features.items()}
+    for start in range(0, len(rows), size):
+        chosen, batch = rows[start : start + size], {}
+        for name, array in arrays.items():
+            padded = np.zeros((size, *array.shape[1:]), array.dtype)
+            padded[: len(chosen)] = array[chosen]
+            batch[name] = tf.constant(padded)
+        yield batch

@@ -13,10 +13,16 @@ from typing import TypeVar
 
 import tensorflow as tf
 
+from ..data.io import files
 from ..errors import UsageError, flag
 from ..options import DeviceOptions
+from ..options.resolve import for_devices
+from ..storage import staging
+from ..storage.output import Output
+from ..storage.output_folder import OutputFolder
 
 CONNECT_SECONDS = 15
+SHARED_SCRATCH = ".bertkit-scratch"  # in the output folder
 Given = TypeVar("Given", bound=DeviceOptions)
 
 
@@ -25,8 +31,10 @@ class Devices:
     strategy: tf.distribute.Strategy
     kind: str = "CPU"
     workers: int = 1  # processes that run the script
-    is_chief: bool = True  # the one of them that writes
-    is_remote: bool = False  # the devices' hosts are other machines, which run no Python of ours
+    is_chief: bool = True  # whether this is the process that writes
+    is_remote: bool = (
+        False  # whether the devices are on other machines, which do not run the script
+    )
 
     @property
     def replicas(self) -> int:
@@ -37,11 +45,11 @@ class Devices:
         return text + (f" on {self.workers} workers" if self.workers > 1 else "")
 
     def agree(self, is_set: bool = False) -> bool:
-        """Waits for all workers, and tells whether it `is_set` for any of them."""
+        """Waits for all workers, and returns whether `is_set` is true for any of them."""
         return self.mean(float(is_set)) > 0
 
     def mean(self, value: float) -> float:
-        """Of all workers' values. It waits for them."""
+        """Waits for all workers, and returns the mean of their values."""
         if self.workers == 1:
             return value
         votes = self.strategy.run(lambda: tf.constant(value))
@@ -60,26 +68,32 @@ class Devices:
                     f"The TPU's hosts cannot read {path}, on this machine. Use a gs:// path."
                 )
 
+    def scratch(self, output: Output) -> str:
+        """Returns a temporary folder. For remote devices it is in the output folder's bucket."""
+        if not self.is_remote:
+            return staging.scratch()
+        if not isinstance(output, OutputFolder):
+            raise UsageError(
+                "The TPU's hosts cannot read this machine's files. Give a gs:// path as "
+                f"{flag('output_dir')}."
+            )
+        self.require_shared([output.name])
+        return output.path(SHARED_SCRATCH)
+
+    def remove_scratch(self, output: Output) -> None:
+        if self.is_remote and isinstance(output, OutputFolder) and files.is_remote(output.name):
+            files.remove(self.scratch(output))
+
 
 def resolve(options: Given) -> tuple[Devices, Given]:
-    """The devices, and the options with what they decide."""
+    """Connects to the devices. Returns them, and the options with what they decide."""
     devices = _connect(options)
-    compiles = options.static_shapes
-    if compiles and devices.kind == "CPU" and not has_xla():
+    if options.static_shapes and devices.kind == "CPU" and not has_xla():
         raise UsageError(
             f"{flag('static_shapes')} needs XLA, and this build of TensorFlow has none for the "
             f"CPU. Leave the flag out, or give {flag('tpu')}."
         )
-    options = options.but(static_shapes=devices.kind != "CPU" if compiles is None else compiles)
-    # Skipping padding scatters in each layer's gradient, which XLA then does one value at a time.
-    if options.deterministic and options.static_shapes and devices.kind == "GPU":
-        if options.skip_padding and "skip_padding" in options.given:
-            raise UsageError(
-                f"With {flag('deterministic')}, XLA on a GPU is very slow at "
-                f"{flag('skip_padding')}. Leave that out, or add {flag('static_shapes', False)}."
-            )
-        options = options.but(skip_padding=False)
-    return devices, options
+    return devices, for_devices(options, devices.kind)
 
 
 def _connect(options: DeviceOptions) -> Devices:
@@ -94,36 +108,45 @@ def _connect(options: DeviceOptions) -> Devices:
             f"{flag('num_replicas')} is {count}, but {len(gpus)} GPUs are visible. Lower it."
         )
     kind = "GPU" if gpus else "CPU"
-    if tasks := _cluster_tasks():
-        if options.num_replicas:
-            raise UsageError(
-                "With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out "
-                f"{flag('num_replicas')}."
-            )
-        try:
-            strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        except RuntimeError:
-            raise UsageError(
-                "TF_CONFIG's workers cannot connect once TensorFlow has started. It needs a fresh "
-                "process."
-            ) from None
-        # Every worker has as many batches, all full. Allowing for others would hide their size.
-        strategy.extended.experimental_enable_get_next_as_optional = False
-        return Devices(strategy, kind, tasks, is_chief=strategy.extended.should_checkpoint)
+    if workers := _cluster_tasks():
+        return _on_several_workers(options, kind, workers)
     if not gpus and count == 1:
         return Devices(tf.distribute.get_strategy())
-    if not gpus and len(tf.config.get_logical_device_configuration(_cpu()) or []) < count:
-        try:
-            tf.config.set_logical_device_configuration(
-                _cpu(), [tf.config.LogicalDeviceConfiguration()] * count
-            )
-        except RuntimeError:
-            raise UsageError(
-                f"{flag('num_replicas')} cannot split the CPU once TensorFlow has started. It "
-                "needs a fresh process: restart Python, and train before any other use of "
-                "TensorFlow."
-            ) from None
+    if not gpus:
+        _split_cpu(count)
     return Devices(mirrored(kind, count), kind)
+
+
+def _on_several_workers(options: DeviceOptions, kind: str, workers: int) -> Devices:
+    if options.num_replicas:
+        raise UsageError(
+            "With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out "
+            f"{flag('num_replicas')}."
+        )
+    try:
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError:
+        raise UsageError(
+            "TF_CONFIG's workers cannot connect once TensorFlow has started. It needs a fresh "
+            "process."
+        ) from None
+    # All workers have equally many full batches. Allowing for partial ones would hide their size.
+    strategy.extended.experimental_enable_get_next_as_optional = False
+    return Devices(strategy, kind, workers, is_chief=strategy.extended.should_checkpoint)
+
+
+def _split_cpu(count: int) -> None:
+    if len(tf.config.get_logical_device_configuration(_cpu()) or []) >= count:
+        return
+    try:
+        tf.config.set_logical_device_configuration(
+            _cpu(), [tf.config.LogicalDeviceConfiguration()] * count
+        )
+    except RuntimeError:
+        raise UsageError(
+            f"{flag('num_replicas')} cannot split the CPU once TensorFlow has started. It needs a "
+            "fresh process: restart Python, and train before any other use of TensorFlow."
+        ) from None
 
 
 @functools.cache  # two strategies in one process would give their collective ops the same keys

@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,36 +15,34 @@ from ..errors import flag
 from ..export import card
 from ..export.bundle import ModelBundle
 from ..interface import Baseline, Predictions
-from ..options import RunOptions
-from . import overlap, recipes, run_info
-from .dry_run import Estimate
-from .folder import OutputFolder
-from .loop import require_finite
+from ..options import Inherit, RunOptions, auto
+from ..storage import run_info
+from ..storage.output import Output
+from ..storage.output_folder import OutputFolder
+from . import overlap
+from .estimating import Estimate, Pacer
+from .monitoring import require_finite
 from .strategy import Devices
 
 Metrics = Mapping[str, float]
-SHAPING = (
-    "patience",
-    "calibrate",
-    "tune_thresholds",
-    "min_precision",
-)  # the model, though a rerun may change them
+Given = TypeVar("Given", bound=RunOptions)
 
 
 class Outcome(NamedTuple):
-    """What a script returns."""
+    """What a script returns. If there is an `estimate`, the model and the results mean nothing."""
 
     options: RunOptions
     bundle: ModelBundle
-    results: dict[str, str]  # the path of each file that it wrote, by name
-    estimate: Estimate | None = None  # of a dry run, which has no results
+    output: Output
+    estimate: Estimate | None = None
 
 
 @dataclasses.dataclass
-class Trained:
-    options: RunOptions  # frozen
+class Trained(Generic[Given]):
+    options: Given
     devices: Devices
-    folder: OutputFolder
+    output: Output
+    pacer: Pacer
     bundle: ModelBundle
     splits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -54,20 +53,21 @@ class Trained:
     def report_on(
         self,
         split: str,
-        found: Predictions,
+        predictions: Predictions,
         files: Mapping[str, Any] | None = None,
         more_scores: Metrics | None = None,
     ) -> None:
-        """Reports a split's scores, and writes its files, or these `files` in their place."""
-        files = dict(found.files(split) if files is None else files)
-        scores = {**found.scores(), **(more_scores or {})}
+        """Reports a split's scores, and writes its files, or these `files` instead."""
+        files = dict(predictions.files(split) if files is None else files)
+        scores = {**predictions.scores(), **(more_scores or {})}
         if split == "dev":
-            if table := found.table():
+            if table := predictions.table():
                 log.info(f"\n{table}\n")
-            for note in found.notes():
+            for note in predictions.notes():
                 log.info(note)
-            baseline = found.baseline(self.splits.get("train")) or self._start(found.best_by)
-            self.report(scores, found.googles_scores(scores), baseline)
+            baseline = predictions.baseline(self.splits.get("train"))
+            baseline = baseline or self._score_before_training(predictions.best_by)
+            self.report(scores, predictions.googles_scores(scores), baseline)
         elif split == "test":
             self.report_test(scores, {n: files.pop(n) for n in run_info.TEST_DETAILS if n in files})
         if files:
@@ -80,36 +80,37 @@ class Trained:
         require_finite(metrics)
         results = {**(googles or metrics), "global_step": self.step}
         if self.options.do_train:
-            self.folder.plot("dev", self.step, metrics)
-        self.folder.write("metrics.json", metrics := self._with_overlap("dev", metrics))
+            self.output.plot("dev", self.step, metrics)
+        metrics = self._with_overlap("dev", metrics)
+        self.output.write("metrics.json", metrics)
         lines = (f"{name} = {results[name]:.8g}\n" for name in sorted(results))
-        self.folder.write("eval_results.txt", lines)
+        self.output.write("eval_results.txt", lines)
         log.info(f"Dev set: {describe(metrics)}")
         if baseline:
-            baseline.report(metrics, recipes.likely_cause(self.options, self.step))
+            baseline.report(metrics, auto.advice_for_poor_model(self.options, self.step))
 
-    def _start(self, name: str) -> Baseline | None:
-        """That score of the dev set, if this run took it before training."""
-        value = self.folder.points("dev").get(name, {}).get(0) if self.options.do_train else None
-        what = "The model that it started from"
-        return None if value is None else Baseline(what, name, value, is_trivial=False)
+    def _score_before_training(self, name: str) -> Baseline | None:
+        value = self.output.points("dev").get(name, {}).get(0) if self.options.do_train else None
+        if value is None:
+            return None
+        return Baseline("The model that it started from", name, value, is_trivial=False)
 
     def report_test(
         self, metrics: Metrics | None, details: Mapping[str, Any] | None = None
     ) -> None:
-        """Writes and prints the test set's scores, and writes the files of their `details`.
+        """Writes and prints the test set's scores, and writes the files in `details`.
 
-        With no labels there are none, old or new.
+        A test set without labels has no scores, so any from an earlier test set are removed.
         """
         metrics = metrics and self._with_overlap("test", metrics)
         results = {"test_metrics.json": metrics, **(details or {})} if metrics else {}
         for name in {"test_metrics.json", *run_info.TEST_DETAILS} - results.keys():
-            self.folder.remove(name)
+            self.output.remove(name)
         if metrics:
             require_finite(metrics)
             log.info(f"Test set: {describe(metrics)}")
         for name, content in results.items():
-            self.folder.write(name, content)
+            self.output.write(name, content)
 
     def _with_overlap(self, split: str, metrics: Metrics) -> Metrics:
         if split in self.splits:
@@ -118,48 +119,42 @@ class Trained:
         return metrics
 
     def remember(self, **settings: Any) -> None:
-        """Adds to what is stored with the model."""
+        """Adds to the settings that are stored with the model."""
         self.bundle = dataclasses.replace(
             self.bundle, settings={**self.bundle.settings, **settings}
         )
 
     def write(self, results: Mapping[str, Any]) -> None:
-        """Writes results by name: text, bytes and streams as they are, and the rest as JSON."""
+        """Writes results by name. Text, bytes and streams stay as they are. All else is JSON."""
         for name, content in results.items():
-            self.folder.write(name, content)
-        if not self.options.is_temporary:
-            log.info(f"Wrote {', '.join(results)} in {self.folder.name}.")
+            self.output.write(name, content)
+        self.output.announce(list(results))
 
     def finish(self) -> Outcome:
-        """Exports the model, if this run is to, and lets go of the folder."""
-        if self.folder.writes:
+        """Exports the model if the run is to, and releases the output folder."""
+        output = self.output
+        if self.devices.is_chief:
             self.bundle = dataclasses.replace(self.bundle, card=self._card())
-        if self.options.do_export and self.folder.writes:
+        if self.options.do_export and isinstance(output, OutputFolder) and output.writes:
             with self.devices.here():
-                export(self.bundle, self.folder, self.folder.filling(run_info.MAY_BE_EXPORTED))
-        if self.devices.is_remote and files.is_remote(self.folder.name):
-            files.remove(self.folder.scratch(self.devices))
-        self.folder.close()
+                export(self.bundle, output, output.filling(run_info.MAY_BE_EXPORTED))
+        self.devices.remove_scratch(output)
+        output.close()
         self.devices.agree()
-        if self.folder.dry_run:
-            return Outcome(self.options, self.bundle, {}, self.folder.dry_run.report())
-        results = {name: self.folder.path(name) for name in self.folder.written}
-        return Outcome(self.options, self.bundle, results)
+        return Outcome(self.options, self.bundle, output, self.pacer.finish())
 
     def _card(self) -> str:
-        """From the folder's run.json, so that a later export still tells how the model was made."""
-        folder, fields = self.folder, self.options.__dataclass_fields__
-        scores = {
-            title: files.read_json(folder.path(name))
-            for title, name in {"Dev set": "metrics.json", "Test set": "test_metrics.json"}.items()
-            if folder.own_files.owns(name)
-        }
+        """Uses the stored run.json, so that a later export still says how the model was made."""
+        scores = {}
+        for title, name in {"Dev set": "metrics.json", "Test set": "test_metrics.json"}.items():
+            if content := self.output.read(name):
+                scores[title] = json.loads(content)
         defaults = {
-            n: fields[n].default
-            for n, about in self.options.about().items()
-            if not about.free or n in SHAPING
+            name: self.options.default(name)
+            for name, about in self.options.flags().items()
+            if not about.free or about.inherit is Inherit.WITH_DEV_SET  # those that shape the model
         }
-        return card.compose(self.bundle.task, folder.run_info, defaults, scores)
+        return card.compose(self.bundle.task, self.output.run_info, defaults, scores)
 
 
 def export(
@@ -168,22 +163,24 @@ def export(
     filling: contextlib.AbstractContextManager[str],
     results: Mapping[str, str | bytes] | None = None,
 ) -> None:
-    """Writes model/, saved_model/ and any `results` to the draft that `filling` gives."""
-    name = f"model/{card.NAME}"
-    is_users = files.gfile.exists(folder.path(name)) or files.is_link(folder.path(name))
-    is_users = is_users and not folder.own_files.owns(name)
+    """Writes model/, saved_model/ and any `results` to the draft folder that `filling` yields."""
+    card_name = f"model/{card.NAME}"
+    card_exists = files.gfile.exists(folder.path(card_name)) or files.is_link(
+        folder.path(card_name)
+    )
+    is_users_card = card_exists and not folder.own_files.owns(card_name)
     with filling as draft:
         bundle.write_weights(os.path.join(draft, "model"))
         os.mkdir(saved_model := os.path.join(draft, "saved_model"))
         bundle.write_saved_model(saved_model)
-        if bundle.card and not is_users:
-            files.write_text(os.path.join(draft, name), bundle.card)
+        if bundle.card and not is_users_card:
+            files.write_text(os.path.join(draft, card_name), bundle.card)
         if bundle.trained_rows is not None:
             np.save(os.path.join(draft, run_info.TRAINED_ROWS), bundle.trained_rows)
-        for own, content in (results or {}).items():
-            files.write_parts(os.path.join(draft, own), [content])
-    if is_users:
-        log.info(f"{folder.path(name)} is yours, so no model card is written.")
+        for name, content in (results or {}).items():
+            files.write_parts(os.path.join(draft, name), [content])
+    if is_users_card:
+        log.info(f"{folder.path(card_name)} is yours, so no model card is written.")
     if bundle.tokenizer is None:
         log.warning(
             "No vocabulary is known, so model/ has no tokenizer and the SavedModel takes ids only. "

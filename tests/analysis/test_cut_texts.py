@@ -23,7 +23,7 @@ def cut(data, modules=None, **settings):
         tokenizer=Tokenizer(Vocabulary.find(PRETRAINED)),
         settings={"max_seq_length": 10, **settings},
         length=10,
-        model=types.SimpleNamespace(modules=modules),
+        info=types.SimpleNamespace(modules=modules),
     )
     return cut_texts.find(data, task).which.tolist()
 

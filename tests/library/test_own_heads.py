@@ -14,7 +14,7 @@ import bertkit
 from bertkit.interface.task import known_tasks
 from bertkit.modeling import BertClassifier, Pretrained
 from bertkit.modeling.checkpoints.weights import named_weights
-from bertkit.training.loop import goodness
+from bertkit.training.monitoring import goodness
 
 
 class Deeper(BertClassifier):

@@ -251,7 +251,7 @@ def test_rows_are_not_written_or_changed(task, monkeypatch):
     """A run is stopped as soon as its rows are read."""
     rows = copy.deepcopy(ROWS[task])
     monkeypatch.setattr(tf.io.gfile, "GFile", None)
-    monkeypatch.setattr(Plan, "open", lambda _: 1 / 0)
+    monkeypatch.setattr(Plan, "open", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         bertkit.train(task, rows, rows, rows, learning_rate=1e-3, **QUICK)
     assert rows == ROWS[task]

@@ -17,16 +17,11 @@ from helpers import (
 from sklearn import linear_model
 
 import bertkit
-from bertkit import modeling, run_classifier
-from bertkit.__main__ import script as find_script
 from bertkit.data.readers.labelled import Labelled
 from bertkit.display import reporting
-from bertkit.modeling import BertConfig
-from bertkit.storage import scope
 from bertkit.tasks.classifier import frozen_head, holdout
 from bertkit.tasks.classifier.predictions import baseline_of
 from bertkit.tasks.common import language
-from bertkit.training import make_plan, recipes
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -63,26 +58,6 @@ INDONESIAN = [
 )
 def test_only_english_gets_a_model_that_strips_accents(texts, expected):
     assert language.is_english(texts) == expected
-
-
-def test_the_rules_keep_what_is_given_and_leave_the_papers_recipe_alone():
-    def chosen(size, examples, head="random", **given):
-        options = run_classifier.Options(do_train=True, do_eval=True, given={*given}, **given)
-        config = BertConfig.from_preset(size)
-        choices = recipes.for_fine_tuning(options, config, examples, 1, head=head, has_dev=True)
-        return recipes.apply(options, choices)
-
-    base, tiny = (chosen(size, 800, recipe="auto") for size in ("base", "tiny"))
-    assert (base.learning_rate, base.train_batch_size, base.num_train_epochs) == (3.4e-5, 16, 4)
-    assert (tiny.learning_rate, tiny.num_train_epochs, tiny.patience) == (5e-4, 24, None)
-    epochs = [chosen("tiny", 8000, h, recipe="auto").num_train_epochs for h in ("fitted", "kept")]
-    assert epochs == [5, 3]
-    large = chosen("base", 64_000, recipe="auto")
-    assert (large.num_train_epochs, large.eval_steps, large.patience) == (3, 600, 3)
-    own = chosen("tiny", 800, recipe="auto", learning_rate=1e-5, train_batch_size=8)
-    assert (own.learning_rate, own.train_batch_size, own.num_train_epochs) == (1e-5, 8, 12)
-    paper = chosen("tiny", 800, recipe="paper")
-    assert (paper.learning_rate, paper.adam_bias_correction, paper.chosen) == (2e-5, False, {})
 
 
 def test_the_frozen_head_is_scikit_learns():
@@ -185,36 +160,6 @@ def test_text_gets_a_learning_rate_and_records_keep_googles(tmp_path):
     assert options("records", "examples.tfrecord") == ("paper", 5e-5, False)
 
 
-@pytest.mark.parametrize(
-    "script, given, examples, expected",
-    [
-        ("classifier", {"train_file": "a.csv"}, 10, "auto"),
-        ("classifier", {"data_dir": "mine"}, 10, "auto"),
-        ("classifier", {"train_file": "a.csv", "learning_rate": 2e-5}, 10, "paper"),
-        ("classifier", {"task_name": "RTE"}, 10, "paper"),
-        ("classifier", {"task_name": "RTE", "recipe": "auto"}, 10, "auto"),
-        ("squad", {}, 10, "paper"),
-        ("squad", {"train_file": "a.json"}, 10, "auto"),
-        ("squad", {"train_file": "a.json"}, 87_599, "paper"),
-        ("swag", {"data_dir": "swag"}, 10, "paper"),
-        ("ner", {"data_dir": "conll2003"}, 200, "auto"),
-        ("ner", {"data_dir": "conll2003"}, 14_041, "paper"),
-        ("ner", {"data_dir": "conll2003", "recipe": "auto"}, 14_041, "auto"),
-    ],
-)
-def test_the_papers_recipe_is_for_its_data_and_for_a_learning_rate(
-    script, given, examples, expected, tmp_path
-):
-    heads = {"squad": "SpanLabeler", "swag": "MultipleChoice", "ner": "TokenClassifier"}
-    head = getattr(modeling, f"Bert{heads.get(script, 'Classifier')}")
-    options = find_script(f"run_{script}").Options(
-        **given, output_dir=str(tmp_path), given=frozenset(given)
-    )
-    with scope.opened():
-        plan = make_plan(options, script, head).for_examples(examples)
-    assert (plan.options.recipe, plan.may_choose_start) == (expected, expected == "auto")
-
-
 @pytest.mark.slow
 def test_several_labels_get_a_threshold_that_a_rerun_does_not_tune(tmp_path):
     rows = [
@@ -233,7 +178,13 @@ def test_several_labels_get_a_threshold_that_a_rerun_does_not_tune(tmp_path):
 def test_a_continued_run_is_not_scored_on_rows_that_it_trained_on(task_files, tmp_path):
     flags = {"train_file": task_files / "topics.csv", "num_train_epochs": 1, "do_export": False}
     run("run_classifier", output_dir=tmp_path / "all", **AUTO, **flags)
-    run("run_classifier", "--holdout_method=random", output_dir=tmp_path / "most", **AUTO, **flags)
+    run(
+        "run_classifier",
+        "--holdout_method=stratified",
+        output_dir=tmp_path / "most",
+        **AUTO,
+        **flags,
+    )
     more = {"num_train_epochs": 2, "do_export": False, "output_dir": tmp_path / "more"}
     assert "held no rows out" in refusal("run_classifier", resume_from=tmp_path / "all", **more)
     assert "Dev set" in run("run_classifier", resume_from=tmp_path / "most", **more)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import ORIGINAL, PRETRAINED, read_json, read_weights, refusal, run
 
-from bertkit.tasks.pretraining import budget
-from bertkit.tasks.pretraining.budget import Speed
+from bertkit.tasks.pretraining import schedule
+from bertkit.tasks.pretraining.schedule import Speed
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -25,14 +25,14 @@ def options_of(folder):
 
 @pytest.mark.slow
 def test_the_steps_are_measured_once_and_the_run_is_that_of_those_steps(tmp_path, monkeypatch):
-    measure, speeds = budget._measure, []
+    measure, speeds = schedule._measure, []
 
     def played(*arguments):
         speeds.append(measure(*arguments))
         return Speed(step=10, score=5)
 
-    monkeypatch.setattr(budget, "_measure", played)
-    monkeypatch.setattr("bertkit.training.loop.STEP_SECONDS", 0)
+    monkeypatch.setattr(schedule, "_measure", played)
+    monkeypatch.setattr("bertkit.training.estimating.STEP_SECONDS", 0)
     how = SMALL | {"train_minutes": 1, "learning_rate_schedule": "level"}
     run("run_pretraining", "--stop_at_step=2 --do_export=false", **how, output_dir=tmp_path / "a")
     assert "Continuing from step 2" in run("run_pretraining", **how, output_dir=tmp_path / "a")
@@ -68,20 +68,20 @@ def test_the_size_suits_the_time_and_the_text(rows, minutes, size, reason, tmp_p
     def played(data, _):
         config = data.setup.start.config
         if config.num_hidden_layers > 4:
-            raise budget.tf.errors.ResourceExhaustedError(None, None, "")
+            raise schedule.tf.errors.ResourceExhaustedError(None, None, "")
         return Speed(0.01 * (config.hidden_size / 128) ** 2, 0)
 
     def build(setup, *_, **__):
         raise LookupError(setup)
 
-    monkeypatch.setattr(budget, "_measure", played)
-    monkeypatch.setattr(budget.Data, "sizes", lambda _: [rows])
+    monkeypatch.setattr(schedule, "_measure", played)
+    monkeypatch.setattr(schedule.Data, "sizes", lambda _: [rows])
     monkeypatch.setattr("bertkit.training.Setup.build", build)
     with pytest.raises(LookupError) as stop:
         run("run_pretraining", **SMALL, train_minutes=minutes, output_dir=tmp_path)
     options, width = (setup := stop.value.args[0]).options, setup.start.config.hidden_size
     assert options.model_size == size and reason in options.chosen["model_size"]
-    assert width == budget.PRESETS[size][1] and options.learning_rate == 1e-3 * 128 / width
+    assert width == schedule.PRESETS[size][1] and options.learning_rate == 1e-3 * 128 / width
     assert options.num_train_steps == pytest.approx(6000 * minutes / (width / 128) ** 2, abs=1)
 
 
@@ -95,5 +95,5 @@ def test_the_size_suits_the_time_and_the_text(rows, minutes, size, reason, tmp_p
     ],
 )
 def test_what_does_not_fit_is_refused(words, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "_measure", lambda *_: Speed(10, 5))
+    monkeypatch.setattr(schedule, "_measure", lambda *_: Speed(10, 5))
     assert cause in refusal("run_pretraining", words, **SMALL, output_dir=tmp_path)

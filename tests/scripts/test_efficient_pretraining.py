@@ -23,8 +23,8 @@ from bertkit.data.pretraining.dynamic_masking import Masking, draw_changing_mask
 from bertkit.modeling import BertConfig, BertPretrainer
 from bertkit.modeling.config import PRESETS
 from bertkit.training import Schedule, muon
-from bertkit.training.checkpoints import trained_variables
 from bertkit.training.optimizer import Adam, Constants
+from bertkit.training.trained_weights import TrainedWeights
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -67,7 +67,7 @@ def test_muon_keeps_the_directions_and_evens_out_their_sizes(shape):
 def test_muon_suits_the_matrices_of_each_layer(family, count):
     model = BertPretrainer(BertConfig.from_preset("tiny", family=family, vocab_size=9))
     model.make_weights()
-    assert sum(muon.suits(*own) for own in trained_variables(model).items()) == 2 * count
+    assert sum(muon.suits(*own) for own in TrainedWeights(model).variables.items()) == 2 * count
 
 
 @pytest.mark.parametrize("compiled", [False, True])

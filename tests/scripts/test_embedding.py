@@ -221,10 +221,10 @@ def test_replicas_and_micro_batches_give_the_same_update():
 
 def test_the_second_pass_has_the_dropout_of_the_first():
     from bertkit import flags
-    from bertkit.training import Schedule, checkpoints, gradients, optimizer
+    from bertkit.training import Schedule, gradients, optimizer, trained_weights
 
     model = BertEmbedder(BertConfig(30, 8, 1, 2, 16, initializer_range=0.5).with_dropout(0.3))
-    variables = [*checkpoints.trained_variables(model).values()]
+    variables = [*trained_weights.TrainedWeights(model).variables.values()]
     adam, ids = optimizer.Adam(variables, Schedule(1, 1, 0)), np.arange(40).reshape(4, 2, 5) % 29
     batch = {"input_ids": ids, "input_mask": ids * 0 + 1, "text_ids": ids[:, :, 0] + 1}
     batch = {n: tf.constant(v, tf.int32) for n, v in batch.items()} | {

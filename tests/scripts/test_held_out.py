@@ -15,8 +15,10 @@ from bertkit.__main__ import script
 from bertkit.data.pretraining import holding_out, sentence_pairs
 from bertkit.data.readers import corpus, text_pairs
 from bertkit.data.readers.text_pairs import Pair, Pairs
+from bertkit.modeling import BertClassifier
 from bertkit.tasks.classifier import reading
 from bertkit.tasks.pretraining import corpora
+from bertkit.training import Plan
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -39,7 +41,7 @@ def test_no_held_out_query_is_trained_on():
 def test_no_held_out_query_of_a_reranker_is_trained_on(tmp_path):
     how = [f"--train_file={CASES / 'rows/reranker_graded.csv'}", f"--output_dir={tmp_path}"]
     options = flags.parse(script("run_classifier").Options, how)
-    train, dev = reading.read_splits(options, None, {}).splits.values()
+    train, dev = reading.read_splits(Plan(options, BertClassifier, None)).splits.values()
     assert (len(train), len(dev)) == (44, 4) and not {*train.texts} & {*dev.texts}
 
 
@@ -87,7 +89,7 @@ def test_pairs_that_are_not_trimmed_hold_every_token():
 def test_prose_is_recognized_and_its_articles_stay_whole(tmp_path):
     def documents(path, *words):
         options = flags.parse(script("create_vocab").Options, [f"--input_file={path}", *words])
-        return [*corpus.read_sources(corpora.find(options))]
+        return [*corpus.read_sources(corpora.find(options, options.input_file))]
 
     (tmp_path / "articles").mkdir()
     articles = [f"{' '.join(own[:3])}\n\n{' '.join(own[3:])}\n" for own in DOCUMENTS[:3]]
@@ -159,10 +161,10 @@ def test_a_run_from_text_that_an_earlier_release_began_goes_on(tmp_path):
     (prose := tmp_path / "prose.txt").write_text("\n\n".join([*map(" ".join, DOCUMENTS)] * 2))
     how = BRIEFLY | {"input_file": prose, "num_train_steps": 4, "save_checkpoints_steps": 1}
     how |= {"output_dir": tmp_path / "run", "max_seq_length": 24, "holdout_fraction": 0.2}
-    earlier = "--trim_pairs --holdout_method=any --input_format=sentences --keep_best=false"
+    earlier = "--trim_pairs --input_format=sentences --keep_best=false"
     earlier += " --keep_repeats"
     with killed_at(2):
-        run("run_pretraining", earlier, **how)
+        run("run_pretraining", earlier, stored={"holdout_method": "any"}, **how)
     record = read_json(tmp_path / "run/run.json")
     for name in ("trim_pairs", "holdout_method", "keep_repeats"):
         del record["options"][name]

@@ -1,9 +1,11 @@
 """More training keeps what a head has learned, and numbered labels are checked against it."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import PRETRAINED, TAGGED, TOPICS, killed_at, read_json, read_weights
+from helpers import PRETRAINED, TAGGED, TOPICS, killed_at, read_json, read_weights, run
 
 import bertkit
 from bertkit import run_classifier, run_ner
@@ -28,7 +30,7 @@ def kernel(result):
 
 def test_which_labels_are_mostly_a_checkpoints():
     def keeps(names, stored):
-        return kept_head.are_mostly_its_own(names.split(), stored.split())
+        return kept_head.are_mostly_known(names.split(), stored.split())
 
     assert keeps("a B", "a b c d e") and keeps("a b x", "a b c") and keeps("a b x y z", "a b")
     assert not keeps("a x", "a b") and not keeps("x y", "a b")
@@ -87,11 +89,13 @@ def test_a_word_outside_the_new_types_may_be_of_an_old_one():
 
 @pytest.mark.slow
 def test_a_run_that_began_with_a_new_head_goes_on_with_it(trained, tmp_path):
-    rows = [row for row in ROWS if row["label"] != "sea"]
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text("".join(json.dumps(row) + "\n" for row in ROWS if row["label"] != "sea"))
     how = BRIEFLY | {"init_checkpoint": trained("classifier"), "output_dir": tmp_path}
     how |= {"train_batch_size": 4, "save_checkpoints_steps": 1}
     with killed_at(2):
-        bertkit.train("classifier", rows, keep_head="same_labels", **how)
+        flags = {name: value for name, value in how.items() if name != "verbose"}
+        run("run_classifier", stored={"keep_head": "same_labels"}, train_file=rows, **flags)
     record = (tmp_path / "run.json").read_text()  # as a release without that flag wrote it
     (tmp_path / "run.json").write_text(record.replace('"keep_head": "same_labels",', ""))
     bertkit.train("classifier", rows, **how)

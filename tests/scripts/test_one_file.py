@@ -1,11 +1,11 @@
 """NER, SQuAD and SWAG hold rows out of one file, and every script can start from random weights."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from helpers import PRETRAINED, read_json, refusal, run
 
+import bertkit
 from bertkit import run_ner, run_squad, run_swag
 from bertkit.errors import UsageError
 from bertkit.tasks.common import holdout
@@ -17,9 +17,9 @@ from bertkit.training import Plan
 pytestmark = pytest.mark.saved_models(False)
 
 TASKS = {
-    "ner": (run_ner, lambda plan: ner.read_splits(plan)[0], ner.rows_for_holdout),
-    "squad": (run_squad, lambda plan: squad.read_splits(plan)[0], squad.rows_for_holdout),
-    "swag": (run_swag, Swag.read_splits, Swag.rows_for_holdout),
+    "ner": (run_ner, ner.read_splits),
+    "squad": (run_squad, squad.read_splits),
+    "swag": (run_swag, Swag.read_splits),
 }
 ROWS = {  # 100 rows each, in which every second one belongs with the one before
     "ner": [
@@ -49,16 +49,17 @@ def write(path, rows):
 
 
 def divided(task, stored=None, **given):
-    script, read, describe = TASKS[task]
+    """Returns what the task has read, and its splits."""
+    script, read = TASKS[task]
     options = script.Options(**given, given=frozenset(given))
-    plan = Plan(options, None, None, SimpleNamespace(has_begun=False), stored or {}, None)
-    return holdout.add_dev_set(plan, read(plan), describe)
+    data = read(Plan(options, None, None, settings=stored or {}))
+    return data, data.splits
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_a_tenth_is_held_out_in_groups_and_found_again(task, tmp_path):
     path = write(tmp_path / "train.jsonl", ROWS[task])
-    plan, splits = divided(task, train_file=path, seed=1)
+    read, splits = divided(task, train_file=path, seed=1)
     assert (len(splits["train"]), len(splits["dev"])) == (90, 10)
     train, dev = (
         {text.lower() for row in data.inputs() for text in row if " has " in text}
@@ -72,7 +73,7 @@ def test_a_tenth_is_held_out_in_groups_and_found_again(task, tmp_path):
     assert len(divided(task, train_file=path, do_train=True)[1]["train"]) == 100
 
     stored, later = (
-        {**plan.settings, "seed": 1, "holdout_seed": None},
+        {**read.settings, "seed": 1, "holdout_seed": None},
         {"train_file": path, "do_eval": True},
     )
     _, again = divided(task, stored, seed=2, **later)
@@ -111,11 +112,19 @@ def test_training_keeps_every_type_and_the_dev_set_has_an_entity():
 
 def test_a_file_of_one_passage_is_not_scored(tmp_path, caplog):
     path = write(tmp_path / "a.jsonl", ROWS["squad"][:2])
-    plan, splits = divided("squad", train_file=path)
-    assert not plan.options.do_eval and len(splits["train"]) == 2
+    assert len(divided("squad", train_file=path)[1]["train"]) == 2
     assert "too few different passages to hold some out. Nothing is scored" in caplog.text
     with pytest.raises(UsageError, match="too few different passages .* Give .*eval_file"):
         divided("squad", train_file=path, do_train=True, do_eval=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
+def test_a_file_with_no_rows_to_spare_trains_without_scores(task, tmp_path):
+    options = {"init_checkpoint": PRETRAINED, "num_train_epochs": 1, "verbose": False}
+    options |= {"max_query_length": 8, "doc_stride": 8} if task == "squad" else {}
+    result = bertkit.train(task, ROWS[task][:1], **options)
+    assert result.metrics is None and not result.options.do_eval
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from helpers import (
     DOCUMENTS,
     ORIGINAL,
@@ -27,10 +26,9 @@ from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import classification
 from bertkit.data.pretraining import record_making
 from bertkit.display import pictures
+from bertkit.storage.output_folder import OutputFolder
 from bertkit.tasks.pretraining import health, sampling
 from bertkit.training import Schedule
-from bertkit.training.folder import OutputFolder
-from bertkit.training.strategy import Devices
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -261,10 +259,9 @@ def test_a_high_learning_rate_is_warned_about(tmp_path):
 
 
 def test_a_resumed_run_knows_where_each_source_began(tmp_path, caplog):
-    devices = Devices(tf.distribute.get_strategy())
-    killed = OutputFolder(str(tmp_path), devices)
+    killed = OutputFolder(str(tmp_path))
     killed.plot("dev", 0, {"loss": 3.0, "vi/bài 1:loss": 5.0, "en:loss": 1.0})
-    watch = health.Watch(OutputFolder(str(tmp_path), devices), Schedule(1, 99, 0), "loss", None)
+    watch = health.Watch(OutputFolder(str(tmp_path)), Schedule(1, 99, 0), "loss", None)
     for step in (10, 20):
         watch(step, {"loss": 2.5, "vi/bài 1:loss": 3.0, "en:loss": 2.0})
     killed.close()

@@ -27,7 +27,7 @@ from bertkit import flags
 from bertkit.__main__ import script
 from bertkit.cli import sweeps, workers
 from bertkit.data.readers import glue
-from bertkit.training.folder import read_curves
+from bertkit.storage.curves import read_curves
 
 pytestmark = pytest.mark.saved_models(False)
 

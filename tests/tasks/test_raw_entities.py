@@ -16,6 +16,7 @@ from bertkit.data.features import entities, entity_spans
 from bertkit.data.features.entity_words import Rules
 from bertkit.data.readers.span_exports import Span, Spanned, Text
 from bertkit.data.tokenization.tokenizer import as_tensor
+from bertkit.interface import HeadInfo
 from bertkit.runtime import tagging, tokenizer, vocabulary, word_parts
 from bertkit.tasks.ner import reading
 from bertkit.tasks.ner.task import Ner
@@ -98,7 +99,7 @@ def toy_tagger(source, settings, folder):
         return {"logits": logits(features["input_ids"])}
 
     settings = settings | {"max_seq_length": LENGTH}
-    task = Ner(Tokenizer(Vocabulary.find(folder)), settings, SimpleNamespace(labels=LABELS))
+    task = Ner(Tokenizer(Vocabulary.find(folder)), settings, head_info=HeadInfo(LABELS))
     read = vocabulary.read(folder)
     export = SimpleNamespace(
         about=settings | {"head": {"labels": LABELS}},

@@ -12,6 +12,7 @@ from bertkit.data.io.inputs import InMemory
 from bertkit.data.readers import repeats
 from bertkit.errors import UsageError
 from bertkit.modeling import BertClassifier
+from bertkit.options.choices import apply_rules
 from bertkit.storage import scope
 from bertkit.tasks.classifier import cross_validation, reading
 from bertkit.training import make_plan, overlap
@@ -28,7 +29,7 @@ def prepare(tmp_path):
         given |= {"init_checkpoint": str(PRETRAINED), "output_dir": str(tmp_path / "run")}
         options = run_classifier.Options(**given, given=frozenset(given))
         with scope.opened():
-            return reading.prepare(make_plan(options, "classifier", BertClassifier), None)
+            return reading.read_splits(make_plan(options, "classifier", BertClassifier))
 
     return read
 
@@ -38,6 +39,10 @@ def sides(data):
     if "dev" in data.splits:
         return [data.splits["train"], data.splits["dev"]]
     return [data.splits["train"].where(np.flatnonzero(data.folds == n)) for n in {*data.folds}]
+
+
+def positive_label(data):
+    return apply_rules(run_classifier.Options(), data.facts.rules).positive_label
 
 
 def are_disjoint(sets):
@@ -123,7 +128,7 @@ def test_a_class_that_no_other_fold_has_is_not_scored(prepare, caplog):
     with caplog.at_level("INFO", "bertkit"):
         data = prepare(rows)
         assert prepare(REPORTS / "one_shot.csv").folds is None
-    judged = cross_validation.can_judge(data.gold("train"), data.folds)
+    judged = cross_validation.can_judge(data.gold, data.folds)
     assert judged.tolist() == [True] * 12 + [False] * 2
     assert "trained on but not scored: rare." in caplog.text
     assert "A class of one row cannot be cross-validated" in caplog.text
@@ -145,7 +150,7 @@ def test_a_class_that_no_other_fold_has_is_not_scored(prepare, caplog):
 )
 def test_the_positive_class(counts, given, expected, prepare):
     rows = [{"text": f"{x} {n}", "label": x} for x, count in counts.items() for n in range(count)]
-    assert prepare(rows, **given).plan.options.positive_label == expected
+    assert positive_label(prepare(rows, **given)) == expected
     with pytest.raises(UsageError, match="is not a class"):
         prepare(rows, **given | {"positive_label": "other"})
 
@@ -153,4 +158,4 @@ def test_the_positive_class(counts, given, expected, prepare):
 def test_a_stated_order_names_the_positive_class(prepare):
     data = prepare(next((REPORTS / "hub_label_order" / "data").glob("train*")))
     assert data.labels == ("not_complaint", "complaint")
-    assert data.plan.options.positive_label == "complaint"
+    assert positive_label(data) == "complaint"

@@ -14,7 +14,7 @@ from bertkit.data import Tokenizer
 from bertkit.data.features import entities, tagging, windows
 from bertkit.data.readers import squad
 from bertkit.export import formats
-from bertkit.interface import Task, chunks, task_of
+from bertkit.interface import HeadInfo, Task, chunks, task_of
 from bertkit.tasks.classifier.task import Classifier
 from bertkit.tasks.embedding.task import Embedding
 from bertkit.tasks.ner.task import Ner
@@ -102,7 +102,7 @@ def test_scores_agree_within_a_share_of_their_spread(tokenizer, task_files):
 def test_a_tagger_gives_each_word_the_tag_of_its_first_piece(tokenizer, task_files):
     data = Ner(tokenizer, {}).read(str(task_files / "tags.conll"), OPTIONS)
     labels = entities.label_names(data)
-    task = Ner(tokenizer, {"max_seq_length": 16}, SimpleNamespace(labels=labels))
+    task = Ner(tokenizer, {"max_seq_length": 16}, head_info=HeadInfo(labels))
     ids = tagging.with_labels(task.encode(data), entities.tag_ids(data, labels))["label_ids"]
     found = task.predict(data, giving(logits=np.eye(len(labels))[ids]))
     assert found.answers == [[word.rsplit("/", 1)[1] for word in s.split()] for s in TAGGED]
@@ -129,7 +129,7 @@ def test_squad_finds_the_marked_span_in_whichever_window(tokenizer):
 def test_an_embedder_prompts_each_role_and_ranks_by_cosine(tokenizer, tmp_path):
     (path := tmp_path / "a.csv").write_text("query,passage\nriver,bread\nbread,river\n")
     modules = modeling.SentenceModules(prompts={"query": "the "})
-    task = Embedding(tokenizer, {"max_seq_length": 8}, SimpleNamespace(modules=modules))
+    task = Embedding(tokenizer, {"max_seq_length": 8}, head_info=HeadInfo(modules=modules))
     prompted, bare = (task.encode(["river"], role, slice(1))[0] for role in ("query", "passage"))
     assert np.sum(prompted["input_mask"]) == np.sum(bare["input_mask"]) + 1
     vectors = [[1, 0], [1, 0.1], [5, 0], [0, 5]]

@@ -9,8 +9,8 @@ from helpers import PRETRAINED, TOPICS, Failed, killed_at, read_json, refusal, r
 import bertkit
 from bertkit.data.io import files
 from bertkit.export.bundle import ModelBundle
+from bertkit.storage import run_info
 from bertkit.storage.own_files import OwnFiles, PendingFiles
-from bertkit.training import run_info
 from bertkit.training.loop import Trainer
 
 pytestmark = pytest.mark.saved_models(False)
@@ -95,7 +95,7 @@ def test_each_kind_of_failure_keeps_the_old_model(out, new, tmp_path, monkeypatc
         return (full_disk if is_scores else rename)(source, target, *how.values())
 
     for owner, name, failure in [
-        (Trainer, "_advance", interrupt),
+        (Trainer, "advance", interrupt),
         (ModelBundle, "write_saved_model", full_disk),  # after the new scores are known
         (files.gfile, "rename", fail_at_the_scores),  # while the files take their places
     ]:

@@ -12,7 +12,7 @@ import bertkit
 from bertkit.storage import scope
 from bertkit.tasks.pretraining import sampling
 from bertkit.training import Schedule
-from bertkit.training.dry_run import DryRun, size_of
+from bertkit.training.estimating import Estimator, size_of
 from bertkit.training.optimizer import Adam, Constants
 from bertkit.training.strategy import Devices
 
@@ -96,7 +96,7 @@ def test_going_on_from_a_decayed_run_warms_up_again(tmp_path):
 def test_a_dry_run_counts_the_iterations_that_it_skips(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(scope, "seconds", lambda: now[0])
-    dry_run, made = DryRun("nowhere", Devices(tf.distribute.get_strategy())), 0
+    dry_run, made = Estimator("nowhere", Devices(tf.distribute.get_strategy())), 0
     for outer in dry_run.pace(range(10)):
         for inner in dry_run.pace(range(100)):
             now[0] += 2 if inner or outer else 50  # the very first is traced
@@ -108,7 +108,7 @@ def test_a_dry_run_counts_the_iterations_that_it_skips(monkeypatch):
 @pytest.mark.parametrize("kind", ["classifier", "squad", "ner", "swag", "pretraining"])
 def test_a_dry_run_leaves_nothing_behind(kind, commands, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("bertkit.training.loop.STEP_SECONDS", 0)
+    monkeypatch.setattr("bertkit.training.estimating.STEP_SECONDS", 0)
     text = {"input_file": ORIGINAL / "corpus.txt"}
     script, flags = commands.get(kind) or ("run_pretraining", text)
     flags = flags | {"init_checkpoint": PRETRAINED, "output_dir": tmp_path / "a" / "b"}

@@ -13,7 +13,7 @@ from helpers import ORIGINAL, PRETRAINED, curves, read_json, read_weights, refus
 
 from bertkit.modeling import BertPretrainer
 from bertkit.modeling.checkpoints.weight_files import open_tf1
-from bertkit.training import checkpoints
+from bertkit.storage.run_info import checkpoint_prefixes
 from bertkit.training.optimizer import Adam, Schedule
 
 pytestmark = pytest.mark.saved_models(False)
@@ -38,13 +38,13 @@ QUICK = "--do_train --do_export=false"
 def saved_steps(folder):
     return [
         int(prefix.rpartition("-")[2])
-        for prefix in checkpoints.prefixes(str(folder / "checkpoints"))
+        for prefix in checkpoint_prefixes(str(folder / "checkpoints"))
     ]
 
 
 def state(folder):
     """Every value of the newest checkpoint."""
-    reader = tf.train.load_checkpoint(checkpoints.prefixes(str(folder / "checkpoints"))[0])
+    reader = tf.train.load_checkpoint(checkpoint_prefixes(str(folder / "checkpoints"))[0])
     return {name: reader.get_tensor(name).tobytes() for name in reader.get_variable_to_shape_map()}
 
 

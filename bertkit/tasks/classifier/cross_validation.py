@@ -5,17 +5,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...data.io import files
 from ...display.reporting import log, progress
+from ...options import ClassifierOptions
 from ...training import Arrays, Built
 from ...training.loop import Trainer
 from .frozen_head import FrozenHead
 
-STORED = "checkpoints/folds.npz"  # so that a run that continues does not train the folds again
+STORED = "checkpoints/folds.npz"  # so that a rerun does not train the folds again
+
+
+def label_mask(gold: np.ndarray, labels: int) -> np.ndarray:
+    """[rows, labels]: whether each row has each label."""
+    return gold > 0 if gold.ndim == 2 else np.asarray(gold[:, None] == np.arange(labels))
 
 
 def can_judge(gold: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Whether the other folds have each row's labels. If not, it is wrong whatever the model."""
+    """Whether the other folds have each row's labels. If not, no model could get the row right."""
     judged = np.zeros(len(gold), bool)
     for is_left_out in (folds == fold for fold in np.unique(folds)):
         others, rows = gold[~is_left_out], gold[is_left_out]
@@ -27,18 +32,18 @@ def can_judge(gold: np.ndarray, folds: np.ndarray) -> np.ndarray:
 
 
 def out_of_fold(
-    built: Built,
+    built: Built[ClassifierOptions],
     trainer: Trainer,
     head: FrozenHead,
     folds: np.ndarray,
     predict: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Each row's logits from a model that was trained without it, and from that model's frozen
-    head: [2, rows, labels]. `predict` gives the model's logits for some training rows."""
-    folder, examples = built.folder, built.examples
+    """Returns [2, rows, labels]: each row's logits from a model that was trained without it, and
+    from that model's frozen head. `predict` computes the current logits of some training rows."""
+    examples = built.examples
     assert isinstance(examples, Arrays)
-    if folder.own_files.owns(STORED) and built.devices.workers == 1:
-        stored = np.load(io.BytesIO(files.read_start(folder.path(STORED), -1)))
+    if built.devices.workers == 1 and (content := built.output.read(STORED)):
+        stored = np.load(io.BytesIO(content))
         if np.array_equal(stored["folds"], folds):
             return np.asarray(stored["logits"])
 
@@ -51,10 +56,9 @@ def out_of_fold(
     with progress("Cross-validating", total, "step", disable=not built.devices.is_chief) as bar:
         for (train, left_out), schedule in zip(splits, schedules, strict=True):
             head.start_from(line := head.fit(train), built.model)
-            with trainer.trial(examples.subset(train), schedule, bar, built.pace):
+            with trainer.trial(examples.subset(train), schedule, bar, built.pacer.pace):
                 logits[:, left_out] = predict(left_out), head.logits(line, left_out)
     built.model.classifier.set_weights(start)
-    if folder.writes and not built.options.is_temporary:
-        np.savez(content := io.BytesIO(), folds=folds, logits=logits)
-        folder.own_files.write(STORED, [content.getvalue()])
+    np.savez(buffer := io.BytesIO(), folds=folds, logits=logits)
+    built.output.save_progress(STORED, buffer.getvalue())
     return logits

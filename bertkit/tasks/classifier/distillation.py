@@ -16,78 +16,89 @@ from ...data.tokenization.tokenizer import as_tensor
 from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling.activations import ACTIVATIONS
+from ...options import ClassifierOptions
 from ...runtime.classifying import are_no_and_yes
 from ...training import Setup
-from ..common.distillation import ROWS_AT_ONCE, Teacher, shares
+from ..common.distillation import ROWS_AT_ONCE, Compute, Teacher, shares
 from . import label_kinds, label_order
 from .task import Classifier
 
-ROWS_TO_CHECK = 1024  # on which the order of numbered labels is tried
+ROWS_TO_CHECK = 1024  # on which the order of numbered labels is checked
 
 
 def teach(
-    setup: Setup[Any], train: Labelled, labels: Sequence[str], kind: label_kinds.LabelKind
+    setup: Setup[ClassifierOptions],
+    train: Labelled,
+    labels: Sequence[str],
+    kind: label_kinds.LabelKind,
 ) -> tuple[Labelled, dict[str, np.ndarray]]:
-    """The training texts and then the unlabelled ones, and their further features."""
-    options, has_pairs, texts = setup.options, train.pairs is not None, train
-    if options.unlabelled_file:
-        header = [name.strip() for name in options.columns.split(",")] if options.columns else []
-        columns = labelled.Columns(
-            options.text_column, options.text_pair_column, options.label_column, header
-        )
-        hints = Hints(None, options.quotes)
-        more = unlabelled.read_texts(
-            options.unlabelled_file, columns, options.encoding, pairs=has_pairs, hints=hints
-        )
-        if more.labels:
-            log.info(f"The labels of {more.path} are not used: the teacher gives its own.")
-        texts = dataclasses.replace(
-            train,
-            texts=train.texts + more.texts,
-            pairs=train.pairs and train.pairs + (more.pairs or []),
-        )
+    """Returns the training texts followed by the unlabelled ones, and the teacher's features."""
+    has_pairs = train.pairs is not None
+    texts = _with_unlabelled(setup.options, train)
     teacher = Teacher(setup, Classifier, "classifies texts")
     if teacher.settings.get("pairs") not in (None, has_pairs):
         raise UsageError(
             f"The teacher {teacher.name} {'takes no' if has_pairs else 'needs'} pairs of texts. "
             f"Choose another {flag('teacher')}."
         )
-    columns_of = _columns(teacher, labels, kind)
+    columns = _columns(teacher, labels, kind)
+    compute, rows = _logits_function(teacher, has_pairs), list(texts.inputs())
 
+    if not kind.is_score and label_order.is_numbered(train) and not train.names:
+        # Only the teacher's answers can show that the numbers mean the same to both models.
+        sample = sorted(random.Random(0).sample(range(len(train)), min(len(train), ROWS_TO_CHECK)))
+        with setup.devices.here():
+            answers = _best_labels(compute, [rows[row] for row in sample], columns)
+        gold = kind.supervision.targets(train, labels)[sample]
+        names = [teacher.labels[column] for column in columns]
+        label_order.require_fit(
+            train.path, gold, answers, labels, names, needs_proof=not _has_numbers(teacher)
+        )
+
+    logits = teacher.logits(rows, compute)
+    logits = _on_our_scale(teacher, logits, kind) if kind.is_score else logits[:, columns]
+    share = shares(setup.options, len(train), len(texts))
+    return texts, {"teacher_logits": logits, "teacher_share": share}
+
+
+def _with_unlabelled(options: ClassifierOptions, train: Labelled) -> Labelled:
+    if not options.unlabelled_file:
+        return train
+    columns = labelled.Columns(
+        options.text_column, options.text_pair_column, options.label_column, options.header()
+    )
+    more = unlabelled.read_texts(
+        options.unlabelled_file,
+        columns,
+        options.encoding,
+        pairs=train.pairs is not None,
+        hints=Hints(None, options.quotes),
+    )
+    if more.labels:
+        log.info(f"The labels of {more.path} are not used: the teacher gives its own.")
+    pairs = train.pairs and train.pairs + (more.pairs or [])
+    return dataclasses.replace(train, texts=train.texts + more.texts, pairs=pairs)
+
+
+def _logits_function(teacher: Teacher, has_pairs: bool) -> Compute:
     @tf.function(input_signature=[tf.TensorSpec([None, 1 + has_pairs], tf.string)], autograph=False)
     def read(rows: tf.Tensor) -> tf.Tensor:
         pairs = rows[:, 1] if has_pairs else None
         logits, _ = teacher.task.served_logits(teacher.forward, rows[:, 0], pairs)
-        return (
-            label_kinds.RELEVANCE.widen(logits) if len(teacher.labels) > logits.shape[1] else logits
-        )
+        is_reranker = len(teacher.labels) > logits.shape[1]
+        return label_kinds.RELEVANCE.widen(logits) if is_reranker else logits
 
     def compute(rows: Sequence[Any]) -> list[np.ndarray]:
-        return [
-            *read(
-                tf.reshape(as_tensor([text for row in rows for text in row]), [len(rows), -1])
-            ).numpy()[:, None]
-        ]
+        texts = tf.reshape(as_tensor([text for row in rows for text in row]), [len(rows), -1])
+        return list(read(texts).numpy()[:, None])
 
-    rows = [*texts.inputs()]
-    if not kind.is_score and label_order.is_numbered(train) and not train.names:
-        some = sorted(random.Random(0).sample(range(len(train)), min(len(train), ROWS_TO_CHECK)))
-        with setup.devices.here():
-            chunks = (some[at : at + ROWS_AT_ONCE] for at in range(0, len(some), ROWS_AT_ONCE))
-            found = [x[0] for chunk in chunks for x in compute([rows[row] for row in chunk])]
-        gold = kind.supervision.targets(train, labels)
-        theirs = [teacher.labels[c] for c in columns_of]
-        answers, by_place = np.array(found)[:, columns_of].argmax(1), not _has_numbers(teacher)
-        label_order.require_fit(
-            train.path, gold[some], answers, labels, theirs, needs_proof=by_place
-        )
-    logits = teacher.logits(rows, compute)
-    return texts, {
-        "teacher_logits": _on_our_scale(teacher, logits, kind)
-        if kind.is_score
-        else logits[:, columns_of],
-        "teacher_share": shares(options, len(train), len(texts)),
-    }
+    return compute
+
+
+def _best_labels(compute: Compute, rows: Sequence[Any], columns: Sequence[int]) -> np.ndarray:
+    batches = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
+    logits = np.concatenate([row for batch in batches for row in compute(batch)])
+    return np.asarray(logits[:, columns].argmax(1))
 
 
 def _on_our_scale(teacher: Teacher, logits: np.ndarray, kind: label_kinds.LabelKind) -> np.ndarray:
@@ -108,29 +119,34 @@ def _has_numbers(teacher: Teacher) -> bool:
 
 
 def _columns(teacher: Teacher, labels: Sequence[str], kind: label_kinds.LabelKind) -> list[int]:
-    """The teacher's output for each of our labels."""
+    """Returns the teacher's output for each of the student's labels."""
     if teacher.model.score_activation and not kind.is_score and len(teacher.labels) == 1:
         teacher.labels = tuple(labels) if are_no_and_yes(labels) else ("0", "1")
-    theirs = _plain_labels(teacher)
-    own = label_kinds.of_head(
-        len(theirs), teacher.model.problem_type if teacher.model.multi_label else None
+    _require_same_kind(teacher, kind)
+    if kind.is_score:
+        return [0]
+    students = [labelled.plain(name).casefold() for name in labels]
+    teachers = [labelled.plain(name).casefold() for name in _plain_labels(teacher)]
+    if sorted(students) == sorted(teachers):
+        return list(map(teachers.index, students))
+    # As in any file: if no class is named by a number, 0, 1, … are the positions of the classes.
+    if sorted(students) == sorted(map(str, range(len(teachers)))) and not _has_numbers(teacher):
+        return list(map(int, students))
+    raise teacher.mismatch("labels", labels, teacher.labels)
+
+
+def _require_same_kind(teacher: Teacher, kind: label_kinds.LabelKind) -> None:
+    model = teacher.model
+    teachers = label_kinds.of_head(
+        len(teacher.labels), model.problem_type if model.multi_label else None
     )
-    if own.problem_type != kind.problem_type:
+    if teachers.problem_type != kind.problem_type:
         raise UsageError(
-            f"The teacher {teacher.name} is for {own.problem_type}, and the training set for "
+            f"The teacher {teacher.name} is for {teachers.problem_type}, and the training set for "
             f"{kind.problem_type}. Choose another {flag('teacher')}."
         )
-    ours, folded = (
-        [labelled.plain(name).casefold() for name in names] for names in (labels, theirs)
-    )
-    if kind.is_score and kind is not label_kinds.SCORE and not teacher.model.score_activation:
+    if kind.is_score and kind is not label_kinds.SCORE and not model.score_activation:
         raise UsageError(
             f"The student is a reranker, and the teacher {teacher.name} is a regression. Give "
             f"{flag('regression')}, to make the student one too."
         )
-    if kind.is_score or sorted(ours) == sorted(folded):
-        return [0] if kind.is_score else [*map(folded.index, ours)]
-    # As in any file: where no class is named by a number, 0, 1, … are places.
-    if sorted(ours) == sorted(map(str, range(len(theirs)))) and not _has_numbers(teacher):
-        return [*map(int, ours)]
-    raise teacher.mismatch("labels", labels, teacher.labels)

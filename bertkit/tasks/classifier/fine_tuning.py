@@ -1,17 +1,18 @@
-"""The steps around the trainer that give a classifier its starting head and its final weights.
+"""Training a classifier, with the steps that --recipe=auto adds around the trainer.
 
-Under the paper's recipe this only trains. Under `auto` it may also:
+With the paper's recipe this only trains. With `auto` it may also:
 
 1. freeze the lower layers, and compute their output once;
-2. fit the head to the frozen model, or give it the scale of the scores;
+2. fit the head to the frozen encoder, or give it the scale of the scores;
 3. cross-validate that same recipe, if no rows are held out;
-4. go back to the frozen model if training made it clearly worse.
+4. go back to the frozen model, if training made it clearly worse;
+5. calibrate the probabilities on rows that were not trained on.
 """
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +21,14 @@ from ...data.readers.labelled import Labelled
 from ...display.reporting import log
 from ...modeling.encoder import FROZEN_OUTPUT
 from ...modeling.layers import Dropout
+from ...options import ClassifierOptions
 from ...training import Arrays, Built, Trained, overlap, steps
 from ...training.loop import Trainer
-from . import cross_validation, decisions, frozen_head, label_kinds
+from . import cross_validation, decisions, frozen_head, label_kinds, scoring
+from .data import Data
 from .frozen_head import FrozenHead
 from .label_kinds import LabelKind
 from .predictions import Labels
-from .reading import Data
-from .task import Classifier
 
 MAX_CACHE_BYTES = 2**30
 MAX_HEAD_ROWS = 5000  # to fit the head on. More would not give a better start.
@@ -36,64 +37,86 @@ CLEAR_LEAD = 1.5  # standard errors
 BOOTSTRAP_SAMPLES = 100
 HEAD_WEIGHTS = ("classifier.weight", "classifier.bias")
 
-
-class FineTuned(NamedTuple):
-    trained: Trained
-    out_of_fold: Labels | None = None  # of the model that is delivered
+BuiltClassifier = Built[ClassifierOptions]
+TrainedClassifier = Trained[ClassifierOptions]
 
 
 def run(
-    built: Built,
-    task: Classifier,
-    data: Data,
-    loss: Any,
-    predict: Callable[[str], Labels],
-    best_by: str,
-) -> FineTuned:
-    """`loss` is the script's, and `predict` gives the model's predictions for a split."""
-    options: Any = built.options
+    built: BuiltClassifier, data: Data, loss: Callable[..., Any]
+) -> tuple[TrainedClassifier, Labels | None]:
+    """Trains with the script's `loss`. Also returns the final model's predictions for the dev set,
+    or else its out-of-fold predictions, if there are any."""
+    out_of_fold = None
     if built.examples is None:
-        return FineTuned(built.train(None))
+        trained = built.train(None)
+    elif data.fits_head:
+        trained, out_of_fold = _from_frozen_head(built, data, _prepare(built, data, loss))
+    else:
+        trained = _prepare(built, data, loss)()
+
+    dev = scoring.predict(built, built.bundle, "dev") if "dev" in data.splits else None
+    temperature = decisions.fit(trained, dev, out_of_fold, data.exported_settings)
+    if not (rows := dev or out_of_fold):
+        return trained, None
+    task = scoring.task_of(trained.bundle)
+    return trained, task.labelled(rows.data, rows.gold, rows.logits / temperature)
+
+
+def _prepare(
+    built: BuiltClassifier, data: Data, loss: Callable[..., Any]
+) -> Callable[..., TrainedClassifier]:
+    """Gets the model and the examples ready. Returns the function that trains."""
+    options = built.options
     if options.frozen_layers:
         built.model.encoder.freeze_lower_layers(options.frozen_layers)
         built.examples = _with_frozen_output(built)
-
-    kind, units = _adapt(built, task, data) if options.recipe == "auto" else (data.kind, {})
-    pooling = options.window_pooling if task.has_windows else None
-    how = {"pooling": pooling, "temperature": options.teacher_temperature}
-    train = partial(
+    kind, units = _adapt_head(built, data) if options.recipe == "auto" else (data.kind, {})
+    pooling = options.window_pooling if options.long_texts == "windows" else None
+    return partial(
         built.fine_tune,
-        partial(loss, kind=kind, untaught=data.untaught, **how),
-        (lambda: predict("dev").scores()) if "dev" in data.splits else None,
-        best_by,
+        partial(
+            loss,
+            kind=kind,
+            pooling=pooling,
+            temperature=options.teacher_temperature,
+            untaught=data.untaught,
+        ),
+        (lambda: scoring.predict(built, built.bundle, "dev").scores())
+        if "dev" in data.splits
+        else None,
+        data.best_by,
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
         units=units,
     )
-    return _from_frozen_head(built, task, data, train) if data.fits_head else FineTuned(train())
 
 
-def _adapt(built: Built, task: Classifier, data: Data) -> tuple[LabelKind, dict[str, float]]:
-    """Prepares a head that is new or kept. Returns the kind to train by, and the weights' units."""
-    options: Any = built.options
-    kind, gold = data.kind, data.gold("train")
+def _examples(built: BuiltClassifier) -> Arrays:
+    assert isinstance(built.examples, Arrays)
+    return built.examples
+
+
+def _adapt_head(built: BuiltClassifier, data: Data) -> tuple[LabelKind, dict[str, float]]:
+    """Prepares a new or a kept head. Returns the kind to train with, and the weights' units."""
+    options, kind, gold = built.options, data.kind, data.gold
     if kind is label_kinds.SCORE:
         deviation = _scale_head(built, gold)
         return label_kinds.standardized(deviation), dict.fromkeys(HEAD_WEIGHTS, deviation)
     if data.has_added_labels:
-        weights = _weights(built, data)
+        weights = _row_weights(built, data)
         frozen_head.fit_added_labels(built, gold, weights, data.known_labels, data.untaught)
     if data.untaught and not options.teacher:
-        built.examples = _with_start_logits(built, task, data)
+        log.info("Training stays close to the starting model's outputs, to keep the absent labels.")
+        logits = _training_logits(built, data, np.arange(_examples(built).count))
+        built.examples = _examples(built).with_features({"start_logits": logits})
     if options.class_weights == "balanced" and gold.ndim == 1:
         kind = label_kinds.with_margins(kind, np.bincount(gold, minlength=len(data.labels)))
     return kind, {}
 
 
-def _with_frozen_output(built: Built) -> Any:
-    """The examples with the frozen layers' output, where that is worth its memory."""
-    examples: Any = built.examples
-    encoder, length = built.model.encoder, examples.shapes["input_ids"][-1]
-    size = 4 * examples.count * length * encoder.config.hidden_size
+def _with_frozen_output(built: BuiltClassifier) -> Arrays:
+    """Returns the examples with the frozen layers' output, where that is worth its memory."""
+    examples, encoder = _examples(built), built.model.encoder
+    size = 4 * examples.count * examples.shapes["input_ids"][-1] * encoder.config.hidden_size
     if type(examples) is not Arrays or built.devices.kind != "CPU" or size > MAX_CACHE_BYTES:
         return examples
 
@@ -105,8 +128,8 @@ def _with_frozen_output(built: Built) -> Any:
     return examples.with_features(predict(examples, built.options.eval_batch_size))
 
 
-def _scale_head(built: Built, gold: np.ndarray) -> float:
-    """Makes a new head give scores of the training set's size. Returns their deviation."""
+def _scale_head(built: BuiltClassifier, gold: np.ndarray) -> float:
+    """Gives a new head's outputs the scores' mean and spread. Returns their standard deviation."""
     layer = built.model.classifier
     mean, deviation = float(gold.mean(dtype=np.float64)), float(gold.std(dtype=np.float64)) or 1.0
     if not built.checkpoint or "classifier" in built.model.foreign_heads(built.checkpoint):
@@ -115,80 +138,85 @@ def _scale_head(built: Built, gold: np.ndarray) -> float:
     return deviation
 
 
-def _with_start_logits(built: Built, task: Classifier, data: Data) -> Any:
-    """The examples with the starting model's logits."""
-    examples: Any = built.examples
-    log.info("Training stays close to the starting model's outputs, to keep the absent labels.")
-    logits = _training_logits(built, task, data, np.arange(examples.count))
-    return examples.with_features({"start_logits": logits})
-
-
-def _weights(built: Built, data: Data) -> np.ndarray:
-    """Of each labelled training row in the loss."""
-    examples: Any = built.examples
+def _row_weights(built: BuiltClassifier, data: Data) -> np.ndarray:
+    """Returns the weight in the loss of each labelled training row."""
+    examples = _examples(built)
     weights = examples.features.get("example_weights", np.ones(examples.count))
-    return np.asarray(weights, np.float32)[: len(data.splits["train"])]
+    return np.asarray(weights, np.float32)[: len(data.gold)]
 
 
-def _training_logits(built: Built, task: Classifier, data: Data, rows: np.ndarray) -> np.ndarray:
-    examples: Any = built.examples
+def _training_logits(built: BuiltClassifier, data: Data, rows: np.ndarray) -> np.ndarray:
+    task = scoring.task_of(built.bundle)
     if task.has_windows:
         return task.logits(data.splits["train"].where(rows.tolist()), built.runner("dev"))
-    return built.predict(examples.subset(rows), built.options.eval_batch_size)["logits"]
+    return built.predict(_examples(built).subset(rows), built.options.eval_batch_size)["logits"]
+
+
+def _as_predictions(
+    built: BuiltClassifier, data: Data, rows: np.ndarray, logits: np.ndarray
+) -> Labels:
+    texts = data.splits["train"].where(rows.tolist())
+    return scoring.task_of(built.bundle).labelled(texts, data.gold[rows], logits)
 
 
 def _from_frozen_head(
-    built: Built, task: Classifier, data: Data, train: Callable[..., Trained]
-) -> FineTuned:
-    options: Any = built.options
-    model, gold, folds = built.model, data.gold("train"), data.folds
-    rows = _sample(len(gold), MAX_HEAD_ROWS if folds is None else len(gold))
-    vectors = frozen_head.head_inputs(built, rows)
-    head = FrozenHead(vectors, gold[rows], len(model.labels), _weights(built, data)[rows])
-    head.start_from(head.fit(), model)
-    log.info(f"The head is fitted to the frozen model's mean vectors of {len(rows):,} rows.")
-
-    predict = partial(_training_logits, built, task, data)
-
-    def labelled(rows: np.ndarray, logits: np.ndarray) -> Labels:
-        return task.labelled(data.splits["train"].where(rows.tolist()), gold[rows], logits)
-
-    def judge() -> list[Labels]:
-        """The model as it is now, on dev rows or else on training rows."""
-        if dev := _unseen_dev_rows(built, data):
-            return [task.predict(dev, built.runner("dev"), confirm=lambda *_: True)]
-        some = _sample(len(gold), MAX_COMPARED_ROWS)
-        # A student may rightly follow its teacher against its training labels.
-        return [] if options.teacher else [labelled(some, predict(some))]
-
-    frozen = judge()
+    built: BuiltClassifier, data: Data, train: Callable[..., TrainedClassifier]
+) -> tuple[TrainedClassifier, Labels | None]:
+    """Fits the head and trains. Also returns the final model's out-of-fold predictions."""
+    model, folds = built.model, data.folds
+    head = _fit_head(built, data)
+    frozen = _predictions_to_compare(built, data)
     frozen_weights = [weight.numpy() for weight in model.trainable_weights]
-    fold_logits: list[np.ndarray] = []
+    fold_logits: list[np.ndarray] = []  # of the trained models, and of their frozen heads
 
     def cross_validate(trainer: Trainer) -> None:
         if folds is not None:
+            predict = partial(_training_logits, built, data)
             fold_logits[:] = cross_validation.out_of_fold(built, trainer, head, folds, predict)
 
     trained = train(before=cross_validate)
-    tuned = judge()
+    tuned = _predictions_to_compare(built, data)
     if folds is not None:
-        judged = np.flatnonzero(cross_validation.can_judge(gold, folds))
-        for results, logits in zip((tuned, frozen), fold_logits, strict=True):
-            results.append(labelled(judged, logits[judged]))
+        rows = np.flatnonzero(cross_validation.can_judge(data.gold, folds))
+        tuned.append(_as_predictions(built, data, rows, fold_logits[0][rows]))
+        frozen.append(_as_predictions(built, data, rows, fold_logits[1][rows]))
 
-    was_undone = decisions.exported_settings(options, built.folder).get("step") == 0
-    if was_undone or any(map(is_clearly_worse, tuned, frozen)):
+    was_undone_before = data.exported_settings.get("step") == 0
+    if was_undone_before or any(map(is_clearly_worse, tuned, frozen)):
         log.info("Fine-tuning made the model worse, so the frozen model and its head are kept.")
         for weight, value in zip(model.trainable_weights, frozen_weights, strict=True):
             weight.assign(value)
         trained, tuned = dataclasses.replace(trained, bundle=trained.bundle.at(0)), frozen
-    if folds is not None and "dev" not in data.splits:
+    if folds is None:
+        return trained, None
+    if "dev" not in data.splits:
         trained.remember(folds=len(np.unique(folds)))
-    return FineTuned(trained, None if folds is None else tuned[-1])
+    return trained, tuned[-1]
 
 
-def _unseen_dev_rows(built: Built, data: Data) -> Labelled | None:
-    """A sample of them, unless they are so few that the run cross-validates."""
+def _fit_head(built: BuiltClassifier, data: Data) -> FrozenHead:
+    count = len(data.gold)
+    rows = _sample(count, MAX_HEAD_ROWS if data.folds is None else count)
+    vectors = frozen_head.head_inputs(built, rows)
+    head = FrozenHead(vectors, data.gold[rows], len(data.labels), _row_weights(built, data)[rows])
+    head.start_from(head.fit(), built.model)
+    log.info(f"The head is fitted to the frozen model's mean vectors of {len(rows):,} rows.")
+    return head
+
+
+def _predictions_to_compare(built: BuiltClassifier, data: Data) -> list[Labels]:
+    """Returns the current model's predictions for dev rows, or else for training rows."""
+    if dev := _unseen_dev_rows(built, data):
+        task = scoring.task_of(built.bundle)
+        return [task.predict(dev, built.runner("dev"), confirm=lambda *_: True)]
+    if built.options.teacher:  # a student may be right to follow its teacher against the labels
+        return []
+    rows = _sample(len(data.gold), MAX_COMPARED_ROWS)
+    return [_as_predictions(built, data, rows, _training_logits(built, data, rows))]
+
+
+def _unseen_dev_rows(built: BuiltClassifier, data: Data) -> Labelled | None:
+    """Returns a sample of them, unless they are so few that the run cross-validates."""
     if data.folds is not None or not (dev := data.splits.get("dev")):
         return None
     unseen = np.flatnonzero(overlap.are_unseen(dev, built.bundle.trained_rows))
@@ -196,18 +224,19 @@ def _unseen_dev_rows(built: Built, data: Data) -> Labelled | None:
 
 
 def is_clearly_worse(first: Labels, second: Labels) -> bool:
-    """By the main score or by macro F1, on the same rows, and beyond the chance of those rows."""
+    """Whether `first` loses on the main metric or on macro F1, by more than chance explains."""
     count, generator = len(first.gold), np.random.default_rng(0)
     score_first, score_second = first.resampler().scores, second.resampler().scores
 
     def leads(rows: np.ndarray) -> np.ndarray:
-        ours, theirs = score_first(rows), score_second(rows)
-        return np.array([theirs[n] - ours[n] for n in (first.best_by, "macro_f1") if n in ours])
+        of_first, of_second = score_first(rows), score_second(rows)
+        names = [name for name in (first.best_by, "macro_f1") if name in of_first]
+        return np.array([of_second[name] - of_first[name] for name in names])
 
     if np.all((lead := leads(np.arange(count))) <= 0):
         return False
     samples = [leads(generator.integers(count, size=count)) for _ in range(BOOTSTRAP_SAMPLES)]
-    # Few rows that differ have more doubt than their samples show.
+    # When few rows differ, the bootstrap understates the error, so it has a floor.
     error = np.hypot(np.std(samples, 0), max(1 / count, 0.005))
     return bool(np.any(lead > CLEAR_LEAD * error))
 

@@ -13,6 +13,7 @@ import scipy.special
 
 from ...modeling.activations import ACTIVATIONS
 from ...modeling.layers import Dropout
+from ...options import ClassifierOptions
 from ...training import Arrays, Built, steps
 from ...training.batches import Groups
 
@@ -51,22 +52,26 @@ class FrozenHead:
         model.classifier.set_weights([factor * weight for weight in line])
 
     def out_of_fold(self, folds: np.ndarray) -> np.ndarray:
-        """Each row's logits, from a head that was fitted to the other folds."""
+        """Returns each row's logits from a head that was fitted to the other folds."""
         logits = np.zeros((len(folds), self.size), np.float32)
         for is_left_out in (folds == fold for fold in np.unique(folds)):
             logits[is_left_out] = self.logits(self.fit(~is_left_out), is_left_out)
         return logits
 
 
-def head_inputs(built: Built, rows: np.ndarray) -> np.ndarray:
-    """What the model's last layer gets for these training rows, once its pooler is set."""
+def head_inputs(built: Built[ClassifierOptions], rows: np.ndarray) -> np.ndarray:
+    """Sets the pooler, and returns the input of the model's last layer for these training rows."""
     return _through_pooler(built.model, _vectors(built, rows, built.model.mean))
 
 
 def fit_added_labels(
-    built: Built, gold: np.ndarray, weights: np.ndarray, known: int, absent: Sequence[int]
+    built: Built[ClassifierOptions],
+    gold: np.ndarray,
+    weights: np.ndarray,
+    known: int,
+    absent: Sequence[int],
 ) -> None:
-    """Fits a kept head's rows past the `known` ones, against the logits that those give."""
+    """Fits a kept head's weights for the labels after the `known` ones, which stay fixed."""
     layer = built.model.classifier
     kernel, bias = layer.get_weights()
     x = _vectors(built, np.arange(len(gold)), built.model.head_input)
@@ -83,7 +88,7 @@ def fit_added_labels(
 def _mirrored(
     x: np.ndarray, classes: np.ndarray, kernel: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
-    """Vectors of these classes: each row of `x`, mirrored in the boundary with its best class."""
+    """Invents vectors for `classes`: each row of `x`, mirrored across the decision boundary."""
     logits, rows = x @ kernel + bias, np.arange(len(x))
     best = logits.argmax(1)
     normals = (kernel[:, classes] - kernel[:, best]).T  # [rows, hidden]
@@ -92,7 +97,7 @@ def _mirrored(
 
 
 def _through_pooler(model: Any, means: np.ndarray) -> np.ndarray:
-    """Makes the layer that would pool [CLS] only centre and scale, if it has a bias to do it."""
+    """Sets the pooling layer to only centre and scale, if it has a bias, and returns its output."""
     layer, activation = model.pooling_layer()
     if not layer.use_bias:
         return np.asarray(model.read_out(means), np.float32)
@@ -107,8 +112,10 @@ def _are_classes(gold: np.ndarray) -> bool:
     return gold.ndim == 1 and gold.dtype.kind != "f"
 
 
-def _vectors(built: Built, rows: np.ndarray, method: Callable[..., Any]) -> np.ndarray:
-    """What a method of the model gives for training rows. A text gets the mean of its windows."""
+def _vectors(
+    built: Built[ClassifierOptions], rows: np.ndarray, method: Callable[..., Any]
+) -> np.ndarray:
+    """Calls a method of the model on training rows. A text gets the mean over its windows."""
     examples: Any = built.examples
     is_windowed = isinstance(examples, Groups)
     counts = np.asarray(examples.features["counts"])[rows] if is_windowed else np.ones_like(rows)
@@ -160,6 +167,6 @@ def _fitted(
         return value + np.sum(pull * weights) / 2, (inputs.T @ errors + pull).ravel()
 
     start, most = np.zeros(inputs.shape[1] * size), {"maxiter": 100, "ftol": 1e-6}
-    found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=most).x
-    weights = found.reshape(-1, size).astype(np.float32)
+    optimum = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=most).x
+    weights = optimum.reshape(-1, size).astype(np.float32)
     return weights[:-1] / length, weights[-1] - centre @ weights[:-1] / length

@@ -1,4 +1,7 @@
-"""The rows that stand in for a classifier's dev set. A trained model is scored on its own."""
+"""The rows that a classifier holds out of its training file when it has no dev file.
+
+A trained model stores how they were chosen, so that it can be scored on the same rows later.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,27 +10,26 @@ import numpy as np
 
 from ...data import Tokenizer, Vocabulary
 from ...data.features import classification
-from ...data.io import files
 from ...data.readers import glue, labelled, repeats, row_facts, stratifying
 from ...data.readers.labelled import Labelled
 from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...modeling import Pretrained
-from ...storage import migrations
-from ...training import Arrays, run_info
-from ...training.checkpoints import prefixes
+from ...modeling import BertClassifier, Pretrained
+from ...options import ClassifierOptions
+from ...storage import migrations, run_info
+from ...training import Arrays, Plan
 from ..common.holdout import seed_of
 from . import label_kinds
-from .task import Classifier
 
-# In a model's settings. Each has its own, so that no release draws the rows by the wrong method.
+# The setting that marks each method in a model. Each has a key of its own, so that no release can
+# mistake a method that it does not know for another.
 KEYS = {
     "stratified": "stratified",
     "by_query": "held_out_queries",
     "latest": "held_out_latest",
     "random": "held_out",
 }
-FEWEST_QUERIES = 10  # or else the first texts of pairs may be topics, all of which are needed
+MIN_QUERIES = 10  # with fewer, the first texts of pairs may be topics, all of which are needed
 
 
 def units(
@@ -36,47 +38,92 @@ def units(
     by_query: bool = False,
     key: Callable[[str], str] = repeats.copy_key,
 ) -> stratifying.Units:
-    """The rows that must stay on one side of a split."""
+    """Groups the rows that must stay on the same side of a split."""
     keys = [tuple(map(key, texts[: 1 if by_query else 2])) for texts in data.inputs()]
     return stratifying.units_of(keys, row_facts.groups(data, group_column) if group_column else ())
 
 
-def split(
-    data: Labelled, method: str, options: Any, stored: Mapping[str, Any], trained: Pretrained | None
-) -> tuple[Labelled, Labelled, dict[str, Any]]:
-    """The training rows, the held-out rows, and the settings by which to find those again.
+def method_in(settings: Mapping[str, Any]) -> str | None:
+    """Returns the method by which a trained model held rows out, if it did."""
+    return next((method for method, key in KEYS.items() if settings.get(key)), None)
 
-    `stored` are the settings of the `trained` model. They decide, whatever --seed is now.
+
+def method_of(
+    plan: Plan[ClassifierOptions], data: Labelled, is_reranker: Callable[[], bool]
+) -> str:
+    """A trained model, a rerun and a resumed run all keep the method that they had."""
+    options = plan.options
+    if not options.do_train:
+        method = method_in(plan.settings) or "random"
+        if options.holdout_method not in (None, method):
+            raise UsageError(
+                f"This model's held-out rows are {method}. Leave out {flag('holdout_method')}."
+            )
+        return method
+    if options.time_column:
+        return "latest"
+    earlier = (
+        plan.begun.info
+        if plan.begun
+        else options.resume_from and run_info.near(options.resume_from)
+    )
+    earlier_method = (earlier["options"].get("holdout_method") or "random") if earlier else ""
+    if options.holdout_method not in (None, earlier_method.removesuffix(migrations.EXACT)):
+        return str(options.holdout_method)
+    if earlier_method:
+        return "stratified" if earlier_method == "latest" else earlier_method  # no times now
+    return "by_query" if _has_queries(data, is_reranker) else "stratified"
+
+
+def _has_queries(data: Labelled, is_reranker: Callable[[], bool]) -> bool:
+    """Whether the first texts of the pairs are queries, some of which have several rows."""
+    queries = len(set(map(repeats.copy_key, data.texts))) if data.pairs else 0
+    if not 1 < queries < len(data):
+        return False
+    return queries >= MIN_QUERIES or bool(data.table.find(["query"])) or is_reranker()
+
+
+def require_unseen_rows(plan: Plan[ClassifierOptions]) -> None:
+    """A run that resumes one which trained on all its rows has none to hold out."""
+    options = plan.options
+    if not (options.resume_from and options.recipe == "auto" and plan.checkpoint):
+        return
+    if not method_in(plan.checkpoint.settings):
+        raise UsageError(
+            f"{options.resume_from} held no rows out, so a part of its training set cannot score "
+            f"it. Give {flag('eval_file')}, or {flag('do_train')} alone."
+        )
+
+
+def split(
+    data: Labelled,
+    method: str,
+    options: ClassifierOptions,
+    trained: Pretrained | None,
+    are_scores: bool,
+) -> tuple[Labelled, Labelled, dict[str, Any]]:
+    """Returns the training rows, the held-out rows, and the settings that find those again.
+
+    For a `trained` model its own settings decide, whatever --seed is now.
     """
+    stored = trained.settings if trained else {}
     seed = seed_of(options, stored)
-    are_scores = bool(_kind(trained).is_score if trained else options.regression)
+    are_scores = _kind(trained).is_score if trained else are_scores
     method, key = migrations.holdout_rule(method, stored if trained else None)
     together = units(data, options.group_column, method == "by_query", key)
-    if held := _rows_to_hold(data, together, method, options, seed, are_scores):
-        train, dev = labelled.parted(data, held)
+    if held_out := _rows_to_hold(data, together, method, options, seed, are_scores):
+        train, dev = labelled.parted(data, held_out)
     else:
         train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
-    if method == "stratified" and not held:
+    if method == "stratified" and not held_out:
         log.warning(
             f"Each class of {data.path} has one text, so the held-out rows repeat training rows, "
             "and their scores say nothing of new text. Add other texts, or give "
             f"{flag('eval_file')}."
         )
-    if stored.get("held_out_checksum", dev.checksum) != dev.checksum:
-        raise UsageError(
-            f"{data.path} is not the file that this model was trained on, so the rows that were "
-            f"held out cannot be found in it. Give that file, or {flag('eval_file')}."
-        )
-    if trained and "held_out_checksum" not in stored and _was_trained_otherwise(trained, train):
-        log.warning(
-            f"{data.path} does not give the rows that it gave when this model was trained: it has "
-            "changed, or is now read more correctly. So the model may have seen the rows that are "
-            f"scored, and its scores may be too high. Give {flag('eval_file')} for scores to rely "
-            "on."
-        )
-    how = ", by class, and with no text that is trained on" if held and not are_scores else ""
-    how = ", with no first text of a pair that is trained on" if method == "by_query" else how
-    how = ", with no group that is trained on" if options.group_column else how
+    if trained:
+        _require_same_rows(trained, train, dev)
+    how = _describe(method, options, by_class=bool(held_out) and not are_scores)
     log.info(
         f"With no {flag('eval_file')}, {'the latest' if method == 'latest' else 'a random'} tenth "
         f"of {data.path} is held out as the dev set{how}."
@@ -85,80 +132,69 @@ def split(
     return train, dev, settings | {"held_out_copies": key is repeats.copy_key}
 
 
+def _describe(method: str, options: ClassifierOptions, by_class: bool) -> str:
+    if options.group_column:
+        return ", with no group that is trained on"
+    if method == "by_query":
+        return ", with no first text of a pair that is trained on"
+    return ", by class, and with no text that is trained on" if by_class else ""
+
+
+def _require_same_rows(trained: Pretrained, train: Labelled, dev: Labelled) -> None:
+    if trained.settings.get("held_out_checksum", dev.checksum) != dev.checksum:
+        raise UsageError(
+            f"{dev.path} is not the file that this model was trained on, so the rows that were "
+            f"held out cannot be found in it. Give that file, or {flag('eval_file')}."
+        )
+    if "held_out_checksum" not in trained.settings and _was_trained_otherwise(trained, train):
+        log.warning(
+            f"{dev.path} does not give the rows that it gave when this model was trained: it has "
+            "changed, or is now read more correctly. So the model may have seen the rows that are "
+            f"scored, and its scores may be too high. Give {flag('eval_file')} for scores to rely "
+            "on."
+        )
+
+
 def _rows_to_hold(
     data: Labelled,
     together: stratifying.Units,
     method: str,
-    options: Any,
+    options: ClassifierOptions,
     seed: int,
     are_scores: bool,
 ) -> set[int]:
-    """Empty if any rows may be held out, whatever they repeat."""
+    """An empty result means that any rows may be held out, even duplicates of training rows."""
     if method == "random":
         return set()
     by_class = method == "stratified" and not options.group_column
     if method == "latest":
-        times = row_facts.times(data, options.time_column)
-        held = stratifying.latest_rows(data, together, times, are_scores=are_scores)
+        times = row_facts.times(data, options.time_column or "")
+        rows, unit = stratifying.latest_rows(data, together, times, are_scores=are_scores), "times"
     else:
-        held = stratifying.rows_to_hold(
+        rows = stratifying.rows_to_hold(
             data, together, seed, are_scores=are_scores, by_class=by_class
         )
-    if not held and not by_class:
-        what = "times" if method == "latest" else "groups" if options.group_column else "queries"
+        unit = "groups" if options.group_column else "queries"
+    if not rows and not by_class:
         raise UsageError(
-            f"{data.path} has too few {what} to hold some out. Add others, or give "
+            f"{data.path} has too few {unit} to hold some out. Add others, or give "
             f"{flag('eval_file')}."
         )
-    return held
+    return rows
 
 
 def folds(data: Labelled, group_column: str | None, count: int) -> np.ndarray:
-    """Each row's fold."""
+    """Returns each row's fold."""
     return stratifying.folds_of(data, units(data, group_column), count)
 
 
-def begun_run(options: Any) -> run_info.RunInfo:
-    """The run in the output folder that this one continues. Empty if there is none."""
-    folder = options.output_dir
-    has_begun = files.is_file(f"{folder}/model/config.json") or prefixes(f"{folder}/checkpoints")
-    return run_info.read(folder) if has_begun and not options.overwrite else {}
-
-
-def method_of(
-    data: Labelled, options: Any, stored: Mapping[str, Any], is_reranker: Callable[[], bool]
-) -> str:
-    """A run that goes on, and a trained model, keep the rows that they had."""
-    if not options.do_train:
-        own = next((method for method, key in KEYS.items() if stored.get(key)), "random")
-        if options.holdout_method not in (None, own):
-            raise UsageError(
-                f"This model's held-out rows are {own}. Leave out {flag('holdout_method')}."
-            )
-        return own
-    if options.time_column:
-        return "latest"
-    if options.holdout_method:
-        return str(options.holdout_method)
-    if earlier := begun_run(options) or (
-        options.resume_from and run_info.near(options.resume_from)
-    ):
-        method = earlier["options"].get("holdout_method") or "random"
-        return "stratified" if method == "latest" else method  # these rows have no times
-    queries = len({*map(repeats.copy_key, data.texts)}) if data.pairs else 0
-    if not 1 < queries < len(data):
-        return "stratified"
-    are_queries = queries >= FEWEST_QUERIES or data.table.find(["query"]) or is_reranker()
-    return "by_query" if are_queries else "stratified"
-
-
 def _kind(trained: Pretrained) -> label_kinds.LabelKind:
-    size = trained.head_size(Classifier.head.architecture) or 0
+    size = trained.head_size(BertClassifier.architecture) or 0
     return label_kinds.of_model(size, trained.problem_type(), trained.settings)
 
 
 def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:
-    """For a model that has no checksum of its held-out rows, but whose run has one of the rest."""
+    """For a model with no checksum of its held-out rows, compares that of its training rows."""
     checksum = run_info.near(trained.name).get("data_checksum")
     if not checksum or not (vocabulary := Vocabulary.find(trained.folder)):
         return False
@@ -167,6 +203,6 @@ def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:
         Tokenizer(vocabulary), train.texts, train.pairs, length, pad=True
     )
     gold = _kind(trained).gold(
-        train, trained.labels(Classifier.head.architecture) or glue.REGRESSION
+        train, trained.labels(BertClassifier.architecture) or glue.REGRESSION
     )
     return bool(Arrays(features | {"label_ids": gold}).checksum != checksum)

@@ -1,7 +1,7 @@
 """A class, a score or a set of labels for a text, or for a pair of texts."""
 
 import collections
-import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +14,7 @@ from ...data import DataError
 from ...data.features import long_texts
 from ...data.features.classification import Texts
 from ...data.features.sequences import Features
+from ...data.io.inputs import Input
 from ...data.readers import glue, label_doubts, label_names, labelled
 from ...data.readers.labelled import Labelled
 from ...display.reporting import listed, log
@@ -22,10 +23,13 @@ from ...export.card import code
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertClassifier
 from ...modeling.activations import ACTIVATIONS
+from ...options import FileOptions, LabelledFileOptions, inheritance
 from ...runtime.classifying import TextClassifier
-from ..common import classes, texts
+from ...storage import migrations
+from ..common import texts
 from . import audit, label_choice, label_kinds, label_order
-from .predictions import Labels, file_names
+from .predictions import Labels
+from .reader import Reader
 
 # (the data, its gold, the model's best labels, their names) → whether to score by that gold
 Confirm = Callable[[Labelled, np.ndarray, np.ndarray, Sequence[str]], bool]
@@ -39,11 +43,11 @@ class Classifier(Task):
     @property
     def labels(self) -> Sequence[str]:
         """A reranker has one logit for two classes."""
-        return self.settings.get("classes") or self.model.labels
+        return self.settings.get("classes") or self.info.labels
 
     @functools.cached_property
     def kind(self) -> label_kinds.LabelKind:
-        return label_kinds.of_model(len(self.model.labels), self.model.problem_type, self.settings)
+        return label_kinds.of_model(len(self.info.labels), self.info.problem_type, self.settings)
 
     @property
     def reading(self) -> long_texts.Reading:
@@ -54,38 +58,63 @@ class Classifier(Task):
     def has_windows(self) -> bool:
         return self.reading.long_texts == "windows"
 
-    def read(self, path: str, options: Any) -> Labelled:
-        are_sets = self.kind.problem_type == label_kinds.SET.problem_type
-        is_dev, of_glue = getattr(options, "needs_labels", False), self._of_glue(path)
-        if is_dev and of_glue and not options.columns:
-            with contextlib.suppress(DataError):  # if a file of the user's own has that name
-                language = self.settings.get("xnli_language", "zh")
-                return glue.read(of_glue, path, options.encoding, language, needs_labels=True)
-        data = texts.read(
-            path, options, self.settings, self.settings.get("pairs"), are_sets, is_dev
-        )
-        if is_dev:
-            data = label_doubts.without_unlabelled_end(data, options.skip_unlabelled, True)
-        if is_dev and not self.kind.is_score:
-            by_number = [*map(str, range(len(self.labels)))]
-            is_by_place = label_order.is_by_place(data, self.labels)
-            data = label_doubts.without_unlabelled(data, by_number if is_by_place else self.labels)
+    def read(self, path: Input, options: FileOptions) -> Labelled:
+        if isinstance(options, LabelledFileOptions):
+            return self._read_glue(path, options) or self._read_to_score(path, options)
+        data = texts.read(path, options, self.settings, self.settings.get("pairs"), self._has_sets)
         if not data.label_name and len(others := data.table.find(labelled.OTHER_LABEL_NAMES)) == 1:
             log.info(f"{data.table.names(others)} is taken for the label.")
             cells = data.table.cells(others[0])
-            data.labels = None if "" in cells or are_sets else cells
-        if names_file := options.label_names_file:
-            names = label_names.read(names_file, options.encoding)
-            return labelled.with_names(data, names, names_file)
+            data.labels = None if "" in cells or self._has_sets else cells
+        if names := label_names.read(options.label_names_file, options.encoding):
+            return labelled.with_names(data, names, str(options.label_names_file))
+        return self._with_model_names(data)
+
+    @property
+    def _has_sets(self) -> bool:
+        return self.kind.problem_type == label_kinds.SET.problem_type
+
+    def _read_to_score(self, path: Input, options: LabelledFileOptions) -> Labelled:
+        """Reads a dev set as training does. Options that are left out are the model's."""
+        reader = Reader.of(inheritance.for_reading(options, self.settings), self._has_sets)
+        checks_numbers = not migrations.took_labels_literally(self.settings)
+        reader = dataclasses.replace(
+            reader, pairs=self.settings.get("pairs"), checks_numbers=checks_numbers
+        )
+        data = reader.read_dev(path)
+        if reader.names:
+            return data
+        if not self.kind.is_score:
+            numbers = list(map(str, range(len(self.labels))))
+            is_by_place = label_order.is_by_place(data, self.labels)
+            data = label_doubts.without_unlabelled(data, numbers if is_by_place else self.labels)
+        return self._with_model_names(data)
+
+    def _with_model_names(self, data: Labelled) -> Labelled:
+        """A model that was trained with --label_names_file knows what the numbers mean."""
         if self.settings.get("numbered") and label_order.is_numbered(data):
             return labelled.with_names(data, tuple(self.labels), "The model")
         return data
 
-    def _of_glue(self, path: object) -> glue.Task | None:
-        """The task that the model was trained on, if the file has the name of one of its own."""
-        task = glue.find_task(name) if (name := self.settings.get("glue_task")) else None
-        names = map(os.path.basename, task.files.values()) if task else ()
-        return task if os.path.basename(str(path)) in names else None
+    def _read_glue(self, path: Input, options: FileOptions) -> Labelled | None:
+        if not (task := self._glue_task_of(path)) or options.columns:
+            return None
+        language = self.settings.get("xnli_language", "zh")
+        try:
+            return glue.read(task, path, options.encoding, language, needs_labels=True)
+        except DataError:  # it is a table of the user's that has the same name
+            return None
+
+    def _glue_task_of(self, path: object) -> glue.Task | None:
+        """Returns the task that the model was trained on, if the file is named like one of its."""
+        if not (name := self.settings.get("glue_task")):
+            return None
+        task = glue.find_task(name)
+        return (
+            task
+            if os.path.basename(str(path)) in map(os.path.basename, task.files.values())
+            else None
+        )
 
     def encode(self, text: Texts, pair: Texts | None, *, pad: bool) -> long_texts.Rows:
         return long_texts.encode(self.tokenizer, text, pair, self.reading, pad=pad)
@@ -99,11 +128,11 @@ class Classifier(Task):
         return long_texts.pool(logits, rows.text_of_row, count, self.reading.window_pooling)
 
     def logits(self, data: Labelled, run: Run) -> np.ndarray:
-        def of(some: slice) -> tf.Tensor:
-            rows = self.encode(data.texts[some], data.pairs and data.pairs[some], pad=True)
+        def of(chunk: slice) -> tf.Tensor:
+            rows = self.encode(data.texts[chunk], data.pairs and data.pairs[chunk], pad=True)
             return self.pooled_logits(rows, run)
 
-        # A text's windows take as much memory as so many texts.
+        # Each of a text's windows takes as much memory as a whole text.
         rows_of_a_text = self.reading.max_windows if self.has_windows else 1
         return chunks.joined(len(data), of, max(chunks.ROWS_AT_ONCE // rows_of_a_text, 1))
 
@@ -115,14 +144,14 @@ class Classifier(Task):
         return self.labelled(data, gold, logits)
 
     def labelled(self, data: Labelled, gold: np.ndarray | None, logits: np.ndarray) -> Labels:
-        """The predictions that these logits make."""
+        """Returns the predictions that these logits make."""
         separator = self.settings.get("label_separator")
-        found = Labels(data, gold, logits, self.labels, self.kind, separator)
-        found.positive = self._positive_class(data)
-        return found
+        predictions = Labels(data, gold, logits, self.labels, self.kind, separator)
+        predictions.positive = self._positive_class(data)
+        return predictions
 
     def _positive_class(self, data: Labelled) -> int:
-        """A model that does not remember its own gets the one that the data shows."""
+        """For a model that has none stored, the positive class is chosen from the data."""
         if len(self.labels) != 2:
             return 1
         of_glue = self.labels[1] if "glue_task" in self.settings else None
@@ -130,8 +159,6 @@ class Classifier(Task):
         return label_choice.positive_class(self.labels, given, data)
 
     def evaluate(self, data: Labelled, run: Run) -> tuple[Labels, Mapping[str, int]]:
-        if mark := self.settings.get("decimal_mark"):
-            data = label_doubts.with_decimal_mark(data, mark)
         unknown = {} if self.kind.is_score else _unknown(data, self.labels)
         names, kind = [*self.labels, *unknown], self.kind
         gold = kind.gold(data, names)
@@ -141,34 +168,25 @@ class Classifier(Task):
         if unknown and (thresholds := self.settings.get("thresholds")):
             kind = label_kinds.label_set([*thresholds, *[0.5] * len(unknown)])
         logits = np.pad(logits, [(0, 0), (0, len(unknown))], constant_values=-1e4)
-        found = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
-        found.unknown, found.positive = len(unknown), self._positive_class(data)
-        if of_glue := self._of_glue(data.path):
-            found.best_by = of_glue.best_by
-        return found, unknown
-
-    def results(
-        self, splits: Mapping[str, Labelled], of_glue: glue.Task | None = None
-    ) -> dict[str, list[str]]:
-        tests = (split for split in splits if split.startswith("test"))
-        own = {"dev": ["errors.tsv"]} | {
-            s: [*file_names(splits[s], s, of_glue).values()] for s in tests
-        }
-        return {split: [*names, *classes.RESULTS.get(split, ())] for split, names in own.items()}
+        predictions = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
+        predictions.unknown, predictions.positive = len(unknown), self._positive_class(data)
+        if of_glue := self._glue_task_of(data.path):
+            predictions.best_by = of_glue.best_by
+        return predictions, unknown
 
     def signatures(self) -> dict[str, Signature]:
-        found = super().signatures() | self.pair_if_in_doubt()
+        signatures = super().signatures() | self.pair_if_in_doubt()
         takes_pairs = self.settings.get("pairs") is not False
-        if takes_pairs and self.model.score_activation:
-            found["relevance"] = Signature(self.relevance, {"query": 1, "passage": 1})
+        if takes_pairs and self.info.score_activation:
+            signatures["relevance"] = Signature(self.relevance, {"query": 1, "passage": 1})
         if not takes_pairs and self.settings.get("text_columns"):
-            found["columns"] = Signature(self.classify_columns, {"columns": 2})
-        return found
+            signatures["columns"] = Signature(self.classify_columns, {"columns": 2})
+        return signatures
 
     def served_logits(
         self, forward: Forward, text: tf.Tensor, pair: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """And which texts were cut."""
+        """Returns the logits, and whether each text was truncated."""
         rows = self.encode(text, pair, pad=False)
         run = forward.in_chunks("logits") if self.has_windows else forward
         return self.pooled_logits(rows, run), rows.lost > 0
@@ -183,7 +201,10 @@ class Classifier(Task):
 
     def relevance(self, forward: Forward, query: tf.Tensor, passage: tf.Tensor) -> Features:
         logits, cut = self.served_logits(forward, query, passage)
-        return {"score": ACTIVATIONS[self.model.score_activation](logits[:, 0]), "truncated": cut}
+        return {
+            "score": ACTIVATIONS[self.info.score_activation or "linear"](logits[:, 0]),
+            "truncated": cut,
+        }
 
     def card(self) -> Card:
         notes, thresholds = _notes(self.settings), self.settings.get("thresholds", ())
@@ -191,17 +212,17 @@ class Classifier(Task):
             call = '.rank("Who?", ["It was Ann.", "No."])'
             return Card("reranks passages", call, "text-ranking", notes)
         does = "scores texts" if self.kind.is_score else "classifies texts"
-        if self.model.multi_label:
+        if self._has_sets:
             does = "gives a text any number of labels"
         return Card(does, super().card().call, "text-classification", notes, thresholds)
 
 
 def _unknown(data: Labelled, names: Sequence[str]) -> dict[str, int]:
-    """How often the data has each label that is none of those, the commonest first."""
+    """Counts the data's labels that are not among the `names`, the most common first."""
     if label_order.is_by_place(data, names):
         return {}
     known = {labelled.plain(name).casefold() for name in names}
-    labels = [labelled.plain(label) for own in data.each() for label in own]
+    labels = [labelled.plain(label) for row in data.each() for label in row]
     spellings = {label.casefold(): label for label in reversed(labels)}
     counts = collections.Counter(
         spellings[x.casefold()] for x in labels if x.casefold() not in known

@@ -7,7 +7,7 @@ at a time, so that no rerun computes them again.
 import hashlib
 import io
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,15 +16,21 @@ from ...display.reporting import listed, log, progress
 from ...errors import UsageError, flag
 from ...export import loading, saved_model
 from ...interface import Task
-from ...storage import migrations
-from ...training import Setup, run_info
+from ...options import TeacherOptions
+from ...storage import migrations, run_info
+from ...storage.output_folder import OutputFolder
+from ...training import Setup
 
 ROWS_IN_A_PART, ROWS_AT_ONCE = 2048, 32
+Compute = Callable[[Sequence[Any]], list[np.ndarray]]  # for each row: [outputs, labels]
+Given = TypeVar("Given", bound=TeacherOptions)
 
 
 class Teacher:
-    def __init__(self, setup: Setup[Any], task: type[Task], does: str) -> None:
-        self.setup, self.name = setup, setup.options.teacher
+    """`task` is the one that the teacher must have, and `does` says in words what that does."""
+
+    def __init__(self, setup: Setup[Given], task: type[Task], does: str) -> None:
+        self.setup, self.name = setup, str(setup.options.teacher)
         with setup.devices.here():
             self.task: Any = loading.open_checkpoint(self.name, {})
         if not isinstance(self.task, task):
@@ -36,97 +42,87 @@ class Teacher:
         self.forward = saved_model.forward_of(self.task)
         self.labels = tuple(self.settings.get("classes") or self.model.labels)
 
-    def mismatch(self, what: str, ours: Sequence[str], theirs: Sequence[str]) -> UsageError:
-        is_kept = bool(
-            self.setup.checkpoint and self.setup.checkpoint.labels(self.model.architecture)
+    def mismatch(self, noun: str, students: Sequence[str], teachers: Sequence[str]) -> UsageError:
+        checkpoint = self.setup.checkpoint
+        keeps_head = bool(checkpoint and checkpoint.labels(self.model.architecture))
+        message = (
+            f"The teacher {self.name} has the {noun} {listed(teachers)}, and the "
+            f"{'student' if keeps_head else 'training set'} has {listed(students)}. They are "
+            f"matched by name: rename them, or choose another {flag('teacher')}."
         )
-        return UsageError(
-            f"The teacher {self.name} has the {what} {listed(theirs)}, and the "
-            f"{'student' if is_kept else 'training set'} has {listed(ours)}. They are matched by "
-            f"name: rename them, or choose another {flag('teacher')}."
-            + (
-                f" Those that only {flag('init_checkpoint')} has go with "
+        if keeps_head:
+            message += (
+                f" To drop those that only {flag('init_checkpoint')} has, give "
                 f"{flag('keep_head', 'never')}."
-                if is_kept
-                else ""
             )
-        )
+        return UsageError(message)
 
-    def logits(
-        self, rows: Sequence[Any], compute: Callable[[Sequence[Any]], list[np.ndarray]]
-    ) -> np.ndarray:
-        """`compute` gives [outputs, labels] for each of some rows. They are joined end to end."""
-        setup, folder = self.setup, self.setup.folder
+    def logits(self, rows: Sequence[Any], compute: Compute) -> np.ndarray:
+        """Returns what `compute` gives for all rows, concatenated."""
+        setup = self.setup
         parts = [rows[at : at + ROWS_IN_A_PART] for at in range(0, len(rows), ROWS_IN_A_PART)]
-        names = self._file_names(parts)
-        if folder.writes:
-            folder.prepare(setup.options, setup.head.__name__, names)
-            folder.reserve(names)
-        found: list[Any] = [_read(folder.path(name)) for name in names]
-        left = sum(len(part) for part, known in zip(parts, found, strict=True) if known is None)
-        log.info(
-            f"The teacher has {left:,} of {len(rows):,} rows left to read."
-            if left
-            else "The teacher's outputs are all stored."
-        )
-        missing = [index for index, known in enumerate(found) if known is None]
+        paths = self._reserve_files(parts)
+        logits: list[Any] = [_read(path) for path in paths] or [None] * len(parts)
+        missing = [index for index, stored in enumerate(logits) if stored is None]
+        if left := sum(len(parts[index]) for index in missing):
+            log.info(f"The teacher has {left:,} of {len(rows):,} rows left to read.")
+        else:
+            log.info("The teacher's outputs are all stored.")
         with progress("Running the teacher", left, "row") as bar, setup.devices.here():
             for index in missing:
-                found[index] = self._computed(parts[index], compute, bar)
-                if folder.writes:
-                    np.save(content := io.BytesIO(), found[index])
-                    files.write_bytes(folder.path(names[index]), content.getvalue())
-        return np.concatenate(found)
+                logits[index] = self._computed(parts[index], compute, bar)
+                if paths and setup.devices.is_chief:
+                    np.save(content := io.BytesIO(), logits[index])
+                    files.write_bytes(paths[index], content.getvalue())
+        return np.concatenate(logits)
 
-    def _file_names(self, parts: Sequence[Any]) -> list[str]:
-        """By the digest of the teacher and the rows. A run that has begun keeps its own."""
-
-        def names(config: str) -> list[str]:
-            key = [config, self.task.tokenizer.vocabulary.to_json()]
-            known = hashlib.sha256(ascii(key).encode())
-            for weight in self.model.weights:
-                known.update(weight.numpy().tobytes())
-            digests = (hashlib.sha256(known.digest() + ascii(part).encode()) for part in parts)
-            return [f"{run_info.RECORDS}/teacher-{own.hexdigest()[:16]}.npy" for own in digests]
-
-        configs = migrations.teacher_configs(self.model.config_json(**self.settings))
-        stored = {
-            f"{run_info.RECORDS}/{n}"
-            for n in files.list_names(self.setup.folder.path(run_info.RECORDS))
+    def _reserve_files(self, parts: Sequence[Any]) -> list[str]:
+        """Returns the path for each part's logits. There are none without an output folder."""
+        setup, folder = self.setup, self.setup.output
+        if not isinstance(folder, OutputFolder):
+            return []
+        existing = {
+            f"{run_info.RECORDS}/{n}" for n in files.list_names(folder.path(run_info.RECORDS))
         }
-        found = (own for own in map(names, configs if stored else ()) if stored.intersection(own))
-        return next(found, None) or names(configs[0])
+        configs = migrations.teacher_configs(self.model.config_json(**self.settings))
+        candidates = (self._file_names(config, parts) for config in configs)
+        names = next(candidates)
+        if existing and existing.isdisjoint(names):  # a begun run keeps the names that it has
+            names = next(filter(existing.intersection, candidates), names)
+        if folder.writes:
+            folder.prepare_records(setup.options, setup.head.__name__, names)
+        return list(map(folder.path, names))
 
-    def _computed(
-        self, rows: Sequence[Any], compute: Callable[[Sequence[Any]], list[np.ndarray]], bar: Any
-    ) -> np.ndarray:
-        """Rows of like length go together. A dry run computes a few batches, for their time."""
+    def _file_names(self, config: str, parts: Sequence[Any]) -> list[str]:
+        """Each file is named by a digest of the teacher and of its rows."""
+        teacher = hashlib.sha256(ascii([config, self.task.tokenizer.vocabulary.to_json()]).encode())
+        for weight in self.model.weights:
+            teacher.update(weight.numpy().tobytes())
+        digests = (hashlib.sha256(teacher.digest() + ascii(part).encode()) for part in parts)
+        return [f"{run_info.RECORDS}/teacher-{digest.hexdigest()[:16]}.npy" for digest in digests]
+
+    def _computed(self, rows: Sequence[Any], compute: Compute, bar: Any) -> np.ndarray:
+        """Batches rows of similar length. It starts in the middle, so early batches are typical."""
         order = sorted(range(len(rows)), key=lambda row: len(str(rows[row])))
-        dry_run = self.setup.folder.dry_run
         batches = [order[at : at + ROWS_AT_ONCE] for at in range(0, len(order), ROWS_AT_ONCE)]
-        found = [
-            np.zeros((len(row) if isinstance(row, list) else 1, len(self.labels)), np.float32)
-            for row in rows
-        ]
-        for batch in (
-            dry_run.pace(batches[len(batches) // 2 :] + batches[: len(batches) // 2])
-            if dry_run
-            else batches
-        ):
+        outputs = [len(row) if isinstance(row, list) else 1 for row in rows]
+        by_row = [np.zeros((count, len(self.labels)), np.float32) for count in outputs]
+        middle = len(batches) // 2
+        for batch in self.setup.pacer.pace(batches[middle:] + batches[:middle]):
             for row, logits in zip(batch, compute([rows[row] for row in batch]), strict=True):
-                found[row] = logits
+                by_row[row] = logits
             bar.update(len(batch))
-        return np.concatenate(found)
+        return np.concatenate(by_row)
 
 
 def _read(path: str) -> np.ndarray | None:
-    """None if it is not there, or is damaged."""
+    """Returns None if the file is missing or damaged."""
     try:
         return np.load(io.BytesIO(files.read_start(path, -1))) if files.is_file(path) else None
     except (ValueError, EOFError):
         return None
 
 
-def shares(options: Any, labelled: int, count: int) -> np.ndarray:
-    """Of each row's loss, what is the teacher's."""
+def shares(options: TeacherOptions, labelled: int, count: int) -> np.ndarray:
+    """Returns the teacher's share of each row's loss. The `labelled` rows come first."""
     return np.where(np.arange(count) < labelled, options.teacher_weight, 1).astype(np.float32)

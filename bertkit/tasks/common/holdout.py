@@ -8,36 +8,38 @@ import dataclasses
 import random
 import zlib
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...data.readers import repeats, splits, stratifying
 from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...training import Plan
+from ...options import HoldoutOptions
+from ...options.choices import facts
+from ...training import Plan, TaskData
 
-FEWEST_GROUPS = 10  # such as documents. With fewer, one of them is far more than a tenth.
+FEWEST_GROUPS = 10  # such as documents. With fewer, a single group is far more than a tenth.
 CHECKSUM = "held_out_checksum"  # its name in a model's settings
+Given = TypeVar("Given", bound=HoldoutOptions)
 
 
 class Rows(NamedTuple):
-    """What a task says of the rows of its training file."""
+    """How a task describes the rows of its training file."""
 
-    inputs: Sequence[Sequence[str]]  # each row's texts, by which its copies are known
-    unit: str  # what is held out whole, in the plural
-    groups: Sequence[Hashable] = ()  # each row's unit. By default, a row and its copies are one.
-    labels: Sequence[Collection[str]] = ()  # each row's. Training keeps some rows of every label.
-
-
-def paths(plan: Plan[Any], places: splits.Places) -> dict[str, str]:
-    """`plan.paths`; but where rows will be held out, with the training file and no dev file."""
-    if not (train := file_to_divide(plan.options, places)):
-        return plan.paths(places)
-    others = plan.but(eval_file=train).paths(places)
-    return {"train": train} | {split: path for split, path in others.items() if split != "dev"}
+    inputs: Sequence[Sequence[str]]  # each row's texts, which identify its duplicates
+    unit: str  # what is held out as a whole, in the plural
+    groups: Sequence[Hashable] = ()  # each row's unit. By default, a row and its duplicates.
+    labels: Sequence[Collection[str]] = ()  # of each row. Training keeps rows of every label.
 
 
-def file_to_divide(options: Any, places: splits.Places) -> str | None:
-    """The user's training file, if this run needs a dev set and has none."""
+def paths(plan: Plan[Given], places: splits.Places) -> dict[str, str]:
+    """Like `plan.paths`. If rows will be held out, it has the training file and no dev file."""
+    if train := file_to_divide(plan.options, places):
+        return {"train": train} | plan.paths(places, skip=["dev"])
+    return plan.paths(places)
+
+
+def file_to_divide(options: HoldoutOptions, places: splits.Places) -> str | None:
+    """Returns the user's training file, if this run needs a dev set and has none."""
     named, folder = options.splits(), options.data_dir
     if "dev" not in named or named["dev"] or (folder and splits.locate(places, "dev", folder)):
         return None
@@ -45,20 +47,20 @@ def file_to_divide(options: Any, places: splits.Places) -> str | None:
 
 
 def add_dev_set(
-    plan: Plan[Any], found: Mapping[str, Any], describe: Callable[[Any], Rows]
-) -> tuple[Plan[Any], dict[str, Any]]:
-    """The splits that the run needs, and a plan whose settings remember any held-out rows."""
+    plan: Plan[Given], data: TaskData[Any, Given], describe: Callable[[Any], Rows]
+) -> TaskData[Any, Given]:
+    """Holds rows out of the training file, if the run needs a dev set and has none."""
     options = plan.options
-    if "dev" in found or not options.needs_dev:
-        return plan, dict(found)
-    whole, earlier = found["train"], plan.earlier_settings
+    if "dev" in data.splits or not options.needs_dev:
+        return data
+    whole, earlier = data.splits["train"], plan.earlier_settings
     if earlier is not None and CHECKSUM not in earlier:
         cause = f"This model was trained with no rows held out, so {whole.path} cannot score it."
-        return _without_dev_set(plan, cause), dict(found)
+        return _without_dev_set(options, data, cause)
 
     rows = describe(whole)
-    held = rows_to_hold(rows, seed_of(options, plan.settings))
-    checksum = zlib.crc32(ascii([[*rows.inputs[row]] for row in held]).encode())
+    held_out = rows_to_hold(rows, seed_of(options, plan.settings))
+    checksum = zlib.crc32(ascii([list(rows.inputs[row]) for row in held_out]).encode())
     if not options.do_train and checksum != plan.settings[CHECKSUM]:
         raise UsageError(
             f"{whole.path} is not the file that this model was trained on, so the rows that were "
@@ -66,46 +68,55 @@ def add_dev_set(
         )
     if options.resume_from and earlier and checksum != earlier[CHECKSUM]:
         cause = f"The rows that {options.resume_from} held out cannot be found in {whole.path}."
-        return _without_dev_set(plan, cause), dict(found)
-    kept = sorted({*range(len(whole))} - {*held})
-    seen = {repeats.copy_digest(rows.inputs[row]) for row in kept}
-    scored = [row for row in held if repeats.copy_digest(rows.inputs[row]) not in seen]
+        return _without_dev_set(options, data, cause)
+    trained, scored = _divide(rows, held_out)
     if not scored:
         cause = f"{whole.path} has too few different {rows.unit} to hold some out."
-        return _without_dev_set(plan, cause), dict(found)
+        return _without_dev_set(options, data, cause)
 
     log.info(
         f"With no {flag('eval_file')}, a random tenth of the {rows.unit} of {whole.path} is held "
-        f"out as the dev set: {len(held):,} of {len(whole):,} rows."
+        f"out as the dev set: {len(held_out):,} of {len(whole):,} rows."
     )
-    if copies := len(held) - len(scored):
+    if copies := len(held_out) - len(scored):
         log.info(f"{copies:,} of those rows are copies of training rows, and are not scored.")
-    divided = {**found, "train": whole.where(kept), "dev": whole.where(scored)}
-    plan = dataclasses.replace(plan, settings={**plan.settings, CHECKSUM: checksum})
-    return plan, {split: divided[split] for split in options.splits()}
+    divided = {**data.splits, "train": whole.where(trained), "dev": whole.where(scored)}
+    needed = {split: divided[split] for split in options.splits()}
+    return TaskData(needed, data.facts, {**data.settings, CHECKSUM: checksum})
+
+
+def _divide(rows: Rows, held_out: Sequence[int]) -> tuple[list[int], list[int]]:
+    """Returns the rows to train on, and the held-out rows that duplicate none of them."""
+    trained = sorted(set(range(len(rows.inputs))).difference(held_out))
+    seen = {repeats.copy_digest(rows.inputs[row]) for row in trained}
+    return trained, [row for row in held_out if repeats.copy_digest(rows.inputs[row]) not in seen]
 
 
 def rows_to_hold(rows: Rows, seed: int) -> list[int]:
-    """Whole groups, as near to a tenth of the rows as they allow. Empty if none can be spared."""
+    """Returns whole groups that make about a tenth of the rows. Empty if none can be spared."""
     units = stratifying.units_of(rows.groups or [*map(repeats.copy_digest, rows.inputs)])
     groups = random.Random(seed).sample(units, len(units))
     labels = rows.labels or [()] * len(rows.inputs)
-    held = stratifying.HeldOut(labels)
+    held_out = stratifying.HeldOut(labels)
 
-    # A group goes if that brings the count nearer to the quota.
+    # A group is held out if that brings the count closer to a tenth.
     for group in groups:
-        if len(held.rows) + len(group) / 2 < stratifying.SHARE * len(labels):
-            held.add(group)
+        if len(held_out.rows) + len(group) / 2 < stratifying.SHARE * len(labels):
+            held_out.add(group)
 
-    def can_be_scored(some: Collection[int]) -> bool:
-        return any(labels[row] or not rows.labels for row in some)
+    def can_be_scored(group: Collection[int]) -> bool:
+        return any(labels[row] or not rows.labels for row in group)
 
     spare = filter(can_be_scored, sorted(groups, key=len))
-    return sorted(held.rows) if can_be_scored(held.rows) or any(map(held.add, spare)) else []
+    return (
+        sorted(held_out.rows)
+        if can_be_scored(held_out.rows) or any(map(held_out.add, spare))
+        else []
+    )
 
 
-def seed_of(options: Any, stored: Mapping[str, Any]) -> int:
-    """A trained model's own, whatever --seed is now."""
+def seed_of(options: HoldoutOptions, stored: Mapping[str, Any]) -> int:
+    """Returns the holdout seed. A trained model has its own `stored`, whatever --seed is now."""
     seeds = {**options.values(["seed", "holdout_seed"]), **stored}
     seed = seeds["seed"] if seeds["holdout_seed"] is None else seeds["holdout_seed"]
     if options.holdout_seed not in (None, seed):
@@ -116,11 +127,18 @@ def seed_of(options: Any, stored: Mapping[str, Any]) -> int:
     return int(seed)
 
 
-def _without_dev_set(plan: Plan[Any], cause: str) -> Plan[Any]:
-    """A training goes ahead unscored, unless the user asked for something that needs a score."""
-    options = plan.options
-    if not options.do_train or "do_eval" in options.given or options.but(do_eval=False).needs_dev:
+def _without_dev_set(
+    options: Given, data: TaskData[Any, Given], cause: str
+) -> TaskData[Any, Given]:
+    """A training goes ahead without scores, unless the user asked for something that needs them."""
+    if (
+        not options.do_train
+        or "do_eval" in options.given
+        or options.keep_best
+        or options.eval_steps
+    ):
         alone = f", or {flag('do_train')} alone" if options.do_train else ""
         raise UsageError(f"{cause} Give {flag('eval_file')}{alone}.")
     log.warning(f"{cause} Nothing is scored. For scores, give {flag('eval_file')}.")
-    return plan.but(do_eval=False)
+    rules = [*data.facts.rules, lambda options: facts(do_eval=False)]
+    return dataclasses.replace(data, facts=dataclasses.replace(data.facts, rules=rules))

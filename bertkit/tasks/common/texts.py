@@ -1,40 +1,40 @@
-"""A file of texts for a trained model to be tried on, by the options of `bertkit export`."""
+"""Reads texts to try a trained model on, as `bertkit export` does. Labels are optional."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from ...data.io.inputs import Input
 from ...data.readers import labelled, unlabelled
 from ...data.readers.tables import Hints, key
 from ...errors import UsageError, flag
+from ...options import FileOptions
 
 
 def read(
-    path: str,
-    options: Any,
+    path: Input,
+    options: FileOptions,
     settings: Mapping[str, Any],
     pairs: bool | None = None,
     are_sets: bool = False,
-    needs_labels: bool = False,
 ) -> labelled.Labelled:
     """A column that the options do not name is the one that the model was trained on."""
-    text, pair, label = (
-        getattr(options, name) or settings.get(name)
-        for name in ("text_column", "text_pair_column", "label_column")
+    columns = labelled.Columns(
+        options.text_column or settings.get("text_column"),
+        options.text_pair_column or settings.get("text_pair_column"),
+        options.label_column or settings.get("label_column") or settings.get("label_name"),
+        options.header(),
+        are_sets,
+        settings.get("label_separator"),
+        bool(settings.get("literal_labels")),
     )
-    label = label or (None if needs_labels else settings.get("label_name"))
-    separator = settings.get("label_separator")
-    header = options.columns.split(",") if options.columns else ()
-    is_literal = bool(settings.get("literal_labels"))
-    columns = labelled.Columns(text, pair, label, header, are_sets, separator, is_literal)
     hints = Hints(**options.hints())
-    if needs_labels:
-        columns = columns._replace(skips=bool(options.skip_unlabelled))
-    data = unlabelled.read_texts(
-        path, columns, options.encoding, pairs=pairs, hints=hints, needs_labels=needs_labels
-    )
-    found = {key(name) for name in (data.label_name or "").split(",")}
-    if options.label_column and found != {*map(key, options.label_column.split(","))}:
+    data = unlabelled.read_texts(path, columns, options.encoding, pairs=pairs, hints=hints)
+    if options.label_column and _keys(data.label_name or "") != _keys(options.label_column):
         raise UsageError(
             f"{path} has no column {options.label_column!r}. Check {flag('label_column')}."
         )
     return data
+
+
+def _keys(names: str) -> set[str]:
+    return set(map(key, names.split(",")))

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ...data.features import classification
 from ...data.features.sequences import Features
+from ...data.io.inputs import Input
 from ...data.readers import label_names, text_pairs
 from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Hints
@@ -17,6 +18,7 @@ from ...display.reporting import log
 from ...interface import Card, Forward, Predictions, Run, Signature, Task, chunks
 from ...modeling import BertModel, Pretrained
 from ...modeling.base import Bert
+from ...options import FileOptions
 from ...runtime.embedding import Embedder
 from ..common import texts
 from .predictions import Vectors, measure_for
@@ -27,11 +29,11 @@ TEXTS_AT_ONCE = 64  # whose tokens' vectors are all in memory
 class VectorTask(Task):
     """A text's role is "query", "passage" or, in a pair with a score, "text"."""
 
-    def read(self, path: str, options: Any) -> Any:
-        """Pairs, or else single texts."""
+    def read(self, path: Input, options: FileOptions) -> Any:
+        """Reads pairs, or else single texts."""
         columns = text_pairs.Columns(*map(self.settings.get, text_pairs.Columns._fields))
         given = options.text_column, options.text_pair_column, None, options.label_column
-        columns = text_pairs.Columns(*(own or old for own, old in zip(given, columns, strict=True)))
+        columns = text_pairs.Columns(*(new or old for new, old in zip(given, columns, strict=True)))
         hints, names = (
             Hints(**options.hints()),
             label_names.read(options.label_names_file, options.encoding),
@@ -40,8 +42,8 @@ class VectorTask(Task):
         return pairs or texts.read(path, options, self.settings)
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
-        def means(some: slice) -> np.ndarray:
-            features, _ = classification.encode(self.tokenizer, texts[some], None, self.length)
+        def means(chunk: slice) -> np.ndarray:
+            features, _ = classification.encode(self.tokenizer, texts[chunk], None, self.length)
             mask = np.asarray(features["input_mask"], np.float32)[:, :, None]
             return np.asarray((run(features)["sequence_output"] * mask).sum(1) / mask.sum(1))
 
@@ -62,9 +64,9 @@ class VectorTask(Task):
         outputs, mask = forward(features), features["input_mask"]
         vectors, count = outputs["sequence_output"], tf.reduce_sum(mask, 1)
         tokens = ["", *self.tokenizer.vocabulary.tokens]
-        of_some = {"pooled": "pooled_output", "vector": "sentence_embedding"}
+        optional = {"pooled": "pooled_output", "vector": "sentence_embedding"}
         return {
-            **{name: outputs[own] for name, own in of_some.items() if own in outputs},
+            **{name: outputs[key] for name, key in optional.items() if key in outputs},
             "mean": tf.reduce_sum(vectors, 1) / tf.cast(count, tf.float32)[:, None],
             "token_vectors": vectors,
             "tokens": tf.gather(tokens, (features["input_ids"] + 1) * mask),
@@ -96,9 +98,9 @@ class Encoder(VectorTask):
 def keep_what_is_trained(encoder: Any, checkpoint: Pretrained) -> None:
     """For a checkpoint that is used as an encoder. It may lack a pooler, or have another head."""
     known = ("bert.", "cls.", "pre_classifier")
-    if own := [name for name in checkpoint.weights if not name.startswith(known)]:
+    if unknown := [name for name in checkpoint.weights if not name.startswith(known)]:
         log.warning(
-            f"{checkpoint} has a head that bertkit does not know ({own[0]}), of the "
+            f"{checkpoint} has a head that bertkit does not know ({unknown[0]}), of the "
             f"architectures {checkpoint.field('architectures')}. Only its encoder is used."
         )
     if "bert.pooler.dense.weight" not in checkpoint.weights:

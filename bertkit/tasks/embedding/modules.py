@@ -6,13 +6,17 @@ from typing import Any
 from ...data import Vocabulary
 from ...display.reporting import log
 from ...errors import UsageError, flag
-from ...modeling import Pretrained, SentenceModules
+from ...modeling import BertEmbedder, Pretrained, SentenceModules
 from ...modeling.checkpoints import sentence_modules
+from ...options import EmbeddingOptions
+from ...options.choices import Choices, defaults
 from ...runtime.embedding import prompt_name
+from ...training import Setup
+from ...training.start import Start
 
 
 def open_modules(checkpoint: Pretrained) -> SentenceModules:
-    """How it makes a text's vector. Only an embedding model's have a length."""
+    """Returns how a checkpoint makes a text's vector. Only an embedding model has a length."""
     if not (modules := sentence_modules.read(checkpoint)):
         return SentenceModules()
     positions, length = checkpoint.config().max_position_embeddings, modules.max_seq_length
@@ -27,8 +31,22 @@ def open_modules(checkpoint: Pretrained) -> SentenceModules:
     return dataclasses.replace(modules, max_seq_length=min(length or positions, positions))
 
 
-def to_train(modules: SentenceModules, options: Any) -> SentenceModules:
-    """The checkpoint's modules, as this run leaves them."""
+def models_own_length(options: EmbeddingOptions, start: Start) -> Choices:
+    """A sentence-transformers model keeps the length that it was published with."""
+    length = open_modules(start.checkpoint).max_seq_length if start.checkpoint else None
+    return defaults(max_seq_length=length) if length else {}
+
+
+def head_arguments(setup: Setup[EmbeddingOptions]) -> dict[str, Any]:
+    """Returns the arguments of `BertEmbedder`."""
+    if not (checkpoint := setup.checkpoint):
+        return {"modules": _for_run(SentenceModules(), setup.options)}
+    modules = _for_run(open_modules(checkpoint), setup.options)
+    return BertEmbedder.arguments_for(checkpoint, {"modules": modules})
+
+
+def _for_run(modules: SentenceModules, options: EmbeddingOptions) -> SentenceModules:
+    """Returns the checkpoint's modules as this run will store them."""
     similarity = "cosine" if options.do_train else modules.similarity_fn_name
     if options.freeze_encoder and not modules.dense_size:
         raise UsageError(

@@ -15,10 +15,10 @@ from ...interface import Card, Forward, Run, Signature, chunks
 from ...modeling import BertEmbedder, Pretrained
 from ...modeling.base import Bert
 from ...modeling.checkpoints import sentence_modules
+from ...options import EmbeddingOptions
 from ...runtime.embedding import SentenceEmbedder, prompt_name
 from ...training import Arrays, Setup
 from ...training.batches import Groups
-from . import reading
 from .encoder import VectorTask
 from .modules import open_modules
 
@@ -26,21 +26,21 @@ from .modules import open_modules
 class Embedding(VectorTask):
     head, predictor, precedence = BertEmbedder, SentenceEmbedder, 3
 
-    read_splits = staticmethod(reading.read_splits)
-
-    def encode(self, texts: Sequence[str], role: str, some: slice) -> tuple[Features, tf.Tensor]:
-        modules = self.model.modules
+    def encode(self, texts: Sequence[str], role: str, chunk: slice) -> tuple[Features, tf.Tensor]:
+        modules = self.info.modules
         prompt = modules.prompt(prompt_name(modules.prompts, role))
-        prompted = [prompt + text for text in texts[some]]
+        prompted = [prompt + text for text in texts[chunk]]
         return classification.encode(self.tokenizer, prompted, None, self.length, pad=True)
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
         return chunks.joined(
-            len(texts), lambda some: run(self.encode(texts, role, some)[0])["sentence_embedding"]
+            len(texts), lambda chunk: run(self.encode(texts, role, chunk)[0])["sentence_embedding"]
         )
 
-    def examples(self, setup: Setup[Any], splits: Mapping[str, Pairs]) -> Arrays | None:
-        """Says how each split fits the model, and gives the training set."""
+    def examples(
+        self, setup: Setup[EmbeddingOptions], splits: Mapping[str, Pairs]
+    ) -> Arrays | None:
+        """Logs how each split fits the model, and returns the training set if there is one."""
         examples = self._groups(setup, splits["train"]) if "train" in splits else None
         for split in (split for split in splits if split != "train"):
             texts = [*dict.fromkeys(row.passage for row in splits[split].rows)]
@@ -48,7 +48,7 @@ class Embedding(VectorTask):
             setup.survey(f"{split} {role}s", texts, partial(self.encode, texts, role))
         return examples
 
-    def _groups(self, setup: Setup[Any], data: Pairs) -> Arrays:
+    def _groups(self, setup: Setup[EmbeddingOptions], data: Pairs) -> Arrays:
         """Inputs are [rows, texts, length]: the query, its passage, and its negatives.
 
         Texts with the same tokens have the same `text_ids`. 0 stands for no text.
@@ -75,7 +75,7 @@ class Embedding(VectorTask):
         )
 
     def _side(
-        self, setup: Setup[Any], name: str, role: str, texts: Sequence[str]
+        self, setup: Setup[EmbeddingOptions], name: str, role: str, texts: Sequence[str]
     ) -> dict[str, np.ndarray]:
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         features, cut = self.encode([*numbers], role, slice(None))
@@ -108,13 +108,13 @@ class Embedding(VectorTask):
         return {"sentence_embedding": vectors} | outputs
 
     def embed(self, forward: Forward, text: tf.Tensor) -> Features:
-        return super().embed(forward, tf.add(self.model.modules.prompt(), text))
+        return super().embed(forward, tf.add(self.info.modules.prompt(), text))
 
     def one_vector(
         self, forward: Forward, text: tf.Tensor, prompt_name: tf.Tensor = None
     ) -> Features:
         """With no `prompt_name`, each text gets the default prompt, if there is one."""
-        prompts, prompt = self.model.modules.prompts, self.model.modules.prompt()
+        prompts, prompt = self.info.modules.prompts, self.info.modules.prompt()
         if prompt_name is not None:
             is_named = prompt_name[:, None] == [*prompts]
             is_known = tf.reduce_all(tf.reduce_any(is_named, 1))
@@ -126,7 +126,7 @@ class Embedding(VectorTask):
         return {**forward.in_chunks("sentence_embedding")(features), "truncated": cut}
 
     def about(self) -> dict[str, Any]:
-        return {"prompts": dict(self.model.modules.prompts)}
+        return {"prompts": dict(self.info.modules.prompts)}
 
     def card(self) -> Card:
         return Card("gives each text one vector", '.encode(["Some text."])', "sentence-similarity")

@@ -12,6 +12,7 @@ from ...data.io import ragged
 from ...data.readers.conll import Tagged
 from ...data.tokenization.tokenizer import as_tensor
 from ...display.reporting import log
+from ...options import NerOptions
 from ...training import Setup
 from ..common.distillation import Teacher, shares
 from . import reading
@@ -20,16 +21,22 @@ PREFIXES = {"S": "B", "U": "B", "E": "I", "L": "I", "M": "I"}  # of other scheme
 
 
 def teach(
-    setup: Setup[Any], task: Any, train: Tagged, examples: Features, rows: tagging.Rows
+    setup: Setup[NerOptions], task: Any, train: Tagged, examples: Features, rows: tagging.Rows
 ) -> Features:
-    """Adds the unlabelled sentences to the `examples` of those `rows`, and the teacher's logits."""
-    options, labels, sets, each = setup.options, task.model.labels, [train], [(rows, examples)]
+    """Adds the unlabelled sentences and the teacher's logits to the `examples` of those `rows`."""
+    options, labels = setup.options, task.info.labels
+    sets, encoded = [train], [(rows, examples)]
     if options.unlabelled_file:
-        sets.append(more := reading.read_any(options.unlabelled_file, options, task.rules))
+        more = reading.read_for_model(
+            options.unlabelled_file, options, task.rules, needs_tags=False
+        )
         if more.has_tags:
             log.info(f"The tags of {more.path} are not used: the teacher gives its own.")
-        own = task.survey(setup, "unlabelled", more, whole=True)
-        each.append((own, tagging.with_labels(own, tf.zeros_like(own.places[:, 0]))))
+        more_rows = task.survey(setup, "unlabelled", more, whole=True)
+        sets.append(more)
+        encoded.append(
+            (more_rows, tagging.with_labels(more_rows, tf.zeros_like(more_rows.places[:, 0])))
+        )
     teacher = Teacher(setup, type(task), "tags words")
     merged = _tags(teacher, labels)
 
@@ -38,8 +45,10 @@ def teach(
         autograph=False,
     )
     def read(words: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-        own, logits = teacher.task.served_logits(teacher.forward, words, ragged.splits(lengths))
-        return tf.gather_nd(logits, own.places)
+        teachers_rows, logits = teacher.task.served_logits(
+            teacher.forward, words, ragged.splits(lengths)
+        )
+        return tf.gather_nd(logits, teachers_rows.places)
 
     def compute(sentences: Sequence[list[str]]) -> list[np.ndarray]:
         lengths = [*map(len, sentences)]
@@ -48,17 +57,19 @@ def teach(
 
     logits = teacher.logits([s.words for data in sets for s in data.sentences if s.words], compute)
     logits = np.log(np.maximum(tf.nn.softmax(logits).numpy() @ merged, 1e-30))
-    for (own, features), by_word in zip(each, np.split(logits, [len(rows.places)]), strict=False):
+    for (set_rows, features), by_word in zip(
+        encoded, np.split(logits, [len(rows.places)]), strict=False
+    ):
         features["teacher_logits"] = tf.scatter_nd(
-            own.places, by_word, [*features["input_ids"].shape, len(labels)]
+            set_rows.places, by_word, [*features["input_ids"].shape, len(labels)]
         )
-    joined = {name: tf.concat([features[name] for _, features in each], 0) for name in examples}
+    joined = {name: tf.concat([features[name] for _, features in encoded], 0) for name in examples}
     share = shares(options, len(examples["input_ids"]), len(joined["input_ids"]))
     return joined | {"teacher_share": share[:, None]}
 
 
 def _tags(teacher: Teacher, labels: Sequence[str]) -> np.ndarray:
-    """[the teacher's tags, ours]: 1 where they mean the same, in whichever scheme."""
+    """[teacher's tags, student's tags]: 1 where two tags mean the same, in any tagging scheme."""
 
     def types(tags: Sequence[str]) -> list[str]:
         return sorted({tag[2:] for tag in tags if tag != "O"})
@@ -68,6 +79,6 @@ def _tags(teacher: Teacher, labels: Sequence[str]) -> np.ndarray:
     places = {tag.casefold(): i for i, tag in enumerate(labels)}
     merged = np.zeros((len(teacher.labels), len(labels)), np.float32)
     for index, tag in enumerate(teacher.labels):
-        wishes = [tag, *(prefix + tag[1:] for prefix in (PREFIXES.get(tag[0], "I"), "I", "B"))]
-        merged[index, next(places[w.casefold()] for w in wishes if w.casefold() in places)] = 1
+        candidates = [tag, *(prefix + tag[1:] for prefix in (PREFIXES.get(tag[0], "I"), "I", "B"))]
+        merged[index, next(places[w.casefold()] for w in candidates if w.casefold() in places)] = 1
     return merged

@@ -7,17 +7,21 @@ words are replaced by tokens that the starting model takes for entities of the a
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from ...data.features.sequences import INPUTS, Features
 from ...display.reporting import log
-from ...options import FineTuningOptions
-from ...training import Arrays, Plan, Setup, recipes
-from ...training.built import Built
+from ...options import NerOptions, auto
+from ...options.auto import TrainingFacts
+from ...options.choices import Choice, Choices
+from ...options.resolve import ScheduleRule
+from ...training import Arrays, Built, Plan, Setup
+from .head import TagHead
+from .reading import types_of
 
 Rows = dict[str, np.ndarray]
 SETTING = "absent_types"  # lists them, in the settings of a model that is trained so
@@ -27,32 +31,45 @@ MOST_COPIES = 4096  # unless half the training set is more
 ENTITY_SHARE, OTHER_SHARE = 0.5, 0.15  # of the words that are replaced in a copy
 
 
-def is_used(plan: Plan[Any]) -> bool:
-    """The auto recipe rehearses. A run that has begun goes on as it began."""
-    earlier = plan.earlier_settings
-    return plan.options.recipe == "auto" and (earlier is None or SETTING in earlier)
+@dataclasses.dataclass(frozen=True)
+class Rehearsal:
+    """What a run does to keep the absent types. With no `untaught` tags, it does nothing."""
+
+    untaught: Sequence[int] = ()
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    schedule_rules: Sequence[ScheduleRule[NerOptions]] = ()
+
+    @classmethod
+    def of(cls, plan: Plan[NerOptions], setup: Setup[NerOptions], head: TagHead) -> Self:
+        """Only the auto recipe rehearses, and a rerun only if its run began that way."""
+        earlier = plan.earlier_settings
+        if not head.untaught or setup.options.recipe != "auto":
+            return cls()
+        if earlier is not None and SETTING not in earlier:
+            return cls()
+        absent_types = types_of(head.labels[index] for index in head.untaught)
+        return cls(
+            head.untaught, {SETTING: absent_types}, [lower_rate] if head.is_unchanged else []
+        )
+
+    def added_to(self, built: Built[NerOptions]) -> Built[NerOptions]:
+        """Call it while the model has its starting weights."""
+        return _with_copies(built, self.untaught) if self.untaught else built
 
 
-def with_lower_rate(setup: Setup[Any], examples: int) -> Setup[Any]:
+def lower_rate(options: NerOptions, facts: TrainingFacts) -> Choices:
     """For data with no new type. Adam's steps stay large however little there is to learn."""
-    options = setup.options
-    if options.freeze_encoder or options.resume_from:
-        return setup
-    usual = recipes.for_fine_tuning(
-        options, setup.start.config, examples, setup.devices.replicas, head="kept", has_dev=False
-    )["learning_rate"].value
-    choice = recipes.Choice(RATE_SHARE * usual, "to keep the types that the training set lacks")
-    options = recipes.apply(options, {"learning_rate": choice})
-    return dataclasses.replace(setup, options=options.but(given=options.given | {"learning_rate"}))
+    if options.freeze_encoder:
+        return {}
+    usual = auto.fine_tuning_rate(options, facts.hidden_size).value
+    reason = "to keep the types that the training set lacks"
+    return {"learning_rate": Choice(RATE_SHARE * usual, reason)}
 
 
-def keep_absent_types(built: Built, untaught: Sequence[int]) -> Built:
-    """Adds the targets and the copies. Call it while the model has its starting weights.
-
-    `untaught` are the ids of O and then of the absent types' tags.
-    """
+def _with_copies(built: Built[NerOptions], untaught: Sequence[int]) -> Built[NerOptions]:
+    """Adds the starting model's answers as targets, and the copies with replaced words."""
     options = built.options
-    assert isinstance(built.examples, Arrays) and isinstance(options, FineTuningOptions)
+    assert isinstance(built.examples, Arrays)
     rows = {name: np.asarray(values) for name, values in built.examples.features.items()}
     rng, count = np.random.default_rng(options.seed), built.examples.count
 
@@ -60,9 +77,9 @@ def keep_absent_types(built: Built, untaught: Sequence[int]) -> Built:
         probabilities = tf.nn.softmax(outputs["logits"])
         return {"probabilities": tf.gather(probabilities, untaught, axis=-1)}
 
-    def predict(some: Rows) -> np.ndarray:
+    def predict(batch: Rows) -> np.ndarray:
         """[rows, length, untaught]"""
-        inputs = Arrays({name: some[name] for name in INPUTS})
+        inputs = Arrays({name: batch[name] for name in INPUTS})
         return built.predict(inputs, options.eval_batch_size, keep)["probabilities"]
 
     def copies_with(tokens: np.ndarray, size: int) -> tuple[Rows, np.ndarray]:
@@ -73,26 +90,27 @@ def keep_absent_types(built: Built, untaught: Sequence[int]) -> Built:
         copies["input_ids"][is_replaced] = rng.choice(tokens, is_replaced.sum())
         return copies, is_replaced
 
-    def with_targets(some: Rows, is_replaced: np.ndarray) -> Rows:
+    def with_targets(batch: Rows, is_replaced: np.ndarray) -> Rows:
         """A replaced word counts as far as it is of no type that the data has."""
-        targets = predict(some)
+        targets = predict(batch)
         # The data says that any other word is not of its types, so their share goes to O.
         targets[..., 0] += np.where(is_replaced, 0, 1 - targets.sum(-1))
         # In an entity's place, an unknown word may be of a type that the starting model lacks.
-        targets[is_replaced & (some["label_ids"] != untaught[0]), 0] = 0
-        labels = np.where(is_replaced, untaught[0], some["label_ids"])
-        return some | {"label_ids": labels, "untaught_probabilities": targets}
+        targets[is_replaced & (batch["label_ids"] != untaught[0]), 0] = 0
+        labels = np.where(is_replaced, untaught[0], batch["label_ids"])
+        return batch | {"label_ids": labels, "untaught_probabilities": targets}
 
     taught = with_targets(rows, np.zeros(rows["label_ids"].shape, bool))
     probes, is_replaced = copies_with(np.arange(built.model.config.vocab_size), PROBE_ROWS)
     is_absent_type = predict(probes)[..., 1:].sum(-1) > 0.5
-    # Half are tokens of the absent types, and half are any, lest every odd word become an entity.
-    found = probes["input_ids"][is_replaced & is_absent_type]
-    tokens = np.concatenate([found, probes["input_ids"][is_replaced][: len(found) or None]])
+    # Half are tokens of the absent types. Half are random, or every odd word would be an entity.
+    of_absent_types = probes["input_ids"][is_replaced & is_absent_type]
+    tokens = np.concatenate(
+        [of_absent_types, probes["input_ids"][is_replaced][: len(of_absent_types) or None]]
+    )
 
     # A few copies would be learned by heart. So several epochs become one, each with new copies.
-    epochs = options.num_train_epochs
-    rounds = max(min(int(epochs), MOST_COPIES // count), 1)
+    rounds = max(min(int(options.num_train_epochs), MOST_COPIES // count), 1)
     copies = with_targets(*copies_with(tokens, min(rounds * count, max(MOST_COPIES, count // 2))))
     if "teacher_share" in copies:  # the logits of --teacher are of the words that were replaced
         copies["teacher_share"][:] = 0
@@ -102,6 +120,4 @@ def keep_absent_types(built: Built, untaught: Sequence[int]) -> Built:
         "only on a file that marks them."
     )
     joined = {name: np.concatenate([*[taught[name]] * rounds, copies[name]]) for name in taught}
-    return dataclasses.replace(
-        built, examples=Arrays(joined), options=options.but(num_train_epochs=epochs / rounds)
-    )
+    return dataclasses.replace(built, examples=Arrays(joined), repeats=rounds)

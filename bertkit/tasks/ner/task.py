@@ -13,7 +13,7 @@ from ...data.features import entities, entity_spans, entity_words, tagging
 from ...data.features.entity_spans import TaggedParts
 from ...data.features.sequences import Features
 from ...data.io import ragged
-from ...data.io.inputs import line_of
+from ...data.io.inputs import Input, line_of
 from ...data.readers import token_tables
 from ...data.readers.conll import Tagged
 from ...data.readers.span_exports import Span
@@ -22,6 +22,7 @@ from ...data.tokenization.tokenizer import as_tensor
 from ...display.reporting import log
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertTokenClassifier
+from ...options import FileOptions, InputOptions, NerOptions
 from ...runtime import word_parts
 from ...runtime.predictor import Row
 from ...runtime.tagging import EntityFinder
@@ -36,23 +37,22 @@ SENTENCES_AT_ONCE = 2**13
 class Ner(Task):
     head, predictor = BertTokenClassifier, EntityFinder
     audit: ClassVar[Any] = audit
-    papers_sizes = [14_041]  # CoNLL-2003
-
-    read_splits = staticmethod(reading.read_splits)
 
     @property
     def rules(self) -> entity_words.Rules:
-        """By which running text is split into words."""
+        """The rules by which running text is split into words."""
         return entity_words.Rules(**self.settings.get("word_rules", {}))
 
-    def read(self, path: str, options: Any) -> Tagged:
+    def read(self, path: Input, options: FileOptions) -> Tagged:
         """Without a `document_context`, each sentence stands alone, as when it is served."""
-        data = reading.read_any(path, options, self.rules)
-        has_context = data.marks_documents and getattr(options, "document_context", False)
+        data = reading.read_for_model(path, options, self.rules, options.needs_labels)
+        has_context = data.marks_documents and options.document_context
         return dataclasses.replace(data, marks_documents=has_context)
 
     @classmethod
-    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
+    def read_inputs(
+        cls, predictor: Any, path: str, options: InputOptions
+    ) -> Iterator[tuple[str, Row]]:
         """A sentence's words are given as one text, with spaces between."""
         table = token_tables.open_if_table(path, options.encoding, Hints(**options.hints()))
         if options.text_column or not (table and token_tables.has_words(table)):
@@ -61,10 +61,10 @@ class Ner(Task):
         return ((line_of(path, s.lines[0]), {"text": " ".join(s.words)}) for s in sentences)
 
     def evaluate(self, data: Tagged, run: Run) -> tuple[Comparison, Mapping[str, int]]:
-        reading.spell_as(self.model.labels, data)
-        found, known = self.predict(data, run), reading.types_of(self.model.labels)
-        unknown = sorted(kind for *_, kind in found.gold if kind not in known)
-        return found, collections.Counter(unknown)
+        reading.spell_as(self.info.labels, data)
+        comparison, known = self.predict(data, run), reading.types_of(self.info.labels)
+        unknown = sorted(kind for *_, kind in comparison.gold if kind not in known)
+        return comparison, collections.Counter(unknown)
 
     def has_context(self, data: Tagged) -> bool:
         return bool(self.settings.get("document_context") and data.marks_documents)
@@ -72,7 +72,7 @@ class Ner(Task):
     def encode_texts(
         self, texts: tf.Tensor, pad: bool = False
     ) -> tuple[entity_words.Parts, tagging.Rows]:
-        """The parts of the texts' words, and the rows in which they are tagged."""
+        """Returns the parts of the texts' words, and the rows in which they are tagged."""
         parts = entity_words.split_parts(texts, self.rules)
         is_apart = word_parts.splits_paragraphs(self.settings)
         return parts, tagging.encode(
@@ -94,8 +94,10 @@ class Ner(Task):
         words = as_tensor(data.all("words"))
         return tagging.encode(self.tokenizer, words, splits, self.length, documents, pad=True)
 
-    def survey(self, setup: Setup[Any], split: str, data: Tagged, whole: bool) -> tagging.Rows:
-        """Encodes the whole split or its first chunk, and says how that fits the model."""
+    def survey(
+        self, setup: Setup[NerOptions], split: str, data: Tagged, whole: bool
+    ) -> tagging.Rows:
+        """Encodes the whole split or its first chunk, and logs how it fits the model."""
         options, name = setup.options, split
         if not whole and (end := data.parts(SENTENCES_AT_ONCE)[0]) < len(data):
             data, name = data.where(range(end)), f"{split}, at its start"
@@ -109,9 +111,9 @@ class Ner(Task):
         setup.describe(name, rows.features, texts=data.all("words"))
         return rows
 
-    def examples(self, setup: Setup[Any], splits: Mapping[str, Tagged]) -> Arrays | None:
-        """Refuses unknown tags, says how each split fits the model, and gives the training set."""
-        labels, examples = self.model.labels, None
+    def examples(self, setup: Setup[NerOptions], splits: Mapping[str, Tagged]) -> Arrays | None:
+        """Refuses unknown tags, logs how the splits fit the model, and returns the training set."""
+        labels, examples = self.info.labels, None
         for data in splits.values():
             reading.spell_as(labels, data)
         if setup.options.recipe == "paper" and isinstance(splits.get("train"), TaggedParts):
@@ -136,24 +138,24 @@ class Ner(Task):
         }
 
     def predict(self, data: Tagged, run: Run) -> Comparison:
-        def tags(some: slice) -> list[str]:
-            chunk = data.where(range(some.start, some.stop))
+        def tags(sentences: slice) -> list[str]:
+            chunk = data.where(range(sentences.start, sentences.stop))
             if isinstance(chunk, TaggedParts):
                 return self._tag_as_served(chunk, run)
             rows = self.encode(chunk)
             tag_ids, _ = tagging.decode(rows, run(rows.features)["logits"])
-            return [self.model.labels[index] for index in tag_ids.numpy()]
+            return [self.info.labels[index] for index in tag_ids.numpy()]
 
-        found = chunks.each(data.parts(SENTENCES_AT_ONCE), tags)
+        by_chunk = chunks.each(data.parts(SENTENCES_AT_ONCE), tags)
         absent = self.settings.get(rehearsal.SETTING, ())
-        return Comparison(data, [*itertools.chain.from_iterable(found)], absent)
+        return Comparison(data, [*itertools.chain.from_iterable(by_chunk)], absent)
 
     def _tag_as_served(self, data: TaggedParts, run: Run) -> list[str]:
-        """The entities that `find_entities` gives, as tags on the parts."""
+        """Returns the entities of `find_entities`, as tags on the parts of the words."""
         parts, rows = self.encode_texts(texts := as_tensor(data.texts), pad=True)
         decoded = tagging.decode(rows, run(rows.features)["logits"])
-        found, splits = entities.in_texts(texts, parts, *decoded, self.model.labels)
-        starts, ends, types = (found[name].numpy().tolist() for name in ("start", "end", "type"))
+        columns, splits = entities.in_texts(texts, parts, *decoded, self.info.labels)
+        starts, ends, types = (columns[name].numpy().tolist() for name in ("start", "end", "type"))
         spans = [*map(Span, starts, ends, map(bytes.decode, types))]
         bounds = itertools.pairwise(splits.numpy().tolist())
         return [
@@ -177,7 +179,7 @@ class Ner(Task):
     def find_entities(self, forward: Forward, text: tf.Tensor) -> Features:
         parts, rows = self.encode_texts(text)
         decoded = tagging.decode(rows, forward.in_chunks("logits")(rows.features)["logits"])
-        columns, splits = entities.in_texts(text, parts, *decoded, self.model.labels)
+        columns, splits = entities.in_texts(text, parts, *decoded, self.info.labels)
         padded = {name: ragged.padded(values, splits) for name, values in columns.items()}
         return padded | {"count": ragged.differences(splits)}
 
@@ -188,7 +190,7 @@ class Ner(Task):
         rows, logits = self.served_logits(forward, tf.gather_nd(words, places), splits)
         tags, probabilities = tagging.decode(rows, logits)
         return {
-            "tags": tf.gather(["", *self.model.labels], _scatter(places, tags + 1, words)),
+            "tags": tf.gather(["", *self.info.labels], _scatter(places, tags + 1, words)),
             "scores": _scatter(places, probabilities, words),
         }
 

@@ -15,15 +15,16 @@ from ...data.readers.repeats import Once
 from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...interface.vocabulary_checks import warn_of_unsuited
+from ...options import CorpusOptions, ExampleOptions
 
 
 def names_in(option: Input | None) -> Sequence[Input]:
     return [option] if isinstance(option, InMemory) else files.split_names(option) if option else []
 
 
-def find(options: Any) -> list[Source]:
-    """The sources of --input_file."""
-    names = files.split_names(options.input_file)
+def find(options: CorpusOptions, input_file: str) -> list[Source]:
+    """Returns the sources that --input_file names."""
+    names = files.split_names(input_file)
     sources = sources_of(names, options.forms(len(names)), options.encoding)
     corpus.require_usable(sources)
     return sources
@@ -35,20 +36,22 @@ def sources_of(
     encoding: str,
     skip: Callable[[str], bool] = lambda _: False,
 ) -> list[Source]:
-    """A name whose files were all named before it gives none."""
+    """A name gives no source if earlier names already have all its files."""
     if names and isinstance(names[0], InMemory):  # which is never one of several
         return [Source(str(names[0]), names, corpus.Form(**forms[0])).recognized()]
     named = [*map(str, names)]
-    found = zip(named, files.find_each(named, text_only=True, skip=skip), forms, strict=True)
-    sources = [Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in found if paths]
+    by_name = zip(named, files.find_each(named, text_only=True, skip=skip), forms, strict=True)
+    sources = [
+        Source(n, paths, corpus.Form(**form), encoding) for n, paths, form in by_name if paths
+    ]
     if not sources:
         raise UsageError(f"{','.join(named)!r} names no file. Name the text.")
     return [source.recognized() for source in sources]
 
 
-def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
-    """For sources that have weights."""
-    if len(set(names)) < len(names) or {*names} - {*found}:
+def require_own_files(names: Sequence[str], with_files: Iterable[str]) -> None:
+    """A source that has a weight must have files of its own."""
+    if len(set(names)) < len(names) or {*names} - {*with_files}:
         raise UsageError(
             "One of the sources has only files that another has too, or none with text, so it "
             f"cannot have a share of {flag('input_weights')}. Name each file once."
@@ -56,7 +59,7 @@ def require_own_files(names: Sequence[str], found: Iterable[str]) -> None:
 
 
 def require_no_markup(first: list[Document], source: Source) -> None:
-    """Whoever names the format has settled the doubt."""
+    """Refuses text that looks like markup. With an explicit --input_format, it only warns."""
     for doubt in corpus_checks.markup_doubts(first, source.input_format):
         if source.is_guessed and source.input_format in ("sentences", "raw"):
             raise UsageError(
@@ -67,7 +70,7 @@ def require_no_markup(first: list[Document], source: Source) -> None:
 
 
 def checked(documents: Iterable[Document], source: Source, recipe: Recipe) -> Iterator[Document]:
-    """The same documents, after a warning for each fault that their start shows."""
+    """Passes the documents through, and warns of any fault that the first ones show."""
     first, documents = corpus_checks.peek(documents)
     require_no_markup(first, source)
     for doubt in corpus_checks.layout_doubts(first, source.input_format, recipe.has_next_sentence):
@@ -86,22 +89,22 @@ def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -
 
 @contextlib.contextmanager
 def without_repeats(
-    options: Any, groups: Sequence[Sequence[Source]], recipe: Recipe
+    options: ExampleOptions, groups: Sequence[Sequence[Source]], recipe: Recipe
 ) -> Iterator[list[Once | None]]:
-    """What drops the repeats of each group of sources, if they are not to be kept.
+    """Yields a filter of duplicates for each group of sources, or None if duplicates are kept.
 
-    A group that has a weight keeps what only repeats another, since that is to count for more.
+    With --input_weights each group has its own filter, so it keeps text that another group has too.
     """
     is_googles = not (recipe.dynamic_masking or recipe.left_to_right)
-    is_googles &= all(source.input_format == "sentences" for own in groups for source in own)
+    is_googles &= all(source.input_format == "sentences" for group in groups for source in group)
     if is_googles if options.keep_repeats is None else options.keep_repeats:
         yield [None] * len(groups)
         return
     with contextlib.ExitStack() as stack:
         count = len(groups) if options.input_weights else 1
-        each = [stack.enter_context(contextlib.closing(Once())) for _ in range(count)]
-        yield [each[number % count] for number in range(len(groups))]
-    n = sum((own.counts for own in each), collections.Counter[str]())
+        filters = [stack.enter_context(contextlib.closing(Once())) for _ in range(count)]
+        yield [filters[number % count] for number in range(len(groups))]
+    n = sum((once.counts for once in filters), collections.Counter[str]())
     if n["characters"]:
         log.info(
             f"Dropped {n['documents']:,} documents and {n['paragraphs']:,} paragraphs that repeat "
@@ -115,15 +118,10 @@ def report_copies(seen: Seen | None) -> None:
         log.info(f"{seen.copies:,} copies of held-out documents or sentences are left out.")
 
 
-def highest_share(options: Any) -> float:
-    """Of the tokens that are masked, at any step."""
-    return max(options.masked_lm_prob, getattr(options, "final_masked_lm_prob", None) or 0)
-
-
-def warn_of_few_predictions(options: Any) -> None:
-    share = highest_share(options)
-    needed = round(options.max_seq_length * share)
-    if options.objective == "masked_lm" and needed > options.max_predictions_per_seq:
+def warn_of_few_predictions(options: ExampleOptions, length: int, max_predictions: int) -> None:
+    share = options.highest_masked_share
+    needed = round(length * share)
+    if options.objective == "masked_lm" and needed > max_predictions:
         log.warning(
             f"Long examples will have under {share:.0%} of their tokens masked. "
             f"That share needs {flag('max_predictions_per_seq', needed)}."

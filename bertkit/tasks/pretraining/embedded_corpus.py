@@ -10,7 +10,8 @@ from ...data.tokenization.vocabulary_learning import learn_vocabulary
 from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling import Pretrained
-from ...options import RunOptions
+from ...options import PretrainingOptions, RunOptions
+from ...options.choices import Choices, defaults
 from ...storage import staging
 
 VOCAB_SIZE, STEPS = 2000, 600
@@ -31,22 +32,27 @@ SHORT_RECORDS = {
 }
 
 
-def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str, str]:
-    """Writes the embedded corpus as records, and some held out. Returns the run's options too."""
+def run_defaults(options: PretrainingOptions, checkpoint: Pretrained | None) -> Choices:
+    """The rule for a run on the embedded corpus."""
     is_short = options.recipe == "auto" and not options.is_given("max_seq_length")
-    options = options.filled(DEFAULTS | (SHORT_RECORDS if is_short else {}))
+    values: dict[str, Any] = DEFAULTS | (SHORT_RECORDS if is_short else {})
     if not options.train_minutes:
-        options = options.filled({"num_train_steps": STEPS})
-        options = options.filled({"num_warmup_steps": options.num_train_steps // 10})
+        steps = options.num_train_steps if options.is_given("num_train_steps") else STEPS
+        values |= {"num_train_steps": steps, "num_warmup_steps": steps // 10}
+    if checkpoint:
+        values["next_sentence"] = checkpoint.field("next_sentence", True)
+    if checkpoint and checkpoint.field("left_to_right"):
+        values["objective"] = "left_to_right"
+    return defaults(**values)
+
+
+def make_records(options: PretrainingOptions, checkpoint: Pretrained | None) -> tuple[str, str]:
+    """Writes the embedded corpus. Returns the paths of its training and its held-out records."""
     log.info(
         f"No {flag('input_file')}, so this is a short "
         f"{'check of the TPU' if options.tpu else 'run'} on the embedded corpus: the topics of "
         "Python's help()."
     )
-    if checkpoint:
-        causal = checkpoint.field("left_to_right")
-        options = options.filled({"objective": "left_to_right"} if causal else {})
-        options = options.filled({"next_sentence": checkpoint.field("next_sentence", True)})
     documents = list(corpus.embedded_documents().values())
     if options.vocab_file:
         vocabulary: Vocabulary | None = Vocabulary.read(options.vocab_file)
@@ -66,7 +72,7 @@ def make_records(options: Any, checkpoint: Pretrained | None) -> tuple[Any, str,
         **options.values(["seed", "objective", "next_sentence"]),
     )
     record_making.make_records(documents, name, recipe, holdout_fraction=0.1)
-    return options, name, record_making.holdout_name(name)
+    return name, record_making.holdout_name(name)
 
 
 def show_next_command(options: RunOptions) -> None:

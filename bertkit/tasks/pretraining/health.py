@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ...display.reporting import log
 from ...errors import flag
-from ...training.folder import OutputFolder
+from ...storage.output import Output
 from ...training.optimizer import Schedule
 
 Curve = Mapping[int, float]  # a loss at each step
@@ -29,7 +29,7 @@ class Watch:
         keeps_best: Whether the run exports its best weights, and not its last.
     """
 
-    folder: OutputFolder
+    folder: Output
     schedule: Schedule
     name: str
     context_free: float | None

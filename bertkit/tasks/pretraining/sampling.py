@@ -1,4 +1,4 @@
-"""Reading all of a source, or the sample from which a dry run judges the whole."""
+"""Reading a whole source, or a sample from which the cost of the whole is estimated."""
 
 import bisect
 import itertools
@@ -14,7 +14,7 @@ SAMPLE_CHARACTERS = 2**24  # of each source
 
 
 class Reading:
-    """A source's documents. A dry run takes a sample, and learns by what to `scale` it."""
+    """A source's documents. With `samples`, only some, and the whole is `scale` times as large."""
 
     def __init__(self, source: Source, samples: bool, once: repeats.Once | None = None) -> None:
         self.source, self.samples, self.once, self.scale = source, samples, once, 1.0
@@ -32,15 +32,17 @@ class Reading:
             if (kept := kept + sum(map(len, document))) > SAMPLE_CHARACTERS:
                 break
         began = time.monotonic()
-        rest = sum(len(sentence) for document in documents for sentence in document)
+        remaining = sum(len(sentence) for document in documents for sentence in document)
         self.seconds_after = time.monotonic() - began
         self.scale = (
-            (1 + rest / max(kept, 1)) * sum(sizes.values()) / sum(map(sizes.__getitem__, paths))
+            (1 + remaining / max(kept, 1))
+            * sum(sizes.values())
+            / sum(map(sizes.__getitem__, paths))
         )
 
 
 def _spread(sizes: dict[Input, int], wanted: int) -> list[Input]:
-    """Files of about `wanted` bytes in all: those at evenly spaced bytes of the whole."""
+    """Returns files of about `wanted` bytes in all, evenly spread over the source."""
     paths, ends = [*sizes], [*itertools.accumulate(sizes.values())]
     if ends[-1] <= 2 * wanted:
         return paths

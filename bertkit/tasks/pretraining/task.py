@@ -11,6 +11,7 @@ import tensorflow as tf
 from ...data.features import classification, mask_filling
 from ...data.features.sequences import INPUTS, Features
 from ...data.io import files
+from ...data.io.inputs import Input
 from ...data.pretraining.record_opening import PretrainingRecords, are_records, open_records
 from ...data.readers.labelled import Labelled
 from ...data.tokenization.tokenizer import as_tensor
@@ -18,6 +19,7 @@ from ...errors import UsageError
 from ...interface import Card, Forward, Predictions, Run, Signature, chunks
 from ...modeling import BertPretrainer, Pretrained
 from ...modeling.base import Bert
+from ...options import FileOptions
 from ...runtime.filling import MaskFiller
 from ...training.batches import Records
 from ..common import texts
@@ -36,12 +38,12 @@ class Fillings(Predictions):
 
 
 class Pretraining(VectorTask):
-    """Its examples are records, which reading.py opens and scores.py scores."""
+    """Its examples are records, which reading.py opens and scores.py evaluates."""
 
     head, predictor, precedence = BertPretrainer, MaskFiller, -1
     scored_by = "masked_lm"
 
-    def read(self, path: Any, options: Any) -> Labelled | PretrainingRecords:
+    def read(self, path: Input, options: FileOptions) -> Labelled | PretrainingRecords:
         """A text with no [MASK] gets one in place of its middle word."""
         if isinstance(path, str) and are_records(path, lambda: files.find_files(path)):
             return open_records(path)
@@ -59,7 +61,7 @@ class Pretraining(VectorTask):
                 "is none. Make them with create_pretraining_data.py, or use run_pretraining.py "
                 "--do_eval."
             )
-        config, vocabulary = self.model.config, self.tokenizer.vocabulary
+        config, vocabulary = self.info.config, self.tokenizer.vocabulary
         is_ours = not data.vocabulary or data.vocabulary.tokens == vocabulary.tokens
         if not is_ours or config.left_to_right != (data.objective == "left_to_right"):
             raise UsageError(
@@ -72,7 +74,7 @@ class Pretraining(VectorTask):
             if not data.next_sentence:
                 outputs.pop("next_sentence_logits", None)
             tallies.append(scores.tally(outputs, batch))
-        joined = {name: np.concatenate([own[name] for own in tallies]) for name in tallies[0]}
+        joined = {name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]}
         word_task = "next_token" if config.left_to_right else "masked_lm"
         is_whole = "next_sentence" in joined or not data.next_sentence
         return scores.Tallies(joined, word_task, is_whole), {}
@@ -81,7 +83,7 @@ class Pretraining(VectorTask):
         rows, splits = mask_filling.encode(self.tokenizer, text, self.length)
         outputs = run(rows.features)
         # Left to right, the position before a token is the one that predicts it.
-        places = rows.places - [0, int(self.model.config.left_to_right)]
+        places = rows.places - [0, int(self.info.config.left_to_right)]
         if "logits" in outputs:  # an exported file has applied the head
             logits = tf.gather_nd(outputs["logits"], places)
         else:
@@ -93,23 +95,23 @@ class Pretraining(VectorTask):
         return self.tokenizer.vocabulary.readable()
 
     def predict(self, data: Any, run: Run) -> Fillings:
-        def best(some: slice) -> list[list[bytes]]:
-            tokens = self.fill(as_tensor(data.texts[some]), run)["tokens"].numpy()
-            return [[*filter(None, own)] for own in tokens[:, :, 0]]
+        def best(chunk: slice) -> list[list[bytes]]:
+            tokens = self.fill(as_tensor(data.texts[chunk]), run)["tokens"].numpy()
+            return [[*filter(None, row)] for row in tokens[:, :, 0]]
 
-        found = chunks.each(chunks.ends_of(len(data), TEXTS_AT_ONCE), best)
-        return Fillings([own for chunk in found for own in chunk])
+        by_chunk = chunks.each(chunks.ends_of(len(data), TEXTS_AT_ONCE), best)
+        return Fillings([row for chunk in by_chunk for row in chunk])
 
     def signatures(self) -> dict[str, Signature]:
-        found = {
+        signatures = {
             "serving_default": Signature(self.fill_masks, {"text": 1}),
             "embed": Signature(self.embed, {"text": 1}),
             "masked_lm": Signature(self.logits, dict.fromkeys([*INPUTS, POSITIONS], 2), True),
         }
         has_head = getattr(self.model, "next_sentence", None) is not None
         if has_head and self.settings.get("pairs") is not False:
-            found["next_sentence"] = Signature(self.follow, {"text": 1, "text_pair": 1})
-        return found
+            signatures["next_sentence"] = Signature(self.follow, {"text": 1, "text_pair": 1})
+        return signatures
 
     def compute(self, inputs: Features, **how: Any) -> Features:
         return dict(self.model.encoder(inputs, **how))
@@ -127,10 +129,10 @@ class Pretraining(VectorTask):
         chosen = tf.gather(outputs["sequence_output"], positions, batch_dims=1)
         words = self.model.word_logits(tf.reshape(chosen, [-1, chosen.shape[-1]]))
         shape = [*tf.unstack(tf.shape(positions)), words.shape[-1]]
-        found = {"masked_lm_logits": tf.reshape(words, shape)}
+        logits = {"masked_lm_logits": tf.reshape(words, shape)}
         if self.model.next_sentence is not None:
-            found["next_sentence_logits"] = self.model.next_sentence(outputs["pooled_output"])
-        return found
+            logits["next_sentence_logits"] = self.model.next_sentence(outputs["pooled_output"])
+        return logits
 
     def fill_masks(self, forward: Forward, text: tf.Tensor) -> Features:
         return self.fill(text, forward.in_chunks("sequence_output", "logits"))

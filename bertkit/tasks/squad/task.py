@@ -10,14 +10,15 @@ from ...data.features import spans, windows
 from ...data.features.sequences import INPUTS, Features
 from ...data.features.windows import Sizes
 from ...data.io import tfrecords
+from ...data.io.inputs import Input
 from ...data.readers import squad
 from ...data.readers.squad import Question, Questions
-from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
 from ...display.reporting import log
 from ...errors import flag
 from ...interface import Card, Forward, Run, Signature, Task, chunks
 from ...modeling import BertSpanLabeler, Pretrained
+from ...options import FileOptions, InputOptions, SquadOptions
 from ...runtime.answering import QuestionAnswerer
 from ...runtime.predictor import Row
 from ...training import Records, Setup
@@ -29,11 +30,7 @@ QUESTIONS_AT_ONCE = 1000  # of a training set
 
 class Squad(Task):
     head, predictor, needs_pairs = BertSpanLabeler, QuestionAnswerer, True
-    papers_sizes = [87_599, 130_319]  # 1.1 and 2.0
     precedence = 2
-
-    read_splits = staticmethod(reading.read_splits)
-    rows_for_holdout = staticmethod(reading.rows_for_holdout)
 
     @property
     def sizes(self) -> Sizes:
@@ -43,11 +40,9 @@ class Squad(Task):
     def version_2(self) -> bool:
         return bool(self.settings["version_2_with_negative"])
 
-    def read(self, path: str, options: Any) -> Questions:
-        data = squad.read(
-            path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
-        )
-        if data.is_version_2 and not self.version_2 and not getattr(options, "needs_labels", False):
+    def read(self, path: Input, options: FileOptions) -> Questions:
+        data = reading.read(path, options)
+        if data.is_version_2 and not self.version_2 and not options.needs_labels:
             log.warning(
                 f"{data.path} is of SQuAD 2.0, and this model always answers. If the model need "
                 f"not, give {flag('version_2_with_negative')}."
@@ -55,20 +50,20 @@ class Squad(Task):
         return data
 
     @classmethod
-    def read_inputs(cls, predictor: Any, path: str, options: Any) -> Iterator[tuple[str, Row]]:
-        data = squad.read(
-            path, options.encoding, needs_answers=False, hints=Hints(**options.hints())
-        )
-        for one in data.questions:
-            yield f"{path}, question {one.id}", {"question": one.text, "context": one.context}
+    def read_inputs(
+        cls, predictor: Any, path: str, options: InputOptions
+    ) -> Iterator[tuple[str, Row]]:
+        for question in reading.read(path, options).questions:
+            inputs = {"question": question.text, "context": question.context}
+            yield f"{path}, question {question.id}", inputs
 
     def evaluate(self, data: Questions, run: Run) -> tuple[Answers, Mapping[str, int]]:
-        """As in the script, questions that have no answer let the model give none."""
-        own = {"version_2_with_negative": self.version_2 or data.is_version_2}
-        return dataclasses.replace(self, settings={**self.settings, **own}).predict(data, run), {}
+        """Allows null answers if the data is SQuAD 2.0, as the script does."""
+        settings = {**self.settings, "version_2_with_negative": self.version_2 or data.is_version_2}
+        return dataclasses.replace(self, settings=settings).predict(data, run), {}
 
     def encode(self, questions: Sequence[Question]) -> tuple[windows.Windows, tf.Tensor]:
-        """The windows, and the contexts that they are of."""
+        """Returns the windows, and the contexts that they come from."""
         texts, contexts = [q.text for q in questions], as_tensor([q.context for q in questions])
         rows = windows.slide(self.tokenizer, as_tensor(texts), contexts, self.sizes, pad=True)
         return rows, contexts
@@ -76,35 +71,37 @@ class Squad(Task):
     def decode(
         self, rows: windows.Windows, contexts: tf.Tensor, run: Run
     ) -> tuple[spans.Candidates, Features]:
-        """All candidates, and each question's best answer."""
+        """Returns all candidate spans, and each question's best answer."""
         settings, outputs = self.settings, dict(run(rows.features))
-        found = spans.rank_spans(
+        candidates = spans.rank_spans(
             rows, outputs, settings["n_best_size"], settings["max_answer_length"]
         )
         threshold = settings["null_score_diff_threshold"] if self.version_2 else None
-        return found, spans.best_answers(found, contexts, threshold)
+        return candidates, spans.best_answers(candidates, contexts, threshold)
 
-    def examples(self, setup: Setup[Any], splits: Mapping[str, Questions]) -> Records | None:
-        """Says how each split fits the model, and gives the training set."""
+    def examples(
+        self, setup: Setup[SquadOptions], splits: Mapping[str, Questions]
+    ) -> Records | None:
+        """Logs how each split fits the model, and returns the training set if there is one."""
         records = self._training_records(setup, splits["train"]) if "train" in splits else None
         for split in (split for split in splits if split != "train"):
-            name, some = setup.first_chunk(split, len(questions := splits[split].questions))
-            rows, _ = self.encode(questions[some])
+            name, chunk = setup.first_chunk(split, len(questions := splits[split].questions))
+            rows, _ = self.encode(questions[chunk])
             setup.describe(name, rows.features, texts=(q.text for q in questions))
         return records
 
-    def _training_records(self, setup: Setup[Any], data: Questions) -> Records:
-        """Each window is an example. They go to a file as they are made, and stream back."""
+    def _training_records(self, setup: Setup[SquadOptions], data: Questions) -> Records:
+        """Each window is an example. They are written to a file, so they need not fit in memory."""
         questions, answers = squad.answer_spans(data)
 
         def examples() -> Iterator[bytes]:
             for first in range(0, len(questions), QUESTIONS_AT_ONCE):
-                some = slice(first, first + QUESTIONS_AT_ONCE)
-                rows, _ = self.encode(questions[some])
+                chunk = slice(first, first + QUESTIONS_AT_ONCE)
+                rows, _ = self.encode(questions[chunk])
                 if not first:
                     texts = (question.text for question in questions)
                     setup.describe("train, at its start", rows.features, texts=texts)
-                positions = windows.answer_positions(rows, *tf.unstack(answers[some], axis=1))
+                positions = windows.answer_positions(rows, *tf.unstack(answers[chunk], axis=1))
                 yield from tfrecords.serialize(rows.features | positions)
 
         index = tfrecords.write(f"{setup.scratch()}/train.tfrecord", examples())
@@ -120,11 +117,11 @@ class Squad(Task):
         return {"test" if "test" in splits else "dev": names}
 
     def predict(self, data: Questions, run: Run) -> Answers:
-        found = chunks.each(
+        by_chunk = chunks.each(
             chunks.ends_of(len(data)),
-            lambda some: self.decode(*self.encode(data.questions[some]), run),
+            lambda chunk: self.decode(*self.encode(data.questions[chunk]), run),
         )
-        return Answers(data, found, self.version_2, self.settings["n_best_size"])
+        return Answers(data, by_chunk, self.version_2, self.settings["n_best_size"])
 
     def signatures(self) -> dict[str, Signature]:
         return {"serving_default": Signature(self.answer, {"question": 1, "context": 1})}

@@ -21,7 +21,7 @@ from bertkit.data.features import entities, entity_words
 from bertkit.data.readers import conll, labelled, squad, tables, workbooks
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.data.tokenization.vocabulary import SPECIAL_TOKENS
-from bertkit.tasks.classifier import reading
+from bertkit.tasks.classifier import sources
 from bertkit.tasks.squad import scores as squad_scores
 
 TABLES = CASES / "tables"
@@ -32,9 +32,9 @@ def read(path, *words, split="train"):
     how = ["--do_train", f"--train_file={path}"]
     how = how if split == "train" else ["--do_predict", f"--predict_file={path}"]
     options = flags.parse(script("run_classifier").Options, [*how, *words])
-    result = reading.read_splits(options, None, {})
+    result = sources.read_tables(options, None, {}, lambda: False)
     data = result.splits[split]
-    data.is_regression = result.options.regression
+    data.is_regression = result.regression
     return data
 
 

@@ -236,7 +236,7 @@ def test_each_source_has_its_own_format_and_language(tmp_path):
 
     def documents(*words):
         options = flags.parse(script("create_vocab").Options, [*given, *words])
-        return list(corpus.read_sources(corpora.find(options)))
+        return list(corpus.read_sources(corpora.find(options, options.input_file)))
 
     both = documents("--input_format=jsonl,raw", "--language=vi,de")
     assert both == [VIETNAMESE, ["Er kam am 3. Mai an.", "Sie ging."]]

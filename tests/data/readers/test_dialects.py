@@ -133,7 +133,7 @@ def test_of_two_columns_of_tags_the_outer_entities_are_read(tmp_path):
     path = str(ROWS / "conll_two_tag_columns.tsv")
     assert len(entities.in_file(conll.read(path, needs_tags=True))) == 12
     options = flags.parse(script("run_ner").Options, ["--tag_column=3"])
-    assert len(entities.in_file(reading.read_any(path, options, None))) == 12
+    assert len(entities.in_file(reading.read_for_model(path, options, None, False))) == 12
     assert len(entities.in_file(conll.read(path, needs_tags=True, column=4))) == 1
     with pytest.raises(DataError, match="--tag_column=5 is not a column of tags"):
         conll.read(path, needs_tags=True, column=5)

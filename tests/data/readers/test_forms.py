@@ -25,11 +25,11 @@ from bertkit.training import Plan
 
 ROWS = CASES / "rows"
 READERS = {
-    "classifier": lambda plan: classifier.read_splits(plan.options, None, {}).splits,
-    "ner": lambda plan: ner.read_splits(plan)[0],
-    "squad": lambda plan: squad.read_splits(plan)[0],
+    "classifier": classifier.read_splits,
+    "ner": ner.read_splits,
+    "squad": squad.read_splits,
     "swag": swag.Swag.read_splits,
-    "embedding": lambda plan: embedding.read_splits(plan)[0],
+    "embedding": embedding.read_splits,
 }
 EXAMPLES = {
     "classifier": lambda data: [*zip(data.inputs(), data.each(), strict=True)],
@@ -45,7 +45,7 @@ def read(task, train=None, split="train", **given):
     given |= {"do_train": True} | ({"do_eval": True} if split == "dev" else {})
     given |= {} if train is None else {"train_file": as_input("train", train)}
     options = script(f"run_{task}").Options(**given, given=frozenset(given))
-    return READERS[task](Plan(options, None, None, None, {}, None))[split]
+    return READERS[task](Plan(options, None, None)).splits[split]
 
 
 def examples(task, train=None, **given):

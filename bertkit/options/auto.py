@@ -1,0 +1,160 @@
+"""The rules of --recipe=auto that all tasks share. docs/auto.md describes them for users."""
+
+import enum
+import math
+from typing import Literal, NamedTuple
+
+from ..errors import flag
+from .choices import Choice
+from .fine_tuning import FineTuningOptions
+from .running import RunOptions
+
+
+class Goal(enum.Enum):
+    """What the starting model must be good at."""
+
+    FEW_SHOT_CLASSES = "classification from few rows"
+    CLASSES = "classification from many rows"
+    EMBEDDINGS = "sentence embeddings"
+    TAGS = "tagging words"
+    PAIRS = "pairs of texts"
+
+
+E5, MINILM = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BERT, ROBERTA = "google-bert/bert-base-cased", "FacebookAI/roberta-base"
+XLM_R = "FacebookAI/xlm-roberta-base"
+# For English, and for any other language. The multilingual models keep accents, and cover the
+# scripts of a hundred languages.
+MODELS = {
+    Goal.FEW_SHOT_CLASSES: (E5, MULTILINGUAL_MINILM),
+    Goal.CLASSES: (ROBERTA, XLM_R),
+    Goal.EMBEDDINGS: (MINILM, MULTILINGUAL_MINILM),
+    Goal.TAGS: (BERT, XLM_R),
+    Goal.PAIRS: (ROBERTA, XLM_R),
+}
+MEGABYTES = {E5: 133, MINILM: 91, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 499, XLM_R: 1116}
+
+NARROWEST, BASE_WIDTH = 128, 768  # the hidden sizes of BERT-Tiny and BERT-base
+FROZEN_LAYERS_FACTOR = 3  # on the learning rate, when only the top layers are trained
+HEAD_ONLY_RATE = 1e-3
+SMALL_BATCH, SMALL_DATA = 16, 10_000  # the batch size for fewer examples than that
+MAX_EPOCHS = 50
+LONG_RUN = 3000  # updates
+BIAS_CORRECTION = Choice(True, "which keeps the first updates small")
+
+
+class TrainingFacts(NamedTuple):
+    """What the schedule of fine-tuning depends on.
+
+    `head` says whether the head starts from "random" weights, is "fitted" to the frozen encoder
+    before training, or is "kept" from the checkpoint.
+    """
+
+    examples: int
+    hidden_size: int
+    head: Literal["random", "fitted", "kept"] = "random"
+    has_dev: bool = False
+    replicas: int = 1
+
+
+def model_for(goal: Goal, is_english: bool) -> Choice:
+    english, multilingual = MODELS[goal]
+    name, language = (english, "English") if is_english else (multilingual, "any language")
+    download = f"a download of {MEGABYTES[name]} MB, the first time"
+    return Choice(name, f"for {goal.value}, in {language} ({download})")
+
+
+def fine_tuning_schedule(options: FineTuningOptions, facts: TrainingFacts) -> dict[str, Choice]:
+    batch_size = _batch_size(options, facts)
+    epochs = _epochs(options, facts, batch_size)
+    updates = math.ceil(epochs * facts.examples / batch_size)
+    choices = {
+        "learning_rate": fine_tuning_rate(options, facts.hidden_size),
+        "adam_bias_correction": BIAS_CORRECTION,
+        "train_batch_size": Choice(batch_size, f"for {facts.examples:,} examples"),
+        "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
+    }
+    if facts.has_dev and not options.is_given("keep_best"):
+        choices |= _evaluation(updates)
+    return choices
+
+
+def fine_tuning_rate(options: FineTuningOptions, hidden_size: int) -> Choice:
+    """A wider model needs a lower learning rate: 5e-4 for BERT-Tiny, and 3.4e-5 for BERT-base."""
+    if options.freeze_encoder:
+        return Choice(HEAD_ONLY_RATE, "since only the head is trained")
+    rate = _two_digits(5e-4 * (NARROWEST / max(hidden_size, NARROWEST)) ** 1.5)
+    reason = f"for a width of {hidden_size}"
+    if getattr(options, "frozen_layers", None):
+        return Choice(_two_digits(FROZEN_LAYERS_FACTOR * rate), f"{reason}, with frozen layers")
+    return Choice(rate, reason)
+
+
+def _batch_size(options: FineTuningOptions, facts: TrainingFacts) -> int:
+    if options.is_given("train_batch_size") or facts.examples >= SMALL_DATA:
+        return options.train_batch_size
+    micro_batches = facts.replicas * (options.gradient_accumulation_steps or 1)
+    return options.train_batch_size if SMALL_BATCH % micro_batches else SMALL_BATCH
+
+
+def _epochs(options: FineTuningOptions, facts: TrainingFacts, batch_size: int) -> float:
+    """A narrow model learns less from each update, and a random head needs more updates."""
+    if options.is_given("num_train_epochs"):
+        return options.num_train_epochs
+    width = max(facts.hidden_size, NARROWEST)
+    if facts.head == "random":
+        min_updates = max(200 * BASE_WIDTH / width, 200)
+    else:
+        min_updates = max(50 * BASE_WIDTH / width, 100)
+    min_epochs = 5 if width < BASE_WIDTH and facts.head != "kept" else 3
+    epochs = math.ceil(min_updates * batch_size / facts.examples)
+    return float(min(max(epochs, min_epochs), MAX_EPOCHS))
+
+
+def _evaluation(updates: int) -> dict[str, Choice]:
+    """A short run is evaluated once, at its end. A long run gets early stopping."""
+    if updates < LONG_RUN:
+        return {"eval_steps": Choice(updates, "so that a short run is evaluated only at its end")}
+    return {
+        "eval_steps": Choice(updates // 10, "a tenth of the run"),
+        "patience": Choice(3, "to stop when more training does not help"),
+        "keep_best": Choice(True, "to export the weights that scored best"),
+    }
+
+
+def pretraining_schedule(hidden_size: int, family: str, is_new: bool) -> dict[str, Choice]:
+    """Adam's best rate falls in proportion to the width. BERT-base gets about Google's rates.
+
+    ModernBERT normalizes before each layer, so a new one tolerates a higher rate.
+    """
+    if is_new:
+        rate, start = (5e-3 if family == "modernbert" else 1e-3), "random weights"
+    else:
+        rate, start = 3e-4, "a checkpoint"
+    rate = _two_digits(rate * NARROWEST / max(hidden_size, NARROWEST))
+    return {
+        "learning_rate": Choice(rate, f"for a width of {hidden_size}, from {start}"),
+        "adam_bias_correction": BIAS_CORRECTION,
+    }
+
+
+def _two_digits(rate: float) -> float:
+    return float(f"{rate:.1e}")
+
+
+def advice_for_poor_model(options: RunOptions, steps: int) -> str:
+    """Returns the likely cause, and the fix, for a model that is no better than a baseline."""
+    if not options.do_train:
+        return "Check that it is a model for this data, and that the labels mean the same."
+    if options.recipe != "paper":
+        errors = "errors.tsv" if options.output_dir else 'result.files["errors.tsv"]'
+        return (
+            "The labels may not be predictable from the texts, or there may be too few rows. Look "
+            f"at the wrong predictions in {errors}, and add more rows."
+        )
+    opening = f"It made only {steps:,} updates, and the" if steps < 500 else "The"
+    fix = flag("recipe", "auto")
+    if options.is_given("learning_rate"):
+        fix += f", with no {flag('learning_rate')}"
+    return f"{opening} paper's settings suit BERT-base on thousands of rows. Try {fix}."

@@ -1,0 +1,155 @@
+"""The rules of --recipe=auto for a classifier. Each is a pure function of the options and facts."""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from ...data.readers import labelled
+from ...data.readers.labelled import Labelled
+from ...errors import UsageError, flag
+from ...options import ClassifierOptions, resolve
+from ...options.auto import Goal
+from ...options.choices import Choice, Choices, defaults
+
+FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # with fewer, a held-out tenth gives no reliable score
+MANY_ROWS = 5000  # enough to teach a model what its sentence vectors do not show
+FEW_DEV_ROWS, FOLDS = 50, 4
+MIN_DEPTH_TO_FREEZE = 6  # a smaller model needs all its layers, and is quick to train anyway
+IMBALANCE = 2  # the ratio of the largest class to the smallest, from which classes are weighted
+MAX_LENGTH = 512
+MUCH_CUT = 0.2  # of the tokens
+
+
+class RowFacts(NamedTuple):
+    """`class_sizes` is empty for scores and for multi-label rows."""
+
+    rows: int
+    classes: int = 0
+    class_sizes: Sequence[int] = ()
+    has_pairs: bool = False
+
+    @classmethod
+    def of(cls, train: Labelled, are_scores: bool) -> Self:
+        if are_scores:
+            return cls(len(train), has_pairs=bool(train.pairs))
+        classes = {label for labels in train.each() for label in labels}
+        sizes = collections.Counter(map(labelled.plain, train.labels or ()))
+        return cls(len(train), len(classes), list(sizes.values()), bool(train.pairs))
+
+    @property
+    def are_few(self) -> bool:
+        return self.rows < max(FEW_ROWS, FEW_ROWS_A_CLASS * self.classes)
+
+
+class LengthFacts(NamedTuple):
+    """Measured on a sample of the training set, with rows of at most `limit` tokens."""
+
+    limit: int
+    needed: float  # for 99% of the rows to fit
+    share_cut: float  # of all tokens, at the limit
+
+
+def goal(facts: RowFacts) -> Goal:
+    if facts.has_pairs:
+        return Goal.PAIRS
+    return Goal.CLASSES if facts.rows >= MANY_ROWS else Goal.FEW_SHOT_CLASSES
+
+
+def may_fit_head(options: ClassifierOptions, facts: RowFacts) -> bool:
+    """Whether a new head may be fitted to frozen sentence vectors before fine-tuning.
+
+    Not for pairs: their label lies in how two texts relate, which no frozen vector shows.
+    """
+    return resolve.recipe_of(options) == "auto" and not options.resume_from and not facts.has_pairs
+
+
+def suits_folds(options: ClassifierOptions, facts: RowFacts) -> bool:
+    """Not with times, since random folds would predict the past from the future."""
+    return facts.are_few and not options.time_column
+
+
+def trains_on_all_rows(
+    options: ClassifierOptions, facts: RowFacts, begun_options: Mapping[str, Any] | None
+) -> bool:
+    """For a head that is fitted: whether to cross-validate instead of holding rows out."""
+    if not suits_folds(options, facts) or options.keep_best or options.teacher:
+        return False
+    if begun_options is not None:  # a rerun keeps the rows that it trains on
+        return not begun_options.get("holdout_method")
+    return not any(map(options.is_given, ("keep_best", "eval_steps", "holdout_method")))
+
+
+def needs_folds(options: ClassifierOptions, facts: RowFacts, unseen_dev_rows: int | None) -> bool:
+    """For a head that is fitted: whether the dev set, if any, is too small to calibrate on."""
+    if not suits_folds(options, facts):
+        return False
+    return unseen_dev_rows is None or (unseen_dev_rows < FEW_DEV_ROWS and not options.teacher)
+
+
+def threshold(options: ClassifierOptions) -> Choices:
+    """For multi-label rows. F1 peaks at a threshold of half that F1 (Lipton et al. 2014)."""
+    if options.tune_thresholds:
+        return {}
+    return {"threshold": Choice(0.3, "since at 0.5 too few labels are given")}
+
+
+def length_limit(options: ClassifierOptions, positions: int) -> int:
+    return min(
+        options.max_seq_length if "max_seq_length" in options.given else positions, MAX_LENGTH
+    )
+
+
+def length(options: ClassifierOptions, facts: LengthFacts) -> Choices:
+    """Long enough for 99% of the rows. If even the limit cuts much, texts are read in windows."""
+    choices = {}
+    enough = min(32 * math.ceil(facts.needed / 32), facts.limit)
+    if enough > options.max_seq_length:
+        choices["max_seq_length"] = Choice(enough, "for the longest texts")
+    if facts.share_cut > MUCH_CUT:
+        reason = f"since cutting would lose {facts.share_cut:.0%} of the text"
+        choices["long_texts"] = Choice("windows", reason)
+    return choices
+
+
+def window_pooling(options: ClassifierOptions, by_mean: bool) -> Choices:
+    """Scores, and heads that are fitted to mean vectors, pool their windows `by_mean`."""
+    if options.long_texts != "windows":
+        return {}
+    return defaults(window_pooling="mean" if by_mean else "max")
+
+
+def frozen_layers(
+    options: ClassifierOptions, facts: RowFacts, depth: int, *, fits_head: bool, lacks_labels: bool
+) -> Choices:
+    """`lacks_labels` says that the checkpoint has learned labels which no training row has."""
+    if (
+        options.freeze_encoder
+        or options.add_tokens
+        or options.teacher
+        or depth < MIN_DEPTH_TO_FREEZE
+    ):
+        return {}
+    if lacks_labels:
+        purpose = "to keep the absent labels"
+    elif fits_head and facts.are_few:
+        purpose = "for so few rows"
+    else:
+        return {}
+    return {"frozen_layers": Choice(2 * depth // 3, f"{purpose}: the top third is trained")}
+
+
+def require_layers_to_train(options: ClassifierOptions, depth: int) -> None:
+    if (options.frozen_layers or 0) >= depth:
+        raise UsageError(
+            f"{flag('frozen_layers')} is {options.frozen_layers}, but the model has {depth} "
+            f"layers. Use fewer, or {flag('freeze_encoder')}."
+        )
+
+
+def class_weights(facts: RowFacts) -> Choices:
+    sizes = facts.class_sizes
+    if facts.has_pairs or not facts.are_few or not sizes or max(sizes) < IMBALANCE * min(sizes):
+        return {}
+    reason = f"since the classes have from {min(sizes):,} to {max(sizes):,} rows"
+    return {"class_weights": Choice("balanced", reason)}
