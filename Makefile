@@ -4,7 +4,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 BIN = .venv/bin
 
-.PHONY: install demo test test-more test-slow test-all test-oldest test-newest environments lint benchmark
+.PHONY: install demo test test-more test-slow test-all test-oldest test-newest environments lint benchmark docs
 
 install: .venv/installed
 
@@ -41,10 +41,14 @@ test-newest: .venv-newest/installed
 benchmark: .venv/installed .venv-benchmark/installed
 	$(BIN)/python benchmarks/run.py
 
+# Regenerates docs/flags.md and docs/api.md from the code.
+docs: .venv/installed
+	$(BIN)/python docs/make_reference.py
+
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy bertkit *.py benchmarks recipes
+	$(BIN)/mypy bertkit *.py benchmarks recipes docs/make_reference.py
 
 # The link lets a notebook in any folder import bertkit.
 .venv/installed: requirements.txt Makefile

@@ -32,7 +32,7 @@ API = {
     "Functions": ["bertkit:train", "bertkit:load", "bertkit:evaluate", "bertkit:audit"],
     "Results of training and evaluation": [
         "bertkit.library.result:Result model save",
-        "bertkit.training.dry_run:Estimate",
+        "bertkit.training.estimating:Estimate",
         "bertkit.analysis.report:Report classes errors",
         "bertkit.analysis.report:Comparison",
         "bertkit.analysis.report:Difference is_within_noise",
@@ -95,11 +95,8 @@ def escaped(text: str) -> str:
 
 
 def flag_row(flag: flags.Flag) -> str:
-    default = ""
-    if flag.default is not None:
-        default = f"`{str(flag.default).lower() if flag.boolean else flag.default}`"
     description = escaped(" ".join(flag.help.split())).replace("|", "\\|")
-    return f"| `--{flag.name}` | {flag.flag_type()} | {default} | {description} |"
+    return f"| `--{flag.name}` | {flag.flag_type()} | {description} |"
 
 
 def flags_page() -> Iterator[str]:
@@ -110,12 +107,10 @@ def flags_page() -> Iterator[str]:
     first_users: dict[str, str] = {}
     for name in COMMANDS:
         yield from (f"## {name}", escaped(docstrings[name]))
-        groups = command._define(script(name).Options).flags_by_module_dict()
+        groups = command.define_flags(script(name).Options).flags_by_module_dict()
         for title in sorted(groups, key=lambda title: title != "Flags"):
             rows = sorted(map(flag_row, groups[title]))
-            table = "\n".join(
-                ["| Flag | Type | Default | Description |", "| --- " * 4 + "|", *rows]
-            )
+            table = "\n".join(["| Flag | Type | Description |", "| --- " * 3 + "|", *rows])
             first_user = first_users.setdefault(table, name)
             yield f"### {title}"
             if first_user == name:

@@ -114,7 +114,7 @@ search() {
 }
 
 # The table of docs/serving.md. The teacher was trained on all of SST-2, the unlabelled sentences
-# included. The table's BERT-base sees 4,000 rows.
+# included.
 serving() {
   $RUN - "$D/glue/SST-2/train.tsv" <<'END'
 import sys

@@ -72,8 +72,7 @@ def blocks(page):
 def test_links_and_named_files_exist():
     def anchors(page):
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-        slugs = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
-        return slugs | {*re.findall(r'<a id="(.*?)">', page.read_text())}
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
     for page in [*PAGES, ROOT / "recipes" / "README.md", ROOT / "benchmarks" / "README.md"]:
         prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)

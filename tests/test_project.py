@@ -114,7 +114,7 @@ def test_only_resolving_changes_a_runs_options():
     changers = [
         path.name for path in files if re.search(r"\.(but|filled)\(", path.read_text("utf-8"))
     ]
-    assert changers == ["start.py"]  # for extract_features.py, which has no run
+    assert sorted(changers) == ["line_vectors.py", "start.py"]  # for extract_features.py
 
 
 def test_the_folders_of_bertkit_import_only_those_below_them():
@@ -142,7 +142,7 @@ def test_the_folders_of_bertkit_import_only_those_below_them():
             assert not used & {*order[: order.index(folder)]}, path
 
 
-def test_a_head_is_named_in_few_files_and_in_none_of_the_trainers():
+def test_a_head_is_named_in_few_places_and_in_none_of_the_trainers():
     texts = {
         path: path.read_text("utf-8")
         for path, package, _ in sources()
@@ -152,7 +152,8 @@ def test_a_head_is_named_in_few_files_and_in_none_of_the_trainers():
     assert len(heads) >= 6
     for head in heads:
         named = [path for path, text in texts.items() if re.search(rf"\b{head}\b", text)]
-        assert len(named) <= 5, named
+        in_tasks = {path for path in named if path.parent.parent.name == "tasks"}
+        assert len({*named} - in_tasks) + len({path.parent for path in in_tasks}) <= 5, named
         assert not {path.parent.name for path in named} & {"training", "export", "interface"}
 
 

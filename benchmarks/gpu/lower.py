@@ -129,7 +129,7 @@ class Job:
 
         static = options.but(static_shapes=True)
         of = gradients.Gradients(
-            trainer.model, job.loss, adam, static, options.seed, 1, job.unpack, trainer.rows
+            trainer.weights, job.loss, adam, static, options.seed, 1, job.unpack
         )
 
         def differentiate(values: Values) -> Values:

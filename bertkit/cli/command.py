@@ -54,13 +54,13 @@ def main(
 
 
 def _help(options_class: type[Options], module: str) -> str:
-    values = _define(options_class)
+    values = define_flags(options_class)
     titles = dict.fromkeys(flag_groups.titles(options_class.flags()).values())
     return "\n".join([inspect.getdoc(sys.modules[module]) or "", *map(values.module_help, titles)])
 
 
 def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
-    values = _define(options_class)
+    values = define_flags(options_class)
     try:
         # absl keeps the BOM of a --flagfile, and so takes a first line of comment for an argument.
         lines = [line for line in values.read_flags_from_files([*arguments]) if line != "\ufeff"]
@@ -78,7 +78,7 @@ def parse(options_class: type[OptionsT], arguments: Sequence[str]) -> OptionsT:
     return options_class(**given, **({"arguments": rest} if rest else {}), given=frozenset(given))
 
 
-def _define(options_class: type[Options]) -> flags.FlagValues:
+def define_flags(options_class: type[Options]) -> flags.FlagValues:
     """The flags are not absl's global ones, so any number of scripts can share a process."""
     values = flags.FlagValues()
     values.set_gnu_getopt(True)

@@ -21,7 +21,7 @@ def ends_of(count: int, size: int | None = None) -> list[int]:
     return [*range(size, count, size), count]
 
 
-def each(ends: Sequence[int], compute: Callable[[slice], Result]) -> list[Result]:
+def map_chunks(ends: Sequence[int], compute: Callable[[slice], Result]) -> list[Result]:
     """Calls `compute` on each of the chunks that end at these rows, and returns the results."""
     results, token = [], has_bar.set(len(ends) > 1)
     try:
@@ -37,7 +37,9 @@ def each(ends: Sequence[int], compute: Callable[[slice], Result]) -> list[Result
 def joined(count: int, compute: Callable[[slice], Any], size: int | None = None) -> np.ndarray:
     """Calls `compute` on each chunk of `count` rows, and returns the results as one array."""
     outputs: dict[str, np.ndarray] = {}
-    each(ends_of(count, size), lambda rows: fill_rows(outputs, {"": compute(rows)}, rows, count))
+    map_chunks(
+        ends_of(count, size), lambda rows: fill_rows(outputs, {"": compute(rows)}, rows, count)
+    )
     return outputs[""]
 
 

@@ -242,7 +242,7 @@ class Mixture(Records):
         self.sources, self.order = sources, mixing.turns(weights)
 
     def _stream(self, seed: int, skip: int) -> Dataset:
-        skips = zip(self.sources, mixing.taken(self.order, skip), strict=True)
+        skips = zip(self.sources, mixing.examples_per_source(self.order, skip), strict=True)
         streams = [source._stream(seed, source_skip) for source, source_skip in skips]
         turns = Dataset.from_tensor_slices(self.order.astype(np.int64)).repeat()
         return Dataset.choose_from_datasets(streams, turns.skip(skip % len(self.order)))

@@ -14,7 +14,7 @@ def turns(weights: Sequence[float]) -> np.ndarray:
     return np.repeat(np.arange(len(counts)), counts)[np.argsort(times, kind="stable")]
 
 
-def taken(order: np.ndarray, examples: int) -> list[int]:
+def examples_per_source(order: np.ndarray, examples: int) -> list[int]:
     """Returns how many of the first `examples` examples come from each source."""
     periods, remainder = divmod(examples, len(order))
     per_period = np.bincount(order)

@@ -219,7 +219,7 @@ def _mix(
     sizes = [sum(shard.file.count for shard in last_pass) for last_pass in last_passes]
     per_pass = max(size * sum(weights) / w for size, w in zip(sizes, weights, strict=True))
     order, total = mixing.turns(weights), math.ceil(per_pass * recipe.dupe_factor)
-    wanted = mixing.taken(order, total)
+    wanted = mixing.examples_per_source(order, total)
     streams = []
     for source, (size, count) in enumerate(zip(sizes, wanted, strict=True)):
         earlier_passes = max(math.ceil(count / size - 0.01) - 1, 0)

@@ -13,7 +13,7 @@ from ..errors import DataError, flag
 from ..io import files
 from ..io.inputs import Input, line_of
 from . import parquet, prose, tables
-from .repeats import Once
+from .repeats import Deduplicator
 
 log = logging.getLogger("bertkit")
 Document = list[str]
@@ -86,7 +86,7 @@ class Source(NamedTuple):
     def input_format(self) -> str:
         return self.form.of(self.paths[0]).input_format
 
-    def documents(self, once: Once | None = None) -> Iterator[Document]:
+    def documents(self, once: Deduplicator | None = None) -> Iterator[Document]:
         return read_sources([self], once)
 
 
@@ -126,7 +126,7 @@ def require_usable(sources: Sequence[Source]) -> None:
         )
 
 
-def read_sources(sources: Sequence[Source], once: Once | None = None) -> Iterator[Document]:
+def read_sources(sources: Sequence[Source], once: Deduplicator | None = None) -> Iterator[Document]:
     """Streams the documents of all sources in order. If `once` is given, it drops repeated text."""
     inputs = [(path, source.form.of(path)) for source in sources for path in source.paths]
     counts, empty_paths = collections.Counter[str](), []

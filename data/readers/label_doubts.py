@@ -32,11 +32,13 @@ def _distinct_single_labels(data: Labelled) -> list[str]:
 
 def _distinct_labels(data: Labelled) -> list[str]:
     """Returns the labels in order of first use, including those of multi-label rows."""
-    return list(dict.fromkeys(label for labels in data.each() for label in labels))
+    return list(dict.fromkeys(label for labels in data.labels_by_row() for label in labels))
 
 
 def _first_place(data: Labelled, label: str) -> str:
-    return data.place(next(row for row, labels in enumerate(data.each()) if label in labels))
+    return data.place(
+        next(row for row, labels in enumerate(data.labels_by_row()) if label in labels)
+    )
 
 
 def _label_error(data: Labelled, label: str, problem: str) -> DataError:
@@ -195,7 +197,8 @@ def _total_evidence(value: float, others: list[float], min_count: int) -> str | 
 
 def _total_error(data: Labelled, row: int, evidence: str) -> DataError:
     return DataError(
-        f"{data.place(row)}: this looks like a row of totals, because {data.each()[row][0]} is "
+        f"{data.place(row)}: this looks like a row of totals, because "
+        f"{data.labels_by_row()[row][0]} is "
         f"{evidence}. Remove the row. If it is an example, give {flag('literal_labels')}."
     )
 
@@ -207,7 +210,7 @@ def require_no_header(data: Labelled) -> None:
     """
     if data.table.has_header:
         return
-    label_rows = data.each()
+    label_rows = data.labels_by_row()
     if len(label_rows) < 2 or len(label_rows[0]) != 1:
         return
     (first,) = label_rows[0]

@@ -22,9 +22,9 @@ from .labelled_data import (
     has_scores,
     hold_out,
     indicators,
-    parted,
     plain,
     scores,
+    split_rows,
     with_names,
 )
 from .tables import Hints, Table, key, read_table
@@ -40,7 +40,7 @@ __all__ = [
     "has_scores",
     "hold_out",
     "indicators",
-    "parted",
+    "split_rows",
     "plain",
     "read_labelled",
     "scores",
@@ -185,7 +185,7 @@ def _listed_classes(data: Labelled) -> Labels:
     names = tuple(unicodedata.normalize("NFC", name.strip()) for name in listed)
     if names == tuple(map(str, range(len(names)))):  # a ClassLabel with only a number of classes
         return ()
-    used = {plain(label) for labels in data.each() for label in labels}
+    used = {plain(label) for labels in data.labels_by_row() for label in labels}
     return names if used <= {*map(plain, names), *NO_GOLD_LABEL} else ()
 
 
@@ -216,7 +216,7 @@ def _add_label_sets(data: Labelled, label: list[int], columns: Columns, needs_la
 
 
 def _require_no_empty_rows(data: Labelled) -> None:
-    for row, (texts, labels) in enumerate(zip(data.inputs(), data.each(), strict=True)):
+    for row, (texts, labels) in enumerate(zip(data.inputs(), data.labels_by_row(), strict=True)):
         if not any([*texts, *labels]):
             raise DataError(
                 f"{data.place(row)}: the row has neither a text nor a label. Remove it."

@@ -73,7 +73,7 @@ class Labelled:
             sets=select(self.sets),
         )
 
-    def each(self) -> list[Labels]:
+    def labels_by_row(self) -> list[Labels]:
         """Returns a tuple of labels for each row, for both single-label and multi-label data."""
         return self.sets or [(label,) for label in self.labels or []]
 
@@ -89,7 +89,7 @@ def with_names(data: Labelled, names: Labels, path: str) -> Labelled:
     """Replaces numbered labels with their `names`, which were read from `path`."""
     name_of = label_names.namer(names)
     sets = []
-    for row, labels in enumerate(data.each()):
+    for row, labels in enumerate(data.labels_by_row()):
         row_names = tuple(name_of(plain(label)) or "" for label in labels)
         if "" in row_names:
             raise DataError(
@@ -159,7 +159,7 @@ def class_names(data: Labelled) -> tuple[str, ...]:
         )
     if data.names:
         return _in_specified_order(data, names)
-    if len(names) > max(sum(map(len, data.each())) / 2, 50):
+    if len(names) > max(sum(map(len, data.labels_by_row())) / 2, 50):
         raise DataError(
             f"{data.path} has {len(names):,} classes in {len(data):,} rows. Check "
             f"{flag('label_column')}, or give {flag('regression')} if the labels are scores."
@@ -169,7 +169,7 @@ def class_names(data: Labelled) -> tuple[str, ...]:
 
 def _distinct_labels(data: Labelled) -> list[str]:
     spellings: dict[str, str] = {}
-    for row, labels in enumerate(data.each()):
+    for row, labels in enumerate(data.labels_by_row()):
         for label in map(plain, labels):
             first_spelling = spellings.setdefault(label.casefold(), label)
             if first_spelling != label:
@@ -196,7 +196,7 @@ def _label_ids(data: Labelled, names: Sequence[str]) -> list[list[int]]:
     If the labels are all numbers and no name is, the labels are used as indices. The caller must
     then check that the model's predictions confirm this order.
     """
-    label_rows = data.each()
+    label_rows = data.labels_by_row()
     are_numbers = all(INTEGER.fullmatch(label) for labels in label_rows for label in labels)
     if are_numbers and not any(map(INTEGER.fullmatch, names)):
         id_of = {str(index): index for index in range(len(names))}
@@ -231,7 +231,7 @@ def indicators(data: Labelled, names: Sequence[str]) -> np.ndarray:
 
 def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled, Labelled]:
     """Holds out a random tenth of the rows. If `keep_classes`, each class keeps a training row."""
-    labels = [plain(label) for label in label_sets.rarest(data.each())]
+    labels = [plain(label) for label in label_sets.rarest(data.labels_by_row())]
     training_counts = collections.Counter(labels)
     size = max(round(len(data) / 10), 1)
     held_out: set[int] = set()
@@ -239,10 +239,10 @@ def hold_out(data: Labelled, seed: int, *, keep_classes: bool) -> tuple[Labelled
         if len(held_out) < size and (training_counts[labels[row]] > 1 or not keep_classes):
             training_counts[labels[row]] -= 1
             held_out.add(row)
-    return parted(data, held_out)
+    return split_rows(data, held_out)
 
 
-def parted(data: Labelled, held_out: set[int]) -> tuple[Labelled, Labelled]:
+def split_rows(data: Labelled, held_out: set[int]) -> tuple[Labelled, Labelled]:
     """Returns the training rows and the held-out rows."""
     if len(held_out) in (0, len(data)):
         raise DataError(

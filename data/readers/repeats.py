@@ -51,7 +51,7 @@ def leaders(links: Iterable[tuple[Key, Key]]) -> Callable[[Key], Key]:
     return leader
 
 
-class Once:
+class Deduplicator:
     """A filter that drops repeated documents and paragraphs. Call `close` when finished.
 
     The hashes are kept in a temporary file, at about 15 bytes each, so memory use does not grow.

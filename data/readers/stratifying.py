@@ -113,4 +113,6 @@ def _strata(data: Labelled, are_scores: bool = False) -> list[str]:
 
 
 def _labels(data: Labelled, are_scores: bool = False) -> list[tuple[str, ...]]:
-    return [() if are_scores else tuple(map(labelled_data.plain, row)) for row in data.each()]
+    return [
+        () if are_scores else tuple(map(labelled_data.plain, row)) for row in data.labels_by_row()
+    ]

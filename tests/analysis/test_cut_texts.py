@@ -10,6 +10,7 @@ from bertkit.analysis import cut_texts
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.io.inputs import InMemory
 from bertkit.data.readers import labelled, squad, swag, text_pairs
+from bertkit.interface import HeadInfo
 from bertkit.modeling import SentenceModules
 
 
@@ -23,7 +24,7 @@ def cut(data, modules=None, **settings):
         tokenizer=Tokenizer(Vocabulary.find(PRETRAINED)),
         settings={"max_seq_length": 10, **settings},
         length=10,
-        info=types.SimpleNamespace(modules=modules),
+        info=HeadInfo(modules=modules or SentenceModules()),
     )
     return cut_texts.find(data, task).which.tolist()
 

@@ -127,7 +127,7 @@ def test_the_older_names_of_poolings(mode, folder):
     "files, cause",
     [
         ({"modules.json": listed("Pooling", "LSTM")}, "module sentence_transformers.models.LSTM"),
-        ({"modules.json": listed("Pooling", "Normalize", "Dense")}, "models.Dense, and"),
+        ({"modules.json": listed("Pooling", "Normalize", "Dense")}, "models.Dense, but"),
         ({"modules.json": [{"path": "", "type": "mine.Transformer"}]}, "module mine.Transformer"),
         ({"modules.json": {"a": 1}}, "not a list of modules"),
         ({"1_Pooling/config.json": {"pooling_mode_lasttoken": True}}, "pooling_mode_lasttoken"),

@@ -469,7 +469,7 @@ def test_resume_from_names_what_it_does_not_take(copy, tmp_path):
     assert "--keep_best was True and is now False" in run("run_pretraining", QUICK, **flags)
     flags["output_dir"] = tmp_path / "scored"
     printed = run("run_pretraining", QUICK, "--do_eval", **flags)
-    assert "kept its best weights. With no --eval_file this run cannot" in printed
+    assert "Chose --keep_best=false, since there is no --eval_file" in printed
 
 
 @pytest.mark.parametrize("kind", ["classifier", "ner", "squad"])

@@ -74,7 +74,9 @@ class Data(TaskData[Labelled, ClassifierOptions]):
         train = self.splits.get("train")
         if not train or not self.keeps_head:
             return ()
-        names = train.names if train.sets and train.names else itertools.chain(*train.each())
+        names = (
+            train.names if train.sets and train.names else itertools.chain(*train.labels_by_row())
+        )
         present = {labelled.plain(name).casefold() for name in names}
         return tuple(i for i, name in enumerate(self.labels) if name.casefold() not in present)
 

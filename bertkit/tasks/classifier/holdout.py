@@ -112,7 +112,7 @@ def split(
     method, key = migrations.holdout_rule(method, stored if trained else None)
     together = units(data, options.group_column, method == "by_query", key)
     if held_out := _rows_to_hold(data, together, method, options, seed, are_scores):
-        train, dev = labelled.parted(data, held_out)
+        train, dev = labelled.split_rows(data, held_out)
     else:
         train, dev = labelled.hold_out(data, seed, keep_classes=not are_scores)
     if method == "stratified" and not held_out:

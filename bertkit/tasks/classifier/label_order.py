@@ -24,7 +24,7 @@ class WrongOrder(DataError):
 
 def is_numbered(data: Labelled) -> bool:
     """Returns whether the data has labels, and all of them are integers."""
-    labels = {label for row_labels in data.each() for label in row_labels}
+    labels = {label for row_labels in data.labels_by_row() for label in row_labels}
     return bool(labels) and all(INTEGER.fullmatch(plain(label)) for label in labels)
 
 
@@ -33,7 +33,7 @@ def is_by_place(data: Labelled, names: Sequence[str]) -> bool:
     return is_numbered(data) and not any(map(INTEGER.fullmatch, names))
 
 
-def require_own(
+def require_same_order(
     data: Labelled, gold: np.ndarray, answers: np.ndarray, names: Sequence[str]
 ) -> None:
     """Raises a `DataError` if a file to be scored may number its labels unlike the model.
@@ -46,10 +46,12 @@ def require_own(
         require_fit(data.path, gold, answers, numbers, names, needs_proof=by_place)
 
 
-def is_own(data: Labelled, gold: np.ndarray, answers: np.ndarray, names: Sequence[str]) -> bool:
-    """Like `require_own`, but warns and returns False, for a file that is useful without scores."""
+def has_same_order(
+    data: Labelled, gold: np.ndarray, answers: np.ndarray, names: Sequence[str]
+) -> bool:
+    """Like `require_same_order`, but only warns, for a file that is useful without scores."""
     try:
-        require_own(data, gold, answers, names)
+        require_same_order(data, gold, answers, names)
     except DataError as error:
         log.warning(f"{error} This file is not scored.")
         return False

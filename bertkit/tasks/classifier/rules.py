@@ -33,7 +33,7 @@ class RowFacts(NamedTuple):
     def of(cls, train: Labelled, are_scores: bool) -> Self:
         if are_scores:
             return cls(len(train), has_pairs=bool(train.pairs))
-        classes = {label for labels in train.each() for label in labels}
+        classes = {label for labels in train.labels_by_row() for label in labels}
         sizes = collections.Counter(map(labelled.plain, train.labels or ()))
         return cls(len(train), len(classes), list(sizes.values()), bool(train.pairs))
 

@@ -59,7 +59,7 @@ def _confirm_label_order(
     if trains and not label_order.is_by_place(data, labels):
         return True
     try:
-        label_order.require_own(data, gold, answers, labels)
+        label_order.require_same_order(data, gold, answers, labels)
         is_unnamed = checkpoint and not checkpoint.labels(BertClassifier.architecture)
         if is_unnamed and not trains and not label_order.is_numbered(data):
             outputs = [f"LABEL_{index}" for index in range(len(labels))]

@@ -136,7 +136,9 @@ class Classifier(Task):
         rows_of_a_text = self.reading.max_windows if self.has_windows else 1
         return chunks.joined(len(data), of, max(chunks.ROWS_AT_ONCE // rows_of_a_text, 1))
 
-    def predict(self, data: Labelled, run: Run, confirm: Confirm = label_order.is_own) -> Labels:
+    def predict(
+        self, data: Labelled, run: Run, confirm: Confirm = label_order.has_same_order
+    ) -> Labels:
         gold = self.kind.gold(data, self.labels, optional=True)
         logits = np.asarray(self.kind.widen(self.logits(data, run)))
         if gold is not None and len(self.labels) > 1:
@@ -164,7 +166,7 @@ class Classifier(Task):
         gold = kind.gold(data, names)
         logits = np.asarray(kind.widen(self.logits(data, run)))
         if gold is not None and len(self.labels) > 1 and not unknown:
-            label_order.require_own(data, gold, logits.argmax(1), self.labels)
+            label_order.require_same_order(data, gold, logits.argmax(1), self.labels)
         if unknown and (thresholds := self.settings.get("thresholds")):
             kind = label_kinds.label_set([*thresholds, *[0.5] * len(unknown)])
         logits = np.pad(logits, [(0, 0), (0, len(unknown))], constant_values=-1e4)
@@ -222,7 +224,7 @@ def _unknown(data: Labelled, names: Sequence[str]) -> dict[str, int]:
     if label_order.is_by_place(data, names):
         return {}
     known = {labelled.plain(name).casefold() for name in names}
-    labels = [labelled.plain(label) for row in data.each() for label in row]
+    labels = [labelled.plain(label) for row in data.labels_by_row() for label in row]
     spellings = {label.casefold(): label for label in reversed(labels)}
     counts = collections.Counter(
         spellings[x.casefold()] for x in labels if x.casefold() not in known

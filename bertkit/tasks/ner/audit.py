@@ -132,4 +132,4 @@ def _by_type(model: Any, data: Tagged, types: list[str], batch_size: int) -> np.
         logits = tf.gather_nd(run(rows.features)["logits"], rows.places)
         return np.asarray(tf.nn.softmax(logits).numpy() @ is_of_type)
 
-    return np.concatenate(chunks.each(chunks.ends_of(len(data), SENTENCES_AT_ONCE), of))
+    return np.concatenate(chunks.map_chunks(chunks.ends_of(len(data), SENTENCES_AT_ONCE), of))

@@ -146,7 +146,7 @@ class Ner(Task):
             tag_ids, _ = tagging.decode(rows, run(rows.features)["logits"])
             return [self.info.labels[index] for index in tag_ids.numpy()]
 
-        by_chunk = chunks.each(data.parts(SENTENCES_AT_ONCE), tags)
+        by_chunk = chunks.map_chunks(data.parts(SENTENCES_AT_ONCE), tags)
         absent = self.settings.get(rehearsal.SETTING, ())
         return Comparison(data, [*itertools.chain.from_iterable(by_chunk)], absent)
 

@@ -11,7 +11,7 @@ from ...data.pretraining.holding_out import Seen
 from ...data.pretraining.shards import Recipe
 from ...data.readers import corpus, corpus_checks
 from ...data.readers.corpus import Document, Source
-from ...data.readers.repeats import Once
+from ...data.readers.repeats import Deduplicator
 from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...interface.vocabulary_checks import warn_of_unsuited
@@ -19,7 +19,9 @@ from ...options import CorpusOptions, ExampleOptions
 
 
 def names_in(option: Input | None) -> Sequence[Input]:
-    return [option] if isinstance(option, InMemory) else files.split_names(option) if option else []
+    if isinstance(option, InMemory):
+        return [option]
+    return files.split_names(option) if option else []
 
 
 def find(options: CorpusOptions, input_file: str) -> list[Source]:
@@ -90,7 +92,7 @@ def warn_of_one_document(name: str, counts: Mapping[str, int], source: Source) -
 @contextlib.contextmanager
 def without_repeats(
     options: ExampleOptions, groups: Sequence[Sequence[Source]], recipe: Recipe
-) -> Iterator[list[Once | None]]:
+) -> Iterator[list[Deduplicator | None]]:
     """Yields a filter of duplicates for each group of sources, or None if duplicates are kept.
 
     With --input_weights each group has its own filter, so it keeps text that another group has too.
@@ -102,7 +104,7 @@ def without_repeats(
         return
     with contextlib.ExitStack() as stack:
         count = len(groups) if options.input_weights else 1
-        filters = [stack.enter_context(contextlib.closing(Once())) for _ in range(count)]
+        filters = [stack.enter_context(contextlib.closing(Deduplicator())) for _ in range(count)]
         yield [filters[number % count] for number in range(len(groups))]
     n = sum((once.counts for once in filters), collections.Counter[str]())
     if n["characters"]:

@@ -16,7 +16,9 @@ SAMPLE_CHARACTERS = 2**24  # of each source
 class Reading:
     """A source's documents. With `samples`, only some, and the whole is `scale` times as large."""
 
-    def __init__(self, source: Source, samples: bool, once: repeats.Once | None = None) -> None:
+    def __init__(
+        self, source: Source, samples: bool, once: repeats.Deduplicator | None = None
+    ) -> None:
         self.source, self.samples, self.once, self.scale = source, samples, once, 1.0
         self.seconds_after = 0.0  # spent on counting the rest
 

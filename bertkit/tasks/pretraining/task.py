@@ -99,7 +99,7 @@ class Pretraining(VectorTask):
             tokens = self.fill(as_tensor(data.texts[chunk]), run)["tokens"].numpy()
             return [[*filter(None, row)] for row in tokens[:, :, 0]]
 
-        by_chunk = chunks.each(chunks.ends_of(len(data), TEXTS_AT_ONCE), best)
+        by_chunk = chunks.map_chunks(chunks.ends_of(len(data), TEXTS_AT_ONCE), best)
         return Fillings([row for chunk in by_chunk for row in chunk])
 
     def signatures(self) -> dict[str, Signature]:

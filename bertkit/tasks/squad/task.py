@@ -117,7 +117,7 @@ class Squad(Task):
         return {"test" if "test" in splits else "dev": names}
 
     def predict(self, data: Questions, run: Run) -> Answers:
-        by_chunk = chunks.each(
+        by_chunk = chunks.map_chunks(
             chunks.ends_of(len(data)),
             lambda chunk: self.decode(*self.encode(data.questions[chunk]), run),
         )

@@ -8,7 +8,7 @@ import sys
 import pytest
 from helpers import DOCUMENTS, PRETRAINED, ROOT, refusal, run
 
-from bertkit.data.readers.repeats import Once
+from bertkit.data.readers.repeats import Deduplicator
 
 FOOTER = "Sign up for the letter of the river. It is sent every morning."
 TEXTS = [" ".join(document) for document in DOCUMENTS]
@@ -27,7 +27,7 @@ def records(path, *words):
 
 
 def test_the_first_copy_stays_and_so_does_a_short_paragraph():
-    once, first = Once(), [TEXTS[0], "Yes.", FOOTER, "Yes."]
+    once, first = Deduplicator(), [TEXTS[0], "Yes.", FOOTER, "Yes."]
     assert once(first) == first
     assert once([FOOTER.upper(), TEXTS[1], "Yes.", TEXTS[1]]) == [TEXTS[1], "Yes."]
     assert once(first) == [] and once(["Yes."]) == ["Yes."] and once([" yes."]) == []
@@ -35,7 +35,7 @@ def test_the_first_copy_stays_and_so_does_a_short_paragraph():
 
 
 def test_it_drops_what_a_set_would():
-    once, met, rng = Once(), set(), random.Random(0)
+    once, met, rng = Deduplicator(), set(), random.Random(0)
     for number in range(3000):
         paragraphs = [f"{FOOTER} {own}" for own in rng.sample(range(9000), 3)]
         new = [own for own in paragraphs if own not in met]
@@ -46,7 +46,7 @@ def test_it_drops_what_a_set_would():
 IN_BOUNDED_MEMORY = """
 import resource, runpy, sys
 
-once = runpy.run_path(sys.argv[1])["Once"]()
+once = runpy.run_path(sys.argv[1])["Deduplicator"]()
 for number in range(500_000):
     once._met.execute("INSERT INTO met VALUES (?)", [number * 2654435761 % 2**40 << 20])
     if number in (200_000, 499_999):

@@ -17,7 +17,7 @@ from bertkit.data.readers import labelled, tables
 from bertkit.errors import UsageError
 from bertkit.library.rows import as_input
 from bertkit.tasks import swag
-from bertkit.tasks.classifier import reading as classifier
+from bertkit.tasks.classifier import sources
 from bertkit.tasks.embedding import reading as embedding
 from bertkit.tasks.ner import reading as ner
 from bertkit.tasks.squad import reading as squad
@@ -25,14 +25,14 @@ from bertkit.training import Plan
 
 ROWS = CASES / "rows"
 READERS = {
-    "classifier": classifier.read_splits,
+    "classifier": lambda plan: sources.read_tables(plan.options, None, {}, lambda: False),
     "ner": ner.read_splits,
     "squad": squad.read_splits,
     "swag": swag.Swag.read_splits,
     "embedding": embedding.read_splits,
 }
 EXAMPLES = {
-    "classifier": lambda data: [*zip(data.inputs(), data.each(), strict=True)],
+    "classifier": lambda data: [*zip(data.inputs(), data.labels_by_row(), strict=True)],
     "ner": lambda data: [(s.words, s.tags) for s in data.sentences],
     "squad": lambda data: [question[1:] for question in data.questions],
     "swag": lambda data: [*zip(data.texts, data.endings, data.labels, strict=True)],

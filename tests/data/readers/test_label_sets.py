@@ -148,7 +148,7 @@ def test_held_out_rows_are_a_tenth_of_each_class_and_repeat_no_text(seed, read):
         for n in range(size)
     ]
     data = read("a.csv", "\n".join(["text,label", *rows, *[" MANY  1,some"] * 10]))
-    train, dev = labelled.parted(
+    train, dev = labelled.split_rows(
         data, stratifying.rows_to_hold(data, holdout.units(data), seed, are_scores=False)
     )
     counts = collections.Counter(dev.labels)
