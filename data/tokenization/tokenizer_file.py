@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import scheme_files
+from . import scheme_writing
 from .schemes import WORDS
 from .tokenizer_settings import CONTINUATION, FROM_NORMALIZER
 from .vocabulary import Vocabulary
@@ -20,7 +20,7 @@ def plain(vocabulary: Vocabulary) -> dict[str, Any] | None:
         return _wordpiece(vocabulary)
     if vocabulary.scheme.kind == WORDS:
         return None
-    return scheme_files.to_json(vocabulary.scheme, vocabulary.for_writing())
+    return scheme_writing.to_json(vocabulary.scheme, vocabulary.for_writing())
 
 
 def compose(vocabulary: Vocabulary, length: int, *, is_fixed: bool) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import DataError, flag
 from ..io import files
-from . import added_token_matching, scheme_files, tokenizer_settings
+from . import added_token_matching, scheme_files, scheme_writing, tokenizer_settings
 from .characters import without_accents
 from .schemes import BYTES, ROBERTAS_TEMPLATE, Scheme, Template
 from .tokenizer_settings import CONTINUATION, SETTINGS_FILE, SPECIAL_TOKENS, AddedToken, Roles
@@ -94,7 +94,7 @@ class Vocabulary:
 
     @property
     def file_names(self) -> list[str]:
-        return scheme_files.file_names(self.scheme) if self.scheme else ["vocab.txt"]
+        return scheme_writing.file_names(self.scheme) if self.scheme else ["vocab.txt"]
 
     @property
     def casing(self) -> str:
@@ -231,8 +231,10 @@ class Vocabulary:
                 )
         return None
 
-    def for_writing(self) -> scheme_files.TokenTable:
-        return scheme_files.TokenTable(self.tokens, self.ids, self.added, self.roles, self.template)
+    def for_writing(self) -> scheme_writing.TokenTable:
+        return scheme_writing.TokenTable(
+            self.tokens, self.ids, self.added, self.roles, self.template
+        )
 
     def write(self, path: str, max_length: int | None = None) -> None:
         """Writes the tokens to `path`, and the settings beside them in Transformers' format.
@@ -241,7 +243,7 @@ class Vocabulary:
         """
         folder, name = os.path.split(path)
         if self.scheme:
-            scheme_files.write(folder, self.scheme, self.for_writing(), max_length)
+            scheme_writing.write(folder, self.scheme, self.for_writing(), max_length)
             return
         settings_path = os.path.join(folder, SETTINGS_FILE)
         has_settings = not files.is_file(settings_path) or tokenizer_settings.belong_to(path)
