@@ -1,4 +1,4 @@
-"""Writes each token's vectors from chosen layers of a frozen BERT: feature extraction (§5.3).
+"""Extracts token vectors from selected layers of a frozen BERT (§5.3).
 
     python extract_features.py --input_file=sentences.txt --output_file=out.jsonl --layers=-1,-2
 

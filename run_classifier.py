@@ -3,9 +3,10 @@
     python run_classifier.py --task_name=MRPC
     python run_classifier.py --train_file=reviews.csv --predict_file=new_reviews.csv
 
-A GLUE task is downloaded, unless --data_dir has it. Files of your own are CSV, TSV, .xlsx or JSON.
-The one new layer is W: the label is softmax(C·Wᵀ), or for a score just C·Wᵀ. Where a row has any
-number of labels, each has its own sigmoid.
+A GLUE task is downloaded, unless --data_dir has it. Your own data can be CSV, TSV, Excel, JSON,
+JSON Lines, Parquet or Arrow. The head is one linear layer W on the pooled [CLS] vector C. Class
+probabilities are softmax(C·Wᵀ), and a regression output is C·Wᵀ. In multi-label classification,
+each label has its own sigmoid.
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass
 class Options(flags.ClassifierOptions):
-    learning_rate: float = 2e-5
+    learning_rate: float = 2e-5  # the paper's. For --recipe=auto, see bertkit/options/auto.py.
 
 
 def loss(
@@ -36,7 +37,7 @@ def loss(
     """Cross-entropy for a class or for each label of a set, and the squared error for a score.
 
     Args:
-        kind: which of those the labels are.
+        kind: which of those the labels are. Their losses are in tasks/classifier/label_kinds.py.
         pooling: how to combine the windows of a long text, if it is read in windows.
         temperature: that of distillation, if the batch has a teacher's logits.
         untaught: the labels of a kept head that the training set lacks.
@@ -52,7 +53,7 @@ def loss(
         logits = long_texts.pool(logits, batch["text_of_row"], tf.size(weights), pooling)
     kind = kind or label_kinds.of_head(logits.shape[1])
     logits = kind.widen(logits)
-    # An untaught label is left out, so the model does not learn that no row has it.
+    # An untaught label gets a logit of -1e4, so the model does not learn that no row has it.
     is_taught = [label not in untaught for label in range(logits.shape[1])]
     taught_logits = tf.where(is_taught, logits, -1e4) if untaught else logits
     losses = kind.supervision.losses(taught_logits, batch["label_ids"])
@@ -76,7 +77,7 @@ def run(options: flags.ClassifierOptions) -> "Outcome":
     built = setup.build(
         examples.encode(setup, data),
         splits=data.splits,
-        results=data.results(),
+        results=data.result_files(),
         settings=data.thresholds(setup.options),
         fits_head=data.fits_head,
         **data.head_arguments(setup),

@@ -1,12 +1,12 @@
-"""Fine-tunes BERT to give each text one vector, for search (Reimers and Gurevych 2019).
+"""Fine-tunes BERT to compute sentence embeddings for semantic search (Reimers and Gurevych 2019).
 
     python run_embedding.py --train_file=questions.csv
     python run_embedding.py --train_file=train-v1.1.json --eval_file=dev-v1.1.json
 
-Each row has a `query`, the `passage` that answers it and, if you have one, a `negative` that does
-not. A query learns to pick its passage from all those of the batch, so larger batches teach more.
-Rows with two texts and a `score` train the cosine of their vectors instead. A model from
-sentence-transformers keeps its pooling, length and prompts; any other gets the mean of its tokens.
+Each row has a `query`, a relevant `passage` and, optionally, a hard `negative`. The other passages
+in a batch serve as negatives, so larger batches give more negatives. For rows with two texts and a
+`score`, the cosine similarity is trained to match the score instead. A sentence-transformers model
+keeps its pooling, sequence length and prompts. Any other model uses mean pooling.
 """
 
 import dataclasses

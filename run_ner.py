@@ -4,9 +4,9 @@
     python run_ner.py --train_file=train.conll --eval_file=dev.conll --predict_file=test.conll
 
 The files have a word and its tag on each line, in IOB1, IOB2 or BIOES, and a blank line after each
-sentence. Or they are tables, with tokens and tags, or texts and spans from doccano, Label Studio or
-Prodigy. The one new layer classifies each word's first piece; there is no CRF. With
---feature_layers the encoder is frozen instead, and those of its layers feed a BiLSTM.
+sentence. Tables of tokens and tags are also accepted, as are span exports from doccano, Label
+Studio and Prodigy. The head is one linear layer that classifies the first token of each word, with
+no CRF. With --feature_layers, the encoder is frozen, and the selected layers feed a BiLSTM.
 """
 
 import dataclasses

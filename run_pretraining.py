@@ -5,9 +5,10 @@
         --eval_file=records/train.holdout.tfrecord --output_dir=output/my-bert \\
         --train_batch_size=256 --learning_rate=1e-4 --num_train_steps=1000000
 
-It takes text, or records from create_pretraining_data.py, ours or Google's. With no --input_file,
-a small model is pre-trained for a minute or so on text that comes with Python. --dry_run says what
-a run will cost. The ablations of §5.1 are --next_sentence=false and --objective=left_to_right.
+The input is text, or records from bertkit's or Google's create_pretraining_data.py. With no
+--input_file, a small model is pre-trained for a minute or so on text that comes with Python.
+--dry_run estimates the time, memory and disk space of a run. The ablations of §5.1 are
+--next_sentence=false and --objective=left_to_right.
 """
 
 import dataclasses

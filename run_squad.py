@@ -3,8 +3,9 @@
     python run_squad.py --learning_rate=5e-5 --num_train_epochs=3
     python run_squad.py --train_file=train.json --eval_file=dev.json
 
-SQuAD is downloaded, unless the files are named. The new weights are two vectors, S and E. The span
-from token i to token j scores S·Tᵢ + E·Tⱼ, and "no answer" is the span at [CLS].
+SQuAD is downloaded, unless the files are named. The new weights are two vectors, S and E. With Tᵢ
+as the final vector of token i, the span from token i to token j has the score S·Tᵢ + E·Tⱼ. "No
+answer" is the span at [CLS].
 """
 
 import dataclasses

@@ -4,7 +4,8 @@
     python run_swag.py --data_dir=swag --do_train --do_eval --do_predict
 
 SWAG is downloaded, unless the files are named. Each example becomes four sequences, one for each
-ending. The new weights are one vector, V, and the choice is the softmax of the four V·Cᵢ.
+ending. The head is one vector V. With Cᵢ as the pooled [CLS] vector of sequence i, the
+probabilities are the softmax of the four scores V·Cᵢ.
 """
 
 import dataclasses

@@ -34,14 +34,14 @@ def load(
         source: an output folder, an export, a SavedModel, a checkpoint or a Hugging Face name.
         batch_size: the number of inputs to compute at a time.
         settings: values that override those that the model was saved with: `max_seq_length` and,
-            for question answering, the flags of run_squad.py that shape an answer, such as
+            for question answering, the answer-decoding flags of run_squad.py, such as
             `version_2_with_negative`.
 
     Returns:
         The predictor of the model's task. Call it with one input or with a list of inputs.
     """
     source = os.path.expanduser(source)
-    if not settings and _runs_without_tensorflow(source):
+    if not settings and runs_without_tensorflow(source):
         return runtime.load(source, batch_size=batch_size)
     _import_keras()
     with scope.opened():
@@ -50,7 +50,7 @@ def load(
         return loading.load(source, batch_size, settings)
 
 
-def _runs_without_tensorflow(source: str) -> bool:
+def runs_without_tensorflow(source: str) -> bool:
     """True for a local export, unless it has a custom task or its files are being replaced."""
     from .runtime.export import read_about
     from .runtime.heads import has_own_steps

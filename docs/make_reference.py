@@ -24,8 +24,9 @@ or `--name=false`. `--flagfile=FILE` reads flags from a file, one per line.
 In [Python](api.md), flags are keyword arguments of `train`, `evaluate` and `audit`."""
 API_INTRODUCTION = """\
 For examples, see [Training from Python](python.md) and [Serving](serving.md). The options of
-`train`, `evaluate` and `audit` are listed in [Commands and flags](flags.md). A class with a dotted
-name is meant to be imported. The other classes are returned by bertkit's functions."""
+`train`, `evaluate` and `audit` are listed in [Commands and flags](flags.md). Import only the
+classes that are listed with a module path, such as `bertkit.modeling.BertModel`. The other classes
+are returned by bertkit's functions."""
 
 # For each section, its functions and classes: the import path, and then the members to show.
 API = {

@@ -108,11 +108,12 @@ SUBSTITUTES = {
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The fields of Google's `bert_config.json`. The defaults are BASE.
+    """The fields of Google's `bert_config.json`. The defaults are those of BERT-base.
 
-    With `left_to_right` (§5.1), no position attends to a later one, and C is read at the end.
-    `max_position_embeddings` is the maximum row length. The position table has `position_offset`
-    further, unused rows. `own` holds the family-specific settings, under Transformers' names.
+    With `left_to_right` (§5.1), attention is causal, and the pooled vector comes from the last
+    token. `max_position_embeddings` is the maximum sequence length. The position embedding table
+    has `position_offset` additional rows, which are unused. `own` holds the family-specific
+    settings, under Transformers' names.
     """
 
     vocab_size: int = 30522

@@ -98,11 +98,13 @@ class BertModel(Bert):
 
         Args:
             dropout: the source of dropout masks, for a caller that chooses its own seeds.
-            real_tokens: the result of `find_real_tokens` or `share_lines`. If given, no arithmetic
-                is spent on padding.
-            positions: [batch, chosen], starting with the `pooled_position`. The last layer
-                then computes only these, and `sequence_output` is [batch, chosen, hidden].
-            look_up: maps ids to word vectors, for a trainer that holds only part of the table.
+            real_tokens: the result of `find_real_tokens` or `share_lines`. If given, computation on
+                padding is skipped.
+            positions: the token positions to compute, with shape [batch, chosen]. The first must be
+                the position that the pooler reads (`pooled_position`). The last layer then computes
+                only these, and `sequence_output` is [batch, chosen, hidden].
+            look_up: a function from token ids to word embeddings, for a trainer that holds only
+                part of the embedding table.
         """
         dropout = dropout or self.make_dropout(training)
         ids, mask, segments = self._unpack(inputs)

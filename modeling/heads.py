@@ -84,7 +84,10 @@ class Head(Bert):
         return self.encoder(inputs, **how | ({"dropout": Dropout(None)} if self.frozen else {}))
 
     def pooled(self, inputs: Features, **how: Any) -> Tensor:
-        """Returns C, after dropout. The last layer computes only the positions that C needs."""
+        """Returns the pooled vector (the paper's C), after dropout.
+
+        The last layer computes only the positions that this vector needs.
+        """
         dropout, config, readout = how["dropout"], self.config, self._readout()
         if config.pools_mean:
             summary = self.mean(inputs, **how)
@@ -132,8 +135,8 @@ class BertPretrainer(Head):
     Returns `masked_lm_logits` [batch, predictions, vocabulary] at the input's `masked_lm_positions`
     (or at every position, if those are absent), and `next_sentence_logits` [batch, 2].
 
-    The ablations of §5.1 use `next_sentence=False`. They have no pooler either, since nothing would
-    train it. In a left-to-right model, the logits at a position predict the next token.
+    The ablations of §5.1 use `next_sentence=False`. Such a model also has no pooler, since no loss
+    would train it. In a left-to-right model, the logits at a position predict the next token.
     """
 
     architecture = "BertForPreTraining"
@@ -236,7 +239,9 @@ class LabelHead(Head):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertClassifier(LabelHead):
-    """GLUE (§4.1): `logits` = C·Wᵀ, [batch, labels].
+    """Text classification or regression, as in GLUE (§4.1).
+
+    Returns `logits` with shape [batch, labels], from a linear layer on the pooled vector.
 
     With one label, the model is a regressor. It is a reranker if it also has a `score_activation`,
     which turns the logit into a score. With `multi_label`, each label has its own sigmoid. With
@@ -386,7 +391,10 @@ class TokenHead(Head):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertTokenClassifier(TokenHead, LabelHead):
-    """NER (§5.3): `logits` = Tᵢ·Wᵀ, [batch, length, labels]."""
+    """Token classification, as in NER (§5.3).
+
+    Returns `logits` with shape [batch, length, labels].
+    """
 
     architecture = "BertForTokenClassification"
     last_layer = "classifier"
@@ -405,9 +413,11 @@ class BertTokenClassifier(TokenHead, LabelHead):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertSpanLabeler(TokenHead):
-    """SQuAD (§4.2): `start_logits` = S·Tᵢ and `end_logits` = E·Tᵢ, [batch, length].
+    """Extractive question answering, as in SQuAD (§4.2).
 
-    Padding gets -10000, so a softmax over positions leaves it out.
+    Returns `start_logits` and `end_logits`, each with shape [batch, length].
+
+    Padding positions get a logit of -10000, so a softmax over positions ignores them.
     """
 
     architecture = "BertForQuestionAnswering"
@@ -430,7 +440,10 @@ class BertSpanLabeler(TokenHead):
 
 @keras.saving.register_keras_serializable("bertkit")
 class BertMultipleChoice(Head):
-    """SWAG (§4.4): inputs are [batch, choices, length]; `logits` = V·Cᵢ, [batch, choices]."""
+    """Multiple choice, as in SWAG (§4.4).
+
+    The inputs have shape [batch, choices, length], and `logits` has shape [batch, choices].
+    """
 
     architecture = "BertForMultipleChoice"
     input_rank = 3

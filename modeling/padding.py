@@ -24,11 +24,14 @@ class RealTokens(NamedTuple):
 
 
 def find_real_tokens(input_mask: Tensor, sizes: int | None = None, multiple: int = 1) -> RealTokens:
-    """Locates the real tokens. The sizes depend on the mask's values, so call it outside XLA.
+    """Locates the non-padding tokens.
 
-    XLA compiles again for every shape. For XLA, pass `sizes`: the number of tokens is then rounded
-    up to one of that many values, and the longest row to one of half as many. oneDNN also prepares
-    a matmul for each shape, but quickly, so rounding the tokens up to a small `multiple` is enough.
+    The output shapes depend on the mask's values, so call it outside XLA.
+
+    XLA compiles again for every shape. To limit recompilation, pass `sizes`. The token count is
+    then rounded up to one of `sizes` possible values, and the longest row's length to one of half
+    as many values. oneDNN also prepares a matmul for each shape, but quickly, so rounding the
+    tokens up to a small `multiple` is enough.
     """
     length = ops.shape(input_mask)[-1]
     positions = ops.arange(length, dtype="int32")

@@ -62,11 +62,11 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """The reference, the manual's pages, real data and the peers get the graphs that users get.
+    """The reference, the manual's pages and real data get the graphs that users get.
 
     As a fixture, this would come too late for a module's fixtures, whose bits tests compare.
     """
-    whole = {"optimized", "real", "peers", "test_reference.py", "test_docs.py", "test_project.py"}
+    whole = {"optimized", "real", "test_reference.py", "test_docs.py", "test_project.py"}
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
     with contextlib.nullcontext() if whole & {*item.keywords} else shortcuts.compiling_less():
         return (yield)

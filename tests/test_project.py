@@ -190,7 +190,7 @@ def test_help_lists_the_flags_without_importing_tensorflow():
     )
     printed = python(code, cwd=ROOT)
     assert printed.count("\nFlags:\n") == len(COMMANDS)
-    assert "--doc_stride: Tokens from one window" in printed
+    assert "--doc_stride: The stride, in tokens" in printed
 
 
 def test_help_opens_with_the_most_used_flags_and_lists_each_once():

@@ -43,14 +43,19 @@ def main(
         options = parse(options_class, arguments)
         if stored:
             options = options.filled(stored)
-        tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
-        with process.lasting_imports():
-            process.import_tensorflow(tpu, to_train=to_train)
-        if hasattr(options, "num_replicas") and not tpu:
-            process.reuse_freed_memory()
-        if to_train:  # for whatever a script of the user's own draws
-            importlib.import_module("keras").utils.set_random_seed(getattr(options, "seed", 0))
+        if options.needs_tensorflow:
+            _start_tensorflow(options)
         run(options)
+
+
+def _start_tensorflow(options: Options) -> None:
+    tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
+    with process.lasting_imports():
+        process.import_tensorflow(tpu, to_train=to_train)
+    if hasattr(options, "num_replicas") and not tpu:
+        process.reuse_freed_memory()
+    if to_train:  # for any random numbers that a user's script draws
+        importlib.import_module("keras").utils.set_random_seed(getattr(options, "seed", 0))
 
 
 def _help(options_class: type[Options], module: str) -> str:

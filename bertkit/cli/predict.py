@@ -14,6 +14,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -73,24 +74,30 @@ class Options(InputOptions):
         """The flags that were given and that only apply to a table."""
         return self.given.intersection(TextColumnsOptions.about())
 
+    @property
+    def needs_tensorflow(self) -> bool:
+        """The runtime alone can run an export on the arguments, or on UTF-8 standard input."""
+        if self.given & {"input_file", "encoding", "next_sentence", "version_2_with_negative"}:
+            return True
+        return not bertkit.runs_without_tensorflow(os.path.expanduser(self.arguments[0]))
+
 
 def run(options: Options) -> None:
-    from ..interface.task import Task, known_tasks
     from ..runtime import lines
 
-    origin, input_lines = _open_input(options)
+    if options.input_file:
+        _require_input(options.input_file)
     settings = options.values(options.given & {"version_2_with_negative"})
     predictor = bertkit.load(options.arguments[0], batch_size=options.batch_size, **settings)
     predict = _choose_method(predictor, options)
 
-    is_table = _is_table(options, predictor)
+    is_table = bool(options.input_file) and _is_table(options, predictor)
     if is_table:
-        set_level(logging.WARNING)  # keep standard output for the predictions
-        task = known_tasks().get(predictor.about["model"], Task)
-        rows = task.read_inputs(predictor, origin, options)
+        rows = _read_table(options, predictor)
+    elif options.needs_tensorflow:
+        rows = _read_lines(options, predictor)
     else:
-        names = ("text", "text_pair") if options.next_sentence else predictor.inputs
-        rows = _parse_lines(input_lines, origin, predictor, names)
+        rows = lines.read(predictor, options.texts)
 
     def hint(parts: int) -> str:
         if is_table or options.next_sentence or options.encode:
@@ -102,26 +109,35 @@ def run(options: Options) -> None:
         console.show(answer)
 
 
-def _open_input(options: Options) -> tuple[str, Iterable[str]]:
-    """Returns the input's name for messages, and its lines, which are read lazily."""
+def _require_input(path: str) -> None:
     from ..data.io import files
 
-    if options.texts:
-        return "the arguments", options.texts
-    if path := options.input_file:
-        if not files.glob(path):  # it may be a folder, or a pattern for shards
-            files.require_file(path)
-        return path, files.read_lines(path, options.encoding)
-    origin = "standard input"
-    return origin, files.decode_lines(sys.stdin.buffer, origin, options.encoding)
+    if not files.glob(path):  # it may be a folder, or a pattern for shards
+        files.require_file(path)
 
 
-def _parse_lines(
-    input_lines: Iterable[str], origin: str, predictor: "Predictor[Any]", names: Sequence[str]
-) -> Iterator[tuple[str, "Row"]]:
+def _read_table(options: Options, predictor: "Predictor[Any]") -> Iterator[tuple[str, "Row"]]:
+    from ..interface.task import Task, known_tasks
+
+    set_level(logging.WARNING)  # keep standard output for the predictions
+    task = known_tasks().get(predictor.about["model"], Task)
+    return task.read_inputs(predictor, str(options.input_file), options)
+
+
+def _read_lines(options: Options, predictor: "Predictor[Any]") -> Iterator[tuple[str, "Row"]]:
+    """Yields each line's location and inputs, from any file system and in any encoding."""
     from ..data.io import files
     from ..runtime import lines
 
+    input_lines: Iterable[str]
+    if options.texts:
+        origin, input_lines = "the arguments", options.texts
+    elif path := options.input_file:
+        origin, input_lines = path, files.read_lines(path, options.encoding)
+    else:
+        origin = "standard input"
+        input_lines = files.decode_lines(sys.stdin.buffer, origin, options.encoding)
+    names = ("text", "text_pair") if options.next_sentence else predictor.inputs
     for number, line in enumerate(input_lines, 1):
         place = f"{origin}, line {number}"
         parse_json = functools.partial(files.parse_json, path=origin, first_line=number)
@@ -133,8 +149,7 @@ def _is_table(options: Options, predictor: "Predictor[Any]") -> bool:
     from ..data.io import files
     from ..data.readers import loose_texts, tables
 
-    if not (path := options.input_file):
-        return False
+    path = str(options.input_file)
     if options.table_flags or files.gfile.isdir(path):
         return True
     is_json = tables.is_json(path)

@@ -49,7 +49,7 @@ def _inheritable_options(options: RunOptions) -> list[str]:
     return [
         name
         for name, about in options.about().items()
-        if (about.kept or name == "holdout_method") and not options.is_given(name)
+        if (about.kept_on_rerun or name == "holdout_method") and not options.is_given(name)
     ]
 
 

@@ -38,7 +38,7 @@ class TrialOptions(FileOptions):
         most=1,
     )
     max_eval_rows: int = option(
-        10_000, "The most rows of --eval_file to use. A larger file is sampled.", least=1
+        10_000, "The maximum number of --eval_file rows to use. A larger file is sampled.", least=1
     )
 
     def _require_eval_file_for(self, names: Collection[str]) -> None:
@@ -103,7 +103,9 @@ class ShrinkOptions(CorpusOptions, TrialOptions):
         "A file to compare the predictions on, in a format that the training script reads. Labels "
         "are optional. Default: held-out sentences of --input_file.",
     )
-    max_eval_rows: int = option(2000, "The most rows to compare the predictions on.", least=1)
+    max_eval_rows: int = option(
+        2000, "The maximum number of rows to compare the predictions on.", least=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

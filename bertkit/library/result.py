@@ -71,8 +71,7 @@ class Result:
 
         Args:
             folder: where to save.
-            overwrite: whether to discard a run in that folder that has checkpoints, and so could
-                be continued.
+            overwrite: whether to replace a resumable run (one with checkpoints) in that folder.
         """
         name, bundle = os.path.expanduser(folder), self._bundle
         if self._exported and all(map(OwnFiles(name, self._exported).owns, self._exported)):

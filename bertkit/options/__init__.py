@@ -1,6 +1,6 @@
 """The options of the scripts, and how a run resolves them. Nothing here reads a file.
 
-Start with `resolve`, which is the only place where a run's options change.
+Start with resolve.py. inheritance.py adds the values of stored runs.
 """
 
 from .classifier import ClassifierOptions

@@ -76,12 +76,15 @@ def fine_tuning_schedule(options: FineTuningOptions, facts: TrainingFacts) -> di
         "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
     }
     if facts.has_dev and not options.is_given("keep_best"):
-        choices |= _evaluation(updates)
+        choices |= _evaluation(updates, options.eval_steps)
     return choices
 
 
 def fine_tuning_rate(options: FineTuningOptions, hidden_size: int) -> Choice:
-    """A wider model needs a lower learning rate: 5e-4 for BERT-Tiny, and 3.4e-5 for BERT-base."""
+    """Returns 5e-4 × (128 / width)^1.5, and at most 5e-4: a wider model needs a lower rate.
+
+    That is tripled if lower layers are frozen. A head that is trained alone gets 1e-3.
+    """
     if options.freeze_encoder:
         return Choice(HEAD_ONLY_RATE, "since only the head is trained")
     rate = _two_digits(5e-4 * (NARROWEST / max(hidden_size, NARROWEST)) ** 1.5)
@@ -112,13 +115,15 @@ def _epochs(options: FineTuningOptions, facts: TrainingFacts, batch_size: int) -
     return float(min(max(epochs, min_epochs), MAX_EPOCHS))
 
 
-def _evaluation(updates: int) -> dict[str, Choice]:
+def _evaluation(updates: int, eval_steps: int | None) -> dict[str, Choice]:
     """A short run is evaluated once, at its end. A long run gets early stopping."""
     if updates < LONG_RUN:
         return {"eval_steps": Choice(updates, "so that a short run is evaluated only at its end")}
+    tenth = updates // 10
+    patience = max(math.ceil(3 * tenth / (eval_steps or tenth)), 3)  # 30% of the run, or more
     return {
-        "eval_steps": Choice(updates // 10, "a tenth of the run"),
-        "patience": Choice(3, "to stop when more training does not help"),
+        "eval_steps": Choice(tenth, "a tenth of the run"),
+        "patience": Choice(patience, "to stop when more training does not help"),
         "keep_best": Choice(True, "to export the weights that scored best"),
     }
 

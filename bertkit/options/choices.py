@@ -10,9 +10,9 @@ RunOptionsT = TypeVar("RunOptionsT", bound=RunOptions)
 
 
 class When(enum.Enum):
-    AUTO = enum.auto()  # in a new training with --recipe=auto, if the option was left out
+    AUTO = enum.auto()  # with --recipe=auto, if the option was left out. Not for --resume_from.
     ANY_RECIPE = enum.auto()  # if the option was left out
-    DEFAULT = enum.auto()  # the same, but it is worked out again by a rerun, and not stored
+    DEFAULT = enum.auto()  # the same, but not listed in `chosen`, so a rerun computes it again
     ALWAYS = enum.auto()  # a fact of the data or the model, which the rule has checked
 
 
@@ -38,7 +38,7 @@ def facts(**values: Any) -> dict[str, Choice]:
 
 def apply(options: RunOptionsT, choices: Choices) -> RunOptionsT:
     """Returns a frozen copy of the options, with those of the choices that apply."""
-    applied = {name: c for name, c in choices.items() if _applies(options, name, c.when)}
+    applied = {name: c for name, c in choices.items() if _applies(options, name, c)}
     reasons = {name: choice.reason for name, choice in applied.items() if choice.reason}
     stored = {
         n: why for n, why in reasons.items() if applied[n].when in (When.AUTO, When.ANY_RECIPE)
@@ -57,10 +57,14 @@ def apply_rules(options: RunOptionsT, rules: Iterable[Rule[RunOptionsT]]) -> Run
     return options
 
 
-def _applies(options: RunOptions, name: str, when: When) -> bool:
-    if when is When.ALWAYS:
+def _applies(options: RunOptions, name: str, choice: Choice) -> bool:
+    if choice.when is When.ALWAYS:
         return True
     if options.is_given(name) or name in options.chosen:
         return False
-    is_new_training = bool(options.do_train) and not options.resume_from
-    return when is not When.AUTO or (options.recipe == "auto" and is_new_training)
+    if choice.when is not When.AUTO:
+        return True
+    # What the recipe left alone when a run began, it must not choose when that run continues.
+    changes_the_run = options.begun_with.get(name, choice.value) != choice.value
+    is_training = bool(options.do_train) and not options.resume_from
+    return options.recipe == "auto" and is_training and not changes_the_run

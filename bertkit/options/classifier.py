@@ -23,8 +23,8 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
 
     text_column: str | None = option(
         None,
-        "The name of the text column, or several with commas between to join them. Default: a "
-        "common name, such as text.",
+        "The name of the text column, or the comma-separated names of several columns to "
+        "concatenate. Default: a common name, such as text.",
         remembered=True,
     )
     text_pair_column: str | None = option(
@@ -32,7 +32,7 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
     )
     label_column: str | None = option(
         None,
-        "The name of the label column, or of one 0/1 column per label with commas between. "
+        "The name of the label column, or the comma-separated names of one 0/1 column per label. "
         "Default: a common name, such as label.",
         remembered=True,
     )
@@ -50,7 +50,7 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
     weight_column: str | None = data_option(None, "The column of each row's sample weight.")
 
     regression: bool | None = option(
-        None, "Treat the labels as numeric scores. Default: true if they have decimals."
+        None, "Treat the labels as numeric scores. Default: true if the labels have decimals."
     )
     multi_label: bool | None = option(
         None,
@@ -65,14 +65,15 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
     )
     literal_labels: bool = data_option(
         False,
-        "Take every label as a class name, even one such as food#price, 0,1 or -.",
+        "Read every label as a class name, including ambiguous ones such as `food#price`, `0,1` "
+        "and `-`.",
         free=True,
         remembered=True,
     )
     decimal_mark: str | None = data_option(
         None,
-        "The decimal separator of numeric labels. The other mark separates thousands. Default: "
-        "detected.",
+        "The decimal separator of numeric labels. The other character is read as the thousands "
+        "separator. Default: detected.",
         choices=("point", "comma"),
         free=True,
         remembered=True,
@@ -80,8 +81,8 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
     positive_label: str | None = option(
         None,
         "Binary classification only: the class that f1, precision and recall refer to. Default: "
-        "the second class if the data states an order, else 1, true, yes, pos or positive, else "
-        "the rarer class.",
+        "the second class if the data defines an order. Otherwise the class named 1, true, yes, "
+        "pos or positive, or else the rarer class.",
         free=True,
         remembered=True,
     )
@@ -108,7 +109,8 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
     )
     max_windows: int = option(
         64,
-        "The maximum number of windows per text. In a longer text they are spread evenly.",
+        "The maximum number of windows per text. If a text needs more, this many are spread "
+        "evenly over it.",
         least=2,
         most=2**12,
         remembered=True,
@@ -125,14 +127,14 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
         "Freeze the embeddings and this many lower layers. 0 trains everything. Default: chosen by "
         "--recipe=auto, or 0 with --recipe=paper.",
         least=0,
-        kept=True,
+        kept_on_rerun=True,
     )
     class_weights: str | None = option(
         None,
         "For imbalanced data: balanced gives every class the same total weight in the loss. "
         "Default: chosen by --recipe=auto, or none with --recipe=paper.",
         choices=("balanced", "none"),
-        kept=True,
+        kept_on_rerun=True,
     )
 
     threshold: float | None = option(
@@ -148,8 +150,8 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
         free=True,
         inherit=Inherit.WITH_DEV_SET,
     )
-    calibrate: bool = option(
-        False,
+    calibrate: bool | None = option(
+        None,
         "Calibrate the probabilities by temperature scaling on the dev set. Default: true with "
         "--recipe=auto.",
         free=True,
@@ -177,6 +179,10 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
         self.require_training_for("class_weights", "weight_column", "frozen_layers")
         self._require_no_contradiction()
 
+    def require_trainable(self, replicas: int) -> None:
+        super().require_trainable(replicas)
+        self._require_no_contradiction()
+
     def _require_no_contradiction(self) -> None:
         if self.label_separator and self.multi_label is False:
             raise UsageError(
@@ -188,7 +194,7 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
                 f"{flag('holdout_method', 'latest')} needs {flag('time_column')}. Add that."
             )
         conflicts = [("frozen_layers", "freeze_encoder"), ("frozen_layers", "add_tokens")]
-        if self.holdout_method != "latest":
+        if "holdout_method" in self.given and self.holdout_method != "latest":
             conflicts.append(("time_column", "holdout_method"))
         for first, second in conflicts:
             if getattr(self, first) and getattr(self, second):
@@ -212,9 +218,10 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
         return super().names_training_data or bool(self.task_name)
 
     def implied_by_export(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        distinct_thresholds = len(set(settings.get("thresholds", ())))
+        untuned_values = 1 if self.threshold else 0  # --threshold gives all labels the same one
+        was_asked_to_calibrate = "temperature" in settings and self.recipe != "auto"
         return {
-            "tune_thresholds": distinct_thresholds > bool(self.threshold),
+            "tune_thresholds": len(set(settings.get("thresholds", ()))) > untuned_values,
             "min_precision": settings.get("min_precision"),
-            "calibrate": "temperature" in settings and self.recipe != "auto",
+            "calibrate": was_asked_to_calibrate or None,
         }

@@ -24,8 +24,8 @@ class CorpusOptions(TextOptions, TableOptions):
         "The layout of the text. sentences: one sentence per line, with blank lines between "
         "documents. raw: prose, one document per file. jsonl, table or parquet: one document per "
         "row. auto: detected. A .jsonl, .csv, .tsv, .xlsx or .parquet file is always read by its "
-        "extension. Give one value, or one per source with commas between.",
-        kept=True,
+        "extension. Pass one value, or a comma-separated value for each source.",
+        kept_on_rerun=True,
     )
     language: str = data_option(
         "en",
@@ -148,14 +148,14 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
     trim_pairs: bool | None = option(
         None,
         "Discard the excess tokens of a pair that is too long, as Google's code does, instead of "
-        "keeping them for the next pair. Default: true for records that are stored with masks.",
-        kept=True,
+        "keeping them for the next pair. Default: true for records with static masks.",
+        kept_on_rerun=True,
     )
     keep_repeats: bool | None = option(
         None,
-        "Keep duplicate documents and paragraphs. Default: true only for Google's kind of records, "
-        "which are made from one sentence per line and are stored with masks.",
-        kept=True,
+        "Keep duplicate documents and paragraphs. Default: true only for Google-style records "
+        "(one sentence per line, with static masks).",
+        kept_on_rerun=True,
     )
     masked_lm_prob: float = option(0.15, "The fraction of the tokens to predict.", above=0, most=1)
     do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
@@ -186,16 +186,19 @@ class ExampleOptions(CorpusOptions, ObjectiveOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rates = self.values(RATES)
-        if not math.isclose(total := sum(rates.values()), 1):
-            given = ", ".join(flag(name, rate) for name, rate in rates.items())
-            raise UsageError(f"{given} add up to {total:.10g}. Give three rates that add up to 1.")
+        self.require_rates_of_one()
         if self.objective == "left_to_right":
             self.require_no_masks()
         if self.pack_documents and self.is_given("short_seq_prob"):
             raise UsageError(
                 f"{flag('pack_documents')} fills every row. Leave out {flag('short_seq_prob')}."
             )
+
+    def require_rates_of_one(self) -> None:
+        rates = self.values(RATES)
+        if not math.isclose(total := sum(rates.values()), 1):
+            given = ", ".join(flag(name, rate) for name, rate in rates.items())
+            raise UsageError(f"{given} add up to {total:.10g}. Give three rates that add up to 1.")
 
     def changed(self, names: tuple[str, ...]) -> list[str]:
         """Returns those of the options that differ from their defaults."""

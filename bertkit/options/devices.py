@@ -29,7 +29,7 @@ class DeviceOptions(Options):
         inherit=Inherit.NEVER,
     )
     do_lower_case: bool | None = option(
-        None, "Convert the text to lower case. Default: what the vocabulary needs.", free=True
+        None, "Convert the text to lower case. Default: inferred from the vocabulary.", free=True
     )
     max_seq_length: int = option(
         128,
@@ -63,11 +63,18 @@ class DeviceOptions(Options):
     tpu_zone: str | None = option(None, "The zone of a TPU that is given by name.", free=True)
     gcp_project: str | None = option(None, "The project of a TPU that is given by name.", free=True)
     use_tpu: bool | None = option(
-        None, "For Google's commands: use the TPU of --tpu_name or --master.", free=True
+        None,
+        "Use the TPU given by --tpu_name or --master. Accepted for compatibility with Google's "
+        "scripts.",
+        free=True,
     )
-    tpu_name: str | None = option(None, "For Google's commands: the same as --tpu.", free=True)
+    tpu_name: str | None = option(
+        None, "The same as --tpu. Accepted for compatibility with Google's scripts.", free=True
+    )
     master: str | None = option(
-        None, "For Google's commands: the same as --tpu=grpc://host:port.", free=True
+        None,
+        "The same as --tpu=grpc://host:port. Accepted for compatibility with Google's scripts.",
+        free=True,
     )
     num_tpu_cores: int | None = option(
         None, "Fail unless the TPU has this many cores.", least=1, free=True

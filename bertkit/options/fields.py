@@ -38,7 +38,7 @@ class About(NamedTuple):
         auto: --recipe=auto may choose the value, so --help does not show it as a fixed default.
         free: the value may change when the command is run again. Such an option is not inherited,
             unless `inherit` says so.
-        kept: if the option is left out when the command is run again, it keeps its stored value.
+        kept_on_rerun: if the option is left out of a rerun, it keeps its stored value.
         remembered: it is also stored in model/, and is the default when that model is used.
         inherit: when --resume_from inherits it.
         replaced_by: it is not inherited if one of these options is given.
@@ -57,7 +57,7 @@ class About(NamedTuple):
     required: bool = False
     auto: bool = False
     free: bool = False
-    kept: bool = False
+    kept_on_rerun: bool = False
     remembered: bool = False
     inherit: Inherit = Inherit.ALWAYS
     replaced_by: tuple[str, ...] = ()
@@ -114,9 +114,14 @@ class Options:
         return changed
 
     def filled(self, values: Mapping[str, Any]) -> Self:
-        """Returns a frozen copy with these values for the options that have none yet."""
+        """Returns a frozen copy with these values for the options that are not `is_given`."""
         names = values.keys() & self.__dataclass_fields__.keys()
         return self.but(**{name: values[name] for name in names if not self.is_given(name)})
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        """Whether the command must import TensorFlow, which takes seconds."""
+        return True
 
     def is_given(self, name: str) -> bool:
         """Whether the user gave the option, or it has been resolved to other than its default."""
@@ -144,7 +149,7 @@ class Options:
 
     @classmethod
     def names(cls, **declared: object) -> list[str]:
-        """Returns the options that were declared with these arguments, such as `kept=True`."""
+        """Returns the options that were declared with these arguments, such as `free=True`."""
         return [
             name
             for name, about in cls.about().items()

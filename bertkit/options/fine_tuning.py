@@ -89,12 +89,12 @@ class LabelOptions(HoldoutOptions, LabelNamesOptions):
         "Whether to keep the head and labels of a fine-tuned checkpoint, and add any new labels to "
         "it. Default: keep it if it knows most of the training set's labels.",
         choices=("always", "never"),
-        kept=True,
+        kept_on_rerun=True,
     )
     skip_unlabelled: bool | None = data_option(
         None,
-        "Skip the rows that appear not to be labelled yet. Default: skip them if that is certain, "
-        "and otherwise fail.",
+        "Skip the rows that appear not to be labelled yet. Default: skip rows that are clearly "
+        "unlabelled, and fail on ambiguous ones.",
         free=True,
     )
 
@@ -102,7 +102,7 @@ class LabelOptions(HoldoutOptions, LabelNamesOptions):
 @dataclasses.dataclass
 class TeacherOptions(RunOptions):
     teacher: str | None = option(
-        None, "Knowledge distillation: a fine-tuned model whose outputs to learn.", path="model"
+        None, "The fine-tuned teacher model for knowledge distillation.", path="model"
     )
     unlabelled_file: str | None = data_option(
         None,
@@ -195,7 +195,10 @@ class SquadOptions(HoldoutOptions, BiLSTMOptions):
         remembered=True,
     )
     doc_stride: int = option(
-        128, "Tokens from one window of a long passage to the next.", least=1, remembered=True
+        128,
+        "The stride, in tokens, between the sliding windows of a long passage.",
+        least=1,
+        remembered=True,
     )
     max_query_length: int = option(
         64,
@@ -220,7 +223,9 @@ class SquadOptions(HoldoutOptions, BiLSTMOptions):
         free=True,
         remembered=True,
     )
-    verbose_logging: bool = option(False, "For Google's commands. It has no effect.", free=True)
+    verbose_logging: bool = option(
+        False, "Has no effect. Accepted for compatibility with Google's scripts.", free=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -254,12 +259,12 @@ class EmbeddingOptions(HoldoutOptions, LabelNamesOptions):
     )
     negative_column: str | None = data_option(
         None,
-        "The column of the hard negative, or several with commas between. Default: detected.",
+        "The column of the hard negative, or several comma-separated columns. Default: detected.",
         remembered=True,
     )
     score_column: str | None = data_option(
         None, "The column of the similarity score. Default: detected.", remembered=True
     )
     holdout_method: str | None = option(
-        None, "How a run of an earlier release held rows out.", kept=True, is_flag=False
+        None, "How a run of an earlier release held rows out.", kept_on_rerun=True, is_flag=False
     )

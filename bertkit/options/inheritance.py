@@ -18,11 +18,13 @@ Values = Mapping[str, Any]
 def from_begun_run(options: RunOptionsT, stored: Values, chosen: Mapping[str, str]) -> RunOptionsT:
     """A rerun keeps what bertkit decided when the run began, whatever it would decide today."""
     options = options.filled(
-        {name: stored[name] for name in options.names(kept=True) if name in stored}
+        {name: stored[name] for name in options.names(kept_on_rerun=True) if name in stored}
     )
     chosen = {name: reason for name, reason in chosen.items() if not options.is_given(name)}
     values = {name: stored[name] for name in chosen}
-    return options.but(**values, chosen=chosen, given=options.given | chosen.keys())
+    return options.but(
+        **values, chosen=chosen, given=options.given | chosen.keys(), begun_with=stored
+    )
 
 
 def from_exported_model(options: RunOptionsT, settings: Values) -> RunOptionsT:

@@ -14,7 +14,7 @@ SIZES = ("tiny", "mini", "small", "medium", "base", "large")
 class PretrainingOptions(RunOptions, ExampleOptions, VocabularyOptions):
     input_file: str | None = data_option(
         None,
-        "The text or TFRecords to train on: files, folders or patterns, with commas between.",
+        "The text or TFRecords to train on: comma-separated files, folders or glob patterns.",
         free=True,
         path="training data",
     )
@@ -27,14 +27,17 @@ class PretrainingOptions(RunOptions, ExampleOptions, VocabularyOptions):
     )
     holdout_fraction: float | None = data_option(
         None,
-        "The fraction of the text's documents to hold out. Default: 0.05, or less of a large "
-        "source.",
+        "The fraction of the text's documents to hold out. Default: 0.05, or a smaller fraction "
+        "for a large source.",
         least=0,
         below=1,
         replaced_by=("eval_file",),
     )
     holdout_method: str | None = option(
-        None, "How a run of an earlier release held documents out.", kept=True, is_flag=False
+        None,
+        "How a run of an earlier release held documents out.",
+        kept_on_rerun=True,
+        is_flag=False,
     )
     record_order: str | None = option(
         None,
@@ -67,8 +70,8 @@ class PretrainingOptions(RunOptions, ExampleOptions, VocabularyOptions):
     )
     max_predictions_per_seq: int = data_option(
         20,
-        "The maximum number of tokens to predict in an example. Default: that of the records, or "
-        "as many as the longest example needs.",
+        "The maximum number of tokens to predict in an example. Default: the value that the "
+        "records were created with, or as many as the longest example needs.",
         least=1,
         replaced_by=("max_seq_length", "masked_lm_prob", "final_masked_lm_prob"),
     )
@@ -86,7 +89,8 @@ class PretrainingOptions(RunOptions, ExampleOptions, VocabularyOptions):
     )
     num_warmup_steps: int = option(
         10_000,
-        "The number of warm-up steps. Default: 10000, and with text at most a tenth of all steps.",
+        "The number of warm-up steps. Default: 10000, limited to 10% of the steps when training "
+        "from text.",
         least=0,
     )
     stop_at_step: int | None = option(
@@ -120,9 +124,13 @@ class PretrainingOptions(RunOptions, ExampleOptions, VocabularyOptions):
             )
         self._require_one_model()
 
+    def require_trainable(self, replicas: int) -> None:
+        super().require_trainable(replicas)
+        self.require_rates_of_one()
+
     def _require_one_model(self) -> None:
         model = self.init_checkpoint or self.resume_from or self.bert_config_file
-        for name, what in {"model_size": "a size", "architecture": "layers"}.items():
+        for name, what in {"model_size": "a size", "architecture": "an architecture"}.items():
             if getattr(self, name) and model:
                 raise UsageError(
                     f"{flag(name)} is for a new model, but {model} has {what} of its own. "

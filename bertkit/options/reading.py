@@ -101,7 +101,7 @@ class TagFileOptions(Options):
     )
     offset_units: str | None = data_option(
         None,
-        "What span offsets count. With utf16 an emoji counts as two, and with crlf a Windows line "
+        "The unit of span offsets. With utf16 an emoji counts as two, and with crlf a Windows line "
         "break counts as one. Default: detected.",
         choices=("characters", "utf16", "crlf", "utf16_crlf"),
         free=True,
@@ -125,7 +125,9 @@ class FileOptions(InputOptions, LabelNamesOptions, TagFileOptions):
 class LabelledFileOptions(FileOptions):
     needs_labels: bool = True
     skip_unlabelled: bool | None = option(None, "Skip the rows that appear to have no label.")
-    literal_labels: bool = option(False, "Take every label as a class name, even - or -1.")
+    literal_labels: bool = option(
+        False, "Read every label as a class name, including `-` and `-1`."
+    )
     label_separator: str | None = option(
         None, "Multi-label only: the separator between the labels in one cell."
     )

@@ -64,7 +64,10 @@ def with_output_dir(options: RunOptionsT, default: str) -> RunOptionsT:
 
 
 def recipe_of(options: RunOptions, is_papers_data: bool = False) -> str | None:
-    """Returns the recipe of a fine-tuning run. Pre-training has a rule of its own."""
+    """Returns the recipe of a fine-tuning run. Pre-training has a rule of its own.
+
+    A rerun, and a run that resumes one of bertkit's, has already taken the stored recipe.
+    """
     if options.recipe or not isinstance(options, FineTuningOptions):
         return options.recipe
     if is_papers_data or options.is_papers_task:
@@ -124,7 +127,10 @@ def schedule(
     training: TrainingFacts,
     rules: Iterable[ScheduleRule[RunOptionsT]] = (),
 ) -> RunOptionsT:
-    """The schedule of fine-tuning. The task's `rules` take precedence over the general one."""
+    """The schedule of fine-tuning. The task's `rules` take precedence over the general one.
+
+    `apply` ignores an automatic choice unless the recipe is auto and the option was left out.
+    """
     for rule in rules:
         options = apply(options, rule(options, training))
     if isinstance(options, FineTuningOptions):

@@ -13,11 +13,12 @@ ACTIONS = ("do_train", "do_eval", "do_predict", "do_export")
 
 @dataclasses.dataclass
 class RunOptions(DeviceOptions):
-    """Besides the flags, this has three fields that users do not set.
+    """Besides the flags, this has four fields that users do not set.
 
     Attributes:
         reasons: why bertkit set an option, by the option's name.
         chosen: those of the `reasons` that are stored. A rerun takes their options as given.
+        begun_with: for a rerun, the values that its run began with.
         in_memory: whether the run has no output folder. `bertkit.train` sets it.
     """
 
@@ -42,7 +43,7 @@ class RunOptions(DeviceOptions):
         "and paper uses the BERT paper's values. Default: auto, except with --learning_rate, the "
         "paper's data sets or TFRecords.",
         choices=("auto", "paper"),
-        kept=True,
+        kept_on_rerun=True,
     )
 
     train_batch_size: int = option(
@@ -73,13 +74,18 @@ class RunOptions(DeviceOptions):
     )
     learning_rate_schedule: str = option(
         "linear",
-        "What the learning rate does after warm-up: linear decays it at once, as in the paper, and "
-        "level keeps it constant until the last steps, so that --resume_from can extend the run.",
+        "The learning rate schedule after warm-up. linear starts to decay immediately, as in the "
+        "paper. level stays constant until the last steps, so that --resume_from can extend the "
+        "run.",
         choices=("linear", "level"),
         required=True,
     )
     decay_proportion: float = option(
-        0.2, "With the level schedule, the fraction of the steps that decay.", least=0, most=1
+        0.2,
+        "With --learning_rate_schedule=level, the final fraction of the steps over which the "
+        "learning rate decays.",
+        least=0,
+        most=1,
     )
     final_learning_rate: float = option(0.0, "The learning rate at the last step.", least=0)
     adam_beta1: float = option(0.9, "Adam's decay rate for the first moment.", least=0, below=1)
@@ -126,7 +132,7 @@ class RunOptions(DeviceOptions):
     keep_checkpoint_max: int = option(3, "The number of checkpoints to keep.", least=1, free=True)
     iterations_per_loop: int | None = option(
         None,
-        "The steps in one call to the device. Default: 1, or 100 on a TPU.",
+        "The number of training steps per call to the device. Default: 1, or 100 on a TPU.",
         least=1,
         free=True,
     )
@@ -150,6 +156,7 @@ class RunOptions(DeviceOptions):
     )
     reasons: Mapping[str, str] = dataclasses.field(default_factory=dict)
     chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    begun_with: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     in_memory: bool = False
 
     def __post_init__(self) -> None:
@@ -189,11 +196,12 @@ class RunOptions(DeviceOptions):
                 f"{flag('add_tokens')} is for a new run from {flag('init_checkpoint')}: the words "
                 "need training."
             )
-        if self.resume_from and (self.init_checkpoint or not self.do_train):
+        if self.resume_from and self.init_checkpoint:
             raise UsageError(
                 f"{flag('resume_from')} continues training, in place of {flag('init_checkpoint')}. "
-                "Give only one, and train."
+                "Give only one of them."
             )
+        self.require_training_for("resume_from")
 
     def require_training_for(self, *names: str) -> None:
         for name in names:
@@ -204,11 +212,8 @@ class RunOptions(DeviceOptions):
 
     def require_trainable(self, replicas: int) -> None:
         """Checks what cannot be checked until the inherited options and the devices are known."""
-        if self.final_learning_rate > self.learning_rate:
-            raise UsageError(
-                f"{flag('final_learning_rate')} is {self.final_learning_rate:g}, above the peak "
-                f"{flag('learning_rate')} of {self.learning_rate:g}. Lower it."
-            )
+        if self.is_given("learning_rate"):  # otherwise the recipe may yet choose it
+            self.require_falling_rate()
         if "decay_proportion" in self.given and self.learning_rate_schedule != "level":
             raise UsageError(
                 f"{flag('decay_proportion')} needs {flag('learning_rate_schedule', 'level')}. Add "
@@ -224,6 +229,13 @@ class RunOptions(DeviceOptions):
             raise UsageError(
                 f"{flag('gradient_accumulation_steps')} is {self.gradient_accumulation_steps}, but "
                 f"a replica's batch has only {replica_batch} examples. Lower it."
+            )
+
+    def require_falling_rate(self) -> None:
+        if self.do_train and self.final_learning_rate > self.learning_rate:
+            raise UsageError(
+                f"{flag('final_learning_rate')} is {self.final_learning_rate:g}, above the peak "
+                f"{flag('learning_rate')} of {self.learning_rate:g}. Lower it."
             )
 
     @property

@@ -12,7 +12,6 @@ model's input names.
 import contextlib
 import errno
 import functools
-import io
 import os
 import signal
 import sys
@@ -66,8 +65,7 @@ def _predict(folder: str, texts: Sequence[str]) -> None:
     from . import lines
 
     predictor = load(folder)
-    inputs = texts or io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
-    rows = lines.parse_all(predictor, inputs, "the arguments" if texts else "standard input")
+    rows = lines.read(predictor, texts)
     size = 1 if not texts and sys.stdin.isatty() else lines.LINES_AT_ONCE
     hint = functools.partial(lines.separator_hint, predictor)
     for answer in lines.answers(predictor, rows, size, hint):

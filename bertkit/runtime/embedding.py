@@ -20,7 +20,7 @@ PROMPT_NAMES = {"query": ["query"], "passage": ["document", "passage", "corpus"]
 
 @dataclasses.dataclass(frozen=True)
 class Embedding:
-    """The result of `Embedder.embed`. All arrays are float32.
+    """The result of a predictor's `embed` method. All arrays are float32.
 
     Attributes:
         tokens: The text's tokens, including special tokens such as [CLS] and [SEP].

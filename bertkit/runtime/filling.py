@@ -35,7 +35,7 @@ class MaskFiller(Embedder):
 
     `model(text)` returns a list with a `Filling` for each [MASK] in the text. With a list of texts,
     it returns a list of such lists. [MASK] works in every model, as does the model's own mask
-    token. The methods `embed` and `encode` return vectors, as they do for an `Embedder`.
+    token. The methods `embed` and `encode` return vectors, as they do for a `SentenceEmbedder`.
     """
 
     def follows(self, text: str | Sequence[str], text_pair: str | Sequence[str]) -> Any:

@@ -1,9 +1,11 @@
 """Runs a predictor from a command line: one input per line, and one line of JSON per result."""
 
 import dataclasses
+import io
 import itertools
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -40,11 +42,11 @@ def parse(
     return dict(zip(names, parts, strict=False))
 
 
-def parse_all(
-    predictor: Predictor[Any], texts: Iterable[str], origin: str
-) -> Iterator[tuple[str, Row]]:
-    """Yields each line's location and inputs. Decode `texts` with errors='surrogateescape'."""
-    for number, line in enumerate(texts, 1):
+def read(predictor: Predictor[Any], texts: Sequence[str]) -> Iterator[tuple[str, Row]]:
+    """Yields the location and the inputs of each text, or else of each line of standard input."""
+    origin = "the arguments" if texts else "standard input"
+    lines = texts or io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "surrogateescape")
+    for number, line in enumerate(lines, 1):
         place = f"{origin}, line {number}"
         try:
             line.encode()

@@ -54,6 +54,8 @@ def _before_version_6(model: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     options_then: dict[str, Any] = {}
     if model in ("BertClassifier", "BertEmbedder") and method in ("stratified", "by_query"):
         options_then["holdout_method"] = method + EXACT
+    if stored.get("calibrate") is False:  # which then meant that it was left out
+        options_then["calibrate"] = None
     if model == "BertClassifier" and stored["recipe"] == "auto":
         options_then |= {
             "frozen_layers": 0,

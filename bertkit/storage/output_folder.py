@@ -29,7 +29,12 @@ ORIGIN_FACTS = ("sources", "fingerprints")  # in run.json, of each result
 
 
 class OutputFolder(Output):
-    """Of several workers, only the chief `writes`. `here` places ops on this machine."""
+    """An output folder on disk.
+
+    Args:
+        writes: false on every worker except the chief.
+        here: returns a context that places ops on this machine, and not on a TPU's host.
+    """
 
     def __init__(
         self,
@@ -122,7 +127,8 @@ class OutputFolder(Output):
             return
         if files.resolved(checkpoint) not in map(files.resolved, (self.name, self.path("model"))):
             raise UsageError(
-                f"{checkpoint} is of a run that has not finished, and {self.name} still holds the "
+                f"{checkpoint} belongs to a run that has not finished, and {self.name} "
+                "still holds the "
                 f"earlier model and its scores. Choose another {flag('output_dir')}, or rerun that "
                 "run's command to finish it."
             )
@@ -183,7 +189,7 @@ class OutputFolder(Output):
         return [name for name in names if "/" not in name or name.startswith(f"{EARLIER}/")]
 
     def _hold_results_back(self) -> None:
-        """A run that overwrites another sees neither that run's model nor its results."""
+        """Buffers results until the export, so a model and its results are replaced together."""
         self.own_files = PendingFiles(self.own_files)
         if self._replaced:
             earlier = [name for name in self.own_files.entries if _is_result(name)]
@@ -337,7 +343,7 @@ def _folders_of(options: RunOptions) -> list[str]:
 def _model_and_training_files(options: RunOptions) -> list[str]:
     names = [*run_info.EXPORT_FILES, run_info.TRAINED_ROWS] if options.do_export else []
     if options.do_train:
-        places = run_info.CHECKPOINT_FOLDERS[: 1 + options.keep_best]
+        places = run_info.checkpoint_folders(options)
         names += [f"{place}/{name}" for place in places for name in run_info.COMPANIONS]
         names += [f"tensorboard/{curve}/events" for curve in ("train", "dev")]
     return names

@@ -111,6 +111,10 @@ def near(checkpoint: str) -> RunInfo:
         return {}
 
 
+def checkpoint_folders(options: RunOptions) -> list[str]:
+    return CHECKPOINT_FOLDERS if options.keep_best else ["checkpoints"]
+
+
 def checkpoint_prefixes(folder: str) -> list[str]:
     """Lists the complete checkpoints, newest first. A checkpoint's index is written last."""
     indexes = filter(re.compile(r"model\.ckpt-\d+\.index").fullmatch, files.list_names(folder))

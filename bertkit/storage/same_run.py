@@ -18,7 +18,7 @@ def require(folder: str, stored: RunInfo, wanted: RunInfo, options: RunOptions) 
         if changed.keys() & LENGTH_OPTIONS:
             fix = (
                 f"To train it for longer, give {flag('resume_from', folder)} "
-                "in place of its start. "
+                f"instead of {flag('init_checkpoint')}, and a new {flag('output_dir')}. "
             )
         raise _other_run(folder, "; ".join(changed.values()), fix)
     if options.do_train and (difference := _different_start_or_dev_set(stored, wanted, options)):

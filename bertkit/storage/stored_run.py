@@ -99,7 +99,8 @@ def warn_of_kept_files(folder: str, kept: Sequence[str]) -> None:
     if kept:
         log.warning(
             f"{len(kept):,} files of the earlier run are kept, such as "
-            f"{os.path.join(folder, kept[0])}: they are edited, are inputs, or lie behind a link."
+            f"{os.path.join(folder, kept[0])}: they were edited, are inputs of this run, or are "
+            "reached through a link."
         )
 
 

@@ -26,7 +26,7 @@ from .common import holdout
 from .common.language import is_english
 
 PAPERS_SIZE = 73_546  # a training set of this size is SWAG, and gets the paper's recipe
-Given = TypeVar("Given", bound=HoldoutOptions)
+OptionsT = TypeVar("OptionsT", bound=HoldoutOptions)
 
 
 def _read(path: Input, options: HoldoutOptions | InputOptions, *, needs_labels: bool) -> Choices:
@@ -48,12 +48,12 @@ class Swag(Task):
     head, predictor, needs_pairs = BertMultipleChoice, Chooser, True
 
     @classmethod
-    def read_splits(cls, plan: Plan[Given]) -> TaskData[Choices, Given]:
+    def read_splits(cls, plan: Plan[OptionsT]) -> TaskData[Choices, OptionsT]:
         splits = {
             split: _read(path, plan.options, needs_labels=split != "test")
             for split, path in holdout.paths(plan, swag.PLACES).items()
         }
-        facts = DataFacts[Given]()
+        facts = DataFacts[OptionsT]()
         if plan.options.do_train:
             train = splits["train"]
             facts = DataFacts(Goal.PAIRS, is_english(train.texts), len(train) == PAPERS_SIZE)
@@ -83,7 +83,7 @@ class Swag(Task):
         texts = as_tensor(data.texts[rows])
         return choices.encode(self.tokenizer, texts, endings, self.length, pad=True)
 
-    def examples(self, setup: Setup[Given], splits: Mapping[str, Choices]) -> Arrays | None:
+    def examples(self, setup: Setup[OptionsT], splits: Mapping[str, Choices]) -> Arrays | None:
         """Logs how each split fits the model, and returns the training set if there is one."""
         features = {s: setup.survey(s, d.texts, partial(self.encode, d)) for s, d in splits.items()}
         if "train" not in splits:

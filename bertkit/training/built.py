@@ -29,11 +29,11 @@ from .trained import Trained
 from .trained_weights import NeedsAllRows, TrainedWeights
 
 Arrays = dict[str, np.ndarray]
-Given = TypeVar("Given", bound=RunOptions)
+OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
 
 @dataclasses.dataclass
-class Built(Generic[Given]):
+class Built(Generic[OptionsT]):
     """In `options`, everything is resolved.
 
     Attributes:
@@ -42,7 +42,7 @@ class Built(Generic[Given]):
             pass over them counts as.
     """
 
-    options: Given
+    options: OptionsT
     devices: Devices
     output: Output
     pacer: Pacer
@@ -87,7 +87,7 @@ class Built(Generic[Given]):
         best_by: str,
         unpack: Callable[[Features], Features] = dict,
         **job_fields: Any,
-    ) -> Trained[Given]:
+    ) -> Trained[OptionsT]:
         """Trains for --num_train_epochs, with --warmup_proportion of the updates as warm-up."""
         if self.examples is None:
             return self.train(None)
@@ -103,9 +103,11 @@ class Built(Generic[Given]):
         assert isinstance(options, FineTuningOptions)
         epochs = Fraction(str(options.num_train_epochs / self.repeats))
         total = math.ceil(count * epochs / options.train_batch_size)
-        return Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
+        return self._shaped(
+            Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
+        )
 
-    def train(self, job: Job | None) -> Trained[Given]:
+    def train(self, job: Job | None) -> Trained[OptionsT]:
         """Trains, or continues training. Without a job, the model stays as it is."""
         bundle = self.bundle
         if job:
@@ -121,18 +123,22 @@ class Built(Generic[Given]):
     def _resumed_checkpoint(self) -> str | None:
         return self.checkpoint.tf1_prefix if self.options.resume_from and self.checkpoint else None
 
-    def _with_options(self, job: Job) -> Job:
-        """Applies the options that shape any script's schedule, and --best_by."""
-        options, schedule = self.options, job.schedule
+    def _shaped(self, schedule: Schedule) -> Schedule:
+        """Applies --learning_rate_schedule and --final_learning_rate."""
+        options = self.options
         if options.learning_rate_schedule == "level":
             until = schedule.steps - round(schedule.steps * options.decay_proportion)
             schedule = schedule._replace(
                 level_until=max(until, min(schedule.warmup_steps, schedule.steps))
             )
-        schedule = schedule._replace(final=options.final_learning_rate or schedule.final)
+        return schedule._replace(final=options.final_learning_rate or schedule.final)
+
+    def _with_options(self, job: Job) -> Job:
+        """Applies the options that concern any script's schedule, and --best_by."""
+        options, schedule = self.options, self._shaped(job.schedule)
         if resumed := self._resumed_checkpoint:
             schedule = continuing.with_rewarming(schedule, resumed, self.output.stored_schedule())
-        if options.best_by and "best_by" in options.given and job.score:
+        if options.best_by and job.score and ("best_by" in options.given or options.resume_from):
             self._require_score(job.score, options.best_by)
         return dataclasses.replace(job, schedule=schedule, best_by=options.best_by or job.best_by)
 
@@ -173,14 +179,14 @@ class Built(Generic[Given]):
         if not isinstance(self.output, OutputFolder) or not self.output.writes:
             return
         with self.output.filling(stale=()) as draft:
-            for name in run_info.CHECKPOINT_FOLDERS[: 1 + self.options.keep_best]:
+            for name in run_info.checkpoint_folders(self.options):
                 place = os.path.join(draft, name)
                 files.write_text(os.path.join(place, "config.json"), self.bundle.config_json())
                 self.bundle.write_vocabulary(place)
 
     def _require_score(self, score: Callable[[], Mapping[str, float]], name: str) -> None:
         """Learns the metrics' names from one batch, so that a wrong name fails before training."""
-        pace, self._pace = self._pace, lambda batches: batches[:1]
+        pace, self._pace = self._pace, lambda starts: starts[:1]
         names = [name for name, value in score().items() if isinstance(value, float)]
         self._pace = pace
         if name not in names:

@@ -59,16 +59,16 @@ def _with_usable_paths(info: RunInfo, options: RunOptions) -> dict[str, Any]:
 def _require_inheritable(options: RunOptions, stored: Mapping[str, Any]) -> None:
     if options.names_training_data:
         return
-    for name in options.names(inherit=Inherit.WITH_DATA):
-        if IN_MEMORY in str(stored.get(name)) and not options.is_given(name):
-            raise UsageError(
-                f"{flag(name)} of {options.resume_from} was rows in memory. Give it again."
-            )
     for path in filter(None, map(stored.get, options.names(path="training data"))):
         if not files.glob(f"{path.split(',')[0]}*") and not files.gfile.exists(path):
             raise UsageError(
                 f"The training data of {options.resume_from} is no longer where it was. Give it "
                 "again."
+            )
+    for name in options.names(inherit=Inherit.WITH_DATA):
+        if IN_MEMORY in str(stored.get(name)) and not options.is_given(name):
+            raise UsageError(
+                f"{flag(name)} of {options.resume_from} was rows in memory. Give it again."
             )
 
 

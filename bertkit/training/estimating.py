@@ -77,8 +77,13 @@ class Estimator(Pacer):
 
     skips_work = True
 
-    def __init__(self, output_dir: str | None, devices: Devices) -> None:
-        self.output_dir, self.devices = output_dir, devices
+    def __init__(
+        self,
+        output_dir: str | None,
+        devices: Devices,
+        on_iteration: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.output_dir, self.devices, self.on_iteration = output_dir, devices, on_iteration
         self.skipped_seconds, self.skipped_bytes = 0.0, 0
         self.steps, self.step_seconds, self.passes = 0, 0.0, 0.0
         self.folder: str | None = None
@@ -111,6 +116,7 @@ class Estimator(Pacer):
         for done, iteration in enumerate(iterations, 1):
             began = self.clock()
             yield iteration
+            self.on_iteration()
             if done > warm_up:
                 timings.append(self.clock() - began)
             if len(timings) >= least and self.devices.agree(sum(timings) >= seconds):

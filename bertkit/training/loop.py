@@ -32,7 +32,7 @@ class Job:
 
     Attributes:
         score: evaluates the dev set.
-        best_by: the metric that --keep_best maximizes, or minimizes if it is a loss.
+        best_by: the metric that --keep_best maximizes. A loss, or a -name, is minimized.
         epsilons: added to the totals of the loss's weights. See `batches.weigh`.
         stop_at: the last step, for a phase that ends before the schedule does.
         score_steps: the steps between evaluations, in place of an epoch. --eval_steps overrides it.
@@ -140,7 +140,7 @@ class Trainer:
             if self.step >= total:
                 raise UsageError(
                     f"{self.options.resume_from} has done {self.step:,} steps, and this run ends "
-                    f"at {total:,}. Count its steps in the total."
+                    f"at {total:,}. Raise the steps or epochs, which are the total of both runs."
                 )
             log.info(f"Continuing {self.options.resume_from} from step {self.step:,}.")
         if self.step:
@@ -199,7 +199,8 @@ class Trainer:
             meter.add(done, count, results, seconds)
 
             # The script evaluates the last step itself, so here that is only for choosing the best.
-            if self.options.keep_best if done == total else done == next_score:
+            should_score = self.options.keep_best if done == total else done == next_score
+            if should_score:
                 self._score(done)
                 if self._is_out_of_patience(done):
                     total = done
@@ -231,7 +232,7 @@ class Trainer:
         for done in pace(range(0, schedule.steps, self.steps_per_call)):
             count = min(self.steps_per_call, schedule.steps - done)
             if not all(map(math.isfinite, self._make_updates(iterator, count, terms).values())):
-                raise _nan_error(done + 1)
+                raise _nan_error(self.options, done + 1)
             bar.update(count)
         self.weights.update_model(self.step)
         yield
@@ -322,12 +323,14 @@ class Trainer:
         """Checks the `count` updates after step `done`."""
         if not all(map(math.isfinite, results.values())):
             # If the very first update after a checkpoint fails, that checkpoint is at fault.
-            raise _nan_error(done + 1, self.checkpoints.discard(done if count == 1 else -1))
+            raise _nan_error(
+                self.options, done + 1, self.checkpoints.discard(done if count == 1 else -1)
+            )
         if done + count == self.job.last_step and not self._has_finite_loss():
-            raise _nan_error(done + count, self.checkpoints.discard(-1))
+            raise _nan_error(self.options, done + count, self.checkpoints.discard(-1))
 
     def _has_finite_loss(self) -> bool:
-        """Each update's loss vouches for the update before it. This vouches for the last one."""
+        """A bad update shows in the next step's loss. The last update has no next step."""
         self.weights.update_model(self.step)
         with self.devices.here():
             batch = batches.weigh(next(iter(self.job.examples.in_order(2))), self.job.epsilons)
@@ -337,11 +340,17 @@ class Trainer:
             return all(math.isfinite(value) for value in (*terms.values(), *sums))
 
 
-def _nan_error(step: int, last_good: str | None = None) -> UsageError:
+def _nan_error(options: RunOptions, step: int, last_good: str | None = None) -> UsageError:
     checkpoint = f"The last good checkpoint is {last_good}. " if last_good else ""
+    keep_auto = ""
+    if "learning_rate" in options.chosen:  # giving one would switch to the paper's recipe
+        keep_auto = (
+            f" It was {options.learning_rate:g}. With another, also give {flag('recipe', 'auto')}, "
+            "to keep the other automatic choices."
+        )
     return UsageError(
         f"The loss or its gradient became NaN at step {step:,}, so training stopped. {checkpoint}"
-        f"Lower {flag('learning_rate')}, or warm up for longer."
+        f"Lower {flag('learning_rate')}, or warm up for longer.{keep_auto}"
     )
 
 

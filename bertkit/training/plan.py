@@ -26,12 +26,12 @@ from .setup import Setup, announce_choices
 from .start import Start, open_start
 
 DEFAULT_CHECKPOINT = "google-bert/bert-base-uncased"
-Given = TypeVar("Given", bound=RunOptions)
+OptionsT = TypeVar("OptionsT", bound=RunOptions)
 Split = TypeVar("Split")
 
 
 @dataclasses.dataclass(frozen=True)
-class TaskData(Generic[Split, Given]):
+class TaskData(Generic[Split, OptionsT]):
     """What a task has read.
 
     Attributes:
@@ -41,12 +41,12 @@ class TaskData(Generic[Split, Given]):
     """
 
     splits: dict[str, Split]
-    facts: DataFacts[Given] = dataclasses.field(default_factory=DataFacts)
+    facts: DataFacts[OptionsT] = dataclasses.field(default_factory=DataFacts)
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan(Generic[Given]):
+class Plan(Generic[OptionsT]):
     """No data has been read yet, so `options` lacks what the data decides.
 
     Attributes:
@@ -54,7 +54,7 @@ class Plan(Generic[Given]):
         settings: those stored with the model, if this run uses a trained one.
     """
 
-    options: Given
+    options: OptionsT
     head: type[Bert]
     devices: strategy.Devices
     output: Output = dataclasses.field(default_factory=Output)
@@ -72,7 +72,7 @@ class Plan(Generic[Given]):
     def checkpoint(self) -> Pretrained | None:
         """The weights to start from. It may be a long download, so it is opened on first use.
 
-        None if the data will choose the model. A model that is chosen never has a task's head.
+        None if the auto recipe has yet to choose the model. Its models have no task head.
         """
         if self.may_choose_model:
             return None
@@ -107,11 +107,11 @@ class Plan(Generic[Given]):
 
     def open(
         self,
-        data: TaskData[Any, Given] | None = None,
-        rules: Sequence[Callable[[Given, Start], Choices]] = (),
+        data: TaskData[Any, OptionsT] | None = None,
+        rules: Sequence[Callable[[OptionsT, Start], Choices]] = (),
         size: str | None = None,
-        vocabulary: Callable[[Given], Vocabulary | None] = lambda options: None,
-    ) -> Setup[Given]:
+        vocabulary: Callable[[OptionsT], Vocabulary | None] = lambda options: None,
+    ) -> Setup[OptionsT]:
         """Resolves the start of the run, and opens its checkpoint, config and vocabulary.
 
         Args:
@@ -135,11 +135,11 @@ class Plan(Generic[Given]):
 
 
 def make_plan(
-    given: Given,
+    given: OptionsT,
     task_name: str,
     head: type[Bert],
     default_checkpoint: str | None = DEFAULT_CHECKPOINT,
-) -> Plan[Given]:
+) -> Plan[OptionsT]:
     """Begins a run. Call it first, since it must choose the devices before TensorFlow starts."""
     devices, options = strategy.resolve(given)
     scope.defer(traces.begin_run())
@@ -152,6 +152,8 @@ def make_plan(
         if devices.is_chief and not options.dry_run:
             transaction.recover(folder, writes=True)
         begun = stored_run.begun_run(folder, options)
+    if begun and options.dry_run:  # it estimates a whole run, which has no weights yet
+        begun = begun._replace(config={}, exported_settings={})
     if options.resume_from:
         options = continuing.inherit_options(options, kind)
     if begun and begun.info["model"] == kind and begun.options["do_train"]:

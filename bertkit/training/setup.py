@@ -31,7 +31,7 @@ from .estimating import Pacer
 from .start import Start
 from .strategy import Devices
 
-Given = TypeVar("Given", bound=RunOptions)
+OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
 
 class Split(Protocol):
@@ -52,10 +52,10 @@ def announce_choices(before: RunOptions, after: RunOptions) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Setup(Generic[Given]):
+class Setup(Generic[OptionsT]):
     """In `options`, all is resolved but the schedule."""
 
-    options: Given
+    options: OptionsT
     head: type[Bert]
     devices: Devices
     output: Output
@@ -103,7 +103,7 @@ class Setup(Generic[Given]):
         self.describe(name, features, cut, texts)
         return features
 
-    def with_schedule(self, rules: Iterable[Rule[Given]]) -> Self:
+    def with_schedule(self, rules: Iterable[Rule[OptionsT]]) -> Self:
         """Resolves the schedule before `build` does, for a task whose examples depend on it."""
         options = apply_rules(self.options, rules)
         announce_choices(self.options, options)
@@ -118,9 +118,9 @@ class Setup(Generic[Given]):
         settings: Mapping[str, Any] | None = None,
         format_version: int = 1,
         fits_head: bool = False,
-        schedule_rules: Sequence[ScheduleRule[Given]] = (),
+        schedule_rules: Sequence[ScheduleRule[OptionsT]] = (),
         **arguments: Any,
-    ) -> Built[Given]:
+    ) -> Built[OptionsT]:
         """Makes the model and loads its weights, resolves the schedule, and claims the output.
 
         Args:
@@ -154,6 +154,7 @@ class Setup(Generic[Given]):
             )
             options = resolve.schedule(options, facts, schedule_rules)
             announce_choices(self.options, options)
+        options.require_falling_rate()
 
         start_checksum = start.checksum(model, untrained) if options.do_train else None
         self.output.claim(options, self._claim(options, examples, splits, results, start_checksum))
@@ -195,7 +196,7 @@ class Setup(Generic[Given]):
 
     def _claim(
         self,
-        options: Given,
+        options: OptionsT,
         examples: batches.Examples | None,
         splits: Mapping[str, Split],
         results: Mapping[str, Sequence[str]] | None,

@@ -29,7 +29,7 @@ from ..modeling.layers import loading, seeded
 from ..options import DeviceOptions, RunOptions, resolve
 from ..storage import staging
 
-Given = TypeVar("Given", bound=DeviceOptions)
+OptionsT = TypeVar("OptionsT", bound=DeviceOptions)
 _SEEDING = threading.Lock()
 
 
@@ -153,7 +153,7 @@ def open_start(
     return Start(checkpoint, config, vocabulary)
 
 
-def fit_length(options: Given, config: BertConfig) -> Given:
+def fit_length(options: OptionsT, config: BertConfig) -> OptionsT:
     """For a command that only uses a model. A run's length is resolved by `Plan.open`."""
     for name, choice in resolve.length_that_fits(options, config.max_position_embeddings).items():
         log.info(f"Chose {flag(name, choice.value)}, {choice.reason}.")

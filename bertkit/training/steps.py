@@ -87,9 +87,11 @@ def make_predict(
         outputs = strategy.run(lambda share: call(forward, share, options), (batch,))
         return {name: strategy.gather(value, axis=0) for name, value in outputs.items()}
 
-    @functools.lru_cache(4)  # a dev set's pipeline is slow to trace, and is read many times
-    def pipeline(examples: Any, batch_size: int) -> Any:
+    def make_pipeline(examples: batches.Examples, batch_size: int) -> Any:
         return batches.distribute(strategy, lambda: examples.in_order(batch_size), batch_size)
+
+    # A dev set's pipeline is slow to trace, and is read many times.
+    pipeline: Any = functools.lru_cache(4)(make_pipeline)
 
     def batches_of(
         examples: batches.Examples, order: np.ndarray | None, size: int

@@ -23,7 +23,7 @@ from ..storage.output_folder import OutputFolder
 
 CONNECT_SECONDS = 15
 SHARED_SCRATCH = ".bertkit-scratch"  # in the output folder
-Given = TypeVar("Given", bound=DeviceOptions)
+OptionsT = TypeVar("OptionsT", bound=DeviceOptions)
 
 
 @dataclasses.dataclass
@@ -85,7 +85,7 @@ class Devices:
             files.remove(self.scratch(output))
 
 
-def resolve(options: Given) -> tuple[Devices, Given]:
+def resolve(options: OptionsT) -> tuple[Devices, OptionsT]:
     """Connects to the devices. Returns them, and the options with what they decide."""
     devices = _connect(options)
     if options.static_shapes and devices.kind == "CPU" and not has_xla():

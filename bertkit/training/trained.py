@@ -25,7 +25,7 @@ from .monitoring import require_finite
 from .strategy import Devices
 
 Metrics = Mapping[str, float]
-Given = TypeVar("Given", bound=RunOptions)
+OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
 
 class Outcome(NamedTuple):
@@ -38,8 +38,8 @@ class Outcome(NamedTuple):
 
 
 @dataclasses.dataclass
-class Trained(Generic[Given]):
-    options: Given
+class Trained(Generic[OptionsT]):
+    options: OptionsT
     devices: Devices
     output: Output
     pacer: Pacer

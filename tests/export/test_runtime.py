@@ -257,6 +257,11 @@ def test_it_installs_alone_and_bertkit_loads_an_export_without_tensorflow(tmp_pa
     code = "import bertkit, sys; print(bertkit.load(sys.argv[1])('a', 'b').end); "
     code += "assert not {'tensorflow', 'keras'} & {*sys.modules}"
     assert python(code, tmp_path / "export", cwd=ROOT).strip().isdigit()
+    code = "import sys; from bertkit.__main__ import main; main(); "
+    code += "assert not {'tensorflow', 'keras'} & {*sys.modules}"
+    for texts, given in ([f"Who? ||| {WORDS[1]}"], ""), ([], f"Who? ||| {WORDS[1]}\n"):
+        printed = python(code, "predict", tmp_path / "export", *texts, input=given, cwd=ROOT)
+        assert json.loads(printed) == pytest.approx(expected)
 
     source = shutil.copytree(ROOT / "bertkit" / "runtime", tmp_path / "source")
     venv.create(tmp_path / "env", with_pip=False)

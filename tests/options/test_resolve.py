@@ -111,7 +111,8 @@ def test_the_schedule(words, facts, expected):
         ("", 64_000, False, (None, None, False)),
         ("--keep_best=false", 64_000, True, (None, None, False)),
         ("--keep_best", 800, True, (None, None, True)),
-        ("--eval_steps=7", 64_000, True, (7, 3, True)),
+        ("--eval_steps=20", 64_000, True, (20, 90, True)),
+        ("--eval_steps=2000", 64_000, True, (2000, 3, True)),
     ],
 )
 def test_only_a_long_run_stops_early(words, examples, has_dev, expected):
@@ -195,6 +196,46 @@ def test_a_rerun_keeps_what_was_chosen_unless_it_is_now_given():
     options = resolve.schedule(options, TrainingFacts(800, BASE))
     assert (options.learning_rate, options.num_train_epochs) == (1e-4, 1)
     assert (options.recipe, options.keep_head, options.train_file) == ("auto", "same_labels", None)
+
+
+def test_a_rerun_does_not_choose_what_its_run_left_alone():
+    stored = parse("classifier --recipe=auto --train_batch_size=16").values()
+    options = inheritance.from_begun_run(parse("classifier"), stored, {})
+    choices = {"long_texts": Choice("windows", "now"), "train_batch_size": Choice(16, "now")}
+    assert apply(options, choices).values(choices) == {"long_texts": "head", "train_batch_size": 16}
+
+
+@pytest.mark.parametrize(
+    "stored, words, message",
+    [
+        ("classifier --frozen_layers=1", "--freeze_encoder", "does not work with"),
+        (
+            "pretraining --mask_rate=0.6 --keep_rate=0.2 --random_rate=0.2",
+            "--mask_rate=0.7 --keep_rate=0.2",
+            "add up to 1.1",
+        ),
+        ("classifier --learning_rate=1e-5", "--final_learning_rate=1.5e-5", "above the peak"),
+    ],
+)
+def test_inherited_options_are_checked_with_the_given_ones(stored, words, message):
+    given = parse(f"{stored.split()[0]} --resume_from=old {words}")
+    with pytest.raises(UsageError, match=message):
+        inheritance.from_resumed_run(given, parse(stored).values()).require_trainable(replicas=1)
+
+
+def test_a_final_rate_is_compared_with_the_rate_that_is_chosen():
+    given = parse("classifier --recipe=auto --final_learning_rate=5e-5")
+    given.require_trainable(replicas=1)
+    resolve.schedule(given, TrainingFacts(800, TINY)).require_falling_rate()
+    with pytest.raises(UsageError, match="above the peak .* of 3.4e-05"):
+        resolve.schedule(given, TrainingFacts(800, BASE)).require_falling_rate()
+
+
+def test_declining_calibration_is_inherited():
+    stored = parse("classifier --calibrate=false").values()
+    assert (
+        inheritance.from_resumed_run(parse("classifier --resume_from=a"), stored).calibrate is False
+    )
 
 
 @pytest.mark.parametrize(

@@ -188,3 +188,16 @@ def test_a_continued_run_is_not_scored_on_rows_that_it_trained_on(task_files, tm
     more = {"num_train_epochs": 2, "do_export": False, "output_dir": tmp_path / "more"}
     assert "held no rows out" in refusal("run_classifier", resume_from=tmp_path / "all", **more)
     assert "Dev set" in run("run_classifier", resume_from=tmp_path / "most", **more)
+
+
+@pytest.mark.slow
+def test_the_folds_have_the_shape_of_the_runs_schedule(monkeypatch):
+    def stop(trainer, examples, schedule, *_):
+        raise LookupError(schedule, trainer.job.schedule)
+
+    monkeypatch.setattr("bertkit.training.loop.Trainer.trial", stop)
+    shape = {"learning_rate_schedule": "level", "final_learning_rate": 5e-5}
+    with pytest.raises(LookupError) as stopped:
+        bertkit.train("classifier", ROWS, verbose=False, **AUTO, **shape)
+    for schedule in stopped.value.args:
+        assert (schedule.final, schedule.level_until) == (5e-5, round(0.8 * schedule.steps))

@@ -165,7 +165,7 @@ def test_transformers_opens_it(modern):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ({"model_size": "", "init_checkpoint": PRETRAINED}, "has layers of its own"),
+        ({"model_size": "", "init_checkpoint": PRETRAINED}, "has an architecture of its own"),
         ({"next_sentence": True}, "A modernbert has no next-sentence task"),
         ({"dynamic_masking": False}, "this run draws none"),
         ({"optimizer": "sgd"}, "one of adam, muon"),

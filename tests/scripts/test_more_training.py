@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import PRETRAINED, TAGGED, TOPICS, killed_at, read_json, read_weights, run
+from helpers import PRETRAINED, SCORES, TAGGED, TOPICS, killed_at, read_json, read_weights, run
 
 import bertkit
 from bertkit import run_classifier, run_ner
@@ -146,3 +146,13 @@ def test_a_student_is_not_taught_backwards(trained):
     few = [*{row["label"]: row for row in numbered(["bakery", "sea", "river"])}.values()]
     with pytest.raises(ValueError, match="its 3 rows do not show"):
         bertkit.train("classifier", few, **how)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("given", [{}, {"learning_rate": 3e-3}])
+def test_a_regression_model_learns_from_more_training(given, trained):
+    rows = [row | {"score": 3 - row["score"]} for row in SCORES]
+    options = {"init_checkpoint": trained("regression"), "verbose": False}
+    before = bertkit.evaluate(trained("regression"), rows).metrics["loss"]
+    result = bertkit.train("classifier", rows, rows, num_train_epochs=50, **options, **given)
+    assert result.metrics["loss"] < before / 2

@@ -51,6 +51,7 @@ def test_what_a_classifier_starts_from(facts, goal, are_few):
         ("--time_column=at", FEW, None, False),
         ("--teacher=large", FEW, None, False),
         ("--eval_steps=5", FEW, {"holdout_method": None}, True),
+        ("--teacher=large", FEW, {"holdout_method": None}, True),
         ("", FEW, {"holdout_method": "random"}, False),
         ("--keep_best", FEW, {"holdout_method": None}, False),  # it began with a dev file
     ],
@@ -84,6 +85,13 @@ def test_a_classifiers_length(words, facts, expected):
     options = parse(f"classifier --recipe=auto {words}")
     options = apply(options, classifier.length(options, facts))
     assert (options.max_seq_length, options.long_texts) == expected
+
+
+@pytest.mark.parametrize(
+    "words, limit", [("", 512), ("--max_seq_length=64", 64), ("--max_seq_length=1024", 1024)]
+)
+def test_cut_text_is_measured_at_the_longest_length_that_may_be_used(words, limit):
+    assert classifier.length_limit(parse(f"classifier {words}"), positions=8192) == limit
 
 
 @pytest.mark.parametrize(

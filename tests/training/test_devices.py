@@ -291,6 +291,7 @@ def test_padding_that_is_skipped_asks_for_no_micro_batches(commands, tmp_path, m
     monkeypatch.setattr(loop.Trainer, "train", lambda _: None)
     flags = {"init_checkpoint": PRETRAINED, "train_file": commands["classifier"][1]["train_file"]}
     words = "--do_train --do_export=false --overwrite --max_seq_length=64 --train_batch_size=9000"
+    words += " --recipe=paper"
     assert "(9000 a replica)" in run("run_classifier", words, output_dir=tmp_path, **flags)
     padded = run("run_classifier", words, "--skip_padding=false", output_dir=tmp_path, **flags)
     assert "(9000 a replica, in 2 micro-batches)" in padded

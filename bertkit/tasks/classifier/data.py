@@ -72,7 +72,7 @@ class Data(TaskData[Labelled, ClassifierOptions]):
     def untaught(self) -> tuple[int, ...]:
         """The labels that a kept head has, and that the training set says nothing about."""
         train = self.splits.get("train")
-        if not train or not self.keeps_head:
+        if not train or not self.keeps_head or self.kind.is_score:
             return ()
         names = (
             train.names if train.sets and train.names else itertools.chain(*train.labels_by_row())
@@ -116,7 +116,7 @@ class Data(TaskData[Labelled, ClassifierOptions]):
             lacks_labels=bool(self.untaught),
         )
 
-    def results(self) -> dict[str, list[str]]:
+    def result_files(self) -> dict[str, list[str]]:
         """Returns the files that the run writes about each split."""
         names = {"dev": ["errors.tsv"]}
         for split in self.test_splits:

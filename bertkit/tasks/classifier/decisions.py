@@ -69,7 +69,7 @@ def fit(
 def _calibrates_automatically(trained: Trained[ClassifierOptions]) -> bool:
     options, bundle = trained.options, trained.bundle
     has_classes = bundle.model.problem_type != "regression" or "classes" in bundle.settings
-    is_declined = options.is_given("calibrate") and not options.calibrate
+    is_declined = options.calibrate is False
     return options.recipe == "auto" and bool(options.do_train) and has_classes and not is_declined
 
 

@@ -4,12 +4,14 @@ A random head sends noise back through the encoder, and a few rows cannot undo t
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.optimize
 import scipy.special
+import threadpoolctl
 
 from ...modeling.activations import ACTIVATIONS
 from ...modeling.layers import Dropout
@@ -133,6 +135,11 @@ def _vectors(
     return np.add.reduceat(means, np.cumsum(counts) - counts) / counts[:, None].astype(np.float32)
 
 
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()
+
+
 def _fitted(
     x: np.ndarray,
     gold: np.ndarray,
@@ -167,6 +174,8 @@ def _fitted(
         return value + np.sum(pull * weights) / 2, (inputs.T @ errors + pull).ravel()
 
     start, most = np.zeros(inputs.shape[1] * size), {"maxiter": 100, "ftol": 1e-6}
-    optimum = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=most).x
+    # These products are small, and on a busy machine BLAS's threads only wait for each other.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        optimum = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=most).x
     weights = optimum.reshape(-1, size).astype(np.float32)
     return weights[:-1] / length, weights[-1] - centre @ weights[:-1] / length

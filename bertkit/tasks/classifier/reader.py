@@ -17,7 +17,7 @@ class Reader:
     """Reads a table, and refuses labels that could be understood in two ways.
 
     Attributes:
-        skip_unlabelled: the value of --skip_unlabelled. None refuses whatever is in doubt.
+        skip_unlabelled: the value of --skip_unlabelled. If None, a doubtful row is an error.
         checks_numbers: whether to refuse a number such as 1,000, which is one or a thousand.
         names: the names of numbered labels, if they are known, and `names_source` where from.
         pairs: whether the model takes pairs of texts, if that is known.
@@ -64,7 +64,7 @@ class Reader:
 
         Numbered labels are still numbers. `with_names` names them.
         """
-        data = self._read_labelled(path, min_rows_of_a_total=2)
+        data = self._read_labelled(path, min_rows_above_totals=2)
         is_literal = self.columns.is_literal
         if data.sets:
             if not is_literal and not data.names:
@@ -83,7 +83,7 @@ class Reader:
 
     def read_dev(self, path: Input) -> Labelled:
         """Returns labelled rows to evaluate on."""
-        data = self._read_labelled(path, min_rows_of_a_total=4)
+        data = self._read_labelled(path, min_rows_above_totals=4)
         if self.names:
             data = label_doubts.without_unlabelled(data, [*map(str, range(len(self.names)))])
         return self.with_names(data)
@@ -105,7 +105,7 @@ class Reader:
     def with_names(self, data: Labelled) -> Labelled:
         return labelled.with_names(data, self.names, self.names_source) if self.names else data
 
-    def _read_labelled(self, path: Input, min_rows_of_a_total: int) -> Labelled:
+    def _read_labelled(self, path: Input, min_rows_above_totals: int) -> Labelled:
         data = unlabelled.read_texts(
             path, self.columns, self.encoding, pairs=self.pairs, hints=self.hints, needs_labels=True
         )
@@ -117,7 +117,7 @@ class Reader:
             label_doubts.require_clear_numbers(data)
         if not self.columns.is_literal:
             label_doubts.require_no_header(data)
-            label_doubts.require_no_total(data, min_rows_of_a_total)
+            label_doubts.require_no_total(data, min_rows_above_totals)
         return data
 
     def _require_one_label(self, data: Labelled) -> None:

@@ -51,30 +51,29 @@ def read_splits(plan: ClassifierPlan) -> Data:
     if migrations.took_labels_literally(plan.settings) and not task:
         choices |= defaults(literal_labels=True)
 
-    whole = splits["train"] if options.do_train and not task else None
-    whole_facts = RowFacts.of(whole, bool(regression)) if whole else None
-    fits_head = bool(whole_facts and _fits_head(plan, whole_facts))
-    if _holds_rows_out(plan, splits, whole_facts if fits_head else None):
+    unsplit = splits["train"] if options.do_train and not task else None
+    unsplit_facts = RowFacts.of(unsplit, bool(regression)) if unsplit else None
+    fits_head = bool(unsplit_facts and _fits_head(plan, unsplit_facts))
+    if _holds_rows_out(plan, splits, unsplit_facts if fits_head else None):
         choices |= _hold_out(plan, splits, settings, bool(regression))
 
     known_labels = _labels_of_checkpoint(plan)
     labels = label_choice.choose_labels(plan, task, splits.get("train"), bool(regression), settings)
+    has_heads_labels = _labels_of_checkpoint(plan) == labels  # now that it may have been extended
     kind = _choose_kind(plan, splits.get("train"), labels, settings)
     splits = _checked_against_labels(splits, labels, kind)
     choices |= _positive_label(plan, labels, kind, splits.get("train"), bool(task))
 
-    row_facts = RowFacts.of(splits["train"], bool(regression)) if whole else None
+    row_facts = RowFacts.of(splits["train"], bool(regression)) if unsplit else None
     data = Data(
         splits,
-        _data_facts(choices, kind, whole, row_facts),
+        _data_facts(choices, kind, unsplit, row_facts),
         settings,
         labels=labels,
         kind=kind,
         glue_task=task,
         row_facts=row_facts,
-        keeps_head=not task
-        and _labels_of_checkpoint(plan) == labels
-        and options.keep_head != migrations.SAME_LABELS,
+        keeps_head=has_heads_labels and not task and options.keep_head != migrations.SAME_LABELS,
         known_labels=len(known_labels),
         fits_head=fits_head,
         exported_settings=plan.begun.exported_settings if plan.begun else {},
@@ -96,8 +95,8 @@ def _read_files(plan: ClassifierPlan, task: glue.Task | None) -> sources.Files:
     has_pairs |= {data.pairs is not None for data in files.splits.values()}
     if len(has_pairs) > 1:
         raise UsageError(
-            "Some of the data, or the model's own, is pairs of texts, and some single texts. Check "
-            f"the headers, and {flag('text_pair_column')}."
+            "The splits, and the model if it is trained, must all have pairs of texts or all have "
+            f"single texts. Check the headers, and {flag('text_pair_column')}."
         )
     pairs = {"pairs": has_pairs.pop()} if has_pairs else {}
     return files._replace(settings={**plan.settings, **files.settings, **pairs})
@@ -106,18 +105,18 @@ def _read_files(plan: ClassifierPlan, task: glue.Task | None) -> sources.Files:
 def _data_facts(
     choices: Mapping[str, Choice],
     kind: LabelKind,
-    whole: Labelled | None,
+    unsplit: Labelled | None,
     row_facts: RowFacts | None,
 ) -> DataFacts[ClassifierOptions]:
-    """`whole` is the user's training file, before any rows were held out."""
+    """`unsplit` is the user's training file, before any rows were held out."""
     data_rules = [lambda options: choices]
     if kind.problem_type == MULTI_LABEL:
         data_rules.append(rules.threshold)
-    if not whole or not row_facts:
+    if not unsplit or not row_facts:
         return DataFacts(rules=data_rules)
     data_rules.append(lambda options: rules.class_weights(row_facts))
-    goal = rules.goal(row_facts._replace(rows=len(whole)))
-    return DataFacts(goal, is_english(whole.texts), rules=data_rules)
+    goal = rules.goal(row_facts._replace(rows=len(unsplit)))
+    return DataFacts(goal, is_english(unsplit.texts), rules=data_rules)
 
 
 def _labels_of_checkpoint(plan: ClassifierPlan) -> tuple[str, ...]:
@@ -136,7 +135,7 @@ def _is_reranker(plan: ClassifierPlan) -> bool:
 
 
 def _fits_head(plan: ClassifierPlan, row_facts: RowFacts) -> bool:
-    """It takes a pre-trained, bidirectional encoder whose own head is not kept."""
+    """Whether to fit a new head first. That needs a pre-trained bidirectional encoder."""
     options = plan.options
     if not rules.may_fit_head(options, row_facts):
         return False
@@ -160,12 +159,12 @@ def _holds_rows_out(
 def _hold_out(
     plan: ClassifierPlan, splits: dict[str, Labelled], settings: dict[str, Any], are_scores: bool
 ) -> dict[str, Choice]:
-    """Moves rows from "train" to "dev", and adds how to the `settings`. Returns the method."""
-    options, whole = plan.options, splits.pop("train")
+    """Moves rows from "train" to "dev", and records the split in `settings`."""
+    options, unsplit = plan.options, splits.pop("train")
     holdout.require_unseen_rows(plan)
-    method = holdout.method_of(plan, whole, functools.partial(_is_reranker, plan))
+    method = holdout.method_of(plan, unsplit, functools.partial(_is_reranker, plan))
     trained = None if options.do_train else plan.checkpoint
-    train, dev, how = holdout.split(whole, method, options, trained, are_scores)
+    train, dev, how = holdout.split(unsplit, method, options, trained, are_scores)
     others = {split: splits.pop(split) for split in list(splits)}
     splits.update({"train": train} if options.do_train else {}, dev=dev, **others)
     if not options.do_train:
@@ -192,7 +191,8 @@ def _choose_kind(
             f"{checkpoint} is a reranker. Its one logit is kept, and trained by binary "
             "cross-entropy."
         )
-    if checkpoint and checkpoint.field("problem_type") == MULTI_LABEL != kind.problem_type:
+    was_multi_label = checkpoint and checkpoint.field("problem_type") == MULTI_LABEL
+    if was_multi_label and kind.problem_type != MULTI_LABEL:
         log.info(f"{checkpoint} gives a row several labels. This run trains it to give one.")
     decisions.require_suited(plan.options, kind)
     return kind
@@ -260,7 +260,10 @@ def _choose_folds(options: ClassifierOptions, data: Data) -> np.ndarray | None:
         f"{unit}s, or give {flag('eval_file')}."
     )
     if options.fits_on_dev and not dev:
-        raise UsageError(f"{train.path} has too few rows to calibrate on. Add rows.")
+        raise UsageError(
+            f"{train.path} has too few rows to calibrate on, or to choose thresholds on. Add rows, "
+            f"or give {flag('eval_file')}."
+        )
     return None
 
 

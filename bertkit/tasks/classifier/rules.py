@@ -13,7 +13,7 @@ from ...options.auto import Goal
 from ...options.choices import Choice, Choices, defaults
 
 FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # with fewer, a held-out tenth gives no reliable score
-MANY_ROWS = 5000  # enough to teach a model what its sentence vectors do not show
+MANY_ROWS = 5000  # from this many on, a full-size encoder beats a sentence-embedding model
 FEW_DEV_ROWS, FOLDS = 50, 4
 MIN_DEPTH_TO_FREEZE = 6  # a smaller model needs all its layers, and is quick to train anyway
 IMBALANCE = 2  # the ratio of the largest class to the smallest, from which classes are weighted
@@ -65,7 +65,7 @@ def may_fit_head(options: ClassifierOptions, facts: RowFacts) -> bool:
 
 
 def suits_folds(options: ClassifierOptions, facts: RowFacts) -> bool:
-    """Not with times, since random folds would predict the past from the future."""
+    """Few rows are cross-validated, unless they have times: folds would learn from the future."""
     return facts.are_few and not options.time_column
 
 
@@ -73,11 +73,11 @@ def trains_on_all_rows(
     options: ClassifierOptions, facts: RowFacts, begun_options: Mapping[str, Any] | None
 ) -> bool:
     """For a head that is fitted: whether to cross-validate instead of holding rows out."""
-    if not suits_folds(options, facts) or options.keep_best or options.teacher:
+    if not suits_folds(options, facts) or options.keep_best:
         return False
     if begun_options is not None:  # a rerun keeps the rows that it trains on
         return not begun_options.get("holdout_method")
-    return not any(map(options.is_given, ("keep_best", "eval_steps", "holdout_method")))
+    return not any(map(options.is_given, ("keep_best", "eval_steps", "holdout_method", "teacher")))
 
 
 def needs_folds(options: ClassifierOptions, facts: RowFacts, unseen_dev_rows: int | None) -> bool:
@@ -88,16 +88,16 @@ def needs_folds(options: ClassifierOptions, facts: RowFacts, unseen_dev_rows: in
 
 
 def threshold(options: ClassifierOptions) -> Choices:
-    """For multi-label rows. F1 peaks at a threshold of half that F1 (Lipton et al. 2014)."""
+    """For multi-label rows. The best threshold is half the best F1 (Lipton et al. 2014)."""
     if options.tune_thresholds:
         return {}
     return {"threshold": Choice(0.3, "since at 0.5 too few labels are given")}
 
 
 def length_limit(options: ClassifierOptions, positions: int) -> int:
-    return min(
-        options.max_seq_length if "max_seq_length" in options.given else positions, MAX_LENGTH
-    )
+    if "max_seq_length" in options.given:
+        return options.max_seq_length
+    return min(positions, MAX_LENGTH)
 
 
 def length(options: ClassifierOptions, facts: LengthFacts) -> Choices:

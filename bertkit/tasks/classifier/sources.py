@@ -136,7 +136,8 @@ def _reader(
     are_sets = True if options.label_separator else options.multi_label
     if options.regression and are_sets:
         raise UsageError(
-            f"{flag('regression')} takes one score a row, and not several labels. Leave it out."
+            f"{flag('regression')} takes one score a row, so it cannot be used with "
+            f"{flag('multi_label')} or {flag('label_separator')}. Leave one out."
         )
     if trained:
         is_multi_label = trained.problem_type() == label_kinds.SET.problem_type

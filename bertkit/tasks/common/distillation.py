@@ -23,13 +23,13 @@ from ...training import Setup
 
 ROWS_IN_A_PART, ROWS_AT_ONCE = 2048, 32
 Compute = Callable[[Sequence[Any]], list[np.ndarray]]  # for each row: [outputs, labels]
-Given = TypeVar("Given", bound=TeacherOptions)
+OptionsT = TypeVar("OptionsT", bound=TeacherOptions)
 
 
 class Teacher:
     """`task` is the one that the teacher must have, and `does` says in words what that does."""
 
-    def __init__(self, setup: Setup[Given], task: type[Task], does: str) -> None:
+    def __init__(self, setup: Setup[OptionsT], task: type[Task], does: str) -> None:
         self.setup, self.name = setup, str(setup.options.teacher)
         with setup.devices.here():
             self.task: Any = loading.open_checkpoint(self.name, {})

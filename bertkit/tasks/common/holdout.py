@@ -19,7 +19,7 @@ from ...training import Plan, TaskData
 
 FEWEST_GROUPS = 10  # such as documents. With fewer, a single group is far more than a tenth.
 CHECKSUM = "held_out_checksum"  # its name in a model's settings
-Given = TypeVar("Given", bound=HoldoutOptions)
+OptionsT = TypeVar("OptionsT", bound=HoldoutOptions)
 
 
 class Rows(NamedTuple):
@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     labels: Sequence[Collection[str]] = ()  # of each row. Training keeps rows of every label.
 
 
-def paths(plan: Plan[Given], places: splits.Places) -> dict[str, str]:
+def paths(plan: Plan[OptionsT], places: splits.Places) -> dict[str, str]:
     """Like `plan.paths`. If rows will be held out, it has the training file and no dev file."""
     if train := file_to_divide(plan.options, places):
         return {"train": train} | plan.paths(places, skip=["dev"])
@@ -47,8 +47,8 @@ def file_to_divide(options: HoldoutOptions, places: splits.Places) -> str | None
 
 
 def add_dev_set(
-    plan: Plan[Given], data: TaskData[Any, Given], describe: Callable[[Any], Rows]
-) -> TaskData[Any, Given]:
+    plan: Plan[OptionsT], data: TaskData[Any, OptionsT], describe: Callable[[Any], Rows]
+) -> TaskData[Any, OptionsT]:
     """Holds rows out of the training file, if the run needs a dev set and has none."""
     options = plan.options
     if "dev" in data.splits or not options.needs_dev:
@@ -128,8 +128,8 @@ def seed_of(options: HoldoutOptions, stored: Mapping[str, Any]) -> int:
 
 
 def _without_dev_set(
-    options: Given, data: TaskData[Any, Given], cause: str
-) -> TaskData[Any, Given]:
+    options: OptionsT, data: TaskData[Any, OptionsT], cause: str
+) -> TaskData[Any, OptionsT]:
     """A training goes ahead without scores, unless the user asked for something that needs them."""
     if (
         not options.do_train

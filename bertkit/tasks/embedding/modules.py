@@ -9,7 +9,7 @@ from ...errors import UsageError, flag
 from ...modeling import BertEmbedder, Pretrained, SentenceModules
 from ...modeling.checkpoints import sentence_modules
 from ...options import EmbeddingOptions
-from ...options.choices import Choices, defaults
+from ...options.choices import Choices, facts
 from ...runtime.embedding import prompt_name
 from ...training import Setup
 from ...training.start import Start
@@ -34,7 +34,7 @@ def open_modules(checkpoint: Pretrained) -> SentenceModules:
 def models_own_length(options: EmbeddingOptions, start: Start) -> Choices:
     """A sentence-transformers model keeps the length that it was published with."""
     length = open_modules(start.checkpoint).max_seq_length if start.checkpoint else None
-    return defaults(max_seq_length=length) if length else {}
+    return facts(max_seq_length=length) if length and "max_seq_length" not in options.given else {}
 
 
 def head_arguments(setup: Setup[EmbeddingOptions]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from ...data.io import files
-from ...display.reporting import duration, log, set_level
+from ...display.reporting import duration, log, progress, set_level
 from ...errors import UsageError, flag
 from ...modeling import BertConfig
 from ...modeling.checkpoints.sources import step_order
@@ -155,8 +155,16 @@ def _resized(data: Data, size: str) -> Data:
 
 
 def _measure(data: Data, loss: Loss) -> Speed:
-    options, devices = data.options, data.setup.devices
-    estimator, output = Estimator(options.output_dir, devices), Output()
+    config, devices = data.setup.start.config, data.setup.devices
+    label = f"Timing {config.num_hidden_layers} layers, {config.hidden_size} wide"
+    with progress(label, 0, "batch", disable=not devices.is_chief) as bar:
+        return _time_a_spare_model(
+            data, loss, Estimator(data.options.output_dir, devices, bar.update)
+        )
+
+
+def _time_a_spare_model(data: Data, loss: Loss, estimator: Estimator) -> Speed:
+    options, devices, output = data.options, data.setup.devices, Output()
     if options.output_dir:  # saving checkpoints takes time too
         place = os.path.join(estimator.place_for(options.output_dir), "trial")
         output = OutputFolder(place, devices.is_chief, devices.here)
