@@ -52,7 +52,7 @@ def loss(
 def run(options: flags.NerOptions) -> "Outcome":
     from bertkit.interface import HeadInfo
     from bertkit.modeling import BertTokenClassifier
-    from bertkit.tasks.ner import head, reading
+    from bertkit.tasks.ner import head, reading, rules
     from bertkit.tasks.ner.rehearsal import Rehearsal
     from bertkit.tasks.ner.task import Ner
     from bertkit.training import make_plan
@@ -69,11 +69,12 @@ def run(options: flags.NerOptions) -> "Outcome":
         splits=splits,
         results=task.results(splits),
         settings=rehearsal.settings,
-        schedule_rules=rehearsal.schedule_rules,
+        schedule_rules=[*rehearsal.schedule_rules, rules.few_rows],
         labels=tags.labels,
         features=tags.features,
     )
     built = rehearsal.added_to(built)
+    built.freeze_lower_layers(built.options.frozen_layers)
 
     trained = built.fine_tune(
         partial(loss, temperature=built.options.teacher_temperature, untaught=tags.untaught),

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,14 +43,6 @@ class Bert(Block, keras.Model):
         if not hasattr(cls, "architecture") and not cls.is_stock():
             cls.architecture = cls.__name__
 
-    @classmethod
-    def is_stock(cls) -> bool:
-        """Returns whether this class is built in.
-
-        A custom subclass may have layers that no checkpoint has, even in its encoder.
-        """
-        return cls.__module__.startswith("bertkit.modeling")
-
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.seeds = keras.random.SeedGenerator(next_seed())
@@ -57,6 +50,29 @@ class Bert(Block, keras.Model):
     def make_dropout(self, training: bool | None) -> Dropout:
         """Returns dropout for callers that do not supply seeds, such as Keras's `fit`."""
         return Dropout(self.seeds.next() if training else None)
+
+    @contextlib.contextmanager
+    def mixed_precision(self, dtype: str) -> Iterator[None]:
+        """Within the block, the encoder's layers and any BiLSTM compute in `dtype`.
+
+        The head's own layers do not. They are little work, and bfloat16 has too few digits for a
+        regression's output. The weights stay float32.
+        """
+        blocks = [
+            block
+            for block in self._flatten_layers()
+            if isinstance(block, Block) and block.is_stock() and not isinstance(block, Bert)
+        ]
+        layers = [layer for block in blocks for layer in block._flatten_layers()]
+        policies = [layer.dtype_policy for layer in layers]
+        mixed = keras.DTypePolicy(dtype if dtype == "float32" else f"mixed_{dtype}")
+        try:
+            for layer in layers:
+                layer.dtype_policy = mixed
+            yield
+        finally:
+            for layer, policy in zip(layers, policies, strict=True):
+                layer.dtype_policy = policy
 
     def make_weights(self) -> None:
         """Builds any Keras layers of a custom head, which have no weights until first called."""

@@ -93,6 +93,7 @@ class BertModel(Bert):
         look_up: LookUp | None = None,
         all_layers: bool = False,
         attentions: bool = False,
+        depth: int | None = None,
     ) -> dict[str, Any]:
         """Encodes a batch.
 
@@ -105,6 +106,7 @@ class BertModel(Bert):
                 only these, and `sequence_output` is [batch, chosen, hidden].
             look_up: a function from token ids to word embeddings, for a trainer that holds only
                 part of the embedding table.
+            depth: how many layers to compute. By default, all of them.
         """
         dropout = dropout or self.make_dropout(training)
         ids, mask, segments = self._unpack(inputs)
@@ -112,13 +114,14 @@ class BertModel(Bert):
         visible = layout.crop(mask)
 
         def to_grid(tokens: Tensor) -> Tensor:
+            tokens = ops.cast(tokens, self.compute_dtype)
             grid = layout.spread(tokens) * ops.cast(visible != 0, tokens.dtype)[:, :, None]
             if real_tokens is None:
                 return grid
             return ops.pad(grid, ((0, 0), (0, ops.shape(ids)[1] - layout.length), (0, 0)))
 
-        def dropout_at(depth: int) -> Dropout:
-            return Dropout(None) if depth < self.frozen_layers else dropout
+        def dropout_at(index: int) -> Dropout:
+            return Dropout(None) if index < self.frozen_layers else dropout
 
         if FROZEN_OUTPUT in inputs:
             first, states = self.frozen_layers, [layout.pack(layout.crop(inputs[FROZEN_OUTPUT]))]
@@ -136,14 +139,17 @@ class BertModel(Bert):
                 Visibility(queries, Places.whole(layout, visible), causal)
             )
 
-        for depth, layer in enumerate(self.stack[first:], first):
+        for index, layer in enumerate(self.stack[first:depth], first):
             queries = states[-1]
             if positions is not None and layer is self.stack[-1]:
                 queries = layout.select(queries, positions)
                 sees = seen_from(Places.chosen(positions))
-            states.append(layer(queries, states[-1], sees=sees, dropout=dropout_at(depth)))
+            states.append(layer(queries, states[-1], sees=sees, dropout=dropout_at(index)))
 
-        last = to_grid(states[-1]) if positions is None else sees.queries.layout.spread(states[-1])
+        if positions is None:
+            last = to_grid(states[-1])
+        else:
+            last = sees.queries.layout.spread(ops.cast(states[-1], self.compute_dtype))
         outputs: dict[str, Any] = {"sequence_output": last}
         if self.pooler is not None:
             summary = last[:, 0]

@@ -178,6 +178,7 @@ class BertPretrainer(Head):
             x = self.read_out(tokens)
         else:
             x = self.transform_norm(activation(self.transform(tokens)))
+        x = ops.cast(x, self.encoder.embeddings.compute_dtype)
         words = ops.cast(self.encoder.embeddings.words, x.dtype)
         return ops.matmul(x, ops.transpose(words)) + ops.cast(self.word_bias, x.dtype)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import math
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -71,7 +70,7 @@ def normalize(epsilon: float, *tensors: Tensor) -> Tensor:
         def back(upstream: Tensor) -> tuple[Tensor, ...]:
             slope = upstream * gamma
             slope = (slope - _mean(slope) - unit * _mean(slope * unit)) * scale
-            return slope, _sum_of_rows(upstream * unit), *(_sum_of_rows(upstream) for _ in beta)
+            return slope, *_sums_of_rows(upstream * unit, *(upstream for _ in beta))
 
         return ops.add(unit * gamma, *beta) if beta else unit * gamma, back
 
@@ -91,17 +90,18 @@ class WideDense(keras.layers.Dense):
 
 @written_out
 def _subtract(x: Tensor, row: Tensor) -> tuple[Tensor, Any]:
-    return x - row, lambda upstream: (upstream, -_sum_of_rows(upstream))
+    return x - row, lambda upstream: (upstream, -_sums_of_rows(upstream)[0])
 
 
 def _mean(x: Tensor) -> Tensor:
     return ops.mean(x, -1, keepdims=True)
 
 
-def _sum_of_rows(x: Tensor) -> Tensor:
-    """Sums the rows with a matmul, which on a CPU is faster than a reduction."""
-    x = ops.reshape(x, (-1, x.shape[-1]))
-    return ops.matmul(ops.ones((1, ops.shape(x)[0]), x.dtype), x)[0]
+def _sums_of_rows(*tensors: Tensor) -> list[Tensor]:
+    """For tensors of one shape. On a CPU, a matmul sums rows faster than a reduction does."""
+    rows = [x if len(x.shape) == 2 else ops.reshape(x, (-1, x.shape[-1])) for x in tensors]
+    ones = ops.ones((1, ops.shape(rows[0])[0]), rows[0].dtype)
+    return [ops.reshape(ops.matmul(ones, x), (-1,)) for x in rows]
 
 
 class Block(keras.layers.Layer):
@@ -113,6 +113,14 @@ class Block(keras.layers.Layer):
         super().__init__(**kwargs)
         self.config = config
         self.built = True
+
+    @classmethod
+    def is_stock(cls) -> bool:
+        """Returns whether this class is built in.
+
+        A custom subclass may have layers that no checkpoint has, even in its encoder.
+        """
+        return cls.__module__.startswith("bertkit.modeling")
 
     def inherited(self) -> dict[str, Any]:
         """Returns the arguments that Keras does not pass on to layers created in a constructor."""
@@ -170,7 +178,7 @@ class Dropout(keras.random.SeedGenerator):
         if not self.drops(rate):
             return x
         # Drawing random numbers is the slow part, so each 32-bit number serves two elements.
-        size, dropped = math.prod(ops.shape(x)), min(round(rate * 2**16), 2**16 - 1)
+        size, dropped = ops.size(x), min(round(rate * 2**16), 2**16 - 1)
         bits = keras.random.randint(((size + 1) // 2, 1), -(2**31), 2**31 - 1, seed=self)
         noise = ops.reshape(ops.reshape(ops.view(bits, "int16"), (-1,))[:size], ops.shape(x))
         return x * (ops.cast(noise >= dropped - 2**15, x.dtype) * (1 / (1 - rate)))

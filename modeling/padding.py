@@ -118,6 +118,7 @@ class Layout:
     ) -> None:
         self.real_tokens, self.at_most = real_tokens, at_most
         self.batch, self.length = ops.shape(grid if real_tokens is None else real_tokens.rows)[:2]
+        self._head_gathers: dict[int, RealTokens] = {}
 
     def gathers(self) -> RealTokens:
         """Returns the two gathers that `pack` and `spread` are equivalent to."""
@@ -146,18 +147,24 @@ class Layout:
         width = tokens.shape[-1] // heads
         if self.real_tokens is None:
             return ops.swapaxes(ops.reshape(tokens, (self.batch, self.length, heads, width)), 1, 2)
-        places = self.real_tokens.rows[:, None] * heads + ops.arange(heads, dtype="int32")[:, None]
-        return ops.take(ops.reshape(tokens, (-1, width)), places, axis=0)
+        return _spread_heads(tokens, self.head_gathers(heads), width)
 
     def pack_heads(self, grid: Tensor, heads: int, width: int) -> Tensor:
         """The inverse of `spread_heads`."""
         if self.real_tokens is None:
             return ops.reshape(ops.swapaxes(grid, 1, 2), (-1, heads * width))
-        indices = self.real_tokens.indices[:, None]
-        lines = indices // self.length * heads + ops.arange(heads, dtype="int32")
-        places = lines * self.length + indices % self.length
-        chosen = ops.take(ops.reshape(grid, (-1, width)), places, axis=0)
-        return ops.reshape(chosen, (-1, heads * width))
+        return _pack_heads(grid, self.head_gathers(heads), width)
+
+    def head_gathers(self, heads: int) -> RealTokens:
+        """Returns `indices` [tokens, heads] and `rows` [batch, heads, length], for all layers."""
+        if heads not in self._head_gathers:
+            (indices, rows), head = self.gathers(), ops.arange(heads, dtype="int32")
+            lines = indices[:, None] // self.length * heads + head
+            self._head_gathers[heads] = RealTokens(
+                lines * self.length + indices[:, None] % self.length,
+                rows[:, None] * heads + head[:, None],
+            )
+        return self._head_gathers[heads]
 
     def select(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """The tokens at [batch, chosen] positions, as a [batch × chosen, hidden] matrix."""
@@ -176,22 +183,23 @@ class LinesLayout(Layout):
     """
 
     def spread_heads(self, tokens: Tensor, heads: int) -> Tensor:
-        width = tokens.shape[-1] // heads
-        return _with_inverse(
-            lambda x: Layout.spread_heads(self, x, heads),
-            lambda x: Layout.pack_heads(self, x, heads, width),
-            tokens,
-        )
+        gathers, width = self.head_gathers(heads), tokens.shape[-1] // heads
+        return _with_inverse(_spread_heads, _pack_heads, tokens, gathers, width)
 
     def pack_heads(self, grid: Tensor, heads: int, width: int) -> Tensor:
-        return _with_inverse(
-            lambda x: Layout.pack_heads(self, x, heads, width),
-            lambda x: Layout.spread_heads(self, x, heads),
-            grid,
-        )
+        return _with_inverse(_pack_heads, _spread_heads, grid, self.head_gathers(heads), width)
+
+
+def _spread_heads(tokens: Tensor, gathers: RealTokens, width: int) -> Tensor:
+    return ops.take(ops.reshape(tokens, (-1, width)), gathers.rows, axis=0)
+
+
+def _pack_heads(grid: Tensor, gathers: RealTokens, width: int) -> Tensor:
+    chosen = ops.take(ops.reshape(grid, (-1, width)), gathers.indices, axis=0)
+    return ops.reshape(chosen, (-1, gathers.indices.shape[1] * width))
 
 
 def _with_inverse(
-    move: Callable[[Tensor], Tensor], back: Callable[[Tensor], Tensor], x: Tensor
+    move: Callable[..., Tensor], back: Callable[..., Tensor], x: Tensor, *how: Any
 ) -> Tensor:
-    return written_out(lambda x: (move(x), back))(x)
+    return written_out(lambda x: (move(x, *how), lambda upstream: back(upstream, *how)))(x)

@@ -10,6 +10,8 @@ import pytest
 from bertkit.cli import process
 
 os.environ.pop("TF_CONFIG", None)
+# Without bfloat16 instructions, every CPU gives the automatic recipe the same precision.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_VNNI")
 process.import_tensorflow(to_train=True)
 
 import shortcuts  # noqa: E402

@@ -36,6 +36,7 @@ MODELS = {
 MEGABYTES = {E5: 133, MINILM: 91, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 499, XLM_R: 1116}
 
 NARROWEST, BASE_WIDTH = 128, 768  # the hidden sizes of BERT-Tiny and BERT-base
+NARROWEST_IN_BFLOAT16 = 128  # a narrower model has too little arithmetic to make up for the casts
 FROZEN_LAYERS_FACTOR = 3  # on the learning rate, when only the top layers are trained
 HEAD_ONLY_RATE = 1e-3
 SMALL_BATCH, SMALL_DATA = 16, 10_000  # the batch size for fewer examples than that
@@ -56,6 +57,8 @@ class TrainingFacts(NamedTuple):
     head: Literal["random", "fitted", "kept"] = "random"
     has_dev: bool = False
     replicas: int = 1
+    has_fast_bfloat16: bool = False
+    depth: int = 12
 
 
 def model_for(goal: Goal, is_english: bool) -> Choice:
@@ -66,7 +69,7 @@ def model_for(goal: Goal, is_english: bool) -> Choice:
 
 
 def fine_tuning_schedule(options: FineTuningOptions, facts: TrainingFacts) -> dict[str, Choice]:
-    batch_size = _batch_size(options, facts)
+    batch_size = batch_size_for(options, facts)
     epochs = _epochs(options, facts, batch_size)
     updates = math.ceil(epochs * facts.examples / batch_size)
     choices = {
@@ -87,14 +90,14 @@ def fine_tuning_rate(options: FineTuningOptions, hidden_size: int) -> Choice:
     """
     if options.freeze_encoder:
         return Choice(HEAD_ONLY_RATE, "since only the head is trained")
-    rate = _two_digits(5e-4 * (NARROWEST / max(hidden_size, NARROWEST)) ** 1.5)
+    rate = two_digits(5e-4 * (NARROWEST / max(hidden_size, NARROWEST)) ** 1.5)
     reason = f"for a width of {hidden_size}"
     if getattr(options, "frozen_layers", None):
-        return Choice(_two_digits(FROZEN_LAYERS_FACTOR * rate), f"{reason}, with frozen layers")
+        return Choice(two_digits(FROZEN_LAYERS_FACTOR * rate), f"{reason}, with frozen layers")
     return Choice(rate, reason)
 
 
-def _batch_size(options: FineTuningOptions, facts: TrainingFacts) -> int:
+def batch_size_for(options: FineTuningOptions, facts: TrainingFacts) -> int:
     if options.is_given("train_batch_size") or facts.examples >= SMALL_DATA:
         return options.train_batch_size
     micro_batches = facts.replicas * (options.gradient_accumulation_steps or 1)
@@ -137,14 +140,20 @@ def pretraining_schedule(hidden_size: int, family: str, is_new: bool) -> dict[st
         rate, start = (5e-3 if family == "modernbert" else 1e-3), "random weights"
     else:
         rate, start = 3e-4, "a checkpoint"
-    rate = _two_digits(rate * NARROWEST / max(hidden_size, NARROWEST))
+    rate = two_digits(rate * NARROWEST / max(hidden_size, NARROWEST))
     return {
         "learning_rate": Choice(rate, f"for a width of {hidden_size}, from {start}"),
         "adam_bias_correction": BIAS_CORRECTION,
     }
 
 
-def _two_digits(rate: float) -> float:
+def precision(has_fast_bfloat16: bool, hidden_size: int) -> dict[str, Choice]:
+    if not has_fast_bfloat16 or hidden_size < NARROWEST_IN_BFLOAT16:
+        return {}
+    return {"precision": Choice("bfloat16", "in which this device trains faster")}
+
+
+def two_digits(rate: float) -> float:
     return float(f"{rate:.1e}")
 
 

@@ -122,13 +122,6 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
         choices=("max", "mean"),
         remembered=True,
     )
-    frozen_layers: int | None = option(
-        None,
-        "Freeze the embeddings and this many lower layers. 0 trains everything. Default: chosen by "
-        "--recipe=auto, or 0 with --recipe=paper.",
-        least=0,
-        kept_on_rerun=True,
-    )
     class_weights: str | None = option(
         None,
         "For imbalanced data: balanced gives every class the same total weight in the loss. "
@@ -176,7 +169,7 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
             # Fitting changes the model, so its scores and its export must change with it.
             for name in {"do_eval", "do_export"} - self.given:
                 setattr(self, name, True)
-        self.require_training_for("class_weights", "weight_column", "frozen_layers")
+        self.require_training_for("class_weights", "weight_column")
         self._require_no_contradiction()
 
     def require_trainable(self, replicas: int) -> None:
@@ -193,12 +186,10 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
             raise UsageError(
                 f"{flag('holdout_method', 'latest')} needs {flag('time_column')}. Add that."
             )
-        conflicts = [("frozen_layers", "freeze_encoder"), ("frozen_layers", "add_tokens")]
-        if "holdout_method" in self.given and self.holdout_method != "latest":
-            conflicts.append(("time_column", "holdout_method"))
-        for first, second in conflicts:
-            if getattr(self, first) and getattr(self, second):
-                raise UsageError(f"{flag(first)} does not work with {flag(second)}. Leave one out.")
+        if self.time_column and "holdout_method" in self.given and self.holdout_method != "latest":
+            raise UsageError(
+                f"{flag('time_column')} does not work with {flag('holdout_method')}. Leave one out."
+            )
 
     @property
     def fits_on_dev(self) -> bool:

@@ -39,7 +39,9 @@ class DeviceOptions(Options):
     )
     precision: str = option(
         "float32",
-        "The precision of matrix multiplications (mixed precision). Weights are always float32.",
+        "The precision of the encoder's arithmetic (mixed precision). Weights are always float32, "
+        "and a run that trains also predicts in float32. Default: float32, but --recipe=auto "
+        "trains in bfloat16 on a device that is faster in it.",
         choices=("float32", "bfloat16", "float16"),
     )
     skip_padding: bool = option(

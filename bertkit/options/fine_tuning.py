@@ -8,6 +8,7 @@ from .reading import ColumnsOptions, LabelNamesOptions, TagFileOptions, TextOpti
 from .running import RunOptions
 
 SPLIT_FLAGS = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}
+MIN_DEPTH_TO_FREEZE = 6  # a smaller model needs all its layers, and is quick to train anyway
 
 
 @dataclasses.dataclass
@@ -97,6 +98,41 @@ class LabelOptions(HoldoutOptions, LabelNamesOptions):
         "unlabelled, and fail on ambiguous ones.",
         free=True,
     )
+    frozen_layers: int | None = option(
+        None,
+        "Freeze the embeddings and this many lower layers. 0 trains everything. Default: chosen by "
+        "--recipe=auto, or 0 with --recipe=paper.",
+        least=0,
+        kept_on_rerun=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_training_for("frozen_layers")
+        self._require_layers_to_freeze()
+
+    def require_trainable(self, replicas: int) -> None:
+        super().require_trainable(replicas)
+        self._require_layers_to_freeze()  # --resume_from may have brought either option
+
+    def _require_layers_to_freeze(self) -> None:
+        for name in ("freeze_encoder", "add_tokens"):
+            if self.frozen_layers and getattr(self, name):
+                raise UsageError(
+                    f"{flag('frozen_layers')} does not work with {flag(name)}. Leave one out."
+                )
+
+    def require_layers_to_train(self, depth: int) -> None:
+        if (self.frozen_layers or 0) >= depth:
+            raise UsageError(
+                f"{flag('frozen_layers')} is {self.frozen_layers}, but the model has {depth} "
+                f"layers. Use fewer, or {flag('freeze_encoder')}."
+            )
+
+    def may_freeze_layers(self, depth: int) -> bool:
+        """Whether --recipe=auto may leave the lower layers of a model this deep untrained."""
+        needs_all = self.add_tokens or getattr(self, "teacher", None)
+        return not needs_all and not self.freeze_encoder and depth >= MIN_DEPTH_TO_FREEZE
 
 
 @dataclasses.dataclass

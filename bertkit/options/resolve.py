@@ -5,7 +5,7 @@ the data decides the rest, in two stages:
 
 1. The start, in `Plan.open`: `start_model` chooses the recipe and the checkpoint, and
    `start_length` chooses the sequence length and all else that encoding needs.
-2. The schedule, in `Setup.build`: the learning rate, the batch size and the number of epochs.
+2. The schedule, in `Setup.build`: the learning rate, the batch size, epochs and precision.
 
 Each function is pure, and returns frozen options. The rules of --recipe=auto are in auto.py, and a
 task with further rules has them in a rules.py of its own.
@@ -127,12 +127,13 @@ def schedule(
     training: TrainingFacts,
     rules: Iterable[ScheduleRule[RunOptionsT]] = (),
 ) -> RunOptionsT:
-    """The schedule of fine-tuning. The task's `rules` take precedence over the general one.
+    """The precision, and the schedule of fine-tuning. The task's `rules` take precedence.
 
     `apply` ignores an automatic choice unless the recipe is auto and the option was left out.
     """
     for rule in rules:
         options = apply(options, rule(options, training))
+    options = apply(options, auto.precision(training.has_fast_bfloat16, training.hidden_size))
     if isinstance(options, FineTuningOptions):
         return apply(options, auto.fine_tuning_schedule(options, training))
     return options

@@ -239,6 +239,11 @@ class RunOptions(DeviceOptions):
             )
 
     @property
+    def prediction_precision(self) -> str:
+        """A training is scored in float32, as its exported model computes."""
+        return "float32" if self.do_train else self.precision
+
+    @property
     def needs_dev(self) -> bool:
         return bool(self.do_eval or (self.do_train and (self.keep_best or self.eval_steps)))
 

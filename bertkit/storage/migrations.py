@@ -16,7 +16,7 @@ SAME_LABELS = "same_labels"
 # For each kind of model: what a run did before these options existed.
 EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
     "BertClassifier": {"keep_head": SAME_LABELS, "holdout_method": "random"},
-    "BertTokenClassifier": {"keep_head": SAME_LABELS},
+    "BertTokenClassifier": {"keep_head": SAME_LABELS, "frozen_layers": None},
     "BertEmbedder": {"holdout_method": "by_passage"},
     "BertPretrainer": {"trim_pairs": True, "keep_repeats": True, "holdout_method": "any"},
 }

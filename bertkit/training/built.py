@@ -20,8 +20,9 @@ from ..options import FineTuningOptions, RunOptions
 from ..storage import run_info
 from ..storage.output import Output
 from ..storage.output_folder import OutputFolder
-from . import batches, continuing, steps, trained_weights
+from . import batches, continuing, frozen_layers, precision, steps, trained_weights
 from .estimating import Pacer
+from .frozen_layers import FrozenLayers
 from .loop import Job, Trainer
 from .optimizer import Schedule
 from .strategy import Devices
@@ -55,6 +56,7 @@ class Built(Generic[OptionsT]):
     def __post_init__(self) -> None:
         self.model = self.bundle.model
         self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
+        self._frozen: FrozenLayers | None = None
         self._pace: steps.Pace | None = self.pacer.pace if self.pacer.skips_work else None
 
     def predict(
@@ -65,9 +67,11 @@ class Built(Generic[OptionsT]):
         With `keep`, returns what that function makes of each batch's outputs instead.
         """
         if keep not in self._predictors:
-            self._predictors[keep] = steps.make_predict(
-                self.model, self.devices.strategy, self.options, keep
-            )
+            strategy = self.devices.strategy
+            step = steps.make_step(self.model, strategy, self.options, keep)
+            if self._frozen and not keep:
+                step = self._frozen.before(step)
+            self._predictors[keep] = steps.in_batches(step, strategy, self.options)
         return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self._pace)
 
     def runner(self, split: str) -> Run:
@@ -79,6 +83,17 @@ class Built(Generic[OptionsT]):
     def predictions(self, split: str) -> Predictions:
         """Returns the task's predictions for a split, with the current weights."""
         return self.bundle.task.predict(self.splits[split], self.runner(split))
+
+    def freeze_lower_layers(self, count: int | None) -> None:
+        """Freezes the embeddings and `count` layers. Call it once the examples are final."""
+        if not count or self.examples is None:
+            return
+        encoder = self.model.encoder
+        encoder.freeze_lower_layers(count)
+        if frozen_layers.is_worth_keeping(self.examples, encoder, self.devices):
+            assert isinstance(self.examples, batches.Arrays)
+            self._frozen = FrozenLayers(encoder, self.devices, self.options)
+            self.examples = self._frozen.added_to(self.examples)
 
     def fine_tune(
         self,
@@ -112,10 +127,11 @@ class Built(Generic[OptionsT]):
         bundle = self.bundle
         if job:
             job = self._with_options(job)
+            weights = self._weights_to_train(job)
             try:
-                step = self._run(job, self._weights_to_train(job))
+                step = self._run(job, weights)
             except NeedsAllRows:
-                step = self._run(job, TrainedWeights(self.model))
+                step = self._run(job, TrainedWeights(self.model, weights.precision))
             bundle = bundle.at(step)
         return Trained(self.options, self.devices, self.output, self.pacer, bundle, self.splits)
 
@@ -143,12 +159,14 @@ class Built(Generic[OptionsT]):
         return dataclasses.replace(job, schedule=schedule, best_by=options.best_by or job.best_by)
 
     def _weights_to_train(self, job: Job) -> TrainedWeights:
+        of_updates = precision.of_updates(self.options, self.devices.has_fast_bfloat16)
         with self.devices.strategy.scope():
             return trained_weights.choose(
                 self.model,
                 job.examples,
                 job.schedule,
                 self.options,
+                precision=of_updates,
                 may_change_ids=job.unpack is not dict
                 and not isinstance(job.examples, batches.Groups),
                 resumed=self._resumed_checkpoint,

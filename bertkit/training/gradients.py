@@ -128,8 +128,8 @@ class Gradients:
 
     def _dense(self, gradients: list[Any]) -> list[tf.Tensor]:
         """Makes the embeddings' gradients dense too. Sparse updates race, so runs would differ."""
-        pairs = zip(gradients, self.optimizer.variables, strict=True)
-        return [tf.ensure_shape(tf.convert_to_tensor(g), v.shape) for g, v in pairs]
+        pairs = zip(map(tf.convert_to_tensor, gradients), self.optimizer.variables, strict=True)
+        return [g if g.shape == v.shape else tf.ensure_shape(g, v.shape) for g, v in pairs]
 
     def _divided(self, batch: Features) -> Features:
         """[parts, rows, ...]. Rows of like length go together, so attention has little padding."""

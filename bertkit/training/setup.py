@@ -137,20 +137,29 @@ class Setup(Generic[OptionsT]):
             raise UsageError(
                 f"This script needs version {format_version} of model/. Upgrade bertkit."
             )
-        options, start, splits = self.options, self.start, splits or {}
+        options, start, devices, splits = self.options, self.start, self.devices, splits or {}
         if options.dropout is not None:
             start = start.with_config(start.config.with_dropout(options.dropout))
         if self.checkpoint and (options.resume_from or not options.do_train):
             arguments |= self.head.own_arguments(self.checkpoint)  # which its weights need
         model, untrained = start.build(
-            self.head, self.devices.strategy, options.precision, seed=options.seed, **arguments
+            self.head,
+            self.devices.strategy,
+            options.prediction_precision,
+            seed=options.seed,
+            **arguments,
         )
         self._require_weights(untrained)
 
         if examples:
-            head, width = _head_state(fits_head, untrained), start.config.hidden_size
             facts = TrainingFacts(
-                examples.count, width, head, "dev" in splits, self.devices.replicas
+                examples.count,
+                start.config.hidden_size,
+                _head_state(fits_head, untrained),
+                "dev" in splits,
+                devices.replicas,
+                devices.has_fast_bfloat16,
+                start.config.num_hidden_layers,
             )
             options = resolve.schedule(options, facts, schedule_rules)
             announce_choices(self.options, options)
@@ -162,7 +171,7 @@ class Setup(Generic[OptionsT]):
             self.output.note(examples=examples.count)
         self.devices.agree()
 
-        self._introduce(model, [] if fits_head else untrained)
+        self._introduce(options, model, [] if fits_head else untrained)
         bundle = self._bundle(model, arguments, settings or {}, splits.get("train"))
         return Built(
             options,
@@ -270,11 +279,11 @@ class Setup(Generic[OptionsT]):
         if "own_head" in model.transformers_config():
             stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
         tokenizer = self.start.tokenizer if self.start.vocabulary else None
-        is_plain = (devices.kind, devices.replicas, options.precision) == ("CPU", 1, "float32")
+        is_plain = (devices.kind, devices.replicas, model.compute_dtype) == ("CPU", 1, "float32")
         return ModelBundle(model, arguments, tokenizer, stored, is_plain, trained_rows=trained_rows)
 
-    def _introduce(self, model: Bert, untrained: list[str]) -> None:
-        options, config = self.options, model.config
+    def _introduce(self, options: OptionsT, model: Bert, untrained: list[str]) -> None:
+        config = model.config
         origin = f"from {self.checkpoint}" if self.checkpoint else "all from random weights"
         log.info(
             f"Model: {config.num_hidden_layers} layers, {config.hidden_size} wide, "

@@ -20,6 +20,7 @@ from .optimizer import Adam, Terms
 from .strategy import has_xla
 
 Pace = Callable[[range], Iterable[int]]  # yields those of a loop's iterations that are to be run
+Step = Callable[[Any], Features]  # a batch on the devices → its outputs
 
 
 def make_update(
@@ -69,23 +70,37 @@ def repeated(update: Callable[..., Features]) -> Callable[..., Features]:
     return tf.function(updates, autograph=False)
 
 
-def make_predict(
+def make_step(
     model: Callable[..., Features],
     strategy: tf.distribute.Strategy,
     options: DeviceOptions,
     keep: Loss | None = None,
-) -> Callable[..., dict[str, np.ndarray]]:
-    """Returns a function that computes every example's outputs, or what `keep` makes of them."""
+) -> Step:
+    """Returns a function that computes one batch's outputs, or what `keep` makes of them."""
 
     @predicting()
     def forward(batch: Features, real_tokens: RealTokens | None) -> Features:
         outputs = model(batch, real_tokens=real_tokens)
         return keep(outputs, batch) if keep else outputs
 
-    @tf.function(autograph=False)
     def step(batch: Any) -> Features:
         outputs = strategy.run(lambda share: call(forward, share, options), (batch,))
         return {name: strategy.gather(value, axis=0) for name, value in outputs.items()}
+
+    return tf.function(step, autograph=False)
+
+
+def make_predict(
+    model: Callable[..., Features], strategy: tf.distribute.Strategy, options: DeviceOptions
+) -> Callable[..., dict[str, np.ndarray]]:
+    """Returns a function that computes every example's outputs."""
+    return in_batches(make_step(model, strategy, options), strategy, options)
+
+
+def in_batches(
+    step: Step, strategy: tf.distribute.Strategy, options: DeviceOptions
+) -> Callable[..., dict[str, np.ndarray]]:
+    """Returns a function that calls `step` on all the batches of some examples."""
 
     def make_pipeline(examples: batches.Examples, batch_size: int) -> Any:
         return batches.distribute(strategy, lambda: examples.in_order(batch_size), batch_size)

@@ -20,6 +20,7 @@ from ..options.resolve import for_devices
 from ..storage import staging
 from ..storage.output import Output
 from ..storage.output_folder import OutputFolder
+from . import precision
 
 CONNECT_SECONDS = 15
 SHARED_SCRATCH = ".bertkit-scratch"  # in the output folder
@@ -43,6 +44,11 @@ class Devices:
     def __str__(self) -> str:
         text = f"the {self.kind}" if self.replicas == 1 else f"{self.replicas} {self.kind} replicas"
         return text + (f" on {self.workers} workers" if self.workers > 1 else "")
+
+    @functools.cached_property
+    def has_fast_bfloat16(self) -> bool:
+        """All workers must first ask at the same point of the run."""
+        return not self.agree(not precision.has_fast_bfloat16(self.kind))
 
     def agree(self, is_set: bool = False) -> bool:
         """Waits for all workers, and returns whether `is_set` is true for any of them."""
@@ -157,6 +163,7 @@ def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
     return Mirrored([f"/{kind}:{i}" for i in range(count)])
 
 
+@functools.cache
 def has_xla() -> bool:
     """TensorFlow's TPU build cannot compile for the CPU."""
     return not any(importlib.metadata.distributions(name="tensorflow-tpu"))

@@ -31,15 +31,16 @@ class NeedsAllRows(Exception):
 
 
 class TrainedWeights:
-    """Calls the model, whose trainable weights are its `variables`, by name."""
+    """Calls the model in `precision`. Its trainable weights are the `variables`, by name."""
 
-    def __init__(self, model: Bert) -> None:
-        self.model = model
+    def __init__(self, model: Bert, precision: str) -> None:
+        self.model, self.precision = model, precision
         weights = named_weights(model).items()
         self.variables = {name: w.variable.value for name, w in weights if w.variable.trainable}
 
     def __call__(self, batch: Features, **how: Any) -> Any:
-        return self.model(batch, **how)
+        with self.model.mixed_precision(self.precision):
+            return self.model(batch, **how)
 
     def checked(self, loss: Loss) -> Loss:
         """Returns a loss that fails if it reads weights which are not kept up to date."""
@@ -60,9 +61,15 @@ class UsedRows(TrainedWeights):
     """Trains the rows `ids` in place of the word table. Make it before the table has changed."""
 
     def __init__(
-        self, model: Bert, ids: np.ndarray, schedule: Schedule, weight_decay: float, first_step: int
+        self,
+        model: Bert,
+        precision: str,
+        ids: np.ndarray,
+        schedule: Schedule,
+        weight_decay: float,
+        first_step: int,
     ) -> None:
-        super().__init__(model)
+        super().__init__(model, precision)
         self.ids, self.schedule, self.weight_decay = ids, schedule, weight_decay
         self.first_step = self._step_written = first_step
         self.words = _word_table(model)
@@ -78,7 +85,7 @@ class UsedRows(TrainedWeights):
         def look_up(ids: tf.Tensor) -> tf.Tensor:
             return tf.gather(self.rows, tf.gather(self.row_of_id, ids))
 
-        return self.model(batch, look_up=look_up, **how)
+        return super().__call__(batch, look_up=look_up, **how)
 
     def checked(self, loss: Loss) -> Loss:
         def checked_loss(outputs: Features, batch: Features) -> Features:
@@ -128,17 +135,18 @@ def choose(
     schedule: Schedule,
     options: RunOptions,
     *,
+    precision: str,
     may_change_ids: bool,
     resumed: str | None,
 ) -> TrainedWeights:
     """Returns `UsedRows` wherever that gives the same result as training the whole table."""
-    skips_updates = options.precision == "float16"  # and a skipped update does not decay
+    skips_updates = precision == "float16"  # and a skipped update does not decay
     if may_change_ids or skips_updates or options.tpu:
-        return TrainedWeights(model)
+        return TrainedWeights(model, precision)
     if (ids := used_ids(model, examples, resumed)) is None:
-        return TrainedWeights(model)
+        return TrainedWeights(model, precision)
     first_step = step_order(resumed)[-1] if resumed else 0
-    return UsedRows(model, ids, schedule, options.weight_decay, first_step)
+    return UsedRows(model, precision, ids, schedule, options.weight_decay, first_step)
 
 
 def used_ids(model: Bert, examples: batches.Examples, resumed: str | None) -> np.ndarray | None:

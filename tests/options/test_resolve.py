@@ -104,6 +104,25 @@ def test_the_schedule(words, facts, expected):
 
 
 @pytest.mark.parametrize(
+    "words, width, is_fast, expected",
+    [
+        ("classifier --recipe=auto", BASE, True, "bfloat16"),
+        ("pretraining --do_train --recipe=auto", TINY, True, "bfloat16"),
+        ("classifier --recipe=auto", BASE, False, "float32"),
+        ("classifier --recipe=auto", 32, True, "float32"),
+        ("classifier --recipe=auto --precision=float32", BASE, True, "float32"),
+        ("classifier --recipe=paper", BASE, True, "float32"),
+    ],
+)
+def test_the_precision(words, width, is_fast, expected):
+    facts = TrainingFacts(800, width, has_fast_bfloat16=is_fast)
+    options = resolve.schedule(parse(words), facts)
+    assert (options.precision, options.prediction_precision) == (expected, "float32")
+    begun_in_float32 = parse(words).but(begun_with={"precision": "float32"})
+    assert resolve.schedule(begun_in_float32, facts).precision == "float32"
+
+
+@pytest.mark.parametrize(
     "words, examples, has_dev, expected",
     [
         ("", 800, True, (200, None, False)),

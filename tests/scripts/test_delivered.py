@@ -10,7 +10,7 @@ from bertkit.modeling.encoder import FROZEN_OUTPUT
 from bertkit.modeling.layers import Dropout
 from bertkit.tasks.classifier import calibration, fine_tuning
 from bertkit.tasks.classifier.predictions import Labels
-from bertkit.training import steps
+from bertkit.training import frozen_layers, steps
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -52,6 +52,19 @@ def test_the_frozen_layers_output_stands_in_for_them():
         for inputs in (batch, batch | cached | {"input_ids": 0 * batch["input_ids"]})
     )
     np.testing.assert_allclose(top, whole, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("most_bytes", [20_000, 2**27])
+def test_rows_that_were_predicted_before_get_the_same_logits(most_bytes, monkeypatch):
+    """Some or all of the frozen layers' outputs are kept."""
+    monkeypatch.setattr(frozen_layers, "MAX_PREDICTED_BYTES", most_bytes)
+    monkeypatch.setattr(fine_tuning, "MAX_COMPARED_ROWS", 40)
+    dev = word_rows(70, 1)
+    how = AUTO | {"frozen_layers": 1, "num_train_epochs": 1}
+    result = bertkit.train("classifier", word_rows(60, 0), dev, **how)
+    served = bertkit.evaluate(result.model, dev).metrics
+    assert result.metrics["loss"] == pytest.approx(served["loss"], abs=1e-5)
 
 
 @pytest.mark.slow

@@ -67,7 +67,10 @@ def test_muon_keeps_the_directions_and_evens_out_their_sizes(shape):
 def test_muon_suits_the_matrices_of_each_layer(family, count):
     model = BertPretrainer(BertConfig.from_preset("tiny", family=family, vocab_size=9))
     model.make_weights()
-    assert sum(muon.suits(*own) for own in TrainedWeights(model).variables.items()) == 2 * count
+    assert (
+        sum(muon.suits(*own) for own in TrainedWeights(model, "float32").variables.items())
+        == 2 * count
+    )
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -224,7 +224,7 @@ def test_the_second_pass_has_the_dropout_of_the_first():
     from bertkit.training import Schedule, gradients, optimizer, trained_weights
 
     model = BertEmbedder(BertConfig(30, 8, 1, 2, 16, initializer_range=0.5).with_dropout(0.3))
-    variables = [*trained_weights.TrainedWeights(model).variables.values()]
+    variables = [*trained_weights.TrainedWeights(model, "float32").variables.values()]
     adam, ids = optimizer.Adam(variables, Schedule(1, 1, 0)), np.arange(40).reshape(4, 2, 5) % 29
     batch = {"input_ids": ids, "input_mask": ids * 0 + 1, "text_ids": ids[:, :, 0] + 1}
     batch = {n: tf.constant(v, tf.int32) for n, v in batch.items()} | {

@@ -14,6 +14,7 @@ from bertkit.options.choices import apply, apply_rules
 from bertkit.tasks.classifier import rules as classifier
 from bertkit.tasks.classifier.rules import LengthFacts, RowFacts
 from bertkit.tasks.ner import rehearsal
+from bertkit.tasks.ner import rules as ner
 from bertkit.tasks.pretraining import rules as pretraining
 from bertkit.tasks.pretraining import schedule
 from bertkit.tasks.pretraining.rules import ModelFacts
@@ -240,3 +241,25 @@ def test_measured_steps_apply_to_any_recipe(words, done, expected):
     options = parse(f"pretraining --recipe=paper --train_minutes=3 {words}")
     options = apply(options, schedule.measured_steps(options, 900, 0.2, done))
     assert (options.num_train_steps, options.num_warmup_steps) == expected
+
+
+@pytest.mark.parametrize(
+    "words, facts, expected",
+    [  # the frozen layers, the learning rate and the epochs
+        ("", TrainingFacts(200, 768), (6, 2.4e-4, 8)),
+        ("", TrainingFacts(100, 768), (6, 2.4e-4, 16)),
+        ("", TrainingFacts(399, 1024, depth=24), (12, 1.5e-4, 8)),
+        ("--num_train_epochs=2", TrainingFacts(200, 768), (6, 2.4e-4, 2)),
+        ("", TrainingFacts(400, 768), (None, 3.4e-5, 8)),
+        ("", TrainingFacts(200, 384), (None, 9.6e-5, 32)),
+        ("", TrainingFacts(200, 768, "kept"), (None, 3.4e-5, 8)),
+        ("--frozen_layers=0", TrainingFacts(200, 768), (0, 3.4e-5, 16)),
+        ("--learning_rate=1e-5", TrainingFacts(200, 768), (None, 1e-5, 16)),
+        ("--teacher=large", TrainingFacts(200, 768), (None, 3.4e-5, 16)),
+        ("--feature_layers=-1", TrainingFacts(200, 768), (None, 1e-3, 16)),
+    ],
+)
+def test_a_tagger_of_few_rows_trains_its_upper_half(words, facts, expected):
+    words = f"--recipe=auto --train_file=a.conll --init_checkpoint=a {words}".split()
+    options = resolve.schedule(flags.parse(script("run_ner").Options, words), facts, [ner.few_rows])
+    assert (options.frozen_layers, options.learning_rate, options.num_train_epochs) == expected

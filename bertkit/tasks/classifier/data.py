@@ -105,7 +105,7 @@ class Data(TaskData[Labelled, ClassifierOptions]):
 
     def _layers(self, options: ClassifierOptions, start: Start) -> Choices:
         depth = start.config.num_hidden_layers
-        rules.require_layers_to_train(options, depth)
+        options.require_layers_to_train(depth)
         if not self.row_facts:
             return {}
         return rules.frozen_layers(

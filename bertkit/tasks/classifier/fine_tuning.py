@@ -17,12 +17,9 @@ from typing import Any
 import numpy as np
 
 from ...data.features import long_texts
-from ...data.readers.labelled import Labelled
 from ...display.reporting import log
-from ...modeling.encoder import FROZEN_OUTPUT
-from ...modeling.layers import Dropout
 from ...options import ClassifierOptions
-from ...training import Arrays, Built, Trained, overlap, steps
+from ...training import Arrays, Built, Trained, overlap
 from ...training.loop import Trainer
 from . import cross_validation, decisions, frozen_head, label_kinds, scoring
 from .data import Data
@@ -30,7 +27,6 @@ from .frozen_head import FrozenHead
 from .label_kinds import LabelKind
 from .predictions import Labels
 
-MAX_CACHE_BYTES = 2**30
 MAX_HEAD_ROWS = 5000  # to fit the head on. More would not give a better start.
 MAX_COMPARED_ROWS = 512  # on which the trained model is compared with the frozen one
 CLEAR_LEAD = 1.5  # standard errors
@@ -46,15 +42,12 @@ def run(
 ) -> tuple[TrainedClassifier, Labels | None]:
     """Trains with the script's `loss`. Also returns the final model's predictions for the dev set,
     or else its out-of-fold predictions, if there are any."""
-    out_of_fold = None
-    if built.examples is None:
-        trained = built.train(None)
-    elif data.fits_head:
-        trained, out_of_fold = _from_frozen_head(built, data, _prepare(built, data, loss))
+    if built.examples is not None and data.fits_head:
+        trained, dev, out_of_fold = _from_frozen_head(built, data, _prepare(built, data, loss))
     else:
-        trained = _prepare(built, data, loss)()
+        trained = built.train(None) if built.examples is None else _prepare(built, data, loss)()
+        dev, out_of_fold = _dev_predictions(built), None
 
-    dev = scoring.predict(built, built.bundle, "dev") if "dev" in data.splits else None
     temperature = decisions.fit(trained, dev, out_of_fold, data.exported_settings)
     if not (rows := dev or out_of_fold):
         return trained, None
@@ -67,9 +60,7 @@ def _prepare(
 ) -> Callable[..., TrainedClassifier]:
     """Gets the model and the examples ready. Returns the function that trains."""
     options = built.options
-    if options.frozen_layers:
-        built.model.encoder.freeze_lower_layers(options.frozen_layers)
-        built.examples = _with_frozen_output(built)
+    built.freeze_lower_layers(options.frozen_layers)
     kind, units = _adapt_head(built, data) if options.recipe == "auto" else (data.kind, {})
     pooling = options.window_pooling if options.long_texts == "windows" else None
     return partial(
@@ -88,6 +79,10 @@ def _prepare(
         partial(long_texts.as_rows, drop_empty=not options.static_shapes) if pooling else dict,
         units=units,
     )
+
+
+def _dev_predictions(built: BuiltClassifier) -> Labels | None:
+    return scoring.predict(built, built.bundle, "dev") if "dev" in built.splits else None
 
 
 def _examples(built: BuiltClassifier) -> Arrays:
@@ -111,21 +106,6 @@ def _adapt_head(built: BuiltClassifier, data: Data) -> tuple[LabelKind, dict[str
     if options.class_weights == "balanced" and gold.ndim == 1:
         kind = label_kinds.with_margins(kind, np.bincount(gold, minlength=len(data.labels)))
     return kind, {}
-
-
-def _with_frozen_output(built: BuiltClassifier) -> Arrays:
-    """Returns the examples with the frozen layers' output, where that is worth its memory."""
-    examples, encoder = _examples(built), built.model.encoder
-    size = 4 * examples.count * examples.shapes["input_ids"][-1] * encoder.config.hidden_size
-    if type(examples) is not Arrays or built.devices.kind != "CPU" or size > MAX_CACHE_BYTES:
-        return examples
-
-    def forward(batch: Any, real_tokens: Any) -> dict[str, Any]:
-        outputs = encoder(batch, dropout=Dropout(None), real_tokens=real_tokens, all_layers=True)
-        return {FROZEN_OUTPUT: outputs["hidden_states"][encoder.frozen_layers]}
-
-    predict = steps.make_predict(forward, built.devices.strategy, built.options)
-    return examples.with_features(predict(examples, built.options.eval_batch_size))
 
 
 def _scale_head(built: BuiltClassifier, gold: np.ndarray) -> float:
@@ -161,8 +141,8 @@ def _as_predictions(
 
 def _from_frozen_head(
     built: BuiltClassifier, data: Data, train: Callable[..., TrainedClassifier]
-) -> tuple[TrainedClassifier, Labels | None]:
-    """Fits the head and trains. Also returns the final model's out-of-fold predictions."""
+) -> tuple[TrainedClassifier, Labels | None, Labels | None]:
+    """Fits the head and trains. Also returns the final model's dev and out-of-fold predictions."""
     model, folds = built.model, data.folds
     head = _fit_head(built, data)
     frozen = _predictions_to_compare(built, data)
@@ -175,7 +155,8 @@ def _from_frozen_head(
             fold_logits[:] = cross_validation.out_of_fold(built, trainer, head, folds, predict)
 
     trained = train(before=cross_validate)
-    tuned = _predictions_to_compare(built, data)
+    dev = _dev_predictions(built)
+    tuned = _predictions_to_compare(built, data, dev)
     if folds is not None:
         rows = np.flatnonzero(cross_validation.can_judge(data.gold, folds))
         tuned.append(_as_predictions(built, data, rows, fold_logits[0][rows]))
@@ -187,11 +168,12 @@ def _from_frozen_head(
         for weight, value in zip(model.trainable_weights, frozen_weights, strict=True):
             weight.assign(value)
         trained, tuned = dataclasses.replace(trained, bundle=trained.bundle.at(0)), frozen
+        dev = _dev_predictions(built)
     if folds is None:
-        return trained, None
+        return trained, dev, None
     if "dev" not in data.splits:
         trained.remember(folds=len(np.unique(folds)))
-    return trained, tuned[-1]
+    return trained, dev, tuned[-1]
 
 
 def _fit_head(built: BuiltClassifier, data: Data) -> FrozenHead:
@@ -204,23 +186,30 @@ def _fit_head(built: BuiltClassifier, data: Data) -> FrozenHead:
     return head
 
 
-def _predictions_to_compare(built: BuiltClassifier, data: Data) -> list[Labels]:
-    """Returns the current model's predictions for dev rows, or else for training rows."""
-    if dev := _unseen_dev_rows(built, data):
-        task = scoring.task_of(built.bundle)
-        return [task.predict(dev, built.runner("dev"), confirm=lambda *_: True)]
+def _predictions_to_compare(
+    built: BuiltClassifier, data: Data, whole_dev: Labels | None = None
+) -> list[Labels]:
+    """Returns the current model's predictions for dev rows, or else for training rows.
+
+    `whole_dev` has its predictions for all the dev rows, if those are known.
+    """
+    if len(rows := _unseen_dev_rows(built, data)):
+        task, sample = scoring.task_of(built.bundle), data.splits["dev"].where(rows.tolist())
+        if whole_dev is None:
+            return [task.predict(sample, built.runner("dev"), confirm=lambda *_: True)]
+        return [task.labelled(sample, whole_dev.gold[rows], whole_dev.logits[rows])]
     if built.options.teacher:  # a student may be right to follow its teacher against the labels
         return []
     rows = _sample(len(data.gold), MAX_COMPARED_ROWS)
     return [_as_predictions(built, data, rows, _training_logits(built, data, rows))]
 
 
-def _unseen_dev_rows(built: BuiltClassifier, data: Data) -> Labelled | None:
+def _unseen_dev_rows(built: BuiltClassifier, data: Data) -> np.ndarray:
     """Returns a sample of them, unless they are so few that the run cross-validates."""
     if data.folds is not None or not (dev := data.splits.get("dev")):
-        return None
+        return np.arange(0)
     unseen = np.flatnonzero(overlap.are_unseen(dev, built.bundle.trained_rows))
-    return dev.where(unseen[_sample(len(unseen), MAX_COMPARED_ROWS)].tolist())
+    return unseen[_sample(len(unseen), MAX_COMPARED_ROWS)]
 
 
 def is_clearly_worse(first: Labels, second: Labels) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 from ...data.readers import labelled
 from ...data.readers.labelled import Labelled
-from ...errors import UsageError, flag
 from ...options import ClassifierOptions, resolve
 from ...options.auto import Goal
 from ...options.choices import Choice, Choices, defaults
@@ -15,7 +14,6 @@ from ...options.choices import Choice, Choices, defaults
 FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # with fewer, a held-out tenth gives no reliable score
 MANY_ROWS = 5000  # from this many on, a full-size encoder beats a sentence-embedding model
 FEW_DEV_ROWS, FOLDS = 50, 4
-MIN_DEPTH_TO_FREEZE = 6  # a smaller model needs all its layers, and is quick to train anyway
 IMBALANCE = 2  # the ratio of the largest class to the smallest, from which classes are weighted
 MAX_LENGTH = 512
 MUCH_CUT = 0.2  # of the tokens
@@ -123,12 +121,7 @@ def frozen_layers(
     options: ClassifierOptions, facts: RowFacts, depth: int, *, fits_head: bool, lacks_labels: bool
 ) -> Choices:
     """`lacks_labels` says that the checkpoint has learned labels which no training row has."""
-    if (
-        options.freeze_encoder
-        or options.add_tokens
-        or options.teacher
-        or depth < MIN_DEPTH_TO_FREEZE
-    ):
+    if not options.may_freeze_layers(depth):
         return {}
     if lacks_labels:
         purpose = "to keep the absent labels"
@@ -137,14 +130,6 @@ def frozen_layers(
     else:
         return {}
     return {"frozen_layers": Choice(2 * depth // 3, f"{purpose}: the top third is trained")}
-
-
-def require_layers_to_train(options: ClassifierOptions, depth: int) -> None:
-    if (options.frozen_layers or 0) >= depth:
-        raise UsageError(
-            f"{flag('frozen_layers')} is {options.frozen_layers}, but the model has {depth} "
-            f"layers. Use fewer, or {flag('freeze_encoder')}."
-        )
 
 
 def class_weights(facts: RowFacts) -> Choices:

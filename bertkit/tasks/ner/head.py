@@ -36,6 +36,7 @@ class TagHead(NamedTuple):
 def choose(setup: Setup[NerOptions], train: Tagged | None) -> TagHead:
     """This may also drop the opened checkpoint's head, or add tags to it."""
     checkpoint, features = setup.checkpoint, bilstm.choose(setup)
+    setup.options.require_layers_to_train(setup.start.config.num_hidden_layers)
     stored = tuple(checkpoint.labels(ARCHITECTURE) or ()) if checkpoint else ()
     if not train:
         if not stored:

@@ -1,0 +1,29 @@
+"""The rules of --recipe=auto for a tagger."""
+
+import math
+
+from ...options import NerOptions, auto
+from ...options.auto import TrainingFacts
+from ...options.choices import Choice, Choices
+
+FEW_ROWS = 400
+MIN_EPOCHS, MIN_UPDATES = 8, 100
+RATE_FACTOR = 7  # on the rate for training all layers
+
+
+def few_rows(options: NerOptions, facts: TrainingFacts) -> Choices:
+    """A full-size model learns from a few sentences as well with only its upper half, which
+    tolerates a much higher learning rate, and so needs fewer updates."""
+    is_tuned_by_hand = any(map(options.is_given, ("frozen_layers", "learning_rate", "bilstm")))
+    is_full_size = facts.hidden_size >= auto.BASE_WIDTH and options.may_freeze_layers(facts.depth)
+    is_new_head = facts.head == "random" and options.init_checkpoint
+    if is_tuned_by_hand or not (is_full_size and is_new_head) or facts.examples >= FEW_ROWS:
+        return {}
+    rate = auto.two_digits(RATE_FACTOR * auto.fine_tuning_rate(options, facts.hidden_size).value)
+    epochs = math.ceil(MIN_UPDATES * auto.batch_size_for(options, facts) / facts.examples)
+    epochs = min(max(epochs, MIN_EPOCHS), auto.MAX_EPOCHS)
+    return {
+        "frozen_layers": Choice(facts.depth // 2, "for so few rows: the upper half is trained"),
+        "learning_rate": Choice(rate, f"for a width of {facts.hidden_size}, with frozen layers"),
+        "num_train_epochs": Choice(float(epochs), f"for {facts.examples:,} examples"),
+    }
