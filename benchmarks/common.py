@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
+E5 = "intfloat/e5-small-v2"
+LAST_RELEASE = "eefed62"  # the commit that short runs are compared with
 PHOBERT = "a stand-in for PhoBERT"  # which peers.py trains on the corpus
 TOKENIZERS = {
     "WordPiece": BASE,
@@ -71,6 +73,18 @@ def squads_texts(path: str, count: int) -> dict[str, list[str]]:
     return {
         "paragraphs": [p["context"] for p in paragraphs[:count]],
         "questions": questions[: 8 * count],
+    }
+
+
+def encoding_tasks(
+    squad: str, count: int, encode: Callable[[Any], np.ndarray], label: str = ""
+) -> dict[str, Any]:
+    """Tasks that encode paragraphs, questions, and questions one at a time."""
+    texts = squads_texts(squad, count)
+    return {
+        f"paragraphs{label}": lambda _: encode(texts["paragraphs"])[-1],
+        f"questions{label}": lambda _: encode(texts["questions"])[-1],
+        f"single questions{label}": lambda _: [*map(encode, texts["questions"][:count])][-1],
     }
 
 

@@ -16,6 +16,7 @@ from common import (
     MINILM,
     MODERNBERT,
     answer,
+    encoding_tasks,
     encodings,
     matmul_rate,
     read_sentences,
@@ -231,12 +232,7 @@ def encode(work: str, squad: str, name: str, count: str) -> None:
     import bertkit
 
     model: Any = bertkit.load(name)
-    take_turns(
-        {
-            n: lambda _, t=texts: model.encode(t)[-1]
-            for n, texts in squads_texts(squad, int(count)).items()
-        }
-    )
+    take_turns(encoding_tasks(squad, int(count), model.encode))
 
 
 def export_embedder(work: str, squad: str) -> None:
@@ -270,9 +266,13 @@ def machine(work: str) -> dict[str, Any]:
     import keras
     import tensorflow as tf
 
+    from bertkit.training.precision import has_fast_bfloat16
+
     gpus = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    gpu = next((gpu.get("device_name") for gpu in gpus), None)
     return {
-        "gpu": next((gpu.get("device_name") for gpu in gpus), None),
+        "gpu": gpu,
+        "bfloat16": has_fast_bfloat16("GPU" if gpu else "CPU"),
         "versions": {"TensorFlow": tf.__version__, "Keras": keras.__version__},
     }
 

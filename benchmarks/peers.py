@@ -2,6 +2,7 @@
 
 It pads each batch only to its longest row, and uses SDPA, fused AdamW and the fast tokenizer, in a
 plain loop without the Trainer's overhead. Grouped, it also keeps rows of like length together.
+In bfloat16 it is grouped too, and trains under autocast.
 It runs in the peers' environment.
 """
 
@@ -20,12 +21,12 @@ from common import (
     MINILM,
     PHOBERT,
     TINY,
+    encoding_tasks,
     encodings,
     matmul_rate,
     read_sentences,
     requests,
     serve,
-    squads_texts,
     take_turns,
     time_each,
 )
@@ -49,10 +50,11 @@ def make_update(model: Any, rate: float, steps: int, loss_of: Any = None) -> Any
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     model.train()
 
-    def update(*parts: dict[str, Any]) -> float:
+    def update(*parts: dict[str, Any], bfloat16: bool = False) -> float:
         for part in parts:
-            loss = loss_of({name: value.to(DEVICE) for name, value in part.items()}) / len(parts)
-            loss.backward()
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=bfloat16):
+                loss = loss_of({name: value.to(DEVICE) for name, value in part.items()})
+            (loss := loss / len(parts)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -98,17 +100,17 @@ def steps(work: str, checkpoint: str, plain_parts: str, grouped_parts: str) -> d
         head.from_pretrained(checkpoint, attn_implementation="sdpa").to(DEVICE), 2e-5, 1000
     )
 
-    def step(turn: int, grouped: bool = False) -> float:
+    def step(turn: int, grouped: bool = False, bfloat16: bool = False) -> float:
         lengths = stored["input_mask"][turn].sum(1)
         order = np.argsort(lengths) if grouped else np.arange(len(lengths))
         parts = np.array_split(order, int(grouped_parts if grouped else plain_parts))
-        return float(
-            update(
-                *(in_their_names({n: v[turn][rows] for n, v in stored.items()}) for rows in parts)
-            )
-        )
+        batches = (in_their_names({n: v[turn][rows] for n, v in stored.items()}) for rows in parts)
+        return float(update(*batches, bfloat16=bfloat16))
 
-    return training_turns({"step": step, "grouped": functools.partial(step, grouped=True)})
+    grouped = functools.partial(step, grouped=True)
+    return training_turns(
+        {"step": step, "grouped": grouped, "bfloat16": functools.partial(grouped, bfloat16=True)}
+    )
 
 
 def embedding_steps(work: str) -> dict[str, Any]:
@@ -130,21 +132,20 @@ def embedding_steps(work: str) -> dict[str, Any]:
         )
 
     update = make_update(model, 2e-5, 1000, loss_of)
-    return training_turns(
-        {"step": lambda turn: update({n: torch.tensor(v[turn]).long() for n, v in stored.items()})}
-    )
+
+    def step(turn: int, bfloat16: bool = False) -> float:
+        batch = {name: torch.tensor(value[turn]).long() for name, value in stored.items()}
+        return float(update(batch, bfloat16=bfloat16))
+
+    return training_turns({"step": step, "bfloat16": functools.partial(step, bfloat16=True)})
 
 
 def encode(work: str, squad: str, name: str, count: str) -> None:
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(name)
-    take_turns(
-        {
-            n: lambda _, t=texts: model.encode(t)[-1]
-            for n, texts in squads_texts(squad, int(count)).items()
-        }
-    )
+    exact, rounded = SentenceTransformer(name), SentenceTransformer(name).to(torch.bfloat16)
+    tasks = encoding_tasks(squad, int(count), exact.encode)
+    take_turns(tasks | encoding_tasks(squad, int(count), rounded.encode, " in bfloat16"))
 
 
 def encode_exported(work: str, squad: str) -> None:
@@ -185,7 +186,7 @@ def encode_exported(work: str, squad: str) -> None:
     take_turns(tasks)
 
 
-def epoch(work: str, folder: str, grouped: str = "") -> dict[str, Any]:
+def epoch(work: str, folder: str, grouped: str = "", bfloat16: str = "") -> dict[str, Any]:
     """One SST-2 epoch of Tiny: read, tokenize, train, score and save."""
     tokenizer = transformers.BertTokenizer.from_pretrained(TINY)
     model = HEADS["label_ids"].from_pretrained(TINY, attn_implementation="sdpa").to(DEVICE)
@@ -208,7 +209,7 @@ def epoch(work: str, folder: str, grouped: str = "") -> dict[str, Any]:
     train = loader("train")
     update = make_update(model, 1e-4, len(train))
     for batch in train:
-        update(batch)
+        update(batch, bfloat16=bool(bfloat16))
     model.eval()
     right: list[bool] = []
     with torch.inference_mode():

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import ENCODINGS, SETFIT_STEPS, TOKENIZERS
+from commands import INTERFACES, PRETRAINING, SHORT_RUNS, SIZES
+from common import ENCODINGS, LAST_RELEASE, SETFIT_STEPS, TOKENIZERS
 from samples import SAMPLES
 
 Results = Mapping[str, Any]
@@ -35,7 +36,8 @@ BASELINES = {
     "more_rows": ["tfidf", "frozen"],
     "entities": [],
 }
-LAYERS, HIDDEN = 12, 768  # BASE
+LAYERS, HIDDEN, E5_HIDDEN = 12, 768, 384
+TEXTS = {"paragraphs": 1, "questions": 8, "single questions": 1}  # times a section's count
 GOOGLES_RECORDS = 780  # a second; its script needs TensorFlow 1, so it is not run here
 
 
@@ -51,12 +53,12 @@ def table(header: str, rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [names, ["---"] * len(names), *rows])
 
 
-def arithmetic(lengths: Any, last_layer_whole: bool) -> float:
-    """The operations in a BASE step's matmuls, forward and backward, on [steps, rows] lengths."""
+def arithmetic(lengths: Any, last_layer_whole: bool, hidden: int = HIDDEN) -> float:
+    """The operations in a step's matmuls, forward and backward, on [steps, rows] lengths."""
     tokens, pairs = np.sum(lengths) / len(lengths), np.square(lengths).sum() / len(lengths)
-    layer = 12 * HIDDEN**2 * tokens + 2 * HIDDEN * pairs
+    layer = 12 * hidden**2 * tokens + 2 * hidden * pairs
     return float(
-        6 * ((LAYERS - 1) * layer + (layer if last_layer_whole else 2 * HIDDEN**2 * tokens))
+        6 * ((LAYERS - 1) * layer + (layer if last_layer_whole else 2 * hidden**2 * tokens))
     )
 
 
@@ -64,7 +66,8 @@ def processor() -> str:
     path = Path("/proc/cpuinfo")
     about = path.read_text() if path.exists() else ""
     name = re.search(r"model name\s*: (.*)", about)
-    vectors = next((f" ({n.upper()})" for n in ("avx512", "avx2") if n in about), "")
+    kinds = ("amx_bf16", "avx512_bf16", "avx512", "avx2")
+    vectors = next((f" ({kind.upper()})" for kind in kinds if kind in about), "")
     return f"{os.cpu_count()} cores of an {name[1] if name else platform.machine()}{vectors}"
 
 
@@ -82,6 +85,18 @@ def versus(results: Results, ours: str, *peers: str, key: str = "seconds") -> li
     return [spread(our_times, " s"), *cells]
 
 
+def in_bfloat16(
+    header: str, rows: Mapping[str, tuple[Results, str, str]], key: str = "seconds"
+) -> list[str]:
+    """A table of our and the peer's times, by label, if the machine has bfloat16 instructions."""
+    cells = [
+        [label, *versus(results, ours, peer, key=key)]
+        for label, (results, ours, peer) in rows.items()
+        if peer in results
+    ]
+    return [table(header, cells)] if cells else []
+
+
 def gigabytes(*sizes: float) -> str:
     return " / ".join(f"{size / 1e9:.2f}" for size in sizes)
 
@@ -94,7 +109,8 @@ def steps(results: Results) -> list[str]:
 
     def of_limit(name: str, last_layer_whole: bool = True) -> str:
         rounds = results[name]["ours step"]
-        operations = np.array([arithmetic([one["value"]], last_layer_whole) for one in rounds])
+        hidden = E5_HIDDEN if name == "e5" else HIDDEN
+        operations = np.array([arithmetic([r["value"]], last_layer_whole, hidden) for r in rounds])
         return spread(100 * operations / rate(name) / values(rounds), "%")
 
     labels = {
@@ -102,6 +118,7 @@ def steps(results: Results) -> list[str]:
         "squad": "BERT-base, SQuAD, length 384",
         "multilingual": "Multilingual BERT, CoLA",
         "xlm-r": "XLM-R base, CoLA",
+        "e5": "e5-small-v2, BANKING77",
         "pretraining": "BERT-Tiny pre-training, length 128",
     }
     rows = [
@@ -117,11 +134,18 @@ def steps(results: Results) -> list[str]:
     frozen = values(results["xlm-r"]["ours step"]) / values(results["xlm-r"]["frozen step"])
     return [
         table(header, rows),
+        *in_bfloat16(
+            "One step in bfloat16, bertkit, Transformers grouped by length",
+            {
+                label: (results[name], "mixed step", "peer bfloat16")
+                for name, label in labels.items()
+            },
+        ),
         f"The machine's float32 matmul rate was {spread(rate('mrpc') / 1e9, ' GFLOP/s')}.\n"
-        f"The SQuAD step reaches {of_limit('squad')} of the matmul limit, and the MRPC step "
-        f"{of_limit('mrpc')}.\nExcluding the part of the last layer that bertkit skips, the MRPC "
-        f"step reaches {of_limit('mrpc', False)}.\nAn XLM-R step takes {spread(frozen, '×')} as "
-        "long as a step with frozen word embeddings.",
+        f"The SQuAD step reaches {of_limit('squad')} of the matmul limit.\nCounting only the part "
+        f"of the last layer that a classifier needs, the MRPC step reaches "
+        f"{of_limit('mrpc', False)},\nand the e5-small-v2 step {of_limit('e5', False)}.\n"
+        f"An XLM-R step takes {spread(frozen, '×')} as long as a step with frozen word embeddings.",
     ]
 
 
@@ -132,25 +156,48 @@ def epoch(results: Results) -> list[str]:
         ["Accuracy", *(f"{np.median(values(side, 'accuracy')):.3f}" for side in sides)],
         ["Peak GB", *(gigabytes(np.median(values(side, "memory"))) for side in sides)],
     ]
-    return [table("One SST-2 epoch of BERT-Tiny, bertkit, Transformers, Grouped by length", rows)]
+    return [
+        table("One SST-2 epoch of BERT-Tiny, bertkit, Transformers, Grouped by length", rows),
+        *in_bfloat16(
+            "The same in bfloat16, bertkit, Transformers grouped by length",
+            {"Whole process": (results, "mixed", "bfloat16")},
+            "whole",
+        ),
+    ]
+
+
+def encoding_labels(results: Results, model: str = "") -> dict[str, str]:
+    return {
+        texts: f"Encoding {times * results['count']:,} SQuAD "
+        f"{texts.replace('single questions', 'questions one at a time')}{model}"
+        for texts, times in TEXTS.items()
+    }
 
 
 def encoding(results: Results, model: str = "") -> list[list[str]]:
     rows = []
-    for texts, count in {"paragraphs": results["count"], "questions": 8 * results["count"]}.items():
+    for texts, label in encoding_labels(results, model).items():
         ours, theirs = (results[f"{side} {texts}"][0]["value"] for side in ("ours", "peer"))
         np.testing.assert_allclose(ours, theirs, atol=1e-4)  # or the time does not count
-        label = f"Encoding {count:,} SQuAD {texts}{model}"
         rows.append([label, *versus(results, f"ours {texts}", f"peer {texts}")])
     return rows
 
 
+def against_bfloat16(results: Results, step: str, model: str = "") -> list[str]:
+    """bertkit trains in bfloat16 too, but encodes in float32."""
+    rows = {step: (results["training"], "mixed step", "peer bfloat16")}
+    for texts, label in encoding_labels(results, model).items():
+        rows[label] = results, f"ours {texts}", f"peer {texts} in bfloat16"
+    return in_bfloat16("With bfloat16 instructions, bertkit, The other library in bfloat16", rows)
+
+
 def search(results: Results) -> list[str]:
-    step = [
-        "One training step on 32 pairs of length 128",
-        *versus(results["training"], "ours step", "peer step"),
+    label = "One training step on 32 pairs of length 128"
+    step = [label, *versus(results["training"], "ours step", "peer step")]
+    return [
+        table("all-MiniLM-L6-v2, bertkit, sentence-transformers", [step, *encoding(results)]),
+        *against_bfloat16(results, label),
     ]
-    return [table("all-MiniLM-L6-v2, bertkit, sentence-transformers", [step, *encoding(results)])]
 
 
 def families(results: Results) -> list[str]:
@@ -163,6 +210,7 @@ def families(results: Results) -> list[str]:
     longest = results["longest"]
     return [
         table("Benchmark, bertkit, Transformers or sentence-transformers", rows),
+        *against_bfloat16(results, rows[0][0], " with MPNet"),
         f"ModernBERT-base encodes one text of {longest['tokens']:,} tokens in "
         f"{longest['seconds']:.0f} s, with a peak memory of {gigabytes(longest['memory'])} GB.",
     ]
@@ -287,28 +335,56 @@ def quality(section: str, results: Results) -> list[str]:
     return [table(", ".join(["Data", "Metric", *(METHODS[m] for m in methods)]), rows), *notes]
 
 
-def machine(results: Results) -> list[str]:
+def short_runs(results: Results) -> list[str]:
+    def scores(name: str) -> str:
+        sides = [results[f"{side} {name}"] for side in ("ours", "release")]
+        if "score" not in sides[0][0]:
+            return ""
+        return " / ".join(f"{values(side, 'score').mean():.3f}" for side in sides)
+
+    rows = [
+        [name, *versus(results, f"ours {name}", f"release {name}"), scores(name)]
+        for name in [*SHORT_RUNS, PRETRAINING]
+    ]
+    return [table(f"Whole process, bertkit, Commit {LAST_RELEASE}, Mean score: now / then", rows)]
+
+
+def interfaces(results: Results) -> list[str]:
+    header = ", ".join(["Whole process with BERT-Tiny", *(f"{n:,} rows" for n in SIZES.values())])
+    rows = [
+        [name, *(spread(values(results[f"{size} {name}"]), " s") for size in SIZES)]
+        for name in INTERFACES
+    ]
+    return [table(header, rows)]
+
+
+def hardware(results: Results) -> str:
+    gpu = results["machine"][0]["gpu"]
+    return f"Measured on {f'{gpu}, with {processor()}' if gpu else processor()}."
+
+
+def versions(results: Results) -> str:
     ours, peers = results["machine"]
-    hardware = f"{ours['gpu']}, with {processor()}" if ours["gpu"] else processor()
-    versions = (
-        f"{name} {version}" for name, version in (ours["versions"] | peers["versions"]).items()
-    )
-    return [f"Measured on {hardware}, with\n{', '.join(versions)}."]
+    named = (f"{name} {number}" for name, number in (ours["versions"] | peers["versions"]).items())
+    return f"The versions were {', '.join(named)}."
 
 
 WRITERS: dict[str, Any] = {
     **{
         f.__name__: f
-        for f in (machine, steps, epoch, search, families, serving, runtime, records, tokenizers)
+        for f in (steps, epoch, search, families, serving, runtime, records, tokenizers)
     },
+    "short_runs": short_runs,
+    "interfaces": interfaces,
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }
 
 
 def write(section: str, results: Results, page: Path) -> str:
     """Replaces the section's part of the page, and returns it."""
-    for name in ("machine", section):
-        text, start = "\n\n".join(WRITERS[name](results)), START.format(name)
+    text = "\n\n".join([*WRITERS[section](results), hardware(results)])
+    for name, part in {"versions": versions(results), section: text}.items():
+        start = START.format(name)
         before, _, after = page.read_text("utf-8").partition(start)
-        page.write_text(f"{before}{start}\n\n{text}\n\n{END}{after.partition(END)[2]}", "utf-8")
+        page.write_text(f"{before}{start}\n\n{part}\n\n{END}{after.partition(END)[2]}", "utf-8")
     return text

@@ -18,7 +18,19 @@ from pathlib import Path
 from typing import Any
 
 import report
-from common import BASE, ENCODINGS, MINILM, MODERNBERT, MPNET, MULTILINGUAL, TINY, TOKENIZERS, XLM_R
+from commands import SHORT_RUNS, interfaces, short_runs
+from common import (
+    BASE,
+    E5,
+    ENCODINGS,
+    MINILM,
+    MODERNBERT,
+    MPNET,
+    MULTILINGUAL,
+    TINY,
+    TOKENIZERS,
+    XLM_R,
+)
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
 from samples import SAMPLES
 
@@ -28,17 +40,23 @@ NEEDED = {
     "sst": ("glue/SST-2", "GLUE's SST-2"),
     "squad": ("squad/train-v1.1*.json", "SQuAD 1.1's training set, or a part of it"),
     "squad_dev": ("squad/dev-v1.1.json", "SQuAD 1.1's dev set"),
+    "intents": ("banking77/train.csv", "BANKING77's training set"),
     "comments": ("goemotions", "GoEmotions' dev.tsv and test.tsv"),
     "corpus": ("corpus/en/wikitext-sentences.txt", "WikiText-2's validation and test text"),
 }
 
 
-def duel(work: str, ours: list[Any], peer: list[Any], rounds: int, frozen: bool = False) -> Results:
+def duel(
+    work: str, given: Any, ours: list[Any], peer: list[Any], rounds: int, frozen: bool = False
+) -> Results:
     """Training steps on the same batches, with each library's matmul rate between them."""
     jobs = {"ours": ["ours", "steps", rounds + 1, *ours], "peer": ["peers", *peer]}
     tasks = [("ours", "step"), ("ours", "rate"), ("peer", "step"), ("peer", "rate")]
     if peer[0] == "steps" and peer[-1] > 1:
         tasks.append(("peer", "grouped"))
+    if given.bfloat16:
+        jobs["mixed"] = [*jobs["ours"], "--precision=bfloat16"]
+        tasks += [("mixed", "step"), ("peer", "bfloat16")]
     if frozen:
         jobs, tasks = jobs | {"frozen": [*jobs["ours"], "frozen"]}, [("frozen", "step"), *tasks]
     results: Results = {}
@@ -54,27 +72,31 @@ def steps(work: str, given: Any) -> Results:
         for p in (given.mrpc, given.cola)
     )
     pretraining = ["run_pretraining", f"--input_file={work}/r10", f"--init_checkpoint={TINY}"]
+    intents = ["run_classifier", f"--train_file={given.intents}", f"--init_checkpoint={E5}"]
     squad, rounds = (
         ["run_squad", f"--train_file={given.squad}", "--train_batch_size=32"],
         given.rounds,
     )
     return {
-        "mrpc": duel(work, mrpc, ["steps", BASE, 1, 2], 2 * rounds),
-        "squad": duel(work, squad, ["steps", BASE, 4, 4], rounds),
+        "mrpc": duel(work, given, mrpc, ["steps", BASE, 1, 2], 2 * rounds),
+        "squad": duel(work, given, squad, ["steps", BASE, 4, 4], rounds),
         "multilingual": duel(
             work,
+            given,
             [*cola, f"--init_checkpoint={MULTILINGUAL}"],
             ["steps", MULTILINGUAL, 1, 2],
             3 * rounds,
         ),
         "xlm-r": duel(
             work,
+            given,
             [*cola, f"--init_checkpoint={XLM_R}"],
             ["steps", XLM_R, 1, 2],
             3 * rounds,
             frozen=True,
         ),
-        "pretraining": duel(work, pretraining, ["steps", TINY, 1, 1], 2 * rounds),
+        "e5": duel(work, given, intents, ["steps", E5, 1, 2], 4 * rounds),
+        "pretraining": duel(work, given, pretraining, ["steps", TINY, 1, 1], 2 * rounds),
     }
 
 
@@ -90,6 +112,9 @@ def epoch(work: str, given: Any) -> Results:
         "peer": ["peers", "epoch", given.sst],
         "grouped": ["peers", "epoch", given.sst, "grouped"],
     }
+    if given.bfloat16:
+        jobs["mixed"] = [*jobs["ours"], "--precision=bfloat16"]
+        jobs["bfloat16"] = [*jobs["grouped"], "bfloat16"]
     return whole_runs(work, jobs, given.rounds)
 
 
@@ -98,14 +123,16 @@ def encoding(work: str, given: Any, model: str, count: int) -> Results:
     arguments = ["encode", given.squad_dev, model, count]
     jobs = {"ours": ["ours", *arguments], "peer": ["peers", *arguments]}
     with waiting(work, jobs, results) as processes:
-        tasks = [(side, texts) for texts in ("paragraphs", "questions") for side in jobs]
+        tasks = [(side, texts) for texts in report.TEXTS for side in jobs]
+        if given.bfloat16:
+            tasks += [("peer", f"{texts} in bfloat16") for texts in report.TEXTS]
         results |= in_turns(processes, tasks, given.rounds)
     return results
 
 
 def search(work: str, given: Any) -> Results:
     ours = ["run_embedding", f"--train_file={given.squad}", "--max_seq_length=128"]
-    training = duel(work, ours, ["embedding_steps"], 2 * given.rounds)
+    training = duel(work, given, ours, ["embedding_steps"], 2 * given.rounds)
     return {"training": training, **encoding(work, given, MINILM, 256)}
 
 
@@ -117,7 +144,7 @@ def families(work: str, given: Any) -> Results:
         f"--init_checkpoint={MODERNBERT}",
     ]
     return {
-        "training": duel(work, ours, ["steps", MODERNBERT, 1, 2], given.rounds),
+        "training": duel(work, given, ours, ["steps", MODERNBERT, 1, 2], given.rounds),
         "longest": Process(work, "ours", "encode_longest", given.corpus).finish(),
         **encoding(work, given, MPNET, 64),
     }
@@ -201,6 +228,8 @@ SECTIONS: dict[str, Any] = {
         f.__name__: f
         for f in (steps, epoch, search, families, serving, runtime, records, tokenizers)
     },
+    "short_runs": short_runs,
+    "interfaces": interfaces,
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }
 PAGES = {
@@ -212,7 +241,7 @@ PAGES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, choices=range(3, 20), metavar="3 to 19")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 20), metavar="1 to 19")
     parser.add_argument("--only", default=",".join(SECTIONS), help=f"of {', '.join(SECTIONS)}")
     parser.add_argument("--only_tokenizers", dest="only", action="store_const", const="tokenizers")
     parser.add_argument("--classifier", default="", help="BERT-base on SST-2, or one is trained")
@@ -224,12 +253,16 @@ def main() -> None:
             sys.exit(f"Error: $BERTKIT_DATA has no {pattern}. Put {what} there.")
         setattr(given, name, min(root.glob(pattern)))
     given.root, chosen = root, (SAMPLES.get(name, {}) for name in given.only.split(","))
-    for path in (path for section in chosen for sample in section.values() for path in sample[:2]):
+    samples = [sample for section in chosen for sample in section.values()]
+    if "short_runs" in given.only:
+        samples += [sample for sample, _ in SHORT_RUNS.values()]
+    for path in (path for sample in samples for path in sample[:2]):
         if not (root / path).is_file():
             sys.exit(f"Error: $BERTKIT_DATA has no {path}. recipes/README.md has its source.")
 
     (HERE.parent / "output").mkdir(exist_ok=True)
     machine = [Process("", side, "machine").finish() for side in ("ours", "peers")]
+    given.bfloat16 = machine[0]["bfloat16"]  # without the instructions, it is many times slower
     for name in given.only.split(","):
         print(f"Measuring {name}.", flush=True)
         with tempfile.TemporaryDirectory() as work:
