@@ -17,7 +17,8 @@ MANY_CLASSES = 2048  # from which XLA's cross-entropy is worth the time to compi
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Over a vocabulary, TensorFlow's own kernel would take a sixth of a small model's step."""
-    if not logits.shape.is_fully_defined() or logits.shape[-1] < MANY_CLASSES or not has_xla():
+    is_in_graph = tf.is_symbolic_tensor(logits) and logits.shape.is_fully_defined()
+    if not is_in_graph or logits.shape[-1] < MANY_CLASSES or not has_xla():
         return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
     def with_gradient(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:

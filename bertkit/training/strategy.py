@@ -163,7 +163,6 @@ def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
     return Mirrored([f"/{kind}:{i}" for i in range(count)])
 
 
-@functools.cache
 def has_xla() -> bool:
     """TensorFlow's TPU build cannot compile for the CPU."""
     return not any(importlib.metadata.distributions(name="tensorflow-tpu"))

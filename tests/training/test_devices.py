@@ -101,7 +101,7 @@ def test_the_bare_tpu_command_runs_to_its_end(name, tpu, tmp_path, monkeypatch):
     assert [os.environ.get(variable) for variable in names] == expected
     for words in (
         "a short check of the TPU",
-        "2 TPU replicas, in float32, compiled by XLA",
+        "2 TPU replicas, in bfloat16, compiled by XLA",
         "64 a replica",
         "before training",
     ):

@@ -18,7 +18,7 @@ from ...options.choices import Rule, apply_rules, defaults
 from ...options.resolve import DataFacts
 from ...storage import staging
 from ...training import Plan, Setup, TaskData
-from . import corpora, embedded_corpus, from_text, rules
+from . import corpora, embedded_corpus, from_text, rules, schedule
 from .data import SAMPLE_TOKENS, Data
 from .parts import Named, Part, find_parts, texts_in
 from .rules import ModelFacts
@@ -75,6 +75,8 @@ def _prepare(
     titles = _title(train_name), _title(dev_name or "the held-out text")
     if texts_in(train + dev):
         setup = _open_model_for_text(plan, first_rules, train, dev, holds_out)
+        # The rate is resolved later, but a mistake should not wait for the records.
+        apply_rules(setup.options, [schedule.rate_rule(setup)]).require_falling_rate()
         made = from_text.write(setup, train, dev, holds_out, mapper)
         opened = _open_records(options, (made.train, made.dev), titles)
         data = Data(

@@ -26,7 +26,7 @@ from ...options.choices import Choice, Choices, Rule, When
 from ...options.resolve import for_timing
 from ...storage.output import Output
 from ...storage.output_folder import OutputFolder
-from ...training import Job, Plan, Records, Schedule
+from ...training import Job, Plan, Records, Schedule, Setup
 from ...training.estimating import Estimator
 from ...training.start import open_start
 from ...training.steps import Loss
@@ -57,10 +57,12 @@ def resolve(plan: Plan[PretrainingOptions], data: Data, loss: Loss) -> Data:
     )
     if data.options.train_minutes and "num_train_steps" not in data.options.chosen:
         data = _fit_to_minutes(data, loss)
-    config, is_new = data.setup.start.config, not data.setup.checkpoint
-    return _with(
-        data, lambda options: auto.pretraining_schedule(config.hidden_size, config.family, is_new)
-    )
+    return _with(data, rate_rule(data.setup))
+
+
+def rate_rule(setup: Setup[PretrainingOptions]) -> Rule[PretrainingOptions]:
+    config, is_new = setup.start.config, not setup.checkpoint
+    return lambda options: auto.pretraining_schedule(config.hidden_size, config.family, is_new)
 
 
 def _with(data: Data, rule: Rule[PretrainingOptions]) -> Data:
