@@ -96,9 +96,9 @@ def steps(work: str, checkpoint: str, plain_parts: str, grouped_parts: str) -> d
     """Trains on the very batches that our side does, in so many micro-batches."""
     stored = dict(np.load(Path(work, "batches.npz")))
     head = next(head for name, head in HEADS.items() if name in stored)
-    update = make_update(
-        head.from_pretrained(checkpoint, attn_implementation="sdpa").to(DEVICE), 2e-5, 1000
-    )
+    labels = max(int(np.max(stored.get("label_ids", 0))) + 1, 2)
+    model = head.from_pretrained(checkpoint, attn_implementation="sdpa", num_labels=labels)
+    update = make_update(model.to(DEVICE), 2e-5, 1000)
 
     def step(turn: int, grouped: bool = False, bfloat16: bool = False) -> float:
         lengths = stored["input_mask"][turn].sum(1)
