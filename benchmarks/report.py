@@ -107,8 +107,8 @@ def steps(results: Results) -> list[str]:
             *(values(results[name][f"{side} rate"], "value") for side in ("ours", "peer"))
         )
 
-    def of_limit(name: str, last_layer_whole: bool = True) -> str:
-        rounds = results[name]["ours step"]
+    def of_limit(name: str, last_layer_whole: bool = True, side: str = "ours") -> str:
+        rounds = results[name][f"{side} step"]
         hidden = E5_HIDDEN if name == "e5" else HIDDEN
         operations = np.array([arithmetic([r["value"]], last_layer_whole, hidden) for r in rounds])
         return spread(100 * operations / rate(name) / values(rounds), "%")
@@ -132,6 +132,9 @@ def steps(results: Results) -> list[str]:
     header = "One step (batch size 32), bertkit, Transformers, Grouped by length, "
     header += "Peak GB: bertkit / Transformers"
     frozen = values(results["xlm-r"]["ours step"]) / values(results["xlm-r"]["frozen step"])
+    mixed = ""
+    if "mixed step" in results["e5"]:
+        mixed = f"In bfloat16, that step reaches {of_limit('e5', False, 'mixed')} of the same limit.\n"
     return [
         table(header, rows),
         *in_bfloat16(
@@ -144,7 +147,7 @@ def steps(results: Results) -> list[str]:
         f"The machine's float32 matmul rate was {spread(rate('mrpc') / 1e9, ' GFLOP/s')}.\n"
         f"The SQuAD step reaches {of_limit('squad')} of the matmul limit.\nCounting only the part "
         f"of the last layer that a classifier needs, the MRPC step reaches "
-        f"{of_limit('mrpc', False)},\nand the e5-small-v2 step {of_limit('e5', False)}.\n"
+        f"{of_limit('mrpc', False)},\nand the e5-small-v2 step {of_limit('e5', False)}.\n{mixed}"
         f"An XLM-R step takes {spread(frozen, '×')} as long as a step with frozen word embeddings.",
     ]
 

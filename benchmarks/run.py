@@ -95,7 +95,7 @@ def steps(work: str, given: Any) -> Results:
             3 * rounds,
             frozen=True,
         ),
-        "e5": duel(work, given, intents, ["steps", E5, 1, 2], 4 * rounds),
+        "e5": duel(work, given, intents, ["steps", E5, 1, 2], 16 * rounds),
         "pretraining": duel(work, given, pretraining, ["steps", TINY, 1, 1], 2 * rounds),
     }
 

@@ -37,7 +37,7 @@ MEGABYTES = {E5: 133, MINILM: 91, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 
 
 NARROWEST, BASE_WIDTH = 128, 768  # the hidden sizes of BERT-Tiny and BERT-base
 NARROWEST_IN_BFLOAT16 = 128  # a narrower model has too little arithmetic to make up for the casts
-FROZEN_LAYERS_FACTOR = 3  # on the learning rate, when only the top layers are trained
+FROZEN_LAYERS_FACTOR = 4  # on the learning rate, when only the top layers are trained
 HEAD_ONLY_RATE = 1e-3
 SMALL_BATCH, SMALL_DATA = 16, 10_000  # the batch size for fewer examples than that
 MAX_EPOCHS = 50
@@ -86,7 +86,7 @@ def fine_tuning_schedule(options: FineTuningOptions, facts: TrainingFacts) -> di
 def fine_tuning_rate(options: FineTuningOptions, hidden_size: int) -> Choice:
     """Returns 5e-4 × (128 / width)^1.5, and at most 5e-4: a wider model needs a lower rate.
 
-    That is tripled if lower layers are frozen. A head that is trained alone gets 1e-3.
+    That is four times as high if lower layers are frozen. A head that is trained alone gets 1e-3.
     """
     if options.freeze_encoder:
         return Choice(HEAD_ONLY_RATE, "since only the head is trained")
@@ -111,6 +111,8 @@ def _epochs(options: FineTuningOptions, facts: TrainingFacts, batch_size: int) -
     width = max(facts.hidden_size, NARROWEST)
     if facts.head == "random":
         min_updates = max(200 * BASE_WIDTH / width, 200)
+    elif facts.head == "fitted" and getattr(options, "frozen_layers", None):
+        min_updates = 50  # at their higher rate, the top layers fit a few rows sooner
     else:
         min_updates = max(50 * BASE_WIDTH / width, 100)
     min_epochs = 5 if width < BASE_WIDTH and facts.head != "kept" else 3

@@ -89,7 +89,7 @@ def test_only_a_default_length_is_cut_to_the_models_positions():
         ("", TrainingFacts(800, BASE, replicas=32), (3.4e-5, 32, 8)),
         ("--learning_rate=1e-5 --train_batch_size=8", TrainingFacts(800, TINY), (1e-5, 8, 12)),
         ("--train_batch_size=32 --num_train_epochs=3", TrainingFacts(800, TINY), (5e-4, 32, 3)),
-        ("--frozen_layers=8", TrainingFacts(100, SMALL, "fitted"), (2.9e-4, 16, 16)),
+        ("--frozen_layers=8", TrainingFacts(100, SMALL, "fitted"), (3.8e-4, 16, 8)),
         ("--freeze_encoder", TrainingFacts(800, BASE), (1e-3, 16, 4)),
         ("--recipe=paper", TrainingFacts(800, TINY), (2e-5, 32, 3)),
         ("--resume_from=earlier", TrainingFacts(800, TINY), (2e-5, 32, 3)),
