@@ -114,7 +114,8 @@ def interfaces(work: str, given: Any) -> Results:
     """Each feature through each interface. With BERT-Tiny, the time around the model shows."""
     rows, inputs = table(given.root / BANKING[0]), {}
     for size, count in SIZES.items():
-        chosen, path = rows[:: len(rows) // count][:count], Path(work, f"{size}.jsonl")
+        chosen = rows[:: min(len(rows) // count, 10)][:count]  # the file is sorted by class
+        path = Path(work, f"{size}.jsonl")
         path.write_text("".join(f"{json.dumps(row)}\n" for row in chosen), "utf-8")
         inputs[size] = path, "".join(" ".join(row["text"].split()) + "\n" for row in chosen)
 

@@ -134,7 +134,9 @@ def steps(results: Results) -> list[str]:
     frozen = values(results["xlm-r"]["ours step"]) / values(results["xlm-r"]["frozen step"])
     mixed = ""
     if "mixed step" in results["e5"]:
-        mixed = f"In bfloat16, that step reaches {of_limit('e5', False, 'mixed')} of the same limit.\n"
+        mixed = (
+            f"In bfloat16, that step reaches {of_limit('e5', False, 'mixed')} of the same limit.\n"
+        )
     return [
         table(header, rows),
         *in_bfloat16(
