@@ -2,6 +2,7 @@
 
     python run_classifier.py --task_name=MRPC
     python run_classifier.py --train_file=reviews.csv --predict_file=new_reviews.csv
+    python run_classifier.py --classes=billing,delivery,refund --unlabelled_file=tickets.txt
 
 A GLUE task is downloaded, unless --data_dir has it. Your own data can be CSV, TSV, Excel, JSON,
 JSON Lines, Parquet or Arrow. The head is one linear layer W on the pooled [CLS] vector C. Class
@@ -74,12 +75,15 @@ def run(options: flags.ClassifierOptions) -> "Outcome":
     data = reading.read_splits(plan)
 
     setup = plan.open(data, data.model_rules())
+    train = examples.encode(setup, data)
     built = setup.build(
-        examples.encode(setup, data),
+        train,
         splits=data.splits,
         results=data.result_files(),
         settings=data.thresholds(setup.options),
         fits_head=data.fits_head,
+        epoch_size=examples.epoch_size(train),
+        schedule_rules=data.schedule_rules(),
         **data.head_arguments(setup),
     )
 

@@ -52,7 +52,7 @@ def loss(
 def run(options: flags.NerOptions) -> "Outcome":
     from bertkit.interface import HeadInfo
     from bertkit.modeling import BertTokenClassifier
-    from bertkit.tasks.ner import head, reading, rules
+    from bertkit.tasks.ner import head, reading, retyped, rules
     from bertkit.tasks.ner.rehearsal import Rehearsal
     from bertkit.tasks.ner.task import Ner
     from bertkit.training import make_plan
@@ -61,15 +61,19 @@ def run(options: flags.NerOptions) -> "Outcome":
     data = reading.read_splits(plan)
 
     setup, splits = plan.open(data), data.splits
-    tags = head.choose(setup, splits.get("train"))
+    tags = head.choose(setup, train := splits.get("train"))
     rehearsal = Rehearsal.of(plan, setup, tags)  # keeps any types that the new data lacks
+    setup = setup.with_schedule([partial(retyped.rule, setup=setup, train=train, head=tags)])
     task = Ner(setup.tokenizer, setup.stored, head_info=HeadInfo(tags.labels))
     built = setup.build(
         task.examples(setup, splits),
         splits=splits,
         results=task.results(splits),
         settings=rehearsal.settings,
-        schedule_rules=[*rehearsal.schedule_rules, rules.few_rows],
+        schedule_rules=[
+            *rehearsal.schedule_rules,
+            partial(rules.few_rows, sentences=len(train or ())),
+        ],
         labels=tags.labels,
         features=tags.features,
     )

@@ -131,6 +131,30 @@ def audit(rows: Any, *, verbose: bool = True, **options: Any) -> "Suspects":
     return analysis.audit(rows, options, verbose)
 
 
+def suggest(
+    model: Any, texts: Any, count: int = 50, *, verbose: bool = False, **options: Any
+) -> list[int]:
+    """Chooses the texts to label next: ones that the model is unsure of, and that are not alike.
+
+    Empty and repeated texts are never chosen. Nor are the model's training rows, unless it is an
+    export or a published model, which does not know them.
+
+    Args:
+        model: a classifier, as a predictor, a `Result` or anything that `load` opens.
+        texts: the unlabelled texts: a list of strings, or any form of rows that `train` takes.
+        count: how many texts to choose.
+        verbose: whether to print the log.
+        options: the flags of `bertkit suggest` that say how to read the texts.
+
+    Returns:
+        The indices of the chosen texts, with the least certain first.
+    """
+    _import_keras()
+    from .library import analysis
+
+    return analysis.suggest(model, texts, options | {"count": count}, verbose)
+
+
 def _import_keras() -> None:
     """A process can use only one Keras backend, so this never overrides the user's choice."""
     backend = os.environ.get("KERAS_BACKEND") or "tensorflow"

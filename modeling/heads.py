@@ -5,6 +5,7 @@ Each model takes the encoder's inputs and arguments, and returns a dict of float
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -13,7 +14,7 @@ from keras import ops
 from .activations import ACTIVATIONS
 from .base import Bert
 from .checkpoints import sentence_modules
-from .checkpoints.sources import Pretrained
+from .checkpoints.sources import NOVELTY_FILE, Pretrained
 from .config import MEAN_LAYER, MEAN_POOLING, OWN_MODEL_TYPE, BertConfig
 from .embeddings import LookUp
 from .encoder import BertModel
@@ -21,6 +22,7 @@ from .errors import ModelError
 from .family import Readout
 from .feature_based import FeatureBased, FeatureReader
 from .layers import Dropout
+from .novelty import Novelty
 from .padding import Layout, RealTokens, Tensor
 
 Features = Mapping[str, Tensor]
@@ -246,10 +248,12 @@ class BertClassifier(LabelHead):
 
     With one label, the model is a regressor. It is a reranker if it also has a `score_activation`,
     which turns the logit into a score. With `multi_label`, each label has its own sigmoid. With
-    `mean_pooling`, the pooler takes the normalized mean of all tokens instead of [CLS].
+    `mean_pooling`, the pooler takes the normalized mean of all tokens instead of [CLS]. With
+    `novelty`, the model also returns that, with shape [batch].
     """
 
     architecture = "BertForSequenceClassification"
+    other_files = (NOVELTY_FILE,)
 
     def __init__(
         self,
@@ -258,6 +262,7 @@ class BertClassifier(LabelHead):
         multi_label: bool = False,
         score_activation: str | None = None,
         mean_pooling: bool = False,
+        novelty: Novelty | None = None,
         **kwargs: Any,
     ) -> None:
         # The family has built-in mean pooling.
@@ -265,10 +270,17 @@ class BertClassifier(LabelHead):
             config = dataclasses.replace(config, own={**config.own, "classifier_pooling": "mean"})
         super().__init__(config, *args, **kwargs)
         self.multi_label, self.score_activation = multi_label, score_activation
-        self.mean_pooling = mean_pooling
+        self.mean_pooling, self.novelty = mean_pooling, novelty
 
     def logits(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
-        return {"logits": self.classifier(self.head_input(inputs, **how))}
+        vectors = self.head_input(inputs, **how)
+        logits = {"logits": self.classifier(vectors)}
+        return logits | {"novelty": self.novelty(vectors)} if self.novelty else logits
+
+    def vectors(self, inputs: Features, **how: Any) -> dict[str, Tensor]:
+        """Returns `head_input` without dropout, in the form of a model's outputs."""
+        vectors = self.head_input(inputs, dropout=Dropout(None), **how)
+        return {"vectors": ops.cast(vectors, "float32")}
 
     def head_input(self, inputs: Features, **how: Any) -> Tensor:
         """Returns the input of the last layer, [batch, hidden]."""
@@ -313,6 +325,11 @@ class BertClassifier(LabelHead):
         if is_one and not checkpoint.field("own_head"):
             return sentence_modules.score_activation(checkpoint)
         return None
+
+    def write_files(self, folder: Path, settings: dict[str, Any]) -> None:
+        super().write_files(folder, settings)
+        if self.novelty:
+            self.novelty.write(folder)
 
     def transformers_config(self) -> dict[str, Any]:
         fields = super().transformers_config()

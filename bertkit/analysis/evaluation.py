@@ -31,7 +31,7 @@ def evaluate(models: Sequence[Any], path: Input, options: EvaluationOptions) -> 
         raise UsageError("There is no model to evaluate. Give at least one model.")
     if options.output_dir:
         _open_output_folder(options.output_dir)  # to fail before any long work
-    predictors = [_open_model(model, options.batch_size) for model in models]
+    predictors = [open_model(model, options.batch_size) for model in models]
     origins = [loading.origin_of(predictor) for predictor in predictors]
     tasks = [origin.task() for origin in origins]
     splits = [task.read(path, options) for task in tasks]
@@ -50,7 +50,7 @@ def evaluate(models: Sequence[Any], path: Input, options: EvaluationOptions) -> 
     return reports
 
 
-def _open_model(model: Any, batch_size: int) -> Predictor[Any]:
+def open_model(model: Any, batch_size: int) -> Predictor[Any]:
     model = getattr(model, "model", model)  # a result of `bertkit.train` holds its predictor
     if isinstance(model, str | os.PathLike):
         return loading.load(os.path.expanduser(model), batch_size, {})

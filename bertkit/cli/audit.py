@@ -10,9 +10,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from ..display.reporting import log
-from ..errors import UsageError, flag
 from ..options import AuditOptions, option
-from . import command, console
+from . import command, console, table_files
 
 
 @dataclasses.dataclass
@@ -20,37 +19,21 @@ class Options(AuditOptions):
     train_file: str = option(
         None, "The labelled data, in any format of run_classifier.py or run_ner.py.", required=True
     )
-    output_file: str = option("suspects.csv", "The table to write: .csv, .tsv or .xlsx.")
+    output_file: str = option("suspects.csv", table_files.HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.output_file or "").lower().endswith((".csv", ".tsv", ".xlsx")):
-            raise UsageError(f"{flag('output_file')} must end in .csv, .tsv or .xlsx.")
+        table_files.require_known_ending(self.output_file)
 
 
 def run(options: Options) -> None:
     from ..analysis.suspects import audit
-    from ..data.io import files
-    from ..data.readers import tables, workbooks
 
-    path = options.output_file
-    if files.gfile.exists(path):  # The user may have entered corrections in it.
-        raise UsageError(
-            f"{path} already exists. Remove it, or choose another {flag('output_file')}."
-        )
-    files.require_writable(path, [options.train_file])
+    table_files.require_free(options.output_file, [options.train_file])
     suspects = audit(options.train_file, options)
-    header, *rows = suspects.table()
-    if path.lower().endswith(".xlsx"):
-        content = workbooks.format_workbook([header, *rows])
-    else:
-        separator = "," if path.lower().endswith(".csv") else "\t"
-        # Excel needs the byte-order mark to recognize UTF-8.
-        content = tables.format_table(header, rows, separator).encode("utf-8-sig")
-    with files.replacing(path) as draft:
-        files.write_parts(draft, [content])
+    table_files.write(options.output_file, suspects.table())
     console.show(f"\n{suspects}\n")
-    log.info(f"Wrote {path}.")
+    log.info(f"Wrote {options.output_file}.")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

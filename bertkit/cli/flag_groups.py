@@ -33,7 +33,8 @@ GROUPS = {
         holdout_fraction group_column time_column positive_label save_checkpoints_steps
         keep_checkpoint_max
     """,
-    "Distillation": "teacher unlabelled_file teacher_weight teacher_temperature",
+    "Few labels": "classes learn_class_names unlabelled_file labelling_checkpoint retype_rows",
+    "Distillation": "teacher teacher_weight teacher_temperature",
     "Devices and memory": """
         num_replicas precision gradient_accumulation_steps eval_batch_size predict_batch_size
         skip_padding static_shapes deterministic

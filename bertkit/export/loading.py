@@ -22,7 +22,7 @@ from ..runtime import checksums
 from ..runtime.export import Export
 from ..storage import staging, transaction
 from . import formats, serving
-from .saved_model import ABOUT_FILE, FORMAT_VERSION, WITH_TRUNCATED, describe, make_signatures
+from .saved_model import ABOUT_FILE, FORMAT_VERSION, WITH_ADDED, describe, make_signatures
 
 MIN_SEQ_LENGTH = 5
 
@@ -139,11 +139,19 @@ def _require_valid_settings(given: Mapping[str, Any], defaults: Mapping[str, Any
             raise UsageError(f"{name} must be {needed}, not {value!r}.")
 
 
-def predictor_of(task: Task, batch_size: int, name: str | None = None) -> Predictor[Any]:
+def predictor_of(
+    task: Task, batch_size: int, name: str | None = None, trained_rows: Any = None
+) -> Predictor[Any]:
     """Traces the task's signatures into a predictor. The traces are freed with the predictor."""
     earlier = traces.registered()
     signatures = make_signatures(task)
-    origin = serving.Origin(name, 4 * task.model.count_params(), lambda: task, _timing(signatures))
+    origin = serving.Origin(
+        name,
+        4 * task.model.count_params(),
+        lambda: task,
+        _timing(signatures),
+        trained_rows=trained_rows,
+    )
     predictor = task.predictor(describe(task), serving.of_traced(signatures), batch_size, origin)
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
@@ -163,9 +171,9 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
     about = _read_saved_model_about(folder)
     try:
         loaded = tf.saved_model.load(folder)
-        # A variant that also reports truncation sorts after the plain signature, and replaces it.
+        # A variant with a further output sorts after the plain signature, and replaces it.
         signatures = {
-            name.removesuffix(WITH_TRUNCATED): function
+            WITH_ADDED.sub("", name): function
             for name, function in sorted(loaded.signatures.items())
         }
         predictor_class = known_tasks().get(about["model"], Task).predictor

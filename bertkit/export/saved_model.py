@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +19,8 @@ from ..runtime.predictor import MAX_TEXT_BYTES, TOO_LONG
 
 FORMAT_VERSION = 3
 ABOUT_FILE = os.path.join("assets.extra", "bertkit.json")
-WITH_TRUNCATED = "_with_truncated"
+ADDED_OUTPUTS = ("truncated", "novelty")
+WITH_ADDED = re.compile(f"_with_({'|'.join(ADDED_OUTPUTS)})$")  # ends the name of a signature
 
 
 def forward_of(task: Task) -> Forward:
@@ -73,10 +75,10 @@ def _trace(forward: Forward, signature: Signature) -> Any:
 
 
 def _as_served(signatures: Mapping[str, Any]) -> dict[str, Any]:
-    """Splits each signature that has one output besides `truncated` into two signatures.
+    """Splits each signature that has one output besides one of ADDED_OUTPUTS into two signatures.
 
-    TensorFlow Serving returns a single output without its name, so adding `truncated` would change
-    the response's format. The version with `truncated` gets the suffix WITH_TRUNCATED.
+    TensorFlow Serving returns a single output without its name, so adding another would change the
+    response's format. The version with both gets a suffix, such as "_with_truncated".
     """
 
     @functools.cache
@@ -86,9 +88,11 @@ def _as_served(signatures: Mapping[str, Any]) -> dict[str, Any]:
 
     served = dict(signatures)
     for name, function in signatures.items():
-        others = function.structured_outputs.keys() - {"truncated"}
-        if len(others) == 1 and "truncated" in function.structured_outputs:
-            served |= {name: only_output(function, *others), name + WITH_TRUNCATED: function}
+        outputs = function.structured_outputs.keys()
+        added = outputs & ADDED_OUTPUTS
+        if len(outputs) == 2 and len(added) == 1:
+            served[name] = only_output(function, *outputs - added)
+            served[f"{name}_with_{min(added)}"] = function
     return served
 
 

@@ -20,6 +20,7 @@ class Origin(NamedTuple):
     task: Callable[[], Task]
     timed: Callable[[str, int], TimedRun]  # takes a signature's name and a batch size
     owner: object = None  # keeps the variables alive, which a traced function does not do
+    trained_rows: np.ndarray | None = None  # their digests, for a model that is only in memory
 
 
 def of_traced(signatures: Mapping[str, Any]) -> dict[str, Served]:

@@ -61,7 +61,7 @@ class Result:
         bundle = self._bundle.plain()
         if bundle.tokenizer is None:
             raise UsageError("This model has no vocabulary, so it takes no text. Give vocab_file.")
-        return predictor_of(bundle.task, batch_size=32)
+        return predictor_of(bundle.task, batch_size=32, trained_rows=bundle.trained_rows)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Saves the model and its results as an output folder.

@@ -1,6 +1,7 @@
 """Converts a data argument of the Python API, which is paths or rows, to a reader's input."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
@@ -39,6 +40,15 @@ def as_input(name: str, split: Any, takes_several: bool = False) -> Input:
         )
     paths = sorted(split, key=str) if isinstance(split, Set) else split
     return ",".join(map(os.fspath, paths))
+
+
+def as_json(name: str, value: Any) -> str:
+    """Returns a list or a dict as the JSON that a flag takes. Its items may hold commas."""
+    if not isinstance(value, Iterable):
+        raise UsageError(f"{name} must be a list, a dict or a path, not {value!r:.40}.")
+    items = sorted(value, key=str) if isinstance(value, Set) else value
+    content = dict(items) if isinstance(items, Mapping) else list(items)
+    return json.dumps(values.plain(content), ensure_ascii=False)
 
 
 def _are_paths(split: Any, may_be_folders: bool) -> bool:

@@ -55,10 +55,15 @@ def _script(task: str | ModuleType) -> Any:
 def _values(script: Any, splits: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the given options, with each split as the option that would name its file."""
     known, given = script.Options.flags(), dict(given)
-    unlabelled = given.pop("unlabelled_file", None) if "unlabelled_file" in known else None
+    if "classes" in known and not isinstance(given.get("classes"), str | os.PathLike | None):
+        given["classes"] = rows.as_json("classes", given["classes"])
+    names = [name for name in ("unlabelled", "unlabelled_file") if "unlabelled_file" in known]
+    pools = {name: pool for name in names if (pool := given.pop(name, None)) is not None}
+    if len(pools) > 1:
+        raise UsageError("Give unlabelled or unlabelled_file, not both.")
     values = arguments.checked(given, script.Options)
-    if unlabelled is not None:
-        values["unlabelled_file"] = rows.as_input("unlabelled_file", unlabelled)
+    if pools:
+        values["unlabelled_file"] = rows.as_input(*pools.popitem())
     flags = SPLIT_FLAGS | ({"train": "input_file"} if "input_file" in known else {})
     for name, split in splits.items():
         if split is not None:

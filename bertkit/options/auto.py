@@ -21,6 +21,7 @@ class Goal(enum.Enum):
 
 
 E5, MINILM = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BERT, ROBERTA = "google-bert/bert-base-cased", "FacebookAI/roberta-base"
 XLM_R = "FacebookAI/xlm-roberta-base"
@@ -33,7 +34,7 @@ MODELS = {
     Goal.TAGS: (BERT, XLM_R),
     Goal.PAIRS: (ROBERTA, XLM_R),
 }
-MEGABYTES = {E5: 133, MINILM: 91, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 499, XLM_R: 1116}
+MEGABYTES = {E5: 133, MINILM: 91, MPNET: 438, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 499, XLM_R: 1116}
 
 NARROWEST, BASE_WIDTH = 128, 768  # the hidden sizes of BERT-Tiny and BERT-base
 NARROWEST_IN_BFLOAT16 = 128  # a narrower model has too little arithmetic to make up for the casts
@@ -64,23 +65,23 @@ class TrainingFacts(NamedTuple):
 def model_for(goal: Goal, is_english: bool) -> Choice:
     english, multilingual = MODELS[goal]
     name, language = (english, "English") if is_english else (multilingual, "any language")
-    download = f"a download of {MEGABYTES[name]} MB, the first time"
-    return Choice(name, f"for {goal.value}, in {language} ({download})")
+    return Choice(name, f"for {goal.value}, in {language} ({download_of(name)})")
+
+
+def download_of(name: str) -> str:
+    return f"a download of {MEGABYTES[name]} MB, the first time"
 
 
 def fine_tuning_schedule(options: FineTuningOptions, facts: TrainingFacts) -> dict[str, Choice]:
     batch_size = batch_size_for(options, facts)
     epochs = _epochs(options, facts, batch_size)
     updates = math.ceil(epochs * facts.examples / batch_size)
-    choices = {
+    return {
         "learning_rate": fine_tuning_rate(options, facts.hidden_size),
         "adam_bias_correction": BIAS_CORRECTION,
         "train_batch_size": Choice(batch_size, f"for {facts.examples:,} examples"),
         "num_train_epochs": Choice(epochs, f"which make {updates:,} updates"),
-    }
-    if facts.has_dev and not options.is_given("keep_best"):
-        choices |= _evaluation(updates, options.eval_steps)
-    return choices
+    } | evaluation(options, facts)
 
 
 def fine_tuning_rate(options: FineTuningOptions, hidden_size: int) -> Choice:
@@ -120,8 +121,15 @@ def _epochs(options: FineTuningOptions, facts: TrainingFacts, batch_size: int) -
     return float(min(max(epochs, min_epochs), MAX_EPOCHS))
 
 
-def _evaluation(updates: int, eval_steps: int | None) -> dict[str, Choice]:
+def evaluation(
+    options: FineTuningOptions, facts: TrainingFacts, more_updates: int = 0
+) -> dict[str, Choice]:
     """A short run is evaluated once, at its end. A long run gets early stopping."""
+    if not facts.has_dev or options.is_given("keep_best"):
+        return {}
+    batch_size, eval_steps = batch_size_for(options, facts), options.eval_steps
+    updates = math.ceil(_epochs(options, facts, batch_size) * facts.examples / batch_size)
+    updates += more_updates
     if updates < LONG_RUN:
         return {"eval_steps": Choice(updates, "so that a short run is evaluated only at its end")}
     tenth = updates // 10

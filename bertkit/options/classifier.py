@@ -49,6 +49,26 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
     )
     weight_column: str | None = data_option(None, "The column of each row's sample weight.")
 
+    classes: str | None = option(
+        None,
+        "The names of the classes: comma-separated, or a file that may also describe each. With no "
+        "training set, the model learns from these and from --unlabelled_file. In Python, a list "
+        "of names or a dict of descriptions.",
+        free=True,
+    )
+    learn_class_names: bool | None = option(
+        None,
+        "Use each class's name and description as training rows. Default: true with --recipe=auto, "
+        "for few rows or with --classes.",
+        inherit=Inherit.NEVER,
+    )
+    labelling_checkpoint: str | None = option(
+        None,
+        "A second embedding model, which helps to label --unlabelled_file and is not trained. "
+        "Default: MPNet for English, unless you give --init_checkpoint. Empty for none.",
+        inherit=Inherit.NEVER,
+        path="model",
+    )
     regression: bool | None = option(
         None, "Treat the labels as numeric scores. Default: true if the labels have decimals."
     )
@@ -169,14 +189,30 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
             # Fitting changes the model, so its scores and its export must change with it.
             for name in {"do_eval", "do_export"} - self.given:
                 setattr(self, name, True)
-        self.require_training_for("class_weights", "weight_column")
+        self.require_training_for("class_weights", "weight_column", "classes", "learn_class_names")
         self._require_no_contradiction()
 
     def require_trainable(self, replicas: int) -> None:
         super().require_trainable(replicas)
         self._require_no_contradiction()
 
+    @property
+    def can_self_train(self) -> bool:
+        return True
+
     def _require_no_contradiction(self) -> None:
+        for name in ("task_name", "regression", "label_names_file"):
+            if self.classes and getattr(self, name):
+                raise UsageError(
+                    f"{flag('classes')} does not work with {flag(name)}. Leave one out."
+                )
+        if self.labelling_checkpoint and (self.teacher or not self.unlabelled_file):
+            raise UsageError(
+                f"{flag('labelling_checkpoint')} needs {flag('unlabelled_file')}, and no teacher. "
+                "Leave it out."
+            )
+        if self.has_only_classes:
+            self._require_no_use_of_rows()
         if self.label_separator and self.multi_label is False:
             raise UsageError(
                 f"{flag('label_separator')} contradicts {flag('multi_label', False)}. Leave one "
@@ -190,6 +226,27 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
             raise UsageError(
                 f"{flag('time_column')} does not work with {flag('holdout_method')}. Leave one out."
             )
+
+    def _require_no_use_of_rows(self) -> None:
+        of_train = (
+            *ROW_FACT_COLUMNS,
+            "holdout_method",
+            "multi_label",
+            "label_separator",
+            "learn_class_names",
+        )
+        of_dev = ("keep_best", "best_by", "patience", "eval_steps", "calibrate", "min_precision")
+        for names, source in ((of_train, "train_file"), (of_dev, "eval_file")):
+            given = [name for name in names if name in self.given and getattr(self, name)]
+            if given and not getattr(self, source):
+                raise UsageError(
+                    f"{flag(given[0])} needs labelled rows. Give {flag(source)}, or leave it out."
+                )
+
+    @property
+    def has_only_classes(self) -> bool:
+        """Whether the run trains with no labelled rows."""
+        return bool(self.classes and self.do_train and not (self.train_file or self.data_dir))
 
     @property
     def fits_on_dev(self) -> bool:
@@ -206,7 +263,7 @@ class ClassifierOptions(LabelOptions, TeacherOptions):
 
     @property
     def names_training_data(self) -> bool:
-        return super().names_training_data or bool(self.task_name)
+        return super().names_training_data or bool(self.task_name or self.classes)
 
     def implied_by_export(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         untuned_values = 1 if self.threshold else 0  # --threshold gives all labels the same one

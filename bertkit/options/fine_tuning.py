@@ -105,10 +105,16 @@ class LabelOptions(HoldoutOptions, LabelNamesOptions):
         least=0,
         kept_on_rerun=True,
     )
+    retype_rows: bool | None = option(
+        None,
+        "Also train on copies of the rows as people may type them: without accents, in another "
+        "letter case, or with Vietnamese tone marks in their other place. Default: true with "
+        "--recipe=auto, if the tokenizer tells those apart.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_training_for("frozen_layers")
+        self.require_training_for("frozen_layers", "retype_rows")
         self._require_layers_to_freeze()
 
     def require_trainable(self, replicas: int) -> None:
@@ -142,7 +148,8 @@ class TeacherOptions(RunOptions):
     )
     unlabelled_file: str | None = data_option(
         None,
-        "More text for the teacher to label: a table, or one text per line.",
+        "Text without labels: a table, or one text per line. The --teacher labels it. With no "
+        "teacher, a classifier uses it for self-training.",
         free=True,
         path="other data",
     )
@@ -155,7 +162,7 @@ class TeacherOptions(RunOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_training_for("teacher")
+        self.require_training_for("teacher", "unlabelled_file")
         if not self.resume_from:  # which may bring a teacher
             self._require_teacher()
 
@@ -163,8 +170,14 @@ class TeacherOptions(RunOptions):
         super().require_trainable(replicas)
         self._require_teacher()
 
+    @property
+    def can_self_train(self) -> bool:
+        """Whether the task can use --unlabelled_file with no teacher."""
+        return False
+
     def _require_teacher(self) -> None:
-        for name in ("unlabelled_file", "teacher_weight", "teacher_temperature"):
+        names = ["teacher_weight", "teacher_temperature"]
+        for name in names if self.can_self_train else ["unlabelled_file", *names]:
             if self.is_given(name) and not self.teacher:
                 raise UsageError(
                     f"{flag(name)} needs a {flag('teacher')}. Name one, or leave it out."

@@ -155,3 +155,9 @@ class AuditOptions(LabelledFileOptions):
     multi_label: bool | None = option(
         None, "Whether a row can have several labels. Default: detected."
     )
+
+
+@dataclasses.dataclass
+class SuggestOptions(InputOptions):
+    count: int = option(50, "The number of texts to suggest.", least=1, most=10_000)
+    batch_size: int = option(32, "The number of rows to compute at a time.", least=1)

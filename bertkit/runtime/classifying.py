@@ -15,6 +15,7 @@ from .functions import ACTIVATIONS, sigmoid, softmax
 from .predictor import Predictor, Row, Served, checked_texts, for_texts_or_pairs
 
 NO_AND_YES = [("0", "1"), ("false", "true"), ("no", "yes")]
+NOVEL = 0.5  # no answer is sure whose novelty is above this
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,8 +26,10 @@ class Classification:
         label: The most probable class.
         probability: The probability of `label`.
         probabilities: The probability of every class, by name.
-        is_sure: Whether `probability` is above the threshold that was chosen for `min_precision`.
-            It is None if the model was trained without that option.
+        novelty: How unlike the training rows the text is, from 0 to 1. About one in twenty texts of
+            the same kind as those rows is above 0.5. It is None if the model has no novelty.
+        is_sure: Whether `probability` is above the threshold that was chosen for `min_precision`,
+            and `novelty` is not above 0.5. It is None if the model was trained without that option.
         truncated: Whether the text was cut to fit `max_seq_length`. It is None for a SavedModel
             that does not report truncation.
     """
@@ -34,6 +37,7 @@ class Classification:
     label: str
     probability: float
     probabilities: dict[str, float]
+    novelty: float | None = dataclasses.field(default=None, kw_only=True)
     is_sure: bool | None = dataclasses.field(default=None, kw_only=True)
     truncated: bool | None = dataclasses.field(default=False, kw_only=True)
 
@@ -93,8 +97,9 @@ class TextClassifier(Predictor[Classification | Score]):
         probabilities = dict(zip(names, row["probabilities"].tolist(), strict=True))
         fields = row["label"], probabilities[row["label"]], probabilities
         if "chosen" in row:
-            return MultiLabel(*fields, list(itertools.compress(row["labels"], row["chosen"])))
-        return Classification(*fields, is_sure=row.get("is_sure"))
+            chosen = list(itertools.compress(row["labels"], row["chosen"]))
+            return MultiLabel(*fields, chosen, novelty=row.get("novelty"))
+        return Classification(*fields, novelty=row.get("novelty"), is_sure=row.get("is_sure"))
 
     def explain(
         self, text: str, text_pair: str | None = None, *, label: str | None = None
@@ -150,16 +155,27 @@ def are_no_and_yes(labels: Sequence[str]) -> bool:
     return tuple(map(str.casefold, labels)) in NO_AND_YES
 
 
+def is_sure(probability: Any, threshold: float, novelty: Any = 0) -> Any:
+    """For numbers, arrays or tensors. `probability` is that of the most probable class."""
+    return (probability > np.float32(threshold)) & (novelty <= NOVEL)
+
+
 def served(export: Export) -> dict[str, Served]:
     activation = export.about["head"]["score_activation"]
 
     def classify(text: Sequence[str], text_pair: Sequence[str] = ()) -> Iterator[Row]:
-        for logits, truncated in _logits(export, text, text_pair or [""] * len(text)):
-            yield _decode(logits, export.about) | {"truncated": truncated}
+        for logits, facts in _logits(export, text, text_pair or [""] * len(text)):
+            outputs = _decode(logits, export.about) | facts
+            if "sure_above" in export.about:
+                threshold, novelty = export.about["sure_above"], facts.get("novelty", 0)
+                outputs["is_sure"] = bool(
+                    is_sure(outputs["probabilities"].max(), threshold, novelty)
+                )
+            yield outputs
 
     def relevance(query: Sequence[str], passage: Sequence[str]) -> Iterator[Row]:
-        for logits, truncated in _logits(export, query, passage):
-            yield {"score": ACTIVATIONS[activation](float(logits[0])), "truncated": truncated}
+        for logits, facts in _logits(export, query, passage):
+            yield {"score": ACTIVATIONS[activation](float(logits[0]))} | facts
 
     signatures = for_texts_or_pairs(export.about, classify)
     if activation and export.about.get("pairs") is not False:
@@ -169,13 +185,17 @@ def served(export: Export) -> dict[str, Served]:
 
 def _logits(
     export: Export, texts: Sequence[str], pairs: Sequence[str]
-) -> Iterator[tuple[np.ndarray, bool]]:
-    """Yields each text's logits, pooled over its windows, and whether the text was truncated."""
+) -> Iterator[tuple[np.ndarray, Row]]:
+    """Yields each text's logits, pooled over its windows, and its `truncated` and any `novelty`."""
     examples = [_windows(export, text, pair) for text, pair in zip(texts, pairs, strict=True)]
-    outputs = export.run((row for rows, _ in examples for row in rows), "logits")
+    outputs = export.run((row for rows, _ in examples for row in rows), *export.about["outputs"])
     pool = np.mean if export.about.get("window_pooling") == "mean" else np.max
     for rows, truncated in examples:
-        yield pool([next(outputs)["logits"] for _ in rows], 0), truncated
+        windows = [next(outputs) for _ in rows]
+        facts: Row = {"truncated": truncated}
+        if "novelty" in windows[0]:
+            facts["novelty"] = float(windows[0]["novelty"])
+        yield pool([window["logits"] for window in windows], 0), facts
 
 
 def _windows(export: Export, text: str, pair: str) -> tuple[list[Framed], bool]:
@@ -217,7 +237,4 @@ def _decode(logits: np.ndarray, about: Mapping[str, Any]) -> Row:
         return outputs | {"probabilities": sigmoid(logits), "chosen": logits > cutoffs}
     if len(logits) == 1:
         return {"score": float(logits[0])}
-    outputs["probabilities"] = softmax(logits)
-    if "sure_above" in about:
-        outputs["is_sure"] = bool(outputs["probabilities"].max() > np.float32(about["sure_above"]))
-    return outputs
+    return outputs | {"probabilities": softmax(logits)}

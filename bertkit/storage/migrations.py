@@ -15,8 +15,13 @@ from .own_files import OwnFiles
 SAME_LABELS = "same_labels"
 # For each kind of model: what a run did before these options existed.
 EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
-    "BertClassifier": {"keep_head": SAME_LABELS, "holdout_method": "random"},
-    "BertTokenClassifier": {"keep_head": SAME_LABELS, "frozen_layers": None},
+    "BertClassifier": {
+        "keep_head": SAME_LABELS,
+        "holdout_method": "random",
+        "learn_class_names": None,
+        "retype_rows": None,
+    },
+    "BertTokenClassifier": {"keep_head": SAME_LABELS, "frozen_layers": None, "retype_rows": None},
     "BertEmbedder": {"holdout_method": "by_passage"},
     "BertPretrainer": {"trim_pairs": True, "keep_repeats": True, "holdout_method": "any"},
 }

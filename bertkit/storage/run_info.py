@@ -14,7 +14,7 @@ from ..data.io import files
 from ..data.io.inputs import InMemory
 from ..errors import UsageError, flag
 from ..modeling.checkpoints import sentence_modules
-from ..modeling.checkpoints.sources import step_order
+from ..modeling.checkpoints.sources import NOVELTY_FILE, step_order
 from ..options import RunOptions
 from . import migrations
 from .own_files import OwnFiles
@@ -30,7 +30,7 @@ TEST_DETAILS = ["test_class_scores.tsv", "test_confusions.png"]
 TRAINING_FOLDERS, EXPORT_FOLDERS = ["checkpoints", "tensorboard"], ["model", "saved_model"]
 COMPANIONS = ["config.json", "vocab.txt", "tokenizer_config.json"]  # stored beside any weights
 TOKENIZER_FILES = ["tokenizer.json", "bpe.codes"]  # only some tokenizers have these
-OPTIONAL_FILES = [*TOKENIZER_FILES, *sentence_modules.FILES]  # in model/
+OPTIONAL_FILES = [*TOKENIZER_FILES, *sentence_modules.FILES, NOVELTY_FILE]  # in model/
 SAVED_MODEL_FILES = [
     "saved_model.pb",
     "fingerprint.pb",

@@ -18,7 +18,7 @@ from . import scope, transaction
 
 COMPANIONS = re.compile(
     r"(bert_)?config\.json|vocab\.txt|bpe\.codes|spm\.model|merges\.txt|model.*\.safetensors(\.index\.json)?"
-    r"|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
+    r"|novelty\.safetensors|(tokenizer|tokenizer_config|added_tokens|special_tokens_map)\.json"
     r"|(modules|sentence_bert_config|config_sentence_transformers)\.json"
 )
 TORCH_FILES = re.compile(r"pytorch_model.*\.bin(\.index\.json)?")

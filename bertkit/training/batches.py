@@ -83,6 +83,10 @@ class Arrays:
         chosen.count = len(rows)
         return chosen
 
+    def model_rows(self, examples: np.ndarray) -> tuple["Arrays", np.ndarray]:
+        """Returns the model's input rows for these examples, and how many each example has."""
+        return self.subset(examples), np.ones_like(examples)
+
     def with_features(self, features: Mapping[str, Any]) -> Self:
         """Returns a copy with these features added or replaced."""
         added, extended = Arrays(features), copy.copy(self)
@@ -125,6 +129,10 @@ class Groups(Arrays):
 
     def tokens(self) -> np.ndarray:
         return np.add.reduceat(self.rows.tokens(), np.asarray(self.features["starts"]))
+
+    def model_rows(self, examples: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        counts, starts = (np.asarray(self.features[n])[examples] for n in ("counts", "starts"))
+        return self.rows.subset(np.concatenate([*map(np.arange, starts, starts + counts)])), counts
 
     def _gather(self, rows: Dataset) -> Dataset:
         def with_rows(batch: Features) -> Features:

@@ -55,24 +55,33 @@ class Built(Generic[OptionsT]):
 
     def __post_init__(self) -> None:
         self.model = self.bundle.model
-        self._predictors: dict[steps.Loss | None, Callable[..., Arrays]] = {}
+        self._predictors: dict[tuple[Any, Any], Callable[..., Arrays]] = {}
         self._frozen: FrozenLayers | None = None
         self._pace: steps.Pace | None = self.pacer.pace if self.pacer.skips_work else None
 
     def predict(
-        self, examples: batches.Examples, batch_size: int, keep: steps.Loss | None = None
+        self,
+        examples: batches.Examples,
+        batch_size: int,
+        keep: steps.Loss | None = None,
+        method: Callable[..., Features] | None = None,
     ) -> Arrays:
-        """Returns the model's outputs for every example, in order.
+        """Returns the outputs of the model, or of one `method` of it, for every example in order.
 
         With `keep`, returns what that function makes of each batch's outputs instead.
         """
-        if keep not in self._predictors:
+        if (keep, method) not in self._predictors:
             strategy = self.devices.strategy
-            step = steps.make_step(self.model, strategy, self.options, keep)
+            step = steps.make_step(method or self.model, strategy, self.options, keep)
             if self._frozen and not keep:
                 step = self._frozen.before(step)
-            self._predictors[keep] = steps.in_batches(step, strategy, self.options)
-        return self._predictors[keep](examples, batch_size, chunks.has_bar.get(), self._pace)
+            self._predictors[keep, method] = steps.in_batches(step, strategy, self.options)
+        predictor = self._predictors[keep, method]
+        return predictor(examples, batch_size, chunks.has_bar.get(), self._pace)
+
+    def forget_traces(self) -> None:
+        """Call it when the model's outputs have changed in any way but through its weights."""
+        self._predictors.clear()
 
     def runner(self, split: str) -> Run:
         """Returns the model as a function on the devices, with that split's batch size."""
@@ -108,16 +117,15 @@ class Built(Generic[OptionsT]):
             return self.train(None)
         score = score if self.options.needs_dev else None
         schedule = self.schedule_for(self.examples.count)
-        return self.train(
-            Job(self.examples, loss, schedule, score, best_by, unpack=unpack, **job_fields)
-        )
+        job = Job(self.examples, loss, schedule, score, best_by, unpack=unpack)
+        return self.train(dataclasses.replace(job, **job_fields))
 
-    def schedule_for(self, count: int) -> Schedule:
+    def schedule_for(self, count: int, more_updates: int = 0) -> Schedule:
         """Returns the schedule of fine-tuning on this many examples."""
         options = self.options
         assert isinstance(options, FineTuningOptions)
         epochs = Fraction(str(options.num_train_epochs / self.repeats))
-        total = math.ceil(count * epochs / options.train_batch_size)
+        total = math.ceil(count * epochs / options.train_batch_size) + more_updates
         return self._shaped(
             Schedule(options.learning_rate, total, int(total * options.warmup_proportion))
         )

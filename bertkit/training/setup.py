@@ -118,6 +118,7 @@ class Setup(Generic[OptionsT]):
         settings: Mapping[str, Any] | None = None,
         format_version: int = 1,
         fits_head: bool = False,
+        epoch_size: int | None = None,
         schedule_rules: Sequence[ScheduleRule[OptionsT]] = (),
         **arguments: Any,
     ) -> Built[OptionsT]:
@@ -130,6 +131,7 @@ class Setup(Generic[OptionsT]):
             settings: to store with the model, beside the remembered options.
             format_version: the lowest version of model/ that can hold those settings.
             fits_head: whether the script sets the head's weights itself before it trains.
+            epoch_size: how many of the examples make an epoch, if not all of them.
             schedule_rules: the task's rules, which take precedence over the general schedule.
             arguments: those of the head's constructor.
         """
@@ -153,7 +155,7 @@ class Setup(Generic[OptionsT]):
 
         if examples:
             facts = TrainingFacts(
-                examples.count,
+                epoch_size or examples.count,
                 start.config.hidden_size,
                 _head_state(fits_head, untrained),
                 "dev" in splits,

@@ -41,6 +41,10 @@ class Rows(NamedTuple):
     def text_of_row(self) -> tf.Tensor:
         return ragged.row_of_each(self.counts)
 
+    @property
+    def first_rows(self) -> tf.Tensor:
+        return tf.cumsum(self.counts, exclusive=True)
+
 
 def encode(
     tokenizer: Tokenizer, texts: Texts, pairs: Texts | None, reading: Reading, *, pad: bool = False

@@ -39,6 +39,8 @@ def write(checkpoint: Pretrained, ids: Sequence[int], folder: Path) -> int:
     for name, path in sentence_modules.files_of(checkpoint).items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, folder / name)
+    if novelty := checkpoint.novelty_file():
+        shutil.copyfile(novelty, folder / novelty.name)
     return sum(value.size for value in values.values())
 
 

@@ -25,6 +25,7 @@ from . import hub, mean_layer
 from .weight_files import OWN, Stored, open_files, open_tf1, standard_name
 
 FORMAT_VERSION = 7  # of the folders that `save_pretrained` writes
+NOVELTY_FILE = "novelty.safetensors"
 NO_MODEL = "holds no model: no model.safetensors, pytorch_model.bin or TF1 checkpoint."
 # Tied weights are stored once, under either of their names.
 TIED = {
@@ -168,6 +169,10 @@ class Pretrained:
     @property
     def has_mean_pooling(self) -> bool:
         return bool(self.field(MEAN_LAYER) or self.field(MEAN_POOLING))
+
+    def novelty_file(self) -> Path | None:
+        """Returns the file of a classifier's novelty, if it was fitted with one."""
+        return self.file(NOVELTY_FILE) if self.settings.get("has_novelty") else None
 
     def problem_type(self) -> str | None:
         """Returns the config's `problem_type`, if the checkpoint is a sequence classifier."""

@@ -8,7 +8,7 @@ import bertkit
 from bertkit import modeling
 from bertkit.modeling.encoder import FROZEN_OUTPUT
 from bertkit.modeling.layers import Dropout
-from bertkit.tasks.classifier import calibration, fine_tuning
+from bertkit.tasks.classifier import calibration, stages
 from bertkit.tasks.classifier.predictions import Labels
 from bertkit.training import frozen_layers, steps
 
@@ -59,7 +59,7 @@ def test_the_frozen_layers_output_stands_in_for_them():
 def test_rows_that_were_predicted_before_get_the_same_logits(most_bytes, monkeypatch):
     """Some or all of the frozen layers' outputs are kept."""
     monkeypatch.setattr(frozen_layers, "MAX_PREDICTED_BYTES", most_bytes)
-    monkeypatch.setattr(fine_tuning, "MAX_COMPARED_ROWS", 40)
+    monkeypatch.setattr(stages, "MAX_COMPARED_ROWS", 40)
     dev = word_rows(70, 1)
     how = AUTO | {"frozen_layers": 1, "num_train_epochs": 1}
     result = bertkit.train("classifier", word_rows(60, 0), dev, **how)
@@ -112,7 +112,7 @@ def test_a_lead_within_chance_does_not_undo_training():
         answers = np.where(np.arange(100) < count, gold, 1 - gold)
         return Labels(None, gold, np.eye(2, dtype=np.float32)[answers], ["a", "b"])
 
-    worse = [fine_tuning.is_clearly_worse(right_on(n), right_on(85)) for n in (95, 84, 70)]
+    worse = [stages.is_clearly_worse(right_on(n), right_on(85)) for n in (95, 84, 70)]
     assert worse == [False, False, True]
 
 

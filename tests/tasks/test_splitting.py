@@ -14,7 +14,7 @@ from bertkit.errors import UsageError
 from bertkit.modeling import BertClassifier
 from bertkit.options.choices import apply_rules
 from bertkit.storage import scope
-from bertkit.tasks.classifier import cross_validation, reading
+from bertkit.tasks.classifier import holdout, reading
 from bertkit.training import make_plan, overlap
 
 REPORTS = CASES / "reports"
@@ -128,13 +128,13 @@ def test_a_class_that_no_other_fold_has_is_not_scored(prepare, caplog):
     with caplog.at_level("INFO", "bertkit"):
         data = prepare(rows)
         assert prepare(REPORTS / "one_shot.csv").folds is None
-    judged = cross_validation.can_judge(data.gold, data.folds)
+    judged = holdout.can_judge(data.gold, data.folds)
     assert judged.tolist() == [True] * 12 + [False] * 2
     assert "trained on but not scored: rare." in caplog.text
     assert "A class of one row cannot be cross-validated" in caplog.text
 
     sets = np.array([[1, 0], [1, 0], [1, 1], [0, 0]])
-    assert cross_validation.can_judge(sets, np.arange(4)).tolist() == [True, True, False, True]
+    assert holdout.can_judge(sets, np.arange(4)).tolist() == [True, True, False, True]
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from ...errors import UsageError
 from ...export import loading
 from ...options import AuditOptions, auto
 from ..common.language import is_english
-from .cross_validation import label_mask
 from .frozen_head import FrozenHead
+from .holdout import label_mask
 from .reader import Reader
 
 FOLDS = 10

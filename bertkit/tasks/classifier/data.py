@@ -3,20 +3,23 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...data import Tokenizer
 from ...data.features import long_texts
 from ...data.readers import glue, labelled
 from ...data.readers.labelled import Labelled
 from ...modeling import BertClassifier
+from ...modeling.novelty import Novelty
 from ...options import ClassifierOptions
 from ...options.choices import Choices
+from ...options.resolve import ScheduleRule
 from ...training import Setup, TaskData
 from ...training.start import Start
-from ..common import classes
+from ..common import classes, retyping
 from . import label_kinds, rules
 from .label_kinds import LabelKind
 from .predictions import file_names
@@ -33,6 +36,8 @@ class Data(TaskData[Labelled, ClassifierOptions]):
         keeps_head: whether `labels` are those of the checkpoint's head, and any that it gains.
         known_labels: how many of the `labels`, from the first, the checkpoint has learned.
         fits_head: whether a new head is fitted to frozen vectors before training.
+        descriptions: of the classes that --classes lists, by name. They may be empty.
+        pool: the unlabelled texts to self-train on.
         folds: each training row's fold, if the run cross-validates.
         exported_settings: those of the model that this same run has exported before, if it has.
     """
@@ -44,6 +49,8 @@ class Data(TaskData[Labelled, ClassifierOptions]):
     keeps_head: bool = False
     known_labels: int = 0
     fits_head: bool = False
+    descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    pool: Sequence[str] = ()
     folds: np.ndarray | None = None
     exported_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -87,18 +94,31 @@ class Data(TaskData[Labelled, ClassifierOptions]):
             self._length,
             lambda options, _: rules.window_pooling(options, by_mean),
             self._layers,
+            self._retyping,
         ]
+
+    def retyped_copies(self, tokenizer: Tokenizer) -> list[retyping.Copy]:
+        texts = [" ".join(texts) for texts in self.splits["train"].inputs()]
+        classes = self.gold if self.kind is label_kinds.CLASS else None
+        return retyping.copies(texts, tokenizer, classes)
+
+    def _retyping(self, options: ClassifierOptions, start: Start) -> Choices:
+        return retyping.rule(
+            options,
+            lambda: self.retyped_copies(start.tokenizer),
+            has_own_rows=bool(self.row_facts) and not options.has_only_classes,
+            lacks_labels=bool(self.untaught),
+        )
 
     def _length(self, options: ClassifierOptions, start: Start) -> Choices:
         if options.recipe != "auto" or not self.row_facts:
             return {}
         train = self.splits["train"]
-        sample = slice(None, None, len(train) // SAMPLE_ROWS + 1)
+        texts = [*train.texts, *self.pool]
+        sample = slice(None, None, len(texts) // SAMPLE_ROWS + 1)
         limit = rules.length_limit(options, start.config.max_position_embeddings)
         pairs = train.pairs and train.pairs[sample]
-        rows = long_texts.encode(
-            start.tokenizer, train.texts[sample], pairs, long_texts.Reading(limit)
-        )
+        rows = long_texts.encode(start.tokenizer, texts[sample], pairs, long_texts.Reading(limit))
         needed = np.quantile(rows.tokens, 0.99) + start.tokenizer.vocabulary.template.framing
         share_cut = np.sum(rows.lost) / max(np.sum(rows.tokens), 1)
         return rules.length(options, rules.LengthFacts(limit, float(needed), float(share_cut)))
@@ -115,6 +135,9 @@ class Data(TaskData[Labelled, ClassifierOptions]):
             fits_head=self.fits_head,
             lacks_labels=bool(self.untaught),
         )
+
+    def schedule_rules(self) -> list[ScheduleRule[ClassifierOptions]]:
+        return [functools.partial(rules.pool_evaluation, texts=len(self.pool))]
 
     def result_files(self) -> dict[str, list[str]]:
         """Returns the files that the run writes about each split."""
@@ -140,6 +163,8 @@ class Data(TaskData[Labelled, ClassifierOptions]):
             and (name := BertClassifier.score_activation_of(checkpoint))
         ):
             arguments["score_activation"] = name
+        if checkpoint and not setup.options.do_train and (novelty := Novelty.read(checkpoint)):
+            arguments["novelty"] = novelty
         if self.fits_head or (checkpoint and checkpoint.has_mean_pooling):
             arguments["mean_pooling"] = True
         return arguments | {"multi_label": self.is_multi_label}

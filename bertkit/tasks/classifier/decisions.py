@@ -9,6 +9,7 @@ from ...data.features.classification import cutoffs
 from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...options import ClassifierOptions
+from ...runtime.classifying import NOVEL
 from ...training import Trained, overlap
 from . import calibration, label_kinds
 from .label_kinds import LabelKind
@@ -116,6 +117,8 @@ def _fit_thresholds(
 
 
 def _sure_above(dev: Labels, unseen: np.ndarray, temperature: float, precision: float) -> float:
+    if dev.novelty is not None:  # a novel row is not answered, whatever the threshold
+        unseen = unseen & (dev.novelty <= NOVEL)
     confidence = np.max(dev.kind.values(dev.logits / temperature), 1)[unseen]
     is_right = (dev.logits.argmax(1) == dev.gold)[unseen]
     threshold = calibration.sure_above(confidence, is_right, precision) if unseen.any() else None
@@ -128,8 +131,8 @@ def _sure_above(dev: Labels, unseen: np.ndarray, temperature: float, precision: 
         )
         return 1.0
     log.info(
-        f"An answer is sure if its probability is over {threshold:.4f}, as "
-        f"{np.mean(confidence > threshold):.1%} of the dev set's are."
+        f"An answer is sure if its probability is over {threshold:.4f}"
+        + ("." if dev.novelty is None else f", and its novelty is not over {NOVEL}.")
     )
     return threshold
 

@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...data.readers import labelled, unlabelled
+from ...data.readers import labelled
 from ...data.readers.labelled import Labelled
-from ...data.readers.tables import Hints
 from ...data.tokenization.tokenizer import as_tensor
-from ...display.reporting import log
 from ...errors import UsageError, flag
 from ...modeling.activations import ACTIVATIONS
 from ...options import ClassifierOptions
 from ...runtime.classifying import are_no_and_yes
 from ...training import Setup
 from ..common.distillation import ROWS_AT_ONCE, Compute, Teacher, shares
-from . import label_kinds, label_order
+from . import label_kinds, label_order, sources
 from .task import Classifier
 
 ROWS_TO_CHECK = 1024  # on which the order of numbered labels is checked
@@ -64,18 +62,7 @@ def teach(
 def _with_unlabelled(options: ClassifierOptions, train: Labelled) -> Labelled:
     if not options.unlabelled_file:
         return train
-    columns = labelled.Columns(
-        options.text_column, options.text_pair_column, options.label_column, options.header()
-    )
-    more = unlabelled.read_texts(
-        options.unlabelled_file,
-        columns,
-        options.encoding,
-        pairs=train.pairs is not None,
-        hints=Hints(None, options.quotes),
-    )
-    if more.labels:
-        log.info(f"The labels of {more.path} are not used: the teacher gives its own.")
+    more = sources.read_unlabelled(options, train.pairs is not None)
     pairs = train.pairs and train.pairs + (more.pairs or [])
     return dataclasses.replace(train, texts=train.texts + more.texts, pairs=pairs)
 
@@ -84,7 +71,7 @@ def _logits_function(teacher: Teacher, has_pairs: bool) -> Compute:
     @tf.function(input_signature=[tf.TensorSpec([None, 1 + has_pairs], tf.string)], autograph=False)
     def read(rows: tf.Tensor) -> tf.Tensor:
         pairs = rows[:, 1] if has_pairs else None
-        logits, _ = teacher.task.served_logits(teacher.forward, rows[:, 0], pairs)
+        logits = teacher.task.served_outputs(teacher.forward, rows[:, 0], pairs)["logits"]
         is_reranker = len(teacher.labels) > logits.shape[1]
         return label_kinds.RELEVANCE.widen(logits) if is_reranker else logits
 

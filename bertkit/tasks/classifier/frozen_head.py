@@ -16,8 +16,7 @@ import threadpoolctl
 from ...modeling.activations import ACTIVATIONS
 from ...modeling.layers import Dropout
 from ...options import ClassifierOptions
-from ...training import Arrays, Built, steps
-from ...training.batches import Groups
+from ...training import Arrays, Built
 
 C = 30.0  # the inverse of the L2 penalty, for centred vectors of length 1
 ADDED_C = 3.0  # for a kept head's new labels, which with a weaker penalty take absent labels' rows
@@ -45,6 +44,11 @@ class FrozenHead:
         kernel, bias = _fitted(x, (gold - mean) / deviation, self.size, weights)
         return kernel * deviation, bias * deviation + mean
 
+    def with_rows(self, vectors: np.ndarray, gold: np.ndarray, weights: np.ndarray) -> "FrozenHead":
+        pairs = (self.vectors, vectors), (self.gold, gold), (self.weights, weights)
+        vectors, gold, weights = map(np.concatenate, pairs)
+        return FrozenHead(vectors, gold, self.size, weights)
+
     def logits(self, line: Line, rows: Any = slice(None)) -> np.ndarray:
         return np.asarray(self.vectors[rows] @ line[0] + line[1], np.float32)
 
@@ -63,7 +67,16 @@ class FrozenHead:
 
 def head_inputs(built: Built[ClassifierOptions], rows: np.ndarray) -> np.ndarray:
     """Sets the pooler, and returns the input of the model's last layer for these training rows."""
-    return _through_pooler(built.model, _vectors(built, rows, built.model.mean))
+
+    def means(batch: Any, real_tokens: Any) -> dict[str, Any]:
+        return {"vectors": built.model.mean(batch, dropout=Dropout(None), real_tokens=real_tokens)}
+
+    return _through_pooler(built.model, _vectors(built, rows, means))
+
+
+def current_head_inputs(built: Built[ClassifierOptions], rows: np.ndarray) -> np.ndarray:
+    """Returns the last layer's input for these training rows, and changes no weight."""
+    return _vectors(built, rows, built.model.vectors)
 
 
 def fit_added_labels(
@@ -76,7 +89,7 @@ def fit_added_labels(
     """Fits a kept head's weights for the labels after the `known` ones, which stay fixed."""
     layer = built.model.classifier
     kernel, bias = layer.get_weights()
-    x = _vectors(built, np.arange(len(gold)), built.model.head_input)
+    x = current_head_inputs(built, np.arange(len(gold)))
     if absent and _are_classes(gold):  # whose texts a new class would otherwise take
         old = x[gold < known] if np.any(gold < known) else x
         classes = np.resize(absent, max(len(old), len(absent)))
@@ -117,22 +130,12 @@ def _are_classes(gold: np.ndarray) -> bool:
 def _vectors(
     built: Built[ClassifierOptions], rows: np.ndarray, method: Callable[..., Any]
 ) -> np.ndarray:
-    """Calls a method of the model on training rows. A text gets the mean over its windows."""
-    examples: Any = built.examples
-    is_windowed = isinstance(examples, Groups)
-    counts = np.asarray(examples.features["counts"])[rows] if is_windowed else np.ones_like(rows)
-    if is_windowed:
-        starts = np.asarray(examples.features["starts"])[rows]
-        rows = np.concatenate([*map(np.arange, starts, starts + counts)])
-    features = (examples.rows if is_windowed else examples).features
-
-    def forward(batch: Any, real_tokens: Any) -> dict[str, Any]:
-        return {"mean": method(batch, dropout=Dropout(None), real_tokens=real_tokens)}
-
-    predict = steps.make_predict(forward, built.devices.strategy, built.options)
-    chosen = Arrays({name: np.asarray(value)[rows] for name, value in features.items()})
-    means = predict(chosen, built.options.eval_batch_size)["mean"].astype(np.float32)
-    return np.add.reduceat(means, np.cumsum(counts) - counts) / counts[:, None].astype(np.float32)
+    """Applies a method of the model to training rows. A text gets the mean over its windows."""
+    assert isinstance(built.examples, Arrays)
+    inputs, counts = built.examples.model_rows(rows)
+    vectors = built.predict(inputs, built.options.eval_batch_size, method=method)["vectors"]
+    totals = np.add.reduceat(vectors.astype(np.float32), np.cumsum(counts) - counts)
+    return totals / counts[:, None].astype(np.float32)
 
 
 @functools.cache

@@ -206,3 +206,20 @@ def _was_trained_otherwise(trained: Pretrained, train: Labelled) -> bool:
         train, trained.labels(BertClassifier.architecture) or glue.REGRESSION
     )
     return bool(Arrays(features | {"label_ids": gold}).checksum != checksum)
+
+
+def label_mask(gold: np.ndarray, labels: int) -> np.ndarray:
+    """[rows, labels]: whether each row has each label."""
+    return gold > 0 if gold.ndim == 2 else np.asarray(gold[:, None] == np.arange(labels))
+
+
+def can_judge(gold: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Whether the other folds have each row's labels. If not, no model could get the row right."""
+    judged = np.zeros(len(gold), bool)
+    for is_left_out in (folds == fold for fold in np.unique(folds)):
+        others, rows = gold[~is_left_out], gold[is_left_out]
+        if gold.ndim == 2:
+            judged[is_left_out] = ~rows[:, ~others.any(0)].any(1) & bool(len(others))
+        else:
+            judged[is_left_out] = len(others) if gold.dtype.kind == "f" else np.isin(rows, others)
+    return judged

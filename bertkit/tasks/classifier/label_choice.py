@@ -34,6 +34,8 @@ def choose_labels(
     checkpoint = plan.checkpoint
     if task:
         labels = task.labels
+    elif train and plan.options.classes:  # some of which may have no rows
+        labels = train.names
     elif train:
         labels = glue.REGRESSION if are_scores else labelled.class_names(train)
     else:

@@ -299,29 +299,6 @@ def graded(low: float, high: float) -> LabelKind:
     )
 
 
-def abstaining(kind: LabelKind, threshold: float) -> LabelKind:
-    """Adds the output `is_sure`: whether the top class's probability is above `threshold`."""
-
-    def decode(logits: tf.Tensor, names: Names) -> Features:
-        outputs = kind.decode(logits, names)
-        return outputs | {"is_sure": tf.reduce_max(outputs["probabilities"], 1) > threshold}
-
-    def scores(gold: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-        is_sure = np.max(tf.nn.softmax(logits), 1) > threshold
-        metrics = kind.supervision.scores(gold, logits) | {"answered": float(is_sure.mean())}
-        if is_sure.any():
-            metrics["sure_accuracy"] = float((logits.argmax(1) == gold)[is_sure].mean())
-        return metrics
-
-    return dataclasses.replace(
-        kind,
-        decode=decode,
-        columns=(*kind.columns, "is_sure"),
-        cells=lambda values, names: [*kind.cells(values, names), bool(values.max() > threshold)],
-        supervision=dataclasses.replace(kind.supervision, scores=scores),
-    )
-
-
 def of_head(
     size: int, problem_type: str | None = None, thresholds: Sequence[float] | None = None
 ) -> LabelKind:
@@ -336,10 +313,8 @@ def of_model(size: int, problem_type: str | None, settings: Mapping[str, Any]) -
     if "grades" in settings:
         return graded(*settings["grades"])
     if "classes" in settings:
-        kind = RELEVANCE
-    else:
-        kind = of_head(size, problem_type, settings.get("thresholds"))
-    return abstaining(kind, settings["sure_above"]) if "sure_above" in settings else kind
+        return RELEVANCE
+    return of_head(size, problem_type, settings.get("thresholds"))
 
 
 def is_reranked(settings: Mapping[str, Any]) -> bool:

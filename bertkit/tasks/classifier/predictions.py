@@ -12,6 +12,7 @@ from ...data.readers.labelled import Labelled
 from ...data.readers.tables import table_lines
 from ...display.reporting import listed, log
 from ...interface.predictions import MARGIN, Baseline, Errors, Resampler
+from ...runtime.classifying import is_sure
 from ..common import classes
 from ..common.classes import ByClass
 from . import label_kinds
@@ -68,6 +69,8 @@ class Labels(classes.WithClasses):
 
     unknown = 0  # the number of labels, at the end of `labels`, that only the data has
     positive = 1  # with two classes, the one that `f1`, `precision` and `recall` refer to
+    sure_above: float | None = None  # the threshold of a model that abstains
+    novelty: np.ndarray | None = None  # of each row
 
     def __init__(
         self,
@@ -123,10 +126,27 @@ class Labels(classes.WithClasses):
 
     def _scores_of(self, rows: Any) -> dict[str, float]:
         scores = self.kind.supervision.scores(self.gold[rows], self.logits[rows])
-        scores |= self._of_positive_class(rows)
+        scores |= self._of_positive_class(rows) | self._of_sure_answers(rows)
         if self.unknown:  # The loss would be infinite.
             return scores
         return scores | {"loss": float(self._losses[rows].mean(dtype=np.float64))}
+
+    @functools.cached_property
+    def _are_sure(self) -> np.ndarray:
+        assert self.sure_above is not None
+        confidence = np.concatenate([self._values(rows).max(1) for rows in self._chunks()])
+        novelty = 0 if self.novelty is None else self.novelty
+        return np.asarray(is_sure(confidence, self.sure_above, novelty))
+
+    def _of_sure_answers(self, rows: Any) -> dict[str, float]:
+        if self.sure_above is None:
+            return {}
+        are_sure = self._are_sure[rows]
+        scores = {"answered": float(are_sure.mean())}
+        if are_sure.any():
+            is_right = self.logits[rows].argmax(1) == self.gold[rows]
+            scores["sure_accuracy"] = float(is_right[are_sure].mean())
+        return scores
 
     @property
     def _is_binary(self) -> bool:
@@ -216,23 +236,25 @@ class Labels(classes.WithClasses):
     def _with_input_rows(self, as_workbook: bool) -> Iterator[str | bytes]:
         """Yields the input file in its original format, with added columns for the predictions."""
         table = self.data.table
-        names = list(self.kind.columns)
+        names = [*self.kind.columns, *([] if self.sure_above is None else ["is_sure"])]
         while table.find(names):
             names = [f"predicted_{name}" for name in names]
 
         header = [*table.header, *names]
         rows = (
-            row + self._prediction_cells(values)
+            table.rows[row] + self._prediction_cells(row, values)
             for chunk in self._chunks()
-            for row, values in zip(table.rows[chunk], self._values(chunk), strict=True)
+            for row, values in enumerate(self._values(chunk), chunk.start)
         )
         if as_workbook:
             yield workbooks.format_workbook(itertools.chain([header], rows))
         else:
             yield from table_lines(header, rows, table.separator)
 
-    def _prediction_cells(self, values: np.ndarray) -> list[Any]:
+    def _prediction_cells(self, row: int, values: np.ndarray) -> list[Any]:
         cells = self.kind.cells(values, self.labels)
+        if self.sure_above is not None:
+            cells.append(bool(self._are_sure[row]))
         if not self.data.table.separator:  # JSON can hold a list of labels.
             return cells
         return [self.separator.join(cell) if isinstance(cell, list) else cell for cell in cells]

@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...data.readers import glue, label_doubts
+from ...data.readers import class_lists, glue, label_doubts
 from ...data.readers.labelled import Labelled
 from ...display.reporting import listed, log
 from ...errors import UsageError, flag
@@ -21,8 +21,9 @@ from ...storage import migrations
 from ...training import Plan, overlap
 from ..common.language import is_english
 from . import (
-    cross_validation,
+    class_names,
     decisions,
+    few_labels,
     holdout,
     label_choice,
     label_kinds,
@@ -46,7 +47,8 @@ def run_name(options: ClassifierOptions) -> str:
 def read_splits(plan: ClassifierPlan) -> Data:
     options = plan.options
     task = glue.find_task(options.task_name) if options.task_name else None
-    splits, settings, regression = _read_files(plan, task)
+    descriptions = class_lists.read(options.classes, options.encoding) if options.classes else {}
+    splits, settings, regression = _read_files(plan, task, descriptions)
     choices = facts(task_name=task and task.name, regression=regression)
     if migrations.took_labels_literally(plan.settings) and not task:
         choices |= defaults(literal_labels=True)
@@ -54,6 +56,7 @@ def read_splits(plan: ClassifierPlan) -> Data:
     unsplit = splits["train"] if options.do_train and not task else None
     unsplit_facts = RowFacts.of(unsplit, bool(regression)) if unsplit else None
     fits_head = bool(unsplit_facts and _fits_head(plan, unsplit_facts))
+    pool = few_labels.read_pool(options, splits, fits_head, bool(regression))
     if _holds_rows_out(plan, splits, unsplit_facts if fits_head else None):
         choices |= _hold_out(plan, splits, settings, bool(regression))
 
@@ -65,9 +68,13 @@ def read_splits(plan: ClassifierPlan) -> Data:
     choices |= _positive_label(plan, labels, kind, splits.get("train"), bool(task))
 
     row_facts = RowFacts.of(splits["train"], bool(regression)) if unsplit else None
+    may_learn_names = fits_head and not (options.has_only_classes or options.teacher)
+    if row_facts and may_learn_names and kind is label_kinds.CLASS:
+        has_names = bool(class_names.texts_of(labels, descriptions))
+        choices |= rules.class_names(row_facts, has_names=has_names, are_listed=bool(descriptions))
     data = Data(
         splits,
-        _data_facts(choices, kind, unsplit, row_facts),
+        _data_facts(choices, kind, unsplit, row_facts, pool),
         settings,
         labels=labels,
         kind=kind,
@@ -76,12 +83,16 @@ def read_splits(plan: ClassifierPlan) -> Data:
         keeps_head=has_heads_labels and not task and options.keep_head != migrations.SAME_LABELS,
         known_labels=len(known_labels),
         fits_head=fits_head,
+        descriptions=descriptions,
+        pool=pool,
         exported_settings=plan.begun.exported_settings if plan.begun else {},
     )
     return dataclasses.replace(data, folds=_choose_folds(options, data)) if fits_head else data
 
 
-def _read_files(plan: ClassifierPlan, task: glue.Task | None) -> sources.Files:
+def _read_files(
+    plan: ClassifierPlan, task: glue.Task | None, descriptions: Mapping[str, str]
+) -> sources.Files:
     """The result's settings include those of the model, if the run uses a trained one."""
     options = plan.options
     if task:
@@ -91,6 +102,9 @@ def _read_files(plan: ClassifierPlan, task: glue.Task | None) -> sources.Files:
         files = sources.read_tables(
             options, trained, plan.settings, functools.partial(_is_reranker, plan)
         )
+    if descriptions:
+        train = few_labels.with_classes(files.splits.pop("train", None), descriptions)
+        files = files._replace(splits={"train": train, **files.splits}, regression=False)
     has_pairs = {plan.settings.get("pairs"), files.settings.get("pairs")} - {None}
     has_pairs |= {data.pairs is not None for data in files.splits.values()}
     if len(has_pairs) > 1:
@@ -107,6 +121,7 @@ def _data_facts(
     kind: LabelKind,
     unsplit: Labelled | None,
     row_facts: RowFacts | None,
+    pool: Sequence[str],
 ) -> DataFacts[ClassifierOptions]:
     """`unsplit` is the user's training file, before any rows were held out."""
     data_rules = [lambda options: choices]
@@ -115,8 +130,10 @@ def _data_facts(
     if not unsplit or not row_facts:
         return DataFacts(rules=data_rules)
     data_rules.append(lambda options: rules.class_weights(row_facts))
+    if pool:
+        data_rules.append(rules.labelling_model)
     goal = rules.goal(row_facts._replace(rows=len(unsplit)))
-    return DataFacts(goal, is_english(unsplit.texts), rules=data_rules)
+    return DataFacts(goal, is_english([*unsplit.texts, *pool]), rules=data_rules)
 
 
 def _labels_of_checkpoint(plan: ClassifierPlan) -> tuple[str, ...]:
@@ -148,7 +165,7 @@ def _fits_head(plan: ClassifierPlan, row_facts: RowFacts) -> bool:
 def _holds_rows_out(
     plan: ClassifierPlan, splits: Mapping[str, Labelled], for_fitted_head: RowFacts | None
 ) -> bool:
-    if "dev" in splits or not plan.options.needs_dev:
+    if "dev" in splits or not plan.options.needs_dev or plan.options.has_only_classes:
         return False
     begun_options = plan.begun.options if plan.begun else None
     return not (
@@ -244,13 +261,19 @@ def _positive_label(
 def _choose_folds(options: ClassifierOptions, data: Data) -> np.ndarray | None:
     """Returns each training row's fold, if there are too few other rows to judge the model by."""
     train, dev, row_facts = data.splits["train"], data.splits.get("dev"), data.row_facts
+    if options.has_only_classes:
+        if not dev:
+            log.info(
+                f"No rows are labelled, so there is no dev score. {flag('eval_file')} gives one."
+            )
+        return None
     if not row_facts or not rules.suits_folds(options, row_facts):
         return None
     unseen = int(overlap.are_unseen(dev, overlap.trained_rows(train, None)).sum()) if dev else None
     if not rules.needs_folds(options, row_facts, unseen):
         return None
     folds = holdout.folds(train, options.group_column, rules.FOLDS)
-    can_judge = cross_validation.can_judge(data.gold, folds)
+    can_judge = holdout.can_judge(data.gold, folds)
     if can_judge.any():
         _name_unscored_classes(data, can_judge)
         return folds
@@ -270,7 +293,7 @@ def _choose_folds(options: ClassifierOptions, data: Data) -> np.ndarray | None:
 def _name_unscored_classes(data: Data, can_judge: np.ndarray) -> None:
     if data.kind.is_score:
         return
-    has_label = cross_validation.label_mask(data.gold, len(data.labels))
+    has_label = holdout.label_mask(data.gold, len(data.labels))
     is_unscored = has_label.any(0) & ~has_label[can_judge].any(0)
     if names := list(itertools.compress(data.labels, is_unscored)):
         log.info(f"Too few rows to cross-validate, so trained on but not scored: {listed(names)}.")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from ...data.readers import labelled
 from ...data.readers.labelled import Labelled
-from ...options import ClassifierOptions, resolve
-from ...options.auto import Goal
+from ...options import ClassifierOptions, auto, resolve
+from ...options.auto import Goal, TrainingFacts
 from ...options.choices import Choice, Choices, defaults
 
 FEW_ROWS, FEW_ROWS_A_CLASS = 1000, 20  # with fewer, a held-out tenth gives no reliable score
@@ -17,6 +17,8 @@ FEW_DEV_ROWS, FOLDS = 50, 4
 IMBALANCE = 2  # the ratio of the largest class to the smallest, from which classes are weighted
 MAX_LENGTH = 512
 MUCH_CUT = 0.2  # of the tokens
+POOL_EPOCHS = int(__import__("os").environ.get("PE", 3))  # over the unlabelled texts
+POOL_WEIGHT = 0.3  # in the loss, of a text that the model has labelled
 
 
 class RowFacts(NamedTuple):
@@ -138,3 +140,31 @@ def class_weights(facts: RowFacts) -> Choices:
         return {}
     reason = f"since the classes have from {min(sizes):,} to {max(sizes):,} rows"
     return {"class_weights": Choice("balanced", reason)}
+
+
+def class_names(facts: RowFacts, *, has_names: bool, are_listed: bool) -> Choices:
+    """With many rows, a name adds nothing, unless --classes may describe a class that has none."""
+    if not has_names or not (facts.are_few or are_listed):
+        return {}
+    return {"learn_class_names": Choice(True, "since the names say what the classes mean")}
+
+
+def labelling_model(options: ClassifierOptions) -> Choices:
+    """Two models' vectors label texts better than either's, and the small one is still delivered."""
+    is_default_start = options.init_checkpoint == auto.E5 and "init_checkpoint" in options.chosen
+    if not is_default_start or "labelling_checkpoint" in options.given:
+        return {}
+    reason = f"to help label the unlabelled texts ({auto.download_of(auto.MPNET)})"
+    return {"labelling_checkpoint": Choice(auto.MPNET, reason)}
+
+
+def pool_updates(texts: int, batch_size: int) -> int:
+    return math.ceil(POOL_EPOCHS * texts / batch_size)
+
+
+def pool_evaluation(options: ClassifierOptions, facts: TrainingFacts, texts: int) -> Choices:
+    """The general rule counts only the updates of the labelled rows."""
+    if not texts:
+        return {}
+    batch_size = auto.batch_size_for(options, facts)
+    return auto.evaluation(options, facts, pool_updates(texts, batch_size))

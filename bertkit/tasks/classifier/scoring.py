@@ -11,8 +11,9 @@ from ...errors import flag
 from ...export.bundle import ModelBundle
 from ...modeling import BertClassifier
 from ...options import ClassifierOptions
-from ...training import Built
+from ...training import Arrays, Built
 from . import label_order
+from .data import Data
 from .predictions import Labels
 from .task import Classifier
 
@@ -33,6 +34,23 @@ def predict(built: Built[ClassifierOptions], bundle: ModelBundle, split: str) ->
         return _confirm_label_order(built, split, data, gold, answers, labels)
 
     return task_of(bundle).predict(built.splits[split], built.runner(split), confirm)
+
+
+def training_logits(built: Built[ClassifierOptions], data: Data, rows: np.ndarray) -> np.ndarray:
+    """Returns the current model's logits for these rows of the training set."""
+    task = task_of(built.bundle)
+    if task.has_windows:
+        texts = data.splits["train"].where(rows.tolist())
+        return task.outputs(texts, built.runner("dev"))["logits"]
+    assert isinstance(built.examples, Arrays)
+    return built.predict(built.examples.subset(rows), built.options.eval_batch_size)["logits"]
+
+
+def of_training_rows(
+    built: Built[ClassifierOptions], data: Data, rows: np.ndarray, logits: np.ndarray
+) -> Labels:
+    texts = data.splits["train"].where(rows.tolist())
+    return task_of(built.bundle).labelled(texts, data.gold[rows], logits)
 
 
 def mismatched_scores(built: Built[ClassifierOptions], bundle: ModelBundle) -> dict[str, float]:

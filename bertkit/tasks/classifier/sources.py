@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ...data.io.inputs import Input
-from ...data.readers import glue, label_doubts, labelled, row_facts, splits, tables
+from ...data.readers import glue, label_doubts, labelled, row_facts, splits, tables, unlabelled
 from ...data.readers.labelled import Labelled
 from ...display.reporting import log
 from ...errors import UsageError, flag
@@ -19,7 +19,7 @@ from .reader import Reader
 
 OWN_DATA_FLAGS = {
     *("text_column", "text_pair_column", "label_column", "columns", *ROW_FACT_COLUMNS),
-    *("regression", "multi_label", "label_separator", "label_names_file"),
+    *("regression", "multi_label", "label_separator", "label_names_file", "classes"),
 }
 
 
@@ -109,10 +109,13 @@ def read_tables(
 
 
 def _table_paths(options: ClassifierOptions, stored: Mapping[str, Any]) -> dict[str, Input]:
-    paths = {
-        split: path or splits.locate(splits.CLASSES, split, options.data_dir)
-        for split, path in options.splits().items()
-    }
+    if options.has_only_classes:  # there is nothing to hold out
+        paths = {split: path for split, path in options.splits().items() if path or split == "test"}
+    else:
+        paths = {
+            split: path or splits.locate(splits.CLASSES, split, options.data_dir)
+            for split, path in options.splits().items()
+        }
     train_file = options.train_file or paths.get("train")
     if "dev" in paths and not paths["dev"] and train_file:
         if not options.do_train and not holdout.method_in(stored):
@@ -205,3 +208,17 @@ def _look_like_grades(train: Labelled) -> bool:
     labels = sorted(set(map(labelled.plain, train.labels)))
     are_numbers = all(map(tables.NUMBER.fullmatch, labels))
     return are_numbers and len(labels) > 1 and not are_no_and_yes(labels)
+
+
+def read_unlabelled(options: ClassifierOptions, has_pairs: bool) -> Labelled:
+    assert options.unlabelled_file
+    columns = labelled.Columns(
+        options.text_column, options.text_pair_column, options.label_column, options.header()
+    )
+    hints = tables.Hints(None, options.quotes)
+    data = unlabelled.read_texts(
+        options.unlabelled_file, columns, options.encoding, pairs=has_pairs, hints=hints
+    )
+    if data.labels:
+        log.info(f"The labels of {data.path} are not used.")
+    return data

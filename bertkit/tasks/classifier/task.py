@@ -21,10 +21,12 @@ from ...display.reporting import listed, log
 from ...errors import UsageError, flag
 from ...export.card import code
 from ...interface import Card, Forward, Run, Signature, Task, chunks
-from ...modeling import BertClassifier
+from ...modeling import BertClassifier, Pretrained
 from ...modeling.activations import ACTIVATIONS
+from ...modeling.base import Bert
+from ...modeling.novelty import Novelty
 from ...options import FileOptions, LabelledFileOptions, inheritance
-from ...runtime.classifying import TextClassifier
+from ...runtime.classifying import TextClassifier, is_sure
 from ...storage import migrations
 from ..common import texts
 from . import audit, label_choice, label_kinds, label_order
@@ -119,37 +121,52 @@ class Classifier(Task):
     def encode(self, text: Texts, pair: Texts | None, *, pad: bool) -> long_texts.Rows:
         return long_texts.encode(self.tokenizer, text, pair, self.reading, pad=pad)
 
-    def pooled_logits(self, rows: long_texts.Rows, run: Run) -> tf.Tensor:
-        """[texts, outputs]"""
-        logits = run(rows.features)["logits"]
+    def of_texts(self, rows: long_texts.Rows, run: Run) -> Features:
+        """Returns the logits, [texts, outputs], and any novelty: that of a text's first window."""
+        outputs = dict(run(rows.features))
         if not self.has_windows:
-            return logits
-        count = tf.size(rows.counts)
-        return long_texts.pool(logits, rows.text_of_row, count, self.reading.window_pooling)
+            return outputs
+        count, pooling = tf.size(rows.counts), self.reading.window_pooling
+        outputs["logits"] = long_texts.pool(outputs["logits"], rows.text_of_row, count, pooling)
+        if "novelty" in outputs:
+            outputs["novelty"] = tf.gather(outputs["novelty"], rows.first_rows)
+        return outputs
 
-    def logits(self, data: Labelled, run: Run) -> np.ndarray:
-        def of(chunk: slice) -> tf.Tensor:
+    def outputs(self, data: Labelled, run: Run) -> dict[str, np.ndarray]:
+        """Returns the logits, with one for each label, and any novelty."""
+        outputs: dict[str, np.ndarray] = {}
+
+        def fill(chunk: slice) -> None:
             rows = self.encode(data.texts[chunk], data.pairs and data.pairs[chunk], pad=True)
-            return self.pooled_logits(rows, run)
+            chunks.fill_rows(outputs, self.of_texts(rows, run), chunk, len(data))
 
         # Each of a text's windows takes as much memory as a whole text.
         rows_of_a_text = self.reading.max_windows if self.has_windows else 1
-        return chunks.joined(len(data), of, max(chunks.ROWS_AT_ONCE // rows_of_a_text, 1))
+        chunk_size = max(chunks.ROWS_AT_ONCE // rows_of_a_text, 1)
+        chunks.map_chunks(chunks.ends_of(len(data), chunk_size), fill)
+        return outputs | {"logits": np.asarray(self.kind.widen(outputs["logits"]))}
 
     def predict(
         self, data: Labelled, run: Run, confirm: Confirm = label_order.has_same_order
     ) -> Labels:
         gold = self.kind.gold(data, self.labels, optional=True)
-        logits = np.asarray(self.kind.widen(self.logits(data, run)))
+        outputs = self.outputs(data, run)
         if gold is not None and len(self.labels) > 1:
-            gold = gold if confirm(data, gold, logits.argmax(1), self.labels) else None
-        return self.labelled(data, gold, logits)
+            gold = gold if confirm(data, gold, outputs["logits"].argmax(1), self.labels) else None
+        return self.labelled(data, gold, outputs["logits"], outputs.get("novelty"))
 
-    def labelled(self, data: Labelled, gold: np.ndarray | None, logits: np.ndarray) -> Labels:
-        """Returns the predictions that these logits make."""
+    def labelled(
+        self,
+        data: Labelled,
+        gold: np.ndarray | None,
+        logits: np.ndarray,
+        novelty: np.ndarray | None = None,
+    ) -> Labels:
+        """Returns the predictions that these outputs make."""
         separator = self.settings.get("label_separator")
         predictions = Labels(data, gold, logits, self.labels, self.kind, separator)
         predictions.positive = self._positive_class(data)
+        predictions.sure_above, predictions.novelty = self.settings.get("sure_above"), novelty
         return predictions
 
     def _positive_class(self, data: Labelled) -> int:
@@ -164,14 +181,15 @@ class Classifier(Task):
         unknown = {} if self.kind.is_score else _unknown(data, self.labels)
         names, kind = [*self.labels, *unknown], self.kind
         gold = kind.gold(data, names)
-        logits = np.asarray(kind.widen(self.logits(data, run)))
+        outputs = self.outputs(data, run)
+        logits = outputs["logits"]
         if gold is not None and len(self.labels) > 1 and not unknown:
             label_order.require_same_order(data, gold, logits.argmax(1), self.labels)
         if unknown and (thresholds := self.settings.get("thresholds")):
             kind = label_kinds.label_set([*thresholds, *[0.5] * len(unknown)])
         logits = np.pad(logits, [(0, 0), (0, len(unknown))], constant_values=-1e4)
-        predictions = Labels(data, gold, logits, names, kind, self.settings.get("label_separator"))
-        predictions.unknown, predictions.positive = len(unknown), self._positive_class(data)
+        predictions = self.labelled(data, gold, logits, outputs.get("novelty"))
+        predictions.labels, predictions.kind, predictions.unknown = names, kind, len(unknown)
         if of_glue := self._glue_task_of(data.path):
             predictions.best_by = of_glue.best_by
         return predictions, unknown
@@ -185,28 +203,37 @@ class Classifier(Task):
             signatures["columns"] = Signature(self.classify_columns, {"columns": 2})
         return signatures
 
-    def served_logits(
-        self, forward: Forward, text: tf.Tensor, pair: tf.Tensor | None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the logits, and whether each text was truncated."""
+    def served_outputs(self, forward: Forward, text: tf.Tensor, pair: tf.Tensor | None) -> Features:
+        """Returns the logits, whether each text was truncated, and any novelty."""
         rows = self.encode(text, pair, pad=False)
-        run = forward.in_chunks("logits") if self.has_windows else forward
-        return self.pooled_logits(rows, run), rows.lost > 0
+        run = forward.in_chunks("logits", "novelty") if self.has_windows else forward
+        return self.of_texts(rows, run) | {"truncated": rows.lost > 0}
 
     def serve(self, forward: Forward, text: tf.Tensor, text_pair: tf.Tensor = None) -> Features:
-        logits, cut = self.served_logits(forward, text, text_pair)
-        return self.kind.decode(self.kind.widen(logits), self.labels) | {"truncated": cut}
+        outputs = self.served_outputs(forward, text, text_pair)
+        outputs |= self.kind.decode(self.kind.widen(outputs.pop("logits")), self.labels)
+        if "sure_above" in self.settings:
+            confidence, novelty = (
+                tf.reduce_max(outputs["probabilities"], 1),
+                outputs.get("novelty", 0),
+            )
+            outputs["is_sure"] = is_sure(confidence, self.settings["sure_above"], novelty)
+        return outputs
 
     def classify_columns(self, forward: Forward, columns: tf.Tensor) -> Features:
         """For a model that was trained on several columns, joined."""
         return self.serve(forward, tf.strings.reduce_join(columns, 1, separator=" "))
 
     def relevance(self, forward: Forward, query: tf.Tensor, passage: tf.Tensor) -> Features:
-        logits, cut = self.served_logits(forward, query, passage)
-        return {
-            "score": ACTIVATIONS[self.info.score_activation or "linear"](logits[:, 0]),
-            "truncated": cut,
-        }
+        outputs = self.served_outputs(forward, query, passage)
+        activation = ACTIVATIONS[self.info.score_activation or "linear"]
+        return {"score": activation(outputs["logits"][:, 0]), "truncated": outputs["truncated"]}
+
+    @classmethod
+    def open_model(cls, checkpoint: Pretrained, **arguments: Any) -> Bert:
+        model = super().open_model(checkpoint, **arguments)
+        model.novelty = Novelty.read(checkpoint)
+        return model
 
     def card(self) -> Card:
         notes, thresholds = _notes(self.settings), self.settings.get("thresholds", ())
@@ -263,6 +290,12 @@ def _notes(settings: Mapping[str, Any]) -> list[str]:
         notes += [
             f"An answer is sure if its probability is over {settings['sure_above']:.4f}. "
             "Transformers does not apply that threshold."
+        ]
+    if settings.get("has_novelty"):
+        notes += [
+            "Its novelty says how unlike the training rows a text is, and no answer is sure where "
+            "that is over 0.5. It uses the means of groups of rows. Transformers does not compute "
+            "it."
         ]
     if "thresholds" in settings:
         notes += [

@@ -11,17 +11,21 @@ MIN_EPOCHS, MIN_UPDATES = 8, 100
 RATE_FACTOR = 7  # on the rate for training all layers
 
 
-def few_rows(options: NerOptions, facts: TrainingFacts) -> Choices:
+def few_rows(options: NerOptions, facts: TrainingFacts, sentences: int) -> Choices:
     """A full-size model learns from a few sentences as well with only its upper half, which
-    tolerates a much higher learning rate, and so needs fewer updates."""
+    tolerates a much higher learning rate, and so needs fewer updates.
+
+    `sentences` does not count the retyped copies, which are among the examples.
+    """
     is_tuned_by_hand = any(map(options.is_given, ("frozen_layers", "learning_rate", "bilstm")))
     is_full_size = facts.hidden_size >= auto.BASE_WIDTH and options.may_freeze_layers(facts.depth)
     is_new_head = facts.head == "random" and options.init_checkpoint
-    if is_tuned_by_hand or not (is_full_size and is_new_head) or facts.examples >= FEW_ROWS:
+    if is_tuned_by_hand or not (is_full_size and is_new_head) or sentences >= FEW_ROWS:
         return {}
     rate = auto.two_digits(RATE_FACTOR * auto.fine_tuning_rate(options, facts.hidden_size).value)
-    epochs = math.ceil(MIN_UPDATES * auto.batch_size_for(options, facts) / facts.examples)
-    epochs = min(max(epochs, MIN_EPOCHS), auto.MAX_EPOCHS)
+    rows = max(MIN_UPDATES * auto.batch_size_for(options, facts), MIN_EPOCHS * sentences)
+    rows *= float(__import__("os").environ.get("NF", 1))
+    epochs = min(math.ceil(rows / facts.examples), auto.MAX_EPOCHS)
     return {
         "frozen_layers": Choice(facts.depth // 2, "for so few rows: the upper half is trained"),
         "learning_rate": Choice(rate, f"for a width of {facts.hidden_size}, with frozen layers"),

@@ -28,7 +28,7 @@ from ...runtime.predictor import Row
 from ...runtime.tagging import EntityFinder
 from ...training import Arrays, Setup
 from ..common import classes
-from . import audit, distillation, reading, rehearsal
+from . import audit, distillation, reading, rehearsal, retyped
 from .predictions import Comparison, has_texts
 
 SENTENCES_AT_ONCE = 2**13
@@ -127,6 +127,9 @@ class Ner(Task):
                 features = tagging.with_labels(rows, tag_ids[split])
                 if setup.options.teacher:
                     features = distillation.teach(setup, self, data, features, rows)
+                if setup.options.retype_rows:
+                    copies = retyped.features(self.tokenizer, data, tag_ids[split], self.length)
+                    features = {n: tf.concat([features[n], copies[n]], 0) for n in features}
                 examples = Arrays(features)
         return examples
 
