@@ -69,7 +69,7 @@ def run(options: flags.NerOptions) -> "Outcome":
         task.examples(setup, splits),
         splits=splits,
         results=task.results(splits),
-        settings=rehearsal.settings,
+        settings={**rehearsal.settings, **rules.decoding(setup.options, tags.labels)},
         schedule_rules=[
             *rehearsal.schedule_rules,
             partial(rules.few_rows, sentences=len(train or ())),

@@ -302,7 +302,9 @@ def classify_onnx(work: str) -> None:
             texts, padding=True, truncation=True, max_length=128, return_tensors="np"
         )
         kinds = {put.name: put.type.removeprefix("tensor(")[:-1] for put in session.get_inputs()}
-        (logits,) = session.run(None, {n: inputs[n].astype(kind) for n, kind in kinds.items()})
+        (logits,) = session.run(
+            ["logits"], {n: inputs[n].astype(kind) for n, kind in kinds.items()}
+        )
         return np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
 
     tasks, unseen = dict[str, Any](), sorted(read_sentences(f"{work}/unseen.txt"), key=len)

@@ -16,7 +16,7 @@ from common import ANSWER
 
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parent / ".venv-benchmark" / "bin" / "python"
-PYTHONS = {"ours": sys.executable, "peers": PEERS, "baselines": PEERS}
+PYTHONS = {"ours": sys.executable, "few_labels": sys.executable, "peers": PEERS, "baselines": PEERS}
 Results = dict[str, Any]
 
 

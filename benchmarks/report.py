@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from commands import INTERFACES, PRETRAINING, SHORT_RUNS, SIZES
 from common import ENCODINGS, LAST_RELEASE, SETFIT_STEPS, TOKENIZERS
+from few_labels import SETS, TRIALS
 from samples import SAMPLES
 
 Results = Mapping[str, Any]
@@ -318,11 +319,33 @@ def tokenizers(results: Results) -> list[str]:
     return [table(header, [*map(row, TOKENIZERS)])]
 
 
-def quality(section: str, results: Results) -> list[str]:
-    def cell(rounds: Sequence[Results], score: str) -> str:
-        scores, seconds = values(rounds, score), np.median(values(rounds, "whole"))
-        return f"{scores.mean():.3f} ({scores.min():.3f}–{scores.max():.3f}), {seconds:,.0f} s"
+def mean_score(rounds: Sequence[Results], name: str) -> str:
+    """0.840 (0.837–0.844): the mean and the range."""
+    scores = values(rounds, name)
+    return f"{scores.mean():.3f}" + f" ({scores.min():.3f}–{scores.max():.3f})" * (len(scores) > 1)
 
+
+def score_and_time(rounds: Sequence[Results], name: str) -> str:
+    return f"{mean_score(rounds, name)}, {np.median(values(rounds, 'whole')):,.0f} s"
+
+
+def few_labels(results: Results) -> list[str]:
+    def cell(key: str) -> str:
+        return mean_score(results[key], "accuracy") if key in results else ""
+
+    rows = [[t, *(cell(f"{data}: {t}") for data in SETS)] for t in TRIALS["few_labels"]]
+    return [table(", ".join(["Training data", *SETS.values()]), rows)]
+
+
+def by_figure(section: str, heading: str, results: Results) -> list[str]:
+    """For trials of one data set each, which return the same figures."""
+    rounds = {title: results[f"{sets[0]}: {title}"] for title, (_, sets) in TRIALS[section].items()}
+    names = [name for name in next(iter(rounds.values()))[0] if name not in ("whole", "memory")]
+    rows = [[title, *(mean_score(rounds[title], name) for name in names)] for title in rounds]
+    return [table(", ".join([heading, *map(str.capitalize, names)]), rows)]
+
+
+def quality(section: str, results: Results) -> list[str]:
     def setfit_note(name: str) -> str:
         hours = np.median(values(results[name]["setfit"], "uncapped")) / 3600
         return (
@@ -333,7 +356,11 @@ def quality(section: str, results: Results) -> list[str]:
     methods, samples = ["ours", *BASELINES[section]], SAMPLES[section]
     titles = {"accuracy": "accuracy", "macro_f1": "macro F1", "f1": "F1"}
     rows = [
-        [name, titles[sample.score], *(cell(results[name][m], sample.score) for m in methods)]
+        [
+            name,
+            titles[sample.score],
+            *(score_and_time(results[name][m], sample.score) for m in methods),
+        ]
         for name, sample in samples.items()
     ]
     notes = ["\n".join(map(setfit_note, samples))] if "setfit" in methods else []
@@ -381,6 +408,9 @@ WRITERS: dict[str, Any] = {
     },
     "short_runs": short_runs,
     "interfaces": interfaces,
+    "few_labels": few_labels,
+    "novelty": functools.partial(by_figure, "novelty", "AUROC"),
+    "typing": functools.partial(by_figure, "typing", "Macro F1"),
     **{name: functools.partial(quality, name) for name in SAMPLES},
 }
 

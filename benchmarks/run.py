@@ -10,6 +10,7 @@ of every round is kept in output/benchmark-SECTION.json.
 import argparse
 import collections
 import functools
+import itertools
 import json
 import os
 import sys
@@ -31,9 +32,11 @@ from common import (
     TOKENIZERS,
     XLM_R,
 )
+from few_labels import TRIALS
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
 from samples import SAMPLES
 
+LONG_RUN = 120  # seconds
 NEEDED = {
     "mrpc": ("glue/MRPC", "GLUE's MRPC"),
     "cola": ("glue/CoLA", "GLUE's CoLA"),
@@ -42,6 +45,7 @@ NEEDED = {
     "squad_dev": ("squad/dev-v1.1.json", "SQuAD 1.1's dev set"),
     "intents": ("banking77/train.csv", "BANKING77's training set"),
     "comments": ("goemotions", "GoEmotions' dev.tsv and test.tsv"),
+    "few_labels": ("few_labels", "The splits of BANKING77, HWU64 and AG News with 5 rows a class"),
     "corpus": ("corpus/en/wikitext-sentences.txt", "WikiText-2's validation and test text"),
 }
 
@@ -223,6 +227,18 @@ def quality(section: str, work: str, given: Any) -> Results:
     return results
 
 
+def trials(section: str, work: str, given: Any) -> Results:
+    """Each round has another seed. A long run gets only one."""
+    results: Results = collections.defaultdict(list)
+    for title, (function, sets) in TRIALS[section].items():
+        for data, seed in itertools.product(sets, range(1, given.rounds + 1)):
+            rounds = results[f"{data}: {title}"]
+            if not rounds or rounds[0]["whole"] < LONG_RUN:
+                rounds.append(Process(data, "few_labels", function.__name__, seed).finish())
+                print(f"{title}, {data}, seed {seed}: {rounds[-1]}", flush=True)
+    return results
+
+
 SECTIONS: dict[str, Any] = {
     **{
         f.__name__: f
@@ -231,10 +247,14 @@ SECTIONS: dict[str, Any] = {
     "short_runs": short_runs,
     "interfaces": interfaces,
     **{name: functools.partial(quality, name) for name in SAMPLES},
+    **{name: functools.partial(trials, name) for name in TRIALS},
 }
 PAGES = {
     "families": "families.md",
     "runtime": "small-and-fast.md",
+    "few_labels": "few-labels.md",
+    "novelty": "few-labels.md",
+    "typing": "vietnamese.md",
     **dict.fromkeys(SAMPLES, "auto.md"),
 }
 

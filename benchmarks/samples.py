@@ -82,6 +82,7 @@ EMOTIONS = "goemotions/train.tsv", "goemotions/test.tsv", _emotions, "macro_f1"
 VIHSD = "vihsd/train.csv", "vihsd/dev.csv", table, "macro_f1"
 CONLL = "conll2003/eng.train", "conll2003/eng.testa", _sentences, "f1"
 PHONER = "phoner/train_syllable.conll", "phoner/dev_syllable.conll", _sentences, "f1"
+CROSSNER = "crossner_ai/train.txt", "crossner_ai/test.txt", _sentences, "f1"
 SAMPLES = {  # by the benchmark's section
     "few_rows": {
         "BANKING77, 8 rows per class": Sample(*BANKING, 8, is_of_each_class=True),
@@ -95,5 +96,6 @@ SAMPLES = {  # by the benchmark's section
     "entities": {
         "CoNLL-2003, 200 sentences": Sample(*CONLL, 200),
         "PhoNER, 200 sentences": Sample(*PHONER, 200),
+        "CrossNER's AI domain, 100 sentences": Sample(*CROSSNER, 100),
     },
 }

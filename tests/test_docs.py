@@ -126,6 +126,12 @@ def users_folder(tmp_path, monkeypatch):
         **{f"passages/{i}.txt": text for i, text in enumerate(texts)},
         "train.csv": "text,category\n" + "".join(f'"{t}",{label}\n' * 10 for t, label in TOPICS),
         "test.csv": TASK_FILES["topics.csv"].replace("text,label", "text,category"),
+        "classes.txt": "river: water and a ferry\nbakery\nsea\n",
+        "tickets.txt": "".join(f"{text[:n]}\n" for text in texts for n in (12, 20, 28)),
+        **dict.fromkeys(
+            ["labelled1.csv", "labelled2.csv"],
+            "text,guess,label\n" + "".join(f'"{t}",sea,{label}\n' for t, label in TOPICS),
+        ),
         "words.txt": "sandbar\n",
         "extracted/AA/wiki_00": "".join(
             json.dumps({"text": " ".join(d)}) + "\n" for d in DOCUMENTS

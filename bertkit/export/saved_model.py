@@ -84,7 +84,8 @@ def _as_served(signatures: Mapping[str, Any]) -> dict[str, Any]:
     @functools.cache
     def only_output(function: Any, output: str) -> Any:
         bare = tf.function(lambda **texts: {output: function(**texts)[output]}, autograph=False)
-        return bare.get_concrete_function(**function.structured_input_signature[1])
+        specs = tf.nest.flatten(function.structured_input_signature)
+        return bare.get_concrete_function(**{spec.name: spec for spec in specs})
 
     served = dict(signatures)
     for name, function in signatures.items():

@@ -23,18 +23,24 @@ class Goal(enum.Enum):
 E5, MINILM = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-BERT, ROBERTA = "google-bert/bert-base-cased", "FacebookAI/roberta-base"
-XLM_R = "FacebookAI/xlm-roberta-base"
+ROBERTA, XLM_R = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 # For English, and for any other language. The multilingual models keep accents, and cover the
 # scripts of a hundred languages.
 MODELS = {
     Goal.FEW_SHOT_CLASSES: (E5, MULTILINGUAL_MINILM),
     Goal.CLASSES: (ROBERTA, XLM_R),
     Goal.EMBEDDINGS: (MINILM, MULTILINGUAL_MINILM),
-    Goal.TAGS: (BERT, XLM_R),
+    Goal.TAGS: (ROBERTA, XLM_R),
     Goal.PAIRS: (ROBERTA, XLM_R),
 }
-MEGABYTES = {E5: 133, MINILM: 91, MPNET: 438, MULTILINGUAL_MINILM: 471, BERT: 436, ROBERTA: 499, XLM_R: 1116}
+MEGABYTES = {
+    E5: 133,
+    MINILM: 91,
+    MPNET: 438,
+    MULTILINGUAL_MINILM: 471,
+    ROBERTA: 499,
+    XLM_R: 1116,
+}
 
 NARROWEST, BASE_WIDTH = 128, 768  # the hidden sizes of BERT-Tiny and BERT-base
 NARROWEST_IN_BFLOAT16 = 128  # a narrower model has too little arithmetic to make up for the casts

@@ -14,7 +14,7 @@ from .engines import ENGINES
 from .errors import UsageError
 from .tokenizer import Tokenizer
 
-ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 3
+ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 4
 TOKENS_AT_ONCE = 4096  # sorted by length together, with their outputs in memory at once
 TOKENS_IN_A_BATCH = 1024  # including padding. Larger batches do not fit in the CPU's cache.
 INPUTS = ("input_ids", "input_mask", "segment_ids")

@@ -165,7 +165,9 @@ class _Tagger:
         """Yields the tags of each sentence's parts, and their probabilities."""
         for logits in logits_at(self.export, [*map(self._encode, sentences)]):
             probabilities = softmax(np.reshape(logits, (-1, len(self.labels))))
-            yield [self.labels[index] for index in probabilities.argmax(1)], probabilities.max(1)
+            by_span = self.export.about.get("tags_by_span")
+            ids = tags_by_span(probabilities) if by_span else probabilities.argmax(1)
+            yield [self.labels[index] for index in ids], probabilities[np.arange(len(ids)), ids]
 
     def _encode(self, sentence: Sequence[Word]) -> tuple[list[int], list[int]]:
         """Returns the ids, and the position of each part's first token.
@@ -183,6 +185,19 @@ class _Tagger:
                 positions.append(len(ids) + (bisect.bisect(ends, offset) if offset else 0))
             ids += [token[0] for token in tokens]
         return ids, positions
+
+
+def tags_by_span(probabilities: np.ndarray) -> np.ndarray:
+    """Returns a sentence's label ids, for the labels O, B-a, I-a, B-b, I-b and so on.
+
+    A model that is unsure of a name's type would break the name into entities of several types. So
+    the spans are found first, whatever their types, and each gets the type that its words favour.
+    """
+    outside, begins, inside = probabilities[:, 0], probabilities[:, 1::2], probabilities[:, 2::2]
+    prefixes = np.argmax([outside, begins.sum(1), inside.sum(1)], 0)
+    continues = (prefixes == 2) & (np.append(0, prefixes)[:-1] > 0)
+    types = np.add.reduceat(begins + inside, np.flatnonzero(~continues)).argmax(1)
+    return np.where(prefixes > 0, 1 + 2 * types[np.cumsum(~continues) - 1] + continues, 0)
 
 
 def _type(tag: str) -> str:

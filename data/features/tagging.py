@@ -19,6 +19,7 @@ from .sequences import Features, Spans, frame
 class Rows(NamedTuple):
     features: Features  # [rows, length]
     places: tf.Tensor  # [words, 2]: the row and the position that tag each word
+    sentences: tf.Tensor = None  # [words]: the index of each word's sentence
 
 
 def encode(
@@ -94,7 +95,8 @@ def cover(
     )
 
     row = tf.searchsorted(first, wanted, side="right") - 1
-    return Rows(features, tf.stack([row, wanted - tf.gather(window, row) + 1], 1))
+    places = tf.stack([row, wanted - tf.gather(window, row) + 1], 1)
+    return Rows(features, places, tf.gather(sentence, row))
 
 
 def with_labels(rows: Rows, tag_ids: tf.Tensor) -> Features:
@@ -105,7 +107,18 @@ def with_labels(rows: Rows, tag_ids: tf.Tensor) -> Features:
     }
 
 
-def decode(rows: Rows, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns each word's label id and its probability."""
+def decode(rows: Rows, logits: tf.Tensor, by_span: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns each word's label id and its probability. See runtime/tagging.py for `by_span`."""
     probabilities = tf.nn.softmax(tf.gather_nd(logits, rows.places))
-    return tf.argmax(probabilities, 1, output_type=tf.int32), tf.reduce_max(probabilities, 1)
+    if not by_span:
+        return tf.argmax(probabilities, 1, output_type=tf.int32), tf.reduce_max(probabilities, 1)
+    outside, begins, inside = probabilities[:, 0], probabilities[:, 1::2], probabilities[:, 2::2]
+    by_prefix = tf.stack([outside, tf.reduce_sum(begins, 1), tf.reduce_sum(inside, 1)], 1)
+    prefixes = tf.argmax(by_prefix, 1, output_type=tf.int32)
+    follows_entity = tf.concat([[0], prefixes], 0)[:-1] > 0
+    is_same_sentence = tf.concat([[-1], rows.sentences], 0)[:-1] == rows.sentences
+    continues = tf.cast((prefixes == 2) & follows_entity & is_same_sentence, tf.int32)
+    spans = tf.cumsum(1 - continues) - 1
+    types = tf.argmax(tf.math.segment_sum(begins + inside, spans), 1, output_type=tf.int32)
+    tag_ids = tf.where(prefixes > 0, 1 + 2 * tf.gather(types, spans) + continues, 0)
+    return tag_ids, tf.gather(probabilities, tag_ids, batch_dims=1)

@@ -191,6 +191,13 @@ CASES_OF_HEADS = {  # the head, its arguments, its settings, its family, and cal
         "modernbert",
         [("predict", TEXTS), ("tag", [text.split(" ") for text in TEXTS])],
     ),
+    "tags by span": (
+        modeling.BertTokenClassifier,
+        {"labels": ["O", "B-A", "I-A", "B-B", "I-B"]},
+        {"tags_by_span": True},
+        "roberta",
+        [("predict", TEXTS), ("tag", [text.split(" ") for text in TEXTS])],
+    ),
     "spans": (modeling.BertSpanLabeler, {}, SPANS, "electra", [("predict", OTHERS, TEXTS)]),
     "spans or none": (
         modeling.BertSpanLabeler,
@@ -226,7 +233,9 @@ def export_of(name, folder, format="onnx"):
     with seeded(0):
         head(config, **arguments).save_pretrained(folder / "model", max_seq_length=24, **settings)
     source = Vocabulary.find(FAMILIES / family)
-    (source.for_words() if name == "tags" else source).write(str(folder / "model" / "vocab.txt"))
+    (source.for_words() if name.startswith("tags") else source).write(
+        str(folder / "model" / "vocab.txt")
+    )
     run("export", str(folder / "model"), format=format, output_dir=folder / "export")
     return bertkit.load(folder / "export")
 

@@ -14,6 +14,7 @@ import bertkit
 from bertkit.data import Tokenizer, Vocabulary
 from bertkit.data.features import entities, entity_spans
 from bertkit.data.features.entity_words import Rules
+from bertkit.data.features.tagging import Rows, decode
 from bertkit.data.readers.span_exports import Span, Spanned, Text
 from bertkit.data.tokenization.tokenizer import as_tensor
 from bertkit.interface import HeadInfo
@@ -188,3 +189,19 @@ def test_a_released_tagger_on_text_as_people_type_it():
     found = bertkit.load(released("dslim/bert-base-NER").folder)([text for text, _ in cases])
     spans = [[(entity.start, entity.end, entity.type) for entity in row] for row in found]
     assert [*zip(dict(cases), spans, strict=True)] == cases
+
+
+def test_a_span_gets_the_type_that_its_words_favour():
+    """The second sentence begins with an I-, which continues nothing."""
+    labels = ["O", "B-a", "I-a", "B-b", "I-b"]
+    probabilities = [
+        [0.1, 0.5, 0.0, 0.4, 0.0],
+        [0.4, 0.0, 0.25, 0.0, 0.35],
+        [0.0, 0.0, 0.2, 0.0, 0.8],
+        [0.1, 0.9, 0.0, 0.0, 0.0],
+        [0.1, 0.0, 0.1, 0.0, 0.8],
+        [0.9, 0.1, 0.0, 0.0, 0.0],
+    ]
+    rows = Rows({}, tf.constant([[0, n] for n in range(6)]), tf.constant([0] * 4 + [1] * 2))
+    ids, _ = decode(rows, tf.math.log(tf.constant([probabilities]) + 1e-9), by_span=True)
+    assert [labels[index] for index in ids.numpy()] == ["B-b", "I-b", "I-b", "B-a", "B-b", "O"]

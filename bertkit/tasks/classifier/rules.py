@@ -17,7 +17,7 @@ FEW_DEV_ROWS, FOLDS = 50, 4
 IMBALANCE = 2  # the ratio of the largest class to the smallest, from which classes are weighted
 MAX_LENGTH = 512
 MUCH_CUT = 0.2  # of the tokens
-POOL_EPOCHS = int(__import__("os").environ.get("PE", 3))  # over the unlabelled texts
+POOL_EPOCHS = 3  # over the unlabelled texts
 POOL_WEIGHT = 0.3  # in the loss, of a text that the model has labelled
 
 

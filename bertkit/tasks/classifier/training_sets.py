@@ -19,6 +19,7 @@ from .examples import NAME, UNLABELLED, added_rows, origins_of, sample
 from .frozen_head import FrozenHead
 
 MAX_HEAD_ROWS = 5000  # to fit the head on. More would not give a better start.
+MIN_TUNING_ROWS = 100  # Fine-tuning on fewer does not give better vectors to label texts with.
 
 
 class TrainingSet(NamedTuple):
@@ -59,10 +60,10 @@ class TrainingSets:
     def with_pool(self, labelled: TrainingSet) -> TrainingSet:
         """Adds the unlabelled texts, with the classes that self-training gives them.
 
-        Call it while the model is trained on `labelled`. Names alone do not improve its vectors.
+        Call it while the model is trained on `labelled`.
         """
         rows = np.append(np.intersect1d(labelled.rows, self._with_vectors), self.pool)
-        if self._built.options.has_only_classes:
+        if len(self.texts_in(labelled)) < MIN_TUNING_ROWS:
             vectors = self._vectors_of(rows)
         else:
             vectors = frozen_head.current_head_inputs(self._built, rows)

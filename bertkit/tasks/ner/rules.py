@@ -1,6 +1,7 @@
 """The rules of --recipe=auto for a tagger."""
 
 import math
+from collections.abc import Sequence
 
 from ...options import NerOptions, auto
 from ...options.auto import TrainingFacts
@@ -24,10 +25,17 @@ def few_rows(options: NerOptions, facts: TrainingFacts, sentences: int) -> Choic
         return {}
     rate = auto.two_digits(RATE_FACTOR * auto.fine_tuning_rate(options, facts.hidden_size).value)
     rows = max(MIN_UPDATES * auto.batch_size_for(options, facts), MIN_EPOCHS * sentences)
-    rows *= float(__import__("os").environ.get("NF", 1))
     epochs = min(math.ceil(rows / facts.examples), auto.MAX_EPOCHS)
     return {
         "frozen_layers": Choice(facts.depth // 2, "for so few rows: the upper half is trained"),
         "learning_rate": Choice(rate, f"for a width of {facts.hidden_size}, with frozen layers"),
         "num_train_epochs": Choice(float(epochs), f"for {facts.examples:,} examples"),
     }
+
+
+def decoding(options: NerOptions, labels: Sequence[str]) -> dict[str, bool]:
+    """Returns the setting that gives each entity one type. It needs a new head's order of tags."""
+    if not options.do_train:
+        return {}
+    in_pairs = ["O", *(prefix + tag[2:] for tag in labels[1::2] for prefix in ("B-", "I-"))]
+    return {"tags_by_span": options.recipe == "auto" and [*labels] == in_pairs}

@@ -94,6 +94,9 @@ class Ner(Task):
         words = as_tensor(data.all("words"))
         return tagging.encode(self.tokenizer, words, splits, self.length, documents, pad=True)
 
+    def decode(self, rows: tagging.Rows, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tagging.decode(rows, logits, self.settings.get("tags_by_span", False))
+
     def survey(
         self, setup: Setup[NerOptions], split: str, data: Tagged, whole: bool
     ) -> tagging.Rows:
@@ -146,7 +149,7 @@ class Ner(Task):
             if isinstance(chunk, TaggedParts):
                 return self._tag_as_served(chunk, run)
             rows = self.encode(chunk)
-            tag_ids, _ = tagging.decode(rows, run(rows.features)["logits"])
+            tag_ids, _ = self.decode(rows, run(rows.features)["logits"])
             return [self.info.labels[index] for index in tag_ids.numpy()]
 
         by_chunk = chunks.map_chunks(data.parts(SENTENCES_AT_ONCE), tags)
@@ -156,7 +159,7 @@ class Ner(Task):
     def _tag_as_served(self, data: TaggedParts, run: Run) -> list[str]:
         """Returns the entities of `find_entities`, as tags on the parts of the words."""
         parts, rows = self.encode_texts(texts := as_tensor(data.texts), pad=True)
-        decoded = tagging.decode(rows, run(rows.features)["logits"])
+        decoded = self.decode(rows, run(rows.features)["logits"])
         columns, splits = entities.in_texts(texts, parts, *decoded, self.info.labels)
         starts, ends, types = (columns[name].numpy().tolist() for name in ("start", "end", "type"))
         spans = [*map(Span, starts, ends, map(bytes.decode, types))]
@@ -181,7 +184,7 @@ class Ner(Task):
 
     def find_entities(self, forward: Forward, text: tf.Tensor) -> Features:
         parts, rows = self.encode_texts(text)
-        decoded = tagging.decode(rows, forward.in_chunks("logits")(rows.features)["logits"])
+        decoded = self.decode(rows, forward.in_chunks("logits")(rows.features)["logits"])
         columns, splits = entities.in_texts(text, parts, *decoded, self.info.labels)
         padded = {name: ragged.padded(values, splits) for name, values in columns.items()}
         return padded | {"count": ragged.differences(splits)}
@@ -191,7 +194,7 @@ class Ner(Task):
         places = tf.cast(tf.where(words != ""), tf.int32)
         splits = ragged.splits(tf.math.count_nonzero(words != "", 1, dtype=tf.int32))
         rows, logits = self.served_logits(forward, tf.gather_nd(words, places), splits)
-        tags, probabilities = tagging.decode(rows, logits)
+        tags, probabilities = self.decode(rows, logits)
         return {
             "tags": tf.gather(["", *self.info.labels], _scatter(places, tags + 1, words)),
             "scores": _scatter(places, probabilities, words),
