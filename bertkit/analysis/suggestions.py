@@ -115,7 +115,7 @@ def uncertain_and_varied(
     words = _word_vectors([texts[row] for row in rows])
     features = np.hstack([np.sqrt(probabilities[rows]), WORD_WEIGHT * words])
     with warnings.catch_warnings(action="ignore"):  # about clusters that end up empty
-        centres, _ = scipy.cluster.vq.kmeans2(features, count, minit="++", seed=0)
+        centres, _ = scipy.cluster.vq.kmeans2(features, count, minit="points", seed=0)
     is_chosen = np.zeros(len(rows), bool)
     for centre in centres:
         distances = scipy.spatial.distance.cdist([centre], features)[0]
