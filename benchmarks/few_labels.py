@@ -99,7 +99,8 @@ def _accuracy_of(model: Any, rows: Rows) -> float:
 
 def suggested_rows(data: str, **options: Any) -> Figures:
     """The pool's labels stand in for a person."""
-    pool, test, labelled = _rows(data, "pool"), _rows(data, "test"), []
+    pool, test = _rows(data, "pool"), _rows(data, "test")
+    labelled: Rows = []
     options = {"classes": _classes(data)} | options
     for _ in range(ROUNDS):
         result = _train(labelled or None, test[::10], options)

@@ -21,16 +21,22 @@ Run a command as `bertkit COMMAND` or `python -m bertkit COMMAND`. The scripts i
 root also run as `python COMMAND.py`. Write a flag as `--name=value`, and a boolean flag as `--name`
 or `--name=false`. `--flagfile=FILE` reads flags from a file, one per line.
 
-In [Python](api.md), flags are keyword arguments of `train`, `evaluate` and `audit`."""
+In [Python](api.md), flags are keyword arguments of `train`, `evaluate`, `audit` and `suggest`."""
 API_INTRODUCTION = """\
 For examples, see [Training from Python](python.md) and [Serving](serving.md). The options of
-`train`, `evaluate` and `audit` are listed in [Commands and flags](flags.md). Import only the
-classes that are listed with a module path, such as `bertkit.modeling.BertModel`. The other classes
-are returned by bertkit's functions."""
+`train`, `evaluate`, `audit` and `suggest` are listed in [Commands and flags](flags.md). Import only
+the classes that are listed with a module path, such as `bertkit.modeling.BertModel`. The other
+classes are returned by bertkit's functions."""
 
 # For each section, its functions and classes: the import path, and then the members to show.
 API = {
-    "Functions": ["bertkit:train", "bertkit:load", "bertkit:evaluate", "bertkit:audit"],
+    "Functions": [
+        "bertkit:train",
+        "bertkit:load",
+        "bertkit:evaluate",
+        "bertkit:audit",
+        "bertkit:suggest",
+    ],
     "Results of training and evaluation": [
         "bertkit.library.result:Result model save",
         "bertkit.training.estimating:Estimate",

@@ -181,7 +181,10 @@ def test_the_wheel_lists_every_package():
 
 def test_help_lists_the_flags_without_importing_tensorflow():
     assert (
-        sorted(set(COMMANDS) - {"predict", "evaluate", "audit", "export", "shrink", "inspect"})
+        sorted(
+            set(COMMANDS)
+            - {"predict", "evaluate", "audit", "export", "shrink", "inspect", "suggest"}
+        )
         == SCRIPTS
     )
     code = (

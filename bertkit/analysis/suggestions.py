@@ -22,8 +22,6 @@ from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..export import loading
 from ..options import FileOptions, InputOptions, LabelledFileOptions, SuggestOptions
-from ..tasks.classifier.predictions import Labels
-from ..tasks.classifier.task import Classifier
 from ..training import overlap
 from .evaluation import open_model
 
@@ -35,18 +33,19 @@ WORD_WEIGHT = 0.3  # beside the probabilities, which with few classes say little
 
 class Suggestions(NamedTuple):
     rows: list[int]  # their indices in the file
-    predictions: Labels  # of those rows
+    guesses: list[Any]  # for those rows: a class, or a list of labels
+    inputs: list[Sequence[str]]  # their texts, or pairs of texts
     labelled: Labelled | None  # the rows that have their labels already
 
     def table(self) -> list[list[str]]:
         """Returns a training set to fill in, with its header. Several labels are joined with |."""
-        data, rows = self.predictions.data, []
+        rows = []
         if self.labelled:
             pairs = zip(self.labelled.inputs(), self.labelled.labels_by_row(), strict=True)
             rows = [[*texts, "", "|".join(labels)] for texts, labels in pairs]
-        for texts, guess in zip(data.inputs(), self.predictions.answers, strict=True):
+        for texts, guess in zip(self.inputs, self.guesses, strict=True):
             rows.append([*texts, guess if isinstance(guess, str) else "|".join(guess), ""])
-        return [["text", *(["text_pair"] if data.pairs else []), "guess", "label"], *rows]
+        return [[*["text", "text_pair"][: len(self.inputs[0])], "guess", "label"], *rows]
 
 
 def suggest(
@@ -54,8 +53,8 @@ def suggest(
 ) -> Suggestions:
     """Leaves out empty and repeated texts, and those of the training set or of `labelled_path`."""
     origin = loading.origin_of(open_model(model, options.batch_size))
-    task = origin.task()
-    if not isinstance(task, Classifier) or task.kind.is_score:
+    task: Any = origin.task()
+    if not task.predicts_classes:
         raise UsageError(
             f"{origin.name or 'This model'} does not predict classes. Give a text classifier."
         )
@@ -80,10 +79,15 @@ def suggest(
         )
     new = data.where(rows)
     predictions = task.predict(new, origin.timed(task.scored_by, options.batch_size))
-    texts = [" ".join(texts) for texts in new.inputs()]
+    inputs, guesses = [*new.inputs()], predictions.answers
+    texts = [*map(" ".join, inputs)]
     chosen = uncertain_and_varied(predictions.values, _margins(predictions), texts, options.count)
-    of_chosen = task.labelled(new.where(chosen), None, predictions.logits[chosen])
-    return Suggestions([rows[index] for index in chosen], of_chosen, labelled)
+    return Suggestions(
+        [rows[index] for index in chosen],
+        [guesses[index] for index in chosen],
+        [inputs[index] for index in chosen],
+        labelled,
+    )
 
 
 def _new_rows(data: Labelled, known: Sequence[np.ndarray | None]) -> list[int]:
@@ -95,7 +99,7 @@ def _new_rows(data: Labelled, known: Sequence[np.ndarray | None]) -> list[int]:
     return list(first_rows.values())
 
 
-def _margins(predictions: Labels) -> np.ndarray:
+def _margins(predictions: Any) -> np.ndarray:
     """Returns how far each row is from getting another answer."""
     values = predictions.values
     if predictions.kind.problem_type == "multi_label_classification":

@@ -121,6 +121,11 @@ class Task:
 
     audit: ClassVar[Any] = None  # a module that can `read` a training set, and `judge` its labels
 
+    @property
+    def predicts_classes(self) -> bool:
+        """Whether each row gets a probability for each class, as `bertkit suggest` needs."""
+        return False
+
     # Serving.
 
     predictor: ClassVar[type[Predictor[Any]]] = Predictor

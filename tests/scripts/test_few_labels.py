@@ -102,14 +102,14 @@ def test_self_training_beats_the_head_that_it_starts_from():
 
 
 def test_suggestions_are_uncertain_and_cover_every_doubt():
-    """The 30 least certain texts all lie between the first two classes."""
-    doubts = [[0.5, 0.5, 0, 0]] * 30 + [[0, 0.55, 0.45, 0]] * 5 + [[0, 0, 0.6, 0.4]] * 5
+    """The 16 least certain texts all lie between the first two classes."""
+    doubts = [[0.5, 0.5, 0, 0]] * 16 + [[0, 0.55, 0.45, 0]] * 12 + [[0, 0, 0.6, 0.4]] * 12
     probabilities = np.array(doubts + [[1, 0, 0, 0]] * 60)
     margins = np.diff(np.sort(probabilities)[:, -2:])[:, 0]
     texts = [f"text {number}" for number in range(100)]
     chosen = suggestions.uncertain_and_varied(probabilities, margins, texts, 6)
     assert len({*chosen}) == 6 and max(chosen) < 40
-    assert {*np.digitize(chosen, [30, 35])} == {0, 1, 2}
+    assert {*np.digitize(chosen, [16, 28])} == {0, 1, 2}
 
 
 @pytest.mark.slow

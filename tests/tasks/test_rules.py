@@ -1,5 +1,6 @@
 """The rules of the classifier, the tagger and pre-training, as tables of cases. Nothing trains."""
 
+import functools
 from typing import NamedTuple
 
 import pytest
@@ -261,5 +262,6 @@ def test_measured_steps_apply_to_any_recipe(words, done, expected):
 )
 def test_a_tagger_of_few_rows_trains_its_upper_half(words, facts, expected):
     words = f"--recipe=auto --train_file=a.conll --init_checkpoint=a {words}".split()
-    options = resolve.schedule(flags.parse(script("run_ner").Options, words), facts, [ner.few_rows])
+    rule = functools.partial(ner.few_rows, sentences=facts.examples)
+    options = resolve.schedule(flags.parse(script("run_ner").Options, words), facts, [rule])
     assert (options.frozen_layers, options.learning_rate, options.num_train_epochs) == expected

@@ -150,7 +150,7 @@ def class_names(facts: RowFacts, *, has_names: bool, are_listed: bool) -> Choice
 
 
 def labelling_model(options: ClassifierOptions) -> Choices:
-    """Two models' vectors label texts better than either's, and the small one is still delivered."""
+    """Two models label texts better than either alone. The small one is still delivered."""
     is_default_start = options.init_checkpoint == auto.E5 and "init_checkpoint" in options.chosen
     if not is_default_start or "labelling_checkpoint" in options.given:
         return {}

@@ -43,6 +43,10 @@ class Classifier(Task):
     precedence = 1  # a checkpoint that does not name its class is most often this
 
     @property
+    def predicts_classes(self) -> bool:
+        return not self.kind.is_score
+
+    @property
     def labels(self) -> Sequence[str]:
         """A reranker has one logit for two classes."""
         return self.settings.get("classes") or self.info.labels
