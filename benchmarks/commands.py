@@ -40,7 +40,7 @@ INTERFACES = {
     "Predict: `bertkit.load`": ["-c", LOAD.format("WORK/model")],
     "Predict with ONNX: `bertkit predict`": ["-m", "bertkit", "predict", "WORK/onnx"],
     "Predict with ONNX: `bertkit.load`": ["-c", LOAD.format("WORK/onnx")],
-    "Predict with ONNX: `bertkit-runtime`": ["-m", "bertkit.runtime", "predict", "WORK/onnx"],
+    "Predict with ONNX: `bertkit-runtime`": ["-m", "bertkit.runtime", "WORK/onnx"],
     "Evaluate: `bertkit evaluate`": ["-m", "bertkit", "evaluate", "WORK/model", "--eval_file=ROWS"],
     "Evaluate: `bertkit.evaluate`": [
         "-c",

@@ -4,12 +4,14 @@ import importlib
 import os
 import random
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import runtime
 from .errors import UsageError
+from .runtime.forks import require_own_tensorflow
 from .storage import scope
 
 if TYPE_CHECKING:
@@ -68,6 +70,7 @@ def train(
     test: Any = None,
     *,
     verbose: bool = True,
+    callbacks: Sequence[Callable[[int, dict[str, float]], object]] = (),
     **options: Any,
 ) -> "Result":
     """Trains a model in this process, as the task's script would.
@@ -81,6 +84,8 @@ def train(
             held-out or cross-validated training rows.
         test: rows to predict, in any of those forms. They are also scored if they have labels.
         verbose: whether to print the log and a progress bar. Warnings are always printed.
+        callbacks: functions that are called with the step and a dict of metrics, at each logged
+            step of training and after each evaluation.
         options: the script's flags, such as `learning_rate=3e-5`. Without `output_dir`, the result
             is only in memory.
 
@@ -93,7 +98,9 @@ def train(
     _import_keras()
     from .library import training
 
-    return training.train(task, {"train": train, "dev": dev, "test": test}, options, verbose)
+    return training.train(
+        task, {"train": train, "dev": dev, "test": test}, options, verbose, callbacks
+    )
 
 
 def evaluate(model: Any, rows: Any, *, verbose: bool = False, **options: Any) -> Any:
@@ -157,6 +164,7 @@ def suggest(
 
 def _import_keras() -> None:
     """A process can use only one Keras backend, so this never overrides the user's choice."""
+    require_own_tensorflow()
     backend = os.environ.get("KERAS_BACKEND") or "tensorflow"
     if "keras" not in sys.modules and backend == "tensorflow":
         state = random.getstate()  # Keras draws from it as it is imported
@@ -173,7 +181,7 @@ def _import_keras() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    """So that `bertkit.modeling` and `bertkit.data` work after a plain `import bertkit`."""
-    if name in ("data", "modeling"):
+    """So that `bertkit.modeling` and these others work after a plain `import bertkit`."""
+    if name in ("data", "modeling", "sklearn"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,8 @@ from . import SCRIPTS, __version__
 from .runtime.__main__ import show, without_tracebacks
 
 IN_PACKAGE = {
-    name: f"cli.{name}" for name in ("predict", "evaluate", "audit", "suggest", "export", "shrink")
+    name: f"cli.{name}"
+    for name in ("predict", "evaluate", "audit", "suggest", "export", "shrink", "serve")
 }
 IN_PACKAGE["inspect"] = "cli.inspection"
 TASKS = sorted(path.stem for path in SCRIPTS.glob("run_*.py"))

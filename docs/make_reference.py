@@ -71,6 +71,7 @@ API = {
         "bertkit.runtime.embedding:VectorPair",
         "bertkit.runtime.filling:Filling",
     ],
+    "scikit-learn": ["bertkit.sklearn:TextClassifier fit predict predict_proba"],
     "Inference without TensorFlow": ["bertkit.runtime:load"],
     "Keras models": [
         "bertkit.modeling:BertConfig from_preset from_json_file",

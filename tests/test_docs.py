@@ -38,6 +38,7 @@ OTHER_PROGRAMS = (
     "source",
     "pip",
     "docker",
+    "bertkit serve",  # which tests/export/test_server.py runs
     "curl",
     "wikiextractor",
     "python benchmarks/",
@@ -203,6 +204,7 @@ STAND_INS = {
         "sentence-transformers/all-MiniLM-L6-v2": PRETRAINED,
         "cross-encoder/ms-marco-MiniLM-L6-v2": lambda trained: trained("regression"),
     },
+    "python.md": {"TextClassifier()": f"TextClassifier(init_checkpoint={str(PRETRAINED)!r})"},
     "vietnamese.md": {"FacebookAI/xlm-roberta-base": FAMILIES / "xlm-roberta"},
     "evaluating.md": {"bertkit audit": f"bertkit audit --init_checkpoint={PRETRAINED}"},
     "small-and-fast.md": {"output/sst-2": lambda trained: trained("classifier")},
@@ -282,7 +284,9 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
     names = {"train": small_train}
     for kind, original in blocks(page):
         text = with_stand_ins(original, page, trained)
-        if "import tokenizers" in text:
+        if "apache_beam" in text or "import mlflow" in text:  # Beam has a test of its own
+            compile(text, page.name, "exec")
+        elif "import tokenizers" in text:
             assert re.fullmatch(r"\[\d \d\]\n", run_without_bertkit(text))
         elif kind == "python":
             exec(text.replace("bertkit.train(", "train("), names)

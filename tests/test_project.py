@@ -183,7 +183,7 @@ def test_help_lists_the_flags_without_importing_tensorflow():
     assert (
         sorted(
             set(COMMANDS)
-            - {"predict", "evaluate", "audit", "export", "shrink", "inspect", "suggest"}
+            - {"predict", "evaluate", "audit", "export", "shrink", "inspect", "suggest", "serve"}
         )
         == SCRIPTS
     )

@@ -3,11 +3,15 @@
     bertkit predict output/sst-2 "A lovely film." "Two hours that I want back."
     bertkit predict output/squad "Who wrote it? ||| It was written by Ann Lee."
     bertkit predict output/ner --input_file=news.txt
+    bertkit predict sst-2-onnx --input_file=reviews.csv --output_file=scored.csv
     echo '{"text": "It rains.", "text_pair": "It is wet."}' | bertkit predict output/rte
 
 The inputs are the arguments after the model, the lines of --input_file, or the lines of standard
 input. An input is text, with ||| between its parts, or a JSON object whose keys are the model's
 input names. --input_file may also be a table with the columns that the training script reads.
+
+With --output_file, a file of any size is scored row by row, and its other columns are kept. If the
+job is interrupted, run it again to continue.
 """
 
 import dataclasses
@@ -30,11 +34,17 @@ from . import command, console
 if TYPE_CHECKING:
     from ..runtime.predictor import Predictor, Row
 
+NOT_FOR_BULK = {"next_sentence", "header_line", "columns"}
+
 
 @dataclasses.dataclass
 class Options(InputOptions):
     arguments: Sequence[str] = ()
     input_file: str | None = option(None, "A file with one input per line, or a table.")
+    output_file: str | None = option(
+        None,
+        "A .csv, .tsv or .jsonl file to write, with the rows of --input_file and their results.",
+    )
     batch_size: int = option(32, "The number of inputs to process at a time.", least=1)
     embed: bool = option(
         False, "Pre-trained models only: print token vectors instead of filling [MASK]."
@@ -60,6 +70,12 @@ class Options(InputOptions):
             raise UsageError(f"{flag('prompt_name')} needs {flag('encode')}. Add that flag.")
         if self.texts and self.input_file:
             raise UsageError(f"Give texts or {flag('input_file')}, not both.")
+        if self.output_file and not self.input_file:
+            raise UsageError(f"{flag('output_file')} needs {flag('input_file')}. Add that flag.")
+        if self.output_file and (others := self.given & NOT_FOR_BULK):
+            raise UsageError(
+                f"{flag(min(others))} does not work with {flag('output_file')}. Leave one out."
+            )
         if self.table_flags and not self.input_file:
             raise UsageError(
                 f"{flag(min(self.table_flags))} is for a table. Name one with {flag('input_file')}."
@@ -76,20 +92,29 @@ class Options(InputOptions):
 
     @property
     def needs_tensorflow(self) -> bool:
-        """The runtime alone can run an export on the arguments, or on UTF-8 standard input."""
-        if self.given & {"input_file", "encoding", "next_sentence", "version_2_with_negative"}:
+        """The runtime alone can run an export on arguments or UTF-8 input, and score in bulk."""
+        reading = set() if self.output_file else {"input_file", "encoding"}
+        if self.given & {*reading, "next_sentence", "version_2_with_negative"}:
             return True
         return not bertkit.runs_without_tensorflow(os.path.expanduser(self.arguments[0]))
 
 
 def run(options: Options) -> None:
-    from ..runtime import lines
+    from ..runtime import bulk, lines
 
-    if options.input_file:
+    if options.output_file:
+        bulk.require_paths(str(options.input_file), options.output_file)
+    elif options.input_file:
         _require_input(options.input_file)
     settings = options.values(options.given & {"version_2_with_negative"})
     predictor = bertkit.load(options.arguments[0], batch_size=options.batch_size, **settings)
     predict = _choose_method(predictor, options)
+    if options.output_file:
+        names = "text_column", "text_pair_column", "encoding", "quotes"
+        method = None if predict is predictor else predict
+        reading = options.values(options.given.intersection(names))
+        bulk.score_file(predictor, str(options.input_file), options.output_file, method, **reading)
+        return
 
     is_table = bool(options.input_file) and _is_table(options, predictor)
     if is_table:

@@ -1,14 +1,18 @@
 """`bertkit.load`: opens a folder or a Hugging Face name as a predictor."""
 
+import contextlib
 import functools
 import math
 import numbers
 import os
+import tempfile
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
+
+import bertkit
 
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
@@ -20,8 +24,11 @@ from ..interface.vocabulary_checks import require_fit
 from ..modeling import Pretrained
 from ..runtime import checksums
 from ..runtime.export import Export
+from ..runtime.forks import require_own_tensorflow
+from ..runtime.pickling import Packed
 from ..storage import staging, transaction
 from . import formats, serving
+from .bundle import ModelBundle
 from .saved_model import ABOUT_FILE, FORMAT_VERSION, WITH_ADDED, describe, make_signatures
 
 MIN_SEQ_LENGTH = 5
@@ -151,16 +158,40 @@ def predictor_of(
         lambda: task,
         _timing(signatures),
         trained_rows=trained_rows,
+        pack=functools.partial(_pack, task),
     )
     predictor = task.predictor(describe(task), serving.of_traced(signatures), batch_size, origin)
     weakref.finalize(predictor, traces.forget, traces.registered() - earlier)
     return predictor
 
 
+def _pack(task: Task) -> Packed:
+    require_own_tensorflow()
+    with tempfile.TemporaryDirectory() as folder:
+        ModelBundle(task.model, {}, task.tokenizer, task.settings).write_weights(folder)
+        return Packed.of(folder, functools.partial(_unpack, type(task)))
+
+
+def _unpack(task_class: type[Task], folder: str) -> Predictor[Any]:
+    """Unpickling `task_class` imports a custom task, which `load` needs."""
+    predictor = bertkit.load(folder)
+    with contextlib.suppress(UsageError):  # from an old SavedModel, which cannot be evaluated
+        predictor.origin.task()  # while the folder exists
+    predictor.origin = predictor.origin._replace(name=None)
+    return predictor
+
+
 def origin_of(predictor: Predictor[Any]) -> serving.Origin:
     """Returns what is needed to evaluate a predictor of any format."""
     origin = predictor.origin
-    return formats.origin_of(origin) if isinstance(origin, Export) else origin
+    if not isinstance(origin, Export):
+        return origin
+    if not predictor.packed:
+        return formats.origin_of(origin)
+    with predictor.packed.unpacked() as folder:
+        unpacked = formats.origin_of(Export.open(folder))
+        unpacked.task()  # while the folder exists
+    return unpacked._replace(name=None)
 
 
 def _timing(signatures: Mapping[str, Any]) -> Callable[[str, int], TimedRun]:
@@ -182,9 +213,16 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
     except Exception:  # The loader passes on whatever protobuf and the checkpoint reader raise.
         raise UsageError(_damaged(folder)) from None
     size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
-    open_task = functools.partial(_task_of_saved_model, folder, about)
-    origin = serving.Origin(folder, size, open_task, _timing(signatures), loaded)
+    open_task = functools.cache(functools.partial(_task_of_saved_model, folder, about))
+    pack = functools.partial(_pack_saved_model, folder, about)
+    origin = serving.Origin(folder, size, open_task, _timing(signatures), loaded, pack=pack)
     return predictor_class(about, serving.of_traced(signatures), batch_size, origin)
+
+
+def _pack_saved_model(folder: str, about: Mapping[str, Any]) -> Packed:
+    if not os.path.isdir(folder) or _read_saved_model_about(folder) != about:
+        raise UsageError(f"{folder} has changed, or is remote. Load a local copy to pickle it.")
+    return Packed.of(folder, functools.partial(_unpack, known_tasks().get(about["model"], Task)))
 
 
 def _read_saved_model_about(folder: str) -> dict[str, Any]:

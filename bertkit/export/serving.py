@@ -9,6 +9,8 @@ import tensorflow as tf
 from ..data.features.sequences import Features
 from ..interface import Task
 from ..interface.forward import TimedRun
+from ..runtime.forks import require_own_tensorflow
+from ..runtime.pickling import Packed
 from ..runtime.predictor import Row, Served
 
 
@@ -21,6 +23,12 @@ class Origin(NamedTuple):
     timed: Callable[[str, int], TimedRun]  # takes a signature's name and a batch size
     owner: object = None  # keeps the variables alive, which a traced function does not do
     trained_rows: np.ndarray | None = None  # their digests, for a model that is only in memory
+    pack: Callable[[], Packed] | None = None  # for pickling
+
+    def count_tokens(self, texts: list[str]) -> list[int]:
+        task = self.task()
+        lengths = task.tokenizer(texts).ids.row_lengths().numpy() + 2  # for [CLS] and [SEP]
+        return [*np.minimum(lengths, task.length).tolist()]
 
 
 def of_traced(signatures: Mapping[str, Any]) -> dict[str, Served]:
@@ -36,6 +44,7 @@ def by_rows(function: Callable[..., Features]) -> Callable[..., Iterator[Row]]:
     """Wraps a function of tensors, so that it takes lists and yields each row's outputs."""
 
     def call(**columns: list[Any]) -> Iterator[Row]:
+        require_own_tensorflow()
         outputs = function(**{name: _tensor(values) for name, values in columns.items()})
         arrays = {name: np.asarray(value) for name, value in outputs.items()}
         for row in range(len(next(iter(columns.values())))):

@@ -1,5 +1,6 @@
 """What `bertkit.train` returns."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -18,7 +19,7 @@ from ..training.trained import export
 
 
 class Result:
-    """A trained model and its scores, as `bertkit.train` returns them.
+    """A trained model and its scores, as `bertkit.train` returns them. It can be pickled.
 
     Attributes:
         metrics: the scores on the dev set, as in metrics.json. None if nothing was evaluated.
@@ -48,7 +49,19 @@ class Result:
     def _bundle(self) -> ModelBundle:
         if self.estimate:
             raise UsageError("A dry run trains no model. Leave out dry_run.")
+        if self._trained.model is None:  # it was unpickled
+            task = self.model.origin.task()
+            parts = {"model": task.model, "tokenizer": task.tokenizer}
+            self._trained = dataclasses.replace(self._trained, **parts)
         return self._trained
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The predictor carries the weights."""
+        if self.estimate:
+            return vars(self) | {"_trained": None}
+        parts: dict[str, Any] = {"model": None, "tokenizer": None, "is_plain": True}
+        bundle = dataclasses.replace(self._trained, **parts)
+        return vars(self) | {"model": self.model, "_trained": bundle}
 
     def __repr__(self) -> str:
         if self.estimate:

@@ -19,12 +19,19 @@ from .result import Result
 
 
 def train(
-    task: str | ModuleType, splits: Mapping[str, Any], given: Mapping[str, Any], verbose: bool
+    task: str | ModuleType,
+    splits: Mapping[str, Any],
+    given: Mapping[str, Any],
+    verbose: bool,
+    callbacks: Any = (),
 ) -> Result:
+    if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
+        raise UsageError("callbacks must be a list of functions that take (step, metrics).")
     script = _script(task)
     try:
         with arguments.as_a_call(script.Options, verbose):
             _hide_retracing()
+            scope.callbacks().extend(callbacks)
             return Result(script.run(_options(script.Options, _values(script, splits, given))))
     finally:
         gc.collect()  # traced functions are in cycles, and hold Adam's state

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,12 +135,18 @@ class TextClassifier(Predictor[Classification | Score]):
         passages = checked_texts(passages, "passages")
         if not isinstance(query, str) or not isinstance(passages, list):
             raise UsageError("rank takes one query and a list of passages.")
-        if "relevance" in self.served:
-            scores = self._run("relevance", _relevance, {"query": query, "passage": passages})
-        else:
-            inputs = {"text": query, "text_pair": passages}
-            scores = self._run(self._signature(inputs), _relevance, inputs)
+        scores = self._score_pairs(query, passages, _relevance)
         return sorted(itertools.starmap(Ranked, enumerate(scores)), key=lambda hit: -hit.score)
+
+    def relevance(self, queries: Sequence[str], passages: Sequence[str]) -> list[Score]:
+        """Returns the score that `rank` gives each passage, for the query at the same index."""
+        return self._score_pairs(queries, passages, lambda row: Score(_relevance(row)))
+
+    def _score_pairs(self, query: Any, passages: Any, to_result: Callable[[Row], Any]) -> list[Any]:
+        if "relevance" in self.served:
+            return [*self._run("relevance", to_result, {"query": query, "passage": passages})]
+        inputs = {"text": query, "text_pair": passages}
+        return [*self._run(self._signature(inputs), to_result, inputs)]
 
 
 def _relevance(row: Row) -> float:

@@ -43,6 +43,7 @@ ENDING_NAMES = [
     ("ending0", "ending1", "ending2", "ending3"),
     ("gold-ending", "distractor-0", "distractor-1", "distractor-2"),
 ]
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 ABSENT = object()  # the cell for a key that this row lacks but other rows have
 
 

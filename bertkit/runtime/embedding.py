@@ -143,9 +143,6 @@ class Embedder(Predictor[Any]):
         Raises:
             ValueError: If the model has no prompt with that name.
         """
-        if prompt_name not in (None, *self.prompts):
-            fix = f"It has {', '.join(self.prompts)}." if self.prompts else "Omit prompt_name."
-            raise UsageError(f"This model has no prompt {prompt_name!r}. {fix}")
         encoder = copy.copy(self)  # other threads may be using `self`
         encoder.shows_progress = bool(show_progress_bar)
         if batch_size is not None:
@@ -160,15 +157,27 @@ class Embedder(Predictor[Any]):
             vectors /= np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
         return vectors
 
+    def vectors(self, text: str | Sequence[str], prompt_name: str | None = None) -> Any:
+        """Like `encode`, but returns a `Vector` for each text, which says if it was truncated."""
+        return self._encode(text, prompt_name, Vector)
+
     def result_of(self, row: Row) -> Any:
         return self._embedding(row)
 
     def _vectors(self, texts: str | Sequence[str], prompt_name: str | None) -> np.ndarray:
+        return np.array(self._encode(texts, prompt_name, lambda vector: vector), np.float32)
+
+    def _encode(
+        self, texts: str | Sequence[str], prompt_name: str | None, to_result: Callable[[Any], Any]
+    ) -> Any:
+        if prompt_name not in (None, *self.prompts):
+            fix = f"It has {', '.join(self.prompts)}." if self.prompts else "Omit prompt_name."
+            raise UsageError(f"This model has no prompt {prompt_name!r}. {fix}")
         signature, output = ("encode", "sentence_embedding") if self.prompts else ("embed", "mean")
         inputs = {"text": texts}
         if prompt_name:
             signature, inputs["prompt_name"] = "prompted", prompt_name
-        return np.array(self._run(signature, lambda row: row[output], inputs), np.float32)
+        return self._run(signature, lambda row: to_result(row[output]), inputs)
 
     def _embedding(self, row: Row) -> Embedding:
         tokens, vectors = row["tokens"][: row["count"]], row["token_vectors"][: row["count"]].copy()

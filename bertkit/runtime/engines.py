@@ -16,12 +16,12 @@ Engine = Callable[[Arrays, Sequence[str]], dict[str, np.ndarray]]
 About = Mapping[str, Any]  # an export's bertkit.json
 
 
-def library(module: str) -> Any:
+def library(module: str, user: str = "This export") -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         package = module.partition(".")[0].replace("_", "-")
-        raise UsageError(f"This export needs {package}. Run `pip install {package}`.") from None
+        raise UsageError(f"{user} needs {package}. Run `pip install {package}`.") from None
 
 
 def onnx(model: str | bytes, about: About) -> Engine:

@@ -11,3 +11,6 @@ class BadInput(UsageError):
     def __init__(self, name: str, row: int | None, cause: str) -> None:
         super().__init__(f"{name}{'' if row is None else f', row {row}'}: {cause}")
         self.name, self.row, self.cause = name, row, cause
+
+    def __reduce__(self) -> tuple[type, tuple[str, int | None, str]]:
+        return type(self), (self.name, self.row, self.cause)  # so that a pool can pass it on

@@ -1,6 +1,7 @@
 """Opens an export's folder: its settings, its tokenizer and its model."""
 
 import functools
+import importlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from . import checksums, migrations, vocabulary
 from .engines import ENGINES
 from .errors import UsageError
+from .pickling import Packed
 from .tokenizer import Tokenizer
 
 ABOUT_FILE, FORMAT_VERSION = "bertkit.json", 4
@@ -54,7 +56,7 @@ class Export:
     """An opened export. `about` is its bertkit.json, which includes the model's settings."""
 
     def __init__(self, folder: str, about: Mapping[str, Any]) -> None:
-        self.name, self.about = folder, about
+        self.name, self.folder, self.about = folder, folder, about
         file, engine = ENGINES[about["format"]]
         self.config = json.loads(Path(folder, "config.json").read_bytes())
         self.vocabulary = vocabulary.read(Path(folder))
@@ -62,6 +64,18 @@ class Export:
         self.length: int = about["max_seq_length"]
         self.size = sum(path.stat().st_size for path in Path(folder).glob(f"{file}*"))
         self.engine = engine(migrations.model_file(os.path.join(folder, file), about), about)
+
+    def pack(self) -> Packed:
+        if read_about(self.folder) != self.about:
+            raise UsageError(
+                f"{self.name} has changed, or is remote. Load a local copy to pickle it."
+            )
+        # bertkit's own `load` also opens the exports of custom tasks.
+        package = importlib.import_module(__name__.partition(".")[0])
+        return Packed.of(self.folder, package.load, [ABOUT_FILE, *self.about.get("files", ())])
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        return [len(self.encode(text)[0].ids) for text in texts]
 
     @classmethod
     def open(cls, folder: str, name: str | None = None) -> Self:

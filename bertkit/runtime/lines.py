@@ -64,10 +64,6 @@ def answers(
     hint: Callable[[int], str],
 ) -> Iterator[str]:
     """Yields the JSON Lines to print, for `size` rows at a time. A row is (location, inputs)."""
-
-    def to_json(value: Any) -> Any:
-        return vars(value) if dataclasses.is_dataclass(value) else value.tolist()
-
     rows = iter(rows)
     while chunk := list(itertools.islice(rows, size)):
         for names, group in itertools.groupby(chunk, lambda row: list(row[1])):
@@ -78,9 +74,16 @@ def answers(
                 raise UsageError(f"{places[error.row or 0]}, {error.name}: {error.cause}") from None
             except UsageError as error:
                 raise UsageError(f"{places[0]}: {error}{hint(len(names))}") from None
-            yield "\n".join(
-                json.dumps(result, default=to_json, ensure_ascii=False) for result in results
-            )
+            yield "\n".join(map(as_json, results))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+as_json = json.JSONEncoder(default=_plain, ensure_ascii=False).encode
 
 
 def separator_hint(predictor: Predictor[Any], parts: int) -> str:

@@ -5,10 +5,11 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar, cast, overload
+from typing import Any, Generic, NamedTuple, Self, TypeVar, cast, overload
 
 import numpy as np
 
+from . import pickling
 from .columns import Columns, Table, as_table, find_inputs, is_gap
 from .errors import BadInput, UsageError
 
@@ -51,8 +52,8 @@ class Predictor(Generic[Result]):
     """A model that is ready to predict. `bertkit.load` returns the subclass for the model's task.
 
     Call it with one input to get one result, or with a list or a table to get a list of results.
-    Several threads may call a predictor at once. The base class is used for custom heads, and its
-    result is a dict of the model's outputs by name.
+    Several threads may call a predictor at once, and it can be pickled. The base class is used for
+    custom heads, and its result is a dict of the model's outputs by name.
 
     Attributes:
         inputs: The names of the arguments, in positional order.
@@ -63,6 +64,7 @@ class Predictor(Generic[Result]):
     inputs: Sequence[str] = ("text", "text_pair")
     needed = 1  # how many of `inputs` are required
     shows_progress = False
+    packed: pickling.Packed | None = None  # what it was unpickled from
 
     def __init__(
         self,
@@ -81,6 +83,14 @@ class Predictor(Generic[Result]):
         self.wants_segmented_words = about.get("segmented_words", False)  # reset by the warning
         if "takes" in about:
             self.inputs, self.needed = about["takes"], len(about["takes"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce(self)
+
+    def __copy__(self) -> Self:
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
 
     @overload
     def __call__(self, text: str, other: str | Sequence[str] | None = None, /) -> Result: ...  # type: ignore[overload-overlap]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..data.io import files
 from ..errors import flag
 from ..options import RunOptions
-from . import run_info
+from . import run_info, scope
 from .earlier_results import Origin
 
 Curves = dict[str, dict[int, float]]  # by metric, then by step
@@ -75,6 +75,9 @@ class Output:
         """Adds a step to the "train" or the "dev" curves."""
         for name, value in values.items():
             self.points(curve).setdefault(name, {})[step] = value
+        prefix = "" if curve == "train" else f"{curve}_"
+        for callback in scope.callbacks():
+            callback(step, {prefix + name: float(value) for name, value in values.items()})
 
     def points(self, curve: str) -> Curves:
         return self._curves.setdefault(curve, {})

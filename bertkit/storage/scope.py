@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 # A context that yields a list, and appends the number of each signal that asks training to stop.
 Listener = Callable[[], contextlib.AbstractContextManager[list[int]]]
+Callback = Callable[[int, dict[str, float]], object]
 
 
 class _Scope(NamedTuple):
     cleanup: contextlib.ExitStack
     listen: Listener | None
     began: float
+    callbacks: list[Callback]
 
 
 _current = contextvars.ContextVar[_Scope | None]("scope", default=None)
@@ -24,7 +26,8 @@ _IMPORTED = time.monotonic()
 @contextlib.contextmanager
 def opened(listen: Listener | None = None) -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(_current.reset, _current.set(_Scope(cleanup, listen, time.monotonic())))
+        scope = _Scope(cleanup, listen, time.monotonic(), [])
+        cleanup.callback(_current.reset, _current.set(scope))
         yield
 
 
@@ -32,6 +35,12 @@ def defer(action: Callable[[], object]) -> None:
     """Runs `action` when the scope ends, even on an error. Without a scope, it runs at exit."""
     scope = _current.get()
     (scope.cleanup.callback if scope else atexit.register)(action)
+
+
+def callbacks() -> list[Callback]:
+    """Returns the scope's own list of the functions that are given each logged step's metrics."""
+    scope = _current.get()
+    return scope.callbacks if scope else []
 
 
 def seconds() -> float:

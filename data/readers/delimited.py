@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...runtime.table_streams import escape_formula
 from ..errors import DataError, flag
 from ..io import files
 from .values import NUMBER
@@ -204,13 +205,7 @@ def table_lines(
     # The writer's default line ending, CRLF, makes it quote cells that contain either character.
     writer = csv.writer(buffer, delimiter=separator)
     for row in itertools.chain([header], rows):
-        writer.writerow(map(_escape_formula, row))
+        writer.writerow(map(escape_formula, row))
         yield buffer.getvalue().removesuffix("\r\n") + "\n"
         buffer.seek(0)
         buffer.truncate()
-
-
-def _escape_formula(cell: Any) -> Any:
-    """Prefixes an apostrophe to text that a spreadsheet would evaluate as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not NUMBER.fullmatch(cell.strip()) else cell

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+from ...runtime.columns import NUMBER as NUMBER
+
 LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" for mark in "'\"")

@@ -1,6 +1,6 @@
 import pyarrow.parquet
 import pytest
-from helpers import DOCUMENTS, ORIGINAL, PRETRAINED, run
+from helpers import DOCUMENTS, ORIGINAL, PRETRAINED, ROOT, TOPICS, run
 
 from bertkit.data.pretraining import record_making
 
@@ -31,3 +31,17 @@ def test_beam_writes_the_same_records(tmp_path, monkeypatch):
         {p.name: p.read_bytes() for p in (tmp_path / n).iterdir()} for n in ("beam", "own")
     )
     assert beam == own
+
+
+def test_the_manuals_pipeline_scores_texts(tmp_path, monkeypatch, request):
+    pytest.importorskip("apache_beam", reason="`make test-more` runs this where Beam is installed")
+    folder, texts = request.getfixturevalue("trained")("classifier"), DOCUMENTS[0] + DOCUMENTS[1]
+    monkeypatch.chdir(tmp_path)
+    run("export", str(folder), format="onnx", output_dir="sst-2-onnx")
+    (tmp_path / "news.txt").write_text("\n".join(texts), "utf-8")
+    page = (ROOT / "docs" / "serving.md").read_text("utf-8")
+    exec(page[page.index("import apache_beam") :].partition("```")[0], {"__name__": "__main__"})
+    lines = [
+        line for path in tmp_path.glob("scored*") for line in path.read_text("utf-8").splitlines()
+    ]
+    assert sorted(lines) == sorted(f"{label}\t{text}" for text, label in TOPICS if text in texts)

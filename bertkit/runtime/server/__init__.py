@@ -1,0 +1,1 @@
+"""An HTTP server for predictors. Only `settings` imports without the extra [serve]."""
