@@ -38,7 +38,7 @@ test-newest: .venv-newest/installed
 	.venv-newest/bin/python -m pytest tests/smoke.py tests/test_project.py -k "smoke or help"
 
 # Measures bertkit beside its peers, and rewrites the tables of the manual.
-benchmark: .venv/installed .venv-benchmark/installed
+benchmark: .venv/dev-installed .venv-benchmark/installed .venv-infinity/installed
 	$(BIN)/python benchmarks/run.py
 
 # Regenerates docs/flags.md and docs/api.md from the code.
@@ -67,6 +67,11 @@ lint: .venv/dev-installed
 .venv-benchmark/installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-benchmark
 	.venv-benchmark/bin/python -m pip install --quiet -r $<
+	touch $@
+
+.venv-infinity/installed: benchmarks/requirements-infinity.txt
+	$(PYTHON) -m venv .venv-infinity
+	.venv-infinity/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .venv-newest/installed: requirements.txt requirements-dev.txt

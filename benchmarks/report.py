@@ -13,6 +13,7 @@ from commands import INTERFACES, PRETRAINING, SHORT_RUNS, SIZES
 from common import ENCODINGS, LAST_RELEASE, SETFIT_STEPS, TOKENIZERS
 from few_labels import SETS, TRIALS
 from samples import SAMPLES
+from servers import CLIENTS, INFINITY, OURS, QUESTIONS
 
 Results = Mapping[str, Any]
 START, END = "<!-- `make benchmark` writes its {} from here -->", "<!-- to here -->"
@@ -390,6 +391,28 @@ def interfaces(results: Results) -> list[str]:
     return [table(header, rows)]
 
 
+def server(results: Results) -> list[str]:
+    def row(name: str) -> list[str]:
+        seconds = values(results[name])
+        ours = values(results["bertkit in int8" if "int8" in name else "bertkit"])
+        return [
+            name,
+            spread(QUESTIONS / seconds),
+            spread(seconds / ours, "×") if name in INFINITY else "",
+            spread(1000 * values(results[name], "latency"), " ms"),
+        ]
+
+    def overhead(name: str) -> list[str]:
+        served, called = results[name], results[f"{name}: encode"]
+        added = values(served, "latency") - values(called, "latency")
+        share = values(called, "cpu") / values(served, "cpu")
+        return [name, spread(100 * share, "%"), spread(1000 * added, " ms")]
+
+    header = f"Server, Texts/s from {CLIENTS} clients, Speed-up of bertkit, Latency for one client"
+    costs = "Compared with `encode`, Texts per CPU second, Added latency"
+    return [table(header, [*map(row, [*OURS, *INFINITY])]), table(costs, [*map(overhead, OURS)])]
+
+
 def hardware(results: Results) -> str:
     gpu = results["machine"][0]["gpu"]
     return f"Measured on {f'{gpu}, with {processor()}' if gpu else processor()}."
@@ -408,6 +431,7 @@ WRITERS: dict[str, Any] = {
     },
     "short_runs": short_runs,
     "interfaces": interfaces,
+    "server": server,
     "few_labels": few_labels,
     "novelty": functools.partial(by_figure, "novelty", "AUROC"),
     "typing": functools.partial(by_figure, "typing", "Macro F1"),

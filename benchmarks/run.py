@@ -35,6 +35,7 @@ from common import (
 from few_labels import TRIALS
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
 from samples import SAMPLES
+from servers import server
 
 LONG_RUN = 120  # seconds
 NEEDED = {
@@ -246,6 +247,7 @@ SECTIONS: dict[str, Any] = {
     },
     "short_runs": short_runs,
     "interfaces": interfaces,
+    "server": server,
     **{name: functools.partial(quality, name) for name in SAMPLES},
     **{name: functools.partial(trials, name) for name in TRIALS},
 }
@@ -253,6 +255,7 @@ PAGES = {
     "families": "families.md",
     "runtime": "small-and-fast.md",
     "few_labels": "few-labels.md",
+    "server": "server.md",
     "novelty": "few-labels.md",
     "typing": "vietnamese.md",
     **dict.fromkeys(SAMPLES, "auto.md"),
