@@ -53,7 +53,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         classes, indices = np.unique(y, return_inverse=True)
         columns = _columns(X) | {"label": [str(classes[index]) for index in indices]}
         options: dict[str, Any] = {"verbose": False, "literal_labels": True, "regression": False}
-        options |= self._options
+        options |= {"do_eval": False} | self._options  # scikit-learn does the scoring
         if sample_weight is not None:
             columns["weight"] = np.asarray(sample_weight, float).tolist()
             options["weight_column"] = "weight"

@@ -214,7 +214,7 @@ def _from_saved_model(folder: str, batch_size: int) -> Predictor[Any]:
         raise UsageError(_damaged(folder)) from None
     size = sum(4 * weight.shape.num_elements() for weight in loaded.weights)
     open_task = functools.cache(functools.partial(_task_of_saved_model, folder, about))
-    pack = functools.partial(_pack_saved_model, folder, about)
+    pack = functools.partial(_pack_saved_model, os.path.abspath(folder), about)
     origin = serving.Origin(folder, size, open_task, _timing(signatures), loaded, pack=pack)
     return predictor_class(about, serving.of_traced(signatures), batch_size, origin)
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.features.sequences import Features
+from ..errors import UsageError
 from ..interface import Task
 from ..interface.forward import TimedRun
 from ..runtime.forks import require_own_tensorflow
@@ -26,7 +27,10 @@ class Origin(NamedTuple):
     pack: Callable[[], Packed] | None = None  # for pickling
 
     def count_tokens(self, texts: list[str]) -> list[int]:
-        task = self.task()
+        try:
+            task = self.task()
+        except UsageError:  # an old SavedModel has no vocabulary beside it
+            return [0] * len(texts)
         lengths = task.tokenizer(texts).ids.row_lengths().numpy() + 2  # for [CLS] and [SEP]
         return [*np.minimum(lengths, task.length).tolist()]
 

@@ -86,10 +86,12 @@ def _score_file(folder: str, flags: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("bertkit-runtime MODEL", argument_default=argparse.SUPPRESS)
     for name in ("input_file", "output_file", "text_column", "text_pair_column", "encoding"):
         parser.add_argument(f"--{name}", required=name.endswith("file"))
-    parser.add_argument("--quotes", choices=["true", "false"], default="true")
+    parser.add_argument("--quotes", choices=["true", "false"], default=None)
     given = vars(parser.parse_args(flags))
     bulk.require_paths(given["input_file"], given["output_file"])
-    bulk.score_file(load(folder), **given | {"quotes": given["quotes"] == "true"})
+    bulk.score_file(
+        load(folder), **given | {"quotes": given["quotes"] and given["quotes"] == "true"}
+    )
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -24,7 +25,9 @@ from .table_streams import SEPARATORS, Record, Source, format_rows
 
 # Progress is saved after each chunk. A rerun forms the same chunks, and so gets the same numbers.
 CHUNK_ROWS, CHUNK_CHARACTERS = 1024, 2**22
+PROBED_ROWS = 64  # whose results show whether a rerun has the same model
 ERROR = "error"
+UNDECODED = re.compile("[\udc80-\udcff]")  # stands for a byte that the encoding does not allow
 Outcome = Row | str  # a result's fields, or why there is none
 
 
@@ -122,11 +125,12 @@ class _Scorer:
         first = self._first_result()
         self.names = {name: self._free_name(name) for name in [*first, ERROR]}
         self.header = [*self._columns, *self.names.values()]
-        status = os.stat(source.path)
-        facts = status.st_size, status.st_mtime_ns, source[2:], source.predictor.about, first
-        self.digest = hashlib.sha256(
-            ascii(lines.as_json([*facts, self.header])).encode()
-        ).hexdigest()
+        with open(source.path, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        probe = self._outcomes([*itertools.islice(source.records(), PROBED_ROWS)])
+        facts = source.encoding, source.quotes, source.predictor.about, self.header, first, probe
+        digest.update(ascii(lines.as_json(facts)).encode())
+        self.digest = digest.hexdigest()
 
     def _first_result(self) -> Row:
         errors: list[str] = []
@@ -165,16 +169,15 @@ class _Scorer:
     def _inputs(self, records: Sequence[Record]) -> dict[str, list[Any]]:
         if error := max(record.error for record in records):
             raise UsageError(error)
-        table = Table({name: [one.cells.get(name) for one in records] for name in self._columns})
-        inputs = self._source.predictor.inputs_in(table)
+        names = dict.fromkeys(name for record in records for name in record.cells)
+        columns = {name: [record.cells.get(name) for record in records] for name in names}
+        for name, cells in columns.items():
+            if any(isinstance(cell, str) and UNDECODED.search(cell) for cell in cells):
+                raise BadInput(name, None, f"It is not {self._source.encoding}. Give --encoding.")
+        inputs = self._source.predictor.inputs_in(Table(columns, "It"))
         for name, cells in inputs.items():
-            for text in (cell for cell in cells if isinstance(cell, str)):
-                if not text.strip():
-                    raise BadInput(name, None, "It is empty.")
-                if text.encode(errors="replace").decode() != text:
-                    raise BadInput(
-                        name, None, f"It is not {self._source.encoding}. Give --encoding."
-                    )
+            if any(isinstance(cell, str) and not cell.strip() for cell in cells):
+                raise BadInput(name, None, "It is empty.")
         return inputs
 
 

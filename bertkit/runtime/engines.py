@@ -3,6 +3,7 @@
 import importlib
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,13 @@ from .errors import UsageError
 Arrays = Mapping[str, np.ndarray]
 Engine = Callable[[Arrays, Sequence[str]], dict[str, np.ndarray]]
 About = Mapping[str, Any]  # an export's bertkit.json
+
+
+_sessions = weakref.WeakSet[Any]()
+_inherited: list[Any] = []
+# Freeing a session joins its threads. A forked child does not have them, and would wait for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited.extend(_sessions))
 
 
 def library(module: str, user: str = "This export") -> Any:
@@ -33,6 +41,7 @@ def onnx(model: str | bytes, about: About) -> Engine:
         settings.add_session_config_entry("session.x64quantprecision", "1")
     # The int8 graphs are for CPUs: CUDA's QAttention takes only symmetric int8.
     session = runtime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    _sessions.add(session)
 
     def compute(inputs: Arrays, names: Sequence[str]) -> dict[str, np.ndarray]:
         # The attention op rejects an empty batch, so replace that with one row of zeros.

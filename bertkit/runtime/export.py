@@ -56,7 +56,7 @@ class Export:
     """An opened export. `about` is its bertkit.json, which includes the model's settings."""
 
     def __init__(self, folder: str, about: Mapping[str, Any]) -> None:
-        self.name, self.folder, self.about = folder, folder, about
+        self.name, self.folder, self.about = folder, os.path.abspath(folder), about
         file, engine = ENGINES[about["format"]]
         self.config = json.loads(Path(folder, "config.json").read_bytes())
         self.vocabulary = vocabulary.read(Path(folder))

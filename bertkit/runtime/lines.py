@@ -16,6 +16,10 @@ from .predictor import Predictor, Row
 LINES_AT_ONCE = 512
 
 
+def is_json(line: str) -> bool:
+    return bool(re.match(r'\s*\{\s*"', line))
+
+
 def parse(
     line: str,
     predictor: Predictor[Any],
@@ -24,7 +28,7 @@ def parse(
     parse_json: Callable[[str], Any],
 ) -> Row:
     """Returns the inputs in a line, which is a JSON object or text with ||| between its parts."""
-    if re.match(r'\s*\{\s*"', line):
+    if is_json(line):
         fields = parse_json(line)
         try:
             table = Table.of_rows([fields], "it")

@@ -1,5 +1,6 @@
 """Reading a file one row at a time, and writing rows, for scoring files of any size."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -30,7 +31,7 @@ class Source(NamedTuple):
     path: str
     predictor: Predictor[Any]  # whose inputs show which row is the header
     encoding: str = "utf-8"
-    quotes: bool = True
+    quotes: bool | None = None  # None is true, but refuses rows that a stray quote seems to join
 
     def records(self) -> Iterator[Record]:
         read = READERS.get(Path(self.path).suffix.lower())
@@ -38,7 +39,13 @@ class Source(NamedTuple):
             raise UsageError(
                 f"{self.path} cannot be read row by row. Save it as one of {', '.join(READERS)}."
             )
-        return read(self)
+        try:
+            yield from read(self)
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:  # pyarrow and openpyxl raise many types
+            cause = " ".join(str(error).split())
+            raise UsageError(f"{self.path} cannot be read ({cause:.200}). Save it again.") from None
 
     def text_lines(self) -> Iterator[str]:
         encoding = "utf-8-sig" if self.encoding.lower() in ("utf-8", "utf8") else self.encoding
@@ -58,45 +65,58 @@ class Source(NamedTuple):
 def _of_lines(source: Source) -> Iterator[Record]:
     for number, line in enumerate(source.text_lines(), 1):
         text, names = line.rstrip("\r\n"), source.predictor.inputs
-        try:
-            yield Record(number, lines.parse(text, source.predictor, names, "Its JSON", json.loads))
-        except (ValueError, RecursionError) as error:
-            yield Record(number, {names[0]: text}, str(error))
+        if lines.is_json(text):
+            yield _of_json(number, text)
+        else:
+            yield Record(number, lines.parse(text, source.predictor, names, "", json.loads))
 
 
 def _of_json_lines(source: Source) -> Iterator[Record]:
-    for number, line in enumerate(source.text_lines(), 1):
-        try:
-            cells = json.loads(line) if line.strip() else {}
-        except (ValueError, RecursionError):
-            cells = None
-        if not isinstance(cells, dict):
-            yield Record(number, {}, f"This is not a JSON object: {line.rstrip()}")
-        elif line.strip():
-            yield Record(number, cells)
+    numbered = enumerate(source.text_lines(), 1)
+    return (_of_json(number, line) for number, line in numbered if line.strip())
+
+
+def _of_json(number: int, line: str) -> Record:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(cells := json.loads(line), dict):
+            return Record(number, cells)
+    return Record(number, {}, f"This is not a JSON object: {line.rstrip()}")
 
 
 def _of_delimited(source: Source) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), 16 * MAX_TEXT_BYTES))
     top = [*itertools.islice(source.text_lines(), HEADER_ROWS)]
 
-    def width(separator: str) -> int:
-        return max(
-            map(len, filter(source.has_inputs, csv.reader(top, delimiter=separator))), default=0
-        )
+    def rank(separator: str) -> tuple[bool, bool, int]:
+        """Under a title, a header must be as wide as all the rows below it."""
+        rows = [row for row in csv.reader(top, delimiter=separator) if any(row)]
+        if (index := _header_index(source, rows)) is None:
+            return False, False, 0
+        is_table = len({*map(len, rows[index:])}) == 1 and len(rows[index]) > 1
+        return True, is_table and index < len(rows) - 1, -index
 
-    separator = max(",\t;|", key=width)
-    return _below_header(
-        source, _cells(source, NO_SEPARATOR if width(separator) == 1 else separator)
-    )
+    return _below_header(source, _cells(source, max([NO_SEPARATOR, *",\t;|"], key=rank)))
+
+
+def _header_index(source: Source, rows: Sequence[list[str]]) -> int | None:
+    """Returns the first row that names the model's inputs, and is not a title above wider rows."""
+    named = [index for index, cells in enumerate(rows) if source.has_inputs(cells)]
+    titles = [index for index in named if sum(map(bool, rows[index])) == 1]
+    return next((index for index in named if index not in titles), next(iter(named), None))
 
 
 def _cells(source: Source, separator: str) -> Cells:
-    quoting: Any = csv.QUOTE_MINIMAL if source.quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_NONE if source.quotes is False else csv.QUOTE_MINIMAL
     reader = csv.reader(source.text_lines(), delimiter=separator, quoting=quoting, strict=True)
     line = 1
     try:
         for cells in reader:
+            is_joined = any("\n" in cell and "\t" in cell for cell in cells) and separator == "\t"
+            if is_joined and source.quotes is None:
+                raise UsageError(
+                    f"{source.path}, line {line}: a quoted cell holds several rows. Give "
+                    "--quotes=false if quotation marks belong to the texts, or else --quotes=true."
+                )
             yield line, cells
             line = reader.line_num + 1
     except csv.Error:  # from here on, nothing shows where a row ends
@@ -123,11 +143,10 @@ def _of_parquet(source: Source) -> Iterator[Record]:
 
 
 def _below_header(source: Source, rows: Cells) -> Iterator[Record]:
-    rows = (row for row in rows if any(map(str.strip, row[1])))
+    rows = (row for row in rows if any(map(str.strip, row[1])) or row[1] == [""])
     if not (top := [*itertools.islice(rows, HEADER_ROWS)]):
         return
-    headers = [index for index, (_, cells) in enumerate(top) if source.has_inputs(cells)]
-    index = max(headers, key=lambda index: sum(map(bool, top[index][1])), default=0)
+    index = _header_index(source, [cells for _, cells in top]) or 0
     line, cells = top[index]
     header = [name.strip() or f"column {number}" for number, name in enumerate(cells, 1)]
     if twice := [name for name in header if header.count(name) > 1]:

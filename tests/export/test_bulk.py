@@ -109,6 +109,7 @@ def test_an_interrupted_job_gives_the_same_file(score, tmp_path, monkeypatch):
         ("id,text\n1,a", {"text_column": "body"}, "no column 'body'"),
         ('id,text\n1,a\n2,"b\n3,c', {}, "line 3: a quoted cell"),
         ("text,a,a\nb,1,2", {}, "two columns"),
+        ('id\ttext\n1\t"a\n2\t5"', {}, "several rows"),
         ("id,text\n", {}, "no rows"),
         ("id,text\n1,\n", {}, "No row"),
         ("id,text\n1,a", {"output": "out.xlsx"}, ".jsonl"),
@@ -117,3 +118,18 @@ def test_an_interrupted_job_gives_the_same_file(score, tmp_path, monkeypatch):
 def test_what_is_refused_before_the_job(score, content, flags, cause, tmp_path):
     assert cause in score(content, command=refusal, **flags)
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+@pytest.mark.parametrize(
+    "name, content, texts",
+    [
+        ("a.csv", ",kind,text\n0,mail,a\n1,comment,b\n2,mail,c", "abc"),
+        ("a.tsv", "id\ttext\n1\tb, message, c\n2\ta", ["b, message, c", "a"]),
+        ("a.csv", "text\na\ngood, comment\nb", ["a", "good, comment", "b"]),
+        ("a.csv", "Review\nid,text\n1,a\n2,b", "ab"),
+        ("a.csv", 'text\na\n""\nb', ["a", None, "b"]),
+        ("a.txt", 'a ||| b\nc\n{"id": 7, "text": "d"}', [None, "c", "d"]),
+    ],
+)
+def test_no_row_is_taken_for_the_header_or_spoils_the_others(score, name, content, texts):
+    assert [None if row["error"] else row["text"] for row in score(content, name)] == [*texts]

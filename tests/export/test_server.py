@@ -159,6 +159,11 @@ def test_bad_requests_fail_alone_among_good_ones(server, models):
         assert len([*refused]) == len(bodies)
         expected = [result.probability for result in models["topics"](TEXTS * 8)]
         assert [*scores] == pytest.approx(expected, abs=1e-5)
+    halves = json.dumps({"query": "a", "texts": ["\ud83d"], "return_text": True})
+    reply = server.post("/rerank", content=halves, headers={"content-type": "application/json"})
+    assert reply.json()[0]["text"] == "?"
+    ((pair,),) = post(server, "/models/reranker", inputs={"text_pair": "river", "text": "a"})
+    assert pair["score"] == pytest.approx(models["reranker"]("a", "river").score)
     chunks = (b" " * 100_000 for _ in range(21))  # which have no Content-Length
     assert server.post("/embed", content=chunks).status_code == 413
     assert server.get("/info", headers={"host": "rebound.example"}).status_code == 403
@@ -219,7 +224,7 @@ def test_waiting_requests_share_a_batch_and_pass_a_long_one():
         assert await asyncio.gather(*send("a", "b")) == [["A"], ["B"]] and ["a", "b"] in calls
         good, bad = await asyncio.gather(*send("c", "bad"), return_exceptions=True)
         assert good == ["C"] and isinstance(bad, ValueError)
-        *abandoned, one_too_many = send(*["y" * 9999] * (batching.MAX_LONG_REQUESTS + 1))
+        *abandoned, one_too_many = send(*["y" * 9999] * batching.MAX_LONG_REQUESTS)
         with pytest.raises(Refusal, match="long requests are waiting"):
             await one_too_many
         for request in abandoned:

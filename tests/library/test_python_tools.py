@@ -24,6 +24,11 @@ assert joblib.Parallel(2)(map(joblib.delayed(export), texts)) == expected
 def inherited(text):
     return export(text)
 
+def reloaded(text):
+    global export
+    export = bertkit.load(sys.argv[1])
+    return export(text)
+
 def refused(text):
     return checkpoint(text)
 
@@ -31,6 +36,7 @@ checkpoint(texts)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.map_async(export, texts).get(60) == expected
     assert pool.map_async(inherited, texts).get(60) == expected
+    assert pool.map_async(reloaded, texts).get(60) == expected
     for function, values in (checkpoint, texts), (refused, texts), (bertkit.load, sys.argv[2:]):
         try:
             pool.map_async(function, values).get(60)

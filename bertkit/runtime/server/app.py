@@ -25,6 +25,8 @@ from .models import Models
 from .responses import Refusal, json_response
 from .settings import Settings
 
+SHUTDOWN_SECONDS = 60  # for the requests in progress, whose clients may have stopped reading
+
 
 def create(predictors: Mapping[str, Predictor[Any]], settings: Settings) -> fastapi.FastAPI:
     # FastAPI's own pages would load scripts from another site.
@@ -44,6 +46,7 @@ def create(predictors: Mapping[str, Predictor[Any]], settings: Settings) -> fast
     async def try_a_text() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _policy(page)})
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Response:
         return json_response({"status": "ok"})
@@ -95,7 +98,13 @@ def run(predictors: Mapping[str, Predictor[Any]], settings: Settings, port: sock
     """Serves until SIGTERM or Ctrl-C, and then finishes the requests in progress."""
     logging.getLogger("bertkit").setLevel(logging.ERROR)  # the replies say what was truncated
     app = create(predictors, settings)
-    config = uvicorn.Config(app, log_level="error", access_log=False, ws="none")
+    config = uvicorn.Config(
+        app,
+        log_level="error",
+        access_log=False,
+        ws="none",
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
     port.listen(config.backlog)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     print(f"Serving {', '.join(predictors)} at http://{host}:{port.getsockname()[1]}", flush=True)

@@ -36,23 +36,27 @@ class Batcher:
 
     def __init__(self, batch_sizes: prometheus_client.Histogram) -> None:
         self._short, self._long = _Queue(batch_sizes), _Queue(batch_sizes)
+        self._long_requests = 0
 
     async def run(
         self, kind: Hashable, function: Function, rows: Sequence[Row], passes: int = 1
     ) -> Sequence[Any]:
         """`passes` is how many times the function runs the model on each row."""
-        tokens = passes * sum(2 + _size(row) // BYTES_A_TOKEN for row in rows)
-        queue = self._long if tokens > LONG_TOKENS else self._short
-        if len(self._long.waiting) >= MAX_LONG_REQUESTS and queue is self._long:
+        sizes = [passes * (2 + _size(row) // BYTES_A_TOKEN) for row in rows]
+        if sum(sizes) <= LONG_TOKENS:
+            return await self._short.run(kind, function, rows, sum(sizes))
+        if self._long_requests >= MAX_LONG_REQUESTS:
             raise Refusal(429, f"{MAX_LONG_REQUESTS} long requests are waiting. Try again later.")
-        job = Job(kind, function, rows, tokens, asyncio.get_running_loop().create_future())
-        queue.add(job)
-        try:
-            return await job.answer
-        except asyncio.CancelledError:  # the client has left
-            with contextlib.suppress(ValueError):
-                queue.waiting.remove(job)
-            raise
+        self._long_requests += 1
+        try:  # in parts, between which the other long requests get their turns
+            results: list[Any] = []
+            numbered = zip(itertools.accumulate(sizes), sizes, rows, strict=True)
+            for _, part in itertools.groupby(numbered, lambda item: item[0] // BATCH_TOKENS):
+                _, tokens, some_rows = zip(*part, strict=True)
+                results += await self._long.run(kind, function, some_rows, sum(tokens))
+            return results
+        finally:
+            self._long_requests -= 1
 
 
 def _size(value: Any) -> int:
@@ -63,18 +67,27 @@ class _Queue:
     """A batch is whatever arrived during the previous one, so a lone request starts at once."""
 
     def __init__(self, batch_sizes: prometheus_client.Histogram) -> None:
-        self.waiting = collections.deque[Job]()
+        self._waiting = collections.deque[Job]()
         self._batch_sizes = batch_sizes
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
 
-    def add(self, job: Job) -> None:
-        self.waiting.append(job)
+    async def run(
+        self, kind: Hashable, function: Function, rows: Sequence[Row], tokens: int
+    ) -> Sequence[Any]:
+        job = Job(kind, function, rows, tokens, asyncio.get_running_loop().create_future())
+        self._waiting.append(job)
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._work())
+        try:
+            return await job.answer
+        except asyncio.CancelledError:  # the client has left
+            with contextlib.suppress(ValueError):
+                self._waiting.remove(job)
+            raise
 
     async def _work(self) -> None:
-        while self.waiting:
+        while self._waiting:
             batch = self._next_batch()
             self._batch_sizes.observe(sum(len(job.rows) for job in batch))
             outcomes = await asyncio.wrap_future(self._thread.submit(_outcomes, batch))
@@ -87,15 +100,15 @@ class _Queue:
                     job.answer.set_result(outcome)
 
     def _next_batch(self) -> list[Job]:
-        batch, others = [self.waiting.popleft()], collections.deque[Job]()
+        batch, others = [self._waiting.popleft()], collections.deque[Job]()
         room = BATCH_TOKENS - batch[0].tokens
-        for job in self.waiting:
+        for job in self._waiting:
             if job.kind == batch[0].kind and job.tokens <= room:
                 batch.append(job)
                 room -= job.tokens
             else:
                 others.append(job)
-        self.waiting = others
+        self._waiting = others
         return batch
 
 

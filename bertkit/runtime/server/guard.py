@@ -60,12 +60,13 @@ class Guard:
             self._seconds.labels(route, status).observe(time.perf_counter() - began)
 
     def _admit(self, scope: Scope) -> None:
+        if scope["method"] in ("GET", "HEAD") and scope["path"] in OPEN_PATHS:
+            return
         settings, headers = self._settings, Headers(scope=scope)
         # A web page can point its own host name at the loopback, and then read the answers.
         if settings.is_local_only and not is_loopback(_host_name(headers.get("host", "localhost"))):
             raise Refusal(403, f"To serve other host names than localhost, set {KEY_VARIABLE}.")
-        is_open = scope["method"] == "GET" and scope["path"] in OPEN_PATHS
-        if settings.api_key and not is_open:
+        if settings.api_key:
             scheme, _, key = headers.get("authorization", "").partition(" ")
             is_right = secrets.compare_digest(key.encode("latin-1"), settings.api_key.encode())
             if scheme.lower() != "bearer" or not is_right:

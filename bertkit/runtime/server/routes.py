@@ -9,6 +9,7 @@ import numpy as np
 
 from ..classifying import Score
 from ..explanation import MAX_WORDS
+from ..predictor import checked_texts
 from . import forms
 from .models import Model
 from .responses import Refusal
@@ -35,22 +36,31 @@ async def embed(model: Model, form: forms.Embed) -> Reply:
     function = functools.partial(model.predictor.vectors, prompt_name=form.prompt_name)
     rows = [(text,) for text in _as_list(form.inputs)]
     results = await model.run(("embed", form.prompt_name), function, rows)
-    vectors = np.array([result.vector[: form.dimensions] for result in results], np.float32)
-    if vectors.shape[1] < (form.dimensions or 0):
-        raise Refusal(422, f"The model has only {vectors.shape[1]} dimensions.")
-    if form.normalize:
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    vectors = _resized(results, form.dimensions, form.normalize)
     return Reply(vectors, _count_truncated(results, form.truncate))
 
 
+def _resized(results: Sequence[Any], dimensions: int | None, normalize: bool) -> Any:
+    vectors = np.array([result.vector[:dimensions] for result in results], np.float32)
+    if vectors.shape[1] < (dimensions or 0):
+        raise Refusal(422, f"The model has only {vectors.shape[1]} dimensions.")
+    if normalize:
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors
+
+
 async def openai_embeddings(model: Model, form: forms.OpenAiEmbeddings) -> Reply:
-    """Returns a vector of length 1 for each text, in OpenAI's form."""
-    given = forms.Embed(model=model.name, inputs=form.input, dimensions=form.dimensions)
-    vectors, truncated = await embed(model, given)
+    """Returns a unit vector for each text, in OpenAI's form."""
+
+    def embed_and_count(texts: list[str]) -> list[Any]:
+        counts = model.predictor.origin.count_tokens(checked_texts(texts, "input"))
+        return [*zip(model.predictor.vectors(texts), counts, strict=True)]
+
+    rows = [(text,) for text in _as_list(form.input)]
+    results, counts = zip(*await model.run("openai", embed_and_count, rows), strict=True)
+    vectors, tokens = _resized(results, form.dimensions, normalize=True), sum(counts)
     if form.encoding_format == "base64":
         vectors = [base64.b64encode(vector.astype("<f4")).decode() for vector in vectors]
-    rows = [(text,) for text in _as_list(form.input)]
-    tokens = sum(await model.run("count", model.predictor.origin.count_tokens, rows))
     content = {
         "object": "list",
         "data": [
@@ -59,7 +69,7 @@ async def openai_embeddings(model: Model, form: forms.OpenAiEmbeddings) -> Reply
         "model": model.name,
         "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
     }
-    return Reply(content, truncated)
+    return Reply(content, _count_truncated(results))
 
 
 async def predict(model: Model, form: forms.Predict) -> Reply:
@@ -89,7 +99,11 @@ async def rerank(model: Model, form: forms.Rerank) -> Reply:
     rows = [(form.query, text) for text in form.texts]
     results = await model.run("rerank", model.predictor.relevance, rows)
     hits = [
-        {"index": index, **vars(result), **({"text": text} if form.return_text else {})}
+        {
+            "index": index,
+            **vars(result),
+            **({"text": checked_texts(text, "texts")} if form.return_text else {}),
+        }
         for index, (text, result) in enumerate(zip(form.texts, results, strict=True))
     ]
     hits.sort(key=lambda hit: -hit["score"])
@@ -117,7 +131,10 @@ async def explain(model: Model, form: forms.Explain) -> Reply:
     """Returns each word's weight for a class. The model runs once for each word."""
 
     def explain_each(texts: list[str]) -> list[Any]:
-        return [model.predictor.explain(text, label=form.label) for text in texts]
+        return [
+            model.predictor.explain(text, label=form.label)
+            for text in checked_texts(texts, "inputs")
+        ]
 
     passes = min(len(form.inputs) // 4 + 1, MAX_WORDS)
     (words,) = await model.run(("explain", form.label), explain_each, [(form.inputs,)], passes)
@@ -133,13 +150,32 @@ async def run(model: Model, form: forms.Run) -> Reply:
     return Reply(result, int(bool(getattr(result, "truncated", False))))
 
 
+# Parameters of Hugging Face's clients, with the values that ask for what a route does anyway.
+USUAL_PARAMETERS: dict[str, dict[str, list[Any]]] = {
+    "/predict": {"function_to_apply": ["softmax"]},
+    "/entities": {"aggregation_strategy": ["simple", "first"]},
+    "/answer": {"top_k": [1]},
+}
+
+
+def _as_row(one: Any) -> list[Any]:
+    if not isinstance(one, dict):
+        return [one]
+    if one.keys() != {*(names := ["text", "text_pair"][: len(one)])}:
+        raise Refusal(422, "An input must be a text, or an object with text and text_pair.")
+    return [one[name] for name in names]
+
+
 async def hugging_face(model: Model, form: forms.HuggingFace) -> Reply:
     """Runs the model's main route, as Hugging Face's InferenceClient expects."""
     function, form_class, _ = ROUTES[model.routes[0]]
     inputs = form.inputs
     if function is predict:  # here a list is a batch, and so is a single text
-        inputs = [[*one.values()] if isinstance(one, dict) else [one] for one in _as_list(inputs)]
-    fields = {**(form.parameters or {}), **(form.model_extra or {}), "inputs": inputs}
+        inputs = [*map(_as_row, _as_list(inputs))]
+    given = {**(form.parameters or {}), **(form.model_extra or {})}
+    usual = USUAL_PARAMETERS.get(model.routes[0], {})
+    fields = {n: value for n, value in given.items() if value not in usual.get(n, ())}
+    fields["inputs"] = inputs
     return await function(model, form_class.model_validate(fields))
 
 
