@@ -444,6 +444,7 @@ def write(section: str, results: Results, page: Path) -> str:
     text = "\n\n".join([*WRITERS[section](results), hardware(results)])
     for name, part in {"versions": versions(results), section: text}.items():
         start = START.format(name)
-        before, _, after = page.read_text("utf-8").partition(start)
-        page.write_text(f"{before}{start}\n\n{part}\n\n{END}{after.partition(END)[2]}", "utf-8")
+        before, has_part, after = page.read_text("utf-8").partition(start)
+        if has_part:
+            page.write_text(f"{before}{start}\n\n{part}\n\n{END}{after.partition(END)[2]}", "utf-8")
     return text
