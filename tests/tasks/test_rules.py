@@ -247,8 +247,8 @@ def test_measured_steps_apply_to_any_recipe(words, done, expected):
 @pytest.mark.parametrize(
     "words, facts, expected",
     [  # the frozen layers, the learning rate and the epochs
-        ("", TrainingFacts(200, 768), (6, 2.4e-4, 8)),
-        ("", TrainingFacts(100, 768), (6, 2.4e-4, 16)),
+        ("", TrainingFacts(200, 768), (6, 2.4e-4, 12)),
+        ("", TrainingFacts(100, 768), (6, 2.4e-4, 24)),
         ("", TrainingFacts(399, 1024, depth=24), (12, 1.5e-4, 8)),
         ("--num_train_epochs=2", TrainingFacts(200, 768), (6, 2.4e-4, 2)),
         ("", TrainingFacts(400, 768), (None, 3.4e-5, 8)),

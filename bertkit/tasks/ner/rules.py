@@ -8,7 +8,7 @@ from ...options.auto import TrainingFacts
 from ...options.choices import Choice, Choices
 
 FEW_ROWS = 400
-MIN_EPOCHS, MIN_UPDATES = 8, 100
+MIN_EPOCHS, MIN_UPDATES = 8, 150
 RATE_FACTOR = 7  # on the rate for training all layers
 
 
