@@ -9,14 +9,13 @@ import argparse
 import importlib.util
 import os
 import re
-import signal
 import socket
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from .. import load
+from ..__main__ import exit_quietly_on_sigterm
 from ..errors import UsageError
 from .settings import HELP, Settings
 
@@ -32,8 +31,7 @@ def serve(arguments: Sequence[str], settings: Settings, open_model: Callable[[st
     sources = by_name(arguments)
     with _bind(settings) as port:
         predictors = {name: open_model(source) for name, source in sources.items()}
-        # After it has finished its requests, uvicorn passes the signal on to this handler.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        exit_quietly_on_sigterm()  # uvicorn finishes its requests, and then passes the signal on
         app.run(predictors, settings, port)
 
 
