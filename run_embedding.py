@@ -10,7 +10,7 @@ keeps its pooling, sequence length and prompts. Any other model uses mean poolin
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from bertkit import flags
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
 SCALE = 20.0  # of the cosines, which alone are too close together for a softmax
+Loss = Callable[[Tensors, Tensors], Tensors]
 
 
 @dataclasses.dataclass
@@ -63,35 +64,48 @@ def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
     return {"loss": weighted_sum((cosines - batch["scores"]) ** 2, batch["example_weights"])}
 
 
+def matryoshka(loss: Loss, sizes: Sequence[int]) -> Loss:
+    """Averages the loss over the whole vectors and their first `sizes` (Kusupati et al. 2022)."""
+
+    def mean_loss(outputs: Tensors, batch: Tensors) -> Tensors:
+        vectors = outputs["sentence_embedding"]
+        losses = [
+            loss({"sentence_embedding": vectors[..., :size]}, batch)["loss"]
+            for size in {vectors.shape[-1], *sizes}
+        ]
+        return {"loss": sum(losses) / len(losses)}
+
+    return mean_loss if sizes else loss
+
+
 def run(options: flags.EmbeddingOptions) -> "Outcome":
     from bertkit.interface import HeadInfo
     from bertkit.modeling import BertEmbedder
-    from bertkit.tasks.embedding import modules, reading
-    from bertkit.tasks.embedding.predictions import measure_for
+    from bertkit.options.fine_tuning import vector_sizes
+    from bertkit.tasks.embedding import corpus, fine_tuning, modules, reading
     from bertkit.tasks.embedding.task import Embedding
     from bertkit.training import make_plan
 
     plan = make_plan(options, "embedding", BertEmbedder, DEFAULT_CHECKPOINT)
     data = reading.read_splits(plan)
+    more = corpus.read(plan.options.corpus_file, plan.options.encoding, [*data.splits.values()])
 
-    setup, splits = plan.open(data, [modules.models_own_length]), data.splits
-    head = modules.head_arguments(setup)
+    setup = plan.open(data, [modules.models_own_length])
+    head = modules.head_arguments(setup, plan.begun)
     task = Embedding(setup.tokenizer, setup.stored, head_info=HeadInfo(modules=head["modules"]))
+    splits = task.with_corpus(data.splits, more)
     examples, results = task.examples(setup, splits), task.results(splits)
-    built = setup.build(examples, splits=splits, results=results, **head)
+    rotates = modules.adds_rotation(setup, head["modules"])
+    built = setup.build(examples, splits=splits, results=results, fits_head=rotates, **head)
 
-    has_scores = "train" in splits and splits["train"].has_scores
-    trained = built.fine_tune(
-        cosine_loss if has_scores else ranking_loss,
-        lambda: built.predictions("dev").scores(),
-        best_by=measure_for(splits["dev"]).best_by if "dev" in splits else "loss",
-        is_joint=not has_scores,
-        scores_start=True,
-    )
-    if built.options.do_eval:
-        trained.report_on("dev", built.predictions("dev"))
+    loss = cosine_loss if "train" in splits and splits["train"].has_scores else ranking_loss
+    sizes = vector_sizes(built.options.matryoshka_dims)
+    exported = plan.begun.exported_settings if plan.begun else {}
+    trained, dev = fine_tuning.fine_tune(built, matryoshka(loss, sizes), rotates, exported)
+    if dev and built.options.do_eval:
+        trained.report_on("dev", dev)
     if built.options.do_predict:
-        trained.report_on("test", built.predictions("test"))
+        trained.report_on("test", trained.bundle.task.predict(splits["test"], built.runner("test")))
     return trained.finish()
 
 

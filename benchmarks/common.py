@@ -34,6 +34,15 @@ def serve(measurements: Mapping[str, Any]) -> None:
     answer(measurements[name](*arguments))
 
 
+def keyword_arguments(words: Iterable[str]) -> dict[str, Any]:
+    """Parses words such as seed=1 and init_checkpoint=MODEL."""
+    arguments = {}
+    for name, _, value in (word.partition("=") for word in words):
+        is_json = value == "false" or (value[:1].isdigit() and name != "matryoshka_dims")
+        arguments[name] = json.loads(value) if is_json else value
+    return arguments
+
+
 def answer(value: Any) -> None:
     print(f"\n{ANSWER}{json.dumps(value, default=np.ndarray.tolist)}", flush=True)
 

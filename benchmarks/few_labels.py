@@ -17,7 +17,7 @@ from typing import Any
 
 import samples
 import scipy.stats
-from common import answer
+from common import answer, keyword_arguments
 from samples import Rows
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -189,11 +189,8 @@ def main() -> None:
     if len(sys.argv) < 4:
         sys.exit(__doc__)
     trial, data, seed, *given = sys.argv[1:]
-    options: dict[str, Any] = {}
-    for name, _, value in (option.partition("=") for option in given):
-        options[name] = json.loads(value) if value[:1].isdigit() or value == "false" else value
     random.seed(int(seed))
-    answer(globals()[trial](data, seed=int(seed), **options))
+    answer(globals()[trial](data, seed=int(seed), **keyword_arguments(given)))
 
 
 if __name__ == "__main__":

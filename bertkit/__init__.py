@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .analysis.suspects import Suspects
     from .library.result import Result
     from .runtime.predictor import Predictor
+    from .runtime.search.retriever import Retriever as Retriever
 
 __version__ = "0.1.0"
 
@@ -184,4 +185,6 @@ def __getattr__(name: str) -> Any:
     """So that `bertkit.modeling` and these others work after a plain `import bertkit`."""
     if name in ("data", "modeling", "sklearn"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "Retriever":
+        return runtime.Retriever
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,11 +5,11 @@ import sys
 from types import ModuleType
 
 from . import SCRIPTS, __version__
-from .runtime.__main__ import show, without_tracebacks
+from .runtime.process import show, without_tracebacks
 
 IN_PACKAGE = {
     name: f"cli.{name}"
-    for name in ("predict", "evaluate", "audit", "suggest", "export", "shrink", "serve")
+    for name in ("predict", "evaluate", "audit", "suggest", "search", "export", "shrink", "serve")
 }
 IN_PACKAGE["inspect"] = "cli.inspection"
 TASKS = sorted(path.stem for path in SCRIPTS.glob("run_*.py"))

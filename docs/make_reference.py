@@ -52,7 +52,7 @@ API = {
         "bertkit.runtime.answering:QuestionAnswerer",
         "bertkit.runtime.tagging:EntityFinder tag",
         "bertkit.runtime.choosing:Chooser",
-        "bertkit.runtime.embedding:SentenceEmbedder encode embed",
+        "bertkit.runtime.embedding:SentenceEmbedder encode encode_query encode_document embed",
         "bertkit.runtime.filling:MaskFiller embed follows",
     ],
     "Predictions": [
@@ -70,6 +70,10 @@ API = {
         "bertkit.runtime.embedding:Vector",
         "bertkit.runtime.embedding:VectorPair",
         "bertkit.runtime.filling:Filling",
+    ],
+    "Search": [
+        "bertkit:Retriever search fit",
+        "bertkit.runtime.search.retriever:Hit",
     ],
     "scikit-learn": ["bertkit.sklearn:TextClassifier fit predict predict_proba"],
     "Inference without TensorFlow": ["bertkit.runtime:load"],

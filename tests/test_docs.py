@@ -292,7 +292,8 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
             exec(text.replace("bertkit.train(", "train("), names)
         elif not text.startswith(OTHER_PROGRAMS):
             run_command(text, page, monkeypatch)
-            assert capsys.readouterr().out, text
+            printed = capsys.readouterr()
+            assert printed.out or "--output_file" in text and "Wrote" in printed.err, text
 
 
 def test_the_reference_pages_are_current():

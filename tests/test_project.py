@@ -168,7 +168,7 @@ def test_only_the_command_touches_the_process():
         if (
             package.startswith("bertkit")
             and package != "bertkit.cli"
-            and path.name != "__main__.py"
+            and path.name not in ("__main__.py", "process.py")
         ):
             assert not re.search(calls, path.read_text("utf-8")), path
 

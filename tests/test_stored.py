@@ -120,6 +120,8 @@ def test_a_stored_run_continues_to_the_same_weights(name, unpack, monkeypatch, c
     assert "Continuing from step" in printed
     assert ("The teacher's outputs are all stored" in printed) == (name == "student")
     found = safetensors.numpy.load(path.read_bytes())
+    # Softmax ignores a key's bias, so its gradient is only rounding error, which varies by CPU.
+    expected = {weight: value for weight, value in expected.items() if "key.bias" not in weight}
     for weight, value in expected.items():  # sums may be in another order
         np.testing.assert_allclose(found[weight], value, rtol=1e-6, atol=1e-8, err_msg=weight)
 

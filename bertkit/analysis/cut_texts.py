@@ -18,7 +18,7 @@ from ..data.readers.swag import Choices
 from ..data.readers.text_pairs import Pairs
 from ..display.reporting import log
 from ..interface import Task
-from ..runtime.embedding import prompt_name
+from ..runtime.embedding import prompt_name, without_prompt
 
 SCORE = "truncated"  # the name of the count in a report's metrics
 TEXTS_AT_ONCE = 256  # limits memory, since all windows of these texts are encoded together
@@ -86,9 +86,7 @@ def _find_in_questions(data: Questions, task: Task) -> Cut:
 def _find_in_pairs(data: Pairs, task: Task) -> Cut:
     """Counts each distinct text once. Its length includes the embedding model's prompt."""
     queries = [row.query for row in data.rows]
-    passages = list(data.corpus)
-    for row in data.rows:
-        passages += [row.passage, *row.negatives]
+    passages = data.passages()
     if data.has_scores:
         texts_by_role = {"text": queries + passages}
     else:
@@ -97,7 +95,9 @@ def _find_in_pairs(data: Pairs, task: Task) -> Cut:
     prompted: list[str] = []
     for role, texts in texts_by_role.items():
         prompt = modules.prompt(prompt_name(modules.prompts, role))
-        prompted += [prompt + text for text in dict.fromkeys(texts)]
+        prompted += [
+            prompt + t for t in without_prompt(dict.fromkeys(texts), modules.prompts, role)
+        ]
     return Cut(_are_too_long(task, prompted, None))
 
 

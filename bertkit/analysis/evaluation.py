@@ -12,6 +12,7 @@ from ..export import loading
 from ..export.serving import Origin
 from ..interface import Predictor, Task
 from ..options import EvaluationOptions
+from ..runtime.embedding import Embedder
 from ..storage import staging, transaction
 from ..storage.own_files import OwnFiles
 from ..training import overlap
@@ -34,6 +35,8 @@ def evaluate(models: Sequence[Any], path: Input, options: EvaluationOptions) -> 
     predictors = [open_model(model, options.batch_size) for model in models]
     origins = [loading.origin_of(predictor) for predictor in predictors]
     tasks = [origin.task() for origin in origins]
+    if options.corpus_file and not all(isinstance(p, Embedder) for p in predictors):
+        raise UsageError(f"{flag('corpus_file')} is only for embedding models. Leave it out.")
     splits = [task.read(path, options) for task in tasks]
 
     reports, first_draws = Comparison(), intervals.Draws()

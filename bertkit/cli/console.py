@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ..display import reporting
 from ..errors import explain
-from ..runtime.__main__ import discard_output, without_tracebacks
-from ..runtime.__main__ import show as show
+from ..runtime.process import discard_output, without_tracebacks
+from ..runtime.process import show as show
 
 
 class _Printer(reporting.Printer):

@@ -8,8 +8,6 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tqdm import tqdm
-
 from ..errors import flag
 
 log = logging.getLogger("bertkit")
@@ -24,6 +22,8 @@ class Printer(logging.Handler):
         self.warned: set[str] = set()  # several splits may trigger the same warning
 
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm  # not at the top, since a short command may never need it
+
         message = record.getMessage()
         if record.levelno < logging.WARNING:
             tqdm.write(message, file=sys.stdout)
@@ -86,6 +86,8 @@ def set_level(level: int) -> int:
 
 def progress(label: str, total: int, unit: str, **settings: Any) -> Any:
     """Returns a tqdm bar that appears after a short delay. In a log file it is rarely redrawn."""
+    from tqdm import tqdm
+
     is_interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
     interval = 0.5 if is_interactive else 30
     settings = {"delay": min(4 * interval, 30), "leave": False, "dynamic_ncols": True} | settings

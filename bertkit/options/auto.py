@@ -5,6 +5,7 @@ import math
 from typing import Literal, NamedTuple
 
 from ..errors import flag
+from ..runtime.search import DEFAULT_EMBEDDERS
 from .choices import Choice
 from .fine_tuning import FineTuningOptions
 from .running import RunOptions
@@ -16,13 +17,14 @@ class Goal(enum.Enum):
     FEW_SHOT_CLASSES = "classification from few rows"
     CLASSES = "classification from many rows"
     EMBEDDINGS = "sentence embeddings"
+    SEARCH = "search"
     TAGS = "tagging words"
     PAIRS = "pairs of texts"
 
 
 E5, MINILM = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
 MPNET = "sentence-transformers/all-mpnet-base-v2"
-MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+GRANITE, MULTILINGUAL_MINILM = DEFAULT_EMBEDDERS
 ROBERTA, XLM_R = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
 # For English, and for any other language. The multilingual models keep accents, and cover the
 # scripts of a hundred languages.
@@ -30,11 +32,13 @@ MODELS = {
     Goal.FEW_SHOT_CLASSES: (E5, MULTILINGUAL_MINILM),
     Goal.CLASSES: (ROBERTA, XLM_R),
     Goal.EMBEDDINGS: (MINILM, MULTILINGUAL_MINILM),
+    Goal.SEARCH: (GRANITE, MULTILINGUAL_MINILM),
     Goal.TAGS: (ROBERTA, XLM_R),
     Goal.PAIRS: (ROBERTA, XLM_R),
 }
 MEGABYTES = {
     E5: 133,
+    GRANITE: 95,
     MINILM: 91,
     MPNET: 438,
     MULTILINGUAL_MINILM: 471,

@@ -4,7 +4,7 @@ import dataclasses
 
 from ..errors import UsageError, flag
 from .fields import Options, data_option, option
-from .reading import ColumnsOptions, LabelNamesOptions, TagFileOptions, TextOptions
+from .reading import CORPUS_HELP, ColumnsOptions, LabelNamesOptions, TagFileOptions, TextOptions
 from .running import RunOptions
 
 SPLIT_FLAGS = {"train": "train_file", "dev": "eval_file", "test": "predict_file"}
@@ -314,6 +314,41 @@ class EmbeddingOptions(HoldoutOptions, LabelNamesOptions):
     score_column: str | None = data_option(
         None, "The column of the similarity score. Default: detected.", remembered=True
     )
+    corpus_file: str | None = data_option(None, CORPUS_HELP, free=True, path="other data")
+    mined_negatives: int | None = data_option(
+        None,
+        "The number of hard negatives to find for each row, if no row has any. Default: chosen by "
+        "--recipe=auto, or 0 with --recipe=paper.",
+        least=0,
+        most=64,
+    )
+    fall_back: bool = option(
+        True,
+        "Export the starting model if it scores better on the dev set than the trained one.",
+        kept_on_rerun=True,
+    )
+    matryoshka_dims: str | None = option(
+        None,
+        "Comma-separated sizes to which the vectors can be truncated with little loss, such as "
+        "192,96.",
+        remembered=True,
+    )
     holdout_method: str | None = option(
         None, "How a run of an earlier release held rows out.", kept_on_rerun=True, is_flag=False
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_training_for("mined_negatives", "matryoshka_dims")
+        vector_sizes(self.matryoshka_dims)
+
+
+def vector_sizes(matryoshka_dims: str | None) -> list[int]:
+    """Returns the sizes, with the largest first."""
+    sizes = matryoshka_dims.split(",") if matryoshka_dims else []
+    if not all(size.strip().isdecimal() and int(size) for size in sizes):
+        raise UsageError(
+            f"{flag('matryoshka_dims')} must be whole numbers above 0, such as 192,96, not "
+            f"{matryoshka_dims}."
+        )
+    return sorted({*map(int, sizes)}, reverse=True)

@@ -6,6 +6,11 @@ from typing import Any
 from ..errors import UsageError, flag
 from .fields import Options, data_option, option
 
+CORPUS_HELP = (
+    "For search: more passages to rank each query against. A table, a file with one passage per "
+    "line, or a folder of text and Markdown files."
+)
+
 
 @dataclasses.dataclass
 class TextOptions(Options):
@@ -119,6 +124,7 @@ class FileOptions(InputOptions, LabelNamesOptions, TagFileOptions):
     needs_labels: bool = False
     skip_unlabelled: bool | None = None
     document_context: bool = False
+    corpus_file: str | None = None
 
 
 @dataclasses.dataclass
@@ -142,6 +148,7 @@ class LabelledFileOptions(FileOptions):
 @dataclasses.dataclass
 class EvaluationOptions(LabelledFileOptions):
     output_dir: str | None = option(None, "A folder for the scores and the misclassified rows.")
+    corpus_file: str | None = option(None, CORPUS_HELP)
     document_context: bool = option(
         True, "Read each sentence within its document, if the NER model was trained that way."
     )

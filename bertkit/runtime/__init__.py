@@ -11,8 +11,9 @@ from .errors import UsageError
 
 if TYPE_CHECKING:
     from .predictor import Predictor
+    from .search.retriever import Retriever
 
-__all__ = ["UsageError", "load"]
+__all__ = ["Retriever", "UsageError", "load"]
 
 
 def load(folder: str | os.PathLike[str], *, batch_size: int = 32) -> "Predictor[Any]":
@@ -32,3 +33,15 @@ def load(folder: str | os.PathLike[str], *, batch_size: int = 32) -> "Predictor[
     from .heads import predictor_of
 
     return predictor_of(Export.open(os.path.expanduser(folder)), batch_size)
+
+
+def __getattr__(name: str) -> Any:
+    """Imports the search libraries only when they are used."""
+    if name != "Retriever":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .search import require_extra
+
+    require_extra()
+    from .search.retriever import Retriever
+
+    return Retriever

@@ -4,6 +4,7 @@
     bertkit-runtime squad-onnx < questions.txt
     bertkit-runtime sst-2-onnx --input_file=reviews.csv --output_file=scored.csv
     bertkit-runtime serve sst-2-onnx squad-onnx
+    bertkit-runtime search handbook "How do I get a refund?" --embedder=minilm-onnx
 
 The inputs are the arguments after the export's folder. Without any, they are the lines of standard
 input, in UTF-8. An input is text, with ||| between its parts, or a JSON object whose keys are the
@@ -11,64 +12,15 @@ model's input names.
 
 With --input_file and --output_file, a file of any size is scored row by row. If the job is
 interrupted, run it again to continue. It also takes --text_column, --text_pair_column, --encoding
-and --quotes=false. `bertkit-runtime serve --help` describes the HTTP server.
+and --quotes=false. `serve` and `search` each have their own --help.
 """
 
-# bertkit's commands also print and exit through this module, so it must import quickly.
-import contextlib
-import errno
 import functools
-import os
-import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from . import load
-from .errors import UsageError
-
-
-def show(text: str) -> None:
-    """Prints a result. Exits quietly if the pipe is closed, as `head` closes it."""
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:
-        sys.exit(0)
-
-
-def discard_output() -> None:
-    """Discards all further standard output, including what is still in the buffer."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def exit_quietly_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-
-
-def _explain(error: Exception) -> str | None:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"The disk is full ({error}). Free some space, and rerun the command."
-    return str(error) if isinstance(error, UsageError | OSError) else None
-
-
-@contextlib.contextmanager
-def without_tracebacks(explain: Callable[[Exception], str | None] = _explain) -> Iterator[None]:
-    """Exits quietly on Ctrl-C, and with one line for an error that `explain` recognizes."""
-    try:
-        yield
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + getattr(stop, "number", signal.SIGINT))
-    except Exception as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # during an extension module's import
-            sys.exit(128 + signal.SIGINT)
-        if (message := explain(error)) is None:
-            raise
-        print(f"Error: {message}", file=sys.stderr)
-        sys.exit(1)
-    finally:
-        try:
-            print(end="", flush=True)
-        except OSError:  # Python would flush again at exit, and print that error
-            discard_output()
+from .process import show, without_tracebacks
 
 
 def _predict(folder: str, texts: Sequence[str]) -> None:
@@ -105,9 +57,13 @@ def main() -> None:
             show(__doc__)
             sys.exit(0 if folder in ("-h", "--help") else 1)
         if folder == "serve":
-            from .server import command
+            from .server.command import main as serve
 
-            command.main(texts)
+            serve(texts)
+        elif folder == "search":
+            from .search.command import main as search
+
+            search(texts)
         elif any(text.startswith(("--input_file", "--output_file")) for text in texts):
             _score_file(folder, texts)
         else:

@@ -12,6 +12,7 @@ from .columns import PAIR_NAMES, SEARCH_NAMES, TEXT_NAMES, Table
 from .errors import UsageError
 from .export import Export
 from .predictor import Predictor, Row, Served, checked_texts, in_batches, require_batch_size
+from .vectors import PRECISIONS, quantized, unit
 
 # Outputs that only some models have, and their names in an exported file.
 OPTIONAL_OUTPUTS = {"pooled": "pooler_output", "vector": "sentence_embedding"}
@@ -89,6 +90,18 @@ def prompt_name(prompts: Mapping[str, str], role: str) -> str | None:
     return next(iter(available[role] or PROMPT_NAMES[role]), None)
 
 
+def prompt_of(prompts: Mapping[str, str], role: str) -> str:
+    """Returns the prompt that the model has for a role, if it is not just the default prompt."""
+    return prompts.get(prompt_name(prompts, role) or "", "")
+
+
+def without_prompt(texts: Any, prompts: Mapping[str, str], role: str) -> Any:
+    """Removes the role's prompt from a text, or from each of a list, so that none gets it twice."""
+    if isinstance(texts, str):
+        return texts.removeprefix(prompt_of(prompts, role))
+    return [without_prompt(text, prompts, role) for text in texts]
+
+
 class Embedder(Predictor[Any]):
     """Computes vectors with an encoder that has no task head.
 
@@ -123,6 +136,8 @@ class Embedder(Predictor[Any]):
         batch_size: int | None = None,
         normalize_embeddings: bool = False,
         show_progress_bar: bool | None = None,
+        truncate_dim: int | None = None,
+        precision: str = "float32",
     ) -> np.ndarray:
         """Computes one vector for each text. The arguments match those of sentence-transformers.
 
@@ -136,13 +151,23 @@ class Embedder(Predictor[Any]):
             batch_size: The number of texts that are passed to the model together.
             normalize_embeddings: Whether to scale each vector to unit length.
             show_progress_bar: Whether to show a progress bar.
+            truncate_dim: Keep only this many leading dimensions, before any normalization.
+            precision: "float32", "int8", "uint8", "binary" or "ubinary". The 8-bit types divide
+                the range that each dimension has in this call, so vectors from different calls
+                cannot be compared. The binary types pack the signs of 8 dimensions into a byte.
 
         Returns:
-            A float32 array with shape [texts, size], or [size] for a single text.
+            An array with shape [texts, size], or [size] for a single text.
 
         Raises:
             ValueError: If the model has no prompt with that name.
         """
+        if precision not in PRECISIONS:
+            raise UsageError(f"precision must be {', '.join(PRECISIONS)}, not {precision!r:.40}.")
+        if truncate_dim is not None and not (
+            isinstance(truncate_dim, int | np.integer) and truncate_dim > 0
+        ):
+            raise UsageError(f"truncate_dim must be at least 1, not {truncate_dim!r:.40}.")
         encoder = copy.copy(self)  # other threads may be using `self`
         encoder.shows_progress = bool(show_progress_bar)
         if batch_size is not None:
@@ -153,9 +178,20 @@ class Embedder(Predictor[Any]):
         if not len(vectors):  # encode one text, only to learn the vector size
             vectors = encoder._vectors([""], prompt_name)[:0]
         self.wants_segmented_words = encoder.wants_segmented_words
-        if normalize_embeddings:
-            vectors /= np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-        return vectors
+        vectors = np.ascontiguousarray(vectors[..., :truncate_dim])
+        return quantized(unit(vectors) if normalize_embeddings else vectors, precision)
+
+    def encode_query(self, texts: str | Sequence[str], **arguments: Any) -> np.ndarray:
+        """Like `encode`, but adds the model's prompt for queries to each text that lacks it."""
+        return self._encode_as("query", texts, **arguments)
+
+    def encode_document(self, texts: str | Sequence[str], **arguments: Any) -> np.ndarray:
+        """Like `encode`, but adds the model's prompt for passages to each text that lacks it."""
+        return self._encode_as("passage", texts, **arguments)
+
+    def _encode_as(self, role: str, texts: Any, **arguments: Any) -> np.ndarray:
+        texts = without_prompt(checked_texts(texts, "text"), self.prompts, role)
+        return self.encode(texts, prompt_name(self.prompts, role), **arguments)
 
     def vectors(self, text: str | Sequence[str], prompt_name: str | None = None) -> Any:
         """Like `encode`, but returns a `Vector` for each text, which says if it was truncated."""
@@ -237,7 +273,7 @@ class SentenceEmbedder(Embedder):
         """Returns [size] for a cell with one passage, and [passages, size] for a list."""
         cells = checked_texts(_passage_texts(cells), name)
         lists = [cell if isinstance(cell, list) else [cell] for cell in cells]
-        vectors = self.encode([*itertools.chain(*lists)], prompt_name(self.prompts, role))
+        vectors = self._encode_as(role, [*itertools.chain(*lists)])
         parts = np.split(vectors, np.cumsum([*map(len, lists)], dtype=int))[:-1]
         return [
             part if isinstance(cell, list) else part[0]

@@ -22,7 +22,7 @@ EARLIER_OPTIONS: dict[str, dict[str, Any]] = {
         "retype_rows": None,
     },
     "BertTokenClassifier": {"keep_head": SAME_LABELS, "frozen_layers": None, "retype_rows": None},
-    "BertEmbedder": {"holdout_method": "by_passage"},
+    "BertEmbedder": {"holdout_method": "by_passage", "mined_negatives": None, "fall_back": False},
     "BertPretrainer": {"trim_pairs": True, "keep_repeats": True, "holdout_method": "any"},
 }
 # Before version 6 of output folders, punctuation made a text another text. A holdout method of that

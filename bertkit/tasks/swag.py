@@ -19,11 +19,11 @@ from ..options import FileOptions, HoldoutOptions, InputOptions
 from ..options.auto import Goal
 from ..options.resolve import DataFacts
 from ..runtime.choosing import Chooser
+from ..runtime.language import is_english
 from ..runtime.predictor import Row
 from ..training import Arrays, Plan, Setup, TaskData
 from .classifier.predictions import Labels, file_names
 from .common import holdout
-from .common.language import is_english
 
 PAPERS_SIZE = 73_546  # a training set of this size is SWAG, and gets the paper's recipe
 OptionsT = TypeVar("OptionsT", bound=HoldoutOptions)

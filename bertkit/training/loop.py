@@ -39,7 +39,6 @@ class Job:
         watch: is given the step and the metrics of each evaluation after the first.
         unpack: turns a micro-batch into the model's inputs.
         is_joint: the loss is not a sum over examples, so it needs all of an update's outputs.
-        scores_start: also evaluate before training.
         uses_muon: update the matrices of the encoder's layers by Muon.
         units: the scale of a weight, by its name. See `Adam`.
         before: is given the trainer before training starts, and may run trials with it.
@@ -57,7 +56,6 @@ class Job:
     watch: Callable[[int, Mapping[str, float]], None] | None = None
     unpack: Callable[[Features], Features] = dict
     is_joint: bool = False
-    scores_start: bool = False
     uses_muon: bool = False
     units: Mapping[str, float] = dataclasses.field(default_factory=dict)
     before: Callable[["Trainer"], None] | None = None
@@ -149,10 +147,9 @@ class Trainer:
     def score_start(self) -> None:
         """Evaluates before the first update, if the job compares later scores with that."""
         job = self.job
-        if self._is_new and job.score and (job.watch or job.scores_start):
+        if self._is_new and job.score and job.watch:
             metrics = job.score()
-            name = "Dev set" if job.scores_start else "Held out"
-            log.info(f"{name}, before training: {describe(metrics)}")
+            log.info(f"Held out, before training: {describe(metrics)}")
             self.output.plot("dev", self.step, metrics)
 
     def train(self) -> None:

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import sentencex
 
+from ...runtime.language import ABBREVIATION
+
 WIDEST_WRAP = 200  # characters. A longer line is a whole paragraph, not a part of one.
 AT_ONCE = 2**15  # characters that are passed to sentencex in one call
-# Vietnamese abbreviations that sentencex mistakes for the end of a sentence: TP. Hồ Chí Minh.
-ABBREVIATION = re.compile(
-    r"\b(?:TP|Tp|TX|TT|GS|PGS|TS|TSKH|ThS|Th\.S|BS|KS|KTS|LS|NXB|Nxb|P|Q|tr)\.$"
-)
 WIKI_MARKUP = re.compile(r"[=*#;:|!•]|\{\||- ")
 SENTENCE_END = re.compile(r"[.!?…。！？।؟][\"'”’»)\] ]*(?:\[\d+\])*$")
 INNER_END = re.compile(r"(?:\w{3}|[ )\]\"”’])[.!?…।؟][\"'”’»)]* +\S|[。！？][^”’」）]")

@@ -12,6 +12,7 @@ from . import label_names, labelled_data, splits
 from .tables import Table, open_table
 from .values import NUMBER, as_text
 
+Grades = dict[tuple[str, str], float]  # the relevance of each (query, passage)
 QRELS_COLUMNS = ("query-id", "corpus-id")
 NLI_LABELS = {"entailment", "neutral", "contradiction", "not_entailment", "", "-", "-1"}
 EXAMPLE_ROW = 'Example row: {"_id": "d1", "title": "…", "text": "…"}.'
@@ -22,24 +23,26 @@ def with_title(title: Any, text: Any) -> str:
     return f"{as_text(title)} {as_text(text)}".strip()
 
 
-def from_qrels(table: Table, encoding: str) -> tuple[Table, list[str]]:
-    """Replaces the ids in BEIR's qrels with their texts. Also returns the whole corpus."""
+def from_qrels(table: Table, encoding: str) -> tuple[Table, list[str], Grades]:
+    """Replaces the ids in BEIR's qrels with their texts. Also returns the corpus and the grades."""
     queries = _texts_by_id(str(table.path), "queries", encoding)
     corpus = _texts_by_id(str(table.path), "corpus", encoding)
     columns = [table.cells(table.column([name])) for name in (*QRELS_COLUMNS, "score")]
-    kept, rows = [], []
+    kept, rows, grades = [], [], Grades()
     for row, (query_id, passage_id, score) in enumerate(zip(*columns, strict=True)):
         if not NUMBER.fullmatch(score):
             raise DataError(
                 f"{table.place(row)}: the score {score[:30]!r} is not a number. Correct it."
             )
-        if float(score.replace(",", ".")) <= 0:
+        if (grade := float(score.replace(",", "."))) <= 0:
             table.left_out["passages judged not relevant"] += 1
         elif not (queries.get(query_id) and corpus.get(passage_id)):
             table.left_out["judgements whose ids have no text"] += 1
         else:
             kept.append(row)
             rows.append([queries[query_id], corpus[passage_id]])
+            pair = queries[query_id], corpus[passage_id]
+            grades[pair] = max(grade, grades.get(pair, 0.0))
     if not rows or table.left_out["judgements whose ids have no text"] > len(rows):
         raise DataError(
             f"{table.path}: too few rows match a query and a relevant passage in the queries and "
@@ -49,7 +52,7 @@ def from_qrels(table: Table, encoding: str) -> tuple[Table, list[str]]:
     pairs = dataclasses.replace(
         table.where(kept), header=["query", "passage"], rows=rows, form=form
     )
-    return pairs, list(filter(None, corpus.values()))
+    return pairs, list(filter(None, corpus.values())), grades
 
 
 def _texts_by_id(qrels_path: str, name: str, encoding: str) -> dict[str, str]:

@@ -27,7 +27,7 @@ from . import (
     values,
 )
 from .label_columns import LABEL_NAMES
-from .search_forms import QRELS_COLUMNS
+from .search_forms import QRELS_COLUMNS, Grades
 from .tables import Hints, Table, is_json, key, read_table
 
 log = logging.getLogger("bertkit")
@@ -73,6 +73,8 @@ class Pairs:
     rows: list[Pair]
     wants_cosines: bool = False  # predict each pair's cosine, even though the rows have no scores
     corpus: Sequence[str] = ()  # all the passages to rank, if the rows do not have them all
+    grades: Grades = dataclasses.field(default_factory=dict)  # any other row has the grade 1
+    distractors: Sequence[str] = ()  # passages from other files, which are ranked too
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -87,6 +89,11 @@ class Pairs:
     def inputs(self) -> Iterator[tuple[str, ...]]:
         """Yields the texts that identify each row. For search, that is the query alone."""
         return ((row.query, row.passage) if self.has_scores else (row.query,) for row in self.rows)
+
+    def passages(self) -> list[str]:
+        """Returns every distinct passage that a query is ranked against."""
+        of_rows = (text for row in self.rows for text in (row.passage, *row.negatives))
+        return [*dict.fromkeys([*self.corpus, *self.distractors, *of_rows])]
 
     @property
     def has_scores(self) -> bool:
@@ -120,8 +127,9 @@ def read(
         hints=hints,
     )
     corpus: Sequence[str] = ()
+    grades = Grades()
     if len(table.find(QRELS_COLUMNS)) == 2 and not table.find(QUERY_NAMES) and not any(columns):
-        table, corpus = search_forms.from_qrels(table, encoding)
+        table, corpus, grades = search_forms.from_qrels(table, encoding)
 
     query, passage, _, score = indices = _find_columns(table, columns)
     if score is None:
@@ -137,7 +145,7 @@ def read(
         rows = _read_scored_rows(table, indices, _read_scores(table, indices.score, columns))
     if not corpus:
         _require_no_ids(path, rows, columns)
-    return Pairs(path, rows, corpus=corpus)
+    return Pairs(path, rows, corpus=corpus, grades=grades)
 
 
 def _find_columns(table: Table, columns: Columns) -> ColumnIndices:
@@ -356,7 +364,7 @@ def hold_out(
     dev_groups = set(random.Random(seed).sample(distinct_groups, count))
     train = [row for row, group in zip(data.rows, groups, strict=True) if group not in dev_groups]
     dev = [row for row, group in zip(data.rows, groups, strict=True) if group in dev_groups]
-    return Pairs(data.path, train), Pairs(data.path, dev, corpus=data.corpus)
+    return dataclasses.replace(data, rows=train), dataclasses.replace(data, rows=dev)
 
 
 def _groups(rows: Sequence[Pair], key: Callable[[str], str]) -> list[str]:

@@ -54,7 +54,7 @@ def test_an_embedders_texts_are_counted_with_their_prompts():
     rows = [text_pairs.Pair(1, words(7), words(7)), text_pairs.Pair(2, words(7), words(9))]
     data = text_pairs.Pairs("a", rows)
     assert cut(data) == [False, False, True]
-    assert cut(data, SentenceModules(prompts={"query": "the the "})) == [True, False, True]
+    assert cut(data, SentenceModules(prompts={"query": "a a "})) == [True, False, True]
 
 
 def test_the_command_and_python_both_say_it(trained, tmp_path, capsys, caplog):

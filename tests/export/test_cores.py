@@ -57,10 +57,11 @@ def test_the_cores_that_a_process_can_use(name, machine):
 def test_onnx_runtime_is_given_that_number_and_the_cpu(machine, monkeypatch):
     machine(CASES["a parent's quota"][0])
     given = []
-    monkeypatch.setattr(
-        onnxruntime,
-        "InferenceSession",
-        lambda _, settings, providers: given.extend([settings.intra_op_num_threads, providers]),
-    )
+
+    class Session:
+        def __init__(self, _, settings, providers):
+            given.extend([settings.intra_op_num_threads, providers])
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     engines.onnx("model.onnx", {"export_version": 3})
     assert given == [3, ["CPUExecutionProvider"]]

@@ -130,4 +130,4 @@ def test_a_saved_model_is_not_scored_with_a_damaged_vocabulary(trained, tmp_path
     path = folder / "assets.extra" / "vocab.txt"
     path.write_bytes(DAMAGE["cut at a line"](path.read_bytes()))
     with pytest.raises(ValueError, match="assets.extra/vocab.txt is cut short"):
-        bertkit.evaluate(model, ROWS)
+        bertkit.evaluate(folder, ROWS)

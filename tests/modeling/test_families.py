@@ -358,7 +358,7 @@ def test_transformers_opens_a_classifier_of_the_mean(task_files, tmp_path):
     for start in (PRETRAINED, *(FAMILIES / n for n in ("distilbert", "roberta", "modernbert"))):
         flags = {"train_file": task_files / "topics.csv", "output_dir": tmp_path / start.name}
         words = "--recipe=auto --num_train_epochs=1 --do_train"
-        assert "mean vectors" in run("run_classifier", words, init_checkpoint=start, **flags)
+        assert "The head is fitted" in run("run_classifier", words, init_checkpoint=start, **flags)
         assert modeling.BertClassifier.from_pretrained(flags["output_dir"]).mean_pooling
     require_agreement([(own / "model", "SequenceClassification") for own in tmp_path.iterdir()])
 

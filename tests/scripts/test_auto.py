@@ -19,9 +19,9 @@ from sklearn import linear_model
 import bertkit
 from bertkit.data.readers.labelled import Labelled
 from bertkit.display import reporting
+from bertkit.runtime import language
 from bertkit.tasks.classifier import frozen_head, holdout
 from bertkit.tasks.classifier.predictions import baseline_of
-from bertkit.tasks.common import language
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -192,7 +192,7 @@ def test_a_continued_run_is_not_scored_on_rows_that_it_trained_on(task_files, tm
 
 @pytest.mark.slow
 def test_the_folds_have_the_shape_of_the_runs_schedule(monkeypatch):
-    def stop(trainer, examples, schedule, *_):
+    def stop(trainer, examples, schedule, **_):
         raise LookupError(schedule, trainer.job.schedule)
 
     monkeypatch.setattr("bertkit.training.loop.Trainer.trial", stop)

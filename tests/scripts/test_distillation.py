@@ -91,7 +91,7 @@ def test_a_teacher_of_other_labels_is_refused(trained, task_files, tmp_path):
     assert "no model that classifies" in refusal(
         "run_classifier", train_file=path, teacher=PRETRAINED, **common
     )
-    assert "needs a --teacher" in refusal(
+    assert "has 0 different texts that are not in the labelled files" in refusal(
         "run_classifier", train_file=path, unlabelled_file=path, **common
     )
     (path := tmp_path / "tags.conll").write_text(

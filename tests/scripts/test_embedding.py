@@ -108,7 +108,8 @@ def test_the_scores_of_a_ranking():
     pairs = sorted({(q, int(p)) for q in range(40) for p in rng.integers(0, 30, 1 + q % 3)})
     vectors = {"query": rng.normal(size=(40, 4)), "passage": rng.normal(size=(31, 4))}
     data = Pairs("", [Pair(0, str(q), str(p), ("30",)) for q, p in pairs * 2])
-    scores = Ranking(data, lambda texts, role: vectors[role][[*map(int, texts)]]).scores()
+    scores = Ranking(data, lambda texts, role: vectors[role][[*map(int, texts)]], {}).scores()
+    del scores["bm25_ndcg_at_10"], scores["hybrid_ndcg_at_10"]
 
     used, right = [*sorted({p for _, p in pairs}), 30], np.zeros((40, 31))
     right[tuple(np.transpose(pairs))] = 1
@@ -122,7 +123,9 @@ def test_the_scores_of_a_ranking():
         }
         | {"eval_examples": 40, "passages": len(used)}
     )
-    assert Ranking(data, lambda texts, _: np.ones((len(texts), 4))).scores()["recall_at_1"] < 0.2
+    assert (
+        Ranking(data, lambda texts, _: np.ones((len(texts), 4)), {}).scores()["recall_at_1"] < 0.2
+    )
 
 
 @pytest.mark.slow

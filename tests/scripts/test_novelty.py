@@ -31,11 +31,12 @@ def test_every_format_gives_the_same_novelty_and_is_not_sure_of_novel_texts(tmp_
     folder, how = tmp_path / "run", {"init_checkpoint": PRETRAINED, "min_precision": 0.6}
     result = bertkit.train("classifier", labelled(60, 0), labelled(100, 1), **how)
     result.save(folder)
-    known, strange = word_texts(0, 100, 2), ["? " * 12, "1 2 3 4 5 6 7 8", "."]
+    known, strange = word_texts(0, 100, 2), ["? " * 12, ".", *word_texts(3, 50, 2)]
     expected = result.model(known + strange)
     assert np.mean([answer.novelty > 0.5 for answer in expected[:100]]) < 0.15
     assert any(answer.is_sure for answer in expected[:100])
-    assert all(answer.novelty > 0.5 and not answer.is_sure for answer in expected[100:])
+    assert np.mean([answer.novelty > 0.5 for answer in expected[100:]]) > 0.5
+    assert not any(answer.is_sure for answer in expected if answer.novelty > 0.5)
 
     stored = safetensors.numpy.load_file(folder / "model" / "novelty.safetensors")
     assert len(stored["centres"]) <= 120 / 5

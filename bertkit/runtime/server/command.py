@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import load
-from ..__main__ import exit_quietly_on_sigterm
 from ..errors import UsageError
+from ..process import exit_quietly_on_sigterm
 from .settings import HELP, Settings
 
 MODULES = ("fastapi", "httptools", "orjson", "prometheus_client", "uvicorn")

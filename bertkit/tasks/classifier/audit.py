@@ -16,7 +16,7 @@ from ...display.reporting import listed, log
 from ...errors import UsageError
 from ...export import loading
 from ...options import AuditOptions, auto
-from ..common.language import is_english
+from ...runtime.language import is_english
 from .frozen_head import FrozenHead
 from .holdout import label_mask
 from .reader import Reader

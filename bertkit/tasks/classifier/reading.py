@@ -17,9 +17,9 @@ from ...options import ClassifierOptions
 from ...options.choices import Choice, defaults, facts
 from ...options.resolve import DataFacts
 from ...runtime.classifying import are_no_and_yes
+from ...runtime.language import is_english
 from ...storage import migrations
 from ...training import Plan, overlap
-from ..common.language import is_english
 from . import (
     class_names,
     decisions,

@@ -1,6 +1,7 @@
 """The encoder with no head. It gives each token's vector, and their mean for a text."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,8 +20,10 @@ from ...interface import Card, Forward, Predictions, Run, Signature, Task, chunk
 from ...modeling import BertModel, Pretrained
 from ...modeling.base import Bert
 from ...options import FileOptions
-from ...runtime.embedding import Embedder
+from ...runtime.embedding import Embedder, prompt_of
+from ...runtime.vectors import unit
 from ..common import texts
+from . import corpus
 from .predictions import Vectors, measure_for
 
 TEXTS_AT_ONCE = 64  # whose tokens' vectors are all in memory
@@ -39,7 +42,24 @@ class VectorTask(Task):
             label_names.read(options.label_names_file, options.encoding),
         )
         pairs = text_pairs.read_if_pairs(path, columns, options.encoding, hints, names)
-        return pairs or texts.read(path, options, self.settings)
+        if not pairs:
+            return texts.read(path, options, self.settings)
+        more = corpus.read(options.corpus_file, options.encoding, [pairs])
+        return self.with_corpus({"dev": pairs}, more)["dev"]
+
+    def with_corpus(self, splits: Mapping[str, Pairs], more: corpus.Corpus) -> dict[str, Pairs]:
+        """Adds the corpus to the passages of each split. Documents are split to fit the model."""
+
+        def count_tokens(texts: list[str]) -> list[int]:
+            ids = self.tokenizer([prompt + text for text in texts]).ids
+            return [*ids.row_lengths().numpy() + 2]  # for [CLS] and [SEP]
+
+        prompt = prompt_of(self.info.modules.prompts, "passage")
+        passages = more.passages(count_tokens, self.length)
+        return {
+            split: dataclasses.replace(data, distractors=[*data.distractors, *passages])
+            for split, data in splits.items()
+        }
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
         def means(chunk: slice) -> np.ndarray:
@@ -50,13 +70,11 @@ class VectorTask(Task):
         return chunks.joined(len(texts), means, TEXTS_AT_ONCE)
 
     def unit_vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
-        vectors = self.vectors(run, texts, role)
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return vectors
+        return unit(self.vectors(run, texts, role))
 
     def predict(self, data: Pairs | Labelled, run: Run) -> Predictions:
         if isinstance(data, Pairs):
-            return measure_for(data)(data, partial(self.unit_vectors, run))
+            return measure_for(data)(data, partial(self.unit_vectors, run), self.settings)
         return Vectors(self.unit_vectors(run, data.texts, "text"))
 
     def embed(self, forward: Forward, text: tf.Tensor) -> Features:

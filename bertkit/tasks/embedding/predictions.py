@@ -1,20 +1,23 @@
 """Evaluates an embedding model, on retrieval or on semantic similarity."""
 
-import collections
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...data.readers.tables import table_lines
 from ...data.readers.text_pairs import Pairs
+from ...display.reporting import aligned
 from ...interface import Predictions
 from ...interface.predictions import Errors, Resampler
+from ...options.fine_tuning import vector_sizes
+from ...runtime.search.index import KEYWORD_WEIGHT, Index, blocks
+from ...runtime.search.judgments import Judgments, best_weight, cross_validated
+from ...runtime.vectors import in_256_levels, unit
 from ..common.classes import score_regression
 
-COSINES_AT_ONCE = 2**24
 MIN_COSINE = 0.99  # at which two models' vectors for a text count as agreeing
 Embed = Callable[[Sequence[str], str], np.ndarray]  # (texts, "query" or "passage") → unit vectors
 
@@ -23,6 +26,8 @@ class Vectors(Predictions):
     """The unit vectors of some texts."""
 
     unit, agreement = "texts", f"a cosine of {MIN_COSINE} or more"
+    precisions: Sequence[str] = ()  # of the table of smaller vectors
+    sizes: Sequence[int] = ()  # those that the model was trained to be truncated to
 
     def __init__(self, *vectors: np.ndarray) -> None:
         self.vectors = vectors
@@ -33,6 +38,22 @@ class Vectors(Predictions):
 
     def agree(self, others: np.ndarray) -> np.ndarray:
         return np.asarray(np.sum(self.answers * others, 1) >= MIN_COSINE)
+
+    def main_score(self, size: int | None = None, precision: str = "float32") -> float:
+        """Returns the score of `best_by`, if the vectors are truncated and quantized."""
+        raise NotImplementedError
+
+    def table(self) -> str:
+        """Shows what smaller vectors lose."""
+        if not self.precisions or not self.scores():
+            return ""
+        whole = self.vectors[0].shape[1]
+        sizes = sorted({whole, *(self.sizes or (whole // 2, whole // 4))} - {0}, reverse=True)
+        rows = [
+            [f"{size} dimensions", *(self.main_score(size, p) for p in self.precisions)]
+            for size in sizes
+        ]
+        return aligned([[self.best_by, *self.precisions], *rows])
 
     def files(self, split: str) -> dict[str, Any]:
         if split == "dev":
@@ -48,74 +69,113 @@ class Vectors(Predictions):
 
 
 class Ranking(Vectors):
-    """Retrieval: ranks all distinct passages, including negatives and any corpus, for each query.
+    """Retrieval: ranks every passage that is known, for each query.
 
     If a query occurs in several rows, the passages of all those rows are relevant to it.
     """
 
-    best_by = "ndcg_at_10"
+    best_by, precisions = "ndcg_at_10", ("float32", "int8", "binary")
 
-    def __init__(self, data: Pairs, embed: Embed) -> None:
-        self.data = data
-        queries = _numbered([row.query for row in data.rows])
-        row_passages = (text for row in data.rows for text in (row.passage, *row.negatives))
-        passages = _numbered([*data.corpus, *row_passages])
-        self.passages = list(passages)
-        self.pairs = np.array([(queries[row.query], passages[row.passage]) for row in data.rows])
-        query_vectors = embed(list(queries), "query")
-        passage_vectors = embed(self.passages, "passage")
-        super().__init__(query_vectors, passage_vectors)
-        self.ranks, self.best = _rank(self.pairs, query_vectors, passage_vectors)
+    def __init__(self, data: Pairs, embed: Embed, settings: Mapping[str, Any]) -> None:
+        self.data, self.passages = data, data.passages()
+        queries, passages = _numbered([row.query for row in data.rows]), _numbered(self.passages)
+        self.queries = list(queries)
+        self.pairs = [(queries[row.query], passages[row.passage]) for row in data.rows]
+        grades = [data.grades.get((row.query, row.passage), 1.0) for row in data.rows]
+        self.judgments = Judgments(dict(zip(self.pairs, grades, strict=True)))
+        self.keyword_weight = settings.get("keyword_weight", KEYWORD_WEIGHT)
+        self.sizes = vector_sizes(settings.get("matryoshka_dims"))
+        super().__init__(embed(self.queries, "query"), embed(self.passages, "passage"))
 
-    def _query_scores(self) -> list[dict[str, float]]:
-        ranks_by_query = collections.defaultdict(set)
-        for query, rank in zip(self.pairs[:, 0].tolist(), self.ranks.tolist(), strict=True):
-            ranks_by_query[query].add(rank)
-        return [_scores_of(np.array(sorted(ranks))) for ranks in ranks_by_query.values()]
+    @functools.cached_property
+    def index(self) -> Index:
+        return Index(self.passages, self.vectors[1])
+
+    @functools.cached_property
+    def _ranked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The relevant passages' ranks by cosine, BM25 and the mix, and each query's top one."""
+        parts = []
+        for block, scores in self.index.scores(self.queries, self.vectors[0]):
+            methods = (*scores, scores.mixed(self.keyword_weight))
+            ranks = [self.judgments.ranks(block, method) for method in methods]
+            parts.append([*ranks, scores.cosines.argmax(1)])
+        by_cosine, by_bm25, by_mix, firsts = map(np.concatenate, zip(*parts, strict=True))
+        return by_cosine, by_bm25, by_mix, firsts
+
+    @functools.cached_property
+    def _by_query(self) -> dict[str, np.ndarray]:
+        (ranks, by_bm25, by_mix, _), judgments = self._ranked, self.judgments
+        return {
+            "recall_at_1": judgments.recall(ranks, 1),
+            "recall_at_10": judgments.recall(ranks, 10),
+            "mrr": judgments.reciprocal_rank(ranks),
+            "ndcg_at_10": judgments.ndcg(ranks),
+            "bm25_ndcg_at_10": judgments.ndcg(by_bm25),
+            "hybrid_ndcg_at_10": judgments.ndcg(by_mix),
+        }
+
+    def fit_mix(self) -> float:
+        """Returns the best weight of the keywords. If it is new, its score is cross-validated."""
+        ndcg = self.judgments.ndcg_of_mixes(self.index, self.queries, self.vectors[0])
+        if (weight := best_weight(ndcg)) != self.keyword_weight:
+            self._by_query["hybrid_ndcg_at_10"] = cross_validated(ndcg)
+        return weight
+
+    def main_score(self, size: int | None = None, precision: str = "float32") -> float:
+        queries, passages = (vectors[:, :size] for vectors in self.vectors)
+        queries, passages = _as_stored(unit(queries), unit(passages), precision)
+        ranks = [
+            self.judgments.ranks(block, queries[block] @ passages.T)
+            for block in blocks(len(queries), len(passages))
+        ]
+        return float(self.judgments.ndcg(np.concatenate(ranks)).mean())
 
     def resampler(self) -> Resampler:
-        return Resampler.of_means(self._query_scores(), {})
+        return Resampler(len(self.queries), self._means)
+
+    def _means(self, queries: Any) -> dict[str, float]:
+        return {name: float(scores[queries].mean()) for name, scores in self._by_query.items()}
 
     def scores(self) -> dict[str, float]:
-        by_query = self._query_scores()
-        means = {
-            name: float(np.mean([scores[name] for scores in by_query])) for name in by_query[0]
-        }
-        return means | {"eval_examples": len(by_query), "passages": len(self.passages)}
+        counts = {"eval_examples": len(self.queries), "passages": len(self.passages)}
+        return self._means(slice(None)) | counts
+
+    def notes(self) -> list[str]:
+        scores = self.scores()
+        return [
+            f"Among {len(self.passages):,} passages, nDCG@10 is {scores['ndcg_at_10']:.4f} for the "
+            f"vectors, {scores['bm25_ndcg_at_10']:.4f} for BM25, and "
+            f"{scores['hybrid_ndcg_at_10']:.4f} for the mix that Retriever uses."
+        ]
 
     def rows(self, only_errors: bool = False) -> Errors:
         """An error is a row whose top passage is not relevant. The worst rank comes first."""
-        rows = list(range(len(self.pairs)))
+        by_cosine, _, _, firsts = self._ranked
+        ranks = dict(zip(self.judgments.pairs, by_cosine.tolist(), strict=True))
+        rows = [*zip(self.data.rows, self.pairs, strict=True)]
         if only_errors:
-            relevant = set(map(tuple, self.pairs.tolist()))
-            rows = [row for row in rows if (self.pairs[row, 0], self.best[row]) not in relevant]
-            rows.sort(key=lambda row: -self.ranks[row])
-        return ["line", "query", "passage", "rank", "first_passage"], map(self._cells, rows)
+            rows = [(row, pair) for row, pair in rows if (pair[0], firsts[pair[0]]) not in ranks]
+            rows.sort(key=lambda item: -ranks[item[1]])
+        cells = (
+            [row.place, row.query, row.passage, ranks[pair], self.passages[firsts[pair[0]]]]
+            for row, pair in rows
+        )
+        return ["line", "query", "passage", "rank", "first_passage"], cells
 
-    def _cells(self, row: int) -> list[Any]:
-        pair, top_passage = self.data.rows[row], self.passages[self.best[row]]
-        return [pair.place, pair.query, pair.passage, int(self.ranks[row]), top_passage]
 
-
-def _rank(
-    pairs: np.ndarray, query_vectors: np.ndarray, passage_vectors: np.ndarray
+def _as_stored(
+    queries: np.ndarray, passages: np.ndarray, precision: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns, for each (query, passage) of `pairs`, the passage's rank and the top passage.
+    """Returns floats whose products rank as quantized passages would.
 
-    `pairs` is [rows, 2] of indices into the vectors. Ranks start at 1.
+    Binary vectors are compared by their Hamming distance, and int8 ones with a float query.
     """
-    ranks, best = np.empty((2, len(pairs)), np.int64)
-    step = max(COSINES_AT_ONCE // len(passage_vectors), 1)
-    passage_ids = np.arange(len(passage_vectors))
-    for start in range(0, len(pairs), step):
-        rows = slice(start, start + step)
-        query, passage = pairs[rows].T
-        cosines = query_vectors[query] @ passage_vectors.T  # [rows, passages]
-        target = np.take_along_axis(cosines, passage[:, None], 1)  # [rows, 1]
-        # A tie goes to the earlier passage, so that equal vectors do not all rank first.
-        is_ahead = (cosines > target) | ((cosines == target) & (passage_ids < passage[:, None]))
-        ranks[rows], best[rows] = is_ahead.sum(1) + 1, cosines.argmax(1)
-    return ranks, best
+    if precision == "binary":
+        return np.sign(queries), np.sign(passages)
+    if precision == "int8" and len(passages) > 1:
+        levels, steps = in_256_levels(passages)
+        return queries * steps, levels.astype(np.float32)
+    return queries, passages
 
 
 def _numbered(texts: Sequence[str]) -> dict[str, int]:
@@ -123,33 +183,24 @@ def _numbered(texts: Sequence[str]) -> dict[str, int]:
     return {text: number for number, text in enumerate(dict.fromkeys(texts))}
 
 
-def _scores_of(ranks: np.ndarray) -> dict[str, float]:
-    """Returns the scores of one query, from the sorted ranks of its relevant passages."""
-
-    def gain(ranks: np.ndarray) -> float:
-        return float(np.sum((ranks <= 10) / np.log2(ranks + 1)))
-
-    return {
-        "recall_at_1": np.mean(ranks <= 1),
-        "recall_at_10": np.mean(ranks <= 10),
-        "mrr": 1 / ranks[0],
-        "ndcg_at_10": gain(ranks) / gain(np.arange(len(ranks)) + 1),
-    }
-
-
 class Similarity(Vectors):
     """Semantic similarity: compares the cosine of each pair of texts with its gold score."""
 
-    best_by = "spearman"
+    best_by, precisions = "spearman", ("float32", "binary")
 
-    def __init__(self, data: Pairs, embed: Embed) -> None:
-        self.data = data
+    def __init__(self, data: Pairs, embed: Embed, settings: Mapping[str, Any]) -> None:
+        self.data, self.sizes = data, vector_sizes(settings.get("matryoshka_dims"))
         texts = _numbered([text for row in data.rows for text in (row.query, row.passage)])
         vectors = embed(list(texts), "text")
         super().__init__(vectors)
-        self.cosines = np.array(
-            [vectors[texts[row.query]] @ vectors[texts[row.passage]] for row in data.rows]
-        )
+        self.pairs = np.array([(texts[row.query], texts[row.passage]) for row in data.rows]).T
+        self.cosines = np.einsum("ij,ij->i", *vectors[self.pairs])
+
+    def main_score(self, size: int | None = None, precision: str = "float32") -> float:
+        first, second = unit(self.vectors[0][:, :size])[self.pairs]
+        if precision == "binary":
+            first, second = np.sign(first), np.sign(second)
+        return score_regression(self.data.scores, np.sum(first * second, 1))["spearman"]
 
     def scores(self) -> dict[str, float]:
         if not self.data.has_scores:

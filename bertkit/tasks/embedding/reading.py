@@ -1,5 +1,7 @@
 """An embedding model's splits."""
 
+import dataclasses
+import functools
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +15,11 @@ from ...errors import UsageError, flag
 from ...options import EmbeddingOptions
 from ...options.auto import Goal
 from ...options.resolve import DataFacts
+from ...runtime.language import is_english
 from ...storage import migrations
 from ...training import Plan, TaskData
 from ..common.holdout import seed_of
-from ..common.language import is_english
+from . import mining
 
 MOST_NEGATIVES = 64  # of one row, which bounds the number of texts in an update
 
@@ -37,12 +40,18 @@ def read_splits(plan: Plan[EmbeddingOptions]) -> TaskData[Pairs, EmbeddingOption
         by_split["train"], by_split["dev"], settings = _hold_out(
             by_split["train"], options, plan.settings
         )
+    known = [text for data in by_split.values() if not data.has_scores for text in data.passages()]
+    for split in by_split.keys() - {"train"}:
+        if not by_split[split].has_scores:
+            by_split[split].distractors = known
     facts = DataFacts[EmbeddingOptions]()
     if options.do_train:
         _require_trainable(by_split["train"], options)
         train = by_split["train"] = _with_fewer_negatives(by_split["train"])
         settings["has_scores"] = train.has_scores
-        facts = DataFacts(Goal.EMBEDDINGS, is_english(row.passage for row in train.rows))
+        goal = Goal.EMBEDDINGS if train.has_scores else Goal.SEARCH
+        rules = [functools.partial(mining.rule, train=train)]
+        facts = DataFacts(goal, is_english(row.passage for row in train.rows), rules=rules)
     if "test" in by_split:
         by_split["test"].wants_cosines = bool({**plan.settings, **settings}.get("has_scores"))
     return TaskData({split: by_split[split] for split in options.splits()}, facts, settings)
@@ -58,6 +67,8 @@ def _paths(options: EmbeddingOptions) -> dict[str, Input]:
     if "dev" in paths and not paths["dev"] and train_file:
         del paths["dev"]
         paths = {"train": train_file} | paths
+    if options.train_file:  # even a run that does not train ranks its passages
+        paths = {"train": options.train_file} | paths
     return {
         split: path or splits.require(splits.SEARCH, split, options.data_dir)
         for split, path in paths.items()
@@ -98,7 +109,7 @@ def _with_fewer_negatives(train: Pairs) -> Pairs:
         rows[index] = rows[index]._replace(negatives=tuple(sample))
     if crowded:
         log.info(f"{len(crowded):,} rows train on a random {MOST_NEGATIVES} of their negatives.")
-    return Pairs(train.path, rows)
+    return dataclasses.replace(train, rows=rows)
 
 
 def _require_trainable(train: Pairs, options: EmbeddingOptions) -> None:

@@ -1,6 +1,6 @@
 """One vector for each text, as in Sentence-BERT."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from ...modeling import BertEmbedder, Pretrained
 from ...modeling.base import Bert
 from ...modeling.checkpoints import sentence_modules
 from ...options import EmbeddingOptions
-from ...runtime.embedding import SentenceEmbedder, prompt_name
+from ...runtime.embedding import SentenceEmbedder, prompt_name, without_prompt
 from ...training import Arrays, Setup
 from ...training.batches import Groups
 from .encoder import VectorTask
@@ -29,7 +29,7 @@ class Embedding(VectorTask):
     def encode(self, texts: Sequence[str], role: str, chunk: slice) -> tuple[Features, tf.Tensor]:
         modules = self.info.modules
         prompt = modules.prompt(prompt_name(modules.prompts, role))
-        prompted = [prompt + text for text in texts[chunk]]
+        prompted = [prompt + text for text in without_prompt(texts[chunk], modules.prompts, role)]
         return classification.encode(self.tokenizer, prompted, None, self.length, pad=True)
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
@@ -41,14 +41,14 @@ class Embedding(VectorTask):
         self, setup: Setup[EmbeddingOptions], splits: Mapping[str, Pairs]
     ) -> Arrays | None:
         """Logs how each split fits the model, and returns the training set if there is one."""
-        examples = self._groups(setup, splits["train"]) if "train" in splits else None
+        examples = self.groups(splits["train"], setup.describe) if "train" in splits else None
         for split in (split for split in splits if split != "train"):
             texts = [*dict.fromkeys(row.passage for row in splits[split].rows)]
             role = "text" if splits[split].has_scores else "passage"
             setup.survey(f"{split} {role}s", texts, partial(self.encode, texts, role))
         return examples
 
-    def _groups(self, setup: Setup[EmbeddingOptions], data: Pairs) -> Arrays:
+    def groups(self, data: Pairs, describe: Callable[..., None] = lambda *_: None) -> Arrays:
         """Inputs are [rows, texts, length]: the query, its passage, and its negatives.
 
         Texts with the same tokens have the same `text_ids`. 0 stands for no text.
@@ -60,7 +60,7 @@ class Embedding(VectorTask):
             [t for r in data.rows for t in (r.passage, *r.negatives)],
         ]
         queries, passages = (
-            self._side(setup, *named, texts)
+            self._side(describe, *named, texts)
             for named, texts in zip(roles.items(), sides, strict=True)
         )
         counts = np.array([2 + len(row.negatives) for row in data.rows], np.int32)
@@ -75,11 +75,11 @@ class Embedding(VectorTask):
         )
 
     def _side(
-        self, setup: Setup[EmbeddingOptions], name: str, role: str, texts: Sequence[str]
+        self, describe: Callable[..., None], name: str, role: str, texts: Sequence[str]
     ) -> dict[str, np.ndarray]:
         numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         features, cut = self.encode([*numbers], role, slice(None))
-        setup.describe(f"train {name}", features, cut, [*numbers])
+        describe(f"train {name}", features, cut, [*numbers])
         table = {name: np.asarray(features[name]) for name in INPUTS}
         table["text_ids"] = (
             np.unique(table["input_ids"], axis=0, return_inverse=True)[1].ravel() + 1

@@ -21,9 +21,9 @@ from ...data.readers.conll import Tagged
 from ...options import FileOptions, NerOptions
 from ...options.auto import Goal
 from ...options.resolve import DataFacts
+from ...runtime.language import is_english
 from ...training import Plan, TaskData
 from ..common import holdout
-from ..common.language import is_english
 
 PAPERS_SIZE = 14_041  # a training set of this size is CoNLL-2003, and gets the paper's recipe
 

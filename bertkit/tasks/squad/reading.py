@@ -10,9 +10,9 @@ from ...options import InputOptions, SquadOptions
 from ...options.auto import Goal
 from ...options.choices import facts
 from ...options.resolve import DataFacts
+from ...runtime.language import is_english
 from ...training import Plan, TaskData
 from ..common import holdout
-from ..common.language import is_english
 
 PAPERS_SIZES = (87_599, 130_319)  # the training sets of SQuAD 1.1 and 2.0 get the paper's recipe
 

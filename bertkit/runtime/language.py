@@ -1,4 +1,4 @@
-"""Detects whether a data set is in English, from its function words."""
+"""Facts about languages: whether texts are English, and which periods end no sentence."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,6 +19,10 @@ MIN_WORDS = 5
 MIN_FUNCTION_WORDS = 0.06  # as a share of the words. English prose has about a third.
 MAX_NON_ASCII = 0.03  # as a share of the characters in words
 MAX_FOREIGN_ROWS = 0.2  # as a share of the rows that can be judged
+# Vietnamese abbreviations that sentencex mistakes for the end of a sentence: TP. Hồ Chí Minh.
+ABBREVIATION = re.compile(
+    r"\b(?:TP|Tp|TX|TT|GS|PGS|TS|TSKH|ThS|Th\.S|BS|KS|KTS|LS|NXB|Nxb|P|Q|tr)\.$"
+)
 
 
 def is_english(texts: Iterable[str]) -> bool:
