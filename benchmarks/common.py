@@ -11,6 +11,7 @@ import numpy as np
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
 E5 = "intfloat/e5-small-v2"
+GRANITE = "ibm-granite/granite-embedding-small-english-r2"
 LAST_RELEASE = "eefed62"  # the commit that short runs are compared with
 PHOBERT = "a stand-in for PhoBERT"  # which peers.py trains on the corpus
 TOKENIZERS = {

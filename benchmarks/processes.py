@@ -16,13 +16,18 @@ from common import ANSWER
 
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parent / ".venv-benchmark" / "bin" / "python"
-PYTHONS = {"ours": sys.executable, "few_labels": sys.executable, "peers": PEERS, "baselines": PEERS}
+IN_PEERS = {
+    "peers",
+    "baselines",
+    "recipe",
+}  # the scripts and functions that run in that environment
 Results = dict[str, Any]
 
 
 class Process:
     def __init__(self, work: str, side: str, function: str, *arguments: Any) -> None:
-        command = list(map(str, [PYTHONS[side], HERE / f"{side}.py", function, work, *arguments]))
+        python = PEERS if IN_PEERS & {side, function} else sys.executable
+        command = list(map(str, [python, HERE / f"{side}.py", function, work, *arguments]))
         environment = os.environ | {
             "NVIDIA_TF32_OVERRIDE": "0",  # float32 against float32
             "OPENVINO_TELEMETRY_OPTOUT": "1",

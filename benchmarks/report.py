@@ -12,6 +12,7 @@ import numpy as np
 from commands import INTERFACES, PRETRAINING, SHORT_RUNS, SIZES
 from common import ENCODINGS, LAST_RELEASE, SETFIT_STEPS, TOKENIZERS
 from few_labels import SETS, TRIALS
+from retrieval import COLLECTIONS, MANY_PASSAGES
 from samples import SAMPLES
 from servers import CLIENTS, INFINITY, OURS, QUESTIONS
 
@@ -413,6 +414,40 @@ def server(results: Results) -> list[str]:
     return [table(header, [*map(row, [*OURS, *INFINITY])]), table(costs, [*map(overhead, OURS)])]
 
 
+def retrieval(results: Results) -> list[str]:
+    methods, latency = ["BM25", "Vectors", "Retriever"], results["latency"]
+    rows = [
+        [title, *(f"{results[name][method]:.3f}" for method in methods)]
+        for name, (title, _) in COLLECTIONS.items()
+    ]
+    return [
+        table(", ".join(["nDCG@10", *methods]), rows),
+        f"With {MANY_PASSAGES:,} paragraphs whose vectors are given, indexing takes "
+        f"{latency['indexing']:.0f} s, and the process peaks at {latency['memory'] / 1e9:.1f} GB.\n"
+        f"A query takes {1000 * latency['search']:.0f} ms, which is {latency['ratio']:.2f} times as "
+        "long as encoding it and multiplying it with the vectors.",
+    ]
+
+
+def retrieval_training(results: Results) -> list[str]:
+    titles = {
+        "untrained": "No training",
+        "one epoch": "sentence-transformers' recipe, one epoch",
+        "same time": "sentence-transformers' recipe, for as long as bertkit",
+        "ours": "bertkit",
+        "matryoshka": "bertkit, `--matryoshka_dims=192,96` for one epoch",
+    }
+    rows = [
+        [
+            title,
+            *(mean_score(results[name], f"ndcg {size}") for size in ("whole", "quarter")),
+            "" if name == "untrained" else f"{np.median(values(results[name])):.0f} s",
+        ]
+        for name, title in titles.items()
+    ]
+    return [table("Training, nDCG@10, With 96 of 384 dimensions, Time", rows)]
+
+
 def hardware(results: Results) -> str:
     gpu = results["machine"][0]["gpu"]
     return f"Measured on {f'{gpu}, with {processor()}' if gpu else processor()}."
@@ -432,6 +467,8 @@ WRITERS: dict[str, Any] = {
     "short_runs": short_runs,
     "interfaces": interfaces,
     "server": server,
+    "retrieval": retrieval,
+    "retrieval_training": retrieval_training,
     "few_labels": few_labels,
     "novelty": functools.partial(by_figure, "novelty", "AUROC"),
     "typing": functools.partial(by_figure, "typing", "Macro F1"),

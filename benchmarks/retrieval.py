@@ -151,6 +151,7 @@ def recipe(seed: str, epochs: str) -> Figures:
     import datasets
     import sentence_transformers as peer
     import torch
+    from sentence_transformers.losses import MultipleNegativesRankingLoss
 
     data = _cranfield()
     train, dev = data.part(slice(TRAINING_QUERIES)), data.part(slice(TRAINING_QUERIES, None))
@@ -171,7 +172,7 @@ def recipe(seed: str, epochs: str) -> Figures:
                 seed=int(seed),
             )
             rows = datasets.Dataset.from_list(train.rows())
-            loss = peer.losses.MultipleNegativesRankingLoss(model)
+            loss = MultipleNegativesRankingLoss(model)
             peer.SentenceTransformerTrainer(model, arguments, rows, loss=loss).train()
     seconds = time.perf_counter() - began
     return {f"ndcg {n}": v for n, v in _scores_of(model.encode, dev).items()} | {"seconds": seconds}

@@ -24,6 +24,7 @@ from common import (
     BASE,
     E5,
     ENCODINGS,
+    GRANITE,
     MINILM,
     MODERNBERT,
     MPNET,
@@ -34,6 +35,7 @@ from common import (
 )
 from few_labels import TRIALS
 from processes import HERE, Process, Results, in_turns, waiting, whole_runs
+from retrieval import COLLECTIONS
 from samples import SAMPLES
 from servers import server
 
@@ -47,6 +49,8 @@ NEEDED = {
     "intents": ("banking77/train.csv", "BANKING77's training set"),
     "comments": ("goemotions", "GoEmotions' dev.tsv and test.tsv"),
     "few_labels": ("few_labels", "The splits of BANKING77, HWU64 and AG News with 5 rows a class"),
+    "cranfield": ("cranfield/corpus.jsonl", "Cranfield in BEIR's layout"),
+    "xquad": ("squad/xquad.vi.json", "XQuAD in English and Vietnamese"),
     "corpus": ("corpus/en/wikitext-sentences.txt", "WikiText-2's validation and test text"),
 }
 
@@ -240,6 +244,27 @@ def trials(section: str, work: str, given: Any) -> Results:
     return results
 
 
+def retrieval(work: str, given: Any) -> Results:
+    results = {name: Process(name, "retrieval", "untrained").finish() for name in COLLECTIONS}
+    return results | {"latency": Process(GRANITE, "retrieval", "latency").finish()}
+
+
+def retrieval_training(work: str, given: Any) -> Results:
+    """The peer's recipe gets one epoch, and then as many as fit the time that bertkit took."""
+    results: Results = collections.defaultdict(list)
+
+    def measure(name: str, seed: int, function: str, *arguments: Any) -> float:
+        results[name].append(Process(str(seed), "retrieval", function, *arguments).finish())
+        return float(results[name][-1]["seconds"])
+
+    measure("untrained", 1, "recipe", 0)
+    for seed in range(1, given.rounds + 1):
+        epoch_seconds = measure("one epoch", seed, "recipe", 1)
+        measure("same time", seed, "recipe", measure("ours", seed, "trained") / epoch_seconds)
+        measure("matryoshka", seed, "trained", "matryoshka_dims=192,96", "num_train_epochs=1")
+    return results
+
+
 SECTIONS: dict[str, Any] = {
     **{
         f.__name__: f
@@ -248,6 +273,8 @@ SECTIONS: dict[str, Any] = {
     "short_runs": short_runs,
     "interfaces": interfaces,
     "server": server,
+    "retrieval": retrieval,
+    "retrieval_training": retrieval_training,
     **{name: functools.partial(quality, name) for name in SAMPLES},
     **{name: functools.partial(trials, name) for name in TRIALS},
 }
@@ -256,6 +283,8 @@ PAGES = {
     "runtime": "small-and-fast.md",
     "few_labels": "few-labels.md",
     "server": "server.md",
+    "retrieval": "search.md",
+    "retrieval_training": "search.md",
     "novelty": "few-labels.md",
     "typing": "vietnamese.md",
     **dict.fromkeys(SAMPLES, "auto.md"),

@@ -122,9 +122,11 @@ def users_folder(tmp_path, monkeypatch):
     }
     contents = {
         "corpus.txt": (ORIGINAL / "corpus.txt").read_text() + "\n\n".join(["", *texts[:9]]),
-        "questions.csv": table("query,passage\n", '"{0:.20}","{0}"\n'),
+        **dict.fromkeys(
+            ["questions.csv", "dev_questions.csv"], table("query,passage\n", '"{0:.20}","{0}"\n')
+        ),
         "judged.csv": table("query,passage,label\n", '"{0:.20}","{0}",{1}\n'),
-        **{f"passages/{i}.txt": text for i, text in enumerate(texts)},
+        **{f"handbook/{i}.txt": text for i, text in enumerate(texts)},
         "train.csv": "text,category\n" + "".join(f'"{t}",{label}\n' * 10 for t, label in TOPICS),
         "test.csv": TASK_FILES["topics.csv"].replace("text,label", "text,category"),
         "classes.txt": "river: water and a ferry\nbakery\nsea\n",
@@ -201,6 +203,7 @@ STAND_INS = {
         "output/squad": lambda trained: trained("squad"),
     },
     "search.md": {
+        "ibm-granite/granite-embedding-small-english-r2": PRETRAINED,
         "sentence-transformers/all-MiniLM-L6-v2": PRETRAINED,
         "cross-encoder/ms-marco-MiniLM-L6-v2": lambda trained: trained("regression"),
     },
@@ -281,6 +284,7 @@ def test_a_page_works_as_written(page, users_folder, trained, monkeypatch, capsy
         {"disable_meta_optimizer": page.name not in OPTIMIZED}
     )
     monkeypatch.setitem(sys.modules, "bertkit_runtime", bertkit.runtime)
+    monkeypatch.setattr("bertkit.runtime.search.retriever.DEFAULT_EMBEDDERS", [str(PRETRAINED)] * 2)
     names = {"train": small_train}
     for kind, original in blocks(page):
         text = with_stand_ins(original, page, trained)
