@@ -424,8 +424,8 @@ def retrieval(results: Results) -> list[str]:
         table(", ".join(["nDCG@10", *methods]), rows),
         f"With {MANY_PASSAGES:,} paragraphs whose vectors are given, indexing takes "
         f"{latency['indexing']:.0f} s, and the process peaks at {latency['memory'] / 1e9:.1f} GB.\n"
-        f"A query takes {1000 * latency['search']:.0f} ms, which is {latency['ratio']:.2f} times as "
-        "long as encoding it and multiplying it with the vectors.",
+        f"A query takes {1000 * latency['search']:.0f} ms, which is {latency['ratio']:.2f} times "
+        "as long as encoding it and multiplying it with the vectors.",
     ]
 
 
