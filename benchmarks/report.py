@@ -434,7 +434,8 @@ def retrieval_training(results: Results) -> list[str]:
         "untrained": "No training",
         "one epoch": "sentence-transformers' recipe, one epoch",
         "same time": "sentence-transformers' recipe, for as long as bertkit",
-        "ours": "bertkit",
+        "ours": "bertkit, without a dev set",
+        "with dev": "bertkit, choosing among its three models on these queries",
         "matryoshka": "bertkit, `--matryoshka_dims=192,96` for one epoch",
     }
     rows = [

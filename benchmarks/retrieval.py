@@ -131,13 +131,14 @@ def _scores_of(encode: Callable[[list[str]], np.ndarray], dev: Collection) -> Fi
     }
 
 
-def trained(seed: str, **options: Any) -> Figures:
-    """The run has no dev set, so it cannot fall back to its starting model."""
+def trained(seed: str, has_dev: bool = False, **options: Any) -> Figures:
+    """With a dev set, the run chooses among three models on the queries that it is scored on."""
     data, bertkit = _cranfield(), _bertkit(to_train=True)
     train, dev = data.part(slice(TRAINING_QUERIES)), data.part(slice(TRAINING_QUERIES, None))
     with tempfile.TemporaryDirectory() as work:
         (corpus := Path(work, "corpus.txt")).write_text("\n".join(data.passages), "utf-8")
-        options = {"init_checkpoint": MINILM, "corpus_file": corpus, "do_eval": False} | options
+        options = {"init_checkpoint": MINILM, "corpus_file": corpus} | options
+        options |= {"dev": dev.rows()} if has_dev else {"do_eval": False}
         began = time.perf_counter()
         result = bertkit.train("embedding", train.rows(), seed=int(seed), **options)
     seconds = time.perf_counter() - began

@@ -261,6 +261,7 @@ def retrieval_training(work: str, given: Any) -> Results:
     for seed in range(1, given.rounds + 1):
         epoch_seconds = measure("one epoch", seed, "recipe", 1)
         measure("same time", seed, "recipe", measure("ours", seed, "trained") / epoch_seconds)
+        measure("with dev", seed, "trained", "has_dev=1")
         measure("matryoshka", seed, "trained", "matryoshka_dims=192,96", "num_train_epochs=1")
     return results
 

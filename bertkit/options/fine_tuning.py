@@ -324,7 +324,8 @@ class EmbeddingOptions(HoldoutOptions, LabelNamesOptions):
     )
     fall_back: bool = option(
         True,
-        "Export the starting model if it scores better on the dev set than the trained one.",
+        "Export the starting model, or the mean of its weights and the trained ones, if that "
+        "scores better on the dev set than the trained model.",
         kept_on_rerun=True,
     )
     matryoshka_dims: str | None = option(

@@ -1,7 +1,6 @@
-"""Fine-tunes an embedding model, and keeps the starting model if that scores better."""
+"""Fine-tunes an embedding model. Keeps the trained model, its start, or the mean of the two."""
 
 import collections
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -17,6 +16,8 @@ from .predictions import Embed, Ranking, Vectors, measure_for
 from .task import Embedding
 
 MAX_TEXTS_FOR_AXES = 4096
+FITTED = ("trained_share", "keyword_weight")  # the settings that the dev set decides
+Weights = Sequence[np.ndarray]
 BuiltEmbedder = Built[EmbeddingOptions]
 TrainedEmbedder = Trained[EmbeddingOptions]
 
@@ -43,20 +44,34 @@ def fine_tune(
         best_by=before.best_by if before else "loss",
         is_joint=not built.splits["train"].has_scores,
     )
+    ends = start_weights, [weight.numpy() for weight in built.model.trainable_weights]
+
+    def predict_at(share: float) -> Vectors:
+        _blend(built, *ends, share)
+        return predict()
+
+    # Without a dev set, a rerun keeps what was decided with one.
+    fitted = {name: exported[name] for name in FITTED if name in exported}
     after = predict() if before else None
-    if before and after:
-        may_fall_back = built.options.fall_back and not built.options.resume_from
-        keeps_start = may_fall_back and _is_worse(after, before)
-    else:  # without a dev set, a rerun keeps what was decided with one
-        keeps_start = exported.get("step") == 0
-        trained.remember(**{n: v for n, v in exported.items() if n == "keyword_weight"})
-    if keeps_start:
-        for weight, value in zip(built.model.trainable_weights, start_weights, strict=True):
-            weight.assign(value)
-        trained, after = dataclasses.replace(trained, bundle=trained.bundle.at(0)), before
+    if before and after and built.options.fall_back and not built.options.resume_from:
+        candidates = {1.0: after, 0.5: predict_at(0.5), 0.0: before}
+        fitted = {"trained_share": _best_share(candidates)}
+        after = candidates[fitted["trained_share"]]
+    _blend(built, *ends, fitted.get("trained_share", 1.0))
+    if fitted.get("trained_share") == 0:
+        trained.bundle = trained.bundle.at(0)
     if isinstance(after, Ranking):
-        _fit_mix(trained, after)
+        fitted["keyword_weight"] = after.fit_mix()
+        if fitted["keyword_weight"] != KEYWORD_WEIGHT:
+            log.info(f"Retriever will use the best keyword_weight, {fitted['keyword_weight']:.2g}.")
+    trained.remember(**fitted)
     return trained, after
+
+
+def _blend(built: BuiltEmbedder, start: Weights, end: Weights, share: float) -> None:
+    """Gives the model this share of what training changed (Wortsman et al. 2022)."""
+    for weight, first, last in zip(built.model.trainable_weights, start, end, strict=True):
+        weight.assign((1 - share) * first + share * last)
 
 
 def _prepare(built: BuiltEmbedder, rotates: bool) -> Vectors | None:
@@ -110,22 +125,20 @@ def _principal_axes(train: Pairs, embed: Embed) -> np.ndarray:
     return np.asarray(axes[:, ::-1], np.float32)
 
 
-def _is_worse(after: Vectors, before: Vectors) -> bool:
-    """With --matryoshka_dims, the score is the mean over the sizes."""
-    first, second = (
-        np.mean([model.main_score(size) for size in (None, *model.sizes)])
-        for model in (before, after)
+def _best_share(candidates: Mapping[float, Vectors]) -> float:
+    """A tie goes to the first. With --matryoshka_dims, the score is the mean over the sizes."""
+    scores = {
+        share: np.mean([model.main_score(size) for size in (None, *model.sizes)])
+        for share, model in candidates.items()
+    }
+    best, model = max(scores, key=scores.__getitem__), candidates[1.0]
+    sizes = ", averaged over the vectors' sizes," if model.sizes else ""
+    message = (
+        f"The dev set's {model.best_by}{sizes} is {scores[0.0]:.4f} before training, "
+        f"{scores[1.0]:.4f} after it, and {scores[0.5]:.4f} for the mean of both models' weights."
     )
-    if second < first:
-        sizes = ", averaged over the vectors' sizes," if before.sizes else ""
-        log.warning(
-            f"Training took the dev set's {before.best_by}{sizes} from {first:.4f} to "
-            f"{second:.4f}, so the model that it started from is kept. More rows may help."
-        )
-    return bool(second < first)
-
-
-def _fit_mix(trained: TrainedEmbedder, dev: Ranking) -> None:
-    if (weight := dev.fit_mix()) != KEYWORD_WEIGHT:
-        trained.remember(keyword_weight=weight)
-        log.info(f"On the dev set, the best keyword_weight is {weight:g}. Retriever will use that.")
+    if best == 0:
+        log.warning(f"{message} So the model that it started from is kept. More rows may help.")
+    else:
+        log.info(f"{message} The {'trained model' if best == 1 else 'mean'} is kept.")
+    return best
