@@ -184,9 +184,8 @@ def latency(embedder: str) -> Figures:
     texts = squads_texts(f"{ROOT}/squad/dev-v1.1.json", 2000)
     passages = (texts["paragraphs"] * MANY_PASSAGES)[:MANY_PASSAGES]
     model = _bertkit().load(embedder)
-    first = model.encode_document(passages[0])
-    vectors = np.random.default_rng(0).standard_normal((len(passages), len(first)), np.float32)
-    vectors[0] = first
+    size = len(model.encode(""))
+    vectors = np.random.default_rng(0).standard_normal((len(passages), size), np.float32)
     began = time.perf_counter()
     retriever = _bertkit().Retriever(passages, model, vectors=vectors)
     figures, ratios = {"indexing": time.perf_counter() - began}, []

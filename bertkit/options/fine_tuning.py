@@ -314,7 +314,7 @@ class EmbeddingOptions(HoldoutOptions, LabelNamesOptions):
     score_column: str | None = data_option(
         None, "The column of the similarity score. Default: detected.", remembered=True
     )
-    corpus_file: str | None = data_option(None, CORPUS_HELP, free=True, path="other data")
+    corpus_file: str | None = data_option(None, CORPUS_HELP, path="other data")
     mined_negatives: int | None = data_option(
         None,
         "The number of hard negatives to find for each row, if no row has any. Default: chosen by "

@@ -66,7 +66,6 @@ class Trained(Generic[OptionsT]):
             for note in predictions.notes():
                 log.info(note)
             baseline = predictions.baseline(self.splits.get("train"))
-            baseline = baseline or self._score_before_training(predictions.best_by)
             self.report(scores, predictions.googles_scores(scores), baseline)
         elif split == "test":
             self.report_test(scores, {n: files.pop(n) for n in run_info.TEST_DETAILS if n in files})
@@ -88,12 +87,6 @@ class Trained(Generic[OptionsT]):
         log.info(f"Dev set: {describe(metrics)}")
         if baseline:
             baseline.report(metrics, auto.advice_for_poor_model(self.options, self.step))
-
-    def _score_before_training(self, name: str) -> Baseline | None:
-        value = self.output.points("dev").get(name, {}).get(0) if self.options.do_train else None
-        if value is None:
-            return None
-        return Baseline("The model that it started from", name, value, is_trivial=False)
 
     def report_test(
         self, metrics: Metrics | None, details: Mapping[str, Any] | None = None

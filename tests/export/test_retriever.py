@@ -49,6 +49,7 @@ def handbook(tmp_path):
     "passages, query",
     [
         (["The cat is on the mat.", "She was running to the shops."], "Who RUNS a shop?"),
+        (["It is the desk for them.", "This is the desk for IT."], "the IT desk"),
         (["Sinh học là khoa học.", "Học sinh đến trường."], "học sinh"),
         (["Hà Nội là thủ đô.", "Đội bóng hòa nhau."], "doi bong"),
         (["Hà Nội là thủ đô.", "Văn hóa của làng."], "văn hoá"),
@@ -103,7 +104,7 @@ def test_searching_passages(model):
     assert hit == (9, hit.score, PASSAGES[9], None, 0, len(PASSAGES[9]))
     assert hit.score > others[0].score >= others[1].score
     assert [hits[0].index for hits in retriever.search(PASSAGES[:5])] == [0, 1, 2, 3, 4]
-    assert len(retriever.search("river", k=1000)) == len(PASSAGES)
+    assert len(bertkit.Retriever([" ", *PASSAGES], model).search("?", k=1000)) == len(PASSAGES)
 
     vectors = model.encode(PASSAGES)
     cosines = vectors @ model.encode("bread") / np.linalg.norm(vectors, axis=1)
@@ -121,6 +122,9 @@ def test_fitting_follows_the_method_that_is_right(model):
     for relevant, cause in {(0,): "passages for 1", (0, 999): r"relevant\[1\] has 999"}.items():
         with pytest.raises(ValueError, match=cause):
             retriever.fit(queries[:2], relevant)
+    for relevant in ({0: [2]}, [[False, True]], [{1: np.inf}]):
+        with pytest.raises(ValueError, match="relevant"):
+            retriever.fit(queries[:1], relevant)
 
 
 def test_a_reranker_orders_the_hits(model, trained):
@@ -140,6 +144,12 @@ def test_a_folder_is_split_at_sentences_and_keeps_its_offsets(model, handbook, c
         assert not model.vectors(text).truncated
         assert text.startswith("## ") == source.endswith("MD")
     assert DOCUMENTS[1][2] in retriever.search(DOCUMENTS[1][2])[0].text
+
+
+def test_a_heading_stays_with_its_table():
+    text = "# Error codes\n\n" + "| E1 | no paper |\n" * 40
+    first, *_ = documents.split({"a": text}, lambda texts: [len(t) // 3 for t in texts], 40)
+    assert first.text.startswith("# Error codes\n\n| E1") and first.text.endswith("paper |")
 
 
 def test_splitting_loses_nothing_and_fits_any_text():
@@ -184,7 +194,7 @@ def test_what_is_refused(arguments, cause, model):
 def test_another_models_vectors_are_not_searched_with_the_default_model(model, monkeypatch):
     monkeypatch.setattr(bertkit, "load", {DEFAULT_EMBEDDERS[0]: model}.get)
     with pytest.raises(ValueError, match="Give the model that made them"):
-        bertkit.Retriever(PASSAGES, vectors=-model.encode(PASSAGES))
+        bertkit.Retriever(PASSAGES, vectors=np.vstack([model.encode(PASSAGES[:-1]), -np.ones(32)]))
 
 
 def test_files_that_cannot_be_read_are_named(handbook):

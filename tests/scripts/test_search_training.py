@@ -47,8 +47,26 @@ def test_a_judgment_counts_by_its_grade(tmp_path):
 )
 def test_every_form_of_a_corpus(name, text, tmp_path):
     (tmp_path / name).write_bytes(text.encode())
-    found = corpus.read(str(tmp_path / name), "utf-8", [Pairs("", [Pair(1, "a", "b")])])
-    assert found.texts == ["One, first.", "Two."]
+    assert added(tmp_path / name, "b") == ["One, first.", "Two."]
+
+
+def added(path, *labelled):
+    data = Pairs("", [Pair(1, "?", text) for text in labelled])
+    more = corpus.read(str(path), "utf-8", [data])
+    return more.added_to({"dev": data}, lambda texts: [1] * len(texts), 99)["dev"].distractors
+
+
+def test_a_corpus_adds_no_copy_of_a_labelled_passage(tmp_path):
+    (table := tmp_path / "a.csv").write_text("title,text\nBees,Ann  keeps them.\nHens,Bob has two.")
+    assert added(table, "Ann keeps them.") == ["Hens Bob has two."]
+
+    footer, (first, second, *others) = "For more, please write to the support desk.", OTHERS[:6]
+    texts = [f"# Title\n{first} {footer}", f"- {second}\n- {footer}"]
+    texts += [f"{text} {footer}" for text in others]
+    (folder := tmp_path / "folder").mkdir()
+    for number, text in enumerate(texts):
+        (folder / f"{number}.md").write_text(text)
+    assert added(folder, f"{first} {footer}", second) == texts[2:]
 
 
 def test_mining_skips_the_right_passages_and_those_as_good():

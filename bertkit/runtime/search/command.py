@@ -6,7 +6,9 @@ The folder is encoded once for each call. Without a query, each line of standard
 """
 
 import argparse
+import bisect
 import json
+import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -39,6 +41,8 @@ def search(folder: str, queries: Sequence[str], k: int, as_json: bool, **argumen
     if not all(map(str.strip, queries)):
         raise UsageError("A query is empty. Give some text to search for.")
     retriever = Retriever(folder, **arguments)
+    sources = {passage.source for passage in retriever.passages}
+    line_starts = {path: _line_starts(str(path), arguments["encoding"]) for path in sources}
     if not queries and sys.stdin.isatty():
         print("Type a query, or Ctrl-D to stop.", file=sys.stderr)
     for query in queries or filter(None, map(str.strip, sys.stdin)):
@@ -50,11 +54,15 @@ def search(folder: str, queries: Sequence[str], k: int, as_json: bool, **argumen
         if len(queries) != 1:
             show(f"Query: {_printable(query)}\n")
         for rank, hit in enumerate(hits, 1):
-            show(f"{rank}. {_described(hit, arguments['encoding'])}\n")
+            show(f"{rank}. {_described(hit, line_starts[hit.source])}\n")
 
 
-def _described(hit: "Hit", encoding: str) -> str:
-    line = Path(str(hit.source)).read_text(encoding).count("\n", 0, hit.start) + 1
+def _line_starts(path: str, encoding: str) -> list[int]:
+    return [0, *(match.end() for match in re.finditer("\n", Path(path).read_text(encoding)))]
+
+
+def _described(hit: "Hit", line_starts: Sequence[int]) -> str:
+    line = bisect.bisect(line_starts, hit.start)
     text = textwrap.fill(_printable(hit.text), WIDTH, initial_indent="   ", subsequent_indent="   ")
     return f"{_printable(str(hit.source))}:{line} (score {hit.score:.2f})\n{text}"
 

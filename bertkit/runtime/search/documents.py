@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import regex
 import sentencex
 
 from ..errors import UsageError
@@ -19,6 +18,7 @@ MAX_TOKENS = 256  # A model may read more, but a longer passage mixes topics and
 MAX_CHARACTERS_PER_TOKEN = 12  # A longer text is split without counting its tokens.
 REACH = 4000  # characters on each side of a text's middle, in which to look for a place to cut
 BLANK = " \t\n\r\f\v\xa0\u3000\ufeff"
+HEADING = re.compile(r"^#{1,6} .{0,200}$\s*", re.MULTILINE)
 CountTokens = Callable[[list[str]], Sequence[int]]
 
 
@@ -43,8 +43,12 @@ def read(folder: str, encoding: str) -> dict[str, str]:
     if not os.path.exists(folder):
         raise UsageError(f"There is no folder {folder!r:.200}. Check the path.")
     paths = [folder] if os.path.isfile(folder) else _visible_files(folder)
-    others = [path for path in paths if not path.lower().endswith(SUFFIXES)]
-    texts = {path: _read_text(path, encoding) for path in paths if path.lower().endswith(SUFFIXES)}
+    texts = {
+        path: _read_text(path, encoding)
+        for path in paths
+        if path.lower().endswith(SUFFIXES) and os.path.isfile(path)
+    }
+    others = [path for path in paths if path not in texts]
     if not any(text.strip(BLANK) for text in texts.values()):
         raise UsageError(
             f"{folder} has no text in a file that ends in {', '.join(SUFFIXES)}. Convert other "
@@ -119,7 +123,7 @@ def _trimmed(text: str, source: str | None, start: int) -> Passage:
     return Passage(text, source, start, start + len(text))
 
 
-def sentence_ends(text: str) -> list[int]:
+def _sentence_ends(text: str) -> list[int]:
     return [
         sentence["end_index"]
         for sentence in sentencex.get_sentence_boundaries("en", text)
@@ -127,17 +131,17 @@ def sentence_ends(text: str) -> list[int]:
     ]
 
 
-def _after(pattern: "re.Pattern[str] | regex.Pattern[str]") -> Callable[[str], list[int]]:
-    return lambda text: [match.end() for match in pattern.finditer(text)]
+def _after(pattern: str) -> Callable[[str], list[int]]:
+    return lambda text: [match.end() for match in re.finditer(pattern, text)]
 
 
 # The kinds of place to cut, best first. Each has the share of the text that both halves must get.
 PLACES = (
-    (_after(re.compile(r"\n(?=#{1,6} )")), 0.1),  # a Markdown heading
-    (_after(regex.compile(r"\n(?<!^#.*\n+)[ \t]*\n", regex.MULTILINE)), 0.2),  # a paragraph
-    (sentence_ends, 0.0),
-    (_after(re.compile(r"\n")), 0.2),
-    (_after(re.compile(r"\s")), 0.2),
+    (_after(r"\n(?=#{1,6} )"), 0.1),  # before a Markdown heading
+    (_after(r"\n[ \t]*\n"), 0.2),  # between paragraphs
+    (_sentence_ends, 0.0),
+    (_after(r"\n"), 0.2),
+    (_after(r"\s"), 0.2),
 )
 
 
@@ -145,8 +149,11 @@ def _place_to_cut(text: str) -> int:
     middle = len(text) // 2
     first = max(middle - REACH, 0)
     window = text[first : middle + REACH]
+    # A heading stays with the text that follows it.
+    in_headings = {at + 1 for match in HEADING.finditer(window) for at in range(*match.span())}
     for find, share in PLACES:
         margin = share * len(window)
-        if places := [first + at for at in find(window) if margin < at < len(window) - margin]:
-            return min(places, key=lambda place: abs(place - middle))
+        places = {at for at in find(window) if margin < at < len(window) - margin} - in_headings
+        if places:
+            return first + min(sorted(places), key=lambda at: abs(first + at - middle))
     return middle

@@ -15,6 +15,7 @@ from ..language import is_english
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets its own level to DEBUG
 
 STOP_WORDS = frozenset(bm25s.stopwords.STOPWORDS_EN_PLUS)
+ACRONYM = regex.compile(r"\b(?:[A-Z]{2,}|[B-HJ-Z])\b")  # or a letter, as in vitamin D
 # In a script that is written without spaces, each character counts as a word.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]"
 WORD = regex.compile(rf"{UNSPACED}\p{{M}}*|[\w--{UNSPACED}]+", regex.VERSION1)
@@ -22,9 +23,10 @@ WITHOUT_ACCENTS = dict.fromkeys(range(0x300, 0x370)) | {ord("đ"): "d"}
 
 
 def english_terms(text: str) -> list[str]:
-    """Returns the stems of the words, without stop words."""
-    words = [word for word in _words(text) if word not in STOP_WORDS]
-    return list(Stemmer.Stemmer("english", 0).stemWords(words))  # threads cannot share a stemmer
+    """Returns the stems of the words. A stop word counts only as an acronym, such as IT or WHO."""
+    acronyms = {*map(str.lower, ACRONYM.findall(text))}
+    kept = [word for word in words(text) if word not in STOP_WORDS or word in acronyms]
+    return list(Stemmer.Stemmer("english", 0).stemWords(kept))  # threads cannot share a stemmer
 
 
 def terms_in_any_language(text: str) -> list[str]:
@@ -33,12 +35,12 @@ def terms_in_any_language(text: str) -> list[str]:
     A pair is often one real word, as in Vietnamese and Chinese. Pairs lose their accents, so that
     they also match a query that was typed without any.
     """
-    words = _words(text)
-    bare = unicodedata.normalize("NFD", " ".join(words)).translate(WITHOUT_ACCENTS).split()
-    return [*words, *map(" ".join, itertools.pairwise(bare))]
+    singles = words(text)
+    bare = unicodedata.normalize("NFD", " ".join(singles)).translate(WITHOUT_ACCENTS).split()
+    return [*singles, *map(" ".join, itertools.pairwise(bare))]
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return list(WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
 
 

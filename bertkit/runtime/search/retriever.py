@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +22,8 @@ from .index import KEYWORD_WEIGHT, Index, highest
 
 log = logging.getLogger("bertkit")
 RERANKED = 30  # passages, or `k` if that is more
-SAME_MODEL_COSINE = 0.8  # Another model's vector for the same text is near 0.
+CHECKED_VECTORS = 8
+SAME_TEXT_COSINE = 0.9  # which allows for an int8 export of the model
 
 
 class Hit(NamedTuple):
@@ -88,7 +90,7 @@ class Retriever:
         if isinstance(passages, str | os.PathLike):
             files = documents.read(os.path.expanduser(passages), encoding)
             texts = [*files.values()]
-        elif not (texts := _list_of_texts(passages, "passages")):
+        elif not any(map(str.strip, texts := _list_of_texts(passages, "passages"))):
             raise UsageError("There are no passages to search. Give at least one.")
 
         self.embedder = _open(_default_for(texts) if embedder is None else embedder, "embedder")
@@ -106,6 +108,7 @@ class Retriever:
         else:
             self.vectors = _checked_vectors(vectors, texts, self.embedder, embedder is None)
         self._index = Index(texts, self.vectors)
+        self._blanks = [index for index, text in enumerate(texts) if not text.strip()]
         fitted = self.embedder.about.get("keyword_weight", KEYWORD_WEIGHT)
         self.keyword_weight: float = fitted if keyword_weight is None else keyword_weight
 
@@ -145,6 +148,8 @@ class Retriever:
         Returns:
             This retriever.
         """
+        if isinstance(relevant, Mapping):
+            raise UsageError("relevant must be a list, with one item for each query.")
         queries, relevant = _list_of_texts(queries, "queries"), list(relevant)
         if not queries or len(queries) != len(relevant):
             raise UsageError(
@@ -171,10 +176,11 @@ class Retriever:
         return self.embedder.encode_query(queries, truncate_dim=size, normalize_embeddings=True)
 
     def _hits(self, query: str, scores: np.ndarray, count: int) -> list[Hit]:
+        scores[self._blanks] = -np.inf
+        wanted = count if self.reranker is None else max(count, RERANKED)
+        best = highest(scores, min(wanted, len(scores) - len(self._blanks))).tolist()
         if self.reranker is None:
-            best = highest(scores, count).tolist()
             return [Hit(index, float(scores[index]), *self.passages[index]) for index in best]
-        best = highest(scores, max(count, RERANKED)).tolist()
         ranked = self.reranker.rank(query, [self.passages[index].text for index in best])
         return [Hit(best[at], score, *self.passages[best[at]]) for at, score in ranked[:count]]
 
@@ -223,21 +229,24 @@ def _split(files: Mapping[str, str], embedder: Embedder) -> list[Passage]:
 def _checked_vectors(
     given: Any, texts: Sequence[str], embedder: Embedder, is_default: bool
 ) -> np.ndarray:
-    """Returns the vectors at unit length. One passage is encoded, to see that they are its."""
-    vectors, expected = np.asarray(given), embedder.encode_document(texts[0])
-    if vectors.ndim != 2 or len(vectors) != len(texts) or not 0 < len(vectors.T) <= len(expected):
+    """Returns the vectors at unit length. A few passages are encoded again, to compare."""
+    rows = np.unique(np.linspace(0, len(texts) - 1, CHECKED_VECTORS, dtype=int))
+    vectors, expected = np.asarray(given), embedder.encode_document([texts[row] for row in rows])
+    size = expected.shape[1]
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not 0 < len(vectors.T) <= size:
         raise UsageError(
-            f"vectors must have the shape ({len(texts)}, {len(expected)}), with one row for each "
+            f"vectors must have the shape ({len(texts)}, {size}), with one row for each "
             f"passage, not {vectors.shape}."
         )
     if vectors.dtype.kind != "f" or not np.isfinite(vectors).all():
         raise UsageError('vectors must be finite floats. Encode them with precision="float32".')
     vectors = unit(vectors)
-    if vectors[0] @ unit(expected[: vectors.shape[1]]) < SAME_MODEL_COSINE:
-        problem = "The first of the vectors is not the embedder's vector of the first passage."
+    cosines = np.sum(vectors[rows] * unit(expected[:, : vectors.shape[1]]), 1)
+    if cosines.min() < SAME_TEXT_COSINE:
+        problem = f"vectors[{rows[cosines.argmin()]}] is not the embedder's vector of that passage."
         if is_default:
             raise UsageError(f"{problem} Give the model that made them as the embedder.")
-        log.warning(f"{problem} Check that this model made them, in the same order.")
+        log.warning(f"{problem} Check that this model made them, from the same passages.")
     return vectors
 
 
@@ -246,12 +255,13 @@ def _grades(judged: Any, query: int, passages: int) -> dict[int, float]:
         is_list = np.iterable(judged) and not isinstance(judged, str)
         judged = dict.fromkeys(judged if is_list else [judged], 1.0)
     for index, grade in judged.items():
-        if not isinstance(index, numbers.Integral) or not 0 <= int(index) < passages:
+        is_index = isinstance(index, numbers.Integral) and not isinstance(index, bool)
+        if not is_index or not 0 <= int(index) < passages:
             raise UsageError(
                 f"relevant[{query}] has {index!r:.40}. Give indices of passages, from 0 to "
                 f"{passages - 1}."
             )
-        if not isinstance(grade, numbers.Real):
+        if not isinstance(grade, numbers.Real) or not math.isfinite(grade):
             raise UsageError(f"relevant[{query}] has the grade {grade!r:.40}. Give a number.")
     if not (grades := {int(index): float(grade) for index, grade in judged.items() if grade > 0}):
         raise UsageError(

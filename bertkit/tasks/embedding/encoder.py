@@ -1,6 +1,5 @@
 """The encoder with no head. It gives each token's vector, and their mean for a text."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -55,11 +54,7 @@ class VectorTask(Task):
             return [*ids.row_lengths().numpy() + 2]  # for [CLS] and [SEP]
 
         prompt = prompt_of(self.info.modules.prompts, "passage")
-        passages = more.passages(count_tokens, self.length)
-        return {
-            split: dataclasses.replace(data, distractors=[*data.distractors, *passages])
-            for split, data in splits.items()
-        }
+        return more.added_to(splits, count_tokens, self.length)
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
         def means(chunk: slice) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...data.readers.text_pairs import Pairs
 from ...display.reporting import describe, log
+from ...interface import Baseline
 from ...options import EmbeddingOptions
 from ...runtime.search.index import KEYWORD_WEIGHT
 from ...training import Built, Trained, steps
@@ -60,6 +61,9 @@ def fine_tune(
     _blend(built, *ends, fitted.get("trained_share", 1.0))
     if fitted.get("trained_share") == 0:
         trained.bundle = trained.bundle.at(0)
+    if before and after:
+        name, score = before.best_by, before.scores()[before.best_by]
+        after.start = Baseline("The model that it started from", name, score, is_trivial=False)
     if isinstance(after, Ranking):
         fitted["keyword_weight"] = after.fit_mix()
         if fitted["keyword_weight"] != KEYWORD_WEIGHT:

@@ -10,7 +10,7 @@ import numpy as np
 from ...data.readers.tables import table_lines
 from ...data.readers.text_pairs import Pairs
 from ...display.reporting import aligned
-from ...interface import Predictions
+from ...interface import Baseline, Predictions
 from ...interface.predictions import Errors, Resampler
 from ...options.fine_tuning import vector_sizes
 from ...runtime.search.index import KEYWORD_WEIGHT, Index, blocks
@@ -28,6 +28,7 @@ class Vectors(Predictions):
     unit, agreement = "texts", f"a cosine of {MIN_COSINE} or more"
     precisions: Sequence[str] = ()  # of the table of smaller vectors
     sizes: Sequence[int] = ()  # those that the model was trained to be truncated to
+    start: Baseline | None = None  # the score before training
 
     def __init__(self, *vectors: np.ndarray) -> None:
         self.vectors = vectors
@@ -54,6 +55,9 @@ class Vectors(Predictions):
             for size in sizes
         ]
         return aligned([[self.best_by, *self.precisions], *rows])
+
+    def baseline(self, train: Any) -> Baseline | None:
+        return self.start
 
     def files(self, split: str) -> dict[str, Any]:
         if split == "dev":
