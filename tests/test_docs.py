@@ -203,7 +203,7 @@ STAND_INS = {
         "output/squad": lambda trained: trained("squad"),
     },
     "search.md": {
-        "ibm-granite/granite-embedding-small-english-r2": PRETRAINED,
+        "ibm-granite/granite-embedding-small-english-r2": "output/embedder/model",
         "sentence-transformers/all-MiniLM-L6-v2": PRETRAINED,
         "cross-encoder/ms-marco-MiniLM-L6-v2": lambda trained: trained("regression"),
     },
