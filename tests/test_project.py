@@ -180,13 +180,8 @@ def test_the_wheel_lists_every_package():
 
 
 def test_help_lists_the_flags_without_importing_tensorflow():
-    assert (
-        sorted(
-            set(COMMANDS)
-            - {"predict", "evaluate", "audit", "export", "shrink", "inspect", "suggest", "serve"}
-        )
-        == SCRIPTS
-    )
+    others = {"predict", "evaluate", "audit", "export", "shrink", "inspect", "suggest"}
+    assert sorted(set(COMMANDS) - others - {"search", "serve"}) == SCRIPTS
     code = (
         "import sys; from bertkit.__main__ import *\nfor name in COMMANDS: sys.argv[1:] = "
         "[name, '--help']; main()\nassert not {'tensorflow', 'keras', 'numpy'} & set(sys.modules)"

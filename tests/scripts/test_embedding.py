@@ -285,4 +285,7 @@ def test_tiny_retrieves_squads_paragraphs():
         "learning_rate": 3e-4,
         "adam_bias_correction": True,
     }
-    assert bertkit.train("embedding", *data, **how).metrics["recall_at_1"] >= 0.67
+    result = bertkit.train("embedding", *data, **how)
+    among_dev = bertkit.evaluate(result, data[1]).metrics  # as the peer's 0.697 was measured
+    assert among_dev["passages"] == 240 and among_dev["recall_at_1"] >= 0.67
+    assert result.metrics["passages"] == 2669 and result.metrics["hybrid_ndcg_at_10"] > 0.93
