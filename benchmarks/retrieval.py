@@ -180,12 +180,12 @@ def recipe(seed: str, epochs: str) -> Figures:
 
 
 def latency(embedder: str) -> Figures:
-    """The passages are SQuAD's paragraphs, repeated. Their vectors are random."""
+    """The passages are SQuAD's paragraphs, repeated."""
     texts = squads_texts(f"{ROOT}/squad/dev-v1.1.json", 2000)
     passages = (texts["paragraphs"] * MANY_PASSAGES)[:MANY_PASSAGES]
     model = _bertkit().load(embedder)
-    size = len(model.encode(""))
-    vectors = np.random.default_rng(0).standard_normal((len(passages), size), np.float32)
+    distinct = model.encode_document(texts["paragraphs"])
+    vectors = np.resize(distinct, (len(passages), distinct.shape[1]))
     began = time.perf_counter()
     retriever = _bertkit().Retriever(passages, model, vectors=vectors)
     figures, ratios = {"indexing": time.perf_counter() - began}, []

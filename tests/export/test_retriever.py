@@ -12,6 +12,7 @@ from sklearn.metrics import ndcg_score
 import bertkit
 from bertkit.runtime.search import DEFAULT_EMBEDDERS, documents, index, judgments
 from bertkit.runtime.search.keywords import Keywords
+from bertkit.runtime.vectors import unit
 
 PASSAGES = [text for document in DOCUMENTS for text in document]
 
@@ -116,8 +117,8 @@ def test_searching_passages(model):
 
 def test_fitting_follows_the_method_that_is_right(model):
     queries = [" ".join(sorted(text.split(), key=len)[-1:]) for text in PASSAGES]
-    vectors = np.random.default_rng(0).normal(size=model.encode(PASSAGES).shape)
-    retriever = bertkit.Retriever(PASSAGES, model, vectors=vectors)
+    retriever = bertkit.Retriever(PASSAGES, model)
+    retriever.vectors[:] = unit(np.random.default_rng(0).normal(size=retriever.vectors.shape))
     assert retriever.fit(queries, range(len(queries))).keyword_weight >= 0.65
     for relevant, cause in {(0,): "passages for 1", (0, 999): r"relevant\[1\] has 999"}.items():
         with pytest.raises(ValueError, match=cause):
@@ -191,8 +192,10 @@ def test_what_is_refused(arguments, cause, model):
         bertkit.Retriever(**{"passages": PASSAGES[:3], "embedder": model} | arguments)
 
 
-def test_another_models_vectors_are_not_searched_with_the_default_model(model, monkeypatch):
+def test_another_models_vectors_are_refused(model, monkeypatch):
     monkeypatch.setattr(bertkit, "load", {DEFAULT_EMBEDDERS[0]: model}.get)
+    with pytest.raises(ValueError, match="Give the model that made them"):
+        bertkit.Retriever(PASSAGES, model, vectors=-model.encode(PASSAGES))
     with pytest.raises(ValueError, match="Give the model that made them"):
         bertkit.Retriever(PASSAGES, vectors=np.vstack([model.encode(PASSAGES[:-1]), -np.ones(32)]))
 

@@ -1,7 +1,6 @@
 """`Retriever`: searches passages or a folder of documents, in memory."""
 
 import importlib
-import logging
 import math
 import numbers
 import os
@@ -20,7 +19,6 @@ from . import DEFAULT_EMBEDDERS, documents, judgments
 from .documents import Passage
 from .index import KEYWORD_WEIGHT, Index, highest
 
-log = logging.getLogger("bertkit")
 RERANKED = 30  # passages, or `k` if that is more
 CHECKED_VECTORS = 8
 SAME_TEXT_COSINE = 0.9  # which allows for an int8 export of the model
@@ -106,7 +104,7 @@ class Retriever:
                 texts, normalize_embeddings=True, show_progress_bar=len(texts) > 256
             )
         else:
-            self.vectors = _checked_vectors(vectors, texts, self.embedder, embedder is None)
+            self.vectors = _checked_vectors(vectors, texts, self.embedder)
         self._index = Index(texts, self.vectors)
         self._blanks = [index for index, text in enumerate(texts) if not text.strip()]
         fitted = self.embedder.about.get("keyword_weight", KEYWORD_WEIGHT)
@@ -226,9 +224,7 @@ def _split(files: Mapping[str, str], embedder: Embedder) -> list[Passage]:
     )
 
 
-def _checked_vectors(
-    given: Any, texts: Sequence[str], embedder: Embedder, is_default: bool
-) -> np.ndarray:
+def _checked_vectors(given: Any, texts: Sequence[str], embedder: Embedder) -> np.ndarray:
     """Returns the vectors at unit length. A few passages are encoded again, to compare."""
     rows = np.unique(np.linspace(0, len(texts) - 1, CHECKED_VECTORS, dtype=int))
     vectors, expected = np.asarray(given), embedder.encode_document([texts[row] for row in rows])
@@ -243,10 +239,10 @@ def _checked_vectors(
     vectors = unit(vectors)
     cosines = np.sum(vectors[rows] * unit(expected[:, : vectors.shape[1]]), 1)
     if cosines.min() < SAME_TEXT_COSINE:
-        problem = f"vectors[{rows[cosines.argmin()]}] is not the embedder's vector of that passage."
-        if is_default:
-            raise UsageError(f"{problem} Give the model that made them as the embedder.")
-        log.warning(f"{problem} Check that this model made them, from the same passages.")
+        raise UsageError(
+            f"vectors[{rows[cosines.argmin()]}] is not the embedder's vector of that passage. Give "
+            "the model that made them as the embedder, or encode the passages again."
+        )
     return vectors
 
 
