@@ -22,6 +22,7 @@ from ..display.reporting import log
 from ..errors import UsageError, flag
 from ..export import loading
 from ..options import FileOptions, InputOptions, LabelledFileOptions, SuggestOptions
+from ..runtime.vectors import unit
 from ..training import overlap
 from .evaluation import open_model
 
@@ -134,4 +135,4 @@ def _word_vectors(texts: Sequence[str]) -> np.ndarray:
         words = re.findall(r"\w+", text.casefold())
         has_word[row, [zlib.crc32(word.encode()) % WORD_BUCKETS for word in words]] = 1
     vectors = has_word * np.log((1 + len(texts)) / (1 + has_word.sum(0)))
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
+    return unit(vectors)

@@ -31,8 +31,7 @@ class Origin(NamedTuple):
             task = self.task()
         except UsageError:  # an old SavedModel has no vocabulary beside it
             return [0] * len(texts)
-        lengths = task.tokenizer(texts).ids.row_lengths().numpy() + 2  # for [CLS] and [SEP]
-        return [*np.minimum(lengths, task.length).tolist()]
+        return task.count_tokens(texts)
 
 
 def of_traced(signatures: Mapping[str, Any]) -> dict[str, Served]:

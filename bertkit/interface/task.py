@@ -98,6 +98,11 @@ class Task:
     def info(self) -> HeadInfo:
         return self.head_info if self.model is None else HeadInfo.of(self.model)
 
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        """Returns the length of each text as an input row, which is at most `length`."""
+        lengths = self.tokenizer(texts).ids.row_lengths().numpy() + 2  # for [CLS] and [SEP]
+        return [*lengths.clip(max=self.length).tolist()]
+
     # Steps such as `examples` and `results` differ by task, and only its script calls them.
 
     # Scoring. Training, a teacher and an exported file differ only in the `run` that they give.

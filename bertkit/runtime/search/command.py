@@ -41,7 +41,7 @@ def search(folder: str, queries: Sequence[str], k: int, as_json: bool, **argumen
     if not all(map(str.strip, queries)):
         raise UsageError("A query is empty. Give some text to search for.")
     retriever = Retriever(folder, **arguments)
-    sources = {passage.source for passage in retriever.passages}
+    sources = () if as_json else {passage.source for passage in retriever.passages}
     line_starts = {path: _line_starts(str(path), arguments["encoding"]) for path in sources}
     if not queries and sys.stdin.isatty():
         print("Type a query, or Ctrl-D to stop.", file=sys.stderr)

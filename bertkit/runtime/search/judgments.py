@@ -49,15 +49,11 @@ class Judgments:
         return np.asarray(1 / np.minimum.reduceat(ranks, self.firsts[:-1]))
 
     def ndcg_of_mixes(
-        self,
-        index: Index,
-        queries: Sequence[str],
-        vectors: np.ndarray,
-        weights: Sequence[float] = WEIGHTS,
+        self, index: Index, queries: Sequence[str], vectors: np.ndarray
     ) -> np.ndarray:
         """Returns [weights, queries]."""
         ranks = [
-            [self.ranks(block, scores.mixed(weight)) for weight in weights]
+            [self.ranks(block, scores.mixed(weight)) for weight in WEIGHTS]
             for block, scores in index.scores(queries, vectors)
         ]
         return np.array([self.ndcg(row) for row in np.concatenate(ranks, 1)])

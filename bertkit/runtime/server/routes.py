@@ -10,6 +10,7 @@ import numpy as np
 from ..classifying import Score
 from ..explanation import MAX_WORDS
 from ..predictor import checked_texts
+from ..vectors import unit
 from . import forms
 from .models import Model
 from .responses import Refusal
@@ -45,7 +46,7 @@ def _resized(results: Sequence[Any], dimensions: int | None, normalize: bool) ->
     if vectors.shape[1] < (dimensions or 0):
         raise Refusal(422, f"The model has only {vectors.shape[1]} dimensions.")
     if normalize:
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        vectors = unit(vectors)
     return vectors
 
 

@@ -12,6 +12,7 @@ from ...data.readers.labelled import Labelled
 from ...data.readers.tables import Table
 from ...display.reporting import listed
 from ...errors import UsageError, flag
+from ...runtime.vectors import unit
 
 ROWS = 2  # for each class: its name, and its description or its name again
 # Three letters, or any in a script whose words are shorter.
@@ -57,8 +58,7 @@ def as_training_set(descriptions: Mapping[str, str]) -> Labelled:
 
 
 def centred_units(vectors: np.ndarray) -> np.ndarray:
-    centred = vectors - vectors.mean(0)
-    return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12))
+    return unit(vectors - vectors.mean(0))
 
 
 def agree_with_rows(

@@ -48,13 +48,10 @@ class VectorTask(Task):
 
     def with_corpus(self, splits: Mapping[str, Pairs], more: corpus.Corpus) -> dict[str, Pairs]:
         """Adds the corpus to the passages of each split. Documents are split to fit the model."""
-
-        def count_tokens(texts: list[str]) -> list[int]:
-            ids = self.tokenizer([prompt + text for text in texts]).ids
-            return [*ids.row_lengths().numpy() + 2]  # for [CLS] and [SEP]
-
         prompt = prompt_of(self.info.modules.prompts, "passage")
-        return more.added_to(splits, count_tokens, self.length)
+        return more.added_to(
+            splits, lambda texts: self.count_tokens([prompt + text for text in texts]), self.length
+        )
 
     def vectors(self, run: Run, texts: Sequence[str], role: str) -> np.ndarray:
         def means(chunk: slice) -> np.ndarray:
