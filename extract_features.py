@@ -44,16 +44,17 @@ class Options(flags.DeviceOptions, flags.TextOptions):
 
 def run(options: Options) -> None:
     import numpy as np
-    import tensorflow as tf
+    from keras import ops
 
     from bertkit.data.features import classification
     from bertkit.modeling import BertModel
     from bertkit.storage import staging
     from bertkit.tasks.embedding import line_vectors
-    from bertkit.training import Arrays, steps, strategy
+    from bertkit.training import Arrays, predicting
+    from bertkit.training.placement import choose_devices
     from bertkit.training.start import fit_length, open_start
 
-    devices, options = strategy.resolve(options)
+    devices, options = choose_devices(options)
     if options.output_file.lower().endswith(".npy"):
         line_vectors.write(options, devices)
         return
@@ -77,15 +78,14 @@ def run(options: Options) -> None:
             f"{count:,} lines are cut to {options.max_seq_length} tokens. Increase "
             f"{flag('max_seq_length')} to keep more."
         )
-    model, _ = start.build(BertModel, devices.strategy, options.precision, pooler=False)
+    model, _ = start.build(BertModel, devices, options.precision, pooler=False)
 
     def chosen_layers(batch: Tensors, **how: Any) -> Tensors:
         states = model(batch, all_layers=True, **how)["hidden_states"][1:]
-        return {
-            "values": tf.cast(tf.stack([states[index] for index in layers], axis=2), tf.float32)
-        }
+        return {"values": ops.cast(ops.stack([states[index] for index in layers], 2), "float32")}
 
-    predict = steps.make_predict(chosen_layers, devices.strategy, options)
+    step = predicting.make_step(model, devices, options, chosen_layers)
+    predict = predicting.in_batches(step, devices, options)
     real = features["input_mask"].numpy() == 1
     names = np.array(start.tokenizer.vocabulary.tokens)
     tokens = [

@@ -43,20 +43,19 @@ def loss(
         temperature: that of distillation, if the batch has a teacher's logits.
         untaught: the labels of a kept head that the training set lacks.
     """
-    import tensorflow as tf
+    from keras import ops
 
-    from bertkit.data.features import long_texts
-    from bertkit.tasks.classifier import label_kinds
+    from bertkit.tasks.classifier import label_kinds, windows
     from bertkit.training import weighted_sum, with_teacher
 
     logits, weights = outputs["logits"], batch["example_weights"]
     if pooling:
-        logits = long_texts.pool(logits, batch["text_of_row"], tf.size(weights), pooling)
+        logits = windows.pool(logits, batch["text_of_row"], weights, pooling)
     kind = kind or label_kinds.of_head(logits.shape[1])
     logits = kind.widen(logits)
     # An untaught label gets a logit of -1e4, so the model does not learn that no row has it.
     is_taught = [label not in untaught for label in range(logits.shape[1])]
-    taught_logits = tf.where(is_taught, logits, -1e4) if untaught else logits
+    taught_logits = ops.where(ops.array(is_taught), logits, -1e4) if untaught else logits
     losses = kind.supervision.losses(taught_logits, batch["label_ids"])
     if "start_logits" in batch:  # staying near them keeps what the model knows of those labels
         losses += label_kinds.drift(logits - batch["start_logits"], kind, untaught)

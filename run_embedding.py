@@ -11,7 +11,7 @@ keeps its pooling, sequence length and prompts. Any other model uses mean poolin
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bertkit import flags
 from bertkit.flags import Tensors
@@ -30,37 +30,43 @@ class Options(flags.EmbeddingOptions):
     num_train_epochs: float = 1.0
 
 
+def unit(vectors: Any) -> Any:
+    from keras import ops
+
+    return vectors * ops.rsqrt(ops.maximum(ops.sum(ops.square(vectors), -1, keepdims=True), 1e-12))
+
+
 def ranking_loss(outputs: Tensors, batch: Tensors) -> Tensors:
     """Cross-entropy of each query's passage, among the passages and negatives of all rows."""
-    import tensorflow as tf
+    from keras import ops
 
     from bertkit.training import cross_entropy, weighted_sum
 
-    def candidates(texts: tf.Tensor) -> tf.Tensor:
+    def candidates(texts: Any) -> Any:
         """[rows, texts, …] → [candidates, …]. Row i's own passage is candidate i."""
-        return tf.concat(tf.unstack(texts[:, 1:], axis=1), 0)
+        return ops.concatenate(ops.unstack(texts[:, 1:], axis=1), 0)
 
-    vectors, ids = tf.math.l2_normalize(outputs["sentence_embedding"], -1), batch["text_ids"]
-    logits = SCALE * tf.matmul(vectors[:, 0], candidates(vectors), transpose_b=True)
+    vectors, ids = unit(outputs["sentence_embedding"]), batch["text_ids"]
+    logits = SCALE * (vectors[:, 0] @ ops.transpose(candidates(vectors)))
     # A passage is not a negative if any row pairs it with this query, or if it is padding (id 0).
-    same_query = tf.cast(ids[:, :1] == ids[:, 0], tf.float32)  # [rows, rows]
-    same_passage = tf.cast(ids[:, 1:2] == candidates(ids), tf.float32)  # [rows, candidates]
+    same_query = ops.cast(ids[:, :1] == ids[:, 0], "float32")  # [rows, rows]
+    same_passage = ops.cast(ids[:, 1:2] == candidates(ids), "float32")  # [rows, candidates]
     is_negative = (same_query @ same_passage == 0) & (candidates(ids) != 0)
-    answers = tf.range(tf.shape(ids)[0])
-    logits = tf.where(
-        is_negative | (answers[:, None] == tf.range(tf.shape(logits)[1])), logits, -1e4
+    answers = ops.arange(ops.shape(ids)[0])
+    logits = ops.where(
+        is_negative | (answers[:, None] == ops.arange(ops.shape(logits)[1])), logits, -1e4
     )
     return {"loss": weighted_sum(cross_entropy(logits, answers), batch["example_weights"])}
 
 
 def cosine_loss(outputs: Tensors, batch: Tensors) -> Tensors:
     """The squared error of each pair's cosine."""
-    import tensorflow as tf
+    from keras import ops
 
     from bertkit.training import weighted_sum
 
-    vectors = tf.math.l2_normalize(outputs["sentence_embedding"], -1)  # [rows, 2, size]
-    cosines = tf.reduce_sum(vectors[:, 0] * vectors[:, 1], 1)
+    vectors = unit(outputs["sentence_embedding"])  # [rows, 2, size]
+    cosines = ops.sum(vectors[:, 0] * vectors[:, 1], 1)
     return {"loss": weighted_sum((cosines - batch["scores"]) ** 2, batch["example_weights"])}
 
 

@@ -31,18 +31,18 @@ class Options(flags.NerOptions):
 def loss(
     outputs: Tensors, batch: Tensors, temperature: float = 2.0, untaught: Sequence[int] = ()
 ) -> Tensors:
-    import tensorflow as tf
+    from keras import ops
 
     from bertkit.training import cross_entropy, softened_cross_entropy, weighted_sum, with_teacher
 
     losses = cross_entropy(outputs["logits"], batch["label_ids"])
     if untaught:  # O, which is first, may also be an entity of a type that the data does not mark
-        log_probabilities = tf.gather(tf.nn.log_softmax(outputs["logits"]), untaught, axis=-1)
+        log_probabilities = ops.take(ops.log_softmax(outputs["logits"]), ops.array(untaught), -1)
         if "untaught_probabilities" in batch:
-            outside = tf.reduce_sum(batch["untaught_probabilities"] * log_probabilities, -1)
+            outside = ops.sum(batch["untaught_probabilities"] * log_probabilities, -1)
         else:
-            outside = tf.reduce_logsumexp(log_probabilities, -1)
-        losses = tf.where(batch["label_ids"] == untaught[0], -outside, losses)
+            outside = ops.logsumexp(log_probabilities, -1)
+        losses = ops.where(batch["label_ids"] == untaught[0], -outside, losses)
     if "teacher_logits" in batch:
         distilled = softened_cross_entropy(outputs["logits"], batch["teacher_logits"], temperature)
         losses = with_teacher(losses, distilled, batch["teacher_share"])

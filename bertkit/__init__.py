@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import runtime
-from .errors import UsageError
+from .errors import UsageError, require_jax
 from .runtime.forks import require_own_tensorflow
 from .storage import scope
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .runtime.search.retriever import Retriever as Retriever
 
 __version__ = "0.1.0"
+BACKENDS = ("tensorflow", "jax")
 
 # A checkout has the scripts, data/ and modeling/ in its root. A wheel has the scripts in scripts/.
 _PACKAGE = Path(__file__).resolve().parent
@@ -167,15 +168,17 @@ def _import_keras() -> None:
     """A process can use only one Keras backend, so this never overrides the user's choice."""
     require_own_tensorflow()
     backend = os.environ.get("KERAS_BACKEND") or "tensorflow"
-    if "keras" not in sys.modules and backend == "tensorflow":
+    if "keras" not in sys.modules and backend in BACKENDS:
+        if backend == "jax":
+            require_jax()
         state = random.getstate()  # Keras draws from it as it is imported
         importlib.import_module("keras")
         random.setstate(state)
     if "keras" in sys.modules:
         backend = importlib.import_module("keras").backend.backend()
-    if backend != "tensorflow":
+    if backend not in BACKENDS:
         raise UsageError(
-            f"bertkit.load and bertkit.train need Keras on TensorFlow, and its backend is "
+            f"bertkit.load and bertkit.train need Keras on TensorFlow or JAX, and its backend is "
             f"{backend}. Start a fresh process with KERAS_BACKEND=tensorflow. Only "
             "bertkit.modeling runs on any backend."
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import importlib.util
 import re
 import shlex
 import signal
@@ -37,6 +38,14 @@ def spelling(speller: Speller) -> Iterator[None]:
         _speller.reset(token)
 
 
+def require_jax() -> None:
+    if not all(map(importlib.util.find_spec, ("jax", "cloudpickle"))):
+        raise UsageError(
+            'The JAX backend is not installed. Run `pip install "bertkit[jax]"`, and for an '
+            'accelerator also install "jax[cuda13]" or "jax[tpu]".'
+        )
+
+
 class Stopped(KeyboardInterrupt):
     """Raised when training has saved its state and stopped in response to a signal."""
 
@@ -55,7 +64,7 @@ def explain(error: Exception) -> str | None:
     cause = text.splitlines()[-1] if text else kind
     if re.search("No space left|quota exceeded|File too large", text):
         return f"The disk is full ({cause}). Free some space, and rerun the command to continue."
-    if kind in ("ResourceExhaustedError", "MemoryError"):
+    if kind in ("ResourceExhaustedError", "MemoryError") or text.startswith("RESOURCE_EXHAUSTED"):
         return (
             f"The device ran out of memory. Raise {flag('gradient_accumulation_steps')}, which "
             "computes the same update in smaller micro-batches, or lower "

@@ -174,11 +174,15 @@ class Dropout(keras.random.SeedGenerator):
     def drops(self, rate: float) -> bool:
         return self.seed is not None and rate > 0
 
+    def random_bits(self, count: int) -> Tensor:
+        """Returns [count, 1] numbers of 32 bits."""
+        return keras.random.randint((count, 1), -(2**31), 2**31 - 1, seed=self)
+
     def __call__(self, x: Tensor, rate: float) -> Tensor:
         if not self.drops(rate):
             return x
         # Drawing random numbers is the slow part, so each 32-bit number serves two elements.
         size, dropped = ops.size(x), min(round(rate * 2**16), 2**16 - 1)
-        bits = keras.random.randint(((size + 1) // 2, 1), -(2**31), 2**31 - 1, seed=self)
+        bits = self.random_bits((size + 1) // 2)
         noise = ops.reshape(ops.reshape(ops.view(bits, "int16"), (-1,))[:size], ops.shape(x))
         return x * (ops.cast(noise >= dropped - 2**15, x.dtype) * (1 / (1 - rate)))

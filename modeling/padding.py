@@ -9,11 +9,13 @@ Only attention needs to know which tokens share a row, so only attention spreads
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from .derivatives import written_out
 
 Tensor = Any  # of whichever backend Keras runs on
+STATIC_SIZES = 8  # the `sizes` of a compiled training step, which then has at most 32 shapes
 
 
 class RealTokens(NamedTuple):
@@ -40,15 +42,34 @@ def find_real_tokens(input_mask: Tensor, sizes: int | None = None, multiple: int
     real = ops.cast(real, "int32")
     longest = ops.max(real * positions, initial=0) + 1
     if sizes:
-        longest = _round_up(longest, length, max(sizes // 2, 1))
+        longest = ops.minimum(_round_up(longest, length, max(sizes // 2, 1)), length)
     flat = ops.reshape(real[:, :longest], (-1,))
     indices = ops.nonzero(flat)[0]
     if sizes or multiple > 1:
-        count = ops.sum(flat)
-        filler = _round_up(count, ops.size(real), sizes) - count if sizes else -count % multiple
+        count, most = ops.sum(flat), ops.size(real)
+        filler = -count % multiple
+        if sizes:
+            filler = ops.minimum(_round_up(count, most, sizes), most) - count
         # The filler repeats the first token. Nothing reads it, so it gets no gradient.
         indices = ops.pad(indices, [[0, filler]])
     return RealTokens(indices, ops.reshape(ops.cumsum(flat) - 1, (-1, longest)))
+
+
+def real_tokens_of_parts(input_mask: np.ndarray, sizes: int) -> RealTokens | None:
+    """Finds the real tokens of several batches on the host, and gives them all the same shapes.
+
+    The first axis of the mask, and of both results, is the batch. None if nothing can be skipped.
+    """
+    parts, length = len(input_mask), input_mask.shape[-1]
+    real = (input_mask.reshape(parts, -1, length) != 0) | (np.arange(length) == 0)
+    longest = min(_round_up(np.flatnonzero(real.any((0, 1)))[-1] + 1, length, sizes // 2), length)
+    flat = real[:, :, :longest].reshape(parts, -1)
+    count = _round_up(flat.sum(1).max(), real[0].size, sizes)
+    if count >= real[0].size:
+        return None
+    indices = np.argsort(~flat, 1, kind="stable")[:, :count]  # the filler is padding
+    rows = (flat.cumsum(1) - 1).reshape(parts, -1, longest)
+    return RealTokens(indices.astype(np.int32), rows.astype(np.int32))
 
 
 class SharedLines(NamedTuple):
@@ -99,8 +120,9 @@ def share_lines(input_mask: Tensor, multiple: int = 1) -> SharedLines:
 
 
 def _round_up(size: Tensor, limit: Tensor, steps: int) -> Tensor:
+    """Rounds up to a multiple of `limit / steps`. The last multiple may exceed `limit`."""
     step = -(-limit // steps)
-    return ops.minimum(-(-size // step) * step, limit)
+    return -(-size // step) * step
 
 
 class Layout:

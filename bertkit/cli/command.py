@@ -50,8 +50,9 @@ def main(
 
 def _start_tensorflow(options: Options) -> None:
     tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
-    with process.lasting_imports():
-        process.import_tensorflow(tpu, to_train=to_train)
+    backend = getattr(options, "backend", None) or "tensorflow"
+    with process.lasting_imports(backend):
+        process.import_tensorflow(tpu, to_train=to_train, backend=backend)
     if hasattr(options, "num_replicas") and not tpu:
         process.reuse_freed_memory()
     if to_train:  # for any random numbers that a user's script draws

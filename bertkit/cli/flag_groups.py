@@ -36,8 +36,8 @@ GROUPS = {
     "Few labels": "classes learn_class_names unlabelled_file labelling_checkpoint retype_rows",
     "Distillation": "teacher teacher_weight teacher_temperature",
     "Devices and memory": """
-        num_replicas precision gradient_accumulation_steps eval_batch_size predict_batch_size
-        skip_padding static_shapes deterministic
+        backend device num_replicas precision gradient_accumulation_steps eval_batch_size
+        predict_batch_size skip_padding static_shapes deterministic
     """,
     "TPUs": "tpu tpu_zone gcp_project use_tpu tpu_name master num_tpu_cores iterations_per_loop",
 }

@@ -15,18 +15,25 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, require_jax
 
 MOST_CORES_ON_ONE_HEAP = 16  # all threads share the heap's lock
 
 
-def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None:
-    """Imports TensorFlow without its start-up log. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
+def import_tensorflow(
+    tpu: str | None = None, *, to_train: bool = False, backend: str = "tensorflow"
+) -> None:
+    """Imports TensorFlow without its start-up log. Set TF_CPP_MIN_LOG_LEVEL=0 to see it.
+
+    It reads the data for either `backend` of Keras.
+    """
+    if backend == "jax":
+        require_jax()
     if to_train and (sys.platform, platform.machine()) == ("linux", "x86_64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # otherwise on only for newer CPUs
     if "keras" not in sys.modules:
-        os.environ["KERAS_BACKEND"] = "tensorflow"
-    if tpu:
+        os.environ["KERAS_BACKEND"] = backend
+    if tpu and os.environ.get("KERAS_BACKEND") != "jax":
         _prepare_tpu(tpu)
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         importlib.import_module("tensorflow")
@@ -48,14 +55,16 @@ def import_tensorflow(tpu: str | None = None, *, to_train: bool = False) -> None
 
 
 @contextlib.contextmanager
-def lasting_imports() -> Iterator[None]:
+def lasting_imports(backend: str = "tensorflow") -> Iterator[None]:
     """Speeds up the import of TensorFlow by several seconds.
 
-    The import creates many permanent objects, so they are hidden from the garbage collector. Keras
-    also imports several large optional libraries that no command needs, so they are blocked.
+    The import creates many permanent objects, so they are hidden from the garbage collector. On
+    its own backend, Keras also imports large optional libraries that no command needs, so they are
+    blocked.
     """
     is_first = "tensorflow" not in sys.modules
-    hidden = {"matplotlib", "pandas", "scipy", "sklearn"} - sys.modules.keys()
+    hidden = {"jax", "matplotlib", "pandas", "scipy", "sklearn"} if backend != "jax" else set()
+    hidden -= sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:

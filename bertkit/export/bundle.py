@@ -13,9 +13,11 @@ from ..data.io import files
 from ..data.tokenization import tokenizer_file
 from ..data.tokenization.tokenizer_settings import ROLE_KEYS, SETTINGS_FILE
 from ..interface import Task, task_of
+from ..interface.bridge import is_on_tensorflow
 from ..modeling.base import Bert
 from ..modeling.checkpoints.weights import copy_weights
 from ..modeling.layers import seeded
+from . import in_child
 from .saved_model import ABOUT_FILE, export
 
 
@@ -99,4 +101,7 @@ class ModelBundle:
         files.gfile.makedirs(extras)
         files.write_text(os.path.join(extras, "config.json"), self.config_json())
         self.write_vocabulary(extras)
-        export(self.plain().task, folder)
+        if is_on_tensorflow():
+            export(self.plain().task, folder)
+        else:
+            in_child.export(self.task, self.arguments, folder)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import math
 import numbers
 import os
@@ -10,18 +11,21 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 import bertkit
 
 from ..data import Tokenizer, Vocabulary
 from ..data.io import files
+from ..display.reporting import log
 from ..errors import UsageError
 from ..interface import Predictor, Task, traces
 from ..interface.forward import TimedRun
 from ..interface.task import known_tasks
 from ..interface.vocabulary_checks import require_fit
 from ..modeling import Pretrained
+from ..options import hardware
 from ..runtime import checksums
 from ..runtime.export import Export
 from ..runtime.forks import require_own_tensorflow
@@ -46,6 +50,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
                 f"{', '.join(settings)}, export the model again."
             )
         return formats.open_folder(source, about, batch_size)
+    _mention_idle_accelerator()
     if not _has_usable_weights(source) and (folder := _find_saved_model(source)):
         if settings:
             raise UsageError(
@@ -54,6 +59,16 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
             )
         return _from_saved_model(folder, batch_size)
     return predictor_of(open_checkpoint(source, settings), batch_size, source)
+
+
+@functools.cache  # once in a process
+def _mention_idle_accelerator() -> None:
+    if (backend := keras.backend.backend()) == "jax":
+        is_on_cpu = importlib.import_module("jax").default_backend() == "cpu"
+    else:
+        is_on_cpu = not tf.config.list_physical_devices("GPU")
+    if is_on_cpu and (idle := hardware.idle_accelerator(backend)):
+        log.warning(str(idle))
 
 
 def _has_usable_weights(source: str) -> bool:

@@ -11,9 +11,7 @@ import tensorflow as tf
 from ..data.features.sequences import Features
 from ..data.io import files
 from ..data.tokenization.tokenizer import wants_segmented_words
-from ..interface import Forward, Signature, Task
-from ..modeling import find_real_tokens
-from ..modeling.derivatives import predicting
+from ..interface import Forward, Signature, Task, bridge
 from ..runtime import checksums
 from ..runtime.predictor import MAX_TEXT_BYTES, TOO_LONG
 
@@ -24,11 +22,7 @@ WITH_ADDED = re.compile(f"_with_({'|'.join(ADDED_OUTPUTS)})$")  # ends the name 
 
 
 def forward_of(task: Task) -> Forward:
-    @predicting()
-    def compute(inputs: Features) -> Features:
-        return task.compute(inputs, real_tokens=find_real_tokens(inputs["input_mask"]))
-
-    return Forward(compute, task.model.input_rank)
+    return Forward(bridge.forward_pass(task.compute, task.model), task.model.input_rank)
 
 
 def make_signatures(task: Task) -> dict[str, Any]:

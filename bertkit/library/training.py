@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from .. import SCRIPTS
 from ..errors import UsageError
+from ..interface.bridge import is_on_tensorflow
 from ..options import SPLIT_FLAGS, RunOptions
 from ..storage import scope
 from . import arguments, rows
@@ -108,7 +109,7 @@ def _default_actions(values: Mapping[str, Any], can_hold_out: bool) -> dict[str,
 
 def _require_usable_tpu(values: Mapping[str, Any]) -> None:
     on_tpu_vm = values.get("tpu") == "local" or (values.get("use_tpu") and "tpu_name" not in values)
-    if on_tpu_vm and "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in os.environ:
+    if on_tpu_vm and is_on_tensorflow() and "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" not in os.environ:
         raise UsageError(
             "A local TPU needs a fresh process, with variables that are set before TensorFlow is "
             "imported. Run the script as a command, or set those that docs/accelerators.md names."

@@ -51,7 +51,23 @@ class DeviceOptions(Options):
         free=True,
     )
     static_shapes: bool | None = option(
-        None, "Compile each step with XLA. Default: true on a GPU or TPU.", free=True
+        None,
+        "Compile each step with XLA. Default: true on a GPU or TPU, and always with JAX.",
+        free=True,
+    )
+    backend: str | None = option(
+        None,
+        "The Keras backend that computes the model. A run that one backend began can continue on "
+        "the other. Default: tensorflow, or in Python the backend that Keras is on.",
+        choices=("tensorflow", "jax"),
+        free=True,
+    )
+    device: str = option(
+        "auto",
+        "`auto` uses any GPU or TPU, and refuses a long training that would leave one idle. `cpu` "
+        "uses the CPU.",
+        choices=("auto", "cpu"),
+        free=True,
     )
     num_replicas: int | None = option(
         None,
@@ -95,12 +111,39 @@ class DeviceOptions(Options):
             self.tpu = self.tpu or self.tpu_name or self.master
         if self.use_tpu and not self.tpu:
             self.tpu = os.environ.get("TPU_NAME") or "local"
-        if not self.tpu:
-            return
+        if self.tpu and self.device == "cpu":
+            raise UsageError(f"{flag('tpu')} contradicts {flag('device', 'cpu')}. Leave one out.")
+        if self.tpu:
+            self.require_fit_for_tpu()
+
+    def require_fit_for_tpu(self) -> None:
         if self.skip_padding and "skip_padding" in self.given:
             raise UsageError(
                 f"A TPU needs one fixed shape, so it cannot {flag('skip_padding')}. Leave that out."
             )
         if self.precision == "float16":
             raise UsageError(f"A TPU has no float16. Use {flag('precision', 'bfloat16')}.")
-        self.static_shapes, self.skip_padding = True, False
+
+    def require_backend(self, running: str) -> None:
+        """`running` is the backend that Keras was imported with, which a process cannot change."""
+        if self.backend not in (None, running):
+            raise UsageError(
+                f"Keras is on {running} in this process, so it cannot use "
+                f"{flag('backend', self.backend)}. Start Python with the environment variable "
+                f"KERAS_BACKEND={self.backend}."
+            )
+        if running == "jax" and self.tpu not in (None, "local"):
+            raise UsageError(
+                f"JAX cannot reach a TPU by its name. Run this on each of the TPU's hosts, with "
+                f"{flag('tpu', 'local')}."
+            )
+        if running == "jax" and self.static_shapes is False:
+            raise UsageError(f"JAX compiles each step. Leave out {flag('static_shapes', False)}.")
+
+    def replicas_among(self, gpus: int) -> int:
+        if gpus and (self.num_replicas or 0) > gpus:
+            raise UsageError(
+                f"{flag('num_replicas')} is {self.num_replicas}, but {gpus} GPUs are visible. "
+                "Lower it."
+            )
+        return self.num_replicas or max(gpus, 1)

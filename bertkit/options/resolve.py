@@ -45,16 +45,23 @@ class DataFacts(Generic[RunOptionsT]):
     rules: Sequence[Rule[RunOptionsT]] = ()
 
 
-def for_devices(options: DeviceOptionsT, device_kind: str) -> DeviceOptionsT:
+def for_devices(options: DeviceOptionsT, device_kind: str, backend: str) -> DeviceOptionsT:
     """Decides whether to compile with XLA, and whether to skip padding."""
-    compiles = device_kind != "CPU" if options.static_shapes is None else options.static_shapes
+    options = options.but(backend=backend)
+    if device_kind == "TPU":
+        options.require_fit_for_tpu()
+        return options.but(static_shapes=True, skip_padding=False)
+    compiles = options.static_shapes
+    if compiles is None:
+        compiles = device_kind == "GPU" or backend == "jax"
     if not (options.deterministic and compiles and device_kind == "GPU"):
         return options.but(static_shapes=compiles)
     # Skipping padding scatters in each layer's gradient, which XLA then does one value at a time.
     if options.skip_padding and "skip_padding" in options.given:
         raise UsageError(
             f"With {flag('deterministic')}, XLA on a GPU is very slow at "
-            f"{flag('skip_padding')}. Leave that out, or add {flag('static_shapes', False)}."
+            f"{flag('skip_padding')}. Leave that out, or on TensorFlow add "
+            f"{flag('static_shapes', False)}."
         )
     return options.but(static_shapes=True, skip_padding=False)
 

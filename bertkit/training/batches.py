@@ -317,6 +317,38 @@ def split(batch: Features, parts: int, rows: int) -> Features:
     return {name: split_feature(value) for name, value in batch.items()}
 
 
+def divided(batch: Features, parts: int, by_length: bool) -> Features:
+    """[parts, rows, ...]. If rows of like length go together, attention has little padding."""
+    if parts == 1:
+        return {name: value[None] for name, value in batch.items()}
+    mask = batch["input_mask"]
+    if by_length:
+        order = tf.argsort(-tf.reduce_sum(mask, [*range(1, mask.shape.rank)]), stable=True)
+        order = tf.ensure_shape(order, mask.shape[:1])
+        batch = {name: tf.gather(value, order) for name, value in batch.items()}
+    return split(batch, parts, -(-mask.shape[0] // parts))
+
+
+def filled(batches: Dataset, size: int) -> Dataset:
+    """Pads each batch to `size` with rows of zeros."""
+    return batches.map(plain(lambda batch: split(batch, 1, size))).unbatch().prefetch(2)
+
+
+def in_micro_batches(
+    batches: Dataset,
+    size: int,
+    replicas: int,
+    parts: int,
+    by_length: bool,
+    unpack: Callable[[Features], Features],
+) -> Dataset:
+    """Turns each batch into [replicas × parts, rows, ...], and unpacks each micro-batch."""
+    shares = batches.map(plain(lambda batch: split(batch, replicas, size // replicas))).unbatch()
+    micro_batches = shares.map(plain(lambda share: divided(share, parts, by_length))).unbatch()
+    unpacked = micro_batches.map(plain(lambda part: unpack(part)))
+    return unpacked.batch(replicas * parts, drop_remainder=True).prefetch(2)
+
+
 def distribute(
     strategy: tf.distribute.Strategy, make_batches: Callable[[], Dataset], batch_size: int
 ) -> Any:
@@ -328,8 +360,8 @@ def distribute(
         first = local * context.input_pipeline_id
 
         def share(batch: Features) -> Features:
-            divided = split(batch, replicas, -(-batch_size // replicas))
-            return {name: value[first : first + local] for name, value in divided.items()}
+            shares = split(batch, replicas, -(-batch_size // replicas))
+            return {name: value[first : first + local] for name, value in shares.items()}
 
         # The pipeline is built in this function so that it is placed on the worker.
         local_batches = make_batches().map(plain(share))

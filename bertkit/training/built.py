@@ -20,14 +20,15 @@ from ..options import FineTuningOptions, RunOptions
 from ..storage import run_info
 from ..storage.output import Output
 from ..storage.output_folder import OutputFolder
-from . import batches, continuing, frozen_layers, precision, steps, trained_weights
+from . import batches, continuing, frozen_layers, placement, precision, predicting, used_rows
+from .devices import Devices
 from .estimating import Pacer
 from .frozen_layers import FrozenLayers
 from .loop import Job, Trainer
 from .optimizer import Schedule
-from .strategy import Devices
 from .trained import Trained
-from .trained_weights import NeedsAllRows, TrainedWeights
+from .trained_weights import Loss, TrainedWeights
+from .used_rows import NeedsAllRows
 
 Arrays = dict[str, np.ndarray]
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
@@ -57,13 +58,13 @@ class Built(Generic[OptionsT]):
         self.model = self.bundle.model
         self._predictors: dict[tuple[Any, Any], Callable[..., Arrays]] = {}
         self._frozen: FrozenLayers | None = None
-        self._pace: steps.Pace | None = self.pacer.pace if self.pacer.skips_work else None
+        self._pace: predicting.Pace | None = self.pacer.pace if self.pacer.skips_work else None
 
     def predict(
         self,
         examples: batches.Examples,
         batch_size: int,
-        keep: steps.Loss | None = None,
+        keep: Loss | None = None,
         method: Callable[..., Features] | None = None,
     ) -> Arrays:
         """Returns the outputs of the model, or of one `method` of it, for every example in order.
@@ -71,11 +72,10 @@ class Built(Generic[OptionsT]):
         With `keep`, returns what that function makes of each batch's outputs instead.
         """
         if (keep, method) not in self._predictors:
-            strategy = self.devices.strategy
-            step = steps.make_step(method or self.model, strategy, self.options, keep)
+            step = predicting.make_step(self.model, self.devices, self.options, method, keep)
             if self._frozen and not keep:
                 step = self._frozen.before(step)
-            self._predictors[keep, method] = steps.in_batches(step, strategy, self.options)
+            self._predictors[keep, method] = predicting.in_batches(step, self.devices, self.options)
         predictor = self._predictors[keep, method]
         return predictor(examples, batch_size, chunks.has_bar.get(), self._pace)
 
@@ -106,7 +106,7 @@ class Built(Generic[OptionsT]):
 
     def fine_tune(
         self,
-        loss: steps.Loss,
+        loss: Loss,
         score: Callable[[], Mapping[str, float]] | None,
         best_by: str,
         unpack: Callable[[Features], Features] = dict,
@@ -168,8 +168,8 @@ class Built(Generic[OptionsT]):
 
     def _weights_to_train(self, job: Job) -> TrainedWeights:
         of_updates = precision.of_updates(self.options, self.devices.has_fast_bfloat16)
-        with self.devices.strategy.scope():
-            return trained_weights.choose(
+        with self.devices.scope():
+            return used_rows.choose(
                 self.model,
                 job.examples,
                 job.schedule,
@@ -193,6 +193,11 @@ class Built(Generic[OptionsT]):
         if job.before:
             job.before(trainer)
         trainer.resume(self._resumed_checkpoint)
+        if not self.pacer.skips_work:
+            rows = (job.last_step - trainer.step) * options.train_batch_size
+            placement.require_short_on_cpu(
+                options, self.devices, self.model.config, job.examples, rows
+            )
         self._write_checkpoint_companions()
         try:
             self.pacer.train(trainer)

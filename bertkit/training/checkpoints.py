@@ -20,7 +20,8 @@ from ..storage.output import Output
 from ..storage.output_folder import OutputFolder
 from ..storage.own_files import OwnFiles
 from ..storage.run_info import CHECKPOINT_FILE, checkpoint_prefixes
-from .optimizer import Adam
+from .backend import backend
+from .optimizer import Adam, Variable
 from .trained_weights import TrainedWeights
 
 ENDINGS = (".index", ".data-00000-of-00001")
@@ -30,18 +31,18 @@ class State:
     """The variables of a checkpoint: the weights, the step, any `extras`, and Adam's `moments`."""
 
     def __init__(
-        self, trained: TrainedWeights, optimizer: Adam, moments: bool = True, **extras: tf.Variable
+        self, trained: TrainedWeights, optimizer: Adam, moments: bool = True, **extras: Variable
     ) -> None:
         self.step = optimizer.step
         self.extras = {"global_step": optimizer.step, **extras}
         self.weights = named_weights(trained.model)
-        self.slots = {"": {name: weight.variable.value for name, weight in self.weights.items()}}
+        self.slots = {"": {n: backend.variable_of(w.variable) for n, w in self.weights.items()}}
         if moments:  # a frozen weight has none
             for slot, variables in {"/adam_m": optimizer.m, "/adam_v": optimizer.v}.items():
                 pairs = zip(trained.variables, variables, strict=True)
                 self.slots[slot] = {name: trained.for_checkpoint(name, v) for name, v in pairs}
 
-    def by_stored_name(self) -> dict[str, tf.Variable]:
+    def by_stored_name(self) -> dict[str, Variable]:
         named = dict(self.extras)
         for slot, variables in self.slots.items():
             for name, variable in variables.items():
@@ -61,7 +62,7 @@ class State:
         for variable, value in values:
             variable.assign(value)
 
-    def _read_slot(self, prefix: str, slot: str) -> list[tuple[tf.Variable, Any]]:
+    def _read_slot(self, prefix: str, slot: str) -> list[tuple[Variable, Any]]:
         stored, values = open_tf1(prefix, slot), []
         for name, variable in self.slots[slot].items():
             if name not in stored:
@@ -97,7 +98,7 @@ class Store:
 class Snapshot(Store):
     """Keeps the last saved state in memory."""
 
-    _values: Sequence[tuple[tf.Variable, Any]] = ()
+    _values: Sequence[tuple[Variable, Any]] = ()
 
     def save(self) -> None:
         self._values = [(v, v.numpy()) for v in self.state.by_stored_name().values()]
@@ -145,7 +146,7 @@ class Checkpoints(Store):
                 prefix=prefix,
                 tensor_names=list(variables),
                 shape_and_slices=[""] * len(variables),
-                tensors=[variable.value() for variable in variables.values()],
+                tensors=[*map(backend.copy_of, variables.values())],
             )
         finally:
             # Any later checkpoint is one that was skipped as damaged.

@@ -17,14 +17,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import tensorflow as tf
-
 from ..data.io import files
 from ..display.reporting import amount, duration, log, set_level
 from ..errors import flag
 from ..storage import scope, staging
+from .backend import backend
+from .devices import Devices
 from .loop import SAVE_SECONDS, Trainer
-from .strategy import Devices
 
 Item = TypeVar("Item")
 STEP_SECONDS = 8  # how long to time training steps for
@@ -176,8 +175,7 @@ class Estimator(Pacer):
         """Logs the estimate, and returns it."""
         if self._log_level is not None:
             set_level(self._log_level)
-        has_gpu = self.devices.kind == "GPU"
-        gpu = tf.config.experimental.get_memory_info("GPU:0")["peak"] if has_gpu else None
+        gpu = backend.peak_gpu_memory() if self.devices.kind == "GPU" else None
         disk = size_of(self.folder) + self.skipped_bytes
         estimate = Estimate(self.clock(), _peak_memory(), disk, self.passes, gpu)
         memory = (

@@ -9,9 +9,9 @@ from ..modeling.encoder import FROZEN_OUTPUT
 from ..modeling.layers import Dropout
 from ..modeling.padding import RealTokens
 from ..options import RunOptions
-from . import steps
+from . import predicting
 from .batches import Arrays, Examples
-from .strategy import Devices
+from .devices import Devices
 
 MAX_TRAINING_BYTES = 2**30
 MAX_PREDICTED_BYTES = 2**27  # enough for the dev rows that are predicted before and after training
@@ -20,8 +20,7 @@ MAX_PREDICTED_BYTES = 2**27  # enough for the dev rows that are predicted before
 def is_worth_keeping(examples: Examples, encoder: BertModel, devices: Devices) -> bool:
     """An accelerator computes the layers faster than it could be sent their output."""
     size = 4 * examples.count * examples.shapes["input_ids"][-1] * encoder.config.hidden_size
-    is_one_cpu = devices.kind == "CPU" and devices.replicas == 1
-    return type(examples) is Arrays and is_one_cpu and size <= MAX_TRAINING_BYTES
+    return type(examples) is Arrays and devices.is_one_cpu and size <= MAX_TRAINING_BYTES
 
 
 class FrozenLayers:
@@ -34,8 +33,8 @@ class FrozenLayers:
             )
             return {FROZEN_OUTPUT: outputs["sequence_output"]}
 
-        self._step = steps.make_step(forward, devices.strategy, options)
-        self._predict = steps.in_batches(self._step, devices.strategy, options)
+        self._step = predicting.make_step(encoder, devices, options, forward)
+        self._predict = predicting.in_batches(self._step, devices, options)
         self._batch_size, self._width = options.eval_batch_size, encoder.config.hidden_size
         self._known: dict[bytes, np.ndarray] = {}  # by a row's inputs: [its tokens, hidden]
         self._known_bytes = 0
@@ -44,7 +43,7 @@ class FrozenLayers:
         inputs = Arrays({name: examples.features[name] for name in INPUTS})
         return examples.with_features(self._predict(inputs, self._batch_size))
 
-    def before(self, step: steps.Step) -> steps.Step:
+    def before(self, step: predicting.Step) -> predicting.Step:
         """Makes a step of the whole model compute only the upper layers, in a single trace."""
 
         def of_upper_layers(batch: Features) -> Features:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
+from keras import ops
 
 from ..data.features.sequences import Features
 from ..display.reporting import describe, duration, log, progress
@@ -16,12 +17,15 @@ from ..errors import Stopped, UsageError, flag
 from ..options import RunOptions
 from ..storage import scope
 from ..storage.output import Output
-from . import batches, checkpoints, muon, steps
+from . import batches, checkpoints, muon
+from .backend import backend
 from .checkpoints import State, Store
+from .devices import Devices
+from .gradients import Gradients
 from .monitoring import TrainingMeter, goodness, is_best_when_lowest, require_finite
 from .optimizer import Adam, Constants, Schedule, Terms
-from .strategy import Devices
-from .trained_weights import TrainedWeights
+from .predicting import Pace
+from .trained_weights import Loss, TrainedWeights
 
 SAVE_SECONDS = 600
 
@@ -46,7 +50,7 @@ class Job:
     """
 
     examples: batches.Examples
-    loss: steps.Loss
+    loss: Loss
     schedule: Schedule
     score: Callable[[], Mapping[str, float]] | None = None
     best_by: str = "accuracy"
@@ -81,7 +85,7 @@ class Trainer:
         self.weights, self.job, self.options = weights, job, options
         self.devices, self.output = devices, output
         variables = weights.variables
-        with devices.strategy.scope():
+        with devices.scope():
             self.optimizer = Adam(
                 list(variables.values()),
                 job.schedule,
@@ -91,21 +95,21 @@ class Trainer:
                 [job.uses_muon and muon.suits(name, v) for name, v in variables.items()],
                 [job.units.get(name) for name in variables],
             )
-        self._update = steps.make_update(
+        self.gradients = Gradients(
             weights,
-            weights.checked(job.loss),
+            job.loss,
             self.optimizer,
-            devices.strategy,
             options,
-            seed=options.seed,
-            parts=micro_batches,
-            counts_tokens=True,
-            unpack=job.unpack,
-            is_joint=job.is_joint,
+            options.seed,
+            micro_batches,
+            job.unpack,
+            job.is_joint,
         )
-        self._updates = steps.repeated(self._update)
+        self._update = backend.make_update(self.gradients, devices.strategy)
+        self._updates = backend.repeated(self._update)
         self._schedule_terms = job.schedule.terms()
-        self.steps_per_call = options.iterations_per_loop or (100 if options.tpu else 1)
+        is_fed_ahead = devices.kind == "TPU" or (devices.kind, options.backend) == ("GPU", "jax")
+        self.steps_per_call = options.iterations_per_loop or (100 if is_fed_ahead else 1)
 
         self._is_new, self._best_step = True, 0
         self._best_score = tf.Variable(-math.inf, dtype=tf.float64)
@@ -217,14 +221,14 @@ class Trainer:
 
     @contextlib.contextmanager
     def trial(
-        self, examples: batches.Examples, schedule: Schedule, bar: Any, pace: steps.Pace = iter
+        self, examples: batches.Examples, schedule: Schedule, bar: Any, pace: Pace = iter
     ) -> Iterator[None]:
         """Trains on other examples with the same traced step. Leaving the block undoes that.
 
         Nothing is saved or plotted. Use it before `resume`.
         """
         state = self.optimizer.state()
-        initial = [tf.identity(variable) for variable in state]
+        initial = [backend.copy_of(variable) for variable in state]
         iterator, terms = self.batches(examples), schedule.terms()
         for done in pace(range(0, schedule.steps, self.steps_per_call)):
             count = min(self.steps_per_call, schedule.steps - done)
@@ -246,7 +250,7 @@ class Trainer:
             shuffled = (examples or job.examples).shuffled(size, options.seed, done * size)
             return shuffled.map(batches.plain(lambda batch: batches.weigh(batch, job.epsilons)))
 
-        return iter(batches.distribute(self.devices.strategy, stream, size))
+        return iter(backend.training_batches(self.devices.strategy, stream, size, self.gradients))
 
     def advance(self, iterator: Any, count: int) -> dict[str, float]:
         """Makes `count` updates. Returns the mean loss terms, gradient norm and token count."""
@@ -256,7 +260,7 @@ class Trainer:
         if self.steps_per_call == 1:
             results = self._update(iterator, schedule)
         else:
-            results = self._updates(iterator, tf.constant(count), schedule)
+            results = self._updates(iterator, schedule, tf.constant(count))
         return {name: float(value) for name, value in results.items()}
 
     def save(self, store: Store) -> None:
@@ -331,9 +335,9 @@ class Trainer:
         self.weights.update_model(self.step)
         with self.devices.here():
             batch = batches.weigh(next(iter(self.job.examples.in_order(2))), self.job.epsilons)
-            batch = self.job.unpack(batch)
+            batch = {name: ops.convert_to_tensor(v) for name, v in self.job.unpack(batch).items()}
             terms = self.job.loss(self.weights.model(batch), batch)
-            sums = [tf.reduce_sum(variable) for variable in self.optimizer.variables]
+            sums = [ops.sum(variable) for variable in self.optimizer.variables]
             return all(math.isfinite(value) for value in (*terms.values(), *sums))
 
 

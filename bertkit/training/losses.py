@@ -7,56 +7,52 @@ whole update. The partial losses and gradients then only need to be summed, and 
 
 from collections.abc import Callable
 
-import tensorflow as tf
+from keras import ops
 
 from ..modeling.derivatives import written_out
-from .strategy import has_xla
+from ..modeling.padding import Tensor
+from .backend import backend
 
 MANY_CLASSES = 2048  # from which XLA's cross-entropy is worth the time to compile it
 
 
-def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """Over a vocabulary, TensorFlow's own kernel would take a sixth of a small model's step."""
-    is_in_graph = tf.is_symbolic_tensor(logits) and logits.shape.is_fully_defined()
-    if not is_in_graph or logits.shape[-1] < MANY_CLASSES or not has_xla():
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    if not backend.gains_from_fusing(logits) or logits.shape[-1] < MANY_CLASSES:
+        return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
 
-    def with_gradient(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        log_total = _log_total(tf.stop_gradient(logits))
-        losses = log_total - tf.gather(logits, labels, batch_dims=logits.shape.rank - 1)
+    def with_gradient(logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        losses, log_total = _losses(ops.stop_gradient(logits), labels)
         return losses, lambda upstream: _slopes(logits, log_total, labels, upstream)
 
     return written_out(with_gradient)(logits)
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _log_total(logits: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_logsumexp(logits, -1)
+@backend.fused
+def _losses(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    log_total = ops.logsumexp(logits, -1)
+    return log_total - ops.take_along_axis(logits, labels[..., None], -1)[..., 0], log_total
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _slopes(
-    logits: tf.Tensor, log_total: tf.Tensor, labels: tf.Tensor, upstream: tf.Tensor
-) -> tf.Tensor:
-    probabilities = tf.exp(logits - log_total[..., None])
-    return (probabilities - tf.one_hot(labels, logits.shape[-1])) * upstream[..., None]
+@backend.fused
+def _slopes(logits: Tensor, log_total: Tensor, labels: Tensor, upstream: Tensor) -> Tensor:
+    probabilities = ops.exp(logits - log_total[..., None])
+    return (probabilities - ops.one_hot(labels, logits.shape[-1])) * upstream[..., None]
 
 
-def softened_cross_entropy(logits: tf.Tensor, teachers: tf.Tensor, temperature: float) -> tf.Tensor:
+def softened_cross_entropy(logits: Tensor, teachers: Tensor, temperature: float) -> Tensor:
     """Returns the distillation loss against a teacher's logits, both divided by `temperature`.
 
     The factor of temperature² keeps the size of the gradient independent of the temperature.
     """
-    targets = tf.nn.softmax(teachers / temperature)
-    return -(temperature**2) * tf.reduce_sum(targets * tf.nn.log_softmax(logits / temperature), -1)
+    targets = ops.softmax(teachers / temperature)
+    return -(temperature**2) * ops.sum(targets * ops.log_softmax(logits / temperature), -1)
 
 
-def weighted_sum(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(values * weights)
+def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
+    return ops.sum(values * weights)
 
 
-def with_teacher(
-    label_loss: tf.Tensor, teacher_loss: tf.Tensor, teacher_share: tf.Tensor
-) -> tf.Tensor:
+def with_teacher(label_loss: Tensor, teacher_loss: Tensor, teacher_share: Tensor) -> Tensor:
     """Mixes the two losses of distillation. An unlabelled row has a `teacher_share` of 1."""
     return (1 - teacher_share) * label_loss + teacher_share * teacher_loss

@@ -4,7 +4,9 @@ All singular values of the momentum are brought close to 1, so that the largest 
 the update.
 """
 
-import tensorflow as tf
+from keras import ops
+
+from ..modeling.padding import Tensor
 
 # The Newton-Schulz iteration s → As + Bs³ + Cs⁵. Five rounds map any singular value in [0.002, 1]
 # into [0.68, 1.21].
@@ -12,17 +14,17 @@ ROUNDS, (A, B, C) = 5, (3.4445, -4.7750, 2.0315)
 ADAM_RMS = 0.2  # the typical root mean square of an Adam update (Liu et al. 2025)
 
 
-def suits(name: str, weight: tf.Variable) -> bool:
+def suits(name: str, weight: Tensor) -> bool:
     """Returns whether to train this weight with Muon. Embeddings and heads do better with Adam."""
-    return name.startswith("bert.encoder.layer.") and weight.shape.rank == 2
+    return name.startswith("bert.encoder.layer.") and len(weight.shape) == 2
 
 
-def update(momentum: tf.Tensor) -> tf.Tensor:
+def update(momentum: Tensor) -> Tensor:
     """Returns the update, scaled like Adam's so that one learning rate suits both optimizers."""
     rows, columns = momentum.shape
-    x = tf.transpose(momentum) if rows > columns else momentum  # makes `square` smaller
-    x /= tf.norm(x) + 1e-12
+    x = ops.transpose(momentum) if rows > columns else momentum  # makes `square` smaller
+    x /= ops.sqrt(ops.sum(x * x)) + 1e-12
     for _ in range(ROUNDS):
-        square = tf.matmul(x, x, transpose_b=True)
+        square = x @ ops.transpose(x)
         x = A * x + (B * square + C * square @ square) @ x
-    return (tf.transpose(x) if rows > columns else x) * ADAM_RMS * max(rows, columns) ** 0.5
+    return (ops.transpose(x) if rows > columns else x) * ADAM_RMS * max(rows, columns) ** 0.5

@@ -1,18 +1,20 @@
 """Adam and its learning rate schedule, as in Google's BERT code (A.2)."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from ..modeling.padding import Tensor
 from . import muon
+from .backend import backend
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
-MOST_COMPILED_TOGETHER = 64  # the most weights whose update is compiled as one XLA program
-Terms = tuple[tf.Tensor, ...]  # a schedule as tensors, so that one graph serves any schedule
+Variable = Any  # see `backend.variable`
+Terms = tuple[Tensor, ...]  # a schedule as tensors, so that one graph serves any schedule
 
 
 class Rewarming(NamedTuple):
@@ -40,7 +42,7 @@ class Schedule(NamedTuple):
     final: float = 0.0
     rewarming: Rewarming = Rewarming()
 
-    def rate(self, done: tf.Tensor) -> tf.Tensor:
+    def rate(self, done: Tensor) -> Tensor:
         """Returns the learning rate after `done` updates."""
         return _learning_rate(done, *self.terms())
 
@@ -52,7 +54,7 @@ class Schedule(NamedTuple):
         fall *= np.float32(1 - self.final / (self.peak or 1))
         steps = self.warmup_steps, self.level_until, rewarming.step + rewarming.steps
         floats = self.peak, rise, fall, rise_again * (1 - rewarming.share)
-        return tf.constant(steps, tf.int64), tf.constant(floats, tf.float32)
+        return tuple(map(ops.convert_to_tensor, (np.array(steps, "int64"), np.array(floats, "f4"))))
 
     def after(self, step: int, rate: float) -> "Schedule":
         """Returns the schedule for a run that continues at `step`, and whose last rate was `rate`.
@@ -66,15 +68,15 @@ class Schedule(NamedTuple):
         return self._replace(rewarming=Rewarming(step, steps, rate / scheduled))
 
 
-def _learning_rate(done: tf.Tensor, steps: tf.Tensor, floats: tf.Tensor) -> tf.Tensor:
-    warmup_end, level_until, rewarming_end = tf.unstack(steps)
-    peak, rise, fall, rise_again = tf.unstack(floats)
-    t = tf.cast(done, tf.int64)
+def _learning_rate(done: Tensor, steps: Tensor, floats: Tensor) -> Tensor:
+    warmup_end, level_until, rewarming_end = ops.unstack(steps)
+    peak, rise, fall, rise_again = ops.unstack(floats)
+    t = ops.cast(done, steps.dtype)
 
-    def length(start: tf.Tensor | int, end: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.maximum(end - start, 0), tf.float32)
+    def length(start: Tensor | int, end: Tensor) -> Tensor:
+        return ops.cast(ops.maximum(end - start, 0), "float32")
 
-    share = tf.where(t < warmup_end, length(0, t) * rise, 1 - length(level_until, t) * fall)
+    share = ops.where(t < warmup_end, length(0, t) * rise, 1 - length(level_until, t) * fall)
     return peak * share * (1 - length(t, rewarming_end) * rise_again)
 
 
@@ -104,7 +106,7 @@ class Adam:
 
     def __init__(
         self,
-        variables: Sequence[tf.Variable],
+        variables: Sequence[Variable],
         schedule: Schedule,
         bias_correction: bool = False,
         scales_loss: bool = False,
@@ -113,39 +115,36 @@ class Adam:
         units: Sequence[float | None] = (),
     ) -> None:
         units = units or [None] * len(variables)
-        self.units = [unit and tf.constant(unit) for unit in units]
+        self.units = [unit and ops.convert_to_tensor(unit) for unit in units]
         self.by_muon = by_muon or [False] * len(variables)
         self.constants = constants or Constants()
         self.variables, self.schedule = list(variables), schedule
         self.bias_correction, self.scales_loss = bias_correction, scales_loss
-        self.m = [tf.Variable(tf.zeros(v.shape), trainable=False) for v in variables]
-        self.v = [tf.Variable(tf.zeros(v.shape), trainable=False) for v in variables]
-        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.log2_loss_scale = tf.Variable(15.0, trainable=False)
+        self.m = [backend.variable(np.zeros(v.shape, np.float32)) for v in variables]
+        self.v = [backend.variable(np.zeros(v.shape, np.float32)) for v in variables]
+        self.step = backend.variable(np.array(0, np.int64))
+        self.log2_loss_scale = backend.variable(np.array(15, np.float32))
 
-    def loss_scale(self) -> tf.Tensor | float:
-        return 2 ** tf.floor(self.log2_loss_scale) if self.scales_loss else 1.0
+    def loss_scale(self) -> Tensor | float:
+        return 2 ** ops.floor(self.log2_loss_scale) if self.scales_loss else 1.0
 
-    def state(self) -> list[tf.Variable]:
+    def state(self) -> list[Variable]:
         """Returns every variable that an update changes."""
         return [*self.variables, *self.m, *self.v, self.step, self.log2_loss_scale]
 
     def apply(
-        self, gradients: Sequence[tf.Tensor], compiled: bool = False, schedule: Terms | None = None
-    ) -> tf.Tensor:
+        self,
+        gradients: Sequence[Tensor],
+        schedule: Terms | None = None,
+        fuse: Literal["model", "weight"] | None = None,
+    ) -> Tensor:
         """Applies the gradients of a whole batch, and returns their norm before clipping.
 
-        If `compiled`, XLA fuses the update so that each weight is read and written once.
-        `schedule` overrides the optimizer's schedule.
+        Args:
+            schedule: overrides the optimizer's schedule.
+            fuse: what to compile as one program, unless the caller compiles the whole call.
         """
-        if compiled and tf.distribute.has_strategy():
-            # Distributed variables cannot be passed as arguments, so the function captures them.
-            apply = tf.function(self.apply, jit_compile=True, autograph=False)
-            return apply(gradients, False, schedule)
-        # One program for many weights takes seconds to compile. The weights have few distinct
-        # shapes, so one program per shape compiles faster.
-        by_shape = compiled and len(self.variables) > MOST_COMPILED_TOGETHER
-        update = _compiled_update if compiled and not by_shape else _update
+        update = _fused_update if fuse == "model" else _update
         return update(
             [*zip(self.variables, self.m, self.v, self.by_muon, self.units, strict=True)],
             list(gradients),
@@ -154,75 +153,76 @@ class Adam:
             schedule or self.schedule.terms(),
             self.bias_correction,
             self.constants,
-            by_shape,
+            fuse == "weight",
         )
 
 
 def _update(
-    state: list[tuple[tf.Variable, tf.Variable, tf.Variable, bool, tf.Tensor | None]],
-    gradients: list[tf.Tensor],
-    step: tf.Variable,
-    log2_loss_scale: tf.Variable | None,
+    state: list[tuple[Variable, Variable, Variable, bool, Tensor | None]],
+    gradients: list[Tensor],
+    step: Variable,
+    log2_loss_scale: Variable | None,
     schedule: Terms,
     bias_correction: bool,
     constants: Constants,
-    by_shape: bool,
-) -> tf.Tensor:
+    fuses_each_weight: bool,
+) -> Tensor:
     if log2_loss_scale is not None:
-        gradients = [gradient / 2 ** tf.floor(log2_loss_scale) for gradient in gradients]
+        gradients = [gradient / 2 ** ops.floor(log2_loss_scale) for gradient in gradients]
     units = [unit for *_, unit in state]
     gradients = [g if unit is None else g * unit for g, unit in zip(gradients, units, strict=True)]
-    norm, clip_norm = tf.linalg.global_norm(gradients), constants.max_grad_norm
-    clip = clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0
-    learning_rate, is_finite = _learning_rate(step, *schedule), tf.math.is_finite(norm)
-    t = tf.cast(step + 1, tf.float32) if bias_correction else None
+    norm = ops.sqrt(ops.sum(ops.stack([ops.sum(ops.square(g)) for g in gradients])))
+    clip_norm = constants.max_grad_norm
+    clip = clip_norm / ops.maximum(norm, clip_norm) if clip_norm else 1.0
+    learning_rate, is_finite = _learning_rate(step, *schedule), ops.isfinite(norm)
+    t = ops.cast(step + 1, "float32") if bias_correction else None
     is_applied = None if log2_loss_scale is None else is_finite
-    update_weight = _compiled_update_weight if by_shape else _update_weight
+    update_weight = _fused_update_weight if fuses_each_weight else _update_weight
     for weight_state, gradient in zip(state, gradients, strict=True):
         update_weight(*weight_state, gradient, clip, learning_rate, t, is_applied, constants)
 
-    step.assign_add(1, read_value=False)
+    step.assign_add(1)
     if log2_loss_scale is None:
         return norm
-    log2_loss_scale.assign_add(tf.where(is_finite, 0.001, -1.0), read_value=False)
+    log2_loss_scale.assign_add(ops.where(is_finite, 0.001, -1.0))
     # An overflow is routine, and is reported as a norm of 0, until the scale has fallen below 1.
-    return tf.where(is_finite | (log2_loss_scale < 0), norm, 0.0)
+    return ops.where(is_finite | (log2_loss_scale < 0), norm, 0.0)
 
 
 def _update_weight(
-    weight: tf.Variable,
-    m: tf.Variable,
-    v: tf.Variable,
+    weight: Variable,
+    m: Variable,
+    v: Variable,
     by_muon: bool,
-    unit: tf.Tensor | None,
-    gradient: tf.Tensor,
-    clip: tf.Tensor | float,
-    learning_rate: tf.Tensor,
-    t: tf.Tensor | None,  # the step, counted from 1, or None without bias correction
-    is_applied: tf.Tensor | None,  # False skips the update. None without loss scaling.
+    unit: Tensor | None,
+    gradient: Tensor,
+    clip: Tensor | float,
+    learning_rate: Tensor,
+    t: Tensor | None,  # the step, counted from 1, or None without bias correction
+    is_applied: Tensor | None,  # False skips the update. None without loss scaling.
     constants: Constants,
 ) -> None:
     beta_1, beta_2, epsilon, weight_decay, _ = constants
     g = gradient * clip
     next_m = beta_1 * m + (1 - beta_1) * g
-    next_v = beta_2 * v + (1 - beta_2) * tf.square(g)
+    next_v = beta_2 * v + (1 - beta_2) * ops.square(g)
     if by_muon:
         update = muon.update(beta_1 * next_m + (1 - beta_1) * g)  # Nesterov's momentum
     elif t is None:
-        update = next_m / (tf.sqrt(next_v) + epsilon)
+        update = next_m / (ops.sqrt(next_v) + epsilon)
     else:
-        update = next_m / (1 - beta_1**t) / (tf.sqrt(next_v / (1 - beta_2**t)) + epsilon)
+        update = next_m / (1 - beta_1**t) / (ops.sqrt(next_v / (1 - beta_2**t)) + epsilon)
     if unit is not None:
         update *= unit
-    if weight.shape.rank > 1:  # Biases and LayerNorm's parameters are not decayed.
+    if len(weight.shape) > 1:  # Biases and LayerNorm's parameters are not decayed.
         update += weight_decay * weight
     for variable, value in ((weight, weight - learning_rate * update), (m, next_m), (v, next_v)):
         if is_applied is not None:
-            value = tf.where(is_applied, value, variable)
-        variable.assign(value, read_value=False)
+            value = ops.where(is_applied, value, variable)
+        variable.assign(value)
 
 
 # XLA keeps every program that it compiles for the life of the process. Everything that differs
 # between two runs of a model is therefore an argument, so that later runs reuse the program.
-_compiled_update = tf.function(_update, jit_compile=True, autograph=False)
-_compiled_update_weight = tf.function(_update_weight, jit_compile=True, autograph=False)
+_fused_update = backend.fused(_update)
+_fused_update_weight = backend.fused(_update_weight)

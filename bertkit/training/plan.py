@@ -20,8 +20,10 @@ from ..storage import scope, staging, stored_run, transaction
 from ..storage.output import Output
 from ..storage.output_folder import OutputFolder, require_no_file
 from ..storage.stored_run import BegunRun
-from . import continuing, strategy
+from . import continuing
+from .devices import Devices
 from .estimating import Estimator, Pacer
+from .placement import choose_devices
 from .setup import Setup, announce_choices
 from .start import Start, open_start
 
@@ -56,7 +58,7 @@ class Plan(Generic[OptionsT]):
 
     options: OptionsT
     head: type[Bert]
-    devices: strategy.Devices
+    devices: Devices
     output: Output = dataclasses.field(default_factory=Output)
     pacer: Pacer = dataclasses.field(default_factory=Pacer)
     begun: BegunRun | None = None
@@ -141,7 +143,7 @@ def make_plan(
     default_checkpoint: str | None = DEFAULT_CHECKPOINT,
 ) -> Plan[OptionsT]:
     """Begins a run. Call it first, since it must choose the devices before TensorFlow starts."""
-    devices, options = strategy.resolve(given)
+    devices, options = choose_devices(given)
     scope.defer(traces.begin_run())
     options = resolve.with_output_dir(options, os.path.join("output", task_name.lower()))
     folder, kind = options.output_dir, head.__name__
@@ -193,7 +195,7 @@ def _checkpoint_opener(options: RunOptions) -> Callable[[str | None], Pretrained
     return open_checkpoint
 
 
-def _require_possible(options: RunOptions, devices: strategy.Devices) -> None:
+def _require_possible(options: RunOptions, devices: Devices) -> None:
     folder = options.output_dir
     if not options.do_train:
         if not options.init_checkpoint and not (folder and stored_run.has_model(folder)):

@@ -27,9 +27,9 @@ from ..storage.output import Claim, Output
 from ..storage.run_info import USUAL_RESULTS
 from . import batches, overlap
 from .built import Built
+from .devices import Devices
 from .estimating import Pacer
 from .start import Start
-from .strategy import Devices
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 
@@ -146,7 +146,7 @@ class Setup(Generic[OptionsT]):
             arguments |= self.head.own_arguments(self.checkpoint)  # which its weights need
         model, untrained = start.build(
             self.head,
-            self.devices.strategy,
+            self.devices,
             options.prediction_precision,
             seed=options.seed,
             **arguments,
@@ -281,7 +281,7 @@ class Setup(Generic[OptionsT]):
         if "own_head" in model.transformers_config():
             stored["head_arguments"] = {n: v for n, v in arguments.items() if _is_json(v)}
         tokenizer = self.start.tokenizer if self.start.vocabulary else None
-        is_plain = (devices.kind, devices.replicas, model.compute_dtype) == ("CPU", 1, "float32")
+        is_plain = devices.is_one_cpu and model.compute_dtype == "float32"
         return ModelBundle(model, arguments, tokenizer, stored, is_plain, trained_rows=trained_rows)
 
     def _introduce(self, options: OptionsT, model: Bert, untrained: list[str]) -> None:
@@ -299,7 +299,8 @@ class Setup(Generic[OptionsT]):
             trained = self._freeze(model, "pooler" in untrained)
             log.info(f"The encoder is frozen, which leaves {trained:,} parameters to train.")
         compiled = ", compiled by XLA" if options.static_shapes else ""
-        log.info(f"Running on {self.devices}, in {options.precision}{compiled}.")
+        backend = " with JAX" if options.backend == "jax" else ""
+        log.info(f"Running on {self.devices}{backend}, in {options.precision}{compiled}.")
 
     def _freeze(self, model: Bert, has_new_pooler: bool) -> int:
         """Freezes the encoder, and returns the number of parameters that are left to train.

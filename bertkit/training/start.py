@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from ..data import Tokenizer, Vocabulary
 from ..data.features.sequences import Features
@@ -28,6 +27,7 @@ from ..modeling.checkpoints.weights import add_words, named_weights
 from ..modeling.layers import loading, seeded
 from ..options import DeviceOptions, RunOptions, resolve
 from ..storage import staging
+from .devices import Devices
 
 OptionsT = TypeVar("OptionsT", bound=DeviceOptions)
 _SEEDING = threading.Lock()
@@ -83,7 +83,7 @@ class Start:
     def build(
         self,
         head: type[Bert],
-        strategy: tf.distribute.Strategy,
+        devices: Devices,
         precision: str,
         *,
         seed: int = 0,
@@ -92,7 +92,7 @@ class Start:
         """Returns the model, and the names of its parts that the checkpoint has no weights for."""
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
         with (
-            strategy.scope(),
+            devices.scope(),
             seeded(seed),
             loading(head.is_stock() and self.checkpoint is not None),
             contextlib.nullcontext() if head.is_stock() else _seeded_globally(seed),

@@ -20,9 +20,9 @@ from ..storage import run_info
 from ..storage.output import Output
 from ..storage.output_folder import OutputFolder
 from . import overlap
+from .devices import Devices
 from .estimating import Estimate, Pacer
 from .monitoring import require_finite
-from .strategy import Devices
 
 Metrics = Mapping[str, float]
 OptionsT = TypeVar("OptionsT", bound=RunOptions)

@@ -19,8 +19,6 @@ from ..tokenization.tokenizer import Tokenizer
 from .classification import Texts
 from .sequences import INPUTS, Features, Spans, frame, room_in, share_room
 
-POOLINGS = {"max": tf.math.unsorted_segment_max, "mean": tf.math.unsorted_segment_mean}
-
 
 class Reading(NamedTuple):
     """How long texts are encoded. The fields have the names of the flags."""
@@ -91,11 +89,6 @@ def _windows(whole: Spans, kept: tf.Tensor, counts: tf.Tensor) -> Spans:
     # Distance × number would overflow.
     offsets = distance // last * number + distance % last * number // last
     return Spans(whole.values, tf.gather(whole.starts, text) + offsets, tf.gather(kept, text))
-
-
-def pool(logits: tf.Tensor, text_of_row: tf.Tensor, texts: tf.Tensor | int, how: str) -> tf.Tensor:
-    """Pools [rows, labels] to [texts, labels]. Rows whose text is -1 are ignored."""
-    return POOLINGS[how](logits, text_of_row, texts)
 
 
 def as_rows(batch: Features, *, drop_empty: bool) -> Features:

@@ -5,6 +5,8 @@ metrics, and how a prediction is written.
 
 Shapes: `logits` and `values` are [rows, labels]. `gold` is [rows] for classes and scores, and
 [rows, labels] of 0 and 1 for sets.
+
+The losses run on the backend of Keras. Decoding is in TensorFlow ops, as a SavedModel needs.
 """
 
 import dataclasses
@@ -16,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from ...data import DataError
 from ...data.features import classification
@@ -23,7 +26,8 @@ from ...data.features.sequences import Features
 from ...data.readers import labelled
 from ...data.readers.labelled import Labelled
 from ...display.reporting import log
-from ...training import softened_cross_entropy
+from ...modeling.padding import Tensor
+from ...training import cross_entropy, softened_cross_entropy
 from ..common import classes
 from . import calibration
 
@@ -49,13 +53,13 @@ class Supervision:
     """
 
     targets: Callable[[Labelled, Names], np.ndarray]
-    losses: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    losses: Callable[[Tensor, Tensor], Tensor]
     scores: Callable[[np.ndarray, np.ndarray], dict[str, float]]
     best_by: str
     mistakes: Callable[[np.ndarray, np.ndarray, Names], Mistakes]
     by_class: Callable[[np.ndarray, np.ndarray, Names], classes.ByClass] | None = None
     balanced: Callable[[np.ndarray], np.ndarray] | None = None
-    taught: Callable[..., tf.Tensor] = softened_cross_entropy
+    taught: Callable[..., Tensor] = softened_cross_entropy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +155,7 @@ CLASS = LabelKind(
     cells=lambda values, names: [names[int(values.argmax())], round(float(values.max()), 6)],
     supervision=Supervision(
         targets=labelled.class_ids,
-        losses=lambda logits, gold: tf.nn.sparse_softmax_cross_entropy_with_logits(gold, logits),
+        losses=cross_entropy,
         scores=_score_classes,
         best_by="accuracy",
         mistakes=_wrong_classes,
@@ -161,7 +165,7 @@ CLASS = LabelKind(
 )
 # Two classes from a reranker's single logit z. As softmax([0, z]) = [1 - sigmoid(z), sigmoid(z)],
 # the cross-entropy of the widened logits equals the binary cross-entropy of z.
-RELEVANCE = dataclasses.replace(CLASS, widen=lambda logits: tf.pad(logits, [[0, 0], [1, 0]]))
+RELEVANCE = dataclasses.replace(CLASS, widen=lambda logits: logits * np.array([0, 1], np.float32))
 SCORE = LabelKind(
     problem_type="regression",
     decode=lambda logits, _: classification.decode_score(logits),
@@ -183,10 +187,10 @@ def standardized(deviation: float) -> LabelKind:
     """Returns regression with errors measured in standard deviations, to suit any scale."""
     base = SCORE.supervision
 
-    def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
+    def losses(logits: Tensor, gold: Tensor) -> Tensor:
         return base.losses(logits / deviation, gold / deviation)
 
-    def taught(logits: tf.Tensor, teachers: tf.Tensor, temperature: float) -> tf.Tensor:
+    def taught(logits: Tensor, teachers: Tensor, temperature: float) -> Tensor:
         return base.taught(logits / deviation, teachers / deviation, temperature)
 
     supervision = dataclasses.replace(base, losses=losses, taught=taught)
@@ -201,14 +205,14 @@ def with_margins(kind: LabelKind, counts: np.ndarray) -> LabelKind:
     """
     offsets = np.log(counts.clip(1, SMALL_CLASS), dtype=np.float32) / 2
 
-    def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
+    def losses(logits: Tensor, gold: Tensor) -> Tensor:
         return kind.supervision.losses(logits + offsets, gold)
 
     supervision = dataclasses.replace(kind.supervision, losses=losses)
     return dataclasses.replace(kind, supervision=supervision)
 
 
-def drift(change: tf.Tensor, kind: LabelKind, untaught: Sequence[int]) -> tf.Tensor:
+def drift(change: Tensor, kind: LabelKind, untaught: Sequence[int]) -> Tensor:
     """Returns each row's penalty for the `change` in logits when a classifier is trained further.
 
     The penalty protects the `untaught` classes, which the new data lacks. Under a softmax, all
@@ -216,19 +220,17 @@ def drift(change: tf.Tensor, kind: LabelKind, untaught: Sequence[int]) -> tf.Ten
     logits of the untaught labels are.
     """
     if kind.problem_type == SET.problem_type:
-        return tf.reduce_mean(tf.square(tf.gather(change, untaught, axis=1)), 1)
-    change -= tf.reduce_mean(change, 1, keepdims=True)  # A softmax ignores a common shift.
-    return DRIFT_WEIGHT * tf.reduce_sum(tf.square(change), 1)
+        return ops.mean(ops.square(ops.take(change, np.array(untaught), axis=1)), 1)
+    change -= ops.mean(change, 1, keepdims=True)  # A softmax ignores a common shift.
+    return DRIFT_WEIGHT * ops.sum(ops.square(change), 1)
 
 
-def _sigmoid_losses(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), 1)
+def _sigmoid_losses(logits: Tensor, targets: Tensor) -> Tensor:
+    return ops.mean(ops.binary_crossentropy(targets, logits, from_logits=True), 1)
 
 
-def _softened_sigmoid_losses(
-    logits: tf.Tensor, teachers: tf.Tensor, temperature: float
-) -> tf.Tensor:
-    targets = tf.sigmoid(teachers / temperature)
+def _softened_sigmoid_losses(logits: Tensor, teachers: Tensor, temperature: float) -> Tensor:
+    targets = ops.sigmoid(teachers / temperature)
     return temperature**2 * _sigmoid_losses(logits / temperature, targets)
 
 
@@ -261,7 +263,7 @@ def label_set(thresholds: Sequence[float] | float = 0.5) -> LabelKind:
         cells=lambda values, names: [list(itertools.compress(names, values > min_values))],
         supervision=Supervision(
             targets=labelled.indicators,
-            losses=lambda logits, gold: _sigmoid_losses(logits, tf.cast(gold, tf.float32)),
+            losses=lambda logits, gold: _sigmoid_losses(logits, ops.cast(gold, "float32")),
             scores=scores,
             best_by="micro_f1",
             mistakes=mistakes,
@@ -281,9 +283,9 @@ def graded(low: float, high: float) -> LabelKind:
     def values(logits: Any) -> tf.Tensor:
         return low + (high - low) * tf.sigmoid(logits)
 
-    def losses(logits: tf.Tensor, gold: tf.Tensor) -> tf.Tensor:
-        targets = tf.clip_by_value((gold - low) / (high - low), 0, 1)
-        return tf.nn.sigmoid_cross_entropy_with_logits(targets, logits[:, 0])
+    def losses(logits: Tensor, gold: Tensor) -> Tensor:
+        targets = ops.clip((gold - low) / (high - low), 0, 1)
+        return ops.binary_crossentropy(targets, logits[:, 0], from_logits=True)
 
     supervision = dataclasses.replace(
         SCORE.supervision,

@@ -21,6 +21,7 @@ from ...display.reporting import listed, log
 from ...errors import UsageError, flag
 from ...export.card import code
 from ...interface import Card, Forward, Run, Signature, Task, chunks
+from ...interface.bridge import from_tensorflow
 from ...modeling import BertClassifier, Pretrained
 from ...modeling.activations import ACTIVATIONS
 from ...modeling.base import Bert
@@ -29,7 +30,7 @@ from ...options import FileOptions, LabelledFileOptions, inheritance
 from ...runtime.classifying import TextClassifier, is_sure
 from ...storage import migrations
 from ..common import texts
-from . import audit, label_choice, label_kinds, label_order
+from . import audit, label_choice, label_kinds, label_order, windows
 from .predictions import Labels
 from .reader import Reader
 
@@ -130,8 +131,8 @@ class Classifier(Task):
         outputs = dict(run(rows.features))
         if not self.has_windows:
             return outputs
-        count, pooling = tf.size(rows.counts), self.reading.window_pooling
-        outputs["logits"] = long_texts.pool(outputs["logits"], rows.text_of_row, count, pooling)
+        pool = functools.partial(windows.pool, how=self.reading.window_pooling)
+        outputs["logits"] = from_tensorflow(pool, outputs["logits"], rows.text_of_row, rows.counts)
         if "novelty" in outputs:
             outputs["novelty"] = tf.gather(outputs["novelty"], rows.first_rows)
         return outputs

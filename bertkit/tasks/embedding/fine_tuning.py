@@ -11,7 +11,8 @@ from ...display.reporting import describe, log
 from ...interface import Baseline
 from ...options import EmbeddingOptions
 from ...runtime.search.index import KEYWORD_WEIGHT
-from ...training import Built, Trained, steps
+from ...training import Built, Trained
+from ...training.trained_weights import Loss
 from . import mining
 from .predictions import Embed, Ranking, Vectors, measure_for
 from .task import Embedding
@@ -24,7 +25,7 @@ TrainedEmbedder = Trained[EmbeddingOptions]
 
 
 def fine_tune(
-    built: BuiltEmbedder, loss: steps.Loss, rotates: bool, exported: Mapping[str, Any]
+    built: BuiltEmbedder, loss: Loss, rotates: bool, exported: Mapping[str, Any]
 ) -> tuple[TrainedEmbedder, Vectors | None]:
     """Returns the final model, and its predictions for the dev set if there is one.
 

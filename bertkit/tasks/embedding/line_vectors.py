@@ -12,9 +12,9 @@ from ...display.reporting import log, progress
 from ...errors import UsageError, flag
 from ...options import DeviceOptions
 from ...storage import staging
-from ...training import Arrays, steps
+from ...training import Arrays, predicting
+from ...training.devices import Devices
 from ...training.start import fit_length, open_start
-from ...training.strategy import Devices
 from .modules import open_modules
 from .task import Embedding
 
@@ -117,8 +117,8 @@ def _vectors(options: LineOptions, devices: Devices, count: int) -> Iterator[np.
         {"max_seq_length": modules.max_seq_length} if modules.max_seq_length else {}
     )
     length = fit_length(options, start.config).max_seq_length
-    model, _ = start.build(Embedding.head, devices.strategy, options.precision, modules=modules)
-    predict = steps.make_predict(model, devices.strategy, options)
+    model, _ = start.build(Embedding.head, devices, options.precision, modules=modules)
+    predict = predicting.in_batches(predicting.make_step(model, devices, options), devices, options)
 
     lines, cut, done = files.read_lines(options.input_file, options.encoding), 0, 0
     with progress("Extracting", count, "line") as bar:

@@ -29,7 +29,7 @@ from ...storage.output_folder import OutputFolder
 from ...training import Job, Plan, Records, Schedule, Setup
 from ...training.estimating import Estimator
 from ...training.start import open_start
-from ...training.steps import Loss
+from ...training.trained_weights import Loss
 from . import rules
 from .data import Data
 

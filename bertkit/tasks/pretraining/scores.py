@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from ...data import Vocabulary
 from ...data.features.sequences import Features
 from ...interface.predictions import Predictions, Resampler
+from ...modeling.padding import Tensor
 from ...training import cross_entropy
 
 Batch = Mapping[str, np.ndarray]
@@ -19,12 +20,12 @@ def tally(outputs: Features, batch: Features) -> Features:
     The sums are computed on the device, because the logits are too large to copy to the host.
     """
 
-    def measure(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        is_right = tf.cast(tf.argmax(logits, -1, output_type=tf.int32) == labels, tf.float32)
-        return tf.stack([cross_entropy(logits, labels), is_right, tf.ones_like(is_right)], -1)
+    def measure(logits: Tensor, labels: Tensor) -> Tensor:
+        is_right = ops.cast(ops.argmax(logits, -1) == labels, "float32")
+        return ops.stack([cross_entropy(logits, labels), is_right, ops.ones_like(is_right)], -1)
 
     words = measure(outputs["masked_lm_logits"], batch["masked_lm_ids"])
-    sums = {"masked_lm": tf.reduce_sum(words * batch["masked_lm_weights"][:, :, None], 1)}
+    sums = {"masked_lm": ops.sum(words * batch["masked_lm_weights"][:, :, None], 1)}
     if (pairs := outputs.get("next_sentence_logits")) is not None:
         sums["next_sentence"] = measure(pairs, batch["next_sentence_labels"])
     return sums

@@ -17,6 +17,7 @@ from ...data.readers.labelled import Labelled
 from ...data.tokenization.tokenizer import as_tensor
 from ...errors import UsageError
 from ...interface import Card, Forward, Predictions, Run, Signature, chunks
+from ...interface.bridge import from_tensorflow
 from ...modeling import BertPretrainer, Pretrained
 from ...modeling.base import Bert
 from ...options import FileOptions
@@ -73,7 +74,7 @@ class Pretraining(VectorTask):
             outputs = dict(run(batch))
             if not data.next_sentence:
                 outputs.pop("next_sentence_logits", None)
-            tallies.append(scores.tally(outputs, batch))
+            tallies.append(from_tensorflow(scores.tally, outputs, batch))
         joined = {name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]}
         word_task = "next_token" if config.left_to_right else "masked_lm"
         is_whole = "next_sentence" in joined or not data.next_sentence
@@ -87,7 +88,8 @@ class Pretraining(VectorTask):
         if "logits" in outputs:  # an exported file has applied the head
             logits = tf.gather_nd(outputs["logits"], places)
         else:
-            logits = self.model.word_logits(tf.gather_nd(outputs["sequence_output"], places))
+            chosen = tf.gather_nd(outputs["sequence_output"], places)
+            logits = from_tensorflow(self.model.word_logits, chosen)
         return mask_filling.decode(logits, splits, tf.constant(self._tokens))
 
     @functools.cached_property
@@ -127,19 +129,22 @@ class Pretraining(VectorTask):
         if "logits" in outputs:
             return {"masked_lm_logits": tf.gather(outputs["logits"], positions, batch_dims=1)}
         chosen = tf.gather(outputs["sequence_output"], positions, batch_dims=1)
-        words = self.model.word_logits(tf.reshape(chosen, [-1, chosen.shape[-1]]))
+        words = from_tensorflow(self.model.word_logits, tf.reshape(chosen, [-1, chosen.shape[-1]]))
         shape = [*tf.unstack(tf.shape(positions)), words.shape[-1]]
         logits = {"masked_lm_logits": tf.reshape(words, shape)}
         if self.model.next_sentence is not None:
-            logits["next_sentence_logits"] = self.model.next_sentence(outputs["pooled_output"])
+            logits["next_sentence_logits"] = self._next_sentence_logits(outputs)
         return logits
+
+    def _next_sentence_logits(self, outputs: Features) -> tf.Tensor:
+        return from_tensorflow(self.model.next_sentence, outputs["pooled_output"])
 
     def fill_masks(self, forward: Forward, text: tf.Tensor) -> Features:
         return self.fill(text, forward.in_chunks("sequence_output", "logits"))
 
     def follow(self, forward: Forward, text: tf.Tensor, text_pair: tf.Tensor) -> Features:
         features, cut = classification.encode(self.tokenizer, text, text_pair, self.length)
-        logits = self.model.next_sentence(forward(features)["pooled_output"])
+        logits = self._next_sentence_logits(forward(features))
         return {"probability": tf.nn.softmax(logits)[:, 0], "truncated": cut}  # label 0 is IsNext
 
     def card(self) -> Card:

@@ -1,0 +1,77 @@
+"""Connecting to the devices with JAX. This must come before JAX's first op."""
+
+import contextlib
+
+import jax
+import tensorflow as tf
+from jax.sharding import Mesh
+
+from ..errors import UsageError, flag
+from ..options import DeviceOptions
+from ..options.hardware import has_tpu
+from .devices import Devices, before_start, read_cluster, too_late
+from .on_jax import AXIS
+from .precision import FIRST_GPU
+
+
+def connect(options: DeviceOptions) -> Devices:
+    # TensorFlow only reads the data. It would otherwise take all of a GPU's memory.
+    with contextlib.suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
+    if options.device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    _join_workers(options)
+    if options.num_replicas:
+        with contextlib.suppress(RuntimeError):  # once JAX has started, which is checked below
+            jax.config.update("jax_num_cpu_devices", options.num_replicas)
+
+    kind = jax.default_backend().upper()
+    _require_asked_for(options, kind)
+    found = jax.devices()
+    if jax.process_count() == 1 and kind != "TPU":
+        found = found[: options.replicas_among(len(found) if kind == "GPU" else 0)]
+    return Devices(
+        Mesh(found, (AXIS,)),
+        kind,
+        len(found),
+        workers=jax.process_count(),
+        is_chief=jax.process_index() == 0,
+        is_fast_in_bfloat16=all(map(_has_fast_bfloat16, jax.local_devices())),
+    )
+
+
+def _join_workers(options: DeviceOptions) -> None:
+    """The hosts of a TPU find each other. Other workers are listed in TF_CONFIG."""
+    cluster = read_cluster(options.num_replicas)
+    if jax.distributed.is_initialized() or not (cluster or options.tpu):
+        return
+    jax.config.update("jax_enable_preemption_service", False)  # the trainer handles SIGTERM
+    if cluster:
+        addresses, index = cluster
+        with before_start("TF_CONFIG's workers cannot connect", "JAX"):
+            jax.distributed.initialize(
+                addresses[0], len(addresses), index, cluster_detection_method="deactivate"
+            )
+    elif has_tpu():
+        with before_start("The TPU's hosts cannot connect", "JAX"):
+            jax.distributed.initialize()
+
+
+def _require_asked_for(options: DeviceOptions, kind: str) -> None:
+    if options.tpu and kind != "TPU":
+        raise UsageError(
+            'JAX finds no TPU. Run this on a TPU VM, after `pip install "jax[tpu]"`, or leave out '
+            f"{flag('tpu')}."
+        )
+    is_hidden_too_late = options.device == "cpu" and kind != "CPU"
+    is_split_too_late = kind == "CPU" and (options.num_replicas or 0) > jax.device_count()
+    if is_hidden_too_late or is_split_too_late:
+        option = flag("device", "cpu") if is_hidden_too_late else flag("num_replicas")
+        raise too_late(f"{option} cannot change the devices", "JAX")
+
+
+def _has_fast_bfloat16(device: jax.Device) -> bool:
+    if device.platform == "gpu":
+        capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        return capability.isdigit() and int(capability) >= FIRST_GPU[0]
+    return bool(device.platform == "tpu")
