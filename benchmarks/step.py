@@ -23,26 +23,22 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 def main() -> None:
     from bertkit.cli import process
 
-    process.import_tensorflow(to_train=True)
-    from bertkit.training import steps
-
     script, *arguments = sys.argv[1:]
-    make_update, seconds = steps.make_update, list[float]()
+    backend = "jax" if "--backend=jax" in arguments else "tensorflow"
+    process.import_tensorflow(to_train=True, backend=backend)
+    from bertkit.training.loop import Trainer
 
-    def make_timed_update(*args: Any, **kwargs: Any) -> Any:
-        update = make_update(*args, **kwargs)
+    advance, seconds = Trainer.advance, list[float]()
 
-        def timed(*arguments: Any) -> Any:
-            started = time.perf_counter()
-            results = {name: float(value) for name, value in update(*arguments).items()}
-            seconds.append(time.perf_counter() - started)
-            if len(seconds) == int(os.environ.get("STEPS", 6)):
-                raise SystemExit
-            return results
+    def timed(trainer: Trainer, iterator: Any, count: int) -> dict[str, float]:
+        started = time.perf_counter()
+        results = advance(trainer, iterator, count)
+        seconds.append((time.perf_counter() - started) / count)
+        if len(seconds) == int(os.environ.get("STEPS", 6)):
+            raise SystemExit
+        return results
 
-        return timed
-
-    steps.make_update = make_timed_update
+    Trainer.advance = timed  # type: ignore[method-assign,assignment]
     with tempfile.TemporaryDirectory() as folder:
         try:
             importlib.import_module(f"bertkit.{script}").main(

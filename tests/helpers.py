@@ -187,11 +187,16 @@ def _peers():
 
 def in_peers(code, *arguments, input=""):
     """Runs code where the other libraries are, and TensorFlow is not. Returns what it printed."""
-    process = _peers()
+    if _peers().poll() is not None:
+        _peers.cache_clear()
+    return ask(_peers(), code, *arguments, input=input)
+
+
+def ask(process, code, *arguments, input=""):
+    """Runs code in a process that was started with RUN_EACH_LINE. Returns what it printed."""
     print(json.dumps([code, [*map(str, arguments)], input]), file=process.stdin, flush=True)
     if not (answer := process.stdout.readline()):
-        _peers.cache_clear()
-        pytest.fail(f"The peers' process ended with status {process.wait()}.")
+        pytest.fail(f"The process ended with status {process.wait()}.")
     printed, failure = json.loads(answer)
     assert not failure, failure
     return printed

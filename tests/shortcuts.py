@@ -10,7 +10,7 @@ from unittest import mock
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from bertkit.training import optimizer, steps
+from bertkit.training import on_tensorflow
 
 
 @contextlib.contextmanager
@@ -20,19 +20,19 @@ def compiling_less():
     Grappler is off. Adam is compiled for each shape of weight, as it is for a large model, so runs
     share the programs. Replicas cannot share them, so there only --static_shapes compiles Adam.
     """
-    make_update = steps.make_update
+    make_update = on_tensorflow.make_update
 
-    def make_cheaper_update(model, loss, adam, strategy, *arguments, **options):
-        without_xla = mock.patch.object(steps, "has_xla", lambda: False)
+    def make_cheaper_update(gradients, strategy):
+        without_xla = mock.patch.object(on_tensorflow, "has_xla", lambda: False)
         with without_xla if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext():
-            return make_update(model, loss, adam, strategy, *arguments, **options)
+            return make_update(gradients, strategy)
 
     was_off = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     try:
         with (
-            mock.patch.object(optimizer, "MOST_COMPILED_TOGETHER", 0),
-            mock.patch.object(steps, "make_update", make_cheaper_update),
+            mock.patch.object(on_tensorflow, "MOST_COMPILED_TOGETHER", 0),
+            mock.patch.object(on_tensorflow, "make_update", make_cheaper_update),
         ):
             yield
     finally:

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import UsageError, require_jax
+from ..runtime.imports import hiding
 
 MOST_CORES_ON_ONE_HEAP = 16  # all threads share the heap's lock
 
@@ -63,15 +64,12 @@ def lasting_imports(backend: str = "tensorflow") -> Iterator[None]:
     blocked.
     """
     is_first = "tensorflow" not in sys.modules
-    hidden = {"jax", "matplotlib", "pandas", "scipy", "sklearn"} if backend != "jax" else set()
-    hidden -= sys.modules.keys()
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    unneeded = set() if backend == "jax" else {"jax", "matplotlib", "pandas", "scipy", "sklearn"}
     gc.disable()
     try:
-        yield
+        with hiding(unneeded - sys.modules.keys()):
+            yield
     finally:
-        for name in hidden:
-            del sys.modules[name]
         if is_first:
             gc.freeze()
             # A large file's rows are many live objects, so make full collections rare.

@@ -329,7 +329,7 @@ def divided(batch: Features, parts: int, by_length: bool) -> Features:
     return split(batch, parts, -(-mask.shape[0] // parts))
 
 
-def filled(batches: Dataset, size: int) -> Dataset:
+def padded_to(batches: Dataset, size: int) -> Dataset:
     """Pads each batch to `size` with rows of zeros."""
     return batches.map(plain(lambda batch: split(batch, 1, size))).unbatch().prefetch(2)
 

@@ -25,7 +25,7 @@ def connect(options: DeviceOptions) -> Devices:
         with contextlib.suppress(RuntimeError):  # once JAX has started, which is checked below
             jax.config.update("jax_num_cpu_devices", options.num_replicas)
 
-    kind = jax.default_backend().upper()
+    kind = _kind()
     _require_asked_for(options, kind)
     found = jax.devices()
     if jax.process_count() == 1 and kind != "TPU":
@@ -36,8 +36,13 @@ def connect(options: DeviceOptions) -> Devices:
         len(found),
         workers=jax.process_count(),
         is_chief=jax.process_index() == 0,
-        is_fast_in_bfloat16=all(map(_has_fast_bfloat16, jax.local_devices())),
+        is_fast_in_bfloat16=kind == "TPU" or all(map(_is_recent_gpu, jax.local_devices())),
     )
+
+
+def _kind() -> str:
+    """Starts JAX."""
+    return str(jax.default_backend()).upper()
 
 
 def _join_workers(options: DeviceOptions) -> None:
@@ -70,8 +75,6 @@ def _require_asked_for(options: DeviceOptions, kind: str) -> None:
         raise too_late(f"{option} cannot change the devices", "JAX")
 
 
-def _has_fast_bfloat16(device: jax.Device) -> bool:
-    if device.platform == "gpu":
-        capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
-        return capability.isdigit() and int(capability) >= FIRST_GPU[0]
-    return bool(device.platform == "tpu")
+def _is_recent_gpu(device: jax.Device) -> bool:
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return major.isdigit() and int(major) >= FIRST_GPU[0]

@@ -168,7 +168,7 @@ def gains_from_fusing(_: jax.Array) -> bool:
 def distribute(mesh: Mesh, make_batches: Callable[[], Any], size: int) -> Any:
     from . import batches
 
-    return batches.filled(make_batches(), size + -size % mesh.size)
+    return batches.padded_to(make_batches(), size + -size % mesh.size)
 
 
 def training_batches(

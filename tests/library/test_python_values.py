@@ -19,6 +19,7 @@ from bertkit import modeling
 from bertkit.library.rows import as_input
 from bertkit.storage import staging
 from bertkit.training import built
+from bertkit.training.devices import Devices
 from bertkit.training.start import Start
 
 ROWS = [{"text": text, "label": label} for text, label in TOPICS]
@@ -86,7 +87,7 @@ def test_the_seed_decides_the_weights_whoever_else_draws(head, arguments, monkey
     def weights(seed):
         start = Start(None, staging.open_pretrained(str(PRETRAINED)).config(), None)
         model, _ = start.build(
-            head, tf.distribute.get_strategy(), "float32", seed=seed, **arguments
+            head, Devices(tf.distribute.get_strategy()), "float32", seed=seed, **arguments
         )
         return np.concatenate([np.ravel(weight) for weight in model.weights])
 

@@ -35,7 +35,7 @@ import bertkit
 from bertkit.library.rows import as_input
 from bertkit.modeling import BertClassifier
 from bertkit.modeling.checkpoints.weights import named_weights
-from bertkit.training import Plan, steps
+from bertkit.training import Plan, on_tensorflow
 
 TAGGED_WORDS = [[word.rsplit("/", 1) for word in sentence.split()] for sentence in TAGGED]
 ROWS = {
@@ -150,10 +150,10 @@ def test_a_result_predicts_and_is_saved(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch, capsys):
-    make_update = steps.make_update
+    make_update = on_tensorflow.make_update
 
     def interrupted(*arguments, **named):
-        update, optimizer = make_update(*arguments, **named), arguments[2]
+        update, optimizer = make_update(*arguments, **named), arguments[0].optimizer
 
         def step(*inputs):
             results = update(*inputs)
@@ -165,7 +165,7 @@ def test_ctrl_c_saves_and_the_same_call_continues(trained, tmp_path, monkeypatch
 
     options = TRAINED["classifier"] | {"output_dir": tmp_path, "do_export": False}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(steps, "make_update", interrupted)
+        patch.setattr(on_tensorflow, "make_update", interrupted)
         bertkit.train("classifier", ROWS["classifier"], ROWS["classifier"], **options)
     result = bertkit.train("classifier", ROWS["classifier"], ROWS["classifier"], **options)
     assert "Continuing from step 5" in capsys.readouterr().out
@@ -291,8 +291,8 @@ def test_the_process_is_left_alone(task_files):
 
 
 def test_another_keras_backend_is_refused_and_kept():
-    printed = python(WITH_ANOTHER_BACKEND, env=os.environ | {"KERAS_BACKEND": "jax"}, cwd=ROOT)
-    assert "a fresh process" in printed and printed.endswith(" jax\n")
+    printed = python(WITH_ANOTHER_BACKEND, env=os.environ | {"KERAS_BACKEND": "torch"}, cwd=ROOT)
+    assert "a fresh process" in printed and printed.endswith(" torch\n")
 
 
 TEN_TRAININGS = """

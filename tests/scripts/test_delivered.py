@@ -10,7 +10,7 @@ from bertkit.modeling.encoder import FROZEN_OUTPUT
 from bertkit.modeling.layers import Dropout
 from bertkit.tasks.classifier import calibration, stages
 from bertkit.tasks.classifier.predictions import Labels
-from bertkit.training import frozen_layers, steps
+from bertkit.training import frozen_layers, on_tensorflow
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -71,9 +71,11 @@ def test_rows_that_were_predicted_before_get_the_same_logits(most_bytes, monkeyp
 def test_the_stored_score_and_the_probabilities_are_the_delivered_models(
     tmp_path, capsys, monkeypatch
 ):
-    updates, make_update = [], steps.make_update
+    updates, make_update = [], on_tensorflow.make_update
     monkeypatch.setattr(
-        steps, "make_update", lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1]
+        on_tensorflow,
+        "make_update",
+        lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1],
     )
     rows = word_rows(400, 0, noise=0.15)
     how = AUTO | {"output_dir": tmp_path, "save_checkpoints_steps": 50, "frozen_layers": 1}

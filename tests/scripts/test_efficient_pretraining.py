@@ -73,15 +73,15 @@ def test_muon_suits_the_matrices_of_each_layer(family, count):
     )
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_muon_takes_the_marked_weights_and_leaves_adam_the_rest(compiled):
+@pytest.mark.parametrize("fuse", [None, "model", "weight"])
+def test_muon_takes_the_marked_weights_and_leaves_adam_the_rest(fuse):
     gradients = np.random.default_rng(0).normal(size=(2, 4, 6)).astype(np.float32)
     ours, plain = ([tf.Variable(tf.zeros([4, 6])) for _ in range(2)] for _ in range(2))
     for weights, by_muon in (ours, [True, False]), (plain, ()):
         constants = Constants(weight_decay=0, max_grad_norm=0)
         optimizer = Adam(weights, Schedule(0.1, 10, 0), constants=constants, by_muon=by_muon)
         for gradient in gradients:
-            optimizer.apply([tf.constant(gradient)] * 2, compiled)
+            optimizer.apply([tf.constant(gradient)] * 2, fuse=fuse)
     first, second = gradients
     moves = [muon.update(tf.constant(x)) for x in (first, 0.081 * first + 0.19 * second)]
     np.testing.assert_allclose(ours[0], -0.1 * moves[0] - 0.09 * moves[1], atol=1e-5)

@@ -224,17 +224,18 @@ def test_replicas_and_micro_batches_give_the_same_update():
 
 def test_the_second_pass_has_the_dropout_of_the_first():
     from bertkit import flags
-    from bertkit.training import Schedule, gradients, optimizer, trained_weights
+    from bertkit.training import Schedule, batches, gradients, optimizer, trained_weights
 
     model = BertEmbedder(BertConfig(30, 8, 1, 2, 16, initializer_range=0.5).with_dropout(0.3))
-    variables = [*trained_weights.TrainedWeights(model, "float32").variables.values()]
+    weights = trained_weights.TrainedWeights(model, "float32")
+    variables = [*weights.variables.values()]
     adam, ids = optimizer.Adam(variables, Schedule(1, 1, 0)), np.arange(40).reshape(4, 2, 5) % 29
     batch = {"input_ids": ids, "input_mask": ids * 0 + 1, "text_ids": ids[:, :, 0] + 1}
     batch = {n: tf.constant(v, tf.int32) for n, v in batch.items()} | {
         "example_weights": tf.ones(4)
     }
     cached = gradients.Gradients(
-        model, run_embedding.ranking_loss, adam, flags.DeviceOptions(), 1, 2, dict
+        weights, run_embedding.ranking_loss, adam, flags.DeviceOptions(), 1, 2, is_joint=True
     )
     with tf.GradientTape() as tape:
         halves = [
@@ -242,7 +243,7 @@ def test_the_second_pass_has_the_dropout_of_the_first():
         ]
         vectors = tf.concat([half["sentence_embedding"] for half in halves], 0)
         loss = run_embedding.ranking_loss({"sentence_embedding": vectors}, batch)["loss"]
-    terms, found = tf.function(cached.of_joint, autograph=False)(batch)
+    terms, found = tf.function(cached.of_update, autograph=False)(batches.divided(batch, 2, False))
     assert float(terms["loss"]) == pytest.approx(float(loss), rel=1e-5)
     for ours, expected in zip(found, tape.gradient(loss, variables), strict=True):
         np.testing.assert_allclose(ours, tf.convert_to_tensor(expected), atol=1e-4, rtol=1e-4)

@@ -31,7 +31,8 @@ import bertkit
 from bertkit import flags
 from bertkit.cli import console
 from bertkit.data.io import files
-from bertkit.training import batches, gradients, loop, optimizer, steps, strategy
+from bertkit.training import loop, on_tensorflow, strategy
+from bertkit.training.placement import choose_devices
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -75,7 +76,7 @@ def tpu(monkeypatch):
 
 
 def choose(arguments):
-    return strategy.resolve(flags.parse(flags.DeviceOptions, arguments.split()))[0]
+    return choose_devices(flags.parse(flags.DeviceOptions, arguments.split()))[0]
 
 
 @pytest.mark.parametrize("name", ["local", "pod"])
@@ -157,13 +158,20 @@ def test_a_tpu_that_fails_is_never_replaced_by_the_cpu(tpu, tmp_path, closed_por
 def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
     kind, commands, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(optimizer, "MOST_COMPILED_TOGETHER", 64)  # which most tests lower
-    updates, streams, make_update, distribute = [], [], steps.make_update, batches.distribute
-    monkeypatch.setattr(
-        steps, "make_update", lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1]
+    monkeypatch.setattr(on_tensorflow, "MOST_COMPILED_TOGETHER", 64)  # which most tests lower
+    updates, streams, make_update, distribute = (
+        [],
+        [],
+        on_tensorflow.make_update,
+        on_tensorflow.distribute,
     )
     monkeypatch.setattr(
-        batches, "distribute", lambda s, d, n: streams.append(d()) or distribute(s, d, n)
+        on_tensorflow,
+        "make_update",
+        lambda *a, **k: updates.append(make_update(*a, **k)) or updates[-1],
+    )
+    monkeypatch.setattr(
+        on_tensorflow, "distribute", lambda s, d, n: streams.append(d()) or distribute(s, d, n)
     )
     script, data = commands.get(kind) or ("run_pretraining", TRAIN | {"num_train_steps": 6})
     run(
@@ -192,7 +200,7 @@ def test_the_static_step_compiles_traces_once_and_its_input_has_no_python(
 
 def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypatch):
     def chosen(arguments):
-        return strategy.resolve(flags.parse(flags.DeviceOptions, arguments.split()))[1]
+        return choose_devices(flags.parse(flags.DeviceOptions, arguments.split()))[1]
 
     assert chosen("").static_shapes is False
     with monkeypatch.context() as gpu:  # the CPU plays it
@@ -211,7 +219,9 @@ def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypat
         return {"sizes": [[tf.size(real_tokens.indices), tf.shape(real_tokens.rows)[1]]]}
 
     rng = np.random.default_rng(0)
-    step = tf.function(lambda mask: gradients.call(compiled_sizes, {"input_mask": mask}, options))
+    step = tf.function(
+        lambda mask: on_tensorflow.call(compiled_sizes, {"input_mask": mask}, options)
+    )
     lengths = rng.integers(1, rng.integers(2, 130, size=(200, 1, 1)), size=(200, 8, 1))
     seen = {tuple(np.ravel(step(m)["sizes"])) for m in (np.arange(128) < lengths).astype("int32")}
     assert 4 < len(seen) <= 32

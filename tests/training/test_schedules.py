@@ -12,9 +12,9 @@ import bertkit
 from bertkit.storage import scope
 from bertkit.tasks.pretraining import sampling
 from bertkit.training import Schedule
+from bertkit.training.devices import Devices
 from bertkit.training.estimating import Estimator, size_of
 from bertkit.training.optimizer import Adam, Constants
-from bertkit.training.strategy import Devices
 
 pytestmark = pytest.mark.saved_models(False)
 

@@ -13,7 +13,7 @@ from bertkit import modeling
 from bertkit.data import Vocabulary
 from bertkit.modeling.checkpoints.weight_files import open_tf1
 from bertkit.modeling.checkpoints.weights import named_weights
-from bertkit.training import built, trained_weights
+from bertkit.training import built, used_rows
 
 pytestmark = pytest.mark.saved_models(False)
 
@@ -37,7 +37,7 @@ def start(tmp_path_factory):
 def train(rows=ROWS, *, whole=False, **how):
     with pytest.MonkeyPatch.context() as patch:
         if whole:
-            patch.setattr(trained_weights, "used_ids", lambda *_: None)
+            patch.setattr(used_rows, "used_ids", lambda *_: None)
         result = bertkit.train(
             "classifier",
             rows,
@@ -57,12 +57,12 @@ def assert_close(ours, expected):
 def test_scores_and_checkpoints_see_the_whole_table(start, tmp_path):
     whole = train(init_checkpoint=start, output_dir=tmp_path / "whole", whole=True)
     assert_close(train(init_checkpoint=start, output_dir=tmp_path / "some"), whole)
-    unused = modeling.Pretrained(start).weights[trained_weights.WORD_TABLE].read()[-1]
-    assert (np.abs(whole[trained_weights.WORD_TABLE][-1]) < 0.995 * np.abs(unused)).all()
+    unused = modeling.Pretrained(start).weights[used_rows.WORD_TABLE].read()[-1]
+    assert (np.abs(whole[used_rows.WORD_TABLE][-1]) < 0.995 * np.abs(unused)).all()
     for slot in ("", "/adam_m", "/adam_v"):
         ours, expected = (
             open_tf1(str(tmp_path / name / "checkpoints" / "model.ckpt-4"), slot)[
-                trained_weights.WORD_TABLE
+                used_rows.WORD_TABLE
             ].read()
             for name in ("some", "whole")
         )
@@ -80,7 +80,7 @@ def test_a_resume_is_exact_and_a_run_that_trained_all_rows_goes_on(start, tmp_pa
     assert_close(train(init_checkpoint=start, output_dir=tmp_path / "whole"), expected)
 
     # On other text, the rows that had Adam's state go on moving.
-    monkeypatch.setattr(trained_weights, "MULTIPLE", 1)
+    monkeypatch.setattr(used_rows, "MULTIPLE", 1)
     rows = [row | {"text": f"word{1000 + n}"} for n, row in enumerate(ROWS)]
     assert_close(
         train(rows, resume_from=other, num_replicas=2),

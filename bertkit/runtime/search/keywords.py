@@ -5,12 +5,15 @@ import logging
 import unicodedata
 from collections.abc import Sequence
 
-import bm25s
 import numpy as np
 import regex
 import Stemmer
 
+from ..imports import hiding
 from ..language import is_english
+
+with hiding(["jax.lax"]):  # or the import would start JAX, which takes most of a GPU's memory
+    import bm25s
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets its own level to DEBUG
 
