@@ -50,7 +50,8 @@ def make_update(model: Any, rate: float, steps: int, loss_of: Any = None) -> Any
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     model.train()
 
-    def update(*parts: dict[str, Any], bfloat16: bool = False) -> float:
+    def update(*parts: dict[str, Any], bfloat16: bool = False) -> Any:
+        """Returns the last loss as a tensor, without waiting for the device."""
         for part in parts:
             with torch.autocast(DEVICE, torch.bfloat16, enabled=bfloat16):
                 loss = loss_of({name: value.to(DEVICE) for name, value in part.items()})
@@ -59,7 +60,7 @@ def make_update(model: Any, rate: float, steps: int, loss_of: Any = None) -> Any
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-        return float(loss.item())
+        return loss.detach()
 
     return update
 

@@ -1,14 +1,11 @@
 """The benchmark's arithmetic. Its timings belong to `make benchmark`."""
 
 import importlib
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ORIGINAL, ROOT, in_peers, read_json
+from helpers import ROOT, in_peers
 
 from bertkit.modeling import BertConfig, BertModel
 
@@ -28,20 +25,27 @@ def test_the_limit_counts_the_encoders_matmuls(monkeypatch):
     assert report.spread([4.9, 4.75, 4.81], " s") == "4.81 s (4.75–4.90)"
 
 
+ON_JAX = """
+import sys
+from pathlib import Path
+sys.path.append("benchmarks/gpu")
+import references
+print(dict(references.updates(Path(sys.argv[1]), "float32"))["The original's 20 updates"])
+assert "tensorflow" not in sys.modules
+"""
+
+
 @pytest.mark.peers
-def test_a_lowered_step_runs_on_jax_as_it_does_here(tmp_path):
-    """What benchmarks/gpu does on a GPU, with the original's 20 steps."""
-    in_peers("")  # which skips without that environment
-    (commands := tmp_path / "commands.txt").write_text(
-        "steps=20 run_pretraining.py --flagfile=benchmarks/gpu/reference.flags --output_dir=own"
-    )
-    for environment, script, given in (
-        (sys.prefix, "lower.py", [commands, tmp_path / "jobs"]),
-        (ROOT / ".venv-peers", "replay.py", [tmp_path / "jobs", tmp_path]),
-    ):
-        command = [Path(environment, "bin", "python"), ROOT / "benchmarks" / "gpu" / script, *given]
-        subprocess.run(command, cwd=ROOT, check=True)
-    found = read_json(tmp_path / "own.json")["terms"]
-    for name in ("masked_lm_loss", "next_sentence_loss"):
-        expected = [row[name] for row in read_json(ORIGINAL / "training.json")["trajectory"][:20]]
-        assert found[name] == pytest.approx(expected, abs=1e-5)
+def test_the_jax_step_follows_the_original_without_tensorflow(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "gpu")
+    importlib.import_module("pack").pack_original(tmp_path)
+    assert float(in_peers(ON_JAX, tmp_path)) < 1e-5
+
+
+def test_the_gpu_benchmark_counts_operations_as_the_other_does(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "gpu")
+    compare, report = map(importlib.import_module, ("compare", "report"))
+    mask = np.arange(128) < np.array([[[100], [60]]])
+    expected = report.arithmetic([[100, 60]], last_layer_whole=False)
+    assert compare.operations({"input_mask": mask}) == pytest.approx(expected, rel=0.002)

@@ -81,7 +81,7 @@ def show_next_command(options: RunOptions) -> None:
     device = f" --tpu={options.tpu} --precision=bfloat16" if options.tpu else ""
     log.info(
         "To pre-train BASE as the paper does, on records from create_pretraining_data.py:\n"
-        f"  python run_pretraining.py{backend}{device} --model_size=base --input_file={place}RECORDS "
-        f"--output_dir={place}output/base --train_batch_size=256 --learning_rate=1e-4 "
-        "--num_train_steps=1000000 --num_warmup_steps=10000"
+        f"  python run_pretraining.py{backend}{device} --model_size=base "
+        f"--input_file={place}RECORDS --output_dir={place}output/base --train_batch_size=256 "
+        "--learning_rate=1e-4 --num_train_steps=1000000 --num_warmup_steps=10000"
     )
