@@ -333,12 +333,16 @@ class Trainer:
     def _has_finite_loss(self) -> bool:
         """A bad update shows in the next step's loss. The last update has no next step."""
         self.weights.update_model(self.step)
+        model, job = self.weights.model, self.job
+
+        def totals(batch: Features) -> list[Any]:
+            terms = job.loss(model(batch), batch)
+            return [*terms.values(), *map(ops.sum, self.optimizer.variables)]
+
         with self.devices.here():
-            batch = batches.weigh(next(iter(self.job.examples.in_order(2))), self.job.epsilons)
-            batch = {name: ops.convert_to_tensor(v) for name, v in self.job.unpack(batch).items()}
-            terms = self.job.loss(self.weights.model(batch), batch)
-            sums = [ops.sum(variable) for variable in self.optimizer.variables]
-            return all(math.isfinite(value) for value in (*terms.values(), *sums))
+            batch = job.unpack(batches.weigh(next(iter(job.examples.in_order(2))), job.epsilons))
+            batch = {name: ops.convert_to_tensor(value) for name, value in batch.items()}
+            return all(map(math.isfinite, backend.outside_step(totals, model.weights)(batch)))
 
 
 def _nan_error(options: RunOptions, step: int, last_good: str | None = None) -> UsageError:

@@ -289,6 +289,19 @@ def _refusing_tensorflow_ops() -> Iterator[None]:
         raise
 
 
+def outside_step(
+    function: Callable[..., Any], variables: Sequence[keras.Variable] = ()
+) -> Callable[..., Any]:
+    """Otherwise each of its ops would be compiled by itself."""
+
+    @jax.jit
+    def compiled(values: list[jax.Array], *arguments: Any) -> Any:
+        with keras.StatelessScope([*zip(variables, values, strict=True)]):
+            return function(*arguments)
+
+    return lambda *arguments: compiled([variable.value for variable in variables], *arguments)
+
+
 def mean_of_workers(_: Mesh, value: float) -> float:
     return float(multihost_utils.process_allgather(np.float32(value)).mean())
 

@@ -200,6 +200,11 @@ def make_step(
     return tf.function(step, autograph=False)
 
 
+def outside_step(function: Callable[..., Any], _: Sequence[Any] = ()) -> Callable[..., Any]:
+    """Prepares a function that reads these variables, for a few calls on the local device."""
+    return function
+
+
 def mean_of_workers(strategy: Strategy, value: float) -> float:
     return float(strategy.reduce("MEAN", strategy.run(lambda: tf.constant(value)), axis=None))
 

@@ -44,7 +44,7 @@ class Schedule(NamedTuple):
 
     def rate(self, done: Tensor) -> Tensor:
         """Returns the learning rate after `done` updates."""
-        return _learning_rate(done, *self.terms())
+        return _learning_rate_now(done, *self.terms())
 
     def terms(self) -> Terms:
         """Returns the boundaries and the slopes that `_learning_rate` takes."""
@@ -78,6 +78,9 @@ def _learning_rate(done: Tensor, steps: Tensor, floats: Tensor) -> Tensor:
 
     share = ops.where(t < warmup_end, length(0, t) * rise, 1 - length(level_until, t) * fall)
     return peak * share * (1 - length(t, rewarming_end) * rise_again)
+
+
+_learning_rate_now = backend.outside_step(_learning_rate)
 
 
 class Constants(NamedTuple):
