@@ -182,6 +182,8 @@ def _import_keras() -> None:
             f"{backend}. Start a fresh process with KERAS_BACKEND=tensorflow. Only "
             "bertkit.modeling runs on any backend."
         )
+    if backend == "jax":
+        importlib.import_module(".interface.hardware", __name__).leave_gpus_to_jax()
 
 
 def __getattr__(name: str) -> Any:

@@ -64,7 +64,7 @@ def explain(error: Exception) -> str | None:
     cause = text.splitlines()[-1] if text else kind
     if re.search("No space left|quota exceeded|File too large", text):
         return f"The disk is full ({cause}). Free some space, and rerun the command to continue."
-    if kind in ("ResourceExhaustedError", "MemoryError") or text.startswith("RESOURCE_EXHAUSTED"):
+    if is_out_of_memory(error):
         return (
             f"The device ran out of memory. Raise {flag('gradient_accumulation_steps')}, which "
             "computes the same update in smaller micro-batches, or lower "
@@ -81,6 +81,12 @@ def explain(error: Exception) -> str | None:
     if isinstance(error, OSError) or _is_tensorflow_path_error(kind, text):
         return f"{cause}. Check the path and its permissions."
     return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """JAX has one class for all errors of a device."""
+    is_of_jax = str(error).startswith("RESOURCE_EXHAUSTED")
+    return is_of_jax or type(error).__name__ in ("ResourceExhaustedError", "MemoryError")
 
 
 def _is_tensorflow_path_error(kind: str, text: str) -> bool:

@@ -13,7 +13,6 @@ from .layers import Block, Dropout
 from .padding import Tensor
 from .visibility import Visibility
 
-FUSING_BACKENDS = ("jax", "torch")  # TensorFlow has no fused kernel for attention
 LONG = 1024  # keys. At 8,192 keys, the scores of twelve heads would take 3 GB per row.
 Drop = Callable[[Tensor], Tensor]
 
@@ -65,7 +64,7 @@ def attend(
         weights = ops.cast(_probabilities(q, k, sees.bias), v.dtype)
         return ops.matmul(drop(weights) if drop else weights, v)
 
-    if keras.backend.backend() in FUSING_BACKENDS and not drop:
+    if not drop and _has_fused_kernel(q, k):
         context = _in_one_kernel(q, k, v, sees.bias)
     elif is_predicting() and keys.at_most > LONG:
         context = ops.cond(keys.length > LONG, lambda: _head_by_head(q, k, v, sees.bias), at_once)
@@ -77,6 +76,14 @@ def attend(
 def _probabilities(q: Tensor, k: Tensor, bias: Tensor) -> Tensor:
     """Returns […, queries, keys], in float32."""
     return ops.softmax(ops.cast(ops.matmul(q, ops.swapaxes(k, -2, -1)), "float32") + bias)
+
+
+def _has_fused_kernel(q: Tensor, k: Tensor) -> bool:
+    """TensorFlow has none. On a TPU, Keras's kernel for JAX would ignore the bias."""
+    if keras.backend.backend() != "jax":
+        return bool(keras.backend.backend() == "torch")
+    suits_cudnn = q.dtype != "float32" and q.shape[2] % 2 == k.shape[2] % 2 == 0
+    return bool(suits_cudnn and keras.distribution.list_devices()[0].startswith("gpu"))
 
 
 def _in_one_kernel(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:

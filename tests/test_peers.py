@@ -89,7 +89,8 @@ print(json.dumps(tags))
 """
 ON_JAX = """
 import dataclasses, sys, jax, keras, numpy as np
-from bertkit.modeling import BertPretrainer, find_real_tokens, lstm, padding
+from unittest import mock
+from bertkit.modeling import BertPretrainer, attention, find_real_tokens, lstm, padding
 
 assert keras.backend.backend() == "jax" and "tensorflow" not in sys.modules
 model, expected = BertPretrainer.from_pretrained(sys.argv[1]), dict(np.load(sys.argv[2]))
@@ -100,7 +101,14 @@ for real_tokens in (None, *(find_real_tokens(inputs["input_mask"], n) for n in (
     ours = {n.replace("logits", "log_probs"): keras.ops.log_softmax(v) for n, v in outputs.items()}
     print(max(abs(value - expected[name]).max() for name, value in ours.items()))
 
-assert "dot_product_attention" in jax.jit(model).lower(inputs).as_text(debug_info=True)
+halved = BertPretrainer.from_pretrained(sys.argv[1], dtype="mixed_bfloat16")
+for device, tested, is_fused in ("tpu:0", halved, 0), ("gpu:0", model, 0), ("gpu:0", halved, 1):
+    with mock.patch.object(keras.distribution, "list_devices", lambda: [device]):
+        lowered = jax.jit(lambda x: tested(x)).lower(inputs)
+    assert ("dot_product_attention" in lowered.as_text(debug_info=True)) == is_fused
+with mock.patch.object(attention, "_has_fused_kernel", lambda *_: True):
+    fused = jax.jit(lambda x: model(x))(inputs)
+np.testing.assert_allclose(fused["masked_lm_logits"], outputs["masked_lm_logits"], atol=1e-5)
 
 causal = type(model.encoder)(dataclasses.replace(model.config, left_to_right=True))
 cut = {"input_ids": inputs["input_ids"][:, :3]}

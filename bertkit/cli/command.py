@@ -53,7 +53,7 @@ def _start_tensorflow(options: Options) -> None:
     backend = getattr(options, "backend", None) or "tensorflow"
     with process.lasting_imports(backend):
         process.import_tensorflow(tpu, to_train=to_train, backend=backend)
-    if hasattr(options, "num_replicas") and not tpu:
+    if hasattr(options, "num_replicas") and not tpu and backend == "tensorflow":
         process.reuse_freed_memory()
     if to_train:  # for any random numbers that a user's script draws
         importlib.import_module("keras").utils.set_random_seed(getattr(options, "seed", 0))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import math
 import numbers
 import os
@@ -11,7 +10,6 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 import bertkit
@@ -20,12 +18,11 @@ from ..data import Tokenizer, Vocabulary
 from ..data.io import files
 from ..display.reporting import log
 from ..errors import UsageError
-from ..interface import Predictor, Task, traces
+from ..interface import Predictor, Task, hardware, traces
 from ..interface.forward import TimedRun
 from ..interface.task import known_tasks
 from ..interface.vocabulary_checks import require_fit
 from ..modeling import Pretrained
-from ..options import hardware
 from ..runtime import checksums
 from ..runtime.export import Export
 from ..runtime.forks import require_own_tensorflow
@@ -63,11 +60,7 @@ def load(source: str, batch_size: int, settings: dict[str, Any]) -> Predictor[An
 
 @functools.cache  # once in a process
 def _mention_idle_accelerator() -> None:
-    if (backend := keras.backend.backend()) == "jax":
-        is_on_cpu = importlib.import_module("jax").default_backend() == "cpu"
-    else:
-        is_on_cpu = not tf.config.list_physical_devices("GPU")
-    if is_on_cpu and (idle := hardware.idle_accelerator(backend)):
+    if idle := hardware.idle_accelerator():
         log.warning(str(idle))
 
 

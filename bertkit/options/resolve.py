@@ -50,7 +50,7 @@ def for_devices(options: DeviceOptionsT, device_kind: str, backend: str) -> Devi
     options = options.but(backend=backend)
     if device_kind == "TPU":
         options.require_fit_for_tpu()
-        return options.but(static_shapes=True, skip_padding=False)
+        return options.but(tpu=options.tpu or "local", static_shapes=True, skip_padding=False)
     compiles = options.static_shapes
     if compiles is None:
         compiles = device_kind == "GPU" or backend == "jax"

@@ -20,7 +20,7 @@ from ..options import FineTuningOptions, RunOptions
 from ..storage import run_info
 from ..storage.output import Output
 from ..storage.output_folder import OutputFolder
-from . import batches, continuing, frozen_layers, placement, precision, predicting, used_rows
+from . import batches, continuing, frozen_layers, precision, predicting, used_rows
 from .devices import Devices
 from .estimating import Pacer
 from .frozen_layers import FrozenLayers
@@ -193,11 +193,6 @@ class Built(Generic[OptionsT]):
         if job.before:
             job.before(trainer)
         trainer.resume(self._resumed_checkpoint)
-        if not self.pacer.skips_work:
-            rows = (job.last_step - trainer.step) * options.train_batch_size
-            placement.require_short_on_cpu(
-                options, self.devices, self.model.config, job.examples, rows
-            )
         self._write_checkpoint_companions()
         try:
             self.pacer.train(trainer)

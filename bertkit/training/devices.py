@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -122,16 +122,8 @@ def read_cluster(num_replicas: int | None) -> Cluster | None:
     return Cluster(addresses, own_index)
 
 
-@contextlib.contextmanager
-def before_start(what: str, library: str) -> Iterator[None]:
-    """For a setting that the library refuses once it has run its first op."""
-    try:
-        yield
-    except RuntimeError:
-        raise too_late(what, library) from None
-
-
 def too_late(what: str, library: str) -> UsageError:
+    """For a setting that the library refuses once it has run its first op."""
     return UsageError(
         f"{what} once {library} has started. It needs a fresh process: restart Python, and train "
         f"before any other use of {library}."

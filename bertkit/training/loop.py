@@ -28,6 +28,12 @@ from .predicting import Pace
 from .trained_weights import Loss, TrainedWeights
 
 SAVE_SECONDS = 600
+# Waiting for each step's loss would leave these devices idle. A signal is heeded between calls.
+STEPS_PER_CALL: dict[tuple[str | None, str], int] = {
+    ("tensorflow", "TPU"): 100,
+    ("jax", "TPU"): 100,
+    ("jax", "GPU"): 20,
+}
 
 
 @dataclasses.dataclass
@@ -108,8 +114,8 @@ class Trainer:
         self._update = backend.make_update(self.gradients, devices.strategy)
         self._updates = backend.repeated(self._update)
         self._schedule_terms = job.schedule.terms()
-        is_fed_ahead = devices.kind == "TPU" or (devices.kind, options.backend) == ("GPU", "jax")
-        self.steps_per_call = options.iterations_per_loop or (100 if is_fed_ahead else 1)
+        usual = STEPS_PER_CALL.get((options.backend, devices.kind), 1)
+        self.steps_per_call = options.iterations_per_loop or usual
 
         self._is_new, self._best_step = True, 0
         self._best_score = tf.Variable(-math.inf, dtype=tf.float64)

@@ -3,21 +3,18 @@
 import contextlib
 
 import jax
-import tensorflow as tf
 from jax.sharding import Mesh
 
 from ..errors import UsageError, flag
+from ..interface import hardware
 from ..options import DeviceOptions
-from ..options.hardware import has_tpu
-from .devices import Devices, before_start, read_cluster, too_late
+from .devices import Devices, read_cluster, too_late
 from .on_jax import AXIS
 from .precision import FIRST_GPU
 
 
 def connect(options: DeviceOptions) -> Devices:
-    # TensorFlow only reads the data. It would otherwise take all of a GPU's memory.
-    with contextlib.suppress(RuntimeError):
-        tf.config.set_visible_devices([], "GPU")
+    hardware.leave_gpus_to_jax()
     if options.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     _join_workers(options)
@@ -51,15 +48,17 @@ def _join_workers(options: DeviceOptions) -> None:
     if jax.distributed.is_initialized() or not (cluster or options.tpu):
         return
     jax.config.update("jax_enable_preemption_service", False)  # the trainer handles SIGTERM
-    if cluster:
-        addresses, index = cluster
-        with before_start("TF_CONFIG's workers cannot connect", "JAX"):
+    try:
+        if cluster:
+            addresses, index = cluster
             jax.distributed.initialize(
                 addresses[0], len(addresses), index, cluster_detection_method="deactivate"
             )
-    elif has_tpu():
-        with before_start("The TPU's hosts cannot connect", "JAX"):
-            jax.distributed.initialize()
+        elif hardware.has_tpu():
+            with contextlib.suppress(ValueError):  # JAX finds no other host, or no TPU at all
+                jax.distributed.initialize()
+    except RuntimeError as error:
+        raise UsageError(f"The workers cannot connect: {str(error).splitlines()[0]}") from None
 
 
 def _require_asked_for(options: DeviceOptions, kind: str) -> None:

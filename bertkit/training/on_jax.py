@@ -1,7 +1,8 @@
 """The parts of a step that are particular to JAX. The replicas are the devices of a mesh.
 
-Each function has the meaning of its namesake in on_tensorflow.py. Within a step, Keras's variables
-are in a `StatelessScope`, where reading and assigning them only traces.
+on_tensorflow.py has the same functions, and describes them. Some have nothing to do here, since XLA
+compiles the whole step. Within it, Keras's variables are in a `StatelessScope`, where reading and
+assigning them only traces.
 
 The step does not import TensorFlow. It takes its batches as arrays, from any iterator.
 """
@@ -10,6 +11,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -158,7 +160,6 @@ def fused(function: Callable[..., Any]) -> Any:
 
 
 def gains_from_fusing(_: jax.Array) -> bool:
-    """XLA compiles the whole step."""
     return False
 
 
@@ -203,7 +204,7 @@ def make_update(gradients: "Gradients", mesh: Mesh) -> Callable[..., Tensors]:
             norm = optimizer.apply(summed, schedule)
             return [variable.value for variable in state.variables], norm
 
-    def update(iterator: Iterator[Tensors], schedule: "Terms", count: int = 1) -> Tensors:
+    def update(must_stop: threading.Event, iterator: Any, schedule: "Terms", count: int = 1) -> Any:
         values, fixed_values, results = state.read(), fixed.read(), []
         for _ in range(int(count)):
             batch = _placed(next(iterator), mesh, options, STATIC_SIZES)
@@ -211,6 +212,8 @@ def make_update(gradients: "Gradients", mesh: Mesh) -> Callable[..., Tensors]:
             values, norm = apply(values, summed, schedule)
             results.append(terms | {"gradient_norm": norm})
             jax.block_until_ready(results[-2:-1])  # the host stays one update ahead of the devices
+            if must_stop.is_set():
+                break
         state.write(values)
         results = jax.device_get(results)
         return {name: np.mean([terms[name] for terms in results]) for name in results[0]}
@@ -267,10 +270,16 @@ def _placed(parts: Tensors, mesh: Mesh, options: DeviceOptions, sizes: int) -> T
     }
 
 
-def _uninterrupted(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Defers Ctrl-C, which only the main thread gets. An update overwrites the old weights."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, function, *arguments).result()
+def _uninterrupted(update: Callable[..., Any], *arguments: Any) -> Any:
+    """Lets Ctrl-C act only between updates. During one, the old weights have been overwritten."""
+    must_stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:  # only the main thread gets signals
+        try:
+            return pool.submit(
+                contextvars.copy_context().run, update, must_stop, *arguments
+            ).result()
+        finally:
+            must_stop.set()
 
 
 @contextlib.contextmanager

@@ -9,10 +9,13 @@ import keras
 
 from ..display.reporting import duration, log
 from ..errors import UsageError, flag
+from ..interface import hardware
 from ..modeling import BertConfig
-from ..options import DeviceOptions, hardware
+from ..modeling.checkpoints.sources import step_order
+from ..options import DeviceOptions, RunOptions
 from ..options.resolve import for_devices
 from ..runtime import cores
+from ..storage.run_info import checkpoint_prefixes
 from .batches import Arrays, Examples
 from .devices import Devices
 
@@ -39,15 +42,16 @@ def choose_devices(options: OptionsT) -> tuple[Devices, OptionsT]:
 
 
 def require_short_on_cpu(
-    options: DeviceOptions, devices: Devices, config: BertConfig, examples: Examples, rows: int
+    options: RunOptions, devices: Devices, config: BertConfig, examples: Examples
 ) -> None:
-    """Refuses to train on so many `rows`, if that takes long and an accelerator would be idle."""
+    """Refuses a training that would take long while an accelerator is idle."""
     if not (idle := _idle_accelerator(options, devices)):
         return
     tokens = math.prod(examples.shapes["input_ids"])
     if isinstance(examples, Arrays) and options.skip_padding:
         tokens = examples.tokens().mean()
     layer = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
+    rows = _rows_left(options, examples)
     operations = 6 * rows * tokens * config.num_hidden_layers * layer  # forward and backward
     seconds = operations / (OPERATIONS_PER_CORE * (cores.usable_cores() or os.cpu_count() or 1))
     if seconds > LONG_SECONDS:
@@ -57,7 +61,21 @@ def require_short_on_cpu(
         )
 
 
+def _rows_left(options: RunOptions, examples: Examples) -> float:
+    given, size = options.values(), options.train_batch_size
+    if "num_train_epochs" in given:
+        rows = given["num_train_epochs"] * examples.count
+    else:
+        rows = (given.get("stop_at_step") or given["num_train_steps"]) * size
+    own = None if options.overwrite else options.output_dir
+    folders = (
+        os.path.join(folder, "checkpoints") for folder in (own, options.resume_from) if folder
+    )
+    steps = [step_order(prefix)[-1] for folder in folders for prefix in checkpoint_prefixes(folder)]
+    return float(rows - max(steps, default=0) * size)
+
+
 def _idle_accelerator(options: DeviceOptions, devices: Devices) -> hardware.Idle | None:
     if devices.kind != "CPU" or options.device == "cpu":
         return None
-    return hardware.idle_accelerator(keras.backend.backend())
+    return hardware.idle_accelerator()

@@ -25,7 +25,7 @@ from ..storage import migrations, own_files, stored_run
 from ..storage.earlier_results import Origin
 from ..storage.output import Claim, Output
 from ..storage.run_info import USUAL_RESULTS
-from . import batches, overlap
+from . import batches, overlap, placement
 from .built import Built
 from .devices import Devices
 from .estimating import Pacer
@@ -166,6 +166,8 @@ class Setup(Generic[OptionsT]):
             options = resolve.schedule(options, facts, schedule_rules)
             announce_choices(self.options, options)
         options.require_falling_rate()
+        if examples and not self.pacer.skips_work:
+            placement.require_short_on_cpu(options, devices, start.config, examples)
 
         start_checksum = start.checksum(model, untrained) if options.do_train else None
         self.output.claim(options, self._claim(options, examples, splits, results, start_checksum))

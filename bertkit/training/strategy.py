@@ -1,8 +1,10 @@
 """Connecting to the devices with TensorFlow. This must come before TensorFlow's first op."""
 
+import contextlib
 import functools
 import socket
 import urllib.parse
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +12,7 @@ import tensorflow as tf
 from ..errors import UsageError, flag
 from ..options import DeviceOptions
 from . import precision
-from .devices import Devices, before_start, read_cluster
+from .devices import Devices, read_cluster, too_late
 from .on_tensorflow import has_xla
 
 CONNECT_SECONDS = 15
@@ -21,9 +23,9 @@ def connect(options: DeviceOptions) -> Devices:
         tf.config.experimental.enable_op_determinism()
     if options.tpu:
         return _tpu(options)
-    gpus = tf.config.list_physical_devices("GPU")
+    gpus = tf.config.get_visible_devices("GPU")
     if gpus and options.device == "cpu":
-        with before_start(f"{flag('device', 'cpu')} cannot hide the GPUs", "TensorFlow"):
+        with _before_start(f"{flag('device', 'cpu')} cannot hide the GPUs"):
             tf.config.set_visible_devices(gpus := [], "GPU")
     if options.static_shapes and not gpus and not has_xla():
         raise UsageError(
@@ -49,7 +51,7 @@ def _devices(strategy: tf.distribute.Strategy, kind: str, **more: Any) -> Device
 
 
 def _on_several_workers(kind: str, workers: int) -> Devices:
-    with before_start("TF_CONFIG's workers cannot connect", "TensorFlow"):
+    with _before_start("TF_CONFIG's workers cannot connect"):
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     # All workers have equally many full batches. Allowing for partial ones would hide their size.
     strategy.extended.experimental_enable_get_next_as_optional = False
@@ -59,7 +61,7 @@ def _on_several_workers(kind: str, workers: int) -> Devices:
 def _split_cpu(count: int) -> None:
     if len(tf.config.get_logical_device_configuration(_cpu()) or []) >= count:
         return
-    with before_start(f"{flag('num_replicas')} cannot split the CPU", "TensorFlow"):
+    with _before_start(f"{flag('num_replicas')} cannot split the CPU"):
         tf.config.set_logical_device_configuration(
             _cpu(), [tf.config.LogicalDeviceConfiguration()] * count
         )
@@ -71,6 +73,14 @@ def mirrored(kind: str, count: int) -> tf.distribute.Strategy:
         _collective_key_base = 1000 * count  # nor may two of different sizes share a group's key
 
     return Mirrored([f"/{kind}:{i}" for i in range(count)])
+
+
+@contextlib.contextmanager
+def _before_start(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError:
+        raise too_late(failure, "TensorFlow") from None
 
 
 def _cpu() -> tf.config.PhysicalDevice:

@@ -204,7 +204,8 @@ def test_a_gpu_compiles_by_default_with_padding_skipped_and_few_shapes(monkeypat
 
     assert chosen("").static_shapes is False
     with monkeypatch.context() as gpu:  # the CPU plays it
-        gpu.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
+        gpu.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+        gpu.setattr(tf.config.experimental, "get_device_details", lambda device: {})
         gpu.setattr(strategy, "mirrored", lambda kind, count: tf.distribute.get_strategy())
         options = chosen("")
         assert options.static_shapes and options.skip_padding

@@ -8,8 +8,8 @@ from test_reference import TRAIN
 
 import bertkit
 from bertkit.export import loading
-from bertkit.options import hardware
-from bertkit.training import loop
+from bertkit.interface import hardware
+from bertkit.training import loop, placement
 
 pytestmark = pytest.mark.saved_models(False)
 LONG = TRAIN | {"num_train_steps": 10**7}
@@ -48,10 +48,20 @@ def machine(tmp_path, monkeypatch):
 )
 def test_a_long_run_stops(parts, words, machine, tmp_path):
     machine(**parts)
-    message = refusal("run_pretraining", output_dir=tmp_path / "run", **LONG)
+    run("run_pretraining", "--do_train --do_export=false", output_dir=tmp_path / "run", **TRAIN)
+    message = refusal("run_pretraining", "--overwrite", output_dir=tmp_path / "run", **LONG)
     assert all(word in message for word in [*words, "--backend=jax", "--device=cpu"])
-    assert not list(tmp_path.glob("run/checkpoints/model*"))
-    assert words[-1] in hardware.idle_accelerator("jax").fix
+    assert (tmp_path / "run" / "checkpoints" / "model.ckpt-20.index").exists()
+
+
+def test_only_the_steps_that_are_left_count(machine, task_files, tmp_path, monkeypatch):
+    flags = {"init_checkpoint": PRETRAINED, "train_file": task_files / "topics.csv"}
+    flags |= {"recipe": "paper", "do_train": True, "output_dir": tmp_path / "run"}
+    machine("echo NVIDIA B200")
+    monkeypatch.setattr(placement, "OPERATIONS_PER_CORE", 1)
+    assert "would take roughly" in refusal("run_classifier", **flags)
+    run("run_classifier", device="cpu", **flags)
+    assert "has finished" in run("run_classifier", **flags)
 
 
 def test_a_short_run_and_a_prediction_say_so_once(machine, tmp_path, caplog):

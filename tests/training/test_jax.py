@@ -221,6 +221,31 @@ def test_a_killed_run_resumes_exactly_with_dropout(run_on_jax, tmp_path):
     assert curves(tmp_path / "whole")["loss"][20] > 2.3  # which is 2.0 without dropout
 
 
+INTERRUPTED = """
+import bertkit, pytest, signal, threading, time
+from unittest import mock
+from bertkit.training import on_jax
+
+placed, calls = on_jax._placed, []
+
+def interrupting(*arguments):
+    calls.append(None)
+    if len(calls) == 5:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.5)
+    return placed(*arguments)
+
+with mock.patch.object(on_jax, "_placed", interrupting), pytest.raises(KeyboardInterrupt):
+    bertkit.train("pretraining", verbose=False, iterations_per_loop=100, **json.loads(sys.argv[1]))
+"""
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_python_saves_after_the_current_update(on_jax, tmp_path):
+    on_jax(INTERRUPTED, json.dumps(TRAIN | {"output_dir": tmp_path}, default=str))
+    assert (tmp_path / "checkpoints" / "model.ckpt-5.index").exists()
+
+
 DROPOUT = """
 import numpy as np
 from bertkit.training import on_jax
@@ -315,11 +340,15 @@ from unittest import mock
 from bertkit.training import mesh
 
 with mock.patch.object(jax.distributed, "initialize") as initialize:
-    with mock.patch.object(mesh, "has_tpu", lambda: False):
+    with mock.patch.object(mesh.hardware, "has_tpu", lambda: False):
         print(helpers.refusal("run_pretraining", "--backend=jax --tpu=local", *sys.argv[1:]))
     assert not initialize.called
+    initialize.side_effect = ValueError("No coordinator")  # as on a TPU VM that lacks libtpu
+    with mock.patch.object(mesh.hardware, "has_tpu", lambda: True):
+        print(helpers.refusal("run_pretraining", "--backend=jax --tpu=local", *sys.argv[1:]))
+    initialize.reset_mock(side_effect=True)
     with (
-        mock.patch.object(mesh, "has_tpu", lambda: True),
+        mock.patch.object(mesh.hardware, "has_tpu", lambda: True),
         mock.patch.object(mesh, "_kind", lambda: "TPU"),
     ):
         print(helpers.run("run_pretraining", "--backend=jax --tpu=local", *sys.argv[1:]))
@@ -330,7 +359,7 @@ with mock.patch.object(jax.distributed, "initialize") as initialize:
 @pytest.mark.slow
 def test_the_bare_tpu_command(on_jax, tmp_path):
     printed = on_jax(ON_A_TPU, *as_flags(EVALUATED, num_train_steps=2, output_dir=tmp_path))
-    assert "JAX finds no TPU" in printed
+    assert printed.count("JAX finds no TPU") == 2
     assert "4 TPU replicas with JAX, in bfloat16" in printed
     assert "run_pretraining.py --backend=jax --tpu=local" in printed
 

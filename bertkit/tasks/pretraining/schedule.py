@@ -13,11 +13,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from ...data.io import files
 from ...display.reporting import duration, log, progress, set_level
-from ...errors import UsageError, flag
+from ...errors import UsageError, flag, is_out_of_memory
 from ...modeling import BertConfig
 from ...modeling.checkpoints.sources import step_order
 from ...modeling.config import PRESETS
@@ -141,7 +139,9 @@ def _best_size(data: Data, speed: Speed, loss: Loss) -> tuple[Data, Speed]:
             break
         try:
             larger_speed = _measure(resized := _resized(data, size), loss)
-        except tf.errors.ResourceExhaustedError:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             reason = f"since a batch of {size} does not fit in memory"
             break
         if tokens(larger_speed) < needed:

@@ -1,13 +1,18 @@
 """The accelerators that the machine has, whether or not a backend can use them."""
 
 import functools
+import importlib
 import os
 import shutil
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+import tensorflow as tf
+
+from ..display.reporting import log
 from ..errors import flag
+from .bridge import is_on_tensorflow
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 GOOGLE = "0x1ae0"  # as a PCI vendor. It also makes network and disk controllers.
@@ -24,24 +29,47 @@ class Idle(NamedTuple):
         return f"{self.fact}, so this runs on the CPU. {self.fix}"
 
 
-def idle_accelerator(backend: str) -> Idle | None:
-    """For a backend that computes on the CPU. None if the environment asks for the CPU."""
-    hides_gpus = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if hides_gpus or (backend == "jax" and os.environ.get("JAX_PLATFORMS") == "cpu"):
+def idle_accelerator() -> Idle | None:
+    """Returns None if the backend has an accelerator, or if the process has asked for the CPU."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _finds_only_the_cpu():
         return None
-    on_jax = flag("backend", "jax")
     if has_tpu():
         device, for_jax = "TPU", '`pip install "jax[tpu]"`'
-        for_tensorflow = f"install requirements-tpu.txt and give {flag('tpu', 'local')}"
+        newest, for_tensorflow = (
+            "TPU7x",
+            f"install requirements-tpu.txt and give {flag('tpu', 'local')}",
+        )
     elif name := gpu_name():
         device, for_jax = f"GPU ({name})", '`pip install "jax[cuda13]"`'
-        for_tensorflow = 'run `pip install "tensorflow[and-cuda]"`'
+        newest, for_tensorflow = "Blackwell", 'run `pip install "tensorflow[and-cuda]"`'
     else:
         return None
-    if backend == "jax":
+    if not is_on_tensorflow():
         return Idle(f"JAX cannot use this machine's {device}", f"To use it, run {for_jax}.")
-    fix = f"To use it, {for_tensorflow}, or run {for_jax} and train with {on_jax}."
+    fix = (
+        f"To use it, run {for_jax} and train with {flag('backend', 'jax')}. If it is older than "
+        f"{newest}, you can instead {for_tensorflow}."
+    )
     return Idle(f"TensorFlow is not using this machine's {device}", fix)
+
+
+def _finds_only_the_cpu() -> bool:
+    """False if the backend was told to ignore what it would find."""
+    if is_on_tensorflow():
+        return not tf.config.list_physical_devices("GPU")
+    jax = importlib.import_module("jax")
+    return bool(jax.default_backend() == "cpu" and jax.config.jax_platforms != "cpu")
+
+
+def leave_gpus_to_jax() -> None:
+    """TensorFlow then only handles data. It would otherwise reserve all of a GPU's memory."""
+    try:
+        tf.config.set_visible_devices([], "GPU")
+    except RuntimeError:
+        log.warning(
+            "TensorFlow has already started on the GPU, so JAX may run out of memory. Call bertkit "
+            "before any other use of TensorFlow."
+        )
 
 
 def has_tpu() -> bool:
