@@ -31,6 +31,7 @@ test-all: environments
 test-oldest: environments
 	.venv-oldest/bin/python -m pytest -m "not real" tests/test_reference.py tests/smoke.py \
 		tests/modeling/test_hub.py tests/data/pretraining/test_beam.py \
+		tests/training/test_jax.py::test_the_originals_updates \
 		$(foreach flag,num_replicas gradient_accumulation_steps skip_padding,\
 			--deselect "tests/test_reference.py::test_training[--$(flag)")
 

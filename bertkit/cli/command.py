@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import os
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 from absl import flags
 
+from ..display.reporting import log
 from ..errors import UsageError
 from ..options import Options
 from ..storage import scope
@@ -51,6 +53,9 @@ def main(
 def _start_tensorflow(options: Options) -> None:
     tpu, to_train = getattr(options, "tpu", None), bool(getattr(options, "do_train", False))
     backend = getattr(options, "backend", None) or "tensorflow"
+    is_overridden = os.environ.get("KERAS_BACKEND") == "jax" and "keras" not in sys.modules
+    if is_overridden and getattr(options, "backend", "") is None:
+        log.info("This runs on TensorFlow despite KERAS_BACKEND. For JAX, give --backend=jax.")
     with process.lasting_imports(backend):
         process.import_tensorflow(tpu, to_train=to_train, backend=backend)
     if hasattr(options, "num_replicas") and not tpu and backend == "tensorflow":

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ..data.features.sequences import INPUTS, Features
 from . import chunks
+from .bridge import is_on_tensorflow
 
 Run = Callable[[Features], Mapping[str, Any]]  # accepts any number of rows
 TOKENS_AT_ONCE = 4096  # limits memory when a long text has many windows
@@ -69,7 +70,8 @@ class TimedRun:
 
     def __call__(self, features: Features) -> dict[str, np.ndarray]:
         if not self._is_warm:  # The first call optimizes the graph, so it is not timed.
-            self._is_warm = bool(self.run({name: value[:1] for name, value in features.items()}))
+            rows = slice(1 if is_on_tensorflow() else None)  # JAX compiles for each shape
+            self._is_warm = bool(self.run({name: value[rows] for name, value in features.items()}))
         began = time.perf_counter()
         outputs = {name: np.asarray(value) for name, value in self.run(features).items()}
         self.seconds += time.perf_counter() - began

@@ -221,7 +221,7 @@ def _update_weight(
         update += weight_decay * weight
     for variable, value in ((weight, weight - learning_rate * update), (m, next_m), (v, next_v)):
         if is_applied is not None:
-            value = ops.where(is_applied, value, variable)
+            value = ops.where(is_applied, value, ops.convert_to_tensor(variable))
         variable.assign(value)
 
 

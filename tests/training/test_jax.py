@@ -27,7 +27,7 @@ from helpers import (
     refusal,
     run,
 )
-from test_reference import TRAIN, assert_follows_the_original
+from test_reference import TRAIN, TRAINING, assert_follows_the_original
 
 import bertkit
 from bertkit.modeling import find_real_tokens
@@ -108,6 +108,14 @@ def test_the_originals_updates(how, run_on_jax, tmp_path):
     printed = run_on_jax("run_pretraining", EVALUATED, how, output_dir=tmp_path, **TRAIN)
     assert ("4 CPU replicas with JAX" if how else "the CPU with JAX") in printed
     assert_follows_the_original(tmp_path)
+
+
+@pytest.mark.slow
+def test_float16_stays_near_float32(run_on_jax, tmp_path):
+    run_on_jax("run_pretraining", EVALUATED, precision="float16", output_dir=tmp_path, **TRAIN)
+    expected = [row["masked_lm_loss"] for row in TRAINING["trajectory"][:20]]
+    found = [*curves(tmp_path)["masked_lm_loss"].values()]
+    assert 1e-4 < np.abs(np.subtract(found, expected)).max() < 0.02
 
 
 @pytest.mark.slow

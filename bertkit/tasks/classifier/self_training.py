@@ -9,6 +9,7 @@ from .rules import POOL_WEIGHT
 
 SHARES = (0.3, 0.6, 0.9)  # of the texts of each class that each round labels, the surest first
 NEIGHBOURS = 8
+OWN_SHARE = 1 / 3  # of a text's probabilities. The mean of its neighbours' is the rest.
 
 
 def side_by_side(*vectors: np.ndarray) -> np.ndarray:
@@ -23,7 +24,8 @@ def label(labelled: FrozenHead, pool: np.ndarray) -> tuple[np.ndarray, np.ndarra
     head = labelled
     for share in SHARES:
         kernel, bias = head.fit()
-        probabilities = scipy.special.softmax(pool @ kernel + bias, 1)[neighbours].mean(1)
+        alone = scipy.special.softmax(pool @ kernel + bias, 1)
+        probabilities = OWN_SHARE * alone + (1 - OWN_SHARE) * alone[neighbours].mean(1)
         rows, classes = _surest(probabilities, share)
         head = labelled.with_rows(pool[rows], classes, np.full(len(rows), POOL_WEIGHT, np.float32))
     return rows, classes
