@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import ORIGINAL, PRETRAINED, read_json, read_weights, refusal, run
 
 from bertkit.tasks.pretraining import schedule
@@ -68,7 +69,7 @@ def test_the_size_suits_the_time_and_the_text(rows, minutes, size, reason, tmp_p
     def played(data, _):
         config = data.setup.start.config
         if config.num_hidden_layers > 4:
-            raise schedule.tf.errors.ResourceExhaustedError(None, None, "")
+            raise tf.errors.ResourceExhaustedError(None, None, "")
         return Speed(0.01 * (config.hidden_size / 128) ** 2, 0)
 
     def build(setup, *_, **__):
