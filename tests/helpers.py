@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -142,6 +143,32 @@ def start(script, *words, env=None, **flags):
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def two_workers():
+    """Returns the environments of two workers on the loopback. The first is the chief."""
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        addresses = [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]
+    cluster = {"worker": addresses}
+    return [
+        {
+            "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}),
+            "JAX_COORDINATOR_BIND_ADDRESS": addresses[0],
+        }
+        for i in range(2)
+    ]
+
+
+def run_on_two_workers(script, **flags):
+    """Returns what the chief and the other worker printed."""
+    workers = [start(script, env=env, **flags) for env in two_workers()]
+    try:
+        chief, other = (worker.communicate(timeout=200)[0] for worker in workers)
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0, 0], chief + other
+    return chief, other
 
 
 def python(code, *arguments, executable=sys.executable, **settings):

@@ -15,6 +15,7 @@ from ..data.features.sequences import Features
 from ..modeling import find_real_tokens
 from ..modeling.base import Bert
 from ..modeling.derivatives import predicting
+from ..modeling.jitting import jitted
 
 MIN_LENGTH = 32  # to which rows are padded on JAX
 
@@ -27,10 +28,8 @@ def from_tensorflow(function: Callable[..., Any], *inputs: Any) -> Any:
     """Calls a function that is written in keras.ops, with tensors of TensorFlow."""
     if is_on_tensorflow():
         return function(*inputs)
-    jax, inputs = (
-        importlib.import_module("jax"),
-        tf.nest.map_structure(tf.convert_to_tensor, inputs),
-    )
+    jax = importlib.import_module("jax")
+    inputs = tf.nest.map_structure(tf.convert_to_tensor, inputs)
 
     def outputs_at(size: int) -> Any:
         def spec(tensor: tf.Tensor) -> Any:
@@ -60,13 +59,7 @@ def forward_pass(compute: Callable[..., Features], model: Bert) -> Callable[[Fea
     if is_on_tensorflow():
         return predicting()(lambda x: compute(x, real_tokens=find_real_tokens(x["input_mask"])))
 
-    @importlib.import_module("jax").jit
-    def compiled(values: list[Any], inputs: Features) -> Features:
-        with predicting(), keras.StatelessScope([*zip(model.weights, values, strict=True)]):
-            return compute(inputs)
-
-    def with_weights(inputs: Features) -> Features:
-        return compiled([weight.value for weight in model.weights], inputs)
+    compiled = jitted(predicting()(compute), model.weights)
 
     def in_few_shapes(inputs: Features) -> Features:
         """JAX compiles each shape, so the rows and their length are padded to powers of two."""
@@ -77,7 +70,7 @@ def forward_pass(compute: Callable[..., Features], model: Bert) -> Callable[[Fea
         padded = {name: tf.pad(value, padding) for name, value in inputs.items()}
         return {
             name: value[:rows, : sizes[1]] if value.shape[1:2] == [None] else value[:rows]
-            for name, value in from_tensorflow(with_weights, padded).items()
+            for name, value in from_tensorflow(compiled, padded).items()
         }
 
     return in_few_shapes

@@ -35,10 +35,8 @@ def idle_accelerator() -> Idle | None:
         return None
     if has_tpu():
         device, for_jax = "TPU", '`pip install "jax[tpu]"`'
-        newest, for_tensorflow = (
-            "TPU7x",
-            f"install requirements-tpu.txt and give {flag('tpu', 'local')}",
-        )
+        newest = "TPU7x"
+        for_tensorflow = f"install requirements-tpu.txt and give {flag('tpu', 'local')}"
     elif name := gpu_name():
         device, for_jax = f"GPU ({name})", '`pip install "jax[cuda13]"`'
         newest, for_tensorflow = "Blackwell", 'run `pip install "tensorflow[and-cuda]"`'

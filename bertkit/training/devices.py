@@ -99,7 +99,7 @@ class Cluster(NamedTuple):
     """The workers that TF_CONFIG describes, for either backend. The chief is first."""
 
     addresses: list[str]
-    own_index: int
+    this_worker: int
 
 
 def read_cluster(num_replicas: int | None) -> Cluster | None:
@@ -108,7 +108,7 @@ def read_cluster(num_replicas: int | None) -> Cluster | None:
         if not (jobs := config.get("cluster")):
             return None
         addresses = [*jobs.get("chief", []), *jobs.get("worker", [])]
-        own_index = addresses.index(jobs[config["task"]["type"]][int(config["task"]["index"])])
+        this_worker = addresses.index(jobs[config["task"]["type"]][int(config["task"]["index"])])
     except (ValueError, LookupError, AttributeError, TypeError):
         raise UsageError(
             "TF_CONFIG must be JSON that lists the workers and says which this is: "
@@ -119,7 +119,7 @@ def read_cluster(num_replicas: int | None) -> Cluster | None:
             "With TF_CONFIG each worker uses all its GPUs, or its CPU. Leave out "
             f"{flag('num_replicas')}."
         )
-    return Cluster(addresses, own_index)
+    return Cluster(addresses, this_worker)
 
 
 def too_late(what: str, library: str) -> UsageError:

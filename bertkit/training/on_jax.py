@@ -26,6 +26,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..errors import UsageError, flag
 from ..modeling import layers
+from ..modeling.jitting import jitted
 from ..modeling.padding import STATIC_SIZES, RealTokens, real_tokens_of_parts
 from ..options import DeviceOptions
 
@@ -102,7 +103,7 @@ def key(seed: int, step: keras.Variable, micro_batch: jax.Array) -> jax.Array:
 
 class Dropout(layers.Dropout):
     def random_bits(self, count: int) -> jax.Array:
-        """XLA's own generator is several times as fast as JAX's, and on a TPU it is hardware."""
+        """Takes the bits from XLA's own generator. JAX's `randint` would hash twice for each."""
         return jax.lax.rng_bit_generator(jnp.tile(self.next(), 2), (count, 1))[1]
 
 
@@ -298,17 +299,7 @@ def _refusing_tensorflow_ops() -> Iterator[None]:
         raise
 
 
-def outside_step(
-    function: Callable[..., Any], variables: Sequence[keras.Variable] = ()
-) -> Callable[..., Any]:
-    """Otherwise each of its ops would be compiled by itself."""
-
-    @jax.jit
-    def compiled(values: list[jax.Array], *arguments: Any) -> Any:
-        with keras.StatelessScope([*zip(variables, values, strict=True)]):
-            return function(*arguments)
-
-    return lambda *arguments: compiled([variable.value for variable in variables], *arguments)
+outside_step = jitted  # or each of its ops would be compiled by itself
 
 
 def mean_of_workers(_: Mesh, value: float) -> float:

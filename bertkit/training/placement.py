@@ -67,9 +67,9 @@ def _rows_left(options: RunOptions, examples: Examples) -> float:
         rows = given["num_train_epochs"] * examples.count
     else:
         rows = (given.get("stop_at_step") or given["num_train_steps"]) * size
-    own = None if options.overwrite else options.output_dir
+    continued = None if options.overwrite else options.output_dir
     folders = (
-        os.path.join(folder, "checkpoints") for folder in (own, options.resume_from) if folder
+        os.path.join(folder, "checkpoints") for folder in (continued, options.resume_from) if folder
     )
     steps = [step_order(prefix)[-1] for folder in folders for prefix in checkpoint_prefixes(folder)]
     return float(rows - max(steps, default=0) * size)

@@ -23,7 +23,8 @@ from helpers import (
     read_weights,
     refusal,
     run,
-    start,
+    run_on_two_workers,
+    two_workers,
 )
 from test_reference import TRAIN, TRAINING, assert_follows_the_original
 
@@ -310,27 +311,7 @@ def test_padding_that_is_skipped_asks_for_no_micro_batches(commands, tmp_path, m
 
 @pytest.mark.slow
 def test_two_workers_follow_the_original_and_only_the_chief_writes(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
-    workers = [
-        start(
-            "run_pretraining",
-            env={
-                "TF_CONFIG": json.dumps(
-                    {"cluster": cluster, "task": {"type": "worker", "index": i}}
-                )
-            },
-            output_dir=tmp_path,
-            **TRAIN,
-        )
-        for i in range(2)
-    ]
-    try:
-        chief, other = (worker.communicate(timeout=200)[0] for worker in workers)
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert [worker.returncode for worker in workers] == [0, 0], chief + other
+    chief, other = run_on_two_workers("run_pretraining", output_dir=tmp_path, **TRAIN)
     assert "2 CPU replicas on 2 workers" in chief
     assert "Saved the model" in chief and "Saved the model" not in other
     assert len(list((tmp_path / "tensorboard" / "train").iterdir())) == 1
@@ -385,23 +366,16 @@ def every_script(commands, tmp_path):
 
 @pytest.mark.slow
 def test_every_script_on_two_workers_with_micro_batches(every_script, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
     given = json.dumps(every_script(tmp_path / "two", "--gradient_accumulation_steps=2"))
     workers = [
         subprocess.Popen(
             [sys.executable, "-c", EACH_COMMAND, given],
             cwd=ROOT,
-            env=os.environ
-            | {
-                "TF_CONFIG": json.dumps(
-                    {"cluster": cluster, "task": {"type": "worker", "index": i}}
-                )
-            },
+            env=os.environ | env,
             stdout=(tmp_path / f"{i}.log").open("w"),
             stderr=subprocess.STDOUT,
         )
-        for i in range(2)
+        for i, env in enumerate(two_workers())
     ]
     try:
         for name, *arguments in every_script(tmp_path / "one", ""):

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 
@@ -26,6 +25,7 @@ from helpers import (
     read_json,
     refusal,
     run,
+    run_on_two_workers,
 )
 from test_reference import TRAIN, TRAINING, assert_follows_the_original
 
@@ -120,23 +120,8 @@ def test_float16_stays_near_float32(run_on_jax, tmp_path):
 
 @pytest.mark.slow
 def test_two_processes_follow_the_original_and_only_the_chief_writes(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        addresses = [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]
-    command = [sys.executable, "run_pretraining.py", *as_flags(output_dir=tmp_path, **TRAIN)]
-
-    def start_worker(index):
-        config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
-        env = {"TF_CONFIG": json.dumps(config), "JAX_COORDINATOR_BIND_ADDRESS": addresses[0]}
-        how = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": ROOT}
-        return subprocess.Popen([*command, "--backend=jax"], env=os.environ | env, **how)
-
-    workers = [*map(start_worker, range(2))]
-    try:
-        chief, other = (worker.communicate(timeout=200)[0] for worker in workers)
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert [worker.returncode for worker in workers] == [0, 0], chief + other
+    flags = TRAIN | {"backend": "jax", "output_dir": tmp_path}
+    chief, other = run_on_two_workers("run_pretraining", **flags)
     assert "2 CPU replicas on 2 workers with JAX" in chief
     assert "Saved the model" in chief and "Saved the model" not in other
     assert_follows_the_original(tmp_path)
