@@ -24,13 +24,13 @@ def connect(options: DeviceOptions) -> Devices:
 
     kind = _kind()
     _require_asked_for(options, kind)
-    found = jax.devices()
+    devices = jax.devices()
     if jax.process_count() == 1 and kind != "TPU":
-        found = found[: options.replicas_among(len(found) if kind == "GPU" else 0)]
+        devices = devices[: options.replicas_among(len(devices) if kind == "GPU" else 0)]
     return Devices(
-        Mesh(found, (AXIS,)),
+        Mesh(devices, (AXIS,)),
         kind,
-        len(found),
+        len(devices),
         workers=jax.process_count(),
         is_chief=jax.process_index() == 0,
         is_fast_in_bfloat16=kind == "TPU" or all(map(_is_recent_gpu, jax.local_devices())),

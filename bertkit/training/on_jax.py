@@ -109,8 +109,8 @@ class Dropout(layers.Dropout):
 
 def call(function: Forward, batch: Tensors, _: DeviceOptions) -> Any:
     """The real tokens were found before the batch was sent: see `_placed`."""
-    found = [batch[name] for name in REAL_TOKENS if name in batch]
-    return function(batch, RealTokens(*found) if found else None)
+    real_tokens = [batch[name] for name in REAL_TOKENS if name in batch]
+    return function(batch, RealTokens(*real_tokens) if real_tokens else None)
 
 
 def differentiate(function: Callable[[Any], Any], inputs: Any) -> tuple[Any, Any, Any]:
@@ -262,8 +262,8 @@ def _on_each_replica(function: Callable[..., Any], mesh: Mesh, options: DeviceOp
 def _placed(parts: Tensors, mesh: Mesh, options: DeviceOptions, sizes: int) -> Tensors:
     """Sends each replica its rows of the first axis, with the places of their real tokens."""
     arrays = {name: np.asarray(value) for name, value in parts.items()}
-    if options.skip_padding and (found := real_tokens_of_parts(arrays["input_mask"], sizes)):
-        arrays |= zip(REAL_TOKENS, found, strict=True)
+    if options.skip_padding and (real_tokens := real_tokens_of_parts(arrays["input_mask"], sizes)):
+        arrays |= zip(REAL_TOKENS, real_tokens, strict=True)
     sharding = NamedSharding(mesh, DIVIDED)
     return {
         name: jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
